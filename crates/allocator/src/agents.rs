@@ -1,0 +1,197 @@
+//! Agents, and how much room each has.
+
+use std::ops::{Index, IndexMut};
+
+use offerd_model::RescindReason;
+use offerd_resources::{Kind, MAX_KINDS, Resources};
+
+use crate::amounts::Amounts;
+use crate::books::{Books, Stage};
+use crate::{Allocator, FrameworkKey, GrantKey, Holdings};
+
+/// No total passes this, so a sum of a few totals and a shape cannot overflow.
+pub(crate) const MAX_TOTAL: u64 = 1 << 62;
+
+/// Names an agent to the allocator. Keys count up from zero.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AgentKey(u32);
+
+impl AgentKey {
+    /// The number of agents that were added before this one.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    pub(crate) fn from_index(index: usize) -> Self {
+        Self(index as u32)
+    }
+}
+
+/// Resources that the books cannot take in.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum CapacityError {
+    /// The cluster has as many kinds as it can.
+    #[error("the cluster already has {MAX_KINDS} kinds of resource, so it cannot add {0}")]
+    TooManyKinds(Kind),
+    /// A total would overflow.
+    #[error("the cluster's total of one resource would pass 4 EiB")]
+    TooMuch,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Agent {
+    pub(crate) capacity: Amounts,
+    pub(crate) online: bool,
+    pub(crate) books: Books,
+    pub(crate) grants: Vec<GrantKey>,
+    /// Oldest first.
+    pub(crate) holds: Vec<GrantKey>,
+    /// The frameworks whose `passed` set has this agent.
+    pub(crate) passed_by: Vec<FrameworkKey>,
+    /// The share of its fullest kind that is taken, in 1/65536ths.
+    pub(crate) load: u32,
+    /// Whether it had a leaving task when the shapes last looked.
+    pub(crate) had_leaving: bool,
+    touched: bool,
+}
+
+impl Agent {
+    /// What nothing occupies now.
+    pub(crate) fn vacant(&self) -> Amounts {
+        self.capacity.saturating_sub(&self.books.occupied())
+    }
+
+    /// What can be offered now. Holds come first, so a victim's role cannot refill the gaps.
+    pub(crate) fn free(&self) -> Amounts {
+        if self.online { self.vacant().saturating_sub(&self.books[Stage::Hold]) } else { Amounts::ZERO }
+    }
+
+    /// What will be free once the leaving tasks are gone. Zero if none is leaving.
+    pub(crate) fn free_soon(&self) -> Amounts {
+        if self.online && self.books[Stage::Leaving] != Amounts::ZERO {
+            self.capacity.saturating_sub(&self.books.held())
+        } else {
+            Amounts::ZERO
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Agents {
+    all: Vec<Agent>,
+    /// Those whose room has changed since the shapes last looked.
+    touched: Vec<AgentKey>,
+}
+
+impl Agents {
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (AgentKey, &Agent)> {
+        self.all.iter().enumerate().map(|(index, agent)| (AgentKey::from_index(index), agent))
+    }
+
+    pub(crate) fn touch(&mut self, key: AgentKey) {
+        if !std::mem::replace(&mut self[key].touched, true) {
+            self.touched.push(key);
+        }
+    }
+
+    pub(crate) fn pop_touched(&mut self) -> Option<AgentKey> {
+        self.touched.pop().inspect(|&key| self[key].touched = false)
+    }
+}
+
+impl Index<AgentKey> for Agents {
+    type Output = Agent;
+
+    fn index(&self, key: AgentKey) -> &Agent {
+        &self.all[key.index()]
+    }
+}
+
+impl IndexMut<AgentKey> for Agents {
+    fn index_mut(&mut self, key: AgentKey) -> &mut Agent {
+        &mut self.all[key.index()]
+    }
+}
+
+impl Allocator {
+    /// Adds an agent, which is offline.
+    pub fn add_agent(&mut self, capacity: &Resources) -> Result<AgentKey, CapacityError> {
+        let key = AgentKey::from_index(self.agents.len());
+        self.agents.all.push(Agent::default());
+        self.set_capacity(key, capacity).inspect_err(|_| drop(self.agents.all.pop()))?;
+        Ok(key)
+    }
+
+    /// Changes what an offline agent has. Its tasks stay, even if they now take more than that.
+    pub fn set_capacity(&mut self, key: AgentKey, capacity: &Resources) -> Result<(), CapacityError> {
+        assert!(!self.agents[key].online, "offers on the agent might no longer fit");
+        let capacity = self.admit(capacity, self.scale.total - &self.agents[key].capacity)?;
+        let old = std::mem::replace(&mut self.agents[key].capacity, capacity);
+        if old != capacity {
+            self.scale.total = self.scale.total - &old + &capacity;
+            self.count_kinds();
+            self.claims.note_new_situation();
+        }
+        Ok(())
+    }
+
+    /// An offline agent counts toward the totals, but nothing on it is offered or revoked.
+    pub fn set_online(&mut self, key: AgentKey, online: bool) {
+        self.agents[key].online = online;
+        self.agents.touch(key);
+        self.claims.note_new_situation();
+        if online {
+            return;
+        }
+        for hold in self.agents[key].holds.clone() {
+            self.remove_hold(hold);
+        }
+        for grant in self.agents[key].grants.clone() {
+            if self.grants[grant].stage == Stage::Offer {
+                self.take_back_offer(grant, RescindReason::AgentGone);
+            }
+        }
+    }
+
+    /// The capacity of all agents.
+    pub fn capacity(&self) -> Resources {
+        self.kinds.resources(&self.scale.total)
+    }
+
+    /// Whether a kind is built in, or some agent has reported it.
+    pub fn knows(&self, kind: &Kind) -> bool {
+        !self.kinds.matching(|known| known == kind).is_empty()
+    }
+
+    /// The holdings on one agent.
+    pub fn agent_holdings(&self, key: AgentKey) -> Holdings {
+        self.sum_holdings([&self.agents[key].books])
+    }
+
+    /// Learns the kinds of what an agent reports, unless it would overflow beside `others`.
+    pub(crate) fn admit(&mut self, reported: &Resources, others: Amounts) -> Result<Amounts, CapacityError> {
+        let kinds = self.kinds.including(reported).map_err(CapacityError::TooManyKinds)?;
+        let amounts = kinds.amounts(reported).expect("its kinds were just included");
+        if others.saturating_add(&amounts).largest() > MAX_TOTAL {
+            return Err(CapacityError::TooMuch);
+        }
+        if kinds.len() > self.kinds.len() {
+            self.kinds = kinds;
+            self.resolve_shapes();
+        }
+        Ok(amounts)
+    }
+
+    pub(crate) fn count_kinds(&mut self) {
+        let fair = self.kinds.matching(|kind| match &self.settings.fair_resources {
+            Some(listed) => listed.contains(kind),
+            None => *kind != Kind::PORTS,
+        });
+        self.scale.counted = fair.and(self.scale.total.kinds());
+        self.rescaled = true;
+    }
+}

@@ -1,0 +1,166 @@
+//! Resources as fixed arrays, so that the hot paths compare and add without looking at names.
+
+use std::ops::{Add, AddAssign, Index, IndexMut, Sub, SubAssign};
+
+use offerd_resources::{Kind, MAX_KINDS, Resources, UNIT};
+
+/// An amount of each kind, indexed by the kind's place in [`Kinds`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Amounts([u64; MAX_KINDS]);
+
+impl Amounts {
+    pub(crate) const ZERO: Self = Self([0; MAX_KINDS]);
+
+    pub(crate) fn contains(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).all(|(has, needs)| has >= needs)
+    }
+
+    pub(crate) fn saturating_sub(&self, other: &Self) -> Self {
+        self.zip(other, u64::saturating_sub)
+    }
+
+    pub(crate) fn saturating_add(&self, other: &Self) -> Self {
+        self.zip(other, u64::saturating_add)
+    }
+
+    /// The kinds of which there is any.
+    pub(crate) fn kinds(&self) -> KindSet {
+        (0..MAX_KINDS).filter(|&kind| self.0[kind] > 0).collect()
+    }
+
+    pub(crate) fn largest(&self) -> u64 {
+        self.0.into_iter().max().unwrap_or(0)
+    }
+
+    fn zip(&self, other: &Self, combine: impl Fn(u64, u64) -> u64) -> Self {
+        Self(std::array::from_fn(|kind| combine(self.0[kind], other.0[kind])))
+    }
+}
+
+impl Index<usize> for Amounts {
+    type Output = u64;
+
+    fn index(&self, kind: usize) -> &u64 {
+        &self.0[kind]
+    }
+}
+
+impl IndexMut<usize> for Amounts {
+    fn index_mut(&mut self, kind: usize) -> &mut u64 {
+        &mut self.0[kind]
+    }
+}
+
+impl Add<&Self> for Amounts {
+    type Output = Self;
+
+    fn add(self, other: &Self) -> Self {
+        self.zip(other, u64::add)
+    }
+}
+
+impl Sub<&Self> for Amounts {
+    type Output = Self;
+
+    fn sub(self, other: &Self) -> Self {
+        self.zip(other, u64::sub)
+    }
+}
+
+impl AddAssign<&Self> for Amounts {
+    fn add_assign(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(has, more)| *has += more);
+    }
+}
+
+impl SubAssign<&Self> for Amounts {
+    fn sub_assign(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(has, less)| *has -= less);
+    }
+}
+
+/// A set of kinds. Iterating over it yields their indices.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct KindSet(u32);
+
+const _: () = assert!(MAX_KINDS <= u32::BITS as usize);
+
+impl KindSet {
+    pub(crate) const ALL: Self = Self(u32::MAX);
+
+    pub(crate) fn and(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub(crate) fn iter(self) -> impl Iterator<Item = usize> {
+        let mut rest = self.0;
+        std::iter::from_fn(move || {
+            let kind = (rest != 0).then_some(rest.trailing_zeros() as usize);
+            rest &= rest.wrapping_sub(1);
+            kind
+        })
+    }
+}
+
+impl FromIterator<usize> for KindSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(kinds: I) -> Self {
+        Self(kinds.into_iter().fold(0, |set, kind| set | 1 << kind))
+    }
+}
+
+/// The kinds that agents have reported. Only an agent adds one, so a framework's typing mistake
+/// cannot use up the places.
+#[derive(Debug, Clone)]
+pub(crate) struct Kinds(Vec<Kind>);
+
+impl Default for Kinds {
+    fn default() -> Self {
+        Self(vec![Kind::CPUS, Kind::MEM, Kind::DISK, Kind::GPUS, Kind::PORTS])
+    }
+}
+
+impl Kinds {
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The smallest amount of a kind that is worth offering: gpus and ports come whole.
+    pub(crate) fn grain(&self, kind: usize) -> u64 {
+        if [Kind::GPUS, Kind::PORTS].contains(&self.0[kind]) { UNIT } else { 1 }
+    }
+
+    pub(crate) fn matching(&self, test: impl Fn(&Kind) -> bool) -> KindSet {
+        (0..self.0.len()).filter(|&kind| test(&self.0[kind])).collect()
+    }
+
+    /// These kinds and those of `resources`, or the first kind for which there is no place.
+    pub(crate) fn including(&self, resources: &Resources) -> Result<Self, Kind> {
+        let mut kinds = self.0.clone();
+        for (kind, amount) in resources.iter() {
+            if amount > 0 && !kinds.contains(kind) {
+                if kinds.len() == MAX_KINDS {
+                    return Err(kind.clone());
+                }
+                kinds.push(kind.clone());
+            }
+        }
+        Ok(Self(kinds))
+    }
+
+    /// `None` if `resources` has any of a kind that no agent has reported.
+    pub(crate) fn amounts(&self, resources: &Resources) -> Option<Amounts> {
+        let mut amounts = Amounts::ZERO;
+        for (kind, amount) in resources.iter().filter(|(_, amount)| *amount > 0) {
+            amounts[self.0.iter().position(|known| known == kind)?] = amount;
+        }
+        Some(amounts)
+    }
+
+    pub(crate) fn resources(&self, amounts: &Amounts) -> Resources {
+        amounts.kinds().iter().map(|kind| (self.0[kind].clone(), amounts[kind])).collect()
+    }
+}

@@ -1,0 +1,244 @@
+//! How offers end: accepted, declined, or taken back, and what a framework's silence costs it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use offerd_model::{RescindReason, Time};
+use offerd_resources::Resources;
+
+use crate::amounts::Amounts;
+use crate::books::{Grant, Stage};
+use crate::drf::Place;
+use crate::timers::Timer;
+use crate::{AgentKey, Allocator, Decision, DemandKey, FrameworkKey, GrantKey};
+
+/// What a framework declines does not come back to it sooner, so a decliner cannot spin the master.
+const PAUSE: Duration = Duration::from_millis(100);
+/// A framework has this long to answer an offer, however short `revoke-after` is.
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+const LONGEST_SILENCE_BACK_OFF: Duration = Duration::from_secs(120);
+const LONGEST_WASTE_BACK_OFF: Duration = Duration::from_secs(600);
+
+/// A task to book on accepted offers.
+#[derive(Debug, Clone, Copy)]
+pub struct NewTask<'a> {
+    /// The demand that it counts toward. It has the framework and role of the offers.
+    pub demand: DemandKey,
+    /// What it takes.
+    pub resources: &'a Resources,
+    /// Among its framework's tasks, the lowest is revoked first.
+    pub priority: i32,
+}
+
+/// The tasks need more than the offers hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ExceedsOffers;
+
+/// A framework's record of wasting what it is given.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Conduct {
+    /// Rounds of offers in a row that it left unanswered, and when the last was counted.
+    silences: u32,
+    last_silence: Time,
+    /// Holds in a row that it wasted.
+    wastes: u32,
+    pub(crate) no_offers_until: Option<Time>,
+    pub(crate) no_claims_until: Time,
+}
+
+/// `first`, doubled for each time after the first.
+pub(crate) fn doubling(first: Duration, times: u32, longest: Duration) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(times.saturating_sub(1))).min(longest)
+}
+
+impl Allocator {
+    /// Books tasks on distinct offers of one framework, role and agent, and frees the rest.
+    ///
+    /// If a whole shape is left, the framework has declined it, and `filter` keeps the offer's
+    /// demand off the agent. With no tasks this is a plain decline. On an error nothing changes.
+    pub fn answer(
+        &mut self,
+        offers: &[GrantKey],
+        tasks: &[NewTask<'_>],
+        filter: Duration,
+        now: Time,
+    ) -> Result<Vec<GrantKey>, ExceedsOffers> {
+        let &Grant { agent, member, .. } = &self.grants[offers[0]];
+        let framework = self.members[member].framework;
+        let mut left = offers.iter().fold(Amounts::ZERO, |sum, &offer| sum + &self.grants[offer].amounts);
+        let mut new_grants = Vec::with_capacity(tasks.len());
+        for task in tasks {
+            let amounts = self.task_amounts(task).filter(|amounts| left.contains(amounts)).ok_or(ExceedsOffers)?;
+            left -= &amounts;
+            let mut grant = Grant::new(Stage::Running, agent, member, task.demand, amounts, now);
+            grant.priority = task.priority;
+            new_grants.push(grant);
+        }
+
+        let closed: Vec<Grant> = offers.iter().map(|&offer| self.close_offer(offer, None)).collect();
+        let booked = new_grants.into_iter().map(|grant| self.add_grant(grant)).collect();
+        tasks.iter().for_each(|task| self.count_launch(task.demand));
+        if !tasks.is_empty() {
+            self.forget_who_passed(agent);
+        }
+        self.frameworks[framework].conduct.silences = 0;
+        for offer in &closed {
+            match (offer.from_hold, tasks.is_empty()) {
+                (true, true) => self.note_wasted_hold(framework, now),
+                (true, false) => self.frameworks[framework].conduct.wastes = 0,
+                (false, _) => {}
+            }
+            if self.shapes[self.demands[offer.demand].shape].fits_in(&left) {
+                self.note_declined(offer.demand, agent, filter, now);
+            }
+        }
+        for demand in closed.iter().map(|offer| offer.demand).chain(tasks.iter().map(|task| task.demand)) {
+            self.settle(demand);
+        }
+        Ok(booked)
+    }
+
+    /// Frees an offer that its framework could not use through no fault of its own.
+    pub fn return_offer(&mut self, offer: GrantKey) {
+        let demand = self.close_offer(offer, None).demand;
+        self.settle(demand);
+    }
+
+    /// Takes an offer back for an operator. It goes to the other frameworks first.
+    pub fn rescind(&mut self, offer: GrantKey, now: Time) {
+        let &Grant { demand, agent, .. } = &self.grants[offer];
+        self.note_declined(demand, agent, Duration::ZERO, now);
+        self.take_back_offer(offer, RescindReason::Operator);
+    }
+
+    pub(crate) fn take_back_offer(&mut self, offer: GrantKey, reason: RescindReason) {
+        let demand = self.close_offer(offer, Some(reason)).demand;
+        self.settle(demand);
+    }
+
+    /// Takes an offer off the books. The caller must settle its demand.
+    pub(crate) fn close_offer(&mut self, key: GrantKey, rescinded: Option<RescindReason>) -> Grant {
+        let offer = self.remove_grant(key);
+        assert_eq!(offer.stage, Stage::Offer);
+        self.offers.remove(&(offer.since, key));
+        let demand = &mut self.demands[offer.demand];
+        demand.offers.remove(&(offer.since, key));
+        demand.offered -= offer.slots;
+        if !self.drafts.discard(key, &offer)
+            && let Some(reason) = rescinded
+        {
+            self.decisions.push(Decision::Rescind { offer: key, reason });
+        }
+        offer
+    }
+
+    /// How long an offer is safe from being taken back for going unanswered.
+    pub(crate) fn patience(&self) -> Duration {
+        self.settings.revoke_after.max(LEAST_PATIENCE)
+    }
+
+    /// Takes back the overdue offers that another framework is waiting for, whatever its rank, and
+    /// says whether there were any.
+    pub(crate) fn rescind_unanswered(&mut self, now: Time) -> bool {
+        let patience = self.patience();
+        let overdue = self.offers.iter().take_while(|&&(since, _)| since + patience <= now);
+        let mut by_agent: Vec<_> = overdue.map(|&(_, offer)| (self.grants[offer].agent, offer)).collect();
+        by_agent.sort_unstable();
+        let wanted = by_agent.chunk_by(|a, b| a.0 == b.0).flat_map(|offers| {
+            let (agent, free) = (offers[0].0, self.agents[offers[0].0].free());
+            let room = offers.iter().fold(free, |room, &(_, offer)| room + &self.grants[offer].amounts);
+            let this = &*self;
+            offers.iter().map(|&(_, offer)| offer).filter(move |&offer| {
+                this.is_awaited(agent, &room, this.demands[this.grants[offer].demand].framework)
+            })
+        });
+        let wanted: Vec<_> = wanted.collect();
+        for &offer in &wanted {
+            self.take_back_unanswered(offer, RescindReason::Unanswered, now);
+        }
+        !wanted.is_empty()
+    }
+
+    /// Whether a framework other than `holder` waits for something that fits in `room`.
+    fn is_awaited(&self, agent: AgentKey, room: &Amounts, holder: FrameworkKey) -> bool {
+        self.shapes.iter().filter(|(_, shape)| shape.fits_in(room)).any(|(key, shape)| {
+            let queues = shape.roles.iter().map(|&(_, role)| &self.roles[role].queues[&key]);
+            let queued = queues.flat_map(|queue| &queue.demands).map(|entry| entry.demand);
+            queued
+                .chain(shape.parked.iter().copied())
+                .any(|demand| self.demands[demand].framework != holder && !self.refuses(demand, agent))
+        })
+    }
+
+    pub(crate) fn take_back_unanswered(&mut self, offer: GrantKey, reason: RescindReason, now: Time) {
+        let &Grant { demand, agent, since, from_hold, .. } = &self.grants[offer];
+        let framework = self.demands[demand].framework;
+        self.note_declined(demand, agent, Duration::ZERO, now);
+        self.take_back_offer(offer, reason);
+        if from_hold {
+            self.note_wasted_hold(framework, now);
+        }
+        self.note_silence(framework, since, now);
+    }
+
+    /// The first silence may be a hiccup, and only keeps the framework from revoking. From the
+    /// second on it gets no offers for a while.
+    fn note_silence(&mut self, key: FrameworkKey, offered_at: Time, now: Time) {
+        let patience = self.patience();
+        let conduct = &mut self.frameworks[key].conduct;
+        if conduct.silences > 0 && offered_at < conduct.last_silence {
+            return;
+        }
+        conduct.silences = conduct.silences.saturating_add(1);
+        conduct.last_silence = now;
+        let until = now + doubling(patience, conduct.silences, LONGEST_SILENCE_BACK_OFF);
+        conduct.no_claims_until = conduct.no_claims_until.max(until);
+        if conduct.silences > 1 {
+            if let Some(old) = conduct.no_offers_until.replace(until) {
+                self.timers.remove(&(old, Timer::EndBackOff(key)));
+            }
+            self.timers.insert((until, Timer::EndBackOff(key)));
+            self.demands_of(key).into_iter().for_each(|demand| self.settle(demand));
+        }
+    }
+
+    /// Tasks were revoked for nothing, so the framework revokes no more for a while.
+    pub(crate) fn note_wasted_hold(&mut self, key: FrameworkKey, now: Time) {
+        let first = 2 * self.patience();
+        let conduct = &mut self.frameworks[key].conduct;
+        if conduct.no_claims_until <= now {
+            conduct.wastes = conduct.wastes.saturating_add(1);
+            conduct.no_claims_until = now + doubling(first, conduct.wastes, LONGEST_WASTE_BACK_OFF);
+        }
+    }
+
+    fn note_declined(&mut self, key: DemandKey, agent: AgentKey, filter: Duration, now: Time) {
+        let demand = &mut self.demands[key];
+        let framework = &mut self.frameworks[demand.framework];
+        if framework.passed.set(agent, true) {
+            self.agents[agent].passed_by.push(demand.framework);
+        }
+        framework.paused.insert(agent, now + PAUSE, &mut self.timers, Timer::Unpause(demand.framework, agent));
+        if filter > PAUSE {
+            demand.filters.insert(agent, now + filter, &mut self.timers, Timer::Unfilter(key, agent));
+        }
+        if demand.place != Place::Idle {
+            // Whoever turns room down is not short of it.
+            demand.claim.restart(self.order.turn);
+        }
+    }
+
+    pub(crate) fn forget_who_passed(&mut self, agent: AgentKey) {
+        for framework in self.agents[agent].passed_by.drain(..) {
+            self.frameworks[framework].passed.set(agent, false);
+        }
+    }
+
+    fn task_amounts(&self, task: &NewTask<'_>) -> Option<Arc<Amounts>> {
+        let shape = &self.shapes[self.demands[task.demand].shape];
+        if !shape.kinds.is_empty() && shape.resources == *task.resources {
+            return Some(shape.amounts.clone());
+        }
+        self.kinds.amounts(task.resources).map(Arc::new)
+    }
+}

@@ -1,0 +1,281 @@
+//! When a demand may take resources back.
+//!
+//! A demand that fits nowhere has a *claim* while `victims.rs` can find it room. A claim that has
+//! stayed valid for `revoke-after` is *ripe*, and is acted on task by task, the lowest rank first,
+//! for as long as it stays valid.
+//!
+//! Any launch or exit can make or break any claim, so they are not tested at each change. They are
+//! reviewed together, at a bounded rate and with bounded work, and not at all while nothing changes.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
+use std::time::Duration;
+
+use offerd_model::{RescindReason, Time};
+
+use crate::answers::doubling;
+use crate::books::Stage;
+use crate::search::{Budget, Found, Goal, Scan};
+use crate::victims::Plan;
+use crate::{Allocator, Decision, DemandKey};
+
+const REVIEW_EVERY: Duration = Duration::from_millis(100);
+/// The gap in which the master does other work, when ripe claims outlast one review's budget.
+const BREATHER: Duration = Duration::from_millis(1);
+const FIRST_BAR: Duration = Duration::from_secs(60);
+const LONGEST_BAR: Duration = Duration::from_secs(3600);
+/// After this many losses in one situation, time alone no longer lifts the bar.
+const LOSSES_IN_A_CIRCLE: u32 = 3;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Claims {
+    waiting: BTreeSet<DemandKey>,
+    /// Goes up when the policy, the agents or the set of demands change.
+    situation: u64,
+    /// The turn on which the policy last changed.
+    pub(crate) policy_turn: u64,
+    /// Counts the tasks that ended without being told to.
+    natural_ends: u64,
+    /// Goes up at any change that could make or break a claim.
+    version: u64,
+    reviewed: Option<(Time, u64)>,
+    /// The next time at which a review could come out differently with no change.
+    wake: Option<Time>,
+    /// Where the last review ran out of budget.
+    resume_from: DemandKey,
+}
+
+impl Claims {
+    pub(crate) fn note_change(&mut self) {
+        self.version += 1;
+    }
+
+    pub(crate) fn note_new_situation(&mut self) {
+        self.situation += 1;
+        self.note_change();
+    }
+
+    pub(crate) fn note_new_policy(&mut self, turn: u64) {
+        self.policy_turn = turn;
+        self.note_new_situation();
+    }
+
+    pub(crate) fn note_natural_end(&mut self) {
+        self.natural_ends += 1;
+    }
+
+    pub(crate) fn set_waiting(&mut self, demand: DemandKey, waits: bool) {
+        if waits { self.waiting.insert(demand) } else { self.waiting.remove(&demand) };
+        self.note_change();
+    }
+
+    pub(crate) fn next_review(&self) -> Option<Time> {
+        let after_change = match self.reviewed {
+            Some((at, version)) => (version != self.version).then_some(at + REVIEW_EVERY),
+            None => Some(Time::default()),
+        };
+        after_change.into_iter().chain(self.wake).min().filter(|_| !self.waiting.is_empty())
+    }
+
+    pub(crate) fn are_due(&self, now: Time) -> bool {
+        self.next_review().is_some_and(|at| at <= now)
+    }
+
+    fn wake_at(&mut self, at: Time) {
+        self.wake = Some(self.wake.map_or(at, |wake| wake.min(at)));
+    }
+}
+
+/// One demand's side of all this.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Claim {
+    /// The turn on which it began to wait.
+    pub(crate) waiting_from: u64,
+    valid_since: Option<Time>,
+    pub(crate) scan: Scan,
+    bar: Option<Bar>,
+}
+
+impl Claim {
+    pub(crate) fn restart(&mut self, turn: u64) {
+        self.waiting_from = turn;
+        self.valid_since = None;
+    }
+}
+
+/// Keeps a demand that has lost something from revoking in its turn.
+///
+/// With several shapes, each of two roles can have a valid claim on what the other has just won,
+/// and they would revoke in a circle. The bar lifts when the situation changes, or after a time
+/// that doubles. If the circle has come round several times and no task has ended by itself, then
+/// another lap would be the same as the last, and the bar stays.
+#[derive(Debug, Clone, Copy)]
+struct Bar {
+    situation: u64,
+    losses: u32,
+    until: Time,
+    natural_ends: u64,
+}
+
+enum Standing {
+    MayClaim,
+    /// It has made all the room that it may for now. A ripe claim stays ripe.
+    Served,
+    /// It has no claim, and perhaps could have one after this time.
+    Barred(Option<Time>),
+}
+
+impl Allocator {
+    pub(crate) fn review_claims(&mut self, now: Time) {
+        self.claims.wake = None;
+        let ripe = self.test_claims(now);
+        self.claims.reviewed = Some((now, self.claims.version));
+        self.press_claims(ripe, now);
+
+        let patience = self.patience();
+        let mut overdue_at = self.offers.iter().map(|&(since, _)| since + patience);
+        if let Some(at) = overdue_at.find(|&at| at > now) {
+            self.claims.wake_at(at);
+        }
+    }
+
+    /// Finds out which claims are valid, and returns those that are ripe.
+    fn test_claims(&mut self, now: Time) -> Vec<DemandKey> {
+        let (waiting, from) = (&self.claims.waiting, self.claims.resume_from);
+        let waiting: Vec<_> = waiting.range(from..).chain(waiting.range(..from)).copied().collect();
+        let mut budget = Budget::for_one_review();
+        let mut ripe = Vec::new();
+        for key in waiting {
+            if !self.may_claim(key, now) {
+                continue;
+            }
+            if self.ripens_at(key).is_none_or(|at| at > now) && !budget.is_spent() {
+                let valid = self.search_room(key, Goal::Any, &mut budget, now).is_some();
+                let since = &mut self.demands[key].claim.valid_since;
+                *since = since.or(Some(now)).filter(|_| valid);
+                if budget.is_spent() {
+                    self.claims.resume_from = key;
+                    self.claims.wake_at(now + REVIEW_EVERY);
+                }
+            }
+            match self.ripens_at(key) {
+                Some(at) if at <= now => ripe.push(key),
+                Some(at) => self.claims.wake_at(at),
+                None => {}
+            }
+        }
+        ripe
+    }
+
+    /// Makes room one task at a time, always for the lowest rank, so that no claimant takes what
+    /// the next would have to take back from it.
+    fn press_claims(&mut self, ripe: Vec<DemandKey>, now: Time) {
+        let mut line: BinaryHeap<_> = ripe.into_iter().map(|key| Reverse(self.standing(key))).collect();
+        let mut budget = Budget::for_one_review();
+        while let Some(Reverse(filed)) = line.pop() {
+            let key = filed.entry.demand;
+            if budget.is_spent() {
+                return self.claims.wake_at(now + BREATHER);
+            }
+            if filed == self.standing(key) {
+                if !self.may_claim(key, now) || self.ripens_at(key).is_none() {
+                    continue;
+                }
+                let Some(plan) = self.search_room(key, Goal::Best, &mut budget, now) else {
+                    self.demands[key].claim.valid_since = None;
+                    continue;
+                };
+                self.carry_out(key, &plan, now);
+            }
+            line.push(Reverse(self.standing(key)));
+        }
+    }
+
+    fn search_room(&mut self, key: DemandKey, goal: Goal, budget: &mut Budget, now: Time) -> Option<Plan> {
+        let mut scan = self.demands[key].claim.scan;
+        let found = self.search(key, goal, &mut scan, self.claims.version, budget, now);
+        self.demands[key].claim.scan = scan;
+        match found {
+            Found::Room(plan) => return Some(plan),
+            Found::NotYet => self.claims.wake_at(now + REVIEW_EVERY),
+            Found::Nothing => {}
+        }
+        None
+    }
+
+    fn carry_out(&mut self, key: DemandKey, plan: &Plan, now: Time) {
+        let claimant = self.roles[self.demands[key].role].name.clone();
+        for &victim in &plan.victims {
+            let grant = &self.grants[victim];
+            let (stage, loser) = (grant.stage, grant.demand);
+            match stage {
+                Stage::Hold => self.remove_hold(victim),
+                Stage::Offer => self.take_back_offer(victim, RescindReason::Fairness),
+                Stage::Running | Stage::Leaving => {
+                    self.revoke_task(victim);
+                    self.decisions.push(Decision::Revoke { task: victim, claimant: claimant.clone() });
+                }
+            }
+            self.bar(loser, now);
+        }
+        self.add_hold(key, plan.agent, now);
+        self.catch_up(now);
+    }
+
+    fn ripens_at(&self, key: DemandKey) -> Option<Time> {
+        self.demands[key].claim.valid_since.map(|since| since + self.settings.revoke_after)
+    }
+
+    fn may_claim(&mut self, key: DemandKey, now: Time) -> bool {
+        match self.claim_standing(key, now) {
+            Standing::MayClaim => return true,
+            Standing::Served => {}
+            Standing::Barred(until) => {
+                self.demands[key].claim.valid_since = None;
+                until.into_iter().for_each(|at| self.claims.wake_at(at));
+            }
+        }
+        false
+    }
+
+    fn claim_standing(&self, key: DemandKey, now: Time) -> Standing {
+        let demand = &self.demands[key];
+        let no_claims_until = self.frameworks[demand.framework].conduct.no_claims_until;
+        if no_claims_until > now {
+            return Standing::Barred(Some(no_claims_until));
+        }
+        if let Some(bar) = demand.claim.bar.filter(|bar| self.is_in_force(bar, now)) {
+            return Standing::Barred(Some(bar.until).filter(|&until| until > now));
+        }
+        let served = match demand.unmet() {
+            Some(unmet) => unmet <= demand.holds.len() as u64,
+            // One step at a time: nobody knows how much more it would use.
+            None => !demand.holds.is_empty() || demand.offers.iter().any(|&(_, offer)| self.grants[offer].from_hold),
+        };
+        match (self.shapes[demand.shape].fits.is_empty(), demand.place) {
+            // There is room, and it has refused it.
+            (false, crate::drf::Place::Parked) => Standing::Barred(None),
+            // A victim has left more room than its claimant needed. The next round offers it.
+            (false, _) => Standing::Served,
+            (true, _) if served => Standing::Served,
+            (true, _) => Standing::MayClaim,
+        }
+    }
+
+    fn is_in_force(&self, bar: &Bar, now: Time) -> bool {
+        let circling = bar.losses >= LOSSES_IN_A_CIRCLE && bar.natural_ends == self.claims.natural_ends;
+        bar.situation == self.claims.situation && (now < bar.until || circling)
+    }
+
+    fn bar(&mut self, key: DemandKey, now: Time) {
+        let Claims { situation, natural_ends, .. } = self.claims;
+        let Some(demand) = self.demands.get(key) else { return };
+        let losses = match demand.claim.bar.filter(|bar| bar.situation == situation) {
+            Some(bar) if self.is_in_force(&bar, now) => return,
+            Some(bar) => bar.losses.saturating_add(1),
+            None => 1,
+        };
+        let until = now + doubling(FIRST_BAR, losses, LONGEST_BAR);
+        self.demands[key].claim.bar = Some(Bar { situation, losses, until, natural_ends });
+    }
+}

@@ -1,0 +1,187 @@
+//! Frameworks and their demands.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use offerd_model::{RescindReason, RoleName, Time};
+use offerd_resources::Resources;
+
+use crate::agent_set::AgentSet;
+use crate::answers::Conduct;
+use crate::claims::Claim;
+use crate::drf::Place;
+use crate::timers::{TimedSet, Timer};
+use crate::{
+    AgentKey, Allocator, DemandKey, FrameworkKey, GrantKey, Holdings, MemberKey, RoleKey, ShapeKey,
+};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Framework {
+    pub(crate) members: BTreeMap<RoleKey, MemberKey>,
+    /// Agents that it has declined, and that go to the other frameworks first.
+    pub(crate) passed: AgentSet,
+    /// Agents that it has only just declined.
+    pub(crate) paused: TimedSet,
+    pub(crate) conduct: Conduct,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Demand {
+    pub(crate) framework: FrameworkKey,
+    pub(crate) role: RoleKey,
+    pub(crate) member: MemberKey,
+    pub(crate) shape: ShapeKey,
+    /// Launches still to be made. `None` is open-ended.
+    pub(crate) wanted: Option<u64>,
+    /// The slots of its open offers.
+    pub(crate) offered: u64,
+    /// Oldest first.
+    pub(crate) offers: BTreeSet<(Time, GrantKey)>,
+    /// Oldest first.
+    pub(crate) holds: BTreeSet<(Time, GrantKey)>,
+    pub(crate) filters: TimedSet,
+    pub(crate) place: Place,
+    /// The turn on which it was last offered free room.
+    pub(crate) turn: u64,
+    pub(crate) claim: Claim,
+}
+
+impl Demand {
+    /// Launches that it wants and has no offer for. Holds do not lessen this: free room that turns
+    /// up elsewhere is better than waiting out a victim's grace.
+    pub(crate) fn unmet(&self) -> Option<u64> {
+        self.wanted.map(|wanted| wanted.saturating_sub(self.offered))
+    }
+}
+
+impl Allocator {
+    /// Adds a framework, with no demand.
+    pub fn add_framework(&mut self) -> FrameworkKey {
+        self.frameworks.insert(Framework::default())
+    }
+
+    /// Removes a framework that has no demand or task left.
+    pub fn remove_framework(&mut self, key: FrameworkKey) {
+        let mut framework = self.frameworks.remove(key).expect("the framework is live");
+        assert!(framework.members.is_empty(), "the framework still has demands or tasks");
+        for agent in framework.passed.iter() {
+            self.agents[agent].passed_by.retain(|&other| other != key);
+        }
+        framework.paused.clear(&mut self.timers, |agent| Timer::Unpause(key, agent));
+        if let Some(until) = framework.conduct.no_offers_until {
+            self.timers.remove(&(until, Timer::EndBackOff(key)));
+        }
+    }
+
+    /// The holdings of one framework.
+    pub fn framework_holdings(&self, key: FrameworkKey) -> Holdings {
+        let members = self.frameworks[key].members.values();
+        self.sum_holdings(members.map(|&member| &self.members[member].books))
+    }
+
+    /// The roles in which a framework has a demand or a task, in no order.
+    pub fn framework_roles(&self, key: FrameworkKey) -> impl Iterator<Item = &RoleName> {
+        self.frameworks[key].members.keys().map(|&role| &self.roles[role].name)
+    }
+
+    /// Adds a demand for `wanted` more launches, or with `None` an open-ended one.
+    pub fn add_demand(
+        &mut self,
+        framework: FrameworkKey,
+        role: &RoleName,
+        shape: &Resources,
+        wanted: Option<u64>,
+    ) -> DemandKey {
+        let member = self.member_key(framework, role);
+        let role = self.members[member].role;
+        let shape = self.acquire_shape(shape);
+        let key = self.demands.insert(Demand { framework, role, member, shape, wanted, ..Demand::default() });
+        self.members[member].demands.push(key);
+        self.claims.note_new_situation();
+        self.settle(key);
+        key
+    }
+
+    /// Changes how many more launches a counted demand wants, and clears a demand's filters.
+    pub fn restate_demand(&mut self, key: DemandKey, wanted: Option<u64>, now: Time) {
+        let demand = &mut self.demands[key];
+        assert_eq!(demand.wanted.is_some(), wanted.is_some(), "that is another demand");
+        demand.wanted = wanted;
+        demand.filters.clear(&mut self.timers, |agent| Timer::Unfilter(key, agent));
+        let had_holds = !demand.holds.is_empty();
+        self.unpark(key);
+        self.settle(key);
+        if had_holds && wanted == Some(0) {
+            self.note_wasted_hold(self.demands[key].framework, now);
+        }
+    }
+
+    /// Counts a launch that was refused. It uses up the demand like any other.
+    pub fn count_refused_launch(&mut self, key: DemandKey) {
+        self.count_launch(key);
+        self.settle(key);
+    }
+
+    /// Ends a demand, with its offers and holds. Its tasks run on.
+    pub fn withdraw_demand(&mut self, key: DemandKey, now: Time) {
+        let demand = &mut self.demands[key];
+        let (framework, member, shape) = (demand.framework, demand.member, demand.shape);
+        let wasted = !demand.holds.is_empty()
+            || demand.offers.iter().any(|&(_, offer)| self.grants[offer].from_hold);
+        demand.filters.clear(&mut self.timers, |agent| Timer::Unfilter(key, agent));
+        demand.wanted = Some(0);
+        self.settle(key);
+        if wasted {
+            self.note_wasted_hold(framework, now);
+        }
+        self.demands.remove(key);
+        self.shapes.release(shape);
+        self.members[member].demands.retain(|&other| other != key);
+        self.drop_member_if_idle(member);
+        self.claims.note_new_situation();
+    }
+
+    /// Launches that a demand wants and has no offer for. `None` if it is open-ended.
+    pub fn unmet(&self, key: DemandKey) -> Option<u64> {
+        self.demands[key].unmet()
+    }
+
+    pub(crate) fn count_launch(&mut self, key: DemandKey) {
+        if let Some(wanted) = &mut self.demands[key].wanted {
+            *wanted = wanted.saturating_sub(1);
+        }
+    }
+
+    /// After any change to a demand: gives up what it no longer needs, and queues it if it waits.
+    pub(crate) fn settle(&mut self, key: DemandKey) {
+        while let Demand { wanted: Some(wanted), offered, offers, holds, .. } = &self.demands[key] {
+            match (holds.last(), offers.last()) {
+                (Some(&(_, hold)), _) if offered + holds.len() as u64 > *wanted => self.remove_hold(hold),
+                (_, Some(&(_, offer))) if offered > wanted => {
+                    self.close_offer(offer, Some(RescindReason::DemandChanged));
+                }
+                _ => break,
+            }
+        }
+        let demand = &self.demands[key];
+        let backs_off = self.frameworks[demand.framework].conduct.no_offers_until.is_some();
+        let waits = demand.unmet() != Some(0) && !backs_off;
+        if waits == (demand.place != Place::Idle) {
+            return;
+        }
+        self.move_demand(key, if waits { Place::Queued } else { Place::Idle });
+        self.claims.set_waiting(key, waits);
+        self.demands[key].claim.restart(self.order.turn);
+    }
+
+    /// Whether a demand is not to be offered this agent at all, for now.
+    pub(crate) fn refuses(&self, key: DemandKey, agent: AgentKey) -> bool {
+        let demand = &self.demands[key];
+        demand.filters.agents().contains(agent)
+            || self.frameworks[demand.framework].paused.agents().contains(agent)
+    }
+
+    pub(crate) fn demands_of(&self, framework: FrameworkKey) -> Vec<DemandKey> {
+        let members = self.frameworks[framework].members.values();
+        members.flat_map(|&member| &self.members[member].demands).copied().collect()
+    }
+}

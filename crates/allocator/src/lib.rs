@@ -1,0 +1,159 @@
+//! Who gets what: weighted Dominant Resource Fairness, offers and revocation.
+//!
+//! The allocator does no I/O and reads no clock. Its caller tells it what has changed, calls
+//! [`Allocator::allocate`], carries out the [`Decision`]s, and calls again after the next change
+//! or at [`Allocator::next_deadline`].
+//!
+//! | To learn | Read |
+//! |---|---|
+//! | what a share and a rank are | `rank.rs` |
+//! | who is served next | `drf.rs` |
+//! | how a round makes offers, and on which agent | `round.rs`, `placement.rs` |
+//! | what follows an answer, or silence | `answers.rs` |
+//! | when a demand may take resources back | `claims.rs` |
+//! | whose it takes | `victims.rs` |
+//!
+//! No decision scans the agents, the roles or the tasks. Demands of one shape share the set of
+//! agents where that shape fits and a queue in DRF order, so a shape that fits nowhere costs
+//! nothing however many wait for it. The price is one comparison per shape in demand whenever an
+//! agent's free room changes, and one pass over the agents when a new shape appears.
+
+mod agent_set;
+mod agents;
+mod amounts;
+mod answers;
+mod audit;
+mod books;
+mod claims;
+mod demands;
+mod drf;
+mod holds;
+mod placement;
+mod rank;
+mod roles;
+mod round;
+mod search;
+mod shapes;
+mod tasks;
+mod timers;
+mod victims;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use offerd_model::{RescindReason, RoleName, Settings, Time};
+use offerd_resources::Resources;
+use slotmap::SlotMap;
+
+pub use agents::{AgentKey, CapacityError};
+pub use answers::{ExceedsOffers, NewTask};
+pub use books::Holdings;
+pub use roles::RoleStanding;
+
+slotmap::new_key_type! {
+    /// Names a framework to the allocator.
+    pub struct FrameworkKey;
+    /// Names a demand to the allocator.
+    pub struct DemandKey;
+    /// Names an offer or a task to the allocator.
+    pub struct GrantKey;
+    struct RoleKey;
+    struct MemberKey;
+    struct ShapeKey;
+}
+
+/// Something that the allocator has done to its books, and that the caller must now make so.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Decision {
+    /// Offer resources to the framework of a demand.
+    Offer {
+        /// Names the offer.
+        offer: GrantKey,
+        /// The demand that it answers.
+        demand: DemandKey,
+        /// Where the resources are.
+        agent: AgentKey,
+        /// What is on offer.
+        resources: Resources,
+    },
+    /// An offer is over.
+    Rescind {
+        /// The offer.
+        offer: GrantKey,
+        /// Why.
+        reason: RescindReason,
+    },
+    /// Stop a task. Its resources stay taken until [`Allocator::end_task`].
+    Revoke {
+        /// The task.
+        task: GrantKey,
+        /// The role that is owed the room.
+        claimant: RoleName,
+    },
+}
+
+/// The books of a cluster's resources, and the rules for sharing them.
+///
+/// Every key passed in must have come from this allocator and still be live. Anything else is a
+/// bug in the caller, and panics.
+#[derive(Debug, Clone, Default)]
+pub struct Allocator {
+    settings: Settings,
+    kinds: amounts::Kinds,
+    scale: rank::Scale,
+    /// The total or the counted kinds have changed, so every rank is out of date.
+    rescaled: bool,
+    books: books::Books,
+
+    agents: agents::Agents,
+    roles: SlotMap<RoleKey, roles::Role>,
+    role_keys: BTreeMap<RoleName, RoleKey>,
+    members: SlotMap<MemberKey, roles::Member>,
+    frameworks: SlotMap<FrameworkKey, demands::Framework>,
+    demands: SlotMap<DemandKey, demands::Demand>,
+    shapes: shapes::Shapes,
+    grants: SlotMap<GrantKey, books::Grant>,
+
+    order: drf::Order,
+    claims: claims::Claims,
+    /// Open offers, oldest first.
+    offers: BTreeSet<(Time, GrantKey)>,
+    /// Offers of the current call to `allocate`, which can still grow.
+    drafts: round::Drafts,
+    timers: BTreeSet<(Time, timers::Timer)>,
+    decisions: Vec<Decision>,
+}
+
+impl Allocator {
+    /// Replaces the settings. A new `offer-timeout` also applies to the offers that are open.
+    pub fn configure(&mut self, settings: Settings) {
+        self.settings = settings;
+        self.count_kinds();
+        self.policy_changed();
+    }
+
+    /// Acts on all that has changed since the last call, and on every deadline up to `now`.
+    pub fn allocate(&mut self, now: Time) {
+        self.fire_timers(now);
+        self.offer_free_room(now);
+        if self.claims.are_due(now) {
+            if self.rescind_unanswered(now) {
+                self.offer_free_room(now);
+            }
+            self.review_claims(now);
+            self.offer_free_room(now);
+        }
+        self.announce_offers();
+    }
+
+    /// When to call [`Allocator::allocate`] if nothing changes first. `None` is at rest.
+    pub fn next_deadline(&self) -> Option<Time> {
+        let timer = self.timers.first().map(|&(at, _)| at);
+        let expiry = self.offers.first().map(|&(since, _)| since + self.settings.offer_timeout);
+        [timer, expiry, self.claims.next_review()].into_iter().flatten().min()
+    }
+
+    /// The decisions since the last call, in the order in which they were made.
+    pub fn take_decisions(&mut self) -> Vec<Decision> {
+        std::mem::take(&mut self.decisions)
+    }
+}

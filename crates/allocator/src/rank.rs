@@ -1,0 +1,102 @@
+//! Shares and ranks.
+//!
+//! A share is the largest held/total over the kinds that count, and a rank is a share divided by a
+//! weight. Revocation turns on whether one rank is strictly below another, so ranks that are equal
+//! as fractions must compare equal: 16/20 at weight 4 and 4/20 at weight 1 do not in floating
+//! point, nor when the share is rounded first. A rank is therefore the exact fraction, rounded
+//! down once, to 64 binary places.
+
+use offerd_model::Weight;
+
+use crate::amounts::{Amounts, KindSet};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Rank(u128);
+
+impl Rank {
+    pub(crate) fn times(self, factor: u128) -> u128 {
+        self.0.saturating_mul(factor)
+    }
+}
+
+/// What shares are measured against.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Scale {
+    pub(crate) total: Amounts,
+    /// The kinds in `fair-resources` of which the cluster has any.
+    pub(crate) counted: KindSet,
+}
+
+impl Scale {
+    pub(crate) fn rank(&self, held: &Amounts, weight: Weight) -> Rank {
+        self.rank_in(KindSet::ALL, held, weight)
+    }
+
+    /// The rank that counts only `kinds`.
+    pub(crate) fn rank_in(&self, kinds: KindSet, held: &Amounts, weight: Weight) -> Rank {
+        let (held, total) = self.dominant(kinds, held);
+        Rank((held << 64) / (total * u128::from(weight.thousandths())))
+    }
+
+    /// The rank at weight 1, which orders the frameworks within a role.
+    pub(crate) fn share(&self, held: &Amounts) -> Rank {
+        self.rank(held, Weight::default())
+    }
+
+    /// For people to read. No decision uses it.
+    pub(crate) fn share_as_float(&self, held: &Amounts) -> f64 {
+        let (held, total) = self.dominant(KindSet::ALL, held);
+        held as f64 / total as f64
+    }
+
+    /// The most of one kind that a holder can have without passing `rank`.
+    pub(crate) fn allowance(&self, kind: usize, rank: Rank, weight: Weight) -> u64 {
+        // The rank was rounded down, so the holdings that reach it exactly lie just under rank + 1.
+        let scaled = (rank.0 + 1)
+            .saturating_mul(weight.thousandths().into())
+            .saturating_mul(self.total[kind].into());
+        (scaled.saturating_sub(1) >> 64) as u64
+    }
+
+    fn dominant(&self, kinds: KindSet, held: &Amounts) -> (u128, u128) {
+        let fractions =
+            self.counted.and(kinds).iter().map(|kind| (held[kind].into(), self.total[kind].into()));
+        fractions.fold((0, 1), |best, next: (u128, u128)| {
+            if next.0 * best.1 > best.0 * next.1 { next } else { best }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn amounts(cpus: u64, mem: u64) -> Amounts {
+        let mut amounts = Amounts::ZERO;
+        (amounts[0], amounts[1]) = (cpus, mem);
+        amounts
+    }
+
+    fn weight(text: &str) -> Weight {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn equal_fractions_are_equal_ranks_whatever_the_kind_and_weight() {
+        let total = amounts(21_000, 7 << 40);
+        let scale = Scale { total, counted: total.kinds() };
+        let third = scale.rank(&amounts(7000, 0), weight("1"));
+        assert_eq!(scale.rank(&amounts(21_000, 1), weight("3")), third);
+        assert_eq!(scale.rank(&amounts(1, 7 << 39), weight("1.5")), third);
+        assert!(scale.rank(&amounts(1, (7 << 39) - 1), weight("1.5")) < third);
+    }
+
+    #[test]
+    fn the_allowance_reaches_a_rank_and_does_not_pass_it() {
+        let total = amounts(21_000, 0);
+        let scale = Scale { total, counted: total.kinds() };
+        let rank = scale.rank(&amounts(1000, 0), weight("1"));
+        assert_eq!(scale.allowance(0, rank, weight("4")), 4000);
+        assert_eq!(scale.allowance(0, rank, weight("0.001")), 1);
+    }
+}

@@ -1,0 +1,182 @@
+//! One round of allocation: offer free room in DRF order until no waiting demand fits anywhere.
+//!
+//! A round has two passes. In the first, a framework gets nothing from an agent that it declined,
+//! so the others have their pick whatever their rank. In the second it gets what they left, and
+//! that agent starts going round afresh. A pause after declining would not be enough on its own:
+//! a few slow decliners of low rank could hand an agent round among themselves for ever.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use offerd_model::Time;
+use rustc_hash::FxHashMap;
+
+use crate::amounts::Amounts;
+use crate::books::{Grant, Stage};
+use crate::drf::{Head, Place};
+use crate::rank::Rank;
+use crate::{AgentKey, Allocator, Decision, DemandKey, GrantKey, ShapeKey};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pass {
+    OthersFirst,
+    Leftovers,
+}
+
+/// The offers that have been booked and not yet announced: one for each demand and agent.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Drafts {
+    by_place: FxHashMap<(DemandKey, AgentKey), GrantKey>,
+    in_order: Vec<GrantKey>,
+}
+
+impl Drafts {
+    /// Forgets an offer that is being taken back, and says whether it was still a draft.
+    pub(crate) fn discard(&mut self, key: GrantKey, offer: &Grant) -> bool {
+        let place = (offer.demand, offer.agent);
+        self.by_place.get(&place) == Some(&key) && self.by_place.remove(&place).is_some()
+    }
+}
+
+impl Allocator {
+    pub(crate) fn offer_free_room(&mut self, now: Time) {
+        self.catch_up(now);
+        let deferred = self.run_pass(Pass::OthersFirst, now);
+        if !deferred.is_empty() {
+            for demand in deferred {
+                self.move_demand(demand, Place::Queued);
+            }
+            self.run_pass(Pass::Leftovers, now);
+        }
+    }
+
+    /// Brings the holds, the shapes' agents and the DRF order up to date with the books.
+    pub(crate) fn catch_up(&mut self, now: Time) {
+        while let Some(agent) = self.agents.pop_touched() {
+            self.fill_holds(agent, now);
+            self.refit(agent);
+        }
+        self.reorder();
+    }
+
+    /// Returns the demands that it deferred to the next pass.
+    fn run_pass(&mut self, pass: Pass, now: Time) -> Vec<DemandKey> {
+        let mut deferred = Vec::new();
+        let mut heads = BinaryHeap::new();
+        let mut contenders = 0;
+        loop {
+            for shape in self.shapes.take_awake() {
+                if let Some(head) = self.servable_head(shape) {
+                    contenders += self.shapes[shape].queued;
+                    heads.push(Reverse((head, shape)));
+                }
+            }
+            let Some(Reverse((filed, shape))) = heads.pop() else { return deferred };
+            // Serving a role moves it back in the order of each of its shapes. The heap learns of
+            // that here, and only for the shapes that reach its top.
+            let Some(head) = self.servable_head(shape) else { continue };
+            if head == filed {
+                let demand = head.entry.demand;
+                match (self.choose_agent(demand, pass), pass) {
+                    (Some(agent), _) => {
+                        let rival = heads.peek().map(|Reverse((other, _))| other.position.rank);
+                        let amounts = self.size_offer(demand, agent, rival, contenders);
+                        self.serve(demand, agent, amounts, pass, now);
+                    }
+                    (None, Pass::OthersFirst) => {
+                        self.move_demand(demand, Place::Deferred);
+                        deferred.push(demand);
+                    }
+                    (None, Pass::Leftovers) => self.move_demand(demand, Place::Parked),
+                }
+            }
+            heads.extend(self.servable_head(shape).map(|head| Reverse((head, shape))));
+        }
+    }
+
+    fn servable_head(&self, shape: ShapeKey) -> Option<Head> {
+        if self.shapes[shape].fits.is_empty() { None } else { self.head(shape) }
+    }
+
+    fn serve(&mut self, demand: DemandKey, agent: AgentKey, amounts: Arc<Amounts>, pass: Pass, now: Time) {
+        if pass == Pass::Leftovers {
+            self.forget_who_passed(agent);
+        }
+        self.draft_offer(demand, agent, amounts, now);
+        self.take_turn(demand);
+        self.settle(demand);
+        self.catch_up(now);
+    }
+
+    /// One shape for a counted demand. An open-ended one gets all that is free if nobody else
+    /// could use it, or if the agent is idle and there are agents enough for everyone. Otherwise
+    /// it gets as much as brings it level with the next in line.
+    ///
+    /// The room on a partly used agent is never handed over whole while others wait: it is often
+    /// one cpu and most of the memory, and would swing the shares for as long as it was on offer.
+    fn size_offer(
+        &self,
+        key: DemandKey,
+        agent: AgentKey,
+        rival_of_other_shape: Option<Rank>,
+        contenders: usize,
+    ) -> Arc<Amounts> {
+        let demand = &self.demands[key];
+        let (shape, agent, role) = (&self.shapes[demand.shape], &self.agents[agent], &self.roles[demand.role]);
+        if demand.wanted.is_some() {
+            return shape.amounts.clone();
+        }
+        let free = agent.free();
+        let rival_in_role = (role.queues[&demand.shape].demands.len() > 1).then_some(role.rank);
+        let rival_of_shape = shape.roles.iter().nth(1).map(|(position, _)| position.rank);
+        let ceiling = [rival_in_role, rival_of_shape, rival_of_other_shape].into_iter().flatten().min();
+        let enough_for_all = agent.grants.is_empty() && shape.fits.len() >= contenders;
+        let Some(ceiling) = ceiling.filter(|_| !enough_for_all) else { return Arc::new(free) };
+
+        // The same fraction of every kind, so that what is left is of use to the next in line.
+        let held = role.books.held();
+        let allowed = |kind| self.scale.allowance(kind, ceiling, role.policy.weight).saturating_sub(held[kind]);
+        let fractions = self.scale.counted.and(free.kinds()).iter().map(|kind| (allowed(kind).into(), free[kind].into()));
+        let (part, whole) = fractions.fold((1, 1), |least, next: (u128, u128)| {
+            if next.0 * least.1 < least.0 * next.1 { next } else { least }
+        });
+        let mut cut = Amounts::ZERO;
+        for kind in free.kinds().iter() {
+            let amount = (u128::from(free[kind]) * part / whole) as u64;
+            let step = shape.amounts[kind].max(self.kinds.grain(kind));
+            cut[kind] = (amount - amount % step).max(shape.amounts[kind]);
+        }
+        Arc::new(cut)
+    }
+
+    /// Books an offer, or adds to the one that this demand already has here in this round.
+    pub(crate) fn draft_offer(&mut self, key: DemandKey, agent: AgentKey, amounts: Arc<Amounts>, now: Time) -> GrantKey {
+        let offer = if let Some(&offer) = self.drafts.by_place.get(&(key, agent)) {
+            self.grow_grant(offer, &amounts);
+            offer
+        } else {
+            let offer = self.add_grant(Grant::new(Stage::Offer, agent, self.demands[key].member, key, amounts, now));
+            self.offers.insert((now, offer));
+            self.demands[key].offers.insert((now, offer));
+            self.drafts.by_place.insert((key, agent), offer);
+            self.drafts.in_order.push(offer);
+            offer
+        };
+        self.grants[offer].slots += 1;
+        self.demands[key].offered += 1;
+        offer
+    }
+
+    pub(crate) fn announce_offers(&mut self) {
+        for offer in self.drafts.in_order.drain(..) {
+            let Some(&Grant { demand, agent, ref amounts, .. }) = self.grants.get(offer) else { continue };
+            // Removed one by one: clearing the map would cost as much as the largest round ever.
+            self.drafts.by_place.remove(&(demand, agent));
+            let shape = &self.shapes[self.demands[demand].shape];
+            let resources =
+                if Arc::ptr_eq(amounts, &shape.amounts) { shape.resources.clone() } else { self.kinds.resources(amounts) };
+            self.decisions.push(Decision::Offer { offer, demand, agent, resources });
+        }
+    }
+}

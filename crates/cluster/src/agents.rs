@@ -1,0 +1,148 @@
+//! Agents that have registered: what they report, and what follows when they fall silent.
+//!
+//! An agent without a connection still counts toward the totals and its tasks toward the shares,
+//! since it is most likely just restarting. After `agent-timeout` it is unreachable, and both leave
+//! the books. Its tasks are never killed for that, and are adopted again when it returns.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use offerd_allocator::AgentKey;
+use offerd_model::agent::{AgentSpec, Order, Report};
+use offerd_model::{AgentName, Reason, Status, TaskId, TaskState, Time, Usage};
+use offerd_resources::Resources;
+
+use crate::devices::Devices;
+use crate::{Closed, Cluster, Error, Link, Notice, Output, Timer};
+
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+/// An agent reports at least this often within `agent-timeout`.
+const REPORTS_PER_TIMEOUT: u32 = 4;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Agent {
+    pub(crate) spec: AgentSpec,
+    pub(crate) link: Option<Link>,
+    pub(crate) last_heard: Time,
+    /// When its silence is next checked. `None` once it is unreachable.
+    pub(crate) check_at: Option<Time>,
+    /// Its tasks, until their ends are acknowledged.
+    pub(crate) tasks: BTreeSet<TaskId>,
+    pub(crate) live_tasks: u64,
+    pub(crate) devices: Devices,
+    pub(crate) used: Usage,
+    pub(crate) host_used: Usage,
+}
+
+impl Agent {
+    pub(crate) fn new(spec: AgentSpec, now: Time) -> Self {
+        Self {
+            spec,
+            link: None,
+            last_heard: now,
+            check_at: None,
+            tasks: BTreeSet::new(),
+            live_tasks: 0,
+            devices: Devices::default(),
+            used: Usage::default(),
+            host_used: Usage::default(),
+        }
+    }
+}
+
+impl Cluster {
+    /// Takes in what an agent says.
+    pub fn handle_report(&mut self, link: Link, report: Report, now: Time) {
+        let Some(&key) = self.agent_links.get(&link) else { return };
+        self.agents[key.index()].last_heard = now;
+        match report {
+            Report::Status(task, status) => self.handle_status(key, task, status, now),
+            Report::Usage { host, tasks } => {
+                self.agents[key.index()].host_used = host;
+                for (id, usage) in tasks {
+                    if self.tasks.get(&id).is_some_and(|task| task.agent == key && task.is_live()) {
+                        self.set_usage(id, usage);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The connection over which a task's output can be read. With `agent` given, the task need not
+    /// be remembered here.
+    pub fn output_link(&self, task: TaskId, agent: Option<&AgentName>) -> Result<Link, Error> {
+        let key = match (self.tasks.get(&task), agent) {
+            (Some(task), _) => task.agent,
+            (None, Some(name)) => *self.agent_keys.get(name).ok_or_else(|| Error::no_such("agent", name))?,
+            (None, None) => return Err(Error::no_such("task", task)),
+        };
+        let agent = &self.agents[key.index()];
+        agent.link.ok_or_else(|| {
+            Error::Conflict(format!("agent {} has the output and is not connected: try again when it is", agent.spec.name))
+        })
+    }
+
+    pub(crate) fn order(&mut self, agent: AgentKey, order: Order) {
+        if let Some(link) = self.agents[agent.index()].link {
+            self.outputs.push(Output::Order(link, order));
+        }
+    }
+
+    pub(crate) fn disconnect_agent(&mut self, key: AgentKey, closed: Option<Closed>, now: Time) {
+        let agent = &mut self.agents[key.index()];
+        let Some(link) = agent.link.take() else { return };
+        let agent = agent.spec.name.clone();
+        self.agent_links.remove(&link);
+        self.outputs.extend(closed.map(|why| Output::Close(link, why)));
+        self.note(Notice::AgentDisconnected { agent });
+        self.allocator.set_online(key, false);
+        self.carry_out_decisions(now);
+    }
+
+    /// Tells an agent how often to report, and gives it a whole `agent-timeout` to do so.
+    pub(crate) fn start_watching(&mut self, key: AgentKey, now: Time) {
+        let timeout = self.policy.settings.agent_timeout;
+        let report_every = REPORT_EVERY.min(timeout / REPORTS_PER_TIMEOUT);
+        self.order(key, Order::Registered { term: self.term, report_every });
+        self.check_silence_at(key, now + timeout);
+    }
+
+    pub(crate) fn agent_timeout_changed(&mut self, now: Time) {
+        let reachable = self.agent_keys.values().filter(|key| self.agents[key.index()].check_at.is_some());
+        for key in reachable.copied().collect::<Vec<_>>() {
+            self.start_watching(key, now);
+        }
+    }
+
+    /// The timer is moved only when it fires, which keeps it off the path of every report.
+    pub(crate) fn check_silence(&mut self, key: AgentKey, now: Time) {
+        let deadline = self.agents[key.index()].last_heard + self.policy.settings.agent_timeout;
+        if deadline > now {
+            self.check_silence_at(key, deadline);
+        } else {
+            self.mark_unreachable(key, now);
+        }
+    }
+
+    fn check_silence_at(&mut self, key: AgentKey, at: Time) {
+        if let Some(old) = self.agents[key.index()].check_at.replace(at) {
+            self.timers.remove(&(old, Timer::AgentSilence(key)));
+        }
+        self.timers.insert((at, Timer::AgentSilence(key)));
+    }
+
+    fn mark_unreachable(&mut self, key: AgentKey, now: Time) {
+        self.disconnect_agent(key, Some(Closed::Silent), now);
+        let agent = &mut self.agents[key.index()];
+        (agent.check_at, agent.host_used) = (None, Usage::default());
+        let name = agent.spec.name.clone();
+        for id in self.live_tasks_among(&self.agents[key.index()].tasks) {
+            self.unbook(id);
+            let message = format!("agent {name} is unreachable");
+            self.set_status(id, Status::new(TaskState::Unknown, now).because(Reason::AgentUnreachable, message));
+        }
+        self.allocator.set_capacity(key, &Resources::default()).expect("nothing is never too much");
+        self.totals.unreachable_agents += 1;
+        self.note(Notice::AgentUnreachable { agent: name });
+    }
+}

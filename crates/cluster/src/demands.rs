@@ -1,0 +1,55 @@
+//! Demands as frameworks state them.
+//!
+//! A count is of launches in all, and every launch counts, even one that is refused. So the master
+//! and the framework always agree on what is left, whatever is in flight between them.
+
+use offerd_allocator::DemandKey;
+use offerd_model::{DemandId, FrameworkId, Invalid, RoleName, Time, limits};
+use offerd_resources::Resources;
+
+use crate::Cluster;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Demand {
+    pub(crate) key: DemandKey,
+    pub(crate) role: RoleName,
+    pub(crate) shape: Resources,
+    counted: bool,
+    pub(crate) launched: u64,
+}
+
+impl Cluster {
+    pub(crate) fn set_demand(&mut self, id: FrameworkId, stated: offerd_model::Demand, now: Time) -> Result<(), Invalid> {
+        stated.validate()?;
+        let (role, shape) = (stated.role.unwrap_or_default(), stated.shape.without_zeros());
+        let counted = stated.count.is_some();
+        let framework = &self.frameworks[&id];
+        let (framework_key, old) = (framework.key, framework.demands.get(&stated.id));
+        let launched = old.map_or(0, |old| old.launched);
+        let wanted = stated.count.map(|count| count.saturating_sub(launched));
+        match old {
+            Some(old) if (&old.role, &old.shape, old.counted) == (&role, &shape, counted) => {
+                self.allocator.restate_demand(old.key, wanted, now);
+                return Ok(());
+            }
+            Some(_) => self.withdraw_demand(id, &stated.id, now),
+            None if framework.demands.len() >= limits::DEMANDS => {
+                let most = limits::DEMANDS;
+                return Err(Invalid::new(format!("a framework can have {most} demands: withdraw one first")));
+            }
+            None => {}
+        }
+        let key = self.allocator.add_demand(framework_key, &role, &shape, wanted);
+        self.demand_owners.insert(key, (id, stated.id.clone()));
+        self.framework_mut(id).demands.insert(stated.id, Demand { key, role, shape, counted, launched });
+        Ok(())
+    }
+
+    pub(crate) fn withdraw_demand(&mut self, id: FrameworkId, demand: &DemandId, now: Time) {
+        if let Some(demand) = self.framework_mut(id).demands.remove(demand) {
+            self.allocator.withdraw_demand(demand.key, now);
+            self.demand_owners.remove(&demand.key);
+            self.carry_out_decisions(now);
+        }
+    }
+}

@@ -1,0 +1,22 @@
+use offerd_model::Invalid;
+
+/// Why the cluster refused a request. Nothing has changed.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The request would be wrong in any cluster.
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    /// It names something that is not there.
+    #[error("{0}")]
+    NotFound(String),
+    /// It cannot be done as the cluster now stands.
+    #[error("{0}")]
+    Conflict(String),
+}
+
+impl Error {
+    /// `noun` is also the command that lists such things.
+    pub(crate) fn no_such(noun: &str, name: impl std::fmt::Display) -> Self {
+        Self::NotFound(format!("there is no {noun} {name}: `offerd {noun} list` shows those there are"))
+    }
+}

@@ -1,0 +1,170 @@
+//! An offerd cluster as one state machine: agents, frameworks, offers and tasks.
+//!
+//! It does no I/O and reads no clock. Its driver, which is the master or a test, does four things:
+//!
+//! 1. passes in what peers and operators say, with the time;
+//! 2. calls [`Cluster::advance`] after each burst of input, and at [`Cluster::next_deadline`];
+//! 3. sends what [`Cluster::take_outputs`] returns, in order;
+//! 4. stores a [`Change`] of policy durably *before* it calls [`Cluster::apply`].
+//!
+//! Nothing that a peer says can make it panic, and the same input always gives the same output.
+
+mod agents;
+mod audit;
+mod demands;
+mod devices;
+mod error;
+mod frameworks;
+mod launches;
+mod offers;
+mod output;
+mod policy;
+mod reconcile;
+mod registration;
+mod tasks;
+mod views;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use offerd_allocator::{AgentKey, Allocator, DemandKey, GrantKey};
+use offerd_model::{AgentName, DemandId, FrameworkId, OfferId, RoleName, TaskId, Term, Time, Usage};
+use rustc_hash::FxHashMap;
+
+pub use error::Error;
+pub use output::{Closed, Link, Notice, Output};
+pub use policy::{Change, Policy};
+pub use views::Page;
+
+/// The state of a cluster, as its leading master knows it.
+#[derive(Debug, Clone)]
+pub struct Cluster {
+    term: Term,
+    started_at: Time,
+    serials: Serials,
+    policy: Policy,
+    allocator: Allocator,
+
+    /// Indexed by [`AgentKey::index`].
+    agents: Vec<agents::Agent>,
+    agent_keys: BTreeMap<AgentName, AgentKey>,
+    agent_links: FxHashMap<Link, AgentKey>,
+    frameworks: BTreeMap<FrameworkId, frameworks::Framework>,
+    framework_links: FxHashMap<Link, FrameworkId>,
+    /// Frameworks of earlier terms that were removed in this one. One of this term that is not in
+    /// `frameworks` needs no such mark.
+    removed_frameworks: BTreeSet<FrameworkId>,
+    /// Frameworks with a question that only an agent yet to register can answer.
+    reconciling: BTreeSet<FrameworkId>,
+    demand_owners: FxHashMap<DemandKey, (FrameworkId, DemandId)>,
+    offers: BTreeMap<OfferId, offers::OpenOffer>,
+    offer_ids: FxHashMap<GrantKey, OfferId>,
+    tasks: BTreeMap<TaskId, tasks::Task>,
+    task_ids: FxHashMap<GrantKey, TaskId>,
+    /// Ended and acknowledged tasks that are still in `tasks`, oldest first.
+    history: VecDeque<TaskId>,
+
+    totals: Totals,
+    timers: BTreeSet<(Time, Timer)>,
+    outputs: Vec<Output>,
+}
+
+/// The last serial given to each kind of id.
+#[derive(Debug, Clone, Default)]
+struct Serials {
+    framework: u64,
+    offer: u64,
+    task: u64,
+}
+
+/// Kept as things change, so that no listing has to read every task.
+#[derive(Debug, Clone, Default)]
+struct Totals {
+    live_tasks: u64,
+    unreachable_agents: u64,
+    revocations: u64,
+    used: Usage,
+    used_by_role: FxHashMap<RoleName, Usage>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Timer {
+    AgentSilence(AgentKey),
+    Failover(FrameworkId),
+}
+
+impl Cluster {
+    /// An empty cluster. `term` must be higher than that of any earlier master of it.
+    pub fn new(term: Term, policy: Policy, now: Time) -> Self {
+        let mut allocator = Allocator::default();
+        allocator.configure(policy.settings.clone());
+        for (name, role) in &policy.roles {
+            allocator.set_role(name, Some(role.clone()));
+        }
+        Self {
+            term,
+            started_at: now,
+            serials: Serials::default(),
+            policy,
+            allocator,
+            agents: Vec::new(),
+            agent_keys: BTreeMap::new(),
+            agent_links: FxHashMap::default(),
+            frameworks: BTreeMap::new(),
+            framework_links: FxHashMap::default(),
+            removed_frameworks: BTreeSet::new(),
+            reconciling: BTreeSet::new(),
+            demand_owners: FxHashMap::default(),
+            offers: BTreeMap::new(),
+            offer_ids: FxHashMap::default(),
+            tasks: BTreeMap::new(),
+            task_ids: FxHashMap::default(),
+            history: VecDeque::new(),
+            totals: Totals::default(),
+            timers: BTreeSet::new(),
+            outputs: Vec::new(),
+        }
+    }
+
+    /// Acts on every deadline up to `now`, and allocates.
+    pub fn advance(&mut self, now: Time) {
+        while let Some(&(at, timer)) = self.timers.first()
+            && at <= now
+        {
+            self.timers.pop_first();
+            match timer {
+                Timer::AgentSilence(agent) => self.check_silence(agent, now),
+                Timer::Failover(framework) => self.remove_framework(framework, now),
+            }
+        }
+        self.allocator.allocate(now);
+        self.carry_out_decisions(now);
+    }
+
+    /// When to call [`Cluster::advance`] if there is no input first.
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.first().map(|&(at, _)| at).into_iter().chain(self.allocator.next_deadline()).min()
+    }
+
+    /// A connection has ended. Nothing happens if the cluster has closed it already.
+    pub fn link_lost(&mut self, link: Link, now: Time) {
+        if let Some(&agent) = self.agent_links.get(&link) {
+            self.disconnect_agent(agent, None, now);
+        } else if let Some(&framework) = self.framework_links.get(&link) {
+            self.disconnect_framework(framework, None, now);
+        }
+    }
+
+    /// What there is to send, in order.
+    pub fn take_outputs(&mut self) -> Vec<Output> {
+        std::mem::take(&mut self.outputs)
+    }
+
+    fn note(&mut self, notice: Notice) {
+        self.outputs.push(Output::Notice(notice));
+    }
+}
+
+fn next(serial: &mut u64) -> u64 {
+    *serial += 1;
+    *serial
+}

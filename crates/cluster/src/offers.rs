@@ -1,0 +1,97 @@
+//! Offers: giving the allocator's decisions ids, and telling the frameworks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use offerd_allocator::{AgentKey, Decision, DemandKey, GrantKey};
+use offerd_model::framework::Event;
+use offerd_model::{Class, FrameworkId, Offer, OfferId, OfferParts, Reason, Time};
+use offerd_resources::Resources;
+
+use crate::{Cluster, Error, next};
+
+#[derive(Debug, Clone)]
+pub(crate) struct OpenOffer {
+    pub(crate) grant: GrantKey,
+    pub(crate) framework: FrameworkId,
+    pub(crate) demand: DemandKey,
+    pub(crate) agent: AgentKey,
+    pub(crate) resources: Resources,
+    made_at: Time,
+}
+
+impl Cluster {
+    /// Takes an offer back, for an operator.
+    pub fn rescind(&mut self, id: OfferId, now: Time) -> Result<(), Error> {
+        let offer = self.offers.get(&id).ok_or_else(|| Error::no_such("offer", id))?;
+        self.allocator.rescind(offer.grant, now);
+        self.carry_out_decisions(now);
+        Ok(())
+    }
+
+    /// An offer that is gone has lost a race with its rescinding, and needs no answer.
+    pub(crate) fn decline(&mut self, id: FrameworkId, offers: &[OfferId], filter: Duration, now: Time) {
+        for offer in offers {
+            if self.offers.get(offer).is_some_and(|offer| offer.framework == id) {
+                let grant = self.close_offer(*offer).grant;
+                self.allocator.answer(&[grant], &[], filter, now).expect("no task is too large");
+            }
+        }
+    }
+
+    /// To be called after anything that can make the allocator decide, and before the next look at
+    /// the offers.
+    pub(crate) fn carry_out_decisions(&mut self, now: Time) {
+        let mut batches: BTreeMap<FrameworkId, Vec<Offer>> = BTreeMap::new();
+        for decision in self.allocator.take_decisions() {
+            match decision {
+                Decision::Offer { offer: grant, demand, agent, resources } => {
+                    let id = OfferId::new(self.term, next(&mut self.serials.offer));
+                    let framework = self.demand_owners[&demand].0;
+                    let offer = OpenOffer { grant, framework, demand, agent, resources, made_at: now };
+                    batches.entry(framework).or_default().push(self.describe_offer(id, &offer));
+                    self.offers.insert(id, offer);
+                    self.offer_ids.insert(grant, id);
+                }
+                Decision::Rescind { offer, reason } => {
+                    let offer = self.offer_ids[&offer];
+                    let framework = self.close_offer(offer).framework;
+                    self.tell(framework, Event::Rescinded { offer, reason });
+                }
+                Decision::Revoke { task, claimant } => {
+                    let why = format!("role {claimant} is owed the room");
+                    self.stop_task(self.task_ids[&task], Reason::Fairness, why, None, now);
+                }
+            }
+        }
+        for (framework, offers) in batches {
+            self.tell(framework, Event::Offers(offers));
+        }
+    }
+
+    pub(crate) fn close_offer(&mut self, id: OfferId) -> OpenOffer {
+        let offer = self.offers.remove(&id).expect("the offer is open");
+        self.offer_ids.remove(&offer.grant);
+        offer
+    }
+
+    pub(crate) fn describe_offer(&self, id: OfferId, offer: &OpenOffer) -> Offer {
+        let demand_id = &self.demand_owners[&offer.demand].1;
+        let demand = &self.frameworks[&offer.framework].demands[demand_id];
+        let agent = &self.agents[offer.agent.index()].spec;
+        OfferParts {
+            id,
+            framework: offer.framework,
+            demand: demand_id.clone(),
+            role: demand.role.clone(),
+            agent: agent.name.clone(),
+            host: agent.host.clone(),
+            attributes: agent.attributes.clone(),
+            resources: offer.resources.clone(),
+            slots: offer.resources.count_of(&demand.shape),
+            class: Class::Revocable,
+            expires_at: offer.made_at + self.policy.settings.offer_timeout,
+        }
+        .into()
+    }
+}

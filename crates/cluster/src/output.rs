@@ -1,0 +1,56 @@
+//! What comes out of the state machine.
+
+use offerd_model::agent::Order;
+use offerd_model::framework::Event;
+use offerd_model::{AgentName, FrameworkId, RoleName, TaskId};
+use offerd_resources::Resources;
+
+/// The driver's name for one connection of an agent or framework. It never uses one twice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Link(pub u64);
+
+/// Something for the driver to do.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Output {
+    /// Send this to an agent.
+    Order(Link, Order),
+    /// Send this to a framework.
+    Event(Link, Event),
+    /// End a connection, after what was sent before. Later input from it is ignored.
+    Close(Link, Closed),
+    /// Tell the operator.
+    Notice(Notice),
+}
+
+/// Why the cluster ended a connection.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Closed {
+    /// The framework asked to be torn down, and has been.
+    #[error("the framework has been torn down")]
+    Done,
+    /// An operator tore the framework down.
+    #[error("an operator tore this framework down")]
+    TornDown,
+    /// The same peer has connected again.
+    #[error("another connection has taken this one's place")]
+    Replaced,
+    /// The agent said nothing for `agent-timeout`.
+    #[error("the agent was silent for too long")]
+    Silent,
+    /// The peer broke a rule of the protocol.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+/// Something that an operator may want to know.
+#[derive(Debug, Clone, PartialEq)]
+#[expect(missing_docs, reason = "the names say it")]
+pub enum Notice {
+    AgentRegistered { agent: AgentName, capacity: Resources, tasks: usize },
+    AgentDisconnected { agent: AgentName },
+    AgentUnreachable { agent: AgentName },
+    FrameworkSubscribed { framework: FrameworkId, name: String },
+    FrameworkDisconnected { framework: FrameworkId },
+    FrameworkRemoved { framework: FrameworkId, tasks: u64 },
+    TaskRevoked { task: TaskId, role: RoleName, agent: AgentName, why: String },
+}

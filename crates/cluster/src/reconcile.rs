@@ -1,0 +1,70 @@
+//! Answers a framework that asks after a launch which the master did not list for it.
+//!
+//! The master keeps every task of its own term until the end is acknowledged, so a launch of this
+//! term that it does not know never arrived. For a launch of an earlier term only the agent knows,
+//! and the question waits until that agent has registered.
+
+use offerd_allocator::AgentKey;
+use offerd_model::framework::{Event, Reconcile};
+use offerd_model::{
+    FrameworkId, Invalid, Reason, Status, TaskId, TaskState, TaskUpdateParts, Time, limits,
+};
+
+use crate::{Cluster, next};
+
+impl Cluster {
+    pub(crate) fn reconcile(&mut self, id: FrameworkId, question: Reconcile, now: Time) -> Result<(), Invalid> {
+        question.validate()?;
+        if question.term == self.term || self.agent_keys.contains_key(&question.agent) {
+            self.answer_reconcile(id, question, now);
+            return Ok(());
+        }
+        let framework = self.framework_mut(id);
+        if framework.open_questions == limits::RECONCILING {
+            return Err(Invalid::new(format!("a framework can ask after {} launches at once", limits::RECONCILING)));
+        }
+        framework.open_questions += 1;
+        framework.questions.entry(question.agent.clone()).or_default().push(question);
+        self.reconciling.insert(id);
+        Ok(())
+    }
+
+    pub(crate) fn answer_reconciles_about(&mut self, agent: AgentKey, now: Time) {
+        let name = self.agents[agent.index()].spec.name.clone();
+        for id in self.reconciling.clone() {
+            let framework = self.framework_mut(id);
+            let questions = framework.questions.remove(&name).unwrap_or_default();
+            framework.open_questions -= questions.len();
+            if framework.open_questions == 0 {
+                self.reconciling.remove(&id);
+            }
+            questions.into_iter().for_each(|question| self.answer_reconcile(id, question, now));
+        }
+    }
+
+    fn answer_reconcile(&mut self, id: FrameworkId, question: Reconcile, now: Time) {
+        let on_agent = self.agent_keys.get(&question.agent).map(|key| &self.agents[key.index()].tasks);
+        let mut records = on_agent.into_iter().flatten().map(|task| &self.tasks[task].record);
+        if records.any(|task| task.framework == id && task.launch == question.launch) {
+            // It was adopted after the framework subscribed, and an update went out then.
+            return;
+        }
+        let status = if question.term == self.term && question.task.is_none() {
+            Status::new(TaskState::NeverStarted, now)
+                .because(Reason::NotDelivered, "the connection broke before the launch was booked")
+        } else {
+            Status::new(TaskState::Lost, now).because(Reason::AgentForgot, "its agent does not have it")
+        };
+        let update = TaskUpdateParts {
+            id: question.task.unwrap_or_else(|| TaskId::new(self.term, next(&mut self.serials.task))),
+            launch: question.launch,
+            name: question.name,
+            index: question.index,
+            demand: question.demand,
+            agent: Some(question.agent),
+            ports: Vec::new(),
+            status,
+        };
+        self.tell(id, Event::Update(update.into()));
+    }
+}

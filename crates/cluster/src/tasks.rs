@@ -1,0 +1,251 @@
+//! A task's life after its launch: running, stopping, ending once, and being acknowledged.
+//!
+//! The agent keeps a task's end until the *framework* has acknowledged it, so an exit status
+//! survives the loss of any connection, and of the master.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use offerd_allocator::{AgentKey, GrantKey};
+use offerd_model::agent::{Order, Stop};
+use offerd_model::framework::Event;
+use offerd_model::{Reason, Status, TaskId, TaskRecord, TaskState, Time, Usage, limits};
+
+use crate::frameworks::Presence;
+use crate::{Cluster, Error, Notice};
+
+#[derive(Debug, Clone)]
+pub(crate) struct Task {
+    pub(crate) record: Arc<TaskRecord>,
+    pub(crate) agent: AgentKey,
+    pub(crate) status: Status,
+    /// `None` once it has ended, and while its agent is unreachable.
+    pub(crate) grant: Option<GrantKey>,
+    /// Whether its agent has ever reported it.
+    pub(crate) has_run: bool,
+    /// Its `stopping` status, once it has been told to stop. Kept to tell its agent again.
+    stopping: Option<Box<Status>>,
+    pub(crate) used: Usage,
+}
+
+impl Task {
+    pub(crate) fn new(record: Arc<TaskRecord>, agent: AgentKey, since: Time) -> Self {
+        let status = Status::new(TaskState::Starting, since);
+        Self { record, agent, status, grant: None, has_run: false, stopping: None, used: Usage::default() }
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        !self.status.state.is_terminal()
+    }
+}
+
+fn is_revocation(reason: Reason) -> bool {
+    reason.state_when_stopped() == TaskState::Revoked
+}
+
+impl Cluster {
+    /// Ends a task, for an operator. Its framework hears that it was killed.
+    pub fn kill(&mut self, id: TaskId, grace: Option<Duration>, now: Time) -> Result<(), Error> {
+        self.stop_for_operator(id, Reason::KilledByOperator, grace, now)
+    }
+
+    /// Takes a task's resources back, for an operator. Its framework will most likely run it again.
+    pub fn revoke(&mut self, id: TaskId, grace: Option<Duration>, now: Time) -> Result<(), Error> {
+        self.stop_for_operator(id, Reason::RevokedByOperator, grace, now)
+    }
+
+    fn stop_for_operator(&mut self, id: TaskId, reason: Reason, grace: Option<Duration>, now: Time) -> Result<(), Error> {
+        let task = self.tasks.get(&id).ok_or_else(|| Error::no_such("task", id))?;
+        if !task.is_live() {
+            return Err(Error::Conflict(format!("task {id} has already ended ({})", task.status)));
+        }
+        self.stop_task(id, reason, "an operator asked".into(), grace, now);
+        Ok(())
+    }
+
+    pub(crate) fn stop_orphan(&mut self, id: TaskId, now: Time) {
+        self.stop_task(id, Reason::FrameworkRemoved, "its framework was removed".into(), None, now);
+    }
+
+    /// A second stop can bring SIGKILL forward. It keeps the first reason, except that an
+    /// operator's kill outranks a revocation, or the task would be run again.
+    pub(crate) fn stop_task(&mut self, id: TaskId, reason: Reason, why: String, grace: Option<Duration>, now: Time) {
+        let Some(task) = self.tasks.get(&id).filter(|task| task.is_live()) else { return };
+        let (record, grant) = (task.record.clone(), task.grant);
+        let kill_at = now + grace.unwrap_or(record.grace).min(self.max_grace(&record.role));
+        let fresh = Status::new(TaskState::Stopping, now).because(reason, why.clone());
+        let old = task.stopping.as_deref();
+        let mut status = match old {
+            Some(old) if reason != Reason::KilledByOperator => old.clone(),
+            _ => fresh,
+        };
+        status.kill_at = old.and_then(|old| old.kill_at).into_iter().chain([kill_at]).min();
+        if old == Some(&status) {
+            return;
+        }
+
+        if old.is_none() && is_revocation(reason) {
+            grant.into_iter().for_each(|grant| self.allocator.revoke_task(grant));
+            self.totals.revocations += 1;
+            self.note(Notice::TaskRevoked { task: id, role: record.role.clone(), agent: record.agent.clone(), why });
+        }
+        self.task_mut(id).stopping = Some(Box::new(status));
+        if grant.is_some() {
+            self.send_stop(id, now);
+        }
+    }
+
+    /// When an agent registers with a task that ought to be stopping.
+    pub(crate) fn resume_stop(&mut self, id: TaskId, now: Time) {
+        let task = &self.tasks[&id];
+        if task.stopping.is_some() {
+            self.send_stop(id, now);
+        } else if self.frameworks[&task.record.framework].presence == Presence::Removed {
+            self.stop_orphan(id, now);
+        }
+    }
+
+    fn send_stop(&mut self, id: TaskId, now: Time) {
+        let task = &self.tasks[&id];
+        let (Some(status), Some(grant), agent) = (task.stopping.clone(), task.grant, task.agent) else { return };
+        let stop = Stop {
+            task: id,
+            reason: status.reason.unwrap_or(Reason::Other),
+            grace: status.kill_at.unwrap_or(now) - now,
+        };
+        self.allocator.stop_task(grant);
+        self.order(agent, Order::Stop(stop));
+        self.set_status(id, *status);
+    }
+
+    /// Takes in an agent's word on a task.
+    pub(crate) fn handle_status(&mut self, agent: AgentKey, id: TaskId, mut status: Status, now: Time) {
+        let Some(task) = self.tasks.get_mut(&id).filter(|task| task.agent == agent && task.is_live()) else {
+            // Told again of an end that is dealt with: the agent missed the order to forget it.
+            if status.state.is_terminal() && !self.agents[agent.index()].tasks.contains(&id) {
+                self.order(agent, Order::Forget(id));
+            }
+            return;
+        };
+        task.has_run = true;
+        match (status.state, &task.stopping) {
+            (TaskState::Killed | TaskState::Revoked, Some(stopping)) => {
+                let reason = stopping.reason.unwrap_or(Reason::Other);
+                status.state = reason.state_when_stopped();
+                let status = status.because(reason, stopping.message.clone());
+                self.end_task(id, status);
+            }
+            (state, _) if state.is_terminal() => self.end_task(id, status),
+            (TaskState::Stopping, None) => {
+                // An earlier master stopped it.
+                status.kill_at.get_or_insert(now);
+                task.stopping = Some(Box::new(status));
+                self.send_stop(id, now);
+            }
+            (TaskState::Starting | TaskState::Running, None) if task.status != status => self.set_status(id, status),
+            _ => {}
+        }
+    }
+
+    pub(crate) fn insert_task(&mut self, task: Task) {
+        let id = task.record.id;
+        let agent = &mut self.agents[task.agent.index()];
+        agent.tasks.insert(id);
+        agent.live_tasks += 1;
+        agent.devices.take(&task.record);
+        let framework = self.framework_mut(task.record.framework);
+        framework.tasks.insert(id);
+        framework.live_tasks += 1;
+        self.totals.live_tasks += 1;
+        self.tasks.insert(id, task);
+    }
+
+    pub(crate) fn end_task(&mut self, id: TaskId, status: Status) {
+        self.unbook(id);
+        self.set_status(id, status);
+        let task = self.task_mut(id);
+        task.stopping = None;
+        let (record, agent) = (task.record.clone(), task.agent);
+        let agent = &mut self.agents[agent.index()];
+        agent.live_tasks -= 1;
+        agent.devices.release(&record);
+        self.totals.live_tasks -= 1;
+        let framework = self.framework_mut(record.framework);
+        framework.live_tasks -= 1;
+        if framework.presence == Presence::Removed {
+            self.acknowledge(id);
+            self.drop_framework_if_done(record.framework);
+        }
+    }
+
+    /// Moves a task that has ended, and is still listed by its framework, into the history.
+    pub(crate) fn acknowledge(&mut self, id: TaskId) {
+        let task = &self.tasks[&id];
+        if task.is_live() {
+            return;
+        }
+        let (agent, framework) = (task.agent, task.record.framework);
+        self.framework_mut(framework).tasks.remove(&id);
+        self.agents[agent.index()].tasks.remove(&id);
+        self.order(agent, Order::Forget(id));
+        self.history.push_back(id);
+        if self.history.len() > limits::ENDED_TASKS
+            && let Some(oldest) = self.history.pop_front()
+        {
+            self.tasks.remove(&oldest);
+        }
+    }
+
+    pub(crate) fn book(&mut self, id: TaskId, grant: GrantKey) {
+        self.task_mut(id).grant = Some(grant);
+        self.task_ids.insert(grant, id);
+    }
+
+    /// Puts a task in the allocator's books unless it is there, and says whether it now is.
+    pub(crate) fn book_adopted(&mut self, id: TaskId) -> bool {
+        let task = &self.tasks[&id];
+        let framework = self.frameworks[&task.record.framework].key;
+        task.grant.is_some()
+            || self.allocator.adopt_task(task.agent, framework, &task.record).map(|grant| self.book(id, grant)).is_ok()
+    }
+
+    pub(crate) fn unbook(&mut self, id: TaskId) {
+        self.set_usage(id, Usage::default());
+        if let Some(grant) = self.task_mut(id).grant.take() {
+            self.allocator.end_task(grant);
+            self.task_ids.remove(&grant);
+        }
+    }
+
+    pub(crate) fn set_status(&mut self, id: TaskId, status: Status) {
+        let task = self.task_mut(id);
+        task.status = status.clone();
+        let (framework, update) = (task.record.framework, task.record.update(status));
+        self.tell(framework, Event::Update(update));
+    }
+
+    pub(crate) fn set_usage(&mut self, id: TaskId, new: Usage) {
+        let task = self.task_mut(id);
+        let old = std::mem::replace(&mut task.used, new);
+        if old == new {
+            return;
+        }
+        let (record, agent) = (task.record.clone(), task.agent);
+        self.agents[agent.index()].used.replace_part(old, new);
+        self.framework_mut(record.framework).used.replace_part(old, new);
+        self.totals.used.replace_part(old, new);
+        let by_role = self.totals.used_by_role.entry(record.role.clone()).or_default();
+        by_role.replace_part(old, new);
+        if *by_role == Usage::default() {
+            self.totals.used_by_role.remove(&record.role);
+        }
+    }
+
+    pub(crate) fn live_tasks_among<'a>(&self, ids: impl IntoIterator<Item = &'a TaskId>) -> Vec<TaskId> {
+        ids.into_iter().copied().filter(|id| self.tasks[id].is_live()).collect()
+    }
+
+    fn task_mut(&mut self, id: TaskId) -> &mut Task {
+        self.tasks.get_mut(&id).expect("a task outlives all that names it")
+    }
+}

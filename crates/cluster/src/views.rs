@@ -1,0 +1,185 @@
+//! What operators see. A listing comes in pages, so that a long one cannot stall allocation.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
+use offerd_allocator::AgentKey;
+use offerd_model::views::{
+    AgentState, AgentView, AgentViewParts, ClusterView, ClusterViewParts, DemandViewParts,
+    FrameworkView, FrameworkViewParts, RoleView, RoleViewParts, SettingView, SettingViewParts,
+    TaskFilter, TaskView, TaskViewParts,
+};
+use offerd_model::{AgentName, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings, TaskId};
+
+use crate::frameworks::{Framework, Presence};
+use crate::tasks::Task;
+use crate::{Cluster, Error};
+
+/// The entries that one page looks at, whether or not they match.
+const PAGE_ENTRIES: usize = 1000;
+
+/// Part of a listing.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Page<T, Key> {
+    /// The items, in order of key. There may be none even though more follow.
+    pub items: Vec<T>,
+    /// What to pass as `after` for the next page. `None` after the last.
+    pub next: Option<Key>,
+}
+
+fn page<K: Ord + Clone, V, T>(map: &BTreeMap<K, V>, after: Option<K>, view: impl Fn(&K, &V) -> Option<T>) -> Page<T, K> {
+    let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+    let entries: Vec<_> = map.range((start, Bound::Unbounded)).take(PAGE_ENTRIES).collect();
+    let next = entries.get(PAGE_ENTRIES - 1).map(|&(key, _)| key.clone());
+    Page { items: entries.into_iter().filter_map(|(key, value)| view(key, value)).collect(), next }
+}
+
+impl Cluster {
+    /// The cluster as a whole, as seen from the master at `leader`.
+    pub fn status(&self, leader: &str) -> ClusterView {
+        let holdings = self.allocator.holdings();
+        let listed = self.frameworks.values().filter(|framework| framework.presence != Presence::Removed);
+        ClusterViewParts {
+            leader: leader.into(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            term: self.term,
+            started_at: self.started_at,
+            agents: self.agents.len() as u64 - self.totals.unreachable_agents,
+            unreachable_agents: self.totals.unreachable_agents,
+            frameworks: listed.count() as u64,
+            tasks: self.totals.live_tasks,
+            revocations: self.totals.revocations,
+            capacity: self.allocator.capacity(),
+            allocated: holdings.allocated,
+            offered: holdings.offered,
+            used: self.totals.used,
+        }
+        .into()
+    }
+
+    /// One role, if it has a policy, a demand or a task.
+    pub fn role(&self, name: &RoleName) -> Option<RoleView> {
+        let standing = self.allocator.role(name)?;
+        let view = RoleViewParts {
+            name: name.clone(),
+            policy: standing.policy,
+            share: standing.share,
+            allocated: standing.holdings.allocated,
+            offered: standing.holdings.offered,
+            used: self.totals.used_by_role.get(name).copied().unwrap_or_default(),
+            tasks: standing.tasks,
+            waiting: standing.waiting,
+            revocations: standing.revocations,
+        };
+        Some(view.into())
+    }
+
+    /// The roles, by name.
+    pub fn roles(&self, after: Option<RoleName>) -> Page<RoleView, RoleName> {
+        let names: Vec<_> = self.allocator.role_names(after.as_ref()).take(PAGE_ENTRIES).collect();
+        let next = names.get(PAGE_ENTRIES - 1).map(|&name| name.clone());
+        Page { items: names.into_iter().filter_map(|name| self.role(name)).collect(), next }
+    }
+
+    /// One agent.
+    pub fn agent(&self, name: &AgentName) -> Result<AgentView, Error> {
+        self.agent_keys.get(name).map(|&key| self.agent_view(key)).ok_or_else(|| Error::no_such("agent", name))
+    }
+
+    /// The agents, by name.
+    pub fn agents(&self, after: Option<AgentName>) -> Page<AgentView, AgentName> {
+        page(&self.agent_keys, after, |_, &key| Some(self.agent_view(key)))
+    }
+
+    /// The frameworks, oldest first.
+    pub fn frameworks(&self, after: Option<FrameworkId>) -> Page<FrameworkView, FrameworkId> {
+        page(&self.frameworks, after, |&id, framework| self.framework_view(id, framework))
+    }
+
+    /// The open offers, oldest first.
+    pub fn offers(&self, after: Option<OfferId>) -> Page<Offer, OfferId> {
+        page(&self.offers, after, |&id, offer| Some(self.describe_offer(id, offer)))
+    }
+
+    /// One task, if it is under way or has lately ended.
+    pub fn task(&self, id: TaskId) -> Result<TaskView, Error> {
+        self.tasks.get(&id).map(task_view).ok_or_else(|| Error::no_such("task", id))
+    }
+
+    /// The tasks that `filter` chooses, oldest first.
+    pub fn tasks(&self, filter: &TaskFilter, after: Option<TaskId>) -> Page<TaskView, TaskId> {
+        page(&self.tasks, after, |_, task| {
+            let chosen = (filter.include_ended || task.is_live())
+                && filter.role.as_ref().is_none_or(|role| *role == task.record.role)
+                && filter.agent.as_ref().is_none_or(|agent| *agent == task.record.agent)
+                && filter.framework.is_none_or(|framework| framework == task.record.framework);
+            chosen.then(|| task_view(task))
+        })
+    }
+
+    /// One setting.
+    pub fn setting(&self, key: SettingKey) -> SettingView {
+        SettingViewParts {
+            key: key.as_str().into(),
+            value: self.policy.settings.get(key),
+            default: Settings::default().get(key),
+            description: key.description().into(),
+        }
+        .into()
+    }
+
+    fn agent_view(&self, key: AgentKey) -> AgentView {
+        let (agent, holdings) = (&self.agents[key.index()], self.allocator.agent_holdings(key));
+        AgentViewParts {
+            name: agent.spec.name.clone(),
+            state: if agent.check_at.is_some() { AgentState::Active } else { AgentState::Unreachable },
+            connected: agent.link.is_some(),
+            host: agent.spec.host.clone(),
+            version: agent.spec.version.clone(),
+            attributes: agent.spec.attributes.clone(),
+            capacity: agent.spec.capacity.clone(),
+            ports: agent.spec.ports.clone(),
+            allocated: holdings.allocated,
+            offered: holdings.offered,
+            used: agent.used,
+            host_used: agent.host_used,
+            tasks: agent.live_tasks,
+            last_heard: agent.last_heard,
+        }
+        .into()
+    }
+
+    fn framework_view(&self, id: FrameworkId, framework: &Framework) -> Option<FrameworkView> {
+        let removed_at = match framework.presence {
+            Presence::Connected(_) => None,
+            Presence::Away(until) => Some(until),
+            Presence::Removed => return None,
+        };
+        let holdings = self.allocator.framework_holdings(framework.key);
+        let mut roles: Vec<_> = self.allocator.framework_roles(framework.key).cloned().collect();
+        roles.sort();
+        let demands = framework.demands.iter().map(|(id, demand)| DemandViewParts {
+            id: id.clone(),
+            role: demand.role.clone(),
+            shape: demand.shape.clone(),
+            waiting: self.allocator.unmet(demand.key),
+        });
+        let view = FrameworkViewParts {
+            id,
+            name: framework.name.clone(),
+            connected: removed_at.is_none(),
+            removed_at,
+            roles,
+            demands: demands.map(Into::into).collect(),
+            allocated: holdings.allocated,
+            offered: holdings.offered,
+            used: framework.used,
+            tasks: framework.live_tasks,
+        };
+        Some(view.into())
+    }
+}
+
+fn task_view(task: &Task) -> TaskView {
+    TaskViewParts { record: task.record.clone(), status: task.status.clone(), used: task.used }.into()
+}

@@ -1,0 +1,97 @@
+//! What an agent and the master say to each other. `agent.proto` documents the rules.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use offerd_resources::{Ports, Resources};
+
+use crate::{AgentName, Attributes, Reason, Status, TaskId, TaskRecord, Term, Usage};
+
+/// How an agent presents itself.
+#[derive(Debug, Clone, PartialEq)]
+pub struct AgentSpec {
+    /// Its name.
+    pub name: AgentName,
+    /// Random, and kept in its work folder. It tells a return from a second agent of one name.
+    pub instance: u64,
+    /// Random, and new whenever the agent may have forgotten a task.
+    pub memory: u64,
+    /// Its host name.
+    pub host: String,
+    /// Its release of offerd.
+    pub version: String,
+    /// What it has for tasks. `ports` is the count of [`AgentSpec::ports`].
+    pub capacity: Resources,
+    /// The port numbers that it has for tasks.
+    pub ports: Ports,
+    /// Its attributes.
+    pub attributes: Attributes,
+}
+
+/// A task that an agent has when it registers.
+#[derive(Debug, Clone, PartialEq)]
+pub struct KnownTask {
+    /// What the master sent at its launch.
+    pub record: Arc<TaskRecord>,
+    /// Where it stands.
+    pub status: Status,
+}
+
+/// From an agent that has registered.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Report {
+    /// A task has changed state.
+    Status(TaskId, Status),
+    /// Measurements. They also show that the agent is alive.
+    Usage {
+        /// Of the whole machine.
+        host: Usage,
+        /// Of each task whose use has changed.
+        tasks: Vec<(TaskId, Usage)>,
+    },
+}
+
+/// From the master.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Order {
+    /// The first order, and again whenever the interval changes.
+    Registered {
+        /// The master's term.
+        term: Term,
+        /// How often to send [`Report::Usage`].
+        report_every: Duration,
+    },
+    /// Start a task.
+    Start(Start),
+    /// End a task.
+    Stop(Stop),
+    /// The end of a task has been acknowledged.
+    Forget(TaskId),
+}
+
+/// All that an agent needs to start a task.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Start {
+    /// What to keep beside the process.
+    pub record: Arc<TaskRecord>,
+    /// The framework's variables.
+    pub env: BTreeMap<String, String>,
+    /// The folder to start in, if not the sandbox.
+    pub cwd: Option<String>,
+    /// How long it may run.
+    pub timeout: Option<Duration>,
+    /// Whether to throw its output away.
+    pub discard_output: bool,
+}
+
+/// Send SIGTERM, and SIGKILL after the grace. A second one can only bring SIGKILL forward.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stop {
+    /// The task.
+    pub task: TaskId,
+    /// Why. It decides the terminal state.
+    pub reason: Reason,
+    /// The time until SIGKILL.
+    pub grace: Duration,
+}

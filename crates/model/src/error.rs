@@ -1,0 +1,25 @@
+/// A value that offerd does not accept. The message is one line, and says what would do.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(String);
+
+impl Invalid {
+    /// An error with this message.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+
+    /// An error about `text`, which is quoted, escaped and cut short.
+    pub fn text(text: &str, problem: impl std::fmt::Display) -> Self {
+        const QUOTED_CHARS: usize = 40;
+        let shown: String = text.chars().take(QUOTED_CHARS).collect();
+        let cut = if shown.len() < text.len() { "..." } else { "" };
+        Self(format!("{shown:?}{cut} {problem}"))
+    }
+}
+
+impl From<offerd_resources::ParseError> for Invalid {
+    fn from(error: offerd_resources::ParseError) -> Self {
+        Self(error.to_string())
+    }
+}

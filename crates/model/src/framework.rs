@@ -1,0 +1,140 @@
+//! What a framework and the master say to each other. `framework.proto` documents the rules.
+
+use std::time::Duration;
+
+use crate::names::check_label;
+use crate::{
+    AgentName, Demand, DemandId, FrameworkId, Invalid, LaunchId, Offer, OfferId, RescindReason,
+    TaskId, TaskSpec, TaskUpdate, Term,
+};
+
+/// How a framework presents itself.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Subscription {
+    /// A name for listings. It need not be unique.
+    pub name: String,
+    /// The framework to take over, with its tasks. `None` makes a new one.
+    pub resume: Option<FrameworkId>,
+    /// How long the framework's tasks outlive its connection.
+    pub failover_timeout: Duration,
+}
+
+impl Subscription {
+    /// The failover timeout of a framework that states none.
+    pub const DEFAULT_FAILOVER_TIMEOUT: Duration = Duration::from_secs(600);
+
+    /// A new framework with this name.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: name.into(), resume: None, failover_timeout: Self::DEFAULT_FAILOVER_TIMEOUT }
+    }
+
+    /// Checks what the master would check.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        check_label(&self.name, "a framework's name")
+    }
+}
+
+/// From a framework that has subscribed.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Call {
+    /// States a demand, or replaces the one with its id.
+    SetDemand(Demand),
+    /// Ends a demand.
+    WithdrawDemand(DemandId),
+    /// Launches tasks on offers.
+    Accept(Accept),
+    /// Hands offers back.
+    Decline {
+        /// The offers.
+        offers: Vec<OfferId>,
+        /// How long their demands want nothing from their agents.
+        filter: Duration,
+    },
+    /// Ends a task.
+    Kill {
+        /// The task.
+        task: TaskId,
+        /// Replaces the task's own grace.
+        grace: Option<Duration>,
+    },
+    /// Confirms that a task's terminal update has been dealt with.
+    Acknowledge(TaskId),
+    /// Asks after a launch that the master did not list when the framework subscribed.
+    Reconcile(Reconcile),
+    /// Kills every task and removes the framework.
+    Teardown,
+}
+
+/// Launches on one or more offers of one agent and role.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Accept {
+    /// The offers. What the launches leave of them goes back.
+    pub offers: Vec<OfferId>,
+    /// The launches. They start together or not at all.
+    pub launches: Vec<Launch>,
+    /// As in [`Call::Decline`], if a whole shape is left over.
+    pub filter: Duration,
+}
+
+/// One task to start.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Launch {
+    /// The framework's number for it.
+    pub id: LaunchId,
+    /// The demand that it counts toward.
+    pub demand: DemandId,
+    /// What to run.
+    pub spec: TaskSpec,
+}
+
+/// What a framework remembers of a launch.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Reconcile {
+    /// The framework's number for it.
+    pub launch: LaunchId,
+    /// The term in which it was sent.
+    pub term: Term,
+    /// The agent of its offer.
+    pub agent: AgentName,
+    /// The task's id, if the framework has heard it.
+    pub task: Option<TaskId>,
+    /// The demand that it named.
+    pub demand: DemandId,
+    /// The framework's name for the task.
+    pub name: String,
+    /// The task's number within its job.
+    pub index: u64,
+}
+
+impl Reconcile {
+    /// Checks what the master would check.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        check_label(&self.name, "a task's name")
+    }
+}
+
+/// From the master.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Event {
+    /// The first event. An update for each of the framework's tasks follows.
+    Subscribed {
+        /// The framework's id.
+        framework: FrameworkId,
+        /// The master's term.
+        term: Term,
+    },
+    /// Every task that the master knew at [`Event::Subscribed`] has been listed.
+    Synced,
+    /// All that one round of allocation gave the framework.
+    Offers(Vec<Offer>),
+    /// An offer was taken back.
+    Rescinded {
+        /// The offer.
+        offer: OfferId,
+        /// Why.
+        reason: RescindReason,
+    },
+    /// Where a task stands.
+    Update(TaskUpdate),
+}

@@ -1,0 +1,40 @@
+//! The vocabulary that offerd's master, agents and clients share.
+//!
+//! These are plain values with no I/O and no protobuf. A value of one of the name or id types is
+//! valid by construction, so text from a peer is checked once, where it is parsed.
+//!
+//! Programs outside this workspace should use `offerd-client`, which re-exports the part of this
+//! crate that is kept stable.
+
+#[macro_use]
+mod macros;
+
+pub mod agent;
+mod demand;
+mod error;
+pub mod framework;
+mod ids;
+pub mod limits;
+mod names;
+mod offer;
+mod output;
+mod role;
+mod settings;
+mod spec;
+mod status;
+mod task;
+mod time;
+pub mod views;
+
+pub use demand::Demand;
+pub use error::Invalid;
+pub use ids::{FrameworkId, LaunchId, OfferId, TaskId, Term};
+pub use names::{AgentName, Attributes, DemandId, RoleName};
+pub use offer::{Class, Offer, OfferParts, RescindReason};
+pub use output::{OutputChunk, OutputChunkParts, OutputPosition};
+pub use role::{RoleChange, RolePolicy, Weight};
+pub use settings::{SettingKey, Settings};
+pub use spec::TaskSpec;
+pub use status::{Reason, Status, StatusParts, TaskState};
+pub use task::{TaskRecord, TaskRecordParts, TaskUpdate, TaskUpdateParts, Usage, UsageParts};
+pub use time::{Time, format_duration, parse_duration};

@@ -1,0 +1,60 @@
+//! Every limit on what peers may send and the master may keep, with its reason.
+//!
+//! `docs/reference.md` has the same table for users.
+
+use std::time::Duration;
+
+/// Bytes in the name of an agent, demand, framework, task or user, or in an attribute. A DNS name
+/// fits.
+pub const NAME_BYTES: usize = 253;
+
+/// Bytes in a role's whole name.
+pub const ROLE_BYTES: usize = 128;
+
+/// Levels in a role's name. Limits and shares are worked out along the path to the root.
+pub const ROLE_DEPTH: usize = 8;
+
+/// Attributes on one agent. Every offer carries them.
+pub const ATTRIBUTES: usize = 64;
+
+/// GPU devices on one agent.
+pub const GPUS: u64 = 1024;
+
+/// Ports for one task. Every update about the task lists them.
+pub const TASK_PORTS: u64 = 1024;
+
+/// Bytes in a task's command, environment and folder together. Linux refuses a single argument
+/// over 128 KiB, and a launch must fit in one message.
+pub const COMMAND_BYTES: usize = 256 << 10;
+
+/// Demands of one framework. Each is re-sorted whenever the framework's share changes.
+pub const DEMANDS: usize = 256;
+
+/// Frameworks on one master, connected or within their failover timeout.
+pub const FRAMEWORKS: usize = 100_000;
+
+/// Tasks on one agent, with those whose end is not yet acknowledged. It bounds a registration.
+pub const AGENT_TASKS: usize = 100_000;
+
+/// Ends of tasks that a framework has not acknowledged. Past this its launches are refused, since
+/// the master and the agents keep every one.
+pub const UNACKNOWLEDGED: usize = 50_000;
+
+/// Launches that a framework may ask after while their agents are away.
+pub const RECONCILING: usize = 1_000_000;
+
+/// Ended tasks that the master remembers for listings and logs. The oldest is forgotten first.
+pub const ENDED_TASKS: usize = 10_000;
+
+/// Messages waiting for one peer, besides one for each task that it had when it connected. A peer
+/// that falls further behind is disconnected, and catches up when it connects again.
+pub const OUTBOX_MESSAGES: usize = 1 << 17;
+
+/// Bytes in one gRPC message. It is the default of every gRPC library.
+pub const MESSAGE_BYTES: usize = 4 << 20;
+
+/// Bytes of each of a task's two output streams in one read.
+pub const OUTPUT_CHUNK_BYTES: usize = 256 << 10;
+
+/// The longest duration accepted anywhere (ten years), so that sums of times cannot overflow.
+pub const DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);

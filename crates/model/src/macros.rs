@@ -1,0 +1,94 @@
+/// Defines a struct that users of the client library read, and that may gain fields.
+///
+/// `#[non_exhaustive]` also stops our other crates from building one, so each record has a twin
+/// with the same fields that they fill in and convert. The client library does not export the
+/// twin, and a new field is still a compile error wherever a record is built.
+macro_rules! record {
+    (
+        $(#[$meta:meta])*
+        pub struct $name:ident from $parts:ident {
+            $($(#[$field_meta:meta])* pub $field:ident: $type:ty,)*
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, PartialEq)]
+        #[non_exhaustive]
+        pub struct $name {
+            $($(#[$field_meta])* pub $field: $type,)*
+        }
+
+        #[doc(hidden)]
+        #[derive(Debug)]
+        pub struct $parts {
+            $(pub $field: $type,)*
+        }
+
+        impl From<$parts> for $name {
+            fn from(parts: $parts) -> Self {
+                Self { $($field: parts.$field,)* }
+            }
+        }
+    };
+}
+
+/// Defines an enum whose variants have a number on the wire and a word in listings.
+macro_rules! coded_enum {
+    (
+        $(#[$meta:meta])*
+        pub enum $name:ident {
+            $($(#[$variant_meta:meta])* $variant:ident = ($code:literal, $word:literal),)*
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_meta])* $variant,)*
+        }
+
+        impl $name {
+            /// Every value that this release knows.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// The word for it in listings and JSON.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+
+            /// Its number in the protocol.
+            pub fn code(self) -> i32 {
+                match self {
+                    $(Self::$variant => $code,)*
+                }
+            }
+
+            /// The value with this number in the protocol, if this release knows one.
+            pub fn from_code(code: i32) -> Option<Self> {
+                match code {
+                    $($code => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        serialize_as_text!($name);
+    };
+}
+
+macro_rules! serialize_as_text {
+    ($name:ident) => {
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+    };
+}

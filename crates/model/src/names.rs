@@ -1,0 +1,164 @@
+//! Names that people choose. They are safe in a path, a table and a log line.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::{Invalid, limits};
+
+macro_rules! name {
+    ($(#[$meta:meta])* $name:ident, $check:expr) => {
+        $(#[$meta])*
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            /// The name as text.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                let text = text.trim();
+                $check(text).map(|()| Self(text.into()))
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+
+        serialize_as_text!($name);
+    };
+}
+
+name!(
+    /// Names an agent. It is unique in the cluster.
+    AgentName, |text| check_word(text, "an agent's name")
+);
+name!(
+    /// Names a demand. It is unique within its framework.
+    DemandId, |text| check_word(text, "a demand's id")
+);
+name!(
+    /// Names a role, such as `eng` or `eng/search`.
+    RoleName, check_role
+);
+
+/// The role named `default`.
+impl Default for RoleName {
+    fn default() -> Self {
+        Self("default".into())
+    }
+}
+
+fn is_word(text: &str) -> bool {
+    text.len() <= limits::NAME_BYTES
+        && text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+}
+
+fn check_word(text: &str, what: &str) -> Result<(), Invalid> {
+    if is_word(text) {
+        return Ok(());
+    }
+    let most = limits::NAME_BYTES;
+    Err(Invalid::text(
+        text,
+        format!("cannot be {what}: use up to {most} letters, digits, '_', '-' and '.', starting with a letter or digit"),
+    ))
+}
+
+fn check_role(text: &str) -> Result<(), Invalid> {
+    let (bytes, depth) = (limits::ROLE_BYTES, limits::ROLE_DEPTH);
+    if text.len() > bytes || text.split('/').count() > depth {
+        return Err(Invalid::text(text, format!("is too long for a role: use up to {bytes} characters and {depth} levels")));
+    }
+    if !text.split('/').all(is_word) {
+        return Err(Invalid::text(
+            text,
+            "cannot be a role's name: use letters, digits, '_', '-' and '.', with '/' between levels",
+        ));
+    }
+    Ok(())
+}
+
+/// Checks free text that names something: any characters will do but control characters.
+pub(crate) fn check_label(text: &str, what: &str) -> Result<(), Invalid> {
+    if text.len() > limits::NAME_BYTES {
+        let most = limits::NAME_BYTES;
+        return Err(Invalid::text(text, format!("is too long for {what}: use up to {most} bytes")));
+    }
+    if text.chars().any(char::is_control) {
+        return Err(Invalid::text(text, format!("cannot be {what}: leave out the control characters")));
+    }
+    Ok(())
+}
+
+/// An agent's attributes, such as `rack=a`. Cheap to clone.
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Attributes(Arc<BTreeMap<String, String>>);
+
+impl Attributes {
+    /// Checks and collects keys and values.
+    pub fn new(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Self, Invalid> {
+        let mut map = BTreeMap::new();
+        for (key, value) in pairs {
+            check_word(&key, "an attribute's name")?;
+            check_label(&value, "an attribute's value")?;
+            if map.contains_key(&key) {
+                return Err(Invalid::text(&key, "is given twice as an attribute: keep one"));
+            }
+            if map.len() == limits::ATTRIBUTES {
+                let most = limits::ATTRIBUTES;
+                return Err(Invalid::new(format!("an agent can have {most} attributes at most")));
+            }
+            map.insert(key, value);
+        }
+        Ok(Self(Arc::new(map)))
+    }
+
+    /// The value of one attribute.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    /// Keys and values, in order of key.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_leave_a_folder_or_drive_a_terminal() {
+        for text in ["", "..", "a/b", "-a", "a b", "a\x1b[2J", &"a".repeat(254)] {
+            assert!(text.parse::<AgentName>().is_err(), "{text:?}");
+        }
+        assert!("node-7.example.org".parse::<AgentName>().is_ok());
+    }
+
+    #[test]
+    fn a_role_has_no_empty_level() {
+        for text in ["/a", "a/", "a//b", "a/../b", "a/b/c/d/e/f/g/h/i"] {
+            assert!(text.parse::<RoleName>().is_err(), "{text:?}");
+        }
+        assert_eq!(" eng/search ".parse::<RoleName>().unwrap().as_str(), "eng/search");
+    }
+}

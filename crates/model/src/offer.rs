@@ -1,0 +1,62 @@
+use offerd_resources::Resources;
+
+use crate::{AgentName, Attributes, DemandId, FrameworkId, OfferId, RoleName, Time};
+
+coded_enum! {
+    /// How firmly a task holds its resources.
+    pub enum Class {
+        /// It may be revoked to give another role its share.
+        Revocable = (1, "revocable"),
+    }
+}
+
+record! {
+    /// Resources on one agent, held for one framework until it answers.
+    #[derive(serde::Serialize)]
+    pub struct Offer from OfferParts {
+        /// Names the offer.
+        pub id: OfferId,
+        /// The framework that has it.
+        pub framework: FrameworkId,
+        /// The demand that it answers.
+        pub demand: DemandId,
+        /// The role that is charged for it.
+        pub role: RoleName,
+        /// Where the resources are.
+        pub agent: AgentName,
+        /// The agent's host name, for reaching tasks there.
+        pub host: String,
+        /// The agent's attributes.
+        pub attributes: Attributes,
+        /// What is on offer.
+        pub resources: Resources,
+        /// How many tasks of the demand's shape fit in it.
+        pub slots: u64,
+        /// The class of the tasks that are launched on it.
+        pub class: Class,
+        /// When it lapses, by the master's clock.
+        pub expires_at: Time,
+    }
+}
+
+coded_enum! {
+    /// Why the master took an offer back.
+    pub enum RescindReason {
+        /// A reason that this release does not know.
+        Other = (0, "other"),
+        /// It went unanswered for `offer-timeout`.
+        Expired = (1, "expired"),
+        /// It went unanswered for `revoke-after` while another framework waited for it.
+        Unanswered = (2, "unanswered"),
+        /// A role below its share needed the room.
+        Fairness = (3, "fairness"),
+        /// The demand was changed or withdrawn.
+        DemandChanged = (4, "demand_changed"),
+        /// The agent lost its connection.
+        AgentGone = (5, "agent_gone"),
+        /// An operator took it back.
+        Operator = (6, "operator"),
+        /// The framework lost its connection.
+        Disconnected = (7, "disconnected"),
+    }
+}

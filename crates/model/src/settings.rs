@@ -1,0 +1,147 @@
+use std::str::FromStr;
+use std::time::Duration;
+
+use offerd_resources::Kind;
+
+use crate::{Invalid, format_duration, parse_duration};
+
+/// Names one of the cluster's [`Settings`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SettingKey {
+    /// [`Settings::revoke_after`].
+    RevokeAfter,
+    /// [`Settings::offer_timeout`].
+    OfferTimeout,
+    /// [`Settings::fair_resources`].
+    FairResources,
+    /// [`Settings::agent_timeout`].
+    AgentTimeout,
+}
+
+impl SettingKey {
+    /// Every setting, in the order of a listing.
+    pub const ALL: [Self; 4] =
+        [Self::RevokeAfter, Self::OfferTimeout, Self::FairResources, Self::AgentTimeout];
+
+    /// The key as operators type it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::RevokeAfter => "revoke-after",
+            Self::OfferTimeout => "offer-timeout",
+            Self::FairResources => "fair-resources",
+            Self::AgentTimeout => "agent-timeout",
+        }
+    }
+
+    /// What the setting does, in a line.
+    pub fn description(self) -> &'static str {
+        match self {
+            Self::RevokeAfter => "how long a demand waits before it takes resources back",
+            Self::OfferTimeout => "how long an offer may go unanswered",
+            Self::FairResources => "the resources that count toward a share",
+            Self::AgentTimeout => "how long an agent may be silent before it is unreachable",
+        }
+    }
+}
+
+impl FromStr for SettingKey {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let name = text.trim().to_ascii_lowercase().replace('_', "-");
+        Self::ALL.into_iter().find(|key| key.as_str() == name).ok_or_else(|| {
+            let keys = Self::ALL.map(Self::as_str).join(", ");
+            Invalid::text(text, format!("is not a setting: use one of {keys}"))
+        })
+    }
+}
+
+/// The cluster's live settings.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Settings {
+    /// How long a claim must stay valid before it revokes anything.
+    pub revoke_after: Duration,
+    /// How long an offer may go unanswered.
+    pub offer_timeout: Duration,
+    /// The kinds that count toward a share. `None` is every kind but ports.
+    pub fair_resources: Option<Vec<Kind>>,
+    /// How long an agent may be silent before it is unreachable.
+    pub agent_timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            revoke_after: Duration::from_secs(5),
+            offer_timeout: Duration::from_secs(30),
+            fair_resources: None,
+            agent_timeout: Duration::from_secs(60),
+        }
+    }
+}
+
+impl Settings {
+    /// One setting, as text that [`Settings::set`] reads back.
+    pub fn get(&self, key: SettingKey) -> String {
+        match key {
+            SettingKey::RevokeAfter => format_duration(self.revoke_after),
+            SettingKey::OfferTimeout => format_duration(self.offer_timeout),
+            SettingKey::AgentTimeout => format_duration(self.agent_timeout),
+            SettingKey::FairResources => match &self.fair_resources {
+                Some(kinds) => kinds.iter().map(Kind::name).collect::<Vec<_>>().join(","),
+                None => "all".into(),
+            },
+        }
+    }
+
+    /// Changes one setting, or nothing if the value will not do.
+    pub fn set(&mut self, key: SettingKey, value: &str) -> Result<(), Invalid> {
+        let at_least = |least: Duration| match parse_duration(value)? {
+            duration if duration >= least => Ok(duration),
+            _ => Err(Invalid::text(
+                value,
+                format!("is too short for {}: use {} or more", key.as_str(), format_duration(least)),
+            )),
+        };
+        match key {
+            SettingKey::RevokeAfter => self.revoke_after = at_least(Duration::ZERO)?,
+            SettingKey::OfferTimeout => self.offer_timeout = at_least(Duration::from_millis(100))?,
+            SettingKey::AgentTimeout => self.agent_timeout = at_least(Duration::from_secs(1))?,
+            SettingKey::FairResources => self.fair_resources = parse_kinds(value)?,
+        }
+        Ok(())
+    }
+}
+
+fn parse_kinds(text: &str) -> Result<Option<Vec<Kind>>, Invalid> {
+    if text.trim().eq_ignore_ascii_case("all") {
+        return Ok(None);
+    }
+    let names = text.split([',', ';', ' ']).filter(|name| !name.is_empty());
+    let mut kinds = names.map(str::parse).collect::<Result<Vec<Kind>, _>>()?;
+    kinds.sort();
+    kinds.dedup();
+    if kinds.is_empty() || kinds.len() > offerd_resources::MAX_KINDS {
+        return Err(Invalid::text(text, "is not a list of resources: write cpus,mem or all"));
+    }
+    Ok(Some(kinds))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_setting_reads_back_from_its_text() {
+        let mut changed = Settings::default();
+        for (key, value) in SettingKey::ALL.into_iter().zip(["1.5s", "2m", "Mem, cpus", "1h"]) {
+            changed.set(key, value).unwrap();
+            assert_ne!(changed.get(key), Settings::default().get(key));
+        }
+        let mut copy = Settings::default();
+        for key in SettingKey::ALL {
+            copy.set(key, &changed.get(key)).unwrap();
+        }
+        assert_eq!(copy, changed);
+    }
+}

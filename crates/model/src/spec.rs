@@ -1,0 +1,126 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use offerd_resources::Resources;
+
+use crate::demand::check_shape;
+use crate::names::check_label;
+use crate::{Invalid, limits};
+
+/// What a framework wants run.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct TaskSpec {
+    /// The program and its arguments. No shell reads them.
+    pub command: Vec<String>,
+    /// The framework's own name for the task. It comes back in every update.
+    pub name: String,
+    /// The task's number within its job. It comes back in every update, and the task sees it as
+    /// `OFFERD_TASK_INDEX`.
+    pub index: u64,
+    /// What the task takes from the offer. `None` is the shape of the offer's demand.
+    pub resources: Option<Resources>,
+    /// Variables to add to the task's clean environment.
+    pub env: BTreeMap<String, String>,
+    /// The Unix user to run as. `None` is the agent's own.
+    pub user: Option<String>,
+    /// The absolute path of the folder to start in. `None` is the task's sandbox.
+    pub cwd: Option<String>,
+    /// Among one framework's tasks, the lowest priority is revoked first.
+    pub priority: i32,
+    /// The time from SIGTERM to SIGKILL, capped by the role's `max-grace`.
+    pub grace: Duration,
+    /// How long the task may run before it is stopped and has failed.
+    pub timeout: Option<Duration>,
+    /// Whether to throw the task's output away.
+    pub discard_output: bool,
+}
+
+impl TaskSpec {
+    /// The grace of a task that states none.
+    pub const DEFAULT_GRACE: Duration = Duration::from_secs(10);
+
+    /// A task that runs `command`, with every other field at its default.
+    pub fn new(command: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self {
+            command: command.into_iter().map(Into::into).collect(),
+            name: String::new(),
+            index: 0,
+            resources: None,
+            env: BTreeMap::new(),
+            user: None,
+            cwd: None,
+            priority: 0,
+            grace: Self::DEFAULT_GRACE,
+            timeout: None,
+            discard_output: false,
+        }
+    }
+
+    /// Sets [`TaskSpec::name`].
+    #[must_use]
+    pub fn named(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
+    }
+
+    /// Sets [`TaskSpec::index`].
+    #[must_use]
+    pub fn with_index(mut self, index: u64) -> Self {
+        self.index = index;
+        self
+    }
+
+    /// Checks what the master would check.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        check_label(&self.name, "a task's name")?;
+        check_label(self.user.as_deref().unwrap_or_default(), "a user's name")?;
+        self.resources.as_ref().map_or(Ok(()), check_shape)?;
+        if self.command.first().is_none_or(String::is_empty) {
+            return Err(Invalid::new("the command is empty: name a program"));
+        }
+        // Each string costs the kernel a pointer and a terminator, however short it is.
+        const OVERHEAD: usize = 9;
+        let texts = || self.command.iter().chain(self.env.keys()).chain(self.env.values()).chain(&self.cwd);
+        if texts().map(|text| text.len() + OVERHEAD).sum::<usize>() > limits::COMMAND_BYTES {
+            return Err(Invalid::new(format!(
+                "the command and environment are over {} KiB: pass large input in a file",
+                limits::COMMAND_BYTES >> 10
+            )));
+        }
+        if let Some(text) = texts().find(|text| text.contains('\0')) {
+            return Err(Invalid::text(text, "holds a NUL byte, which a process cannot be given"));
+        }
+        if let Some(key) = self.env.keys().find(|key| key.is_empty() || key.contains('=')) {
+            return Err(Invalid::text(key, "cannot name a variable: it is empty or holds '='"));
+        }
+        if let Some(cwd) = self.cwd.as_ref().filter(|cwd| !cwd.starts_with('/')) {
+            return Err(Invalid::text(cwd, "cannot be a task's folder: use an absolute path"));
+        }
+        if self.timeout.is_some_and(|timeout| timeout.is_zero()) {
+            return Err(Invalid::new("a timeout of 0 would let nothing run: leave it out for no limit"));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_no_process_could_be_given_is_refused() {
+        let with = |change: fn(&mut TaskSpec)| {
+            let mut spec = TaskSpec::new(["true"]);
+            change(&mut spec);
+            spec.validate()
+        };
+        assert_eq!(with(|_| {}), Ok(()));
+        assert!(with(|spec| spec.command.clear()).is_err());
+        assert!(with(|spec| spec.command.push("a\0b".into())).is_err());
+        assert!(with(|spec| spec.command.resize(100_000, String::new())).is_err());
+        assert!(with(|spec| drop(spec.env.insert("A=B".into(), String::new()))).is_err());
+        assert!(with(|spec| spec.cwd = Some("relative".into())).is_err());
+        assert!(with(|spec| spec.name = "\x1b[2J".into()).is_err());
+    }
+}

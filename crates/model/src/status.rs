@@ -1,0 +1,142 @@
+use crate::Time;
+
+coded_enum! {
+    /// Where a task is in its life. It reaches exactly one terminal state.
+    pub enum TaskState {
+        /// The master has sent it to its agent.
+        Starting = (1, "starting"),
+        /// Its process is running.
+        Running = (2, "running"),
+        /// It is being killed or revoked, and is within its grace.
+        Stopping = (3, "stopping"),
+        /// Its agent is unreachable. It may well be running.
+        Unknown = (4, "unknown"),
+        /// Terminal: it exited with status 0.
+        Finished = (5, "finished"),
+        /// Terminal: it exited with another status, died of a signal, timed out or could not be run.
+        Failed = (6, "failed"),
+        /// Terminal: its framework or an operator ended it.
+        Killed = (7, "killed"),
+        /// Terminal: its resources were taken back. That is no fault of the task's.
+        Revoked = (8, "revoked"),
+        /// Terminal: it is not running, and how far it got is not known.
+        Lost = (9, "lost"),
+        /// Terminal: it did not start and never will, so it is safe to launch again.
+        NeverStarted = (10, "never_started"),
+    }
+}
+
+impl TaskState {
+    /// Whether the task has ended.
+    pub fn is_terminal(self) -> bool {
+        !matches!(self, Self::Starting | Self::Running | Self::Stopping | Self::Unknown)
+    }
+}
+
+coded_enum! {
+    /// Why a task is in its state.
+    pub enum Reason {
+        /// A reason that this release does not know.
+        Other = (-1, "other"),
+        /// The process exited by itself.
+        Exited = (1, "exited"),
+        /// A signal that offerd did not send ended the process.
+        Signaled = (2, "signaled"),
+        /// It ran past its timeout.
+        TimedOut = (3, "timed_out"),
+        /// Its program, folder or user could not be used.
+        BadCommand = (4, "bad_command"),
+        /// Its agent could not set it up, for a reason of the agent's own.
+        AgentFault = (5, "agent_fault"),
+        /// Its framework asked.
+        KilledByFramework = (6, "killed_by_framework"),
+        /// An operator killed it.
+        KilledByOperator = (7, "killed_by_operator"),
+        /// Its framework was torn down, or stayed away past its failover timeout.
+        FrameworkRemoved = (8, "framework_removed"),
+        /// Another demand was owed the room.
+        Fairness = (9, "fairness"),
+        /// An operator revoked it.
+        RevokedByOperator = (10, "revoked_by_operator"),
+        /// The offer had been rescinded or used when the launch arrived.
+        OfferGone = (11, "offer_gone"),
+        /// The launch was at fault, and would be refused again.
+        InvalidLaunch = (12, "invalid_launch"),
+        /// A connection broke before the launch reached the agent.
+        NotDelivered = (13, "not_delivered"),
+        /// Its agent has been silent for `agent-timeout`.
+        AgentUnreachable = (14, "agent_unreachable"),
+        /// Its agent no longer has it, as after a reboot.
+        AgentForgot = (15, "agent_forgot"),
+    }
+}
+
+impl Reason {
+    /// The terminal state of a task that was stopped for this reason.
+    pub fn state_when_stopped(self) -> TaskState {
+        match self {
+            Self::Fairness | Self::RevokedByOperator => TaskState::Revoked,
+            Self::TimedOut => TaskState::Failed,
+            Self::AgentForgot => TaskState::Lost,
+            _ => TaskState::Killed,
+        }
+    }
+}
+
+record! {
+    /// A task's state, and how it came to it.
+    #[derive(serde::Serialize)]
+    pub struct Status from StatusParts {
+        /// Where the task is in its life.
+        pub state: TaskState,
+        /// Why. Every state but `starting` and `running` has a reason.
+        pub reason: Option<Reason>,
+        /// The reason in words, for people. It may be empty.
+        pub message: String,
+        /// When the task came to this state.
+        pub since: Time,
+        /// When a task that is stopping gets SIGKILL.
+        pub kill_at: Option<Time>,
+        /// The exit status, if the process exited.
+        pub exit_code: Option<i32>,
+        /// The signal, if one ended the process.
+        pub signal: Option<i32>,
+        /// The bytes of output that the agent kept, once the task has ended.
+        pub output_bytes: u64,
+    }
+}
+
+impl Status {
+    /// A status with no reason and no details.
+    pub fn new(state: TaskState, since: Time) -> Self {
+        Self {
+            state,
+            reason: None,
+            message: String::new(),
+            since,
+            kill_at: None,
+            exit_code: None,
+            signal: None,
+            output_bytes: 0,
+        }
+    }
+
+    /// Sets the reason and its message.
+    #[must_use]
+    pub fn because(mut self, reason: Reason, message: impl Into<String>) -> Self {
+        self.reason = Some(reason);
+        self.message = message.into();
+        self
+    }
+}
+
+/// For example `failed: exited with status 3`.
+impl std::fmt::Display for Status {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.reason {
+            _ if !self.message.is_empty() => write!(f, "{}: {}", self.state, self.message),
+            Some(reason) => write!(f, "{}: {reason}", self.state),
+            None => self.state.fmt(f),
+        }
+    }
+}

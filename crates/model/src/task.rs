@@ -1,0 +1,126 @@
+use std::time::Duration;
+
+use offerd_resources::{Kind, Resources};
+
+use crate::{AgentName, Class, DemandId, FrameworkId, LaunchId, RoleName, Status, TaskId, Time};
+
+record! {
+    /// What was fixed about a task when it was launched.
+    ///
+    /// The agent keeps it beside the process, so a master can rebuild its books from its agents.
+    /// The environment is not here, as it may hold secrets.
+    #[derive(serde::Serialize)]
+    pub struct TaskRecord from TaskRecordParts {
+        /// The master's name for the task.
+        pub id: TaskId,
+        /// The framework's name for it.
+        pub name: String,
+        /// Its number within its job.
+        pub index: u64,
+        /// The framework's number for the launch.
+        #[serde(skip)]
+        pub launch: LaunchId,
+        /// The framework that launched it.
+        pub framework: FrameworkId,
+        /// How long it outlives that framework's connection.
+        #[serde(skip)]
+        pub failover_timeout: Duration,
+        /// The demand that the launch named.
+        pub demand: DemandId,
+        /// The role that is charged for it.
+        pub role: RoleName,
+        /// Where it runs.
+        pub agent: AgentName,
+        /// How firmly it holds its resources.
+        pub class: Class,
+        /// Its resources.
+        pub allocated: Resources,
+        /// The ports that it was given.
+        pub ports: Vec<u16>,
+        /// The indices of the GPU devices that it was given.
+        pub gpus: Vec<u32>,
+        /// The program and its arguments.
+        pub command: Vec<String>,
+        /// The Unix user that it asked to run as.
+        pub user: Option<String>,
+        /// Its priority among its framework's tasks.
+        pub priority: i32,
+        /// The time that it asked for between SIGTERM and SIGKILL.
+        #[serde(serialize_with = "crate::time::serialize_seconds")]
+        pub grace: Duration,
+        /// When the master accepted the launch.
+        pub launched_at: Time,
+    }
+}
+
+record! {
+    /// Tells a framework where one of its tasks stands.
+    pub struct TaskUpdate from TaskUpdateParts {
+        /// The master's name for the task.
+        pub id: TaskId,
+        /// The framework's number for the launch.
+        pub launch: LaunchId,
+        /// The framework's name for the task.
+        pub name: String,
+        /// Its number within its job.
+        pub index: u64,
+        /// The demand that the launch named.
+        pub demand: DemandId,
+        /// Where it runs, or would have. `None` if the launch named no offer that was still open.
+        pub agent: Option<AgentName>,
+        /// The ports that it was given.
+        pub ports: Vec<u16>,
+        /// Its state.
+        pub status: Status,
+    }
+}
+
+impl TaskRecord {
+    #[doc(hidden)]
+    pub fn update(&self, status: Status) -> TaskUpdate {
+        TaskUpdate {
+            id: self.id,
+            launch: self.launch,
+            name: self.name.clone(),
+            index: self.index,
+            demand: self.demand.clone(),
+            agent: Some(self.agent.clone()),
+            ports: self.ports.clone(),
+            status,
+        }
+    }
+}
+
+record! {
+    /// What an agent measured.
+    #[derive(Copy, Default, Eq)]
+    pub struct Usage from UsageParts {
+        /// CPU time used per second over the last sample, in thousandths of a cpu.
+        pub cpus: u64,
+        /// Memory in bytes, without page cache.
+        pub mem: u64,
+    }
+}
+
+impl Usage {
+    /// Within a sum, replaces the part `old` by `new`.
+    ///
+    /// It wraps, so the sum is right again once an agent's absurd figure has left it.
+    #[doc(hidden)]
+    pub fn replace_part(&mut self, old: Self, new: Self) {
+        self.cpus = self.cpus.wrapping_sub(old.cpus).wrapping_add(new.cpus);
+        self.mem = self.mem.wrapping_sub(old.mem).wrapping_add(new.mem);
+    }
+}
+
+impl From<Usage> for Resources {
+    fn from(usage: Usage) -> Self {
+        [(Kind::CPUS, usage.cpus), (Kind::MEM, usage.mem)].into_iter().collect()
+    }
+}
+
+impl serde::Serialize for Usage {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Resources::from(*self).serialize(serializer)
+    }
+}

@@ -1,0 +1,103 @@
+use std::ops::{Add, Sub};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::{Invalid, limits};
+
+/// A moment, in microseconds since the Unix epoch or since the start of a simulation.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(u64);
+
+impl Time {
+    /// The moment this many microseconds after the epoch.
+    pub const fn from_micros(micros: u64) -> Self {
+        Self(micros)
+    }
+
+    /// Microseconds since the epoch.
+    pub const fn as_micros(self) -> u64 {
+        self.0
+    }
+}
+
+impl Add<Duration> for Time {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_micros().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// The time between two moments, or zero if they are the wrong way round.
+impl Sub for Time {
+    type Output = Duration;
+
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl From<SystemTime> for Time {
+    fn from(time: SystemTime) -> Self {
+        Self::default() + time.duration_since(UNIX_EPOCH).unwrap_or_default()
+    }
+}
+
+impl From<Time> for SystemTime {
+    fn from(time: Time) -> Self {
+        UNIX_EPOCH + Duration::from_micros(time.0)
+    }
+}
+
+/// RFC 3339, in UTC.
+impl std::fmt::Display for Time {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // The format has no year after 9999, and a peer's clock can say anything.
+        const LAST: Time = Time(253_402_300_799_000_000);
+        humantime::format_rfc3339_millis((*self).min(LAST).into()).fmt(f)
+    }
+}
+
+serialize_as_text!(Time);
+
+/// Reads a duration such as `200ms`, `5s` or `1h 30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
+    // In lower case, `2M` is two minutes and not humantime's two months.
+    match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
+        Ok(duration) if duration <= limits::DURATION => Ok(duration),
+        Ok(_) => Err(Invalid::text(text, "is too long: ten years is the most")),
+        Err(_) => Err(Invalid::text(text, "is not a duration: write it with a unit, as 200ms, 5s or 2m")),
+    }
+}
+
+/// Writes a duration so that [`parse_duration`] reads it back.
+pub fn format_duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}
+
+pub(crate) fn serialize_seconds<S: serde::Serializer>(
+    duration: &Duration,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(duration.as_secs_f64())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_need_a_unit_in_any_case() {
+        assert_eq!(parse_duration(" 2M "), Ok(Duration::from_secs(120)));
+        assert_eq!(parse_duration("1.5s"), Ok(Duration::from_millis(1500)));
+        assert_eq!(parse_duration("0"), Ok(Duration::ZERO));
+        for text in ["5", "-1s", "", "5 sekunden", "11years"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn any_moment_can_be_written() {
+        assert_eq!(Time::from_micros(1_500_000).to_string(), "1970-01-01T00:00:01.500Z");
+        assert!(Time::from_micros(u64::MAX).to_string().starts_with("9999"));
+    }
+}

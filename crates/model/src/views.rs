@@ -1,0 +1,206 @@
+//! What operators see of a cluster.
+//!
+//! `allocated` and `offered` are the master's books. `used` is the sum of what agents measured of
+//! the same tasks. These types serialize to the JSON that the command line prints.
+
+use std::sync::Arc;
+
+use offerd_resources::{Ports, Resources};
+use serde::Serialize;
+
+use crate::{
+    AgentName, Attributes, DemandId, FrameworkId, RoleName, RolePolicy, Status, TaskRecord, Term,
+    Time, Usage,
+};
+
+record! {
+    /// The cluster as a whole.
+    #[derive(Serialize)]
+    pub struct ClusterView from ClusterViewParts {
+        /// The address of the leading master.
+        pub leader: String,
+        /// Its release of offerd.
+        pub version: String,
+        /// Its term.
+        pub term: Term,
+        /// When it started.
+        pub started_at: Time,
+        /// Agents whose resources are in `capacity`.
+        pub agents: u64,
+        /// Agents that are unreachable.
+        pub unreachable_agents: u64,
+        /// Frameworks, connected or not.
+        pub frameworks: u64,
+        /// Tasks that have not ended.
+        pub tasks: u64,
+        /// Tasks revoked in this term.
+        pub revocations: u64,
+        /// What the reachable agents have.
+        pub capacity: Resources,
+        /// Held by tasks.
+        pub allocated: Resources,
+        /// On offer, or in holds.
+        pub offered: Resources,
+        /// Used by tasks.
+        pub used: Usage,
+    }
+}
+
+record! {
+    /// A role that has a policy, a demand or a task.
+    #[derive(Serialize)]
+    pub struct RoleView from RoleViewParts {
+        /// Its name.
+        pub name: RoleName,
+        /// Its policy.
+        #[serde(flatten)]
+        pub policy: RolePolicy,
+        /// Its dominant share, from 0 to 1.
+        pub share: f64,
+        /// Held by its tasks.
+        pub allocated: Resources,
+        /// On offer to it, or in its holds.
+        pub offered: Resources,
+        /// Used by its tasks.
+        pub used: Usage,
+        /// Its tasks that have not ended.
+        pub tasks: u64,
+        /// Launches that it wants and has no offer for. An open-ended demand counts as one.
+        pub waiting: u64,
+        /// Its tasks revoked in this term.
+        pub revocations: u64,
+    }
+}
+
+coded_enum! {
+    /// Whether an agent takes tasks.
+    pub enum AgentState {
+        /// A state that this release does not know.
+        Other = (0, "other"),
+        /// Its resources are offered while it is connected.
+        Active = (1, "active"),
+        /// It has been silent for `agent-timeout`, and its resources no longer count.
+        Unreachable = (2, "unreachable"),
+    }
+}
+
+record! {
+    /// An agent.
+    #[derive(Serialize)]
+    pub struct AgentView from AgentViewParts {
+        /// Its name.
+        pub name: AgentName,
+        /// Whether it takes tasks.
+        pub state: AgentState,
+        /// Whether it has a connection to the master now.
+        pub connected: bool,
+        /// Its host name.
+        pub host: String,
+        /// Its release of offerd.
+        pub version: String,
+        /// Its attributes.
+        pub attributes: Attributes,
+        /// What it has for tasks.
+        pub capacity: Resources,
+        /// The port numbers that it has for tasks.
+        pub ports: Ports,
+        /// Held by its tasks.
+        pub allocated: Resources,
+        /// On offer, or in holds.
+        pub offered: Resources,
+        /// Used by its tasks.
+        pub used: Usage,
+        /// Used by everything on its machine.
+        pub host_used: Usage,
+        /// Its tasks that have not ended.
+        pub tasks: u64,
+        /// When the master last heard from it.
+        pub last_heard: Time,
+    }
+}
+
+record! {
+    /// One of a framework's demands.
+    #[derive(Serialize)]
+    pub struct DemandView from DemandViewParts {
+        /// The framework's name for it.
+        pub id: DemandId,
+        /// The role that it charges.
+        pub role: RoleName,
+        /// The resources of one task.
+        pub shape: Resources,
+        /// Launches that it wants and has no offer for. `None` if it is open-ended.
+        pub waiting: Option<u64>,
+    }
+}
+
+record! {
+    /// A framework that is connected, or within its failover timeout.
+    #[derive(Serialize)]
+    pub struct FrameworkView from FrameworkViewParts {
+        /// Its id.
+        pub id: FrameworkId,
+        /// Its name.
+        pub name: String,
+        /// Whether it has a connection to the master now.
+        pub connected: bool,
+        /// When it is torn down unless it connects again.
+        pub removed_at: Option<Time>,
+        /// The roles in which it has a demand or a task.
+        pub roles: Vec<RoleName>,
+        /// Its demands.
+        pub demands: Vec<DemandView>,
+        /// Held by its tasks.
+        pub allocated: Resources,
+        /// On offer to it, or in its holds.
+        pub offered: Resources,
+        /// Used by its tasks.
+        pub used: Usage,
+        /// Its tasks that have not ended.
+        pub tasks: u64,
+    }
+}
+
+record! {
+    /// A task that is under way or has lately ended.
+    #[derive(Serialize)]
+    pub struct TaskView from TaskViewParts {
+        /// What was fixed at its launch.
+        #[serde(flatten)]
+        pub record: Arc<TaskRecord>,
+        /// Where it stands.
+        #[serde(flatten)]
+        pub status: Status,
+        /// Used by its whole process tree. Zero once it has ended.
+        pub used: Usage,
+    }
+}
+
+record! {
+    /// One of the cluster's settings.
+    #[derive(Serialize)]
+    pub struct SettingView from SettingViewParts {
+        /// Its key.
+        pub key: String,
+        /// Its value.
+        pub value: String,
+        /// Its value in a new cluster.
+        pub default: String,
+        /// What it does.
+        pub description: String,
+    }
+}
+
+/// Chooses tasks for a listing. The default is every task that has not ended.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct TaskFilter {
+    /// Only those of this role.
+    pub role: Option<RoleName>,
+    /// Only those on this agent.
+    pub agent: Option<AgentName>,
+    /// Only those of this framework.
+    pub framework: Option<FrameworkId>,
+    /// Also those that have lately ended.
+    pub include_ended: bool,
+}

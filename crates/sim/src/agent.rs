@@ -1,0 +1,82 @@
+//! A model agent. It keeps books of its own, as a check on the master's.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use offerd_cluster::Link;
+use offerd_model::agent::{AgentSpec, KnownTask, Stop};
+use offerd_model::{Reason, Status, TaskId, TaskRecord, TaskState, Time};
+use offerd_resources::Resources;
+
+use crate::AgentIndex;
+use crate::agenda::{Agenda, Happening, Slot};
+use crate::work::Process;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Agent {
+    index: AgentIndex,
+    pub(crate) spec: AgentSpec,
+    pub(crate) link: Option<Link>,
+    tasks: BTreeMap<TaskId, Task>,
+    in_use: Resources,
+}
+
+#[derive(Debug, Clone)]
+struct Task {
+    known: KnownTask,
+    stop_time: Duration,
+    exit: Option<Slot>,
+}
+
+impl Agent {
+    pub(crate) fn new(index: AgentIndex, spec: AgentSpec) -> Self {
+        Self { index, spec, link: None, tasks: BTreeMap::new(), in_use: Resources::default() }
+    }
+
+    pub(crate) fn known_tasks(&self) -> Vec<KnownTask> {
+        self.tasks.values().map(|task| task.known.clone()).collect()
+    }
+
+    pub(crate) fn start(&mut self, record: Arc<TaskRecord>, process: Process, agenda: &mut Agenda, now: Time) -> Status {
+        let id = record.id;
+        let free = self.spec.capacity.saturating_sub(&self.in_use);
+        assert!(free.contains(&record.allocated), "{id} takes {} past its capacity", self.spec.name);
+        self.in_use = self.in_use.saturating_add(&record.allocated);
+        let exit = process.duration.map(|duration| agenda.plan(now + duration, Happening::Exit(self.index, id)));
+        let status = Status::new(TaskState::Running, now);
+        let known = KnownTask { record, status: status.clone() };
+        let earlier = self.tasks.insert(id, Task { known, stop_time: process.stop_time, exit });
+        assert!(earlier.is_none(), "{id} was started twice");
+        status
+    }
+
+    pub(crate) fn stop(&mut self, stop: &Stop, agenda: &mut Agenda, now: Time) {
+        let Some(task) = self.tasks.get_mut(&stop.task).filter(|task| !task.known.status.state.is_terminal()) else {
+            return;
+        };
+        if task.known.status.state == TaskState::Running {
+            task.known.status = Status::new(TaskState::Stopping, now).because(stop.reason, "");
+        }
+        let at = now + task.stop_time.min(stop.grace);
+        if task.exit.is_none_or(|(planned, _)| at < planned) {
+            task.exit.into_iter().for_each(|slot| agenda.call_off(slot));
+            task.exit = Some(agenda.plan(at, Happening::Exit(self.index, stop.task)));
+        }
+    }
+
+    pub(crate) fn exit(&mut self, id: TaskId, now: Time) -> &KnownTask {
+        let known = &mut self.tasks.get_mut(&id).expect("a task is kept until it has exited").known;
+        self.in_use = self.in_use.saturating_sub(&known.record.allocated);
+        known.status = match known.status.reason {
+            Some(reason) => Status::new(reason.state_when_stopped(), now).because(reason, ""),
+            None => Status::new(TaskState::Finished, now).because(Reason::Exited, ""),
+        };
+        known
+    }
+
+    pub(crate) fn forget(&mut self, id: TaskId) {
+        let ended = self.tasks.remove(&id).is_none_or(|task| task.known.status.state.is_terminal());
+        assert!(ended, "{id} was to be forgotten while it ran");
+    }
+}

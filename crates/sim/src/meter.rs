@@ -1,0 +1,100 @@
+//! What each role has had, measured from what the model agents and frameworks see.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use offerd_model::agent::KnownTask;
+use offerd_model::{Offer, OfferId, RoleName, TaskRecord, TaskState, Time};
+use offerd_resources::{Kind, UNIT};
+use rustc_hash::FxHashMap;
+
+/// One role's figures since the start of the run.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Tally {
+    /// Tasks running now.
+    pub running: u64,
+    /// Tasks that ran to their end.
+    pub finished: u64,
+    /// Tasks that were revoked.
+    pub revoked: u64,
+    /// Offers made.
+    pub offers: u64,
+    /// CPU-seconds in running tasks.
+    pub cpu_seconds: f64,
+    /// CPU-seconds on offer.
+    pub offered_cpu_seconds: f64,
+    /// CPU-seconds that the revoked tasks had run for.
+    pub lost_cpu_seconds: f64,
+}
+
+#[derive(Debug, Clone, Default)]
+struct Account {
+    tally: Tally,
+    running_cpus: u64,
+    offered_cpus: u64,
+    since: Time,
+}
+
+impl Account {
+    fn tally_at(&self, now: Time) -> Tally {
+        Tally {
+            cpu_seconds: self.tally.cpu_seconds + cpu_seconds(self.running_cpus, now - self.since),
+            offered_cpu_seconds: self.tally.offered_cpu_seconds + cpu_seconds(self.offered_cpus, now - self.since),
+            ..self.tally
+        }
+    }
+}
+
+fn cpu_seconds(cpus: u64, time: Duration) -> f64 {
+    cpus as f64 / UNIT as f64 * time.as_secs_f64()
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Meter {
+    accounts: BTreeMap<RoleName, Account>,
+    open_offers: FxHashMap<OfferId, (RoleName, u64)>,
+}
+
+impl Meter {
+    pub(crate) fn tally(&self, role: &RoleName, now: Time) -> Tally {
+        self.accounts.get(role).map(|account| account.tally_at(now)).unwrap_or_default()
+    }
+
+    pub(crate) fn offer_made(&mut self, offer: &Offer, now: Time) {
+        let cpus = offer.resources.get(&Kind::CPUS);
+        let account = self.account(&offer.role, now);
+        account.offered_cpus += cpus;
+        account.tally.offers += 1;
+        self.open_offers.insert(offer.id, (offer.role.clone(), cpus));
+    }
+
+    pub(crate) fn offer_closed(&mut self, offer: OfferId, now: Time) {
+        if let Some((role, cpus)) = self.open_offers.remove(&offer) {
+            self.account(&role, now).offered_cpus -= cpus;
+        }
+    }
+
+    pub(crate) fn task_started(&mut self, task: &TaskRecord, now: Time) {
+        let account = self.account(&task.role, now);
+        account.running_cpus += task.allocated.get(&Kind::CPUS);
+        account.tally.running += 1;
+    }
+
+    pub(crate) fn task_ended(&mut self, KnownTask { record, status }: &KnownTask, now: Time) {
+        let cpus = record.allocated.get(&Kind::CPUS);
+        let account = self.account(&record.role, now);
+        account.running_cpus -= cpus;
+        account.tally.running -= 1;
+        account.tally.finished += u64::from(status.state == TaskState::Finished);
+        if status.state == TaskState::Revoked {
+            account.tally.revoked += 1;
+            account.tally.lost_cpu_seconds += cpu_seconds(cpus, now - record.launched_at);
+        }
+    }
+
+    fn account(&mut self, role: &RoleName, now: Time) -> &mut Account {
+        let account = self.accounts.entry(role.clone()).or_default();
+        (account.tally, account.since) = (account.tally_at(now), now);
+        account
+    }
+}

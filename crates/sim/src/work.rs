@@ -1,0 +1,59 @@
+//! What a model framework wants run.
+
+use std::time::Duration;
+
+use offerd_model::TaskSpec;
+use offerd_resources::Resources;
+
+/// Tasks of one shape, which become one demand. A task that is revoked or lost is wanted again.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Work {
+    /// The resources of each task.
+    pub shape: Resources,
+    /// How many tasks there are. `None` is no end of them.
+    pub tasks: Option<u64>,
+    /// Whether the demand is open-ended rather than counted.
+    pub open_ended: bool,
+    /// How long a task runs, on average. `None` is for ever.
+    pub duration: Option<Duration>,
+    /// Durations are spread evenly over this fraction on either side of the average.
+    pub jitter: f64,
+    /// The tasks' priority.
+    pub priority: i32,
+    /// The tasks' grace.
+    pub grace: Duration,
+    /// How long a task takes to exit after SIGTERM. It is spread by `jitter` too.
+    pub stop_time: Duration,
+}
+
+impl Work {
+    /// No end of tasks that never end, and that exit at once when they are told to.
+    pub fn new(shape: Resources) -> Self {
+        Self {
+            shape,
+            tasks: None,
+            open_ended: false,
+            duration: None,
+            jitter: 0.0,
+            priority: 0,
+            grace: TaskSpec::DEFAULT_GRACE,
+            stop_time: Duration::ZERO,
+        }
+    }
+
+    pub(crate) fn draw(&self, random: &mut fastrand::Rng) -> Process {
+        let mut spread = |mean: Duration| mean.mul_f64(1.0 + self.jitter * (2.0 * random.f64() - 1.0));
+        Process { duration: self.duration.map(&mut spread), stop_time: spread(self.stop_time) }
+    }
+}
+
+/// How one task's process behaves.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Process {
+    pub(crate) duration: Option<Duration>,
+    pub(crate) stop_time: Duration,
+}
+
+impl Process {
+    pub(crate) const ENDLESS: Self = Self { duration: None, stop_time: Duration::ZERO };
+}

@@ -1,0 +1,287 @@
+//! The cluster, its model peers and the clock. Messages take no time; only answers and tasks do.
+
+use std::time::Duration;
+
+use offerd_cluster::{Cluster, Error, Link, Output, Policy};
+use offerd_model::agent::{AgentSpec, Order, Report};
+use offerd_model::framework::{Call, Event, Subscription};
+use offerd_model::{
+    Attributes, DemandId, RoleChange, RoleName, SettingKey, Term, Time, limits,
+};
+use offerd_resources::{Ports, Resources};
+
+use crate::agenda::{Agenda, Happening};
+use crate::agent::Agent;
+use crate::framework::{Framework, Launches};
+use crate::meter::Meter;
+use crate::work::Process;
+use crate::{Answer, Tally, Work};
+
+/// Names a model agent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct AgentIndex(usize);
+
+/// Names a model framework.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct FrameworkIndex(usize);
+
+/// A simulated cluster. It panics if the cluster overbooks an agent, or starts or ends a task twice.
+#[derive(Debug, Clone)]
+pub struct World {
+    cluster: Cluster,
+    now: Time,
+    agenda: Agenda,
+    random: fastrand::Rng,
+    agents: Vec<Agent>,
+    frameworks: Vec<Framework>,
+    /// For each link, the index of its agent or framework.
+    links: Vec<usize>,
+    launches: Launches,
+    meter: Meter,
+    audited: bool,
+}
+
+impl World {
+    /// An empty cluster at time zero.
+    pub fn new(seed: u64) -> Self {
+        let mut policy = Policy::default();
+        // Model agents send no heartbeats.
+        policy.settings.agent_timeout = limits::DURATION;
+        Self {
+            cluster: Cluster::new(Term(1), policy, Time::default()),
+            now: Time::default(),
+            agenda: Agenda::default(),
+            random: fastrand::Rng::with_seed(seed),
+            agents: Vec::new(),
+            frameworks: Vec::new(),
+            links: Vec::new(),
+            launches: Launches::default(),
+            meter: Meter::default(),
+            audited: false,
+        }
+    }
+
+    /// Checks the cluster's books after every step, and panics if they are off.
+    #[must_use]
+    pub fn audited(mut self) -> Self {
+        self.audited = true;
+        self
+    }
+
+    /// The cluster, for its listings.
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    /// Does something to the cluster now, as an operator would.
+    pub fn operate<T>(&mut self, operation: impl FnOnce(&mut Cluster, Time) -> T) -> T {
+        operation(&mut self.cluster, self.now)
+    }
+
+    /// The time since the start.
+    pub fn elapsed(&self) -> Duration {
+        self.now - Time::default()
+    }
+
+    /// One role's figures since the start.
+    pub fn tally(&self, role: &RoleName) -> Tally {
+        self.meter.tally(role, self.now)
+    }
+
+    /// Changes a role's policy.
+    pub fn set_role(&mut self, name: &RoleName, change: &RoleChange) {
+        self.cluster.apply(self.cluster.plan_set_role(name, change), self.now);
+    }
+
+    /// Changes a setting.
+    pub fn set(&mut self, key: SettingKey, value: &str) -> Result<(), Error> {
+        self.cluster.plan_set_setting(key, value).map(|change| self.cluster.apply(change, self.now))
+    }
+
+    /// Adds an agent named `agent-N`, with N counted from zero.
+    pub fn add_agent(&mut self, capacity: Resources) -> Result<AgentIndex, Error> {
+        let index = AgentIndex(self.agents.len());
+        let name = format!("agent-{}", index.0);
+        let spec = AgentSpec {
+            name: name.parse()?,
+            instance: 0,
+            memory: 0,
+            host: name,
+            version: String::new(),
+            capacity,
+            ports: Ports::default(),
+            attributes: Attributes::default(),
+        };
+        self.agents.push(Agent::new(index, spec));
+        self.connect_agent(index).map(|()| index)
+    }
+
+    /// Breaks an agent's connection. Its tasks run on, and what is on its way to it is lost.
+    pub fn cut_agent(&mut self, index: AgentIndex) {
+        if let Some(link) = self.agents[index.0].link.take() {
+            self.cluster.link_lost(link, self.now);
+        }
+    }
+
+    /// Has an agent connect, or connect again.
+    pub fn connect_agent(&mut self, index: AgentIndex) -> Result<(), Error> {
+        let link = self.new_link(index.0);
+        let agent = &mut self.agents[index.0];
+        agent.link = Some(link);
+        self.cluster.register(link, agent.spec.clone(), agent.known_tasks(), self.now)
+    }
+
+    /// Adds a framework, with no work yet.
+    pub fn add_framework(&mut self, role: RoleName, answer: Answer) -> Result<FrameworkIndex, Error> {
+        let index = self.frameworks.len();
+        let link = self.new_link(index);
+        self.cluster.subscribe(link, Subscription::new(role.as_str()), self.now)?;
+        self.frameworks.push(Framework::new(link, role, answer));
+        Ok(FrameworkIndex(index))
+    }
+
+    /// Has a framework state a demand for more work.
+    pub fn add_work(&mut self, framework: FrameworkIndex, work: Work) -> DemandId {
+        let (id, call) = self.frameworks[framework.0].add_work(work);
+        self.call(framework, call);
+        id
+    }
+
+    /// Has a framework withdraw a demand for good. Its tasks run on.
+    pub fn withdraw(&mut self, framework: FrameworkIndex, demand: &DemandId) {
+        let call = self.frameworks[framework.0].withdraw(demand);
+        self.call(framework, call);
+    }
+
+    /// Makes a call in a framework's name.
+    pub fn call(&mut self, framework: FrameworkIndex, call: Call) {
+        if let Call::Accept(offerd_model::framework::Accept { offers, .. }) | Call::Decline { offers, .. } = &call {
+            offers.iter().for_each(|&offer| self.meter.offer_closed(offer, self.now));
+        }
+        self.cluster.handle_call(self.frameworks[framework.0].link, call, self.now);
+    }
+
+    /// What a framework that [never answers](Answer::Never) has heard since this was last called.
+    pub fn take_heard(&mut self, framework: FrameworkIndex) -> Vec<Event> {
+        std::mem::take(&mut self.frameworks[framework.0].heard)
+    }
+
+    /// Lets time pass.
+    pub fn run_for(&mut self, duration: Duration) {
+        let end = self.now + duration;
+        self.run_until(duration, |_| false);
+        self.now = end;
+    }
+
+    /// Lets time pass until `done` holds, or for `limit` at most, and says whether it held.
+    pub fn run_until(&mut self, limit: Duration, mut done: impl FnMut(&Self) -> bool) -> bool {
+        let end = self.now + limit;
+        loop {
+            self.settle();
+            if done(self) {
+                return true;
+            }
+            match self.next_time().filter(|&next| next <= end) {
+                Some(next) => self.now = self.now.max(next),
+                None => return false,
+            }
+        }
+    }
+
+    /// Whether nothing will happen from now on, short of the agents' timeout.
+    pub fn is_at_rest(&self) -> bool {
+        self.next_time().is_none_or(|next| next >= Time::default() + limits::DURATION)
+    }
+
+    fn next_time(&self) -> Option<Time> {
+        self.agenda.next_time().into_iter().chain(self.cluster.next_deadline()).min()
+    }
+
+    /// Plays out everything that is due now.
+    fn settle(&mut self) {
+        loop {
+            while let Some(happening) = self.agenda.pop_due(self.now) {
+                self.happen(happening);
+            }
+            self.cluster.advance(self.now);
+            if self.audited {
+                assert_eq!(self.cluster.audit(), Ok(()), "at {:?}", self.elapsed());
+            }
+            let outputs = self.cluster.take_outputs();
+            if outputs.is_empty() {
+                return;
+            }
+            outputs.into_iter().for_each(|output| self.deliver(output));
+        }
+    }
+
+    fn happen(&mut self, happening: Happening) {
+        match happening {
+            Happening::Answer(framework, offers) => {
+                for offer in offers {
+                    let calls = self.frameworks[framework.0].answer(&offer, &mut self.launches, &mut self.random);
+                    calls.into_iter().for_each(|call| self.call(framework, call));
+                }
+            }
+            Happening::Exit(agent, task) => {
+                let agent = &mut self.agents[agent.0];
+                let link = agent.link;
+                let ended = agent.exit(task, self.now);
+                self.meter.task_ended(ended, self.now);
+                if let Some(link) = link {
+                    self.cluster.handle_report(link, Report::Status(task, ended.status.clone()), self.now);
+                }
+            }
+        }
+    }
+
+    fn deliver(&mut self, output: Output) {
+        match output {
+            Output::Order(link, order) => self.deliver_order(link, order),
+            Output::Event(link, event) => self.deliver_event(FrameworkIndex(self.links[link.0 as usize]), event),
+            Output::Close(..) | Output::Notice(_) => {}
+        }
+    }
+
+    fn deliver_order(&mut self, link: Link, order: Order) {
+        let agent = &mut self.agents[self.links[link.0 as usize]];
+        match order {
+            _ if agent.link != Some(link) => {}
+            Order::Registered { .. } => {}
+            Order::Start(start) => {
+                let (id, launch) = (start.record.id, start.record.launch);
+                let process = self.launches.open.get(&launch).copied().unwrap_or(Process::ENDLESS);
+                self.meter.task_started(&start.record, self.now);
+                let status = agent.start(start.record, process, &mut self.agenda, self.now);
+                self.cluster.handle_report(link, Report::Status(id, status), self.now);
+            }
+            Order::Stop(stop) => agent.stop(&stop, &mut self.agenda, self.now),
+            Order::Forget(task) => agent.forget(task),
+        }
+    }
+
+    fn deliver_event(&mut self, index: FrameworkIndex, event: Event) {
+        match &event {
+            Event::Offers(offers) => offers.iter().for_each(|offer| self.meter.offer_made(offer, self.now)),
+            Event::Rescinded { offer, .. } => self.meter.offer_closed(*offer, self.now),
+            _ => {}
+        }
+        let framework = &mut self.frameworks[index.0];
+        match (framework.answer, event) {
+            (Answer::Never, event) => framework.heard.push(event),
+            (Answer::Launch(delay) | Answer::Decline(delay), Event::Offers(offers)) => {
+                self.agenda.plan(self.now + delay, Happening::Answer(index, offers));
+            }
+            (_, Event::Update(update)) if update.status.state.is_terminal() => {
+                let calls = framework.task_ended(&update, &mut self.launches);
+                calls.into_iter().for_each(|call| self.call(index, call));
+            }
+            _ => {}
+        }
+    }
+
+    fn new_link(&mut self, index: usize) -> Link {
+        self.links.push(index);
+        Link(self.links.len() as u64 - 1)
+    }
+}

@@ -1,0 +1,174 @@
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use offerd_model::framework::{Accept, Call, Event, Launch};
+use offerd_model::views::{RoleView, TaskFilter, TaskView};
+use offerd_model::{LaunchId, Offer, RoleChange, TaskSpec, TaskUpdate};
+use offerd_resources::Resources;
+use offerd_sim::{Answer, FrameworkIndex, Tally, Work, World};
+
+pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
+pub(crate) const PROMPTLY: Answer = Answer::Launch(Duration::from_millis(1));
+
+pub(crate) fn secs(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds)
+}
+
+pub(crate) fn resources(text: &str) -> Resources {
+    text.parse().unwrap()
+}
+
+/// No end of tasks that never end.
+pub(crate) fn endless(shape: &str) -> Work {
+    Work::new(resources(shape))
+}
+
+/// So many tasks that never end.
+pub(crate) fn some(tasks: u64, shape: &str) -> Work {
+    Work { tasks: Some(tasks), ..endless(shape) }
+}
+
+pub(crate) struct Case(pub(crate) World);
+
+impl Case {
+    pub(crate) fn with_agents(count: usize, capacity: &str) -> Self {
+        Self::on(World::new(1).audited(), count, capacity)
+    }
+
+    pub(crate) fn on(mut world: World, count: usize, capacity: &str) -> Self {
+        for _ in 0..count {
+            world.add_agent(resources(capacity)).unwrap();
+        }
+        Self(world)
+    }
+
+    /// Runs `check` on the outcome of each order in which the roles can arrive, each once the
+    /// cluster is at rest, and of their arriving together.
+    pub(crate) fn in_any_order(set_up: impl Fn() -> Self, arrivals: &[(&str, Work)], check: impl Fn(&Self)) {
+        for order in permutations(arrivals.len()) {
+            for together in [false, true] {
+                let mut case = set_up();
+                for (role, work) in order.iter().map(|&index| &arrivals[index]) {
+                    case.arrive(role, work.clone());
+                    if !together {
+                        case.rest();
+                    }
+                }
+                case.rest();
+                println!("order {order:?}, together: {together}");
+                check(&case);
+            }
+        }
+    }
+
+    pub(crate) fn change_role(&mut self, role: &str, edit: impl FnOnce(&mut RoleChange)) {
+        let mut change = RoleChange::default();
+        edit(&mut change);
+        self.set_role(&role.parse().unwrap(), &change);
+    }
+
+    pub(crate) fn weigh(&mut self, role: &str, weight: &str) {
+        self.change_role(role, |change| change.weight = Some(weight.parse().unwrap()));
+    }
+
+    pub(crate) fn arrive(&mut self, role: &str, work: Work) -> FrameworkIndex {
+        self.arrive_answering(role, PROMPTLY, work)
+    }
+
+    pub(crate) fn arrive_answering(&mut self, role: &str, answer: Answer, work: Work) -> FrameworkIndex {
+        let framework = self.add_framework(role.parse().unwrap(), answer).unwrap();
+        self.add_work(framework, work);
+        framework
+    }
+
+    /// Runs until nothing more will ever happen.
+    #[track_caller]
+    pub(crate) fn rest(&mut self) {
+        assert!(self.run_until(DAY, World::is_at_rest), "the cluster is not at rest after a day");
+    }
+
+    /// Runs until a role has so many tasks running, and returns how long that took.
+    #[track_caller]
+    pub(crate) fn time_until_running(&mut self, role: &str, tasks: u64) -> Duration {
+        let (start, role) = (self.elapsed(), role.parse().unwrap());
+        assert!(self.run_until(DAY, |world| world.tally(&role).running == tasks), "{role} never has {tasks} tasks");
+        self.elapsed() - start
+    }
+
+    pub(crate) fn of(&self, role: &str) -> Tally {
+        self.tally(&role.parse().unwrap())
+    }
+
+    pub(crate) fn view(&self, role: &str) -> RoleView {
+        self.cluster().role(&role.parse().unwrap()).unwrap()
+    }
+
+    pub(crate) fn running<const N: usize>(&self, roles: [&str; N]) -> [u64; N] {
+        roles.map(|role| self.of(role).running)
+    }
+
+    pub(crate) fn revocations(&self) -> u64 {
+        self.cluster().status("").revocations
+    }
+
+    pub(crate) fn tasks(&self) -> Vec<TaskView> {
+        self.cluster().tasks(&TaskFilter::default(), None).items
+    }
+
+    /// The batches of offers that a framework played by the test has had since it last looked.
+    pub(crate) fn batches(&mut self, framework: FrameworkIndex) -> Vec<Vec<Offer>> {
+        self.run_for(Duration::ZERO);
+        let offers = |event| if let Event::Offers(offers) = event { Some(offers) } else { None };
+        self.take_heard(framework).into_iter().filter_map(offers).collect()
+    }
+
+    pub(crate) fn offers(&mut self, framework: FrameworkIndex) -> Vec<Offer> {
+        self.batches(framework).concat()
+    }
+
+    pub(crate) fn updates(&mut self, framework: FrameworkIndex) -> Vec<TaskUpdate> {
+        self.run_for(Duration::ZERO);
+        let update = |event| if let Event::Update(update) = event { Some(update) } else { None };
+        self.take_heard(framework).into_iter().filter_map(update).collect()
+    }
+
+    /// Accepts offers with one task of each of `shapes`.
+    pub(crate) fn launch(&mut self, framework: FrameworkIndex, offers: &[Offer], shapes: &[&str]) {
+        let launch = |shape: &&str| {
+            let mut spec = TaskSpec::new(["test"]);
+            spec.resources = Some(resources(shape));
+            Launch { id: LaunchId(0), demand: offers[0].demand.clone(), spec }
+        };
+        let accept = Accept {
+            offers: offers.iter().map(|offer| offer.id).collect(),
+            launches: shapes.iter().map(launch).collect(),
+            filter: Duration::ZERO,
+        };
+        self.call(framework, Call::Accept(accept));
+    }
+
+    pub(crate) fn decline(&mut self, framework: FrameworkIndex, offer: &Offer, filter: Duration) {
+        self.call(framework, Call::Decline { offers: vec![offer.id], filter });
+    }
+}
+
+impl Deref for Case {
+    type Target = World;
+
+    fn deref(&self) -> &World {
+        &self.0
+    }
+}
+
+impl DerefMut for Case {
+    fn deref_mut(&mut self) -> &mut World {
+        &mut self.0
+    }
+}
+
+fn permutations(count: usize) -> Vec<Vec<usize>> {
+    (0..count).fold(vec![Vec::new()], |orders, next| {
+        let inserted = |order: Vec<usize>| (0..=next).map(move |at| [&order[..at], &[next], &order[at..]].concat());
+        orders.into_iter().flat_map(inserted).collect()
+    })
+}

@@ -1,1 +1,14 @@
-fn main(){}
+//! Compiles the .proto files with protox, so that building needs no protoc.
+
+use std::error::Error;
+use std::path::PathBuf;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=offerd");
+    let files = ["framework", "agent", "operator"].map(|name| format!("offerd/v1/{name}.proto"));
+    let descriptors = protox::compile(files, ["."])?;
+    let out_dir = PathBuf::from(std::env::var("OUT_DIR")?);
+    std::fs::write(out_dir.join("descriptors.bin"), prost::Message::encode_to_vec(&descriptors))?;
+    tonic_prost_build::configure().btree_map(".").build_transport(false).compile_fds(descriptors)?;
+    Ok(())
+}

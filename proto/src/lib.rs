@@ -1,1 +1,26 @@
-//! x
+//! The `offerd.v1` gRPC protocol, and how to reach a master that speaks it.
+//!
+//! The .proto files are the contract, and document it. The generated types stop at the edge of each
+//! daemon: they convert to and from those of `offerd-model`, which is where input is checked.
+//!
+//! The Rust API of this crate follows tonic's. Use `offerd-client` for one that is kept stable.
+
+mod access;
+mod backoff;
+mod batch;
+mod connect;
+pub mod convert;
+
+pub use access::{Access, AccessError, DEFAULT_PORT, MasterAddress};
+pub use backoff::Backoff;
+pub use batch::{batched, batches};
+pub use connect::{Bearer, ConnectError, Connection, SERVER_NAME, connect, root_cause, transport};
+
+/// The types and stubs generated from `offerd/v1/*.proto`.
+#[allow(missing_docs, clippy::large_enum_variant, reason = "generated")]
+pub mod v1 {
+    tonic::include_proto!("offerd.v1");
+}
+
+/// The encoded descriptors of the protocol, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");

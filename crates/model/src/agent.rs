@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_resources::{Ports, Resources};
+use offerd_resources::{Kind, Ports, Resources, UNIT};
 
-use crate::{AgentName, Attributes, Reason, Status, TaskId, TaskRecord, Term, Usage};
+use crate::names::check_label;
+use crate::{AgentName, Attributes, Invalid, Reason, Status, TaskId, TaskRecord, Term, Usage, limits};
 
 /// How an agent presents itself.
 #[derive(Debug, Clone, PartialEq)]
@@ -27,6 +28,19 @@ pub struct AgentSpec {
     pub ports: Ports,
     /// Its attributes.
     pub attributes: Attributes,
+}
+
+impl AgentSpec {
+    /// Checks what the types of its fields do not.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        check_label(&self.host, "a host's name")?;
+        check_label(&self.version, "a version")?;
+        let gpus = self.capacity.get(&Kind::GPUS);
+        if !gpus.is_multiple_of(UNIT) || gpus > limits::GPUS * UNIT {
+            return Err(Invalid::new(format!("an agent can have up to {} whole gpus", limits::GPUS)));
+        }
+        Ok(())
+    }
 }
 
 /// A task that an agent has when it registers.

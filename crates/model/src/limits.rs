@@ -53,6 +53,15 @@ pub const OUTBOX_MESSAGES: usize = 1 << 17;
 /// Bytes in one gRPC message. It is the default of every gRPC library.
 pub const MESSAGE_BYTES: usize = 4 << 20;
 
+/// Bytes in the message of a task's status. The rest is cut off.
+pub const STATUS_MESSAGE_BYTES: usize = 2048;
+
+/// Reads of output that wait on one agent. Each may hold a chunk in the agent's memory.
+pub const OUTPUT_READS: usize = 1024;
+
+/// The longest that a read of output waits for more. It is well within any call's timeout.
+pub const OUTPUT_WAIT: Duration = Duration::from_secs(20);
+
 /// Bytes of each of a task's two output streams in one read.
 pub const OUTPUT_CHUNK_BYTES: usize = 256 << 10;
 

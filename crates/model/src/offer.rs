@@ -5,6 +5,8 @@ use crate::{AgentName, Attributes, DemandId, FrameworkId, OfferId, RoleName, Tim
 coded_enum! {
     /// How firmly a task holds its resources.
     pub enum Class {
+        /// A class that this release does not know.
+        Other = (0, "other"),
         /// It may be revoked to give another role its share.
         Revocable = (1, "revocable"),
     }

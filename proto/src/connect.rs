@@ -1,0 +1,109 @@
+//! Dialling a master.
+
+use std::error::Error;
+use std::time::Duration;
+
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
+use tonic::{Request, Status};
+
+use crate::{Access, MasterAddress};
+
+/// The name in every master's certificate. The CA is the cluster's own, so its signature alone
+/// shows that the peer is a master, and the certificate holds at whatever address it is reached.
+pub const SERVER_NAME: &str = "offerd-master";
+
+/// Settings that both ends of a connection use. gRPC's defaults are to wait for ever.
+pub mod transport {
+    use std::time::Duration;
+
+    /// How often a quiet connection is probed.
+    pub const KEEPALIVE_EVERY: Duration = Duration::from_secs(10);
+    /// How long a probe may go unanswered.
+    pub const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(20);
+    /// The flow-control window of a stream.
+    pub const STREAM_WINDOW: u32 = 2 << 20;
+    /// That of a connection. It is the larger, so that one stalled stream cannot block the others.
+    pub const CONNECTION_WINDOW: u32 = 8 << 20;
+}
+
+/// For TCP, TLS and HTTP/2 together, at each address.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A connection to one master, for any of the generated clients. Clones share it.
+pub type Connection = InterceptedService<Channel, Bearer>;
+
+/// Adds the token to every call.
+#[derive(Debug, Clone)]
+pub struct Bearer(AsciiMetadataValue);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        request.metadata_mut().insert("authorization", self.0.clone());
+        Ok(request)
+    }
+}
+
+/// Why there is no connection.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ConnectError {
+    /// Nothing answered. Trying again may help.
+    #[error("cannot reach a master at {0}: start it with `offerd master start` or `offerd dev`, or give its address with --master")]
+    Unreachable(String),
+    /// The access file does not fit what answered.
+    #[error("{0}: use an access file from that master's data folder")]
+    Untrusted(String),
+}
+
+/// Connects to the first of the masters that answers.
+pub async fn connect(access: &Access) -> Result<Connection, ConnectError> {
+    let mut token: AsciiMetadataValue = format!("Bearer {}", access.token)
+        .parse()
+        .map_err(|_| ConnectError::Untrusted("the token has characters that no token has".into()))?;
+    token.set_sensitive(true);
+
+    let (mut failures, mut untrusted) = (Vec::new(), None);
+    for master in &access.masters {
+        let endpoint = endpoint(master, &access.ca)
+            .map_err(|error| ConnectError::Untrusted(format!("the CA cannot be used ({})", root_cause(&error))))?;
+        let cause = match tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect()).await {
+            Ok(Ok(channel)) => return Ok(InterceptedService::new(channel, Bearer(token))),
+            Ok(Err(error)) if is_tls_failure(&error) => {
+                untrusted = Some(format!("{master} is not a master of this cluster ({})", root_cause(&error)));
+                continue;
+            }
+            Ok(Err(error)) => root_cause(&error),
+            Err(_) => "no answer in 5 s".into(),
+        };
+        failures.push(format!("{master} ({cause})"));
+    }
+    Err(untrusted.map_or_else(|| ConnectError::Unreachable(failures.join(" or ")), ConnectError::Untrusted))
+}
+
+fn endpoint(master: &MasterAddress, ca: &str) -> Result<Endpoint, tonic::transport::Error> {
+    let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).domain_name(SERVER_NAME);
+    Endpoint::from_shared(format!("https://{master}"))?
+        .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(transport::KEEPALIVE_EVERY)
+        .keep_alive_timeout(transport::KEEPALIVE_TIMEOUT)
+        .initial_stream_window_size(transport::STREAM_WINDOW)
+        .initial_connection_window_size(transport::CONNECTION_WINDOW)
+        .tls_config(tls)
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+/// The last of an error's chain of causes. The first is only ever "transport error".
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}
+
+/// rustls reports a bad certificate, and a peer that speaks no TLS, as invalid data.
+fn is_tls_failure(error: &(dyn Error + 'static)) -> bool {
+    let mut io_errors = causes(error).filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    io_errors.any(|error| error.kind() == std::io::ErrorKind::InvalidData)
+}

@@ -1,0 +1,263 @@
+//! The messages of `operator.proto`.
+
+use std::sync::Arc;
+
+use offerd_model::views::{
+    AgentState, AgentView, AgentViewParts, ClusterView, ClusterViewParts, DemandView, DemandViewParts, FrameworkView,
+    FrameworkViewParts, RoleView, RoleViewParts, SettingView, SettingViewParts, TaskFilter, TaskView, TaskViewParts,
+};
+use offerd_model::{Attributes, Invalid, RoleChange, RolePolicy, Term, Weight};
+
+use super::common::usage;
+use super::{
+    duration, each, field, names, optional, optional_time, ports, put_attributes, put_duration, put_names, put_optional,
+    put_ports, put_time, time,
+};
+use crate::v1;
+
+impl From<ClusterView> for v1::Cluster {
+    fn from(view: ClusterView) -> Self {
+        Self {
+            leader: view.leader,
+            version: view.version,
+            term: view.term.0,
+            started_at: put_time(view.started_at),
+            agents: view.agents,
+            unreachable_agents: view.unreachable_agents,
+            frameworks: view.frameworks,
+            tasks: view.tasks,
+            revocations: view.revocations,
+            capacity: Some((&view.capacity).into()),
+            allocated: Some((&view.allocated).into()),
+            offered: Some((&view.offered).into()),
+            used: Some(view.used.into()),
+        }
+    }
+}
+
+impl TryFrom<v1::Cluster> for ClusterView {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::Cluster) -> Result<Self, Invalid> {
+        let view = ClusterViewParts {
+            leader: wire.leader,
+            version: wire.version,
+            term: Term(wire.term),
+            started_at: time(wire.started_at),
+            agents: wire.agents,
+            unreachable_agents: wire.unreachable_agents,
+            frameworks: wire.frameworks,
+            tasks: wire.tasks,
+            revocations: wire.revocations,
+            capacity: field(wire.capacity)?,
+            allocated: field(wire.allocated)?,
+            offered: field(wire.offered)?,
+            used: usage(wire.used),
+        };
+        Ok(view.into())
+    }
+}
+
+impl From<&RoleChange> for v1::RolePolicy {
+    fn from(change: &RoleChange) -> Self {
+        Self { weight: change.weight.map(Weight::thousandths), max_grace: change.max_grace.and_then(put_duration) }
+    }
+}
+
+impl TryFrom<v1::RolePolicy> for RoleChange {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::RolePolicy) -> Result<Self, Invalid> {
+        let mut change = Self::default();
+        change.weight = wire.weight.map(Weight::from_thousandths).transpose()?;
+        change.max_grace = duration(wire.max_grace)?;
+        Ok(change)
+    }
+}
+
+impl From<RoleView> for v1::Role {
+    fn from(view: RoleView) -> Self {
+        Self {
+            name: view.name.to_string(),
+            policy: Some((&RoleChange::from(&view.policy)).into()),
+            share: view.share,
+            allocated: Some((&view.allocated).into()),
+            offered: Some((&view.offered).into()),
+            used: Some(view.used.into()),
+            tasks: view.tasks,
+            waiting: view.waiting,
+            revocations: view.revocations,
+        }
+    }
+}
+
+impl TryFrom<v1::Role> for RoleView {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::Role) -> Result<Self, Invalid> {
+        let view = RoleViewParts {
+            name: wire.name.parse()?,
+            policy: field::<_, RoleChange>(wire.policy)?.applied_to(&RolePolicy::default()),
+            share: wire.share,
+            allocated: field(wire.allocated)?,
+            offered: field(wire.offered)?,
+            used: usage(wire.used),
+            tasks: wire.tasks,
+            waiting: wire.waiting,
+            revocations: wire.revocations,
+        };
+        Ok(view.into())
+    }
+}
+
+impl From<AgentView> for v1::Agent {
+    fn from(view: AgentView) -> Self {
+        Self {
+            name: view.name.to_string(),
+            state: view.state.code(),
+            connected: view.connected,
+            host: view.host,
+            version: view.version,
+            attributes: put_attributes(&view.attributes),
+            capacity: Some((&view.capacity).into()),
+            ports: put_ports(&view.ports),
+            allocated: Some((&view.allocated).into()),
+            offered: Some((&view.offered).into()),
+            used: Some(view.used.into()),
+            host_used: Some(view.host_used.into()),
+            tasks: view.tasks,
+            last_heard: put_time(view.last_heard),
+        }
+    }
+}
+
+impl TryFrom<v1::Agent> for AgentView {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::Agent) -> Result<Self, Invalid> {
+        let view = AgentViewParts {
+            name: wire.name.parse()?,
+            state: AgentState::from_code(wire.state).unwrap_or(AgentState::Other),
+            connected: wire.connected,
+            host: wire.host,
+            version: wire.version,
+            attributes: Attributes::new(wire.attributes)?,
+            capacity: field(wire.capacity)?,
+            ports: ports(&wire.ports)?,
+            allocated: field(wire.allocated)?,
+            offered: field(wire.offered)?,
+            used: usage(wire.used),
+            host_used: usage(wire.host_used),
+            tasks: wire.tasks,
+            last_heard: time(wire.last_heard),
+        };
+        Ok(view.into())
+    }
+}
+
+impl From<DemandView> for v1::DemandStanding {
+    fn from(view: DemandView) -> Self {
+        Self {
+            id: view.id.to_string(),
+            role: view.role.to_string(),
+            shape: Some((&view.shape).into()),
+            waiting: view.waiting,
+        }
+    }
+}
+
+impl TryFrom<v1::DemandStanding> for DemandView {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::DemandStanding) -> Result<Self, Invalid> {
+        let (id, role) = (wire.id.parse()?, wire.role.parse()?);
+        Ok(DemandViewParts { id, role, shape: field(wire.shape)?, waiting: wire.waiting }.into())
+    }
+}
+
+impl From<FrameworkView> for v1::Framework {
+    fn from(view: FrameworkView) -> Self {
+        Self {
+            id: view.id.to_string(),
+            name: view.name,
+            connected: view.connected,
+            removed_at: view.removed_at.and_then(put_time),
+            roles: put_names(&view.roles),
+            demands: view.demands.into_iter().map(Into::into).collect(),
+            allocated: Some((&view.allocated).into()),
+            offered: Some((&view.offered).into()),
+            used: Some(view.used.into()),
+            tasks: view.tasks,
+        }
+    }
+}
+
+impl TryFrom<v1::Framework> for FrameworkView {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::Framework) -> Result<Self, Invalid> {
+        let view = FrameworkViewParts {
+            id: wire.id.parse()?,
+            name: wire.name,
+            connected: wire.connected,
+            removed_at: optional_time(wire.removed_at),
+            roles: names(&wire.roles)?,
+            demands: each(wire.demands)?,
+            allocated: field(wire.allocated)?,
+            offered: field(wire.offered)?,
+            used: usage(wire.used),
+            tasks: wire.tasks,
+        };
+        Ok(view.into())
+    }
+}
+
+impl From<TaskView> for v1::Task {
+    fn from(view: TaskView) -> Self {
+        Self { record: Some((&*view.record).into()), status: Some(view.status.into()), used: Some(view.used.into()) }
+    }
+}
+
+impl TryFrom<v1::Task> for TaskView {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::Task) -> Result<Self, Invalid> {
+        Ok(TaskViewParts { record: Arc::new(field(wire.record)?), status: field(wire.status)?, used: usage(wire.used) }.into())
+    }
+}
+
+impl From<&TaskFilter> for v1::ListTasksRequest {
+    fn from(filter: &TaskFilter) -> Self {
+        Self {
+            role: put_optional(filter.role.as_ref()),
+            agent: put_optional(filter.agent.as_ref()),
+            framework_id: put_optional(filter.framework),
+            include_ended: filter.include_ended,
+        }
+    }
+}
+
+impl TryFrom<v1::ListTasksRequest> for TaskFilter {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::ListTasksRequest) -> Result<Self, Invalid> {
+        let mut filter = Self::default();
+        filter.role = optional(&wire.role)?;
+        filter.agent = optional(&wire.agent)?;
+        filter.framework = optional(&wire.framework_id)?;
+        filter.include_ended = wire.include_ended;
+        Ok(filter)
+    }
+}
+
+impl From<SettingView> for v1::Setting {
+    fn from(view: SettingView) -> Self {
+        Self { key: view.key, value: view.value, default_value: view.default, description: view.description }
+    }
+}
+
+impl From<v1::Setting> for SettingView {
+    fn from(wire: v1::Setting) -> Self {
+        SettingViewParts { key: wire.key, value: wire.value, default: wire.default_value, description: wire.description }.into()
+    }
+}

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -26,20 +27,35 @@ impl MasterAddress {
     pub fn host(&self) -> &str {
         self.0.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']))
     }
+
+    /// Reads an address, which gets `default_port` if it names none.
+    pub fn with_default_port(text: &str, default_port: u16) -> Result<Self, Invalid> {
+        let invalid = || Invalid::text(text, "is not an address: write HOST or HOST:PORT");
+        let authority: Authority = text.trim().parse().map_err(|_| invalid())?;
+        match (authority.host(), authority.port_u16()) {
+            ("", _) => Err(invalid()),
+            (host, None) if host == authority.as_str() => {
+                Ok(Self(format!("{host}:{default_port}")))
+            }
+            (host, Some(port)) if authority.as_str().starts_with(host) => {
+                Ok(Self(format!("{host}:{port}")))
+            }
+            _ => Err(invalid()),
+        }
+    }
 }
 
 impl FromStr for MasterAddress {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let invalid = || Invalid::text(text, "is not an address: write HOST or HOST:PORT");
-        let authority: Authority = text.trim().parse().map_err(|_| invalid())?;
-        match (authority.host(), authority.port_u16()) {
-            ("", _) => Err(invalid()),
-            (host, None) if host == authority.as_str() => Ok(Self(format!("{host}:{DEFAULT_PORT}"))),
-            (host, Some(port)) if authority.as_str().starts_with(host) => Ok(Self(format!("{host}:{port}"))),
-            _ => Err(invalid()),
-        }
+        Self::with_default_port(text, DEFAULT_PORT)
+    }
+}
+
+impl From<SocketAddr> for MasterAddress {
+    fn from(address: SocketAddr) -> Self {
+        Self(address.to_string())
     }
 }
 
@@ -84,7 +100,8 @@ impl Access {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, AccessError> {
         let path = path.as_ref();
         let mut text = String::new();
-        let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
+        let read = File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
         let access = match read {
             Ok(bytes) if bytes as u64 > MAX_FILE_BYTES => Err("it is over 1 MiB".to_owned()),
             Ok(_) => Self::parse(&text),
@@ -113,32 +130,47 @@ impl Access {
     /// Where a master keeps its data unless it is told otherwise: `OFFERD_DATA_DIR`, else
     /// `$XDG_DATA_HOME/offerd`, else `~/.local/share/offerd`.
     pub fn default_data_dir() -> Option<PathBuf> {
-        let data_home = || variable("XDG_DATA_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/share")));
+        let data_home = || {
+            variable("XDG_DATA_HOME").or_else(|| Some(std::env::home_dir()?.join(".local/share")))
+        };
         variable("OFFERD_DATA_DIR").or_else(|| Some(data_home()?.join("offerd")))
     }
 
     /// The text of an access file.
     pub fn to_toml(&self) -> String {
         let fields = toml::to_string(self).expect("strings are always valid TOML");
-        format!("# Access to an offerd cluster. Whoever has the token can run code on it.\n{fields}")
+        format!(
+            "# Access to an offerd cluster. Whoever has the token can run code on it.\n{fields}"
+        )
     }
 
     fn parse(text: &str) -> Result<Self, String> {
         // The error's own Display quotes the line, which may hold the token.
-        let mut access: Self = toml::from_str(text).map_err(|error| match error.span().filter(|span| span.end > 0) {
-            Some(span) => {
-                let line = 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-                format!("line {line}: {}", error.message())
+        let mut access: Self = toml::from_str(text).map_err(|error| {
+            match error.span().filter(|span| span.end > 0) {
+                Some(span) => {
+                    let line =
+                        1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
+                    format!("line {line}: {}", error.message())
+                }
+                None => error.message().to_owned(),
             }
-            None => error.message().to_owned(),
         })?;
         access.token = access.token.trim().to_owned();
-        access.ca = access.ca.lines().map(str::trim).filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect();
+        access.ca = access
+            .ca
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty())
+            .flat_map(|line| [line, "\n"])
+            .collect();
         if access.masters.is_empty() {
             Err("`masters` is empty".into())
         } else if !access.ca.contains("-----BEGIN CERTIFICATE-----") {
             Err("`ca` is not a PEM certificate".into())
-        } else if access.token.is_empty() || !access.token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        } else if access.token.is_empty()
+            || !access.token.bytes().all(|byte| byte.is_ascii_graphic())
+        {
             Err("`token` is not a token".into())
         } else {
             Ok(access)
@@ -169,7 +201,10 @@ mod tests {
     #[test]
     fn an_address_gets_the_default_port_and_nothing_else_is_guessed() {
         let address: MasterAddress = " master.example ".parse().unwrap();
-        assert_eq!((address.to_string().as_str(), address.host()), ("master.example:7050", "master.example"));
+        assert_eq!(
+            (address.to_string().as_str(), address.host()),
+            ("master.example:7050", "master.example")
+        );
         assert_eq!(sample().masters[0].host(), "::1");
         for text in ["", ":7050", "a:b", "a:70500", "https://a:1", "me@a:1", "a b", "::1"] {
             assert!(text.parse::<MasterAddress>().is_err(), "{text}");
@@ -179,7 +214,11 @@ mod tests {
     #[test]
     fn a_file_saved_on_windows_or_pasted_with_indents_reads_the_same() {
         let clean = sample().to_toml();
-        for text in [clean.clone(), format!("\u{feff}{}", clean.replace('\n', "\r\n")), clean.replace('\n', " \n  ")] {
+        for text in [
+            clean.clone(),
+            format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+            clean.replace('\n', " \n  "),
+        ] {
             assert_eq!(Access::parse(&text), Ok(sample()), "{text:?}");
         }
     }

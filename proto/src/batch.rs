@@ -12,7 +12,8 @@ const BATCH_ITEMS: usize = 512;
 
 /// Groups items, in order, so that each group fits in one message.
 pub fn batches<M: Message>(items: impl IntoIterator<Item = M>) -> impl Iterator<Item = Vec<M>> {
-    let mut items = items.into_iter().map(|item| (item.encoded_len() + FRAMING_BYTES, item)).peekable();
+    let mut items =
+        items.into_iter().map(|item| (item.encoded_len() + FRAMING_BYTES, item)).peekable();
     std::iter::from_fn(move || {
         let (mut bytes, first) = items.next()?;
         let mut batch = vec![first];

@@ -50,7 +50,9 @@ impl Interceptor for Bearer {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ConnectError {
     /// Nothing answered. Trying again may help.
-    #[error("cannot reach a master at {0}: start it with `offerd master start` or `offerd dev`, or give its address with --master")]
+    #[error(
+        "cannot reach a master at {0}: start it with `offerd master start` or `offerd dev`, or give its address with --master"
+    )]
     Unreachable(String),
     /// The access file does not fit what answered.
     #[error("{0}: use an access file from that master's data folder")]
@@ -59,19 +61,24 @@ pub enum ConnectError {
 
 /// Connects to the first of the masters that answers.
 pub async fn connect(access: &Access) -> Result<Connection, ConnectError> {
-    let mut token: AsciiMetadataValue = format!("Bearer {}", access.token)
-        .parse()
-        .map_err(|_| ConnectError::Untrusted("the token has characters that no token has".into()))?;
+    let mut token: AsciiMetadataValue =
+        format!("Bearer {}", access.token).parse().map_err(|_| {
+            ConnectError::Untrusted("the token has characters that no token has".into())
+        })?;
     token.set_sensitive(true);
 
     let (mut failures, mut untrusted) = (Vec::new(), None);
     for master in &access.masters {
-        let endpoint = endpoint(master, &access.ca)
-            .map_err(|error| ConnectError::Untrusted(format!("the CA cannot be used ({})", root_cause(&error))))?;
+        let endpoint = endpoint(master, &access.ca).map_err(|error| {
+            ConnectError::Untrusted(format!("the CA cannot be used ({})", root_cause(&error)))
+        })?;
         let cause = match tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect()).await {
             Ok(Ok(channel)) => return Ok(InterceptedService::new(channel, Bearer(token))),
             Ok(Err(error)) if is_tls_failure(&error) => {
-                untrusted = Some(format!("{master} is not a master of this cluster ({})", root_cause(&error)));
+                untrusted = Some(format!(
+                    "{master} is not a master of this cluster ({})",
+                    root_cause(&error)
+                ));
                 continue;
             }
             Ok(Err(error)) => root_cause(&error),
@@ -79,11 +86,13 @@ pub async fn connect(access: &Access) -> Result<Connection, ConnectError> {
         };
         failures.push(format!("{master} ({cause})"));
     }
-    Err(untrusted.map_or_else(|| ConnectError::Unreachable(failures.join(" or ")), ConnectError::Untrusted))
+    Err(untrusted
+        .map_or_else(|| ConnectError::Unreachable(failures.join(" or ")), ConnectError::Untrusted))
 }
 
 fn endpoint(master: &MasterAddress, ca: &str) -> Result<Endpoint, tonic::transport::Error> {
-    let tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).domain_name(SERVER_NAME);
+    let tls =
+        ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).domain_name(SERVER_NAME);
     Endpoint::from_shared(format!("https://{master}"))?
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(transport::KEEPALIVE_EVERY)
@@ -97,8 +106,16 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     std::iter::successors(Some(error), |&error| error.source())
 }
 
+/// A failed call as one line: the master's own words, or what became of the connection.
+pub fn describe(status: &Status) -> String {
+    match status.source() {
+        Some(cause) => format!("the connection to the master broke ({})", root_cause(cause)),
+        None => status.message().to_owned(),
+    }
+}
+
 /// The last of an error's chain of causes. The first is only ever "transport error".
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+fn root_cause(error: &(dyn Error + 'static)) -> String {
     causes(error).last().unwrap_or(error).to_string()
 }
 

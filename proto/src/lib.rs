@@ -14,7 +14,7 @@ pub mod convert;
 pub use access::{Access, AccessError, DEFAULT_PORT, MasterAddress};
 pub use backoff::Backoff;
 pub use batch::{batched, batches};
-pub use connect::{Bearer, ConnectError, Connection, SERVER_NAME, connect, root_cause, transport};
+pub use connect::{Bearer, ConnectError, Connection, SERVER_NAME, connect, describe, transport};
 
 /// The types and stubs generated from `offerd/v1/*.proto`.
 #[allow(missing_docs, clippy::large_enum_variant, reason = "generated")]

@@ -38,7 +38,8 @@ impl AgentSet {
         }
         self.words[word] ^= 1 << (agent.index() % BITS);
         let summary = &mut self.occupied[word / BITS];
-        *summary = *summary & !(1 << (word % BITS)) | u64::from(self.words[word] != 0) << (word % BITS);
+        *summary =
+            *summary & !(1 << (word % BITS)) | u64::from(self.words[word] != 0) << (word % BITS);
         self.len = if member { self.len + 1 } else { self.len - 1 };
         true
     }
@@ -53,7 +54,9 @@ impl AgentSet {
             let mut next = from;
             std::iter::from_fn(move || self.next(next, except).inspect(|found| next = found + 1))
         };
-        onward(start).chain(onward(0).take_while(move |&index| index < start)).map(AgentKey::from_index)
+        onward(start)
+            .chain(onward(0).take_while(move |&index| index < start))
+            .map(AgentKey::from_index)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = AgentKey> {
@@ -64,7 +67,8 @@ impl AgentSet {
         let mut word = from / BITS;
         let mut mask = u64::MAX << (from % BITS);
         loop {
-            let bits = except.iter().fold(self.word(word) & mask, |bits, set| bits & !set.word(word));
+            let bits =
+                except.iter().fold(self.word(word) & mask, |bits, set| bits & !set.word(word));
             if bits != 0 {
                 return Some(word * BITS + bits.trailing_zeros() as usize);
             }
@@ -101,7 +105,8 @@ mod tests {
             // Clumps with wide gaps, so that both levels have empty words.
             let index = random.usize(..4) * 4090 + random.usize(..70);
             let (which, member) = (random.usize(..2), random.bool());
-            let changed = if member { models[which].insert(index) } else { models[which].remove(&index) };
+            let changed =
+                if member { models[which].insert(index) } else { models[which].remove(&index) };
             assert_eq!(sets[which].set(AgentKey::from_index(index), member), changed);
             assert_eq!(sets[which].len(), models[which].len());
 

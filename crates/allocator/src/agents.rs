@@ -63,7 +63,11 @@ impl Agent {
 
     /// What can be offered now. Holds come first, so a victim's role cannot refill the gaps.
     pub(crate) fn free(&self) -> Amounts {
-        if self.online { self.vacant().saturating_sub(&self.books[Stage::Hold]) } else { Amounts::ZERO }
+        if self.online {
+            self.vacant().saturating_sub(&self.books[Stage::Hold])
+        } else {
+            Amounts::ZERO
+        }
     }
 
     /// What will be free once the leaving tasks are gone. Zero if none is leaving.
@@ -127,7 +131,11 @@ impl Allocator {
     }
 
     /// Changes what an offline agent has. Its tasks stay, even if they now take more than that.
-    pub fn set_capacity(&mut self, key: AgentKey, capacity: &Resources) -> Result<(), CapacityError> {
+    pub fn set_capacity(
+        &mut self,
+        key: AgentKey,
+        capacity: &Resources,
+    ) -> Result<(), CapacityError> {
         assert!(!self.agents[key].online, "offers on the agent might no longer fit");
         let capacity = self.admit(capacity, self.scale.total - &self.agents[key].capacity)?;
         let old = std::mem::replace(&mut self.agents[key].capacity, capacity);
@@ -173,7 +181,11 @@ impl Allocator {
     }
 
     /// Learns the kinds of what an agent reports, unless it would overflow beside `others`.
-    pub(crate) fn admit(&mut self, reported: &Resources, others: Amounts) -> Result<Amounts, CapacityError> {
+    pub(crate) fn admit(
+        &mut self,
+        reported: &Resources,
+        others: Amounts,
+    ) -> Result<Amounts, CapacityError> {
         let kinds = self.kinds.including(reported).map_err(CapacityError::TooManyKinds)?;
         let amounts = kinds.amounts(reported).expect("its kinds were just included");
         if others.saturating_add(&amounts).largest() > MAX_TOTAL {

@@ -65,17 +65,22 @@ impl Allocator {
     ) -> Result<Vec<GrantKey>, ExceedsOffers> {
         let &Grant { agent, member, .. } = &self.grants[offers[0]];
         let framework = self.members[member].framework;
-        let mut left = offers.iter().fold(Amounts::ZERO, |sum, &offer| sum + &self.grants[offer].amounts);
+        let mut left =
+            offers.iter().fold(Amounts::ZERO, |sum, &offer| sum + &self.grants[offer].amounts);
         let mut new_grants = Vec::with_capacity(tasks.len());
         for task in tasks {
-            let amounts = self.task_amounts(task).filter(|amounts| left.contains(amounts)).ok_or(ExceedsOffers)?;
+            let amounts = self
+                .task_amounts(task)
+                .filter(|amounts| left.contains(amounts))
+                .ok_or(ExceedsOffers)?;
             left -= &amounts;
             let mut grant = Grant::new(Stage::Running, agent, member, task.demand, amounts, now);
             grant.priority = task.priority;
             new_grants.push(grant);
         }
 
-        let closed: Vec<Grant> = offers.iter().map(|&offer| self.close_offer(offer, None)).collect();
+        let closed: Vec<Grant> =
+            offers.iter().map(|&offer| self.close_offer(offer, None)).collect();
         let booked = new_grants.into_iter().map(|grant| self.add_grant(grant)).collect();
         tasks.iter().for_each(|task| self.count_launch(task.demand));
         if !tasks.is_empty() {
@@ -85,14 +90,21 @@ impl Allocator {
         for offer in &closed {
             match (offer.from_hold, tasks.is_empty()) {
                 (true, true) => self.note_wasted_hold(framework, now),
-                (true, false) => self.frameworks[framework].conduct.wastes = 0,
+                (true, false) => {
+                    self.frameworks[framework].conduct.wastes = 0;
+                    if self.demands[offer.demand].wanted.is_none() {
+                        self.claims.note_step_taken(now);
+                    }
+                }
                 (false, _) => {}
             }
             if self.shapes[self.demands[offer.demand].shape].fits_in(&left) {
                 self.note_declined(offer.demand, agent, filter, now);
             }
         }
-        for demand in closed.iter().map(|offer| offer.demand).chain(tasks.iter().map(|task| task.demand)) {
+        for demand in
+            closed.iter().map(|offer| offer.demand).chain(tasks.iter().map(|task| task.demand))
+        {
             self.settle(demand);
         }
         Ok(booked)
@@ -142,11 +154,13 @@ impl Allocator {
     pub(crate) fn rescind_unanswered(&mut self, now: Time) -> bool {
         let patience = self.patience();
         let overdue = self.offers.iter().take_while(|&&(since, _)| since + patience <= now);
-        let mut by_agent: Vec<_> = overdue.map(|&(_, offer)| (self.grants[offer].agent, offer)).collect();
+        let mut by_agent: Vec<_> =
+            overdue.map(|&(_, offer)| (self.grants[offer].agent, offer)).collect();
         by_agent.sort_unstable();
         let wanted = by_agent.chunk_by(|a, b| a.0 == b.0).flat_map(|offers| {
             let (agent, free) = (offers[0].0, self.agents[offers[0].0].free());
-            let room = offers.iter().fold(free, |room, &(_, offer)| room + &self.grants[offer].amounts);
+            let room =
+                offers.iter().fold(free, |room, &(_, offer)| room + &self.grants[offer].amounts);
             let this = &*self;
             offers.iter().map(|&(_, offer)| offer).filter(move |&offer| {
                 this.is_awaited(agent, &room, this.demands[this.grants[offer].demand].framework)
@@ -164,13 +178,18 @@ impl Allocator {
         self.shapes.iter().filter(|(_, shape)| shape.fits_in(room)).any(|(key, shape)| {
             let queues = shape.roles.iter().map(|&(_, role)| &self.roles[role].queues[&key]);
             let queued = queues.flat_map(|queue| &queue.demands).map(|entry| entry.demand);
-            queued
-                .chain(shape.parked.iter().copied())
-                .any(|demand| self.demands[demand].framework != holder && !self.refuses(demand, agent))
+            queued.chain(shape.parked.iter().copied()).any(|demand| {
+                self.demands[demand].framework != holder && !self.refuses(demand, agent)
+            })
         })
     }
 
-    pub(crate) fn take_back_unanswered(&mut self, offer: GrantKey, reason: RescindReason, now: Time) {
+    pub(crate) fn take_back_unanswered(
+        &mut self,
+        offer: GrantKey,
+        reason: RescindReason,
+        now: Time,
+    ) {
         let &Grant { demand, agent, since, from_hold, .. } = &self.grants[offer];
         let framework = self.demands[demand].framework;
         self.note_declined(demand, agent, Duration::ZERO, now);
@@ -218,9 +237,19 @@ impl Allocator {
         if framework.passed.set(agent, true) {
             self.agents[agent].passed_by.push(demand.framework);
         }
-        framework.paused.insert(agent, now + PAUSE, &mut self.timers, Timer::Unpause(demand.framework, agent));
+        framework.paused.insert(
+            agent,
+            now + PAUSE,
+            &mut self.timers,
+            Timer::Unpause(demand.framework, agent),
+        );
         if filter > PAUSE {
-            demand.filters.insert(agent, now + filter, &mut self.timers, Timer::Unfilter(key, agent));
+            demand.filters.insert(
+                agent,
+                now + filter,
+                &mut self.timers,
+                Timer::Unfilter(key, agent),
+            );
         }
         if demand.place != Place::Idle {
             // Whoever turns room down is not short of it.

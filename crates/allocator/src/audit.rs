@@ -25,10 +25,14 @@ impl Allocator {
     fn audit_books(&self) -> Result<(), String> {
         let mut total = Books::default();
         let mut agents = vec![Books::default(); self.agents.len()];
-        let (mut members, mut roles) = (SecondaryMap::<_, Books>::new(), SecondaryMap::<_, Books>::new());
+        let (mut members, mut roles) =
+            (SecondaryMap::<_, Books>::new(), SecondaryMap::<_, Books>::new());
         for grant in self.grants.values() {
             let member = members.entry(grant.member).ok_or("a grant has no member")?.or_default();
-            let role = roles.entry(self.members[grant.member].role).ok_or("a member has no role")?.or_default();
+            let role = roles
+                .entry(self.members[grant.member].role)
+                .ok_or("a member has no role")?
+                .or_default();
             for books in [&mut total, &mut agents[grant.agent.index()], member, role] {
                 books.add(grant.stage, &grant.amounts);
             }
@@ -36,7 +40,10 @@ impl Allocator {
         ensure!(total == self.books, "the cluster's books are not the sum of its grants");
         for (key, agent) in self.agents.iter() {
             ensure!(agent.books == agents[key.index()], "the books of {key:?} are off");
-            ensure!(agent.grants.iter().all(|&grant| self.grants[grant].agent == key), "{key:?} lists a stray grant");
+            ensure!(
+                agent.grants.iter().all(|&grant| self.grants[grant].agent == key),
+                "{key:?} lists a stray grant"
+            );
             // Only adopted tasks can pass the capacity, and then nothing more of that kind is given.
             let (occupied, held) = (agent.books.occupied(), agent.books.held());
             let over = |stage, taken: &crate::amounts::Amounts| {
@@ -46,11 +53,18 @@ impl Allocator {
             ensure!(!over(Stage::Hold, &held), "{key:?} has a hold that can never fill");
         }
         for (key, member) in &self.members {
-            ensure!(member.books == members.remove(key).unwrap_or_default(), "the books of {key:?} are off");
+            ensure!(
+                member.books == members.remove(key).unwrap_or_default(),
+                "the books of {key:?} are off"
+            );
             ensure!(member.grants > 0 || !member.demands.is_empty(), "{key:?} is idle");
         }
         for (key, role) in &self.roles {
-            ensure!(role.books == roles.remove(key).unwrap_or_default(), "the books of {} are off", role.name);
+            ensure!(
+                role.books == roles.remove(key).unwrap_or_default(),
+                "the books of {} are off",
+                role.name
+            );
         }
         Ok(())
     }
@@ -59,10 +73,17 @@ impl Allocator {
         ensure!(self.order.ranking.len() == self.roles.len(), "the ranking has a stray role");
         for (key, role) in &self.roles {
             let rank = self.scale.rank(&role.books.held(), role.policy.weight);
-            ensure!(self.order.ranking.contains(&(rank, key)), "{} is filed under an old rank", role.name);
+            ensure!(
+                self.order.ranking.contains(&(rank, key)),
+                "{} is filed under an old rank",
+                role.name
+            );
         }
         for (key, shape) in self.shapes.iter() {
-            let queued = self.demands.iter().filter(|(_, demand)| demand.shape == key && demand.place == Place::Queued);
+            let queued = self
+                .demands
+                .iter()
+                .filter(|(_, demand)| demand.shape == key && demand.place == Place::Queued);
             let first = queued.map(|(demand, _)| self.standing(demand)).min();
             ensure!(self.head(key) == first, "the wrong demand is first for {}", shape.resources);
             for (agent_key, agent) in self.agents.iter() {
@@ -79,10 +100,14 @@ impl Allocator {
             let slots: u64 = demand.offers.iter().map(|&(_, offer)| self.grants[offer].slots).sum();
             ensure!(slots == demand.offered, "{key:?} has miscounted its offers");
             let promised = slots + demand.holds.len() as u64;
-            ensure!(demand.wanted.is_none_or(|wanted| promised <= wanted), "{key:?} has more than it asked for");
+            ensure!(
+                demand.wanted.is_none_or(|wanted| promised <= wanted),
+                "{key:?} has more than it asked for"
+            );
             let backs_off = self.frameworks[demand.framework].conduct.no_offers_until.is_some();
             if demand.unmet() != Some(0) && !backs_off {
-                let usable = self.shapes[demand.shape].fits.iter().find(|&agent| !self.refuses(key, agent));
+                let usable =
+                    self.shapes[demand.shape].fits.iter().find(|&agent| !self.refuses(key, agent));
                 ensure!(usable.is_none(), "{key:?} waits while it could use {usable:?}");
             }
         }

@@ -56,7 +56,18 @@ impl Grant {
         amounts: Arc<Amounts>,
         since: Time,
     ) -> Self {
-        Self { stage, agent, member, demand, amounts, since, priority: 0, slots: 0, from_hold: false, place: 0 }
+        Self {
+            stage,
+            agent,
+            member,
+            demand,
+            amounts,
+            since,
+            priority: 0,
+            slots: 0,
+            from_hold: false,
+            place: 0,
+        }
     }
 
     pub(crate) fn victim_order(&self, key: GrantKey) -> VictimOrder {
@@ -117,7 +128,10 @@ impl Allocator {
             allocated += &(books[Stage::Running] + &books[Stage::Leaving]);
             offered += &(books[Stage::Offer] + &books[Stage::Hold]);
         }
-        Holdings { allocated: self.kinds.resources(&allocated), offered: self.kinds.resources(&offered) }
+        Holdings {
+            allocated: self.kinds.resources(&allocated),
+            offered: self.kinds.resources(&offered),
+        }
     }
 
     pub(crate) fn add_grant(&mut self, mut grant: Grant) -> GrantKey {
@@ -159,7 +173,11 @@ impl Allocator {
         let member = &mut self.members[grant.member];
         if grant.stage != Stage::Leaving {
             let order = grant.victim_order(key);
-            if present { member.victims.insert(order) } else { member.victims.remove(&order) };
+            if present {
+                member.victims.insert(order)
+            } else {
+                member.victims.remove(&order)
+            };
         }
         if grant.stage >= Stage::Running {
             let tasks = &mut self.roles[member.role].tasks;

@@ -64,8 +64,17 @@ impl Claims {
         self.natural_ends += 1;
     }
 
+    /// An open-ended demand has used the room that it made, and need not wait to make more.
+    pub(crate) fn note_step_taken(&mut self, now: Time) {
+        self.wake_at(now + BREATHER);
+    }
+
     pub(crate) fn set_waiting(&mut self, demand: DemandKey, waits: bool) {
-        if waits { self.waiting.insert(demand) } else { self.waiting.remove(&demand) };
+        if waits {
+            self.waiting.insert(demand)
+        } else {
+            self.waiting.remove(&demand)
+        };
         self.note_change();
     }
 
@@ -170,7 +179,8 @@ impl Allocator {
     /// Makes room one task at a time, always for the lowest rank, so that no claimant takes what
     /// the next would have to take back from it.
     fn press_claims(&mut self, ripe: Vec<DemandKey>, now: Time) {
-        let mut line: BinaryHeap<_> = ripe.into_iter().map(|key| Reverse(self.standing(key))).collect();
+        let mut line: BinaryHeap<_> =
+            ripe.into_iter().map(|key| Reverse(self.standing(key))).collect();
         let mut budget = Budget::for_one_review();
         while let Some(Reverse(filed)) = line.pop() {
             let key = filed.entry.demand;
@@ -191,7 +201,13 @@ impl Allocator {
         }
     }
 
-    fn search_room(&mut self, key: DemandKey, goal: Goal, budget: &mut Budget, now: Time) -> Option<Plan> {
+    fn search_room(
+        &mut self,
+        key: DemandKey,
+        goal: Goal,
+        budget: &mut Budget,
+        now: Time,
+    ) -> Option<Plan> {
         let mut scan = self.demands[key].claim.scan;
         let found = self.search(key, goal, &mut scan, self.claims.version, budget, now);
         self.demands[key].claim.scan = scan;
@@ -213,7 +229,8 @@ impl Allocator {
                 Stage::Offer => self.take_back_offer(victim, RescindReason::Fairness),
                 Stage::Running | Stage::Leaving => {
                     self.revoke_task(victim);
-                    self.decisions.push(Decision::Revoke { task: victim, claimant: claimant.clone() });
+                    self.decisions
+                        .push(Decision::Revoke { task: victim, claimant: claimant.clone() });
                 }
             }
             self.bar(loser, now);
@@ -250,7 +267,10 @@ impl Allocator {
         let served = match demand.unmet() {
             Some(unmet) => unmet <= demand.holds.len() as u64,
             // One step at a time: nobody knows how much more it would use.
-            None => !demand.holds.is_empty() || demand.offers.iter().any(|&(_, offer)| self.grants[offer].from_hold),
+            None => {
+                !demand.holds.is_empty()
+                    || demand.offers.iter().any(|&(_, offer)| self.grants[offer].from_hold)
+            }
         };
         match (self.shapes[demand.shape].fits.is_empty(), demand.place) {
             // There is room, and it has refused it.
@@ -263,7 +283,8 @@ impl Allocator {
     }
 
     fn is_in_force(&self, bar: &Bar, now: Time) -> bool {
-        let circling = bar.losses >= LOSSES_IN_A_CIRCLE && bar.natural_ends == self.claims.natural_ends;
+        let circling =
+            bar.losses >= LOSSES_IN_A_CIRCLE && bar.natural_ends == self.claims.natural_ends;
         bar.situation == self.claims.situation && (now < bar.until || circling)
     }
 

@@ -94,7 +94,14 @@ impl Allocator {
         let member = self.member_key(framework, role);
         let role = self.members[member].role;
         let shape = self.acquire_shape(shape);
-        let key = self.demands.insert(Demand { framework, role, member, shape, wanted, ..Demand::default() });
+        let key = self.demands.insert(Demand {
+            framework,
+            role,
+            member,
+            shape,
+            wanted,
+            ..Demand::default()
+        });
         self.members[member].demands.push(key);
         self.claims.note_new_situation();
         self.settle(key);
@@ -155,7 +162,9 @@ impl Allocator {
     pub(crate) fn settle(&mut self, key: DemandKey) {
         while let Demand { wanted: Some(wanted), offered, offers, holds, .. } = &self.demands[key] {
             match (holds.last(), offers.last()) {
-                (Some(&(_, hold)), _) if offered + holds.len() as u64 > *wanted => self.remove_hold(hold),
+                (Some(&(_, hold)), _) if offered + holds.len() as u64 > *wanted => {
+                    self.remove_hold(hold)
+                }
                 (_, Some(&(_, offer))) if offered > wanted => {
                     self.close_offer(offer, Some(RescindReason::DemandChanged));
                 }

@@ -167,7 +167,9 @@ impl Allocator {
         self.order.ranking.insert((role.rank, key));
 
         let position = Position { rank: role.rank, turn: role.turn };
-        for (&shape, queue) in role.queues.iter_mut().filter(|(_, queue)| queue.position != position) {
+        for (&shape, queue) in
+            role.queues.iter_mut().filter(|(_, queue)| queue.position != position)
+        {
             let roles = &mut self.shapes[shape].roles;
             roles.remove(&(queue.position, key));
             queue.position = position;
@@ -206,6 +208,10 @@ impl Allocator {
     fn entry(&self, key: DemandKey) -> Entry {
         let demand = &self.demands[key];
         let member = &self.members[demand.member];
-        Entry { member: Position { rank: member.share, turn: member.turn }, turn: demand.turn, demand: key }
+        Entry {
+            member: Position { rank: member.share, turn: member.turn },
+            turn: demand.turn,
+            demand: key,
+        }
     }
 }

@@ -9,7 +9,8 @@ const CHOICES: usize = 8;
 
 /// The share of an agent's fullest kind that is taken, in 1/65536ths.
 pub(crate) fn load(capacity: &Amounts, free: &Amounts) -> u32 {
-    let taken = |kind: usize| (u128::from(capacity[kind] - free[kind]) << 16) / u128::from(capacity[kind]);
+    let taken =
+        |kind: usize| (u128::from(capacity[kind] - free[kind]) << 16) / u128::from(capacity[kind]);
     capacity.kinds().iter().map(taken).max().unwrap_or(0) as u32
 }
 

@@ -61,9 +61,12 @@ impl Scale {
     fn dominant(&self, kinds: KindSet, held: &Amounts) -> (u128, u128) {
         let fractions =
             self.counted.and(kinds).iter().map(|kind| (held[kind].into(), self.total[kind].into()));
-        fractions.fold((0, 1), |best, next: (u128, u128)| {
-            if next.0 * best.1 > best.0 * next.1 { next } else { best }
-        })
+        fractions.fold(
+            (0, 1),
+            |best, next: (u128, u128)| {
+                if next.0 * best.1 > best.0 * next.1 { next } else { best }
+            },
+        )
     }
 }
 

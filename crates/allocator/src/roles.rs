@@ -110,7 +110,8 @@ impl Allocator {
     }
 
     pub(crate) fn drop_member_if_idle(&mut self, key: MemberKey) {
-        let Member { framework, role, share, grants: 0, ref demands, .. } = self.members[key] else {
+        let Member { framework, role, share, grants: 0, ref demands, .. } = self.members[key]
+        else {
             return;
         };
         if demands.is_empty() {

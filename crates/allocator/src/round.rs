@@ -99,7 +99,14 @@ impl Allocator {
         if self.shapes[shape].fits.is_empty() { None } else { self.head(shape) }
     }
 
-    fn serve(&mut self, demand: DemandKey, agent: AgentKey, amounts: Arc<Amounts>, pass: Pass, now: Time) {
+    fn serve(
+        &mut self,
+        demand: DemandKey,
+        agent: AgentKey,
+        amounts: Arc<Amounts>,
+        pass: Pass,
+        now: Time,
+    ) {
         if pass == Pass::Leftovers {
             self.forget_who_passed(agent);
         }
@@ -123,24 +130,37 @@ impl Allocator {
         contenders: usize,
     ) -> Arc<Amounts> {
         let demand = &self.demands[key];
-        let (shape, agent, role) = (&self.shapes[demand.shape], &self.agents[agent], &self.roles[demand.role]);
+        let (shape, agent, role) =
+            (&self.shapes[demand.shape], &self.agents[agent], &self.roles[demand.role]);
         if demand.wanted.is_some() {
             return shape.amounts.clone();
         }
         let free = agent.free();
         let rival_in_role = (role.queues[&demand.shape].demands.len() > 1).then_some(role.rank);
         let rival_of_shape = shape.roles.iter().nth(1).map(|(position, _)| position.rank);
-        let ceiling = [rival_in_role, rival_of_shape, rival_of_other_shape].into_iter().flatten().min();
+        let ceiling =
+            [rival_in_role, rival_of_shape, rival_of_other_shape].into_iter().flatten().min();
         let enough_for_all = agent.grants.is_empty() && shape.fits.len() >= contenders;
         let Some(ceiling) = ceiling.filter(|_| !enough_for_all) else { return Arc::new(free) };
 
         // The same fraction of every kind, so that what is left is of use to the next in line.
         let held = role.books.held();
-        let allowed = |kind| self.scale.allowance(kind, ceiling, role.policy.weight).saturating_sub(held[kind]);
-        let fractions = self.scale.counted.and(free.kinds()).iter().map(|kind| (allowed(kind).into(), free[kind].into()));
-        let (part, whole) = fractions.fold((1, 1), |least, next: (u128, u128)| {
-            if next.0 * least.1 < least.0 * next.1 { next } else { least }
-        });
+        let allowed = |kind| {
+            self.scale.allowance(kind, ceiling, role.policy.weight).saturating_sub(held[kind])
+        };
+        let fractions = self
+            .scale
+            .counted
+            .and(free.kinds())
+            .iter()
+            .map(|kind| (allowed(kind).into(), free[kind].into()));
+        let (part, whole) =
+            fractions.fold(
+                (1, 1),
+                |least, next: (u128, u128)| {
+                    if next.0 * least.1 < least.0 * next.1 { next } else { least }
+                },
+            );
         let mut cut = Amounts::ZERO;
         for kind in free.kinds().iter() {
             let amount = (u128::from(free[kind]) * part / whole) as u64;
@@ -151,12 +171,25 @@ impl Allocator {
     }
 
     /// Books an offer, or adds to the one that this demand already has here in this round.
-    pub(crate) fn draft_offer(&mut self, key: DemandKey, agent: AgentKey, amounts: Arc<Amounts>, now: Time) -> GrantKey {
+    pub(crate) fn draft_offer(
+        &mut self,
+        key: DemandKey,
+        agent: AgentKey,
+        amounts: Arc<Amounts>,
+        now: Time,
+    ) -> GrantKey {
         let offer = if let Some(&offer) = self.drafts.by_place.get(&(key, agent)) {
             self.grow_grant(offer, &amounts);
             offer
         } else {
-            let offer = self.add_grant(Grant::new(Stage::Offer, agent, self.demands[key].member, key, amounts, now));
+            let offer = self.add_grant(Grant::new(
+                Stage::Offer,
+                agent,
+                self.demands[key].member,
+                key,
+                amounts,
+                now,
+            ));
             self.offers.insert((now, offer));
             self.demands[key].offers.insert((now, offer));
             self.drafts.by_place.insert((key, agent), offer);
@@ -170,12 +203,17 @@ impl Allocator {
 
     pub(crate) fn announce_offers(&mut self) {
         for offer in self.drafts.in_order.drain(..) {
-            let Some(&Grant { demand, agent, ref amounts, .. }) = self.grants.get(offer) else { continue };
+            let Some(&Grant { demand, agent, ref amounts, .. }) = self.grants.get(offer) else {
+                continue;
+            };
             // Removed one by one: clearing the map would cost as much as the largest round ever.
             self.drafts.by_place.remove(&(demand, agent));
             let shape = &self.shapes[self.demands[demand].shape];
-            let resources =
-                if Arc::ptr_eq(amounts, &shape.amounts) { shape.resources.clone() } else { self.kinds.resources(amounts) };
+            let resources = if Arc::ptr_eq(amounts, &shape.amounts) {
+                shape.resources.clone()
+            } else {
+                self.kinds.resources(amounts)
+            };
             self.decisions.push(Decision::Offer { offer, demand, agent, resources });
         }
     }

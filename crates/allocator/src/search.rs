@@ -100,7 +100,12 @@ impl Allocator {
 
     /// The first few roles that could lose something to the claimant, from the highest rank down.
     fn roles_above(&self, claimant: &Claimant<'_>, budget: &mut Budget) -> Vec<RoleKey> {
-        let above = self.order.ranking.iter().rev().take_while(|&&(rank, _)| rank > claimant.rank_with_task);
+        let above = self
+            .order
+            .ranking
+            .iter()
+            .rev()
+            .take_while(|&&(rank, _)| rank > claimant.rank_with_task);
         above
             .map(|&(_, role)| role)
             .inspect(|_| budget.spend(1))
@@ -112,7 +117,8 @@ impl Allocator {
     /// Tasks on their way out count as gone, so room that they will leave needs no victim.
     fn room_on_its_way(&self, key: DemandKey) -> Option<Plan> {
         let demand = &self.demands[key];
-        let agent = self.shapes[demand.shape].fits_soon.cycle(0, &[demand.filters.agents()]).next()?;
+        let agent =
+            self.shapes[demand.shape].fits_soon.cycle(0, &[demand.filters.agents()]).next()?;
         Some(Plan::without_victims(agent))
     }
 
@@ -127,7 +133,8 @@ impl Allocator {
     ) -> Option<Plan> {
         let members = roles.iter().flat_map(|&role| self.roles[role].members.iter().rev());
         let grants = members.flat_map(|&(_, member)| &self.members[member].victims);
-        let likely = grants.take(LIKELY_GRANTS).map(|&(.., Reverse(grant))| self.grants[grant].agent);
+        let likely =
+            grants.take(LIKELY_GRANTS).map(|&(.., Reverse(grant))| self.grants[grant].agent);
         // Where room was found before is the quickest proof, but seldom the least harm.
         let (first, last) = if goal == Goal::Any { (found_on, None) } else { (None, found_on) };
 
@@ -147,9 +154,17 @@ impl Allocator {
         plans.into_iter().min_by_key(|plan| plan.harm)
     }
 
-    fn search_onward(&self, claimant: &Claimant<'_>, scan: &mut Scan, budget: &mut Budget, now: Time) -> Option<Plan> {
+    fn search_onward(
+        &self,
+        claimant: &Claimant<'_>,
+        scan: &mut Scan,
+        budget: &mut Budget,
+        now: Time,
+    ) -> Option<Plan> {
         for _ in 0..STRETCH.min(self.agents.len() - scan.tried) {
-            if let Some(plan) = self.try_agent(claimant, AgentKey::from_index(scan.next), budget, now) {
+            if let Some(plan) =
+                self.try_agent(claimant, AgentKey::from_index(scan.next), budget, now)
+            {
                 return Some(plan);
             }
             scan.next = (scan.next + 1) % self.agents.len();
@@ -158,7 +173,13 @@ impl Allocator {
         None
     }
 
-    fn try_agent(&self, claimant: &Claimant<'_>, agent: AgentKey, budget: &mut Budget, now: Time) -> Option<Plan> {
+    fn try_agent(
+        &self,
+        claimant: &Claimant<'_>,
+        agent: AgentKey,
+        budget: &mut Budget,
+        now: Time,
+    ) -> Option<Plan> {
         budget.spend(1 + self.agents[agent].grants.len());
         self.plan(claimant, agent, now)
     }

@@ -99,7 +99,8 @@ impl Allocator {
     pub(crate) fn acquire_shape(&mut self, resources: &Resources) -> ShapeKey {
         let resources = resources.without_zeros();
         let key = self.shapes.keys.get(&resources).copied().unwrap_or_else(|| {
-            let key = self.shapes.all.insert(Shape { resources: resources.clone(), ..Shape::default() });
+            let key =
+                self.shapes.all.insert(Shape { resources: resources.clone(), ..Shape::default() });
             self.shapes.keys.insert(resources, key);
             self.resolve_shape(key);
             key

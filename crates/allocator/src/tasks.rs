@@ -18,7 +18,14 @@ impl Allocator {
         assert!(!self.agents[agent].online, "offers on the agent might no longer fit");
         let amounts = Arc::new(self.admit(&task.allocated, self.books.occupied())?);
         let member = self.member_key(framework, &task.role);
-        let mut grant = Grant::new(Stage::Running, agent, member, DemandKey::default(), amounts, task.launched_at);
+        let mut grant = Grant::new(
+            Stage::Running,
+            agent,
+            member,
+            DemandKey::default(),
+            amounts,
+            task.launched_at,
+        );
         grant.priority = task.priority;
         Ok(self.add_grant(grant))
     }
@@ -33,7 +40,8 @@ impl Allocator {
     /// As [`Allocator::stop_task`], and counts it among its role's revocations.
     pub fn revoke_task(&mut self, task: GrantKey) {
         let grant = &self.grants[task];
-        self.roles[self.members[grant.member].role].revocations += u64::from(grant.stage == Stage::Running);
+        self.roles[self.members[grant.member].role].revocations +=
+            u64::from(grant.stage == Stage::Running);
         self.stop_task(task);
     }
 

@@ -29,7 +29,13 @@ impl TimedSet {
         &self.agents
     }
 
-    pub(crate) fn insert(&mut self, agent: AgentKey, until: Time, timers: &mut Timers, timer: Timer) {
+    pub(crate) fn insert(
+        &mut self,
+        agent: AgentKey,
+        until: Time,
+        timers: &mut Timers,
+        timer: Timer,
+    ) {
         if let Some(old) = self.until.insert(agent, until) {
             timers.remove(&(old, timer));
         }

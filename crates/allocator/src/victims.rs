@@ -17,7 +17,7 @@ use std::cmp::Reverse;
 use offerd_model::Time;
 
 use crate::amounts::{Amounts, KindSet};
-use crate::books::{Stage, VictimOrder};
+use crate::books::Stage;
 use crate::demands::Demand;
 use crate::rank::Rank;
 use crate::shapes::Shape;
@@ -72,7 +72,9 @@ impl Allocator {
             demand,
             shape,
             rank: role.rank,
-            rank_with_task: self.scale.rank(&(role.books.held() + &shape.amounts), role.policy.weight),
+            rank_with_task: self
+                .scale
+                .rank(&(role.books.held() + &shape.amounts), role.policy.weight),
             waiting_from: demand.claim.waiting_from.max(self.claims.policy_turn),
         }
     }
@@ -82,17 +84,22 @@ impl Allocator {
         let role = &self.roles[key];
         key != claimant.demand.role
             && role.rank > claimant.rank_with_task
-            && self.scale.rank_in(claimant.shape.kinds, &role.books.held(), role.policy.weight) > claimant.rank_with_task
+            && self.scale.rank_in(claimant.shape.kinds, &role.books.held(), role.policy.weight)
+                > claimant.rank_with_task
     }
 
     pub(crate) fn plan(&self, claimant: &Claimant<'_>, key: AgentKey, now: Time) -> Option<Plan> {
         let agent = &self.agents[key];
-        if !agent.online || !claimant.shape.fits_in(&agent.capacity) || claimant.demand.filters.agents().contains(key) {
+        if !agent.online
+            || !claimant.shape.fits_in(&agent.capacity)
+            || claimant.demand.filters.agents().contains(key)
+        {
             return None;
         }
         let needed = (agent.books.held() + &claimant.shape.amounts).saturating_sub(&agent.capacity);
         // An agent that has shrunk may be short of kinds that are no concern of the claimant's.
-        let lacking = |freed: &Amounts| needed.saturating_sub(freed).kinds().and(claimant.shape.kinds);
+        let lacking =
+            |freed: &Amounts| needed.saturating_sub(freed).kinds().and(claimant.shape.kinds);
 
         let mut holders = self.holders(claimant, key);
         let (mut victims, mut freed) = (Vec::new(), Amounts::ZERO);
@@ -115,12 +122,17 @@ impl Allocator {
         let candidates = self.agents[agent].grants.iter().filter_map(|&key| {
             let grant = &self.grants[key];
             let member = &self.members[grant.member];
-            let candidate = grant.stage != Stage::Leaving && self.roles[member.role].rank > claimant.rank_with_task;
+            let candidate = grant.stage != Stage::Leaving
+                && self.roles[member.role].rank > claimant.rank_with_task;
             // Holds and offers first, then from the role's richest framework.
             let order = (grant.stage, Reverse(member.share), grant.victim_order(key));
-            (candidate && member.role != claimant.demand.role).then_some((member.role, Reverse(order), key))
+            (candidate && member.role != claimant.demand.role).then_some((
+                member.role,
+                Reverse(order),
+                key,
+            ))
         });
-        let mut candidates: Vec<(RoleKey, Reverse<(Stage, Reverse<Rank>, VictimOrder)>, GrantKey)> = candidates.collect();
+        let mut candidates: Vec<_> = candidates.collect();
         candidates.sort_unstable();
         let holder = |grants: &[(RoleKey, _, GrantKey)]| Holder {
             role: grants[0].0,
@@ -130,7 +142,12 @@ impl Allocator {
         candidates.chunk_by(|a, b| a.0 == b.0).map(holder).collect()
     }
 
-    fn pick_victim(&self, claimant: &Claimant<'_>, holders: &mut [Holder], lacking: KindSet) -> Option<GrantKey> {
+    fn pick_victim(
+        &self,
+        claimant: &Claimant<'_>,
+        holders: &mut [Holder],
+        lacking: KindSet,
+    ) -> Option<GrantKey> {
         let first_of_each = holders.iter_mut().filter_map(|holder| {
             let role = &self.roles[holder.role];
             let rank = self.scale.rank_in(claimant.shape.kinds, &holder.held, role.policy.weight);
@@ -142,7 +159,8 @@ impl Allocator {
                 let grant = &self.grants[key];
                 let helps = lacking.iter().any(|kind| grant.amounts[kind] > 0);
                 let won_fairly = role.turn > claimant.waiting_from
-                    && self.scale.rank(&(holder.held - &grant.amounts), role.policy.weight) <= claimant.rank;
+                    && self.scale.rank(&(holder.held - &grant.amounts), role.policy.weight)
+                        <= claimant.rank;
                 if helps && !won_fairly {
                     return Some(((grant.stage, Reverse(rank), Reverse(grant.since)), holder));
                 }
@@ -157,12 +175,17 @@ impl Allocator {
     }
 
     fn harm(&self, victims: &[GrantKey], now: Time) -> Harm {
-        let tasks = victims.iter().map(|&key| &self.grants[key]).filter(|grant| grant.stage == Stage::Running);
+        let tasks = victims
+            .iter()
+            .map(|&key| &self.grants[key])
+            .filter(|grant| grant.stage == Stage::Running);
         tasks.fold(Harm::default(), |harm, task| {
             let member = &self.members[task.member];
             let work = self.scale.share(&task.amounts).times((now - task.since).as_millis());
             Harm {
-                poorest: harm.poorest.max(Some(Reverse((self.roles[member.role].rank, member.share)))),
+                poorest: harm
+                    .poorest
+                    .max(Some(Reverse((self.roles[member.role].rank, member.share)))),
                 highest_priority: harm.highest_priority.max(Some(task.priority)),
                 work_lost: harm.work_lost.saturating_add(work),
             }

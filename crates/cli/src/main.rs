@@ -1,2 +1,105 @@
-//! x
-fn main(){}
+//! The `offerd` binary: the daemons, and the commands of operators and users.
+
+mod commands;
+mod failure;
+mod local_cluster;
+mod logging;
+mod render;
+mod signals;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{
+    agent, config, demo, dev, framework, master, offer, role, run, status, task,
+};
+use crate::target::Target;
+
+/// Shares a Linux cluster fairly between frameworks.
+///
+/// To see it work, run `offerd demo`. To try it yourself, run `offerd dev`, and then
+/// `offerd run -- echo hello` in another terminal.
+#[derive(Debug, Parser)]
+#[command(name = "offerd", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Watch two roles share a private cluster, for a few seconds
+    Demo,
+    /// Run a master and agents on this machine until Ctrl-C
+    Dev(dev::Args),
+    /// Run a command on the cluster, once or many times, and wait for it
+    Run(Box<run::Args>),
+    /// Show the leader, and what the cluster has, has allocated and uses
+    Status(render::Format),
+    /// Set and see what each tenant is owed
+    #[command(subcommand)]
+    Role(role::Command),
+    /// See, stop and read the output of tasks
+    #[command(subcommand)]
+    Task(task::Command),
+    /// Run an agent, or see the agents
+    #[command(subcommand)]
+    Agent(agent::Command),
+    /// Run a master
+    #[command(subcommand)]
+    Master(master::Command),
+    /// See and tear down frameworks
+    #[command(subcommand)]
+    Framework(framework::Command),
+    /// See and take back open offers
+    #[command(subcommand)]
+    Offer(offer::Command),
+    /// See and change the cluster's settings
+    #[command(subcommand)]
+    Config(config::Command),
+    /// The parent of an agent's tasks. The agent starts it
+    #[command(hide = true)]
+    Keeper,
+}
+
+fn main() -> ExitCode {
+    match Cli::try_parse() {
+        Ok(cli) => execute(cli).unwrap_or_else(|error| failure::report(&error)),
+        Err(error) => failure::report_usage(&error),
+    }
+}
+
+fn execute(Cli { command, target }: Cli) -> anyhow::Result<ExitCode> {
+    let mut runtime = match command {
+        Command::Keeper => return Ok(offerd_agent::run_keeper().map(|()| ExitCode::SUCCESS)?),
+        Command::Master(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let outcome = runtime.block_on(dispatch(command, &target));
+    // A thread may be blocked on standard input, or on a pipe that nobody reads.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(args) => return run::execute(*args, target).await,
+        Command::Demo => demo::execute().await?,
+        Command::Dev(args) => dev::execute(args).await?,
+        Command::Status(format) => status::execute(format, target).await?,
+        Command::Role(command) => role::execute(command, target).await?,
+        Command::Task(command) => task::execute(command, target).await?,
+        Command::Agent(command) => agent::execute(command, target).await?,
+        Command::Master(command) => master::execute(command).await?,
+        Command::Framework(command) => framework::execute(command, target).await?,
+        Command::Offer(command) => offer::execute(command, target).await?,
+        Command::Config(command) => config::execute(command, target).await?,
+        Command::Keeper => unreachable!("the keeper has a runtime of its own"),
+    }
+    Ok(ExitCode::SUCCESS)
+}

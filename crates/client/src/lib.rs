@@ -1,1 +1,53 @@
-//! x
+//! Write frameworks and operator tools for offerd.
+//!
+//! A [`Client`] is a connection to a cluster, with the operator's calls. From it comes a
+//! [`Framework`], which states [`Demand`]s, reads [`Event`]s and answers [`Offer`]s. The framework
+//! reconnects, acknowledges and reconciles by itself.
+//!
+//! ```no_run
+//! use offerd_client::{Access, Client, Demand, Event, Subscription, TaskSpec};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::connect(Access::find()?).await?;
+//! let mut framework = client.subscribe(Subscription::new("once")).await?;
+//! framework.set_demand(Demand::counted("only".parse()?, "cpus=1,mem=64MiB".parse()?, 1))?;
+//! loop {
+//!     match framework.next().await? {
+//!         Event::Offers(offers) => _ = framework.accept(&offers[0], [TaskSpec::new(["true"])])?,
+//!         Event::TaskEnded(task) => break println!("{}", task.status),
+//!         _ => {}
+//!     }
+//! }
+//! framework.teardown().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Later releases add fields and variants to the types here, and break nothing.
+
+mod error;
+mod event;
+mod framework;
+mod ledger;
+mod listing;
+mod operator;
+mod stream;
+
+pub use error::{Error, ErrorKind};
+pub use event::Event;
+pub use framework::Framework;
+pub use listing::Listing;
+pub use offerd_model::framework::Subscription;
+pub use offerd_model::views::{
+    AgentState, AgentView, ClusterView, DemandView, FrameworkView, RoleView, SettingView,
+    TaskFilter, TaskView,
+};
+pub use offerd_model::{
+    AgentName, Attributes, Class, Demand, DemandId, FrameworkId, Invalid, LaunchId, Offer, OfferId,
+    OutputChunk, OutputPosition, Reason, RescindReason, RoleChange, RoleName, RolePolicy, Status,
+    TaskId, TaskRecord, TaskSpec, TaskState, TaskUpdate, Term, Time, Usage, Weight,
+    format_duration, parse_duration,
+};
+pub use offerd_proto::{Access, AccessError, MasterAddress};
+pub use offerd_resources::{Inventory, Kind, ParseError, Ports, Resources};
+pub use operator::{Client, RoleSet};

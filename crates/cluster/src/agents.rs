@@ -73,12 +73,17 @@ impl Cluster {
     pub fn output_link(&self, task: TaskId, agent: Option<&AgentName>) -> Result<Link, Error> {
         let key = match (self.tasks.get(&task), agent) {
             (Some(task), _) => task.agent,
-            (None, Some(name)) => *self.agent_keys.get(name).ok_or_else(|| Error::no_such("agent", name))?,
+            (None, Some(name)) => {
+                *self.agent_keys.get(name).ok_or_else(|| Error::no_such("agent", name))?
+            }
             (None, None) => return Err(Error::no_such("task", task)),
         };
         let agent = &self.agents[key.index()];
         agent.link.ok_or_else(|| {
-            Error::Conflict(format!("agent {} has the output and is not connected: try again when it is", agent.spec.name))
+            Error::Conflict(format!(
+                "agent {} has the output and is not connected: try again when it is",
+                agent.spec.name
+            ))
         })
     }
 
@@ -108,7 +113,8 @@ impl Cluster {
     }
 
     pub(crate) fn agent_timeout_changed(&mut self, now: Time) {
-        let reachable = self.agent_keys.values().filter(|key| self.agents[key.index()].check_at.is_some());
+        let reachable =
+            self.agent_keys.values().filter(|key| self.agents[key.index()].check_at.is_some());
         for key in reachable.copied().collect::<Vec<_>>() {
             self.start_watching(key, now);
         }
@@ -139,7 +145,10 @@ impl Cluster {
         for id in self.live_tasks_among(&self.agents[key.index()].tasks) {
             self.unbook(id);
             let message = format!("agent {name} is unreachable");
-            self.set_status(id, Status::new(TaskState::Unknown, now).because(Reason::AgentUnreachable, message));
+            self.set_status(
+                id,
+                Status::new(TaskState::Unknown, now).because(Reason::AgentUnreachable, message),
+            );
         }
         self.allocator.set_capacity(key, &Resources::default()).expect("nothing is never too much");
         self.totals.unreachable_agents += 1;

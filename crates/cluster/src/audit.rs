@@ -10,7 +10,8 @@ impl Cluster {
     /// Checks that the books balance, right after [`Cluster::advance`]. It reads everything.
     pub fn audit(&self) -> Result<(), String> {
         self.allocator.audit()?;
-        let check = |holds: bool, problem: &str| if holds { Ok(()) } else { Err(problem.to_owned()) };
+        let check =
+            |holds: bool, problem: &str| if holds { Ok(()) } else { Err(problem.to_owned()) };
         let (mut live_tasks, mut booked, mut used) = (0, 0, Usage::default());
         for &key in self.agent_keys.values() {
             let agent = &self.agents[key.index()];
@@ -28,14 +29,24 @@ impl Cluster {
             check(live.len() as u64 == agent.live_tasks, "an agent has miscounted its tasks")?;
             check(devices == agent.devices, "an agent's ports or gpus are not those of its tasks")?;
             let in_books = self.allocator.agent_holdings(key).allocated;
-            check(allocated.without_zeros() == in_books, "an agent's tasks do not add up to its books")?;
+            check(
+                allocated.without_zeros() == in_books,
+                "an agent's tasks do not add up to its books",
+            )?;
         }
-        let by_framework: u64 = self.frameworks.values().map(|framework| framework.live_tasks).sum();
-        check(live_tasks == self.totals.live_tasks && live_tasks == by_framework, "the tasks are miscounted")?;
+        let by_framework: u64 =
+            self.frameworks.values().map(|framework| framework.live_tasks).sum();
+        check(
+            live_tasks == self.totals.live_tasks && live_tasks == by_framework,
+            "the tasks are miscounted",
+        )?;
         check(booked == self.task_ids.len(), "a grant has no task")?;
         check(used == self.totals.used, "the usage is not the sum of the tasks'")?;
         check(self.offers.len() == self.offer_ids.len(), "an offer has no grant")?;
-        let offered = self.offers.values().fold(Resources::default(), |sum, offer| sum.saturating_add(&offer.resources));
+        let offered = self
+            .offers
+            .values()
+            .fold(Resources::default(), |sum, offer| sum.saturating_add(&offer.resources));
         check(self.allocator.holdings().offered.contains(&offered), "an offer is not in the books")
     }
 }

@@ -19,7 +19,12 @@ pub(crate) struct Demand {
 }
 
 impl Cluster {
-    pub(crate) fn set_demand(&mut self, id: FrameworkId, stated: offerd_model::Demand, now: Time) -> Result<(), Invalid> {
+    pub(crate) fn set_demand(
+        &mut self,
+        id: FrameworkId,
+        stated: offerd_model::Demand,
+        now: Time,
+    ) -> Result<(), Invalid> {
         stated.validate()?;
         let (role, shape) = (stated.role.unwrap_or_default(), stated.shape.without_zeros());
         let counted = stated.count.is_some();
@@ -35,13 +40,17 @@ impl Cluster {
             Some(_) => self.withdraw_demand(id, &stated.id, now),
             None if framework.demands.len() >= limits::DEMANDS => {
                 let most = limits::DEMANDS;
-                return Err(Invalid::new(format!("a framework can have {most} demands: withdraw one first")));
+                return Err(Invalid::new(format!(
+                    "a framework can have {most} demands: withdraw one first"
+                )));
             }
             None => {}
         }
         let key = self.allocator.add_demand(framework_key, &role, &shape, wanted);
         self.demand_owners.insert(key, (id, stated.id.clone()));
-        self.framework_mut(id).demands.insert(stated.id, Demand { key, role, shape, counted, launched });
+        self.framework_mut(id)
+            .demands
+            .insert(stated.id, Demand { key, role, shape, counted, launched });
         Ok(())
     }
 

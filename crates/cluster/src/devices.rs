@@ -15,13 +15,21 @@ pub(crate) struct Devices {
 impl Devices {
     /// Free ports and GPUs for a task. The search for ports starts at a place that `turn` picks, so
     /// that a port is not handed out again while its last user's connections linger.
-    pub(crate) fn choose(&self, agent: &AgentSpec, task: &Resources, turn: u64) -> (Vec<u16>, Vec<u32>) {
+    pub(crate) fn choose(
+        &self,
+        agent: &AgentSpec,
+        task: &Resources,
+        turn: u64,
+    ) -> (Vec<u16>, Vec<u32>) {
         let count = |resources: &Resources, kind| (resources.get(&kind) / UNIT) as usize;
         let start = turn.checked_rem(agent.ports.count()).unwrap_or(0) as usize;
         let ports = agent.ports.iter().skip(start).chain(agent.ports.iter().take(start));
         let gpus = 0..count(&agent.capacity, Kind::GPUS) as u32;
         (
-            ports.filter(|port| !self.ports.contains(port)).take(count(task, Kind::PORTS)).collect(),
+            ports
+                .filter(|port| !self.ports.contains(port))
+                .take(count(task, Kind::PORTS))
+                .collect(),
             gpus.filter(|gpu| !self.gpus.contains(gpu)).take(count(task, Kind::GPUS)).collect(),
         )
     }

@@ -17,6 +17,8 @@ pub enum Error {
 impl Error {
     /// `noun` is also the command that lists such things.
     pub(crate) fn no_such(noun: &str, name: impl std::fmt::Display) -> Self {
-        Self::NotFound(format!("there is no {noun} {name}: `offerd {noun} list` shows those there are"))
+        Self::NotFound(format!(
+            "there is no {noun} {name}: `offerd {noun} list` shows those there are"
+        ))
     }
 }

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use offerd_allocator::FrameworkKey;
 use offerd_model::framework::{Call, Event, Reconcile, Subscription};
-use offerd_model::{AgentName, DemandId, FrameworkId, Invalid, Reason, TaskId, Time, Usage, limits};
+use offerd_model::{
+    AgentName, DemandId, FrameworkId, Invalid, Reason, TaskId, Time, Usage, limits,
+};
 
 use crate::demands::Demand;
 use crate::{Closed, Cluster, Error, Link, Notice, Output, Timer, next};
@@ -40,7 +42,12 @@ pub(crate) enum Presence {
 
 impl Cluster {
     /// A framework has connected. Returns its id.
-    pub fn subscribe(&mut self, link: Link, subscription: Subscription, now: Time) -> Result<FrameworkId, Error> {
+    pub fn subscribe(
+        &mut self,
+        link: Link,
+        subscription: Subscription,
+        now: Time,
+    ) -> Result<FrameworkId, Error> {
         subscription.validate()?;
         let id = self.identify(subscription.resume)?;
         self.ensure_framework(id, subscription.failover_timeout, now);
@@ -59,6 +66,11 @@ impl Cluster {
         Ok(id)
     }
 
+    /// How many updates a framework is sent when it subscribes.
+    pub fn tasks_to_list(&self, id: FrameworkId) -> usize {
+        self.frameworks.get(&id).map_or(0, |framework| framework.tasks.len())
+    }
+
     /// Takes in what a framework says. A call that no race can excuse closes its connection.
     pub fn handle_call(&mut self, link: Link, call: Call, now: Time) {
         let Some(&id) = self.framework_links.get(&link) else { return };
@@ -70,7 +82,8 @@ impl Cluster {
 
     /// Kills a framework's tasks and removes it, for an operator.
     pub fn teardown(&mut self, id: FrameworkId, now: Time) -> Result<(), Error> {
-        if self.frameworks.get(&id).is_none_or(|framework| framework.presence == Presence::Removed) {
+        if self.frameworks.get(&id).is_none_or(|framework| framework.presence == Presence::Removed)
+        {
             return Err(Error::no_such("framework", id));
         }
         self.disconnect_framework(id, Some(Closed::TornDown), now);
@@ -85,9 +98,17 @@ impl Cluster {
             Call::Accept(accept) => self.accept(id, accept, now),
             Call::Decline { offers, filter } => self.decline(id, &offers, filter, now),
             Call::Kill { task, grace } if self.frameworks[&id].tasks.contains(&task) => {
-                self.stop_task(task, Reason::KilledByFramework, "its framework asked".into(), grace, now);
+                self.stop_task(
+                    task,
+                    Reason::KilledByFramework,
+                    "its framework asked".into(),
+                    grace,
+                    now,
+                );
             }
-            Call::Acknowledge(task) if self.frameworks[&id].tasks.contains(&task) => self.acknowledge(task),
+            Call::Acknowledge(task) if self.frameworks[&id].tasks.contains(&task) => {
+                self.acknowledge(task)
+            }
             Call::Kill { .. } | Call::Acknowledge(_) => {}
             Call::Reconcile(question) => self.reconcile(id, question, now)?,
             Call::Teardown => {
@@ -104,7 +125,9 @@ impl Cluster {
                 "framework {id} was torn down or outstayed its failover timeout: subscribe as a new one"
             )));
         }
-        if self.frameworks.len() >= limits::FRAMEWORKS && resume.is_none_or(|id| !self.frameworks.contains_key(&id)) {
+        if self.frameworks.len() >= limits::FRAMEWORKS
+            && resume.is_none_or(|id| !self.frameworks.contains_key(&id))
+        {
             return Err(Error::Conflict(format!(
                 "the master has {} frameworks, which is the most: tear some down",
                 limits::FRAMEWORKS
@@ -121,7 +144,12 @@ impl Cluster {
     }
 
     /// Makes sure that there is a framework of this id, as one that is away if it is new.
-    pub(crate) fn ensure_framework(&mut self, id: FrameworkId, failover_timeout: Duration, now: Time) {
+    pub(crate) fn ensure_framework(
+        &mut self,
+        id: FrameworkId,
+        failover_timeout: Duration,
+        now: Time,
+    ) {
         if self.frameworks.contains_key(&id) {
             return;
         }
@@ -143,7 +171,12 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn disconnect_framework(&mut self, id: FrameworkId, closed: Option<Closed>, now: Time) {
+    pub(crate) fn disconnect_framework(
+        &mut self,
+        id: FrameworkId,
+        closed: Option<Closed>,
+        now: Time,
+    ) {
         let framework = self.framework_mut(id);
         let Presence::Connected(link) = framework.presence else { return };
         framework.questions.clear();

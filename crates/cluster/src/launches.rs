@@ -67,20 +67,28 @@ impl Cluster {
         let role_of = |demand| &framework.demands[&self.demand_owners[demand].1].role;
         let (agent, role) = (offers[0].agent, role_of(&offers[0].demand));
         if offers.iter().any(|offer| offer.agent != agent || role_of(&offer.demand) != role) {
-            return Err(Invalid::new("offers can be accepted together only if they have one agent and one role"));
+            return Err(Invalid::new(
+                "offers can be accepted together only if they have one agent and one role",
+            ));
         }
         if framework.tasks.len() - framework.live_tasks as usize >= limits::UNACKNOWLEDGED {
-            return Err(Invalid::new("too many ends of tasks are unacknowledged: acknowledge them first"));
+            return Err(Invalid::new(
+                "too many ends of tasks are unacknowledged: acknowledge them first",
+            ));
         }
         if self.agents[agent.index()].tasks.len() + launches.len() > limits::AGENT_TASKS {
-            return Err(Invalid::new(format!("an agent can have {} tasks at most", limits::AGENT_TASKS)));
+            return Err(Invalid::new(format!(
+                "an agent can have {} tasks at most",
+                limits::AGENT_TASKS
+            )));
         }
 
         let mut tasks = Vec::with_capacity(launches.len());
         for Launch { demand: name, spec, .. } in launches {
             spec.validate()?;
             let demand = framework.demands.get(name).filter(|demand| demand.role == *role);
-            let demand = demand.ok_or_else(|| Invalid::new(format!("there is no demand {name} in role {role}")))?;
+            let demand = demand
+                .ok_or_else(|| Invalid::new(format!("there is no demand {name} in role {role}")))?;
             let resources = spec.resources.as_ref().unwrap_or(&demand.shape);
             tasks.push(NewTask { demand: demand.key, resources, priority: spec.priority });
         }
@@ -88,12 +96,20 @@ impl Cluster {
         self.allocator.answer(&grants, &tasks, filter, now).map_err(|_| {
             let sum = |sum: Resources, more| sum.saturating_add(more);
             let needed = tasks.iter().map(|task| task.resources).fold(Resources::default(), sum);
-            let offered = offers.iter().map(|offer| &offer.resources).fold(Resources::default(), sum);
+            let offered =
+                offers.iter().map(|offer| &offer.resources).fold(Resources::default(), sum);
             Invalid::new(format!("the launches need {needed}, and the offers hold {offered}"))
         })
     }
 
-    fn start(&mut self, framework_id: FrameworkId, agent_key: AgentKey, launch: Launch, grant: GrantKey, now: Time) {
+    fn start(
+        &mut self,
+        framework_id: FrameworkId,
+        agent_key: AgentKey,
+        launch: Launch,
+        grant: GrantKey,
+        now: Time,
+    ) {
         let serial = next(&mut self.serials.task);
         let id = TaskId::new(self.term, serial);
         let Launch { id: launch, demand: demand_id, spec } = launch;
@@ -102,7 +118,8 @@ impl Cluster {
         let demand = framework.demands.get_mut(&demand_id).expect("the launch was checked");
         demand.launched += 1;
         let role = demand.role.clone();
-        let allocated = spec.resources.map_or_else(|| demand.shape.clone(), |own| own.without_zeros());
+        let allocated =
+            spec.resources.map_or_else(|| demand.shape.clone(), |own| own.without_zeros());
         let agent = &self.agents[agent_key.index()];
         let (ports, gpus) = agent.devices.choose(&agent.spec, &allocated, serial);
 
@@ -128,7 +145,13 @@ impl Cluster {
         }));
         self.insert_task(Task::new(record.clone(), agent_key, now));
         self.book(id, grant);
-        let start = Start { record, env: spec.env, cwd: spec.cwd, timeout: spec.timeout, discard_output: spec.discard_output };
+        let start = Start {
+            record,
+            env: spec.env,
+            cwd: spec.cwd,
+            timeout: spec.timeout,
+            discard_output: spec.discard_output,
+        };
         self.order(agent_key, Order::Start(start));
         self.set_status(id, Status::new(TaskState::Starting, now));
     }

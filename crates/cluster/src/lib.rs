@@ -27,7 +27,9 @@ mod views;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use offerd_allocator::{AgentKey, Allocator, DemandKey, GrantKey};
-use offerd_model::{AgentName, DemandId, FrameworkId, OfferId, RoleName, TaskId, Term, Time, Usage};
+use offerd_model::{
+    AgentName, DemandId, FrameworkId, OfferId, RoleName, TaskId, Term, Time, Usage,
+};
 use rustc_hash::FxHashMap;
 
 pub use error::Error;
@@ -142,7 +144,12 @@ impl Cluster {
 
     /// When to call [`Cluster::advance`] if there is no input first.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.timers.first().map(|&(at, _)| at).into_iter().chain(self.allocator.next_deadline()).min()
+        self.timers
+            .first()
+            .map(|&(at, _)| at)
+            .into_iter()
+            .chain(self.allocator.next_deadline())
+            .min()
     }
 
     /// A connection has ended. Nothing happens if the cluster has closed it already.

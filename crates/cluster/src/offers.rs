@@ -30,7 +30,13 @@ impl Cluster {
     }
 
     /// An offer that is gone has lost a race with its rescinding, and needs no answer.
-    pub(crate) fn decline(&mut self, id: FrameworkId, offers: &[OfferId], filter: Duration, now: Time) {
+    pub(crate) fn decline(
+        &mut self,
+        id: FrameworkId,
+        offers: &[OfferId],
+        filter: Duration,
+        now: Time,
+    ) {
         for offer in offers {
             if self.offers.get(offer).is_some_and(|offer| offer.framework == id) {
                 let grant = self.close_offer(*offer).grant;
@@ -48,7 +54,8 @@ impl Cluster {
                 Decision::Offer { offer: grant, demand, agent, resources } => {
                     let id = OfferId::new(self.term, next(&mut self.serials.offer));
                     let framework = self.demand_owners[&demand].0;
-                    let offer = OpenOffer { grant, framework, demand, agent, resources, made_at: now };
+                    let offer =
+                        OpenOffer { grant, framework, demand, agent, resources, made_at: now };
                     batches.entry(framework).or_default().push(self.describe_offer(id, &offer));
                     self.offers.insert(id, offer);
                     self.offer_ids.insert(grant, id);

@@ -27,6 +27,17 @@ pub enum Change {
     Setting(SettingKey, Settings),
 }
 
+/// For the log.
+impl std::fmt::Display for Change {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Role(name, Some(policy)) => write!(f, "role {name}: {policy}"),
+            Self::Role(name, None) => write!(f, "role {name} removed"),
+            Self::Setting(key, settings) => write!(f, "{} = {}", key.as_str(), settings.get(*key)),
+        }
+    }
+}
+
 impl Cluster {
     /// The change that sets what `change` names, and leaves the rest of the role as it is.
     pub fn plan_set_role(&self, name: &RoleName, change: &RoleChange) -> Change {
@@ -53,7 +64,8 @@ impl Cluster {
         settings.set(key, value)?;
         // With a mistyped name nothing would count, and every rank would be zero.
         if key == SettingKey::FairResources
-            && let Some(kind) = settings.fair_resources.iter().flatten().find(|kind| !self.allocator.knows(kind))
+            && let Some(kind) =
+                settings.fair_resources.iter().flatten().find(|kind| !self.allocator.knows(kind))
         {
             return Err(Error::Conflict(format!(
                 "no agent has a resource named {kind}: `offerd status` shows those there are"
@@ -83,6 +95,9 @@ impl Cluster {
     }
 
     pub(crate) fn max_grace(&self, role: &RoleName) -> Duration {
-        self.policy.roles.get(role).map_or_else(|| RolePolicy::default().max_grace, |policy| policy.max_grace)
+        self.policy
+            .roles
+            .get(role)
+            .map_or_else(|| RolePolicy::default().max_grace, |policy| policy.max_grace)
     }
 }

@@ -13,7 +13,12 @@ use offerd_model::{
 use crate::{Cluster, next};
 
 impl Cluster {
-    pub(crate) fn reconcile(&mut self, id: FrameworkId, question: Reconcile, now: Time) -> Result<(), Invalid> {
+    pub(crate) fn reconcile(
+        &mut self,
+        id: FrameworkId,
+        question: Reconcile,
+        now: Time,
+    ) -> Result<(), Invalid> {
         question.validate()?;
         if question.term == self.term || self.agent_keys.contains_key(&question.agent) {
             self.answer_reconcile(id, question, now);
@@ -21,7 +26,10 @@ impl Cluster {
         }
         let framework = self.framework_mut(id);
         if framework.open_questions == limits::RECONCILING {
-            return Err(Invalid::new(format!("a framework can ask after {} launches at once", limits::RECONCILING)));
+            return Err(Invalid::new(format!(
+                "a framework can ask after {} launches at once",
+                limits::RECONCILING
+            )));
         }
         framework.open_questions += 1;
         framework.questions.entry(question.agent.clone()).or_default().push(question);
@@ -43,7 +51,8 @@ impl Cluster {
     }
 
     fn answer_reconcile(&mut self, id: FrameworkId, question: Reconcile, now: Time) {
-        let on_agent = self.agent_keys.get(&question.agent).map(|key| &self.agents[key.index()].tasks);
+        let on_agent =
+            self.agent_keys.get(&question.agent).map(|key| &self.agents[key.index()].tasks);
         let mut records = on_agent.into_iter().flatten().map(|task| &self.tasks[task].record);
         if records.any(|task| task.framework == id && task.launch == question.launch) {
             // It was adopted after the framework subscribed, and an update went out then.
@@ -53,10 +62,13 @@ impl Cluster {
             Status::new(TaskState::NeverStarted, now)
                 .because(Reason::NotDelivered, "the connection broke before the launch was booked")
         } else {
-            Status::new(TaskState::Lost, now).because(Reason::AgentForgot, "its agent does not have it")
+            Status::new(TaskState::Lost, now)
+                .because(Reason::AgentForgot, "its agent does not have it")
         };
         let update = TaskUpdateParts {
-            id: question.task.unwrap_or_else(|| TaskId::new(self.term, next(&mut self.serials.task))),
+            id: question
+                .task
+                .unwrap_or_else(|| TaskId::new(self.term, next(&mut self.serials.task))),
             launch: question.launch,
             name: question.name,
             index: question.index,

@@ -16,7 +16,13 @@ use crate::{Closed, Cluster, Error, Link, Notice};
 
 impl Cluster {
     /// An agent has connected, and `known` is every task that it has.
-    pub fn register(&mut self, link: Link, spec: AgentSpec, known: Vec<KnownTask>, now: Time) -> Result<(), Error> {
+    pub fn register(
+        &mut self,
+        link: Link,
+        spec: AgentSpec,
+        known: Vec<KnownTask>,
+        now: Time,
+    ) -> Result<(), Error> {
         if let Some(task) = known.iter().find(|task| task.record.agent != spec.name) {
             let (id, old) = (task.record.id, &task.record.agent);
             return Err(Invalid::new(format!(
@@ -70,14 +76,23 @@ impl Cluster {
         Ok((key, remembers))
     }
 
-    fn end_missing_tasks(&mut self, key: AgentKey, known: &[KnownTask], remembers: bool, now: Time) {
+    fn end_missing_tasks(
+        &mut self,
+        key: AgentKey,
+        known: &[KnownTask],
+        remembers: bool,
+        now: Time,
+    ) {
         let known: BTreeSet<TaskId> = known.iter().map(|task| task.record.id).collect();
         for id in self.live_tasks_among(self.agents[key.index()].tasks.difference(&known)) {
             let status = if remembers && !self.tasks[&id].has_run {
-                Status::new(TaskState::NeverStarted, now)
-                    .because(Reason::NotDelivered, "the agent's connection broke before the launch arrived")
+                Status::new(TaskState::NeverStarted, now).because(
+                    Reason::NotDelivered,
+                    "the agent's connection broke before the launch arrived",
+                )
             } else {
-                Status::new(TaskState::Lost, now).because(Reason::AgentForgot, "the agent came back without it")
+                Status::new(TaskState::Lost, now)
+                    .because(Reason::AgentForgot, "the agent came back without it")
             };
             self.end_task(id, status);
         }
@@ -90,7 +105,8 @@ impl Cluster {
             self.insert_task(Task::new(record, key, status.since));
         }
         let ours = self.tasks.get(&id).is_some_and(|task| task.agent == key && task.is_live());
-        if !status.state.is_terminal() && !(ours && self.book_adopted(id)) {
+        let accounted_for = status.state.is_terminal() || (ours && self.book_adopted(id));
+        if !accounted_for {
             // Its end has been reported, or it cannot be accounted for. It must not run on unseen.
             let stop = Stop { task: id, reason: Reason::AgentForgot, grace: Duration::ZERO };
             return self.order(key, Order::Stop(stop));

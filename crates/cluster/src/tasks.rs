@@ -31,7 +31,15 @@ pub(crate) struct Task {
 impl Task {
     pub(crate) fn new(record: Arc<TaskRecord>, agent: AgentKey, since: Time) -> Self {
         let status = Status::new(TaskState::Starting, since);
-        Self { record, agent, status, grant: None, has_run: false, stopping: None, used: Usage::default() }
+        Self {
+            record,
+            agent,
+            status,
+            grant: None,
+            has_run: false,
+            stopping: None,
+            used: Usage::default(),
+        }
     }
 
     pub(crate) fn is_live(&self) -> bool {
@@ -54,7 +62,13 @@ impl Cluster {
         self.stop_for_operator(id, Reason::RevokedByOperator, grace, now)
     }
 
-    fn stop_for_operator(&mut self, id: TaskId, reason: Reason, grace: Option<Duration>, now: Time) -> Result<(), Error> {
+    fn stop_for_operator(
+        &mut self,
+        id: TaskId,
+        reason: Reason,
+        grace: Option<Duration>,
+        now: Time,
+    ) -> Result<(), Error> {
         let task = self.tasks.get(&id).ok_or_else(|| Error::no_such("task", id))?;
         if !task.is_live() {
             return Err(Error::Conflict(format!("task {id} has already ended ({})", task.status)));
@@ -69,7 +83,14 @@ impl Cluster {
 
     /// A second stop can bring SIGKILL forward. It keeps the first reason, except that an
     /// operator's kill outranks a revocation, or the task would be run again.
-    pub(crate) fn stop_task(&mut self, id: TaskId, reason: Reason, why: String, grace: Option<Duration>, now: Time) {
+    pub(crate) fn stop_task(
+        &mut self,
+        id: TaskId,
+        reason: Reason,
+        why: String,
+        grace: Option<Duration>,
+        now: Time,
+    ) {
         let Some(task) = self.tasks.get(&id).filter(|task| task.is_live()) else { return };
         let (record, grant) = (task.record.clone(), task.grant);
         let kill_at = now + grace.unwrap_or(record.grace).min(self.max_grace(&record.role));
@@ -87,7 +108,12 @@ impl Cluster {
         if old.is_none() && is_revocation(reason) {
             grant.into_iter().for_each(|grant| self.allocator.revoke_task(grant));
             self.totals.revocations += 1;
-            self.note(Notice::TaskRevoked { task: id, role: record.role.clone(), agent: record.agent.clone(), why });
+            self.note(Notice::TaskRevoked {
+                task: id,
+                role: record.role.clone(),
+                agent: record.agent.clone(),
+                why,
+            });
         }
         self.task_mut(id).stopping = Some(Box::new(status));
         if grant.is_some() {
@@ -107,7 +133,10 @@ impl Cluster {
 
     fn send_stop(&mut self, id: TaskId, now: Time) {
         let task = &self.tasks[&id];
-        let (Some(status), Some(grant), agent) = (task.stopping.clone(), task.grant, task.agent) else { return };
+        let (Some(status), Some(grant), agent) = (task.stopping.clone(), task.grant, task.agent)
+        else {
+            return;
+        };
         let stop = Stop {
             task: id,
             reason: status.reason.unwrap_or(Reason::Other),
@@ -119,8 +148,16 @@ impl Cluster {
     }
 
     /// Takes in an agent's word on a task.
-    pub(crate) fn handle_status(&mut self, agent: AgentKey, id: TaskId, mut status: Status, now: Time) {
-        let Some(task) = self.tasks.get_mut(&id).filter(|task| task.agent == agent && task.is_live()) else {
+    pub(crate) fn handle_status(
+        &mut self,
+        agent: AgentKey,
+        id: TaskId,
+        mut status: Status,
+        now: Time,
+    ) {
+        let Some(task) =
+            self.tasks.get_mut(&id).filter(|task| task.agent == agent && task.is_live())
+        else {
             // Told again of an end that is dealt with: the agent missed the order to forget it.
             if status.state.is_terminal() && !self.agents[agent.index()].tasks.contains(&id) {
                 self.order(agent, Order::Forget(id));
@@ -142,7 +179,9 @@ impl Cluster {
                 task.stopping = Some(Box::new(status));
                 self.send_stop(id, now);
             }
-            (TaskState::Starting | TaskState::Running, None) if task.status != status => self.set_status(id, status),
+            (TaskState::Starting | TaskState::Running, None) if task.status != status => {
+                self.set_status(id, status)
+            }
             _ => {}
         }
     }
@@ -206,7 +245,11 @@ impl Cluster {
         let task = &self.tasks[&id];
         let framework = self.frameworks[&task.record.framework].key;
         task.grant.is_some()
-            || self.allocator.adopt_task(task.agent, framework, &task.record).map(|grant| self.book(id, grant)).is_ok()
+            || self
+                .allocator
+                .adopt_task(task.agent, framework, &task.record)
+                .map(|grant| self.book(id, grant))
+                .is_ok()
     }
 
     pub(crate) fn unbook(&mut self, id: TaskId) {
@@ -241,7 +284,10 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn live_tasks_among<'a>(&self, ids: impl IntoIterator<Item = &'a TaskId>) -> Vec<TaskId> {
+    pub(crate) fn live_tasks_among<'a>(
+        &self,
+        ids: impl IntoIterator<Item = &'a TaskId>,
+    ) -> Vec<TaskId> {
         ids.into_iter().copied().filter(|id| self.tasks[id].is_live()).collect()
     }
 

@@ -9,7 +9,9 @@ use offerd_model::views::{
     FrameworkView, FrameworkViewParts, RoleView, RoleViewParts, SettingView, SettingViewParts,
     TaskFilter, TaskView, TaskViewParts,
 };
-use offerd_model::{AgentName, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings, TaskId};
+use offerd_model::{
+    AgentName, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings, TaskId,
+};
 
 use crate::frameworks::{Framework, Presence};
 use crate::tasks::Task;
@@ -27,7 +29,11 @@ pub struct Page<T, Key> {
     pub next: Option<Key>,
 }
 
-fn page<K: Ord + Clone, V, T>(map: &BTreeMap<K, V>, after: Option<K>, view: impl Fn(&K, &V) -> Option<T>) -> Page<T, K> {
+fn page<K: Ord + Clone, V, T>(
+    map: &BTreeMap<K, V>,
+    after: Option<K>,
+    view: impl Fn(&K, &V) -> Option<T>,
+) -> Page<T, K> {
     let start = after.map_or(Bound::Unbounded, Bound::Excluded);
     let entries: Vec<_> = map.range((start, Bound::Unbounded)).take(PAGE_ENTRIES).collect();
     let next = entries.get(PAGE_ENTRIES - 1).map(|&(key, _)| key.clone());
@@ -38,7 +44,8 @@ impl Cluster {
     /// The cluster as a whole, as seen from the master at `leader`.
     pub fn status(&self, leader: &str) -> ClusterView {
         let holdings = self.allocator.holdings();
-        let listed = self.frameworks.values().filter(|framework| framework.presence != Presence::Removed);
+        let listed =
+            self.frameworks.values().filter(|framework| framework.presence != Presence::Removed);
         ClusterViewParts {
             leader: leader.into(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -83,7 +90,10 @@ impl Cluster {
 
     /// One agent.
     pub fn agent(&self, name: &AgentName) -> Result<AgentView, Error> {
-        self.agent_keys.get(name).map(|&key| self.agent_view(key)).ok_or_else(|| Error::no_such("agent", name))
+        self.agent_keys
+            .get(name)
+            .map(|&key| self.agent_view(key))
+            .ok_or_else(|| Error::no_such("agent", name))
     }
 
     /// The agents, by name.
@@ -132,7 +142,11 @@ impl Cluster {
         let (agent, holdings) = (&self.agents[key.index()], self.allocator.agent_holdings(key));
         AgentViewParts {
             name: agent.spec.name.clone(),
-            state: if agent.check_at.is_some() { AgentState::Active } else { AgentState::Unreachable },
+            state: if agent.check_at.is_some() {
+                AgentState::Active
+            } else {
+                AgentState::Unreachable
+            },
             connected: agent.link.is_some(),
             host: agent.spec.host.clone(),
             version: agent.spec.version.clone(),
@@ -181,5 +195,6 @@ impl Cluster {
 }
 
 fn task_view(task: &Task) -> TaskView {
-    TaskViewParts { record: task.record.clone(), status: task.status.clone(), used: task.used }.into()
+    TaskViewParts { record: task.record.clone(), status: task.status.clone(), used: task.used }
+        .into()
 }

@@ -7,7 +7,9 @@ use std::time::Duration;
 use offerd_resources::{Kind, Ports, Resources, UNIT};
 
 use crate::names::check_label;
-use crate::{AgentName, Attributes, Invalid, Reason, Status, TaskId, TaskRecord, Term, Usage, limits};
+use crate::{
+    AgentName, Attributes, Invalid, Reason, Status, TaskId, TaskRecord, Term, Usage, limits,
+};
 
 /// How an agent presents itself.
 #[derive(Debug, Clone, PartialEq)]
@@ -37,7 +39,10 @@ impl AgentSpec {
         check_label(&self.version, "a version")?;
         let gpus = self.capacity.get(&Kind::GPUS);
         if !gpus.is_multiple_of(UNIT) || gpus > limits::GPUS * UNIT {
-            return Err(Invalid::new(format!("an agent can have up to {} whole gpus", limits::GPUS)));
+            return Err(Invalid::new(format!(
+                "an agent can have up to {} whole gpus",
+                limits::GPUS
+            )));
         }
         Ok(())
     }

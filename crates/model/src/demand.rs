@@ -43,7 +43,9 @@ impl Demand {
 pub(crate) fn check_shape(shape: &Resources) -> Result<(), Invalid> {
     let problem = if shape.iter().all(|(kind, amount)| amount == 0 || *kind == Kind::PORTS) {
         "asks for nothing: give it some cpus or mem"
-    } else if shape.iter().count() > MAX_KINDS || shape.iter().any(|(_, amount)| amount > MAX_AMOUNT) {
+    } else if shape.iter().count() > MAX_KINDS
+        || shape.iter().any(|(_, amount)| amount > MAX_AMOUNT)
+    {
         "is too large"
     } else if !shape.get(&Kind::GPUS).is_multiple_of(UNIT) {
         "asks for part of a gpu: ask for whole ones"

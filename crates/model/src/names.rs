@@ -78,14 +78,19 @@ fn check_word(text: &str, what: &str) -> Result<(), Invalid> {
     let most = limits::NAME_BYTES;
     Err(Invalid::text(
         text,
-        format!("cannot be {what}: use up to {most} letters, digits, '_', '-' and '.', starting with a letter or digit"),
+        format!(
+            "cannot be {what}: use up to {most} letters, digits, '_', '-' and '.', starting with a letter or digit"
+        ),
     ))
 }
 
 fn check_role(text: &str) -> Result<(), Invalid> {
     let (bytes, depth) = (limits::ROLE_BYTES, limits::ROLE_DEPTH);
     if text.len() > bytes || text.split('/').count() > depth {
-        return Err(Invalid::text(text, format!("is too long for a role: use up to {bytes} characters and {depth} levels")));
+        return Err(Invalid::text(
+            text,
+            format!("is too long for a role: use up to {bytes} characters and {depth} levels"),
+        ));
     }
     if !text.split('/').all(is_word) {
         return Err(Invalid::text(
@@ -103,7 +108,10 @@ pub(crate) fn check_label(text: &str, what: &str) -> Result<(), Invalid> {
         return Err(Invalid::text(text, format!("is too long for {what}: use up to {most} bytes")));
     }
     if text.chars().any(char::is_control) {
-        return Err(Invalid::text(text, format!("cannot be {what}: leave out the control characters")));
+        return Err(Invalid::text(
+            text,
+            format!("cannot be {what}: leave out the control characters"),
+        ));
     }
     Ok(())
 }

@@ -28,7 +28,10 @@ impl Weight {
     }
 
     fn invalid(text: &str) -> Invalid {
-        Invalid::text(text, "is not a weight: use a number from 0.001 to 1000000, with up to three decimals")
+        Invalid::text(
+            text,
+            "is not a weight: use a number from 0.001 to 1000000, with up to three decimals",
+        )
     }
 }
 
@@ -74,6 +77,17 @@ pub struct RolePolicy {
 impl Default for RolePolicy {
     fn default() -> Self {
         Self { weight: Weight::default(), max_grace: Duration::from_secs(120) }
+    }
+}
+
+/// The weight, and whatever else differs from the default.
+impl fmt::Display for RolePolicy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "weight {}", self.weight)?;
+        if self.max_grace != Self::default().max_grace {
+            write!(f, ", max-grace {}", crate::format_duration(self.max_grace))?;
+        }
+        Ok(())
     }
 }
 

@@ -100,7 +100,11 @@ impl Settings {
             duration if duration >= least => Ok(duration),
             _ => Err(Invalid::text(
                 value,
-                format!("is too short for {}: use {} or more", key.as_str(), format_duration(least)),
+                format!(
+                    "is too short for {}: use {} or more",
+                    key.as_str(),
+                    format_duration(least)
+                ),
             )),
         };
         match key {

@@ -79,16 +79,13 @@ impl TaskSpec {
         if self.command.first().is_none_or(String::is_empty) {
             return Err(Invalid::new("the command is empty: name a program"));
         }
-        // Each string costs the kernel a pointer and a terminator, however short it is.
-        const OVERHEAD: usize = 9;
-        let texts = || self.command.iter().chain(self.env.keys()).chain(self.env.values()).chain(&self.cwd);
-        if texts().map(|text| text.len() + OVERHEAD).sum::<usize>() > limits::COMMAND_BYTES {
+        if self.command_bytes() > limits::COMMAND_BYTES {
             return Err(Invalid::new(format!(
                 "the command and environment are over {} KiB: pass large input in a file",
                 limits::COMMAND_BYTES >> 10
             )));
         }
-        if let Some(text) = texts().find(|text| text.contains('\0')) {
+        if let Some(text) = self.texts().find(|text| text.contains('\0')) {
             return Err(Invalid::text(text, "holds a NUL byte, which a process cannot be given"));
         }
         if let Some(key) = self.env.keys().find(|key| key.is_empty() || key.contains('=')) {
@@ -98,9 +95,27 @@ impl TaskSpec {
             return Err(Invalid::text(cwd, "cannot be a task's folder: use an absolute path"));
         }
         if self.timeout.is_some_and(|timeout| timeout.is_zero()) {
-            return Err(Invalid::new("a timeout of 0 would let nothing run: leave it out for no limit"));
+            return Err(Invalid::new(
+                "a timeout of 0 would let nothing run: leave it out for no limit",
+            ));
         }
         Ok(())
+    }
+
+    /// No less than the bytes that the task takes up in an accept, which can have 4 MiB.
+    pub fn size(&self) -> usize {
+        const OTHER_FIELDS: usize = 2048;
+        self.command_bytes() + OTHER_FIELDS
+    }
+
+    fn command_bytes(&self) -> usize {
+        // Each string costs the kernel a pointer and a terminator, however short it is.
+        const OVERHEAD: usize = 9;
+        self.texts().map(|text| text.len() + OVERHEAD).sum()
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        self.command.iter().chain(self.env.keys()).chain(self.env.values()).chain(&self.cwd)
     }
 }
 

@@ -128,6 +128,13 @@ impl Status {
         self.message = message.into();
         self
     }
+
+    /// Whether the task ended through no fault of its own or of its launch, so that a framework
+    /// would most likely want to run it again.
+    pub fn was_interrupted(&self) -> bool {
+        matches!(self.state, TaskState::Revoked | TaskState::Lost | TaskState::NeverStarted)
+            && self.reason != Some(Reason::InvalidLaunch)
+    }
 }
 
 /// For example `failed: exited with status 3`.

@@ -65,7 +65,9 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
         Ok(duration) if duration <= limits::DURATION => Ok(duration),
         Ok(_) => Err(Invalid::text(text, "is too long: ten years is the most")),
-        Err(_) => Err(Invalid::text(text, "is not a duration: write it with a unit, as 200ms, 5s or 2m")),
+        Err(_) => {
+            Err(Invalid::text(text, "is not a duration: write it with a unit, as 200ms, 5s or 2m"))
+        }
     }
 }
 

@@ -67,7 +67,10 @@ pub(crate) fn parse_size(text: &str) -> Result<u64, ParseError> {
     let (number, suffix) = Decimal::split(text)
         .ok_or_else(|| ParseError::new(text, "is not a size: write 512MiB or 1.5GiB"))?;
     let unit = size_unit(&suffix.to_ascii_lowercase()).ok_or_else(|| {
-        ParseError::new(text, "has an unknown unit: use B, KiB, MiB, GiB or TiB (a bare number is MiB)")
+        ParseError::new(
+            text,
+            "has an unknown unit: use B, KiB, MiB, GiB or TiB (a bare number is MiB)",
+        )
     })?;
     // 0.1GiB is no whole number of bytes. Rounding down lets ten of them fit in 1GiB.
     number.times(unit, text).map(|(bytes, _)| bytes)

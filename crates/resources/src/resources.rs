@@ -71,7 +71,8 @@ impl Resources {
     /// The sum, kind by kind.
     #[must_use]
     pub fn saturating_add(&self, other: &Self) -> Self {
-        let sums = other.iter().map(|(kind, add)| (kind.clone(), self.get(kind).saturating_add(add)));
+        let sums =
+            other.iter().map(|(kind, add)| (kind.clone(), self.get(kind).saturating_add(add)));
         self.0.iter().cloned().chain(sums).collect()
     }
 

@@ -38,12 +38,24 @@ impl Agent {
         self.tasks.values().map(|task| task.known.clone()).collect()
     }
 
-    pub(crate) fn start(&mut self, record: Arc<TaskRecord>, process: Process, agenda: &mut Agenda, now: Time) -> Status {
+    pub(crate) fn start(
+        &mut self,
+        record: Arc<TaskRecord>,
+        process: Process,
+        agenda: &mut Agenda,
+        now: Time,
+    ) -> Status {
         let id = record.id;
         let free = self.spec.capacity.saturating_sub(&self.in_use);
-        assert!(free.contains(&record.allocated), "{id} takes {} past its capacity", self.spec.name);
+        assert!(
+            free.contains(&record.allocated),
+            "{id} takes {} past its capacity",
+            self.spec.name
+        );
         self.in_use = self.in_use.saturating_add(&record.allocated);
-        let exit = process.duration.map(|duration| agenda.plan(now + duration, Happening::Exit(self.index, id)));
+        let exit = process
+            .duration
+            .map(|duration| agenda.plan(now + duration, Happening::Exit(self.index, id)));
         let status = Status::new(TaskState::Running, now);
         let known = KnownTask { record, status: status.clone() };
         let earlier = self.tasks.insert(id, Task { known, stop_time: process.stop_time, exit });
@@ -52,7 +64,9 @@ impl Agent {
     }
 
     pub(crate) fn stop(&mut self, stop: &Stop, agenda: &mut Agenda, now: Time) {
-        let Some(task) = self.tasks.get_mut(&stop.task).filter(|task| !task.known.status.state.is_terminal()) else {
+        let Some(task) =
+            self.tasks.get_mut(&stop.task).filter(|task| !task.known.status.state.is_terminal())
+        else {
             return;
         };
         if task.known.status.state == TaskState::Running {

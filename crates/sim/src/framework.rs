@@ -69,7 +69,14 @@ impl Framework {
         let index = self.streams.len();
         let id: DemandId = index.to_string().parse().expect("digits are a valid id");
         let fresh = work.tasks.unwrap_or(COUNTLESS);
-        self.streams.push(Stream { id: id.clone(), work, withdrawn: false, launched: 0, fresh, again: VecDeque::new() });
+        self.streams.push(Stream {
+            id: id.clone(),
+            work,
+            withdrawn: false,
+            launched: 0,
+            fresh,
+            again: VecDeque::new(),
+        });
         (id, self.state_demand(index))
     }
 
@@ -78,11 +85,21 @@ impl Framework {
         Call::WithdrawDemand(id.clone())
     }
 
-    pub(crate) fn answer(&mut self, offer: &Offer, launches: &mut Launches, random: &mut fastrand::Rng) -> Vec<Call> {
+    pub(crate) fn answer(
+        &mut self,
+        offer: &Offer,
+        launches: &mut Launches,
+        random: &mut fastrand::Rng,
+    ) -> Vec<Call> {
         let index = index_of(&offer.demand);
         let stream = &mut self.streams[index];
-        let wanted = if matches!(self.answer, Answer::Launch(_)) && !stream.withdrawn { stream.pending() } else { 0 };
-        let mut accept = Accept { offers: vec![offer.id], launches: Vec::new(), filter: Duration::ZERO };
+        let wanted = if matches!(self.answer, Answer::Launch(_)) && !stream.withdrawn {
+            stream.pending()
+        } else {
+            0
+        };
+        let mut accept =
+            Accept { offers: vec![offer.id], launches: Vec::new(), filter: Duration::ZERO };
         for _ in 0..offer.slots.min(wanted) {
             let process = stream.again.pop_front().unwrap_or_else(|| {
                 stream.fresh -= 1;
@@ -93,10 +110,17 @@ impl Framework {
             stream.launched += 1;
             let mut spec = TaskSpec::new(["model"]);
             (spec.priority, spec.grace) = (stream.work.priority, stream.work.grace);
-            accept.launches.push(Launch { id: LaunchId(launches.serial), demand: stream.id.clone(), spec });
+            accept.launches.push(Launch {
+                id: LaunchId(launches.serial),
+                demand: stream.id.clone(),
+                spec,
+            });
         }
         let ran_dry = stream.work.open_ended && wanted > 0 && stream.pending() == 0;
-        [Call::Accept(accept)].into_iter().chain(ran_dry.then(|| self.state_demand(index))).collect()
+        [Call::Accept(accept)]
+            .into_iter()
+            .chain(ran_dry.then(|| self.state_demand(index)))
+            .collect()
     }
 
     pub(crate) fn task_ended(&mut self, update: &TaskUpdate, launches: &mut Launches) -> Vec<Call> {
@@ -104,7 +128,10 @@ impl Framework {
         let mut calls = vec![Call::Acknowledge(update.id)];
         let index = index_of(&update.demand);
         let stream = &mut self.streams[index];
-        if matches!(update.status.state, TaskState::Revoked | TaskState::Lost | TaskState::NeverStarted) {
+        if matches!(
+            update.status.state,
+            TaskState::Revoked | TaskState::Lost | TaskState::NeverStarted
+        ) {
             stream.again.push_back(process);
             calls.extend((!stream.withdrawn).then(|| self.state_demand(index)));
         }

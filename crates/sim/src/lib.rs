@@ -3,8 +3,8 @@
 //! The clock jumps from one happening to the next, so an hour of cluster time takes milliseconds,
 //! and a run is repeatable from its seed.
 
-mod agent;
 mod agenda;
+mod agent;
 mod framework;
 mod meter;
 mod work;

@@ -39,7 +39,8 @@ impl Account {
     fn tally_at(&self, now: Time) -> Tally {
         Tally {
             cpu_seconds: self.tally.cpu_seconds + cpu_seconds(self.running_cpus, now - self.since),
-            offered_cpu_seconds: self.tally.offered_cpu_seconds + cpu_seconds(self.offered_cpus, now - self.since),
+            offered_cpu_seconds: self.tally.offered_cpu_seconds
+                + cpu_seconds(self.offered_cpus, now - self.since),
             ..self.tally
         }
     }
@@ -66,6 +67,10 @@ impl Meter {
         account.offered_cpus += cpus;
         account.tally.offers += 1;
         self.open_offers.insert(offer.id, (offer.role.clone(), cpus));
+    }
+
+    pub(crate) fn is_open(&self, offer: OfferId) -> bool {
+        self.open_offers.contains_key(&offer)
     }
 
     pub(crate) fn offer_closed(&mut self, offer: OfferId, now: Time) {

@@ -42,7 +42,8 @@ impl Work {
     }
 
     pub(crate) fn draw(&self, random: &mut fastrand::Rng) -> Process {
-        let mut spread = |mean: Duration| mean.mul_f64(1.0 + self.jitter * (2.0 * random.f64() - 1.0));
+        let mut spread =
+            |mean: Duration| mean.mul_f64(1.0 + self.jitter * (2.0 * random.f64() - 1.0));
         Process { duration: self.duration.map(&mut spread), stop_time: spread(self.stop_time) }
     }
 }

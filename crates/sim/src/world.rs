@@ -5,9 +5,7 @@ use std::time::Duration;
 use offerd_cluster::{Cluster, Error, Link, Output, Policy};
 use offerd_model::agent::{AgentSpec, Order, Report};
 use offerd_model::framework::{Call, Event, Subscription};
-use offerd_model::{
-    Attributes, DemandId, RoleChange, RoleName, SettingKey, Term, Time, limits,
-};
+use offerd_model::{Attributes, DemandId, RoleChange, RoleName, SettingKey, Term, Time, limits};
 use offerd_resources::{Ports, Resources};
 
 use crate::agenda::{Agenda, Happening};
@@ -132,7 +130,11 @@ impl World {
     }
 
     /// Adds a framework, with no work yet.
-    pub fn add_framework(&mut self, role: RoleName, answer: Answer) -> Result<FrameworkIndex, Error> {
+    pub fn add_framework(
+        &mut self,
+        role: RoleName,
+        answer: Answer,
+    ) -> Result<FrameworkIndex, Error> {
         let index = self.frameworks.len();
         let link = self.new_link(index);
         self.cluster.subscribe(link, Subscription::new(role.as_str()), self.now)?;
@@ -155,7 +157,9 @@ impl World {
 
     /// Makes a call in a framework's name.
     pub fn call(&mut self, framework: FrameworkIndex, call: Call) {
-        if let Call::Accept(offerd_model::framework::Accept { offers, .. }) | Call::Decline { offers, .. } = &call {
+        if let Call::Accept(offerd_model::framework::Accept { offers, .. })
+        | Call::Decline { offers, .. } = &call
+        {
             offers.iter().for_each(|&offer| self.meter.offer_closed(offer, self.now));
         }
         self.cluster.handle_call(self.frameworks[framework.0].link, call, self.now);
@@ -219,7 +223,15 @@ impl World {
         match happening {
             Happening::Answer(framework, offers) => {
                 for offer in offers {
-                    let calls = self.frameworks[framework.0].answer(&offer, &mut self.launches, &mut self.random);
+                    // Half the time the answer crosses the news that the offer was rescinded.
+                    if !self.meter.is_open(offer.id) && self.random.bool() {
+                        continue;
+                    }
+                    let calls = self.frameworks[framework.0].answer(
+                        &offer,
+                        &mut self.launches,
+                        &mut self.random,
+                    );
                     calls.into_iter().for_each(|call| self.call(framework, call));
                 }
             }
@@ -229,7 +241,11 @@ impl World {
                 let ended = agent.exit(task, self.now);
                 self.meter.task_ended(ended, self.now);
                 if let Some(link) = link {
-                    self.cluster.handle_report(link, Report::Status(task, ended.status.clone()), self.now);
+                    self.cluster.handle_report(
+                        link,
+                        Report::Status(task, ended.status.clone()),
+                        self.now,
+                    );
                 }
             }
         }
@@ -238,7 +254,9 @@ impl World {
     fn deliver(&mut self, output: Output) {
         match output {
             Output::Order(link, order) => self.deliver_order(link, order),
-            Output::Event(link, event) => self.deliver_event(FrameworkIndex(self.links[link.0 as usize]), event),
+            Output::Event(link, event) => {
+                self.deliver_event(FrameworkIndex(self.links[link.0 as usize]), event)
+            }
             Output::Close(..) | Output::Notice(_) => {}
         }
     }
@@ -262,7 +280,9 @@ impl World {
 
     fn deliver_event(&mut self, index: FrameworkIndex, event: Event) {
         match &event {
-            Event::Offers(offers) => offers.iter().for_each(|offer| self.meter.offer_made(offer, self.now)),
+            Event::Offers(offers) => {
+                offers.iter().for_each(|offer| self.meter.offer_made(offer, self.now))
+            }
             Event::Rescinded { offer, .. } => self.meter.offer_closed(*offer, self.now),
             _ => {}
         }

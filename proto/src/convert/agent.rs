@@ -35,7 +35,10 @@ pub fn encode_registration(spec: &AgentSpec, known: Vec<KnownTask>) -> Vec<v1::A
         task_count: known.len() as u32,
     };
     let known = known.into_iter().map(|task| {
-        WireReport::KnownTask(v1::KnownTask { record: Some((&*task.record).into()), status: Some(task.status.into()) })
+        WireReport::KnownTask(v1::KnownTask {
+            record: Some((&*task.record).into()),
+            status: Some(task.status.into()),
+        })
     });
     [WireReport::Register(register)].into_iter().chain(known).map(Into::into).collect()
 }
@@ -51,7 +54,9 @@ impl TryFrom<v1::Register> for AgentSpec {
             memory: wire.memory,
             host: wire.host,
             version: wire.version,
-            capacity: bookable(wire.capacity)?.with(Kind::PORTS, ports.count() * UNIT).without_zeros(),
+            capacity: bookable(wire.capacity)?
+                .with(Kind::PORTS, ports.count() * UNIT)
+                .without_zeros(),
             ports,
             attributes: Attributes::new(wire.attributes)?,
         };
@@ -71,16 +76,25 @@ impl TryFrom<v1::KnownTask> for KnownTask {
 pub fn encode_report(report: Report) -> Vec<v1::AgentReport> {
     match report {
         Report::Status(task, status) => {
-            vec![WireReport::Status(v1::StatusReport { task_id: task.to_string(), status: Some(status.into()) }).into()]
+            vec![
+                WireReport::Status(v1::StatusReport {
+                    task_id: task.to_string(),
+                    status: Some(status.into()),
+                })
+                .into(),
+            ]
         }
         Report::Usage { host, tasks } => {
-            let parts = tasks.chunks(TASKS_PER_USAGE_REPORT).chain(tasks.is_empty().then_some(&[][..]));
+            let parts =
+                tasks.chunks(TASKS_PER_USAGE_REPORT).chain(tasks.is_empty().then_some(&[][..]));
             let part = |tasks: &[_]| {
-                let task = |&(id, usage): &(offerd_model::TaskId, offerd_model::Usage)| v1::TaskUsage {
-                    task_id: id.to_string(),
-                    usage: Some(usage.into()),
+                let task = |&(id, usage): &(offerd_model::TaskId, offerd_model::Usage)| {
+                    v1::TaskUsage { task_id: id.to_string(), usage: Some(usage.into()) }
                 };
-                WireReport::Usage(v1::UsageReport { host: Some(host.into()), tasks: tasks.iter().map(task).collect() })
+                WireReport::Usage(v1::UsageReport {
+                    host: Some(host.into()),
+                    tasks: tasks.iter().map(task).collect(),
+                })
             };
             parts.map(part).map(Into::into).collect()
         }
@@ -92,10 +106,18 @@ impl TryFrom<WireReport> for Report {
 
     fn try_from(wire: WireReport) -> Result<Self, Invalid> {
         match wire {
-            WireReport::Status(wire) => Ok(Self::Status(wire.task_id.parse()?, field(wire.status)?)),
+            WireReport::Status(wire) => {
+                Ok(Self::Status(wire.task_id.parse()?, field(wire.status)?))
+            }
             WireReport::Usage(wire) => {
-                let tasks = wire.tasks.into_iter().map(|task| Ok((task.task_id.parse()?, usage(task.usage))));
-                Ok(Self::Usage { host: usage(wire.host), tasks: tasks.collect::<Result<_, Invalid>>()? })
+                let tasks = wire
+                    .tasks
+                    .into_iter()
+                    .map(|task| Ok((task.task_id.parse()?, usage(task.usage))));
+                Ok(Self::Usage {
+                    host: usage(wire.host),
+                    tasks: tasks.collect::<Result<_, Invalid>>()?,
+                })
             }
             _ => Err(Invalid::new("a report is out of place")),
         }
@@ -105,9 +127,10 @@ impl TryFrom<WireReport> for Report {
 impl From<Order> for WireOrder {
     fn from(order: Order) -> Self {
         match order {
-            Order::Registered { term, report_every } => {
-                Self::Registered(v1::Registered { term: term.0, report_every: put_duration(report_every) })
-            }
+            Order::Registered { term, report_every } => Self::Registered(v1::Registered {
+                term: term.0,
+                report_every: put_duration(report_every),
+            }),
             Order::Start(start) => Self::Start(v1::StartOrder {
                 record: Some((&*start.record).into()),
                 env: start.env,

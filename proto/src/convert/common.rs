@@ -1,19 +1,23 @@
 //! The messages of `common.proto`.
 
 use offerd_model::{
-    Attributes, Class, Invalid, LaunchId, Offer, OfferParts, OutputChunk, OutputChunkParts, OutputPosition, Reason,
-    Status, StatusParts, TaskRecord, TaskRecordParts, TaskState, Usage, UsageParts, limits,
+    Attributes, Class, Invalid, LaunchId, Offer, OfferParts, OutputChunk, OutputChunkParts,
+    OutputPosition, Reason, Status, StatusParts, TaskRecord, TaskRecordParts, TaskState, Usage,
+    UsageParts, limits,
 };
 use offerd_resources::{Kind, MAX_AMOUNT, MAX_KINDS, Resources};
 
 use super::{
-    duration, field, non_empty, optional_time, port_list, put_attributes, put_duration, put_port_list, put_time, time,
+    duration, field, non_empty, optional_time, port_list, put_attributes, put_duration,
+    put_port_list, put_time, time,
 };
 use crate::v1;
 
 impl From<&Resources> for v1::Resources {
     fn from(resources: &Resources) -> Self {
-        Self { amounts: resources.iter().map(|(kind, amount)| (kind.name().into(), amount)).collect() }
+        Self {
+            amounts: resources.iter().map(|(kind, amount)| (kind.name().into(), amount)).collect(),
+        }
     }
 }
 
@@ -116,7 +120,8 @@ impl TryFrom<v1::Status> for Status {
     fn try_from(mut wire: v1::Status) -> Result<Self, Invalid> {
         wire.message.truncate(wire.message.floor_char_boundary(limits::STATUS_MESSAGE_BYTES));
         let status = StatusParts {
-            state: TaskState::from_code(wire.state).ok_or_else(|| Invalid::new("a status has no state"))?,
+            state: TaskState::from_code(wire.state)
+                .ok_or_else(|| Invalid::new("a status has no state"))?,
             reason: (wire.reason != 0).then(|| reason(wire.reason)),
             message: wire.message,
             since: time(wire.since),
@@ -192,6 +197,13 @@ impl From<v1::OutputChunk> for OutputChunk {
     fn from(wire: v1::OutputChunk) -> Self {
         let next = wire.next.unwrap_or_default();
         let next = OutputPosition { stdout: next.stdout, stderr: next.stderr };
-        OutputChunkParts { stdout: wire.stdout, stderr: wire.stderr, next, caught_up: wire.caught_up, end: wire.end }.into()
+        OutputChunkParts {
+            stdout: wire.stdout,
+            stderr: wire.stderr,
+            next,
+            caught_up: wire.caught_up,
+            end: wire.end,
+        }
+        .into()
     }
 }

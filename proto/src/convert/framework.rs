@@ -6,7 +6,8 @@ use offerd_model::{
 };
 
 use super::{
-    duration, each, field, names, non_empty, optional, port_list, put_duration, put_names, put_optional, put_port_list,
+    duration, each, field, names, non_empty, optional, port_list, put_duration, put_names,
+    put_optional, put_port_list,
 };
 use crate::v1::framework_call::Call as WireCall;
 use crate::v1::framework_event::Event as WireEvent;
@@ -32,7 +33,8 @@ impl TryFrom<v1::FrameworkCall> for Subscription {
         };
         let mut subscription = Self::new(wire.name);
         subscription.resume = optional(&wire.framework_id)?;
-        subscription.failover_timeout = duration(wire.failover_timeout)?.unwrap_or(Self::DEFAULT_FAILOVER_TIMEOUT);
+        subscription.failover_timeout =
+            duration(wire.failover_timeout)?.unwrap_or(Self::DEFAULT_FAILOVER_TIMEOUT);
         Ok(subscription)
     }
 }
@@ -41,19 +43,25 @@ impl From<Call> for v1::FrameworkCall {
     fn from(call: Call) -> Self {
         let call = match call {
             Call::SetDemand(demand) => WireCall::SetDemand(demand.into()),
-            Call::WithdrawDemand(id) => WireCall::WithdrawDemand(v1::WithdrawDemand { demand_id: id.to_string() }),
+            Call::WithdrawDemand(id) => {
+                WireCall::WithdrawDemand(v1::WithdrawDemand { demand_id: id.to_string() })
+            }
             Call::Accept(accept) => WireCall::Accept(v1::Accept {
                 offer_ids: put_names(&accept.offers),
                 launches: accept.launches.into_iter().map(Into::into).collect(),
                 filter: put_duration(accept.filter),
             }),
-            Call::Decline { offers, filter } => {
-                WireCall::Decline(v1::Decline { offer_ids: put_names(&offers), filter: put_duration(filter) })
+            Call::Decline { offers, filter } => WireCall::Decline(v1::Decline {
+                offer_ids: put_names(&offers),
+                filter: put_duration(filter),
+            }),
+            Call::Kill { task, grace } => WireCall::Kill(v1::Kill {
+                task_id: task.to_string(),
+                grace: grace.and_then(put_duration),
+            }),
+            Call::Acknowledge(task) => {
+                WireCall::Acknowledge(v1::Acknowledge { task_id: task.to_string() })
             }
-            Call::Kill { task, grace } => {
-                WireCall::Kill(v1::Kill { task_id: task.to_string(), grace: grace.and_then(put_duration) })
-            }
-            Call::Acknowledge(task) => WireCall::Acknowledge(v1::Acknowledge { task_id: task.to_string() }),
             Call::Reconcile(question) => WireCall::Reconcile(v1::Reconcile {
                 launch_id: question.launch.0,
                 term: question.term.0,
@@ -74,9 +82,12 @@ impl TryFrom<v1::FrameworkCall> for Call {
 
     fn try_from(wire: v1::FrameworkCall) -> Result<Self, Invalid> {
         // To ignore a call of a later release would leave its framework waiting for ever.
-        let unknown = || Invalid::new("a call is empty, or of a kind that this master is too old to know");
+        let unknown =
+            || Invalid::new("a call is empty, or of a kind that this master is too old to know");
         Ok(match wire.call.ok_or_else(unknown)? {
-            WireCall::Subscribe(_) => return Err(Invalid::new("only the first call can be Subscribe")),
+            WireCall::Subscribe(_) => {
+                return Err(Invalid::new("only the first call can be Subscribe"));
+            }
             WireCall::SetDemand(demand) => Self::SetDemand(demand.try_into()?),
             WireCall::WithdrawDemand(wire) => Self::WithdrawDemand(wire.demand_id.parse()?),
             WireCall::Accept(wire) => Self::Accept(Accept {
@@ -84,10 +95,13 @@ impl TryFrom<v1::FrameworkCall> for Call {
                 launches: each(wire.launches)?,
                 filter: duration(wire.filter)?.unwrap_or_default(),
             }),
-            WireCall::Decline(wire) => {
-                Self::Decline { offers: names(&wire.offer_ids)?, filter: duration(wire.filter)?.unwrap_or_default() }
+            WireCall::Decline(wire) => Self::Decline {
+                offers: names(&wire.offer_ids)?,
+                filter: duration(wire.filter)?.unwrap_or_default(),
+            },
+            WireCall::Kill(wire) => {
+                Self::Kill { task: wire.task_id.parse()?, grace: duration(wire.grace)? }
             }
-            WireCall::Kill(wire) => Self::Kill { task: wire.task_id.parse()?, grace: duration(wire.grace)? },
             WireCall::Acknowledge(wire) => Self::Acknowledge(wire.task_id.parse()?),
             WireCall::Reconcile(wire) => Self::Reconcile(Reconcile {
                 launch: LaunchId(wire.launch_id),
@@ -167,7 +181,10 @@ pub fn encode_event(event: Event, wire: &mut Vec<v1::FrameworkEvent>) {
     let mut push = |event| wire.push(v1::FrameworkEvent { event: Some(event) });
     match event {
         Event::Subscribed { framework, term } => {
-            push(WireEvent::Subscribed(v1::Subscribed { framework_id: framework.to_string(), term: term.0 }));
+            push(WireEvent::Subscribed(v1::Subscribed {
+                framework_id: framework.to_string(),
+                term: term.0,
+            }));
         }
         Event::Synced => push(WireEvent::Synced(v1::Synced {})),
         Event::Offers(offers) => {
@@ -177,7 +194,10 @@ pub fn encode_event(event: Event, wire: &mut Vec<v1::FrameworkEvent>) {
             }
         }
         Event::Rescinded { offer, reason } => {
-            push(WireEvent::Rescinded(v1::Rescinded { offer_id: offer.to_string(), reason: reason.code() }));
+            push(WireEvent::Rescinded(v1::Rescinded {
+                offer_id: offer.to_string(),
+                reason: reason.code(),
+            }));
         }
         Event::Update(update) => push(WireEvent::Update(update.into())),
     }

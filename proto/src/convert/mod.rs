@@ -30,8 +30,15 @@ pub fn put_duration(duration: Duration) -> Option<prost_types::Duration> {
 
 /// A duration from the wire, if it is set.
 pub fn duration(wire: Option<prost_types::Duration>) -> Result<Option<Duration>, Invalid> {
-    let checked = |wire| Duration::try_from(wire).ok().filter(|&duration| duration <= limits::DURATION);
-    wire.map(|wire| checked(wire).ok_or_else(|| Invalid::new("a duration must be from zero to ten years"))).transpose()
+    // prost's own conversion overflows on the most negative values.
+    let checked = |prost_types::Duration { seconds, nanos }| {
+        let duration = Duration::new(seconds.try_into().ok()?, nanos.try_into().ok()?);
+        Some(duration).filter(|&duration| duration <= limits::DURATION)
+    };
+    wire.map(|wire| {
+        checked(wire).ok_or_else(|| Invalid::new("a duration must be from zero to ten years"))
+    })
+    .transpose()
 }
 
 /// A name or id from the wire, where empty text is none.
@@ -67,7 +74,8 @@ fn put_names(names: &[impl ToString]) -> Vec<String> {
 }
 
 fn put_time(time: Time) -> Option<prost_types::Timestamp> {
-    let (seconds, micros) = (time.as_micros() / MICROS_PER_SECOND, time.as_micros() % MICROS_PER_SECOND);
+    let (seconds, micros) =
+        (time.as_micros() / MICROS_PER_SECOND, time.as_micros() % MICROS_PER_SECOND);
     Some(prost_types::Timestamp { seconds: seconds as i64, nanos: micros as i32 * 1000 })
 }
 
@@ -100,7 +108,9 @@ fn ports(ranges: &[v1::PortRange]) -> Result<Ports, Invalid> {
 
 fn put_ports(ports: &Ports) -> Vec<v1::PortRange> {
     let ranges = ports.ranges().iter();
-    ranges.map(|range| v1::PortRange { first: (*range.start()).into(), last: (*range.end()).into() }).collect()
+    ranges
+        .map(|range| v1::PortRange { first: (*range.start()).into(), last: (*range.end()).into() })
+        .collect()
 }
 
 fn put_attributes(attributes: &Attributes) -> BTreeMap<String, String> {

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use offerd_model::views::{
-    AgentState, AgentView, AgentViewParts, ClusterView, ClusterViewParts, DemandView, DemandViewParts, FrameworkView,
-    FrameworkViewParts, RoleView, RoleViewParts, SettingView, SettingViewParts, TaskFilter, TaskView, TaskViewParts,
+    AgentState, AgentView, AgentViewParts, ClusterView, ClusterViewParts, DemandView,
+    DemandViewParts, FrameworkView, FrameworkViewParts, RoleView, RoleViewParts, SettingView,
+    SettingViewParts, TaskFilter, TaskView, TaskViewParts,
 };
 use offerd_model::{Attributes, Invalid, RoleChange, RolePolicy, Term, Weight};
 
 use super::common::usage;
 use super::{
-    duration, each, field, names, optional, optional_time, ports, put_attributes, put_duration, put_names, put_optional,
-    put_ports, put_time, time,
+    duration, each, field, names, optional, optional_time, ports, put_attributes, put_duration,
+    put_names, put_optional, put_ports, put_time, time,
 };
 use crate::v1;
 
@@ -60,7 +61,10 @@ impl TryFrom<v1::Cluster> for ClusterView {
 
 impl From<&RoleChange> for v1::RolePolicy {
     fn from(change: &RoleChange) -> Self {
-        Self { weight: change.weight.map(Weight::thousandths), max_grace: change.max_grace.and_then(put_duration) }
+        Self {
+            weight: change.weight.map(Weight::thousandths),
+            max_grace: change.max_grace.and_then(put_duration),
+        }
     }
 }
 
@@ -214,7 +218,11 @@ impl TryFrom<v1::Framework> for FrameworkView {
 
 impl From<TaskView> for v1::Task {
     fn from(view: TaskView) -> Self {
-        Self { record: Some((&*view.record).into()), status: Some(view.status.into()), used: Some(view.used.into()) }
+        Self {
+            record: Some((&*view.record).into()),
+            status: Some(view.status.into()),
+            used: Some(view.used.into()),
+        }
     }
 }
 
@@ -222,7 +230,12 @@ impl TryFrom<v1::Task> for TaskView {
     type Error = Invalid;
 
     fn try_from(wire: v1::Task) -> Result<Self, Invalid> {
-        Ok(TaskViewParts { record: Arc::new(field(wire.record)?), status: field(wire.status)?, used: usage(wire.used) }.into())
+        Ok(TaskViewParts {
+            record: Arc::new(field(wire.record)?),
+            status: field(wire.status)?,
+            used: usage(wire.used),
+        }
+        .into())
     }
 }
 
@@ -252,12 +265,23 @@ impl TryFrom<v1::ListTasksRequest> for TaskFilter {
 
 impl From<SettingView> for v1::Setting {
     fn from(view: SettingView) -> Self {
-        Self { key: view.key, value: view.value, default_value: view.default, description: view.description }
+        Self {
+            key: view.key,
+            value: view.value,
+            default_value: view.default,
+            description: view.description,
+        }
     }
 }
 
 impl From<v1::Setting> for SettingView {
     fn from(wire: v1::Setting) -> Self {
-        SettingViewParts { key: wire.key, value: wire.value, default: wire.default_value, description: wire.description }.into()
+        SettingViewParts {
+            key: wire.key,
+            value: wire.value,
+            default: wire.default_value,
+            description: wire.description,
+        }
+        .into()
     }
 }

@@ -3,8 +3,8 @@ use std::time::Duration;
 use offerd_model::framework::{Accept, Call, Event, Launch};
 use offerd_model::views::AgentState;
 use offerd_model::{
-    Attributes, Class, Demand, LaunchId, Offer, OfferId, OfferParts, Reason, RescindReason, Status, TaskSpec, TaskState,
-    Term, Time, limits,
+    Attributes, Class, Demand, LaunchId, Offer, OfferId, OfferParts, Reason, RescindReason, Status,
+    TaskSpec, TaskState, Term, Time, limits,
 };
 use prost::Message;
 
@@ -15,8 +15,10 @@ fn every_enum_has_the_same_numbers_and_words_in_the_model_and_on_the_wire() {
     macro_rules! check {
         ($model:ident, $prefix:literal) => {
             for code in 1..100 {
-                let wire = v1::$model::try_from(code).ok().map(|value| value.as_str_name().to_owned());
-                let model = $model::from_code(code).map(|value| format!("{}_{value}", $prefix).to_uppercase());
+                let wire =
+                    v1::$model::try_from(code).ok().map(|value| value.as_str_name().to_owned());
+                let model = $model::from_code(code)
+                    .map(|value| format!("{}_{value}", $prefix).to_uppercase());
                 assert_eq!(wire, model);
             }
         };
@@ -34,13 +36,19 @@ fn every_field_of_a_call_survives_the_wire() {
     spec.resources = Some("cpus=0.5,licences=2".parse().unwrap());
     spec.env.insert("A".into(), "b".into());
     (spec.user, spec.cwd) = (Some("nobody".into()), Some("/tmp".into()));
-    (spec.priority, spec.grace, spec.timeout) = (-3, Duration::ZERO, Some(Duration::from_millis(1500)));
+    (spec.priority, spec.grace, spec.timeout) =
+        (-3, Duration::ZERO, Some(Duration::from_millis(1500)));
     spec.discard_output = true;
     let launch = Launch { id: LaunchId(u64::MAX), demand: "d".parse().unwrap(), spec };
-    let demand = Demand::counted("d".parse().unwrap(), "mem=1G".parse().unwrap(), 0).in_role("a/b".parse().unwrap());
+    let demand = Demand::counted("d".parse().unwrap(), "mem=1G".parse().unwrap(), 0)
+        .in_role("a/b".parse().unwrap());
     for call in [
         Call::SetDemand(demand),
-        Call::Accept(Accept { offers: vec![OfferId::new(Term(9), 1)], launches: vec![launch], filter: Duration::from_secs(2) }),
+        Call::Accept(Accept {
+            offers: vec![OfferId::new(Term(9), 1)],
+            launches: vec![launch],
+            filter: Duration::from_secs(2),
+        }),
     ] {
         assert_eq!(v1::FrameworkCall::from(call.clone()).try_into(), Ok(call));
     }
@@ -48,7 +56,8 @@ fn every_field_of_a_call_survives_the_wire() {
 
 #[test]
 fn a_batch_of_offers_too_large_for_a_message_arrives_as_one() {
-    let attributes = Attributes::new((0..64).map(|key| (key.to_string(), "v".repeat(250)))).unwrap();
+    let attributes =
+        Attributes::new((0..64).map(|key| (key.to_string(), "v".repeat(250)))).unwrap();
     let offer = |serial| OfferParts {
         id: OfferId::new(Term(1), serial),
         framework: "f1-1".parse().unwrap(),
@@ -68,20 +77,25 @@ fn a_batch_of_offers_too_large_for_a_message_arrives_as_one() {
     assert!(wire.len() > 4 && wire.iter().all(|part| part.encoded_len() < limits::MESSAGE_BYTES));
 
     let mut decoder = EventDecoder::default();
-    let decoded: Vec<_> = wire.into_iter().filter_map(|part| decoder.decode(part).unwrap()).collect();
+    let decoded: Vec<_> =
+        wire.into_iter().filter_map(|part| decoder.decode(part).unwrap()).collect();
     assert_eq!(decoded, [event]);
 }
 
 #[test]
 fn what_a_later_master_adds_is_tolerated() {
     assert_eq!(EventDecoder::default().decode(v1::FrameworkEvent { event: None }), Ok(None));
-    let status = Status::try_from(v1::Status { state: 6, reason: 999, ..v1::Status::default() }).unwrap();
+    let status =
+        Status::try_from(v1::Status { state: 6, reason: 999, ..v1::Status::default() }).unwrap();
     assert_eq!((status.state, status.reason), (TaskState::Failed, Some(Reason::Other)));
 }
 
 #[test]
 fn a_duration_out_of_range_is_refused() {
     for (seconds, nanos) in [(-1, 0), (0, -1), (i64::MAX, i32::MAX), (i64::MIN, i32::MIN)] {
-        assert!(duration(Some(prost_types::Duration { seconds, nanos })).is_err(), "{seconds} {nanos}");
+        assert!(
+            duration(Some(prost_types::Duration { seconds, nanos })).is_err(),
+            "{seconds} {nanos}"
+        );
     }
 }

@@ -47,15 +47,26 @@ fn weights_hold_and_follow_a_live_change() {
 }
 
 /// The ratios of a's to b's CPU-seconds held and running, and the revocations, in the steady state.
-fn steady_state(cpus: &str, durations: [f64; 2], answers: [f64; 2], open_ended: bool) -> (f64, f64, u64) {
+fn steady_state(
+    cpus: &str,
+    durations: [f64; 2],
+    answers: [f64; 2],
+    open_ended: bool,
+) -> (f64, f64, u64) {
     let mut case = Case::on(World::new(7), 10, &format!("cpus={cpus},mem=64GiB"));
     case.weigh("a", "4");
     for index in [1, 0] {
-        let work = Work { duration: Some(secs(durations[index])), jitter: 0.5, open_ended, ..endless("cpus=1,mem=1GiB") };
+        let work = Work {
+            duration: Some(secs(durations[index])),
+            jitter: 0.5,
+            open_ended,
+            ..endless("cpus=1,mem=1GiB")
+        };
         case.arrive_answering(["a", "b"][index], Answer::Launch(secs(answers[index])), work);
         case.run_for(secs(1.0));
     }
-    case.run_for(secs(8.0));
+    // An open-ended demand claims one task at a time, and must answer for each of its 64.
+    case.run_for(secs(8.0 + if open_ended { 64.0 * answers[0] } else { 0.0 }));
     let (a, b, revocations) = (case.of("a"), case.of("b"), case.revocations());
     let (shortest, longest) = (durations[0].min(durations[1]), durations[0].max(durations[1]));
     case.run_for(secs((longest * 10.0).clamp(10.0, shortest * 200.0)));
@@ -68,13 +79,18 @@ fn steady_state(cpus: &str, durations: [f64; 2], answers: [f64; 2], open_ended: 
 }
 
 fn weights_hold_whatever_the_pace(open_ended: bool) {
-    let pairs = |values: &[f64]| values.iter().flat_map(|&a| values.iter().map(move |&b| [a, b])).collect::<Vec<_>>();
+    let pairs = |values: &[f64]| {
+        values.iter().flat_map(|&a| values.iter().map(move |&b| [a, b])).collect::<Vec<_>>()
+    };
     for durations in pairs(&[0.05, 1.0, 60.0]) {
         for answers in pairs(&[0.001, 0.5]) {
             let (held, running, revocations) = steady_state("8", durations, answers, open_ended);
             let pairing = format!("tasks of {durations:?} s, answers in {answers:?} s");
             assert!((held / 4.0 - 1.0).abs() < 0.02, "{pairing}: held {held}");
-            assert!(answers != [0.001; 2] || (running / 4.0 - 1.0).abs() < 0.02, "{pairing}: ran {running}");
+            assert!(
+                answers != [0.001; 2] || (running / 4.0 - 1.0).abs() < 0.02,
+                "{pairing}: ran {running}"
+            );
             assert_eq!(revocations, 0, "{pairing}");
         }
     }
@@ -97,7 +113,10 @@ fn a_slot_that_does_not_divide_by_the_weights_is_not_fought_over() {
         case.add_agent(crate::harness::resources(&format!("cpus={extra}"))).unwrap();
         case.weigh("a", "4");
         for role in ["a", "b"] {
-            case.arrive(role, Work { duration: Some(secs(60.0)), jitter: 0.5, ..endless("cpus=1") });
+            case.arrive(
+                role,
+                Work { duration: Some(secs(60.0)), jitter: 0.5, ..endless("cpus=1") },
+            );
         }
         case.run_for(secs(3600.0));
         assert_eq!(case.revocations(), 0, "with {extra} more cpus");
@@ -152,7 +171,13 @@ fn the_frameworks_of_a_role_split_its_share() {
         case.arrive(role, endless("cpus=1"));
     }
     case.rest();
-    let cpus = case.cluster().frameworks(None).items.iter().map(|framework| framework.tasks).collect::<Vec<_>>();
+    let cpus = case
+        .cluster()
+        .frameworks(None)
+        .items
+        .iter()
+        .map(|framework| framework.tasks)
+        .collect::<Vec<_>>();
     assert_eq!(cpus, [2, 2, 2, 6]);
 }
 
@@ -173,8 +198,12 @@ fn only_the_fair_resources_count() {
         case.set(SettingKey::FairResources, "cpus").unwrap();
         case
     };
-    Case::in_any_order(set_up, &[("a", endless("cpus=1,mem=15GiB")), ("b", endless("cpus=1,mem=1GiB"))], |case| {
-        assert_eq!(case.running(["a", "b"]), [5, 5]);
-    });
+    Case::in_any_order(
+        set_up,
+        &[("a", endless("cpus=1,mem=15GiB")), ("b", endless("cpus=1,mem=1GiB"))],
+        |case| {
+            assert_eq!(case.running(["a", "b"]), [5, 5]);
+        },
+    );
     assert!(set_up().set(SettingKey::FairResources, "cpsu").is_err());
 }

@@ -44,7 +44,11 @@ impl Case {
 
     /// Runs `check` on the outcome of each order in which the roles can arrive, each once the
     /// cluster is at rest, and of their arriving together.
-    pub(crate) fn in_any_order(set_up: impl Fn() -> Self, arrivals: &[(&str, Work)], check: impl Fn(&Self)) {
+    pub(crate) fn in_any_order(
+        set_up: impl Fn() -> Self,
+        arrivals: &[(&str, Work)],
+        check: impl Fn(&Self),
+    ) {
         for order in permutations(arrivals.len()) {
             for together in [false, true] {
                 let mut case = set_up();
@@ -75,7 +79,12 @@ impl Case {
         self.arrive_answering(role, PROMPTLY, work)
     }
 
-    pub(crate) fn arrive_answering(&mut self, role: &str, answer: Answer, work: Work) -> FrameworkIndex {
+    pub(crate) fn arrive_answering(
+        &mut self,
+        role: &str,
+        answer: Answer,
+        work: Work,
+    ) -> FrameworkIndex {
         let framework = self.add_framework(role.parse().unwrap(), answer).unwrap();
         self.add_work(framework, work);
         framework
@@ -84,14 +93,22 @@ impl Case {
     /// Runs until nothing more will ever happen.
     #[track_caller]
     pub(crate) fn rest(&mut self) {
-        assert!(self.run_until(DAY, World::is_at_rest), "the cluster is not at rest after a day");
+        let rested = self.run_until(DAY, World::is_at_rest);
+        assert!(
+            rested,
+            "the cluster is not at rest after a day: {:#?}",
+            self.cluster().roles(None).items
+        );
     }
 
     /// Runs until a role has so many tasks running, and returns how long that took.
     #[track_caller]
     pub(crate) fn time_until_running(&mut self, role: &str, tasks: u64) -> Duration {
         let (start, role) = (self.elapsed(), role.parse().unwrap());
-        assert!(self.run_until(DAY, |world| world.tally(&role).running == tasks), "{role} never has {tasks} tasks");
+        assert!(
+            self.run_until(DAY, |world| world.tally(&role).running == tasks),
+            "{role} never has {tasks} tasks"
+        );
         self.elapsed() - start
     }
 
@@ -168,7 +185,9 @@ impl DerefMut for Case {
 
 fn permutations(count: usize) -> Vec<Vec<usize>> {
     (0..count).fold(vec![Vec::new()], |orders, next| {
-        let inserted = |order: Vec<usize>| (0..=next).map(move |at| [&order[..at], &[next], &order[at..]].concat());
+        let inserted = |order: Vec<usize>| {
+            (0..=next).map(move |at| [&order[..at], &[next], &order[at..]].concat())
+        };
         orders.into_iter().flat_map(inserted).collect()
     })
 }

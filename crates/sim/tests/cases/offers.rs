@@ -11,7 +11,8 @@ fn open_ended(shape: &str) -> Work {
 }
 
 fn rescinded(events: Vec<Event>) -> Vec<RescindReason> {
-    let reason = |event| if let Event::Rescinded { reason, .. } = event { Some(reason) } else { None };
+    let reason =
+        |event| if let Event::Rescinded { reason, .. } = event { Some(reason) } else { None };
     events.into_iter().filter_map(reason).collect()
 }
 
@@ -26,7 +27,9 @@ fn with_a_busy_framework() -> Case {
 #[test]
 fn frameworks_with_no_demand_get_no_offers_and_delay_nobody() {
     let mut case = with_a_busy_framework();
-    let idle: Vec<_> = (0..1000).map(|_| case.add_framework("idle".parse().unwrap(), Answer::Never).unwrap()).collect();
+    let idle: Vec<_> = (0..1000)
+        .map(|_| case.add_framework("idle".parse().unwrap(), Answer::Never).unwrap())
+        .collect();
     case.add_agent(resources("cpus=4")).unwrap();
     assert_eq!(case.time_until_running("busy", 8), secs(0.001));
     assert!(idle.into_iter().all(|framework| case.offers(framework).is_empty()));
@@ -91,7 +94,10 @@ fn an_accept_that_loses_its_race_never_starts() {
 
     case.launch(a, &offers, &["cpus=4"]);
     let [update] = &case.updates(a)[..] else { panic!("a should hear once") };
-    assert_eq!((update.status.state, update.status.reason), (TaskState::NeverStarted, Some(Reason::OfferGone)));
+    assert_eq!(
+        (update.status.state, update.status.reason),
+        (TaskState::NeverStarted, Some(Reason::OfferGone))
+    );
     assert_eq!(case.cluster().status("").allocated, resources("cpus=4"));
     assert_eq!(case.view("a").waiting, 0, "a refused launch counts toward its demand");
 }
@@ -138,7 +144,8 @@ fn a_round_is_one_batch_of_whole_shapes_and_no_more_than_was_asked() {
     let mut case = Case::with_agents(3, "cpus=8,mem=8GiB");
     let a = case.arrive_answering("a", Answer::Never, some(7, "cpus=1.5"));
     let [batch] = &case.batches(a)[..] else { panic!("there should be one batch") };
-    let offered: Vec<_> = batch.iter().map(|offer| (offer.slots, offer.resources.to_string())).collect();
+    let offered: Vec<_> =
+        batch.iter().map(|offer| (offer.slots, offer.resources.to_string())).collect();
     assert_eq!(offered, [(3, "cpus=4.5".into()), (2, "cpus=3".into()), (2, "cpus=3".into())]);
 }
 
@@ -157,7 +164,10 @@ fn lowering_a_count_rescinds_the_surplus() {
     let mut case = Case::with_agents(3, "cpus=1");
     let a = case.arrive_answering("a", Answer::Never, some(3, "cpus=1"));
     let offer = case.offers(a).remove(0);
-    case.call(a, Call::SetDemand(Demand::counted(offer.demand, offer.resources, 1).in_role(offer.role)));
+    case.call(
+        a,
+        Call::SetDemand(Demand::counted(offer.demand, offer.resources, 1).in_role(offer.role)),
+    );
     case.run_for(secs(0.0));
     assert_eq!(rescinded(case.take_heard(a)), [RescindReason::DemandChanged; 2]);
 }
@@ -165,9 +175,11 @@ fn lowering_a_count_rescinds_the_surplus() {
 #[test]
 fn open_ended_demands_get_whole_agents_while_there_are_enough_and_then_parts() {
     let mut case = Case::with_agents(3, "cpus=8,mem=32GiB");
-    let [a, b] = ["a", "b"].map(|role| case.arrive_answering(role, Answer::Never, open_ended("cpus=1,mem=4GiB")));
+    let [a, b] = ["a", "b"]
+        .map(|role| case.arrive_answering(role, Answer::Never, open_ended("cpus=1,mem=4GiB")));
     for framework in [a, b] {
-        let sizes: Vec<_> = case.offers(framework).iter().map(|offer| offer.resources.to_string()).collect();
+        let sizes: Vec<_> =
+            case.offers(framework).iter().map(|offer| offer.resources.to_string()).collect();
         assert_eq!(sizes, ["cpus=8,mem=32GiB", "cpus=4,mem=16GiB"]);
     }
 }
@@ -193,7 +205,10 @@ fn a_filter_lasts_its_time_unless_the_demand_changes() {
 
     case.decline(a, &offer, secs(20.0));
     case.run_for(secs(1.0));
-    case.call(a, Call::SetDemand(Demand::counted(offer.demand, offer.resources, 2).in_role(offer.role)));
+    case.call(
+        a,
+        Call::SetDemand(Demand::counted(offer.demand, offer.resources, 2).in_role(offer.role)),
+    );
     assert_eq!(case.offers(a)[0].slots, 2);
 }
 

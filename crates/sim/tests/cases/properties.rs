@@ -14,9 +14,13 @@ const ROLES: [&str; 4] = ["a", "b", "c", "d"];
 
 fn for_each_seed(check: impl Fn(u64) + std::panic::RefUnwindSafe) {
     let variable = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
-    let seeds = variable("OFFERD_TEST_SEED").map_or(0..variable("OFFERD_TEST_SEEDS").unwrap_or(200), |seed| seed..seed + 1);
+    let seeds = variable("OFFERD_TEST_SEED")
+        .map_or(0..variable("OFFERD_TEST_SEEDS").unwrap_or(200), |seed| seed..seed + 1);
     for seed in seeds {
-        assert!(std::panic::catch_unwind(|| check(seed)).is_ok(), "replay with OFFERD_TEST_SEED={seed}");
+        assert!(
+            std::panic::catch_unwind(|| check(seed)).is_ok(),
+            "replay with OFFERD_TEST_SEED={seed}"
+        );
     }
 }
 
@@ -26,7 +30,11 @@ fn pick<T: Clone>(random: &mut Rng, from: &[T]) -> T {
 
 fn shape(random: &mut Rng) -> Resources {
     let gpus = u8::from(random.u8(..6) == 0);
-    resources(&format!("cpus={}m,mem={}GiB,gpus={gpus}", random.u32(1..=10) * 500, random.u32(0..=7)))
+    resources(&format!(
+        "cpus={}m,mem={}GiB,gpus={gpus}",
+        random.u32(1..=10) * 500,
+        random.u32(0..=7)
+    ))
 }
 
 /// A cluster to which random things happen.
@@ -41,14 +49,25 @@ struct Storm {
 impl Storm {
     fn new(seed: u64) -> Self {
         let case = Case(World::new(seed).audited());
-        let mut storm = Self { case, random: Rng::with_seed(seed), agents: vec![], frameworks: vec![], demands: vec![] };
+        let mut storm = Self {
+            case,
+            random: Rng::with_seed(seed),
+            agents: vec![],
+            frameworks: vec![],
+            demands: vec![],
+        };
         storm.add_agent();
         storm
     }
 
     fn add_agent(&mut self) {
-        let (cpus, mem, gpus) = (self.random.u32(4..=16), self.random.u32(4..=24), self.random.u32(0..=2));
-        self.agents.push(self.case.add_agent(resources(&format!("cpus={cpus},mem={mem}GiB,gpus={gpus}"))).unwrap());
+        let (cpus, mem, gpus) =
+            (self.random.u32(4..=16), self.random.u32(4..=24), self.random.u32(0..=2));
+        self.agents.push(
+            self.case
+                .add_agent(resources(&format!("cpus={cpus},mem={mem}GiB,gpus={gpus}")))
+                .unwrap(),
+        );
     }
 
     fn add_framework(&mut self, answer: Answer) {
@@ -59,7 +78,9 @@ impl Storm {
     fn add_work(&mut self, endless: bool) {
         let random = &mut self.random;
         let work = Work {
-            tasks: (endless && random.bool()).then_some(()).map_or(Some(random.u64(1..12)), |()| None),
+            tasks: (endless && random.bool())
+                .then_some(())
+                .map_or(Some(random.u64(1..12)), |()| None),
             open_ended: random.u8(..4) == 0,
             duration: (!endless).then(|| secs(pick(random, &[0.1, 3.0, 40.0]))),
             jitter: 0.5,
@@ -80,16 +101,30 @@ impl Storm {
             (0, ..) if self.agents.len() < 5 => self.add_agent(),
             (1, ..) => self.case.cut_agent(pick(random, &self.agents)),
             (2 | 3, ..) => self.case.connect_agent(pick(random, &self.agents)).unwrap(),
-            (4 | 5, ..) => self.case.weigh(pick(random, &ROLES), pick(random, &["0.5", "1", "3.2", "100"])),
+            (4 | 5, ..) => {
+                self.case.weigh(pick(random, &ROLES), pick(random, &["0.5", "1", "3.2", "100"]))
+            }
             (6, ..) if !self.demands.is_empty() => {
-                let (framework, demand) = self.demands.swap_remove(random.usize(..self.demands.len()));
+                let (framework, demand) =
+                    self.demands.swap_remove(random.usize(..self.demands.len()));
                 self.case.withdraw(framework, &demand);
             }
-            (7, Some(task), _) => self.case.operate(|cluster, now| cluster.kill(task, None, now)).unwrap(),
-            (8, Some(task), _) => self.case.operate(|cluster, now| cluster.revoke(task, None, now)).unwrap(),
-            (9, _, Some(offer)) => self.case.operate(|cluster, now| cluster.rescind(offer, now)).unwrap(),
-            (10, ..) => self.case.set(SettingKey::RevokeAfter, pick(random, &["0s", "1s", "5s"])).unwrap(),
-            (11, ..) => self.case.set(SettingKey::FairResources, pick(random, &["all", "cpus", "cpus,mem"])).unwrap(),
+            (7, Some(task), _) => {
+                self.case.operate(|cluster, now| cluster.kill(task, None, now)).unwrap()
+            }
+            (8, Some(task), _) => {
+                self.case.operate(|cluster, now| cluster.revoke(task, None, now)).unwrap()
+            }
+            (9, _, Some(offer)) => {
+                self.case.operate(|cluster, now| cluster.rescind(offer, now)).unwrap()
+            }
+            (10, ..) => {
+                self.case.set(SettingKey::RevokeAfter, pick(random, &["0s", "1s", "5s"])).unwrap()
+            }
+            (11, ..) => self
+                .case
+                .set(SettingKey::FairResources, pick(random, &["all", "cpus", "cpus,mem"]))
+                .unwrap(),
             _ => {
                 let endless = endless_tasks && random.bool();
                 self.add_work(endless);
@@ -111,7 +146,13 @@ impl Storm {
 fn no_agent_is_overbooked_and_the_books_return_to_zero() {
     for_each_seed(|seed| {
         let mut storm = Storm::new(seed);
-        for answer in [Answer::Launch(secs(0.001)), Answer::Launch(secs(0.4)), Answer::Launch(secs(6.0)), Answer::Decline(secs(0.3)), Answer::Never] {
+        for answer in [
+            Answer::Launch(secs(0.001)),
+            Answer::Launch(secs(0.4)),
+            Answer::Launch(secs(6.0)),
+            Answer::Decline(secs(0.3)),
+            Answer::Never,
+        ] {
             storm.add_framework(answer);
         }
         (0..40).for_each(|_| storm.step(false));
@@ -122,7 +163,10 @@ fn no_agent_is_overbooked_and_the_books_return_to_zero() {
         }
         storm.case.rest();
         let status = storm.case.cluster().status("");
-        assert!(status.tasks == 0 && status.allocated.is_zero() && status.offered.is_zero(), "{status:?}");
+        assert!(
+            status.tasks == 0 && status.allocated.is_zero() && status.offered.is_zero(),
+            "{status:?}"
+        );
     });
 }
 
@@ -140,7 +184,8 @@ fn revocation_always_comes_to_rest() {
         storm.connect_all();
         let before = storm.case.revocations();
         storm.case.rest();
-        revocations.fetch_add(storm.case.revocations() - before, std::sync::atomic::Ordering::Relaxed);
+        revocations
+            .fetch_add(storm.case.revocations() - before, std::sync::atomic::Ordering::Relaxed);
     });
     assert!(revocations.into_inner() > 0, "no seed had anything to bring to rest");
 }

@@ -97,8 +97,12 @@ fn the_lowest_priority_goes_first_and_then_the_newest() {
     let before: Vec<_> = case.tasks().iter().map(|task| task.record.id).collect();
     case.arrive("b", endless("cpus=1"));
     case.rest();
-    let states = before.iter().map(|&id| case.cluster().task(id).unwrap().status.state).collect::<Vec<_>>();
-    assert_eq!(states, [TaskState::Revoked, TaskState::Running, TaskState::Running, TaskState::Revoked]);
+    let states =
+        before.iter().map(|&id| case.cluster().task(id).unwrap().status.state).collect::<Vec<_>>();
+    assert_eq!(
+        states,
+        [TaskState::Revoked, TaskState::Running, TaskState::Running, TaskState::Revoked]
+    );
 }
 
 #[test]
@@ -149,7 +153,10 @@ fn the_victims_framework_hears_why_and_by_when_within_the_roles_cap() {
     case.rest();
 
     let [notice, end] = &case.updates(a)[..] else { panic!("a should hear of one task, twice") };
-    assert_eq!((notice.status.state, notice.status.reason), (TaskState::Stopping, Some(Reason::Fairness)));
+    assert_eq!(
+        (notice.status.state, notice.status.reason),
+        (TaskState::Stopping, Some(Reason::Fairness))
+    );
     assert_eq!(notice.status.message, "role b is owed the room");
     assert_eq!(notice.status.kill_at, Some(notice.status.since + secs(3.0)));
     assert_eq!((end.id, end.status.state), (notice.id, TaskState::Revoked));

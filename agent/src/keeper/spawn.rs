@@ -1,0 +1,137 @@
+//! Starts a task's first process.
+
+use std::ffi::{CString, OsStr};
+use std::fs::{DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, chown, fchown};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use rustix::io::Errno;
+use rustix::process::{self, Gid, Pid, Signal, Uid};
+use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
+
+use super::protocol::{Account, Outcome, Spawn};
+
+/// All that a child can pass back before `exec` is one error number. These are added to it, above
+/// any real one, to say which step failed.
+const SETTING_UP: i32 = 1 << 16;
+const ENTERING_FOLDER: i32 = 1 << 17;
+
+fn path(bytes: &[u8]) -> &Path {
+    OsStr::from_bytes(bytes).as_ref()
+}
+
+pub(super) fn spawn(request: &Spawn) -> Result<Pid, Outcome> {
+    let [program, arguments @ ..] = request.command.as_slice() else {
+        return Err(Outcome::NotRunnable("the command is empty".into()));
+    };
+    let account = request.account.as_ref();
+    let fault = |what: &str, file: &[u8], error| {
+        Outcome::Fault(format!("cannot create the {what} {:?} ({error})", path(file)))
+    };
+    create_sandbox(path(&request.sandbox), account)
+        .map_err(|error| fault("sandbox", &request.sandbox, error))?;
+    let output = |file: &[u8]| {
+        create_output(path(file), account).map_err(|error| fault("output file", file, error))
+    };
+
+    let variables = request.env.iter().filter_map(|pair| {
+        let (key, value) = pair.split_at(pair.iter().position(|&byte| byte == b'=')?);
+        Some((OsStr::from_bytes(key), OsStr::from_bytes(&value[1..])))
+    });
+    let mut command = Command::new(program);
+    command.args(arguments).env_clear().envs(variables);
+    command.stdin(Stdio::null()).stdout(output(&request.stdout)?).stderr(output(&request.stderr)?);
+
+    let folder = request.cwd.as_ref().map_or(request.sandbox.as_slice(), String::as_bytes);
+    let setup = Setup {
+        folder: CString::new(folder).unwrap_or_default(),
+        ids: account.map(|account| {
+            (
+                Uid::from_raw(account.uid),
+                Gid::from_raw(account.gid),
+                account.groups.iter().map(|&gid| Gid::from_raw(gid)).collect(),
+            )
+        }),
+        keeper: process::getpid(),
+    };
+    #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
+    // SAFETY: `Setup::apply` only makes system calls. It neither allocates nor takes a lock.
+    unsafe {
+        command.pre_exec(move || setup.apply())
+    };
+    command
+        .spawn()
+        .map(|child| Pid::from_child(&child))
+        .map_err(|error| blame(&error, request, path(folder)))
+}
+
+fn create_sandbox(sandbox: &Path, account: Option<&Account>) -> io::Result<()> {
+    DirBuilder::new().mode(0o700).create(sandbox)?;
+    account.map_or(Ok(()), |account| chown(sandbox, Some(account.uid), Some(account.gid)))
+}
+
+/// The task's user owns the file, so that the task can open `/dev/stdout`.
+fn create_output(path: &Path, account: Option<&Account>) -> io::Result<Stdio> {
+    if path.as_os_str().is_empty() {
+        return Ok(Stdio::null());
+    }
+    let file = File::options().append(true).create_new(true).mode(0o600).open(path)?;
+    account.map_or(Ok(()), |account| fchown(&file, Some(account.uid), Some(account.gid)))?;
+    Ok(file.into())
+}
+
+/// What the child does to itself before `exec`.
+struct Setup {
+    folder: CString,
+    ids: Option<(Uid, Gid, Vec<Gid>)>,
+    keeper: Pid,
+}
+
+impl Setup {
+    fn apply(&self) -> io::Result<()> {
+        let failed = |step: i32| {
+            move |errno: Errno| io::Error::from_raw_os_error(step + errno.raw_os_error())
+        };
+        self.detach_and_change_user().map_err(failed(SETTING_UP))?;
+        process::chdir(self.folder.as_c_str()).map_err(failed(ENTERING_FOLDER))
+    }
+
+    fn detach_and_change_user(&self) -> Result<(), Errno> {
+        process::setsid()?;
+        process::set_child_subreaper(Some(process::getpid()))?;
+        if let Some((uid, gid, groups)) = &self.ids {
+            // After a fork this is the only thread.
+            set_thread_groups(groups)?;
+            set_thread_gid(*gid)?;
+            set_thread_uid(*uid)?;
+        }
+        // Nobody could account for a task whose keeper has died. A change of user would clear this.
+        process::set_parent_process_death_signal(Some(Signal::KILL))?;
+        if process::getppid() == Some(self.keeper) { Ok(()) } else { Err(Errno::SRCH) }
+    }
+}
+
+fn blame(error: &io::Error, request: &Spawn, folder: &Path) -> Outcome {
+    let (code, program) = (error.raw_os_error().unwrap_or(0), &request.command[0]);
+    let cause = io::Error::from_raw_os_error(code % SETTING_UP);
+    let out_of_means = [Errno::AGAIN, Errno::NOMEM, Errno::MFILE, Errno::NFILE]
+        .contains(&Errno::from_raw_os_error(code.clamp(1, 4095)));
+    match code {
+        ENTERING_FOLDER.. if request.cwd.is_some() => {
+            Outcome::NotRunnable(format!("cannot enter {folder:?} ({cause})"))
+        }
+        ENTERING_FOLDER.. => Outcome::Fault(format!(
+            "cannot enter the sandbox {folder:?} ({cause}): give the agent a --work-dir that the task's user can reach"
+        )),
+        SETTING_UP.. => Outcome::Fault(format!("cannot set up a process ({cause})")),
+        _ if out_of_means => Outcome::Fault(format!("cannot start a process ({error})")),
+        _ if error.kind() == ErrorKind::NotFound => Outcome::NotFound(format!(
+            "there is no program {program:?} on the agent: give its full path, or use sh -c for a shell command"
+        )),
+        _ => Outcome::NotRunnable(format!("cannot run {program:?} ({error})")),
+    }
+}

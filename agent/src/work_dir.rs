@@ -1,0 +1,93 @@
+//! The work folder, which one agent holds at a time.
+//!
+//! ```text
+//! private/instance     a random number that tells this agent from another of its name
+//! private/keeper.sock  the keeper's socket, and keeper.log beside it
+//! tasks/ID/            a task's sandbox
+//! output/ID.out, .err  a task's output, out of the task's own reach
+//! ```
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use offerd_model::TaskId;
+
+use crate::Error;
+use crate::error::file_error;
+
+#[derive(Debug)]
+pub(crate) struct WorkDir {
+    path: PathBuf,
+    /// The folder `private`. It holds the lock.
+    private: File,
+}
+
+impl WorkDir {
+    pub(crate) fn open(path: &Path) -> Result<Self, Error> {
+        // Tasks of other users must be able to pass through to their sandboxes.
+        for (folder, mode) in [("", 0o711), ("tasks", 0o711), ("output", 0o700), ("private", 0o700)]
+        {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(mode)
+                .create(path.join(folder))
+                .map_err(file_error(path))?;
+        }
+        let path = path.canonicalize().map_err(file_error(path))?;
+        let private = File::open(path.join("private")).map_err(file_error(&path))?;
+        match private.try_lock() {
+            Ok(()) => Ok(Self { path, private }),
+            Err(TryLockError::WouldBlock) => Err(Error::WorkDirInUse(path)),
+            Err(TryLockError::Error(source)) => Err(Error::File { path, source }),
+        }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn instance(&self) -> Result<u64, Error> {
+        let path = self.path.join("private/instance");
+        let kept = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            // A crash can leave it empty. A new number costs nothing once the old connection is gone.
+            text => text.map_err(file_error(&path))?.trim().parse().ok(),
+        };
+        let mint = || -> io::Result<u64> {
+            let instance = fastrand::u64(..);
+            fs::write(&path, format!("{instance}\n")).map(|()| instance)
+        };
+        kept.map_or_else(mint, Ok).map_err(file_error(&path))
+    }
+
+    /// By way of the open folder, since a socket's path can have only 107 bytes.
+    pub(crate) fn keeper_socket(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/keeper.sock", self.private.as_raw_fd()).into()
+    }
+
+    pub(crate) fn keeper_log(&self) -> PathBuf {
+        self.path.join("private/keeper.log")
+    }
+
+    pub(crate) fn sandbox(&self, task: TaskId) -> PathBuf {
+        self.path.join(format!("tasks/{task}"))
+    }
+
+    /// The files of a task's standard output and standard error.
+    pub(crate) fn output(&self, task: TaskId) -> [PathBuf; 2] {
+        ["out", "err"].map(|stream| self.path.join(format!("output/{task}.{stream}")))
+    }
+
+    /// Removes what a task that has ended left empty.
+    pub(crate) fn tidy(&self, task: TaskId) {
+        _ = fs::remove_dir(self.sandbox(task));
+        for path in self.output(task) {
+            if fs::metadata(&path).is_ok_and(|file| file.len() == 0) {
+                _ = fs::remove_file(path);
+            }
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! One file for each command or noun: its flags, and what it does.
+
+pub(crate) mod agent;
+pub(crate) mod config;
+pub(crate) mod demo;
+pub(crate) mod dev;
+pub(crate) mod framework;
+pub(crate) mod master;
+pub(crate) mod offer;
+pub(crate) mod role;
+pub(crate) mod run;
+mod run_display;
+pub(crate) mod status;
+pub(crate) mod task;
+
+use offerd_client::Invalid;
+
+fn key_value(text: &str) -> Result<(String, String), Invalid> {
+    let (key, value) =
+        text.split_once('=').ok_or_else(|| Invalid::text(text, "is not KEY=VALUE"))?;
+    Ok((key.trim().into(), value.into()))
+}

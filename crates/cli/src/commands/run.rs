@@ -1,0 +1,195 @@
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::unistd::{User, geteuid};
+use offerd_client::{Invalid, Kind, ParseError, Resources, RoleName, TaskSpec, parse_duration};
+use offerd_jobs::{Controls, Job, Progress};
+use tokio::sync::{mpsc, watch};
+
+use super::run_display::Display;
+use crate::render::{count_of, remark};
+use crate::signals::StopSignals;
+use crate::target::Target;
+
+const DEFAULT_SHAPE: &str = "cpus=1,mem=1GiB";
+/// Pieces of output that can wait for the terminal.
+const NOTICES: usize = 64;
+
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "A task that is revoked runs again, and is no failure. The exit status is 0 if every task \
+    succeeded. Otherwise it is that of the task if there is just one, and else 1. Ctrl-C kills the tasks."
+)]
+pub(crate) struct Args {
+    /// How many times to run it. Each task has its number, from 0, in OFFERD_TASK_INDEX
+    #[arg(short = 'n', long, default_value_t = 1, value_parser = count, allow_negative_numbers = true)]
+    count: u64,
+    /// The role to charge [default: default]
+    #[arg(long)]
+    role: Option<RoleName>,
+    /// A name for listings [default: the program's]
+    #[arg(long)]
+    name: Option<String>,
+    /// Among a framework's tasks, the lowest priority is revoked first
+    #[arg(long, value_name = "P", default_value_t = 0, allow_negative_numbers = true)]
+    priority: i32,
+    #[command(flatten)]
+    shape: Shape,
+    /// The time from SIGTERM to SIGKILL when a task is stopped
+    #[arg(long, value_name = "DUR", value_parser = parse_duration, default_value = "10s")]
+    grace: Duration,
+    /// Stop a task that runs for longer. It has then failed
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// How many more times to try a task that fails
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    retries: u32,
+    /// Set a variable, or with a bare name pass on yours. Can be repeated
+    #[arg(long, value_name = "K=V", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// The Unix user to run as [default: you]
+    #[arg(long)]
+    user: Option<String>,
+    /// The folder on the agent to start in [default: a new sandbox folder]
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    /// Keep no standard output or standard error
+    #[arg(long)]
+    discard_output: bool,
+    /// The program and its arguments. No shell reads them
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+#[derive(Debug, clap::Args)]
+struct Shape {
+    /// Cpus for each task, as 2, 0.5 or 500m [default: 1]
+    #[arg(long, value_name = "N", value_parser = amount_of(Kind::CPUS), allow_negative_numbers = true)]
+    cpus: Option<u64>,
+    /// Memory for each task, as 512MiB [default: 1GiB]
+    #[arg(long, value_name = "SIZE", value_parser = amount_of(Kind::MEM), allow_hyphen_values = true)]
+    mem: Option<u64>,
+    /// GPUs for each task. It sees them in CUDA_VISIBLE_DEVICES
+    #[arg(long, value_name = "N", value_parser = amount_of(Kind::GPUS), allow_negative_numbers = true)]
+    gpus: Option<u64>,
+    /// How many ports each task needs. It sees them in OFFERD_PORTS
+    #[arg(long, value_name = "N", value_parser = amount_of(Kind::PORTS), allow_negative_numbers = true)]
+    ports: Option<u64>,
+    /// Any resources for each task, as disk=10GiB,licences=1
+    #[arg(long, value_name = "RES")]
+    resources: Option<Resources>,
+}
+
+fn amount_of(kind: Kind) -> impl Fn(&str) -> Result<u64, ParseError> + Clone {
+    move |text| kind.parse_amount(text)
+}
+
+fn count(text: &str) -> Result<u64, Invalid> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&count| count > 0)
+        .ok_or_else(|| Invalid::text(text, "is not a count: use a whole number from 1"))
+}
+
+fn variable(text: &str) -> Result<(String, String), Invalid> {
+    super::key_value(text).or_else(|_| match std::env::var(text) {
+        Ok(value) => Ok((text.into(), value)),
+        Err(_) => Err(Invalid::text(text, "is neither KEY=VALUE nor a variable of yours")),
+    })
+}
+
+impl Shape {
+    fn resolve(self) -> Result<Resources, Invalid> {
+        let listed = self.resources.unwrap_or_default();
+        let flags = [
+            (Kind::CPUS, self.cpus),
+            (Kind::MEM, self.mem),
+            (Kind::GPUS, self.gpus),
+            (Kind::PORTS, self.ports),
+        ];
+        let flags: Resources =
+            flags.into_iter().filter_map(|(kind, amount)| Some((kind, amount?))).collect();
+        if let Some((kind, _)) = flags.iter().find(|(kind, _)| listed.names(kind)) {
+            return Err(Invalid::new(format!(
+                "both --{kind} and --resources name {kind}: keep one"
+            )));
+        }
+        Ok(DEFAULT_SHAPE.parse::<Resources>()?.overridden_by(&listed).overridden_by(&flags))
+    }
+}
+
+impl Args {
+    fn into_job(self) -> Result<Job> {
+        let program = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
+        let name = self
+            .name
+            .unwrap_or_else(|| program.chars().filter(|c| !c.is_control()).take(60).collect());
+        let mut task = TaskSpec::new(self.command).named(name);
+        (task.priority, task.grace, task.timeout) = (self.priority, self.grace, self.timeout);
+        task.env = self.env.into_iter().collect();
+        task.user = self.user.or_else(|| Some(User::from_uid(geteuid()).ok()??.name));
+        if let Some(cwd) = self.cwd {
+            task.cwd = Some(
+                std::path::absolute(cwd)?
+                    .to_str()
+                    .context("--cwd is not UTF-8: use another folder")?
+                    .into(),
+            );
+        }
+        task.discard_output = self.discard_output;
+        let mut job = Job::new(task, self.shape.resolve()?, self.count);
+        (job.role, job.retries) = (self.role, self.retries);
+        Ok(job)
+    }
+}
+
+pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
+    let job = args.into_job()?;
+    let (client, count) = (target.connect().await?, job.count);
+    let mut signals = StopSignals::catch()?;
+
+    let (notices, heard) = mpsc::channel(NOTICES);
+    let (progress, watched) = watch::channel(Progress::default());
+    let (interrupt, interrupts) = mpsc::channel(2);
+    let display = Display::new(count);
+    let printing = display.print(heard);
+    let mut stopped_by = None;
+    let relay_signals = async {
+        loop {
+            stopped_by = Some(signals.next().await);
+            _ = interrupt.try_send(());
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = offerd_jobs::run(&client, job, Controls { notices, progress, interrupts }) => outcome,
+        never = relay_signals => never,
+        never = display.follow(watched) => match never {},
+    };
+    let printed = tokio::select! {
+        printed = printing => printed?,
+        // The reader of the output has stalled, and the display with it.
+        signal = signals.next() => return Ok((128 + signal as u8).into()),
+    };
+    display.finish();
+    let progress = outcome?;
+    printed?;
+    Ok(stopped_by.map_or_else(|| conclude(&progress, count), |signal| 128 + signal as u8).into())
+}
+
+fn conclude(progress: &Progress, count: u64) -> u8 {
+    match &progress.last_failure {
+        None => 0,
+        Some(status) if count == 1 => status
+            .exit_code
+            .filter(|&code| code != 0)
+            .or(status.signal.map(|signal| 128 + signal))
+            .unwrap_or(1) as u8,
+        Some(_) => {
+            remark!("offerd: {} of {} failed", progress.failed, count_of(count, "task"));
+            1
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What `offerd run` shows: the tasks' output, remarks of its own, and a bar on a terminal.
+
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use offerd_client::TaskUpdate;
+use offerd_jobs::{Notice, Progress};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+
+use crate::render::remark;
+
+const REDRAW_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Clone)]
+pub(super) struct Display {
+    /// Hidden unless standard error is a terminal and there are several tasks.
+    bar: ProgressBar,
+}
+
+impl Display {
+    pub(super) fn new(count: u64) -> Self {
+        let style = ProgressStyle::with_template("{bar:30} {pos}/{len} done, {msg}, {elapsed}")
+            .expect("the template is valid");
+        Self {
+            bar: if count > 1 {
+                ProgressBar::new(count).with_style(style)
+            } else {
+                ProgressBar::hidden()
+            },
+        }
+    }
+
+    /// Prints on a thread of its own, which a slow reader of the output can block.
+    pub(super) fn print(&self, mut notices: mpsc::Receiver<Notice>) -> JoinHandle<io::Result<()>> {
+        let this = self.clone();
+        tokio::task::spawn_blocking(move || {
+            std::iter::from_fn(|| notices.blocking_recv()).try_for_each(|notice| this.show(notice))
+        })
+    }
+
+    pub(super) async fn follow(&self, progress: watch::Receiver<Progress>) -> Infallible {
+        while !self.bar.is_hidden() {
+            let Progress { running, succeeded, failed, revoked, .. } = *progress.borrow();
+            let counts = [(failed, "failed"), (revoked, "revoked")]
+                .into_iter()
+                .filter(|&(count, _)| count > 0);
+            let counts: String = counts.map(|(count, what)| format!(", {count} {what}")).collect();
+            let bar = self.bar.clone();
+            // The printing thread holds the bar while it writes, which may be for long.
+            _ = tokio::task::spawn_blocking(move || {
+                bar.set_position(succeeded + failed);
+                bar.set_message(format!("{running} running{counts}"));
+            })
+            .await;
+            tokio::time::sleep(REDRAW_EVERY).await;
+        }
+        std::future::pending().await
+    }
+
+    pub(super) fn finish(&self) {
+        self.bar.finish_and_clear();
+    }
+
+    fn remark(&self, text: &str) {
+        self.bar.suspend(|| text.lines().for_each(|line| remark!("offerd: {line}")));
+    }
+
+    fn show(&self, notice: Notice) -> io::Result<()> {
+        match notice {
+            Notice::Output { stdout, stderr } => {
+                return self.bar.suspend(|| {
+                    io::stdout().write_all(&stdout)?;
+                    io::stdout().flush()?;
+                    io::stderr().write_all(&stderr)
+                });
+            }
+            Notice::OutputLost(task, error) => {
+                self.remark(&format!("some output of {} is missing: {error}", name(&task)))
+            }
+            Notice::Setback { task, again } => {
+                self.remark(&format!(
+                    "{} {}{}",
+                    name(&task),
+                    task.status,
+                    if again { "; it will run again" } else { "" }
+                ));
+            }
+            Notice::Waiting(why) => self.remark(&format!("waiting: {why}")),
+            Notice::Stopping => {
+                self.remark("stopping the tasks; press Ctrl-C again to end them at once")
+            }
+            Notice::Disconnected(error) => {
+                self.remark(&format!("{error}; the tasks run on, and this will reconnect"))
+            }
+            Notice::Reconnected => self.remark("reconnected"),
+        }
+        Ok(())
+    }
+}
+
+fn name(task: &TaskUpdate) -> String {
+    let place = task.agent.as_ref().map(|agent| format!(" on {agent}")).unwrap_or_default();
+    format!("task {} ({}{place})", task.index, task.id)
+}

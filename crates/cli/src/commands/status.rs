@@ -1,0 +1,48 @@
+use anyhow::Result;
+use offerd_client::{ClusterView, Kind, Resources};
+
+use crate::render::{self, Column, Format, ago, amount, say};
+use crate::target::Target;
+
+const FIELDS: &[Column<ClusterView>] = &[
+    ("Leader", |cluster| {
+        format!("{} (offerd {}, up {})", cluster.leader, cluster.version, ago(cluster.started_at))
+    }),
+    ("Agents", |cluster| match cluster.unreachable_agents {
+        0 => cluster.agents.to_string(),
+        unreachable => format!("{}, and {unreachable} unreachable", cluster.agents),
+    }),
+    ("Frameworks", |cluster| cluster.frameworks.to_string()),
+    ("Tasks", |cluster| cluster.tasks.to_string()),
+    ("Revocations", |cluster| cluster.revocations.to_string()),
+];
+
+pub(crate) async fn execute(format: Format, target: &Target) -> Result<()> {
+    let cluster = target.connect().await?.status().await?;
+    format.show(&cluster, FIELDS)?;
+    if format.json || cluster.capacity.is_zero() {
+        return Ok(());
+    }
+    let used = Resources::from(cluster.used);
+    let with_share = |part: &Resources, kind: &Kind| {
+        format!(
+            "{} ({:.0}%)",
+            amount(part, kind),
+            100.0 * part.get(kind) as f64 / cluster.capacity.get(kind) as f64
+        )
+    };
+    let row = |(kind, _): (&Kind, u64)| {
+        let used = if used.names(kind) { with_share(&used, kind) } else { "-".into() };
+        vec![
+            kind.to_string(),
+            amount(&cluster.capacity, kind),
+            with_share(&cluster.allocated, kind),
+            used,
+            amount(&cluster.offered, kind),
+        ]
+    };
+    say!()?;
+    let headings =
+        ["RESOURCE", "CAPACITY", "ALLOCATED", "USED", "ON OFFER"].map(String::from).into();
+    render::grid([headings].into_iter().chain(cluster.capacity.iter().map(row)))
+}

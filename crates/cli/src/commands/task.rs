@@ -1,0 +1,145 @@
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use offerd_client::{
+    AgentName, Client, FrameworkId, Kind, OutputPosition, Resources, RoleName, TaskFilter, TaskId,
+    TaskView, format_duration, parse_duration,
+};
+
+use crate::render::{Column, Format, ago, beside, command_line, others, resources, say};
+use crate::target::Target;
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// List the tasks that are under way
+    List(List),
+    /// Show one task
+    Show {
+        id: TaskId,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// End a task for good, with SIGTERM and then SIGKILL
+    Kill(Stop),
+    /// Take a task's resources back. Its framework will most likely run it again
+    Revoke(Stop),
+    /// Print a task's standard output, and its standard error on standard error
+    Logs {
+        id: TaskId,
+        /// Keep printing until the task ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct List {
+    /// Also list the tasks that have lately ended
+    #[arg(short, long)]
+    all: bool,
+    /// Only those of this role
+    #[arg(long)]
+    role: Option<RoleName>,
+    /// Only those on this agent
+    #[arg(long)]
+    agent: Option<AgentName>,
+    /// Only those of this framework
+    #[arg(long, value_name = "ID")]
+    framework: Option<FrameworkId>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Stop {
+    id: TaskId,
+    /// The time from SIGTERM to SIGKILL [default: the task's own]
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    grace: Option<Duration>,
+}
+
+const COLUMNS: &[Column<TaskView>] = &[
+    ("ID", |task| task.record.id.to_string()),
+    ("ROLE", |task| task.record.role.to_string()),
+    ("AGENT", |task| task.record.agent.to_string()),
+    ("STATE", |task| task.status.state.to_string()),
+    ("CLASS", |task| task.record.class.to_string()),
+    ("AGE", |task| ago(task.record.launched_at)),
+    ("CPUS USED / ALLOCATED", |task| {
+        beside([&task.used.into(), &task.record.allocated], &Kind::CPUS)
+    }),
+    ("MEM USED / ALLOCATED", |task| {
+        beside([&task.used.into(), &task.record.allocated], &Kind::MEM)
+    }),
+    ("ALSO ALLOCATED", |task| others(&task.record.allocated)),
+    ("COMMAND", |task| command_line(&task.record.command, 40)),
+];
+
+const FIELDS: &[Column<TaskView>] = &[
+    ("Id", |task| task.record.id.to_string()),
+    ("Name", |task| task.record.name.clone()),
+    ("Index", |task| task.record.index.to_string()),
+    ("Command", |task| command_line(&task.record.command, usize::MAX)),
+    ("State", |task| task.status.to_string()),
+    ("Since", |task| task.status.since.to_string()),
+    ("SIGKILL at", |task| listed(task.status.kill_at)),
+    ("Exit code", |task| listed(task.status.exit_code)),
+    ("Signal", |task| listed(task.status.signal)),
+    ("Launched", |task| task.record.launched_at.to_string()),
+    ("Framework", |task| task.record.framework.to_string()),
+    ("Role", |task| task.record.role.to_string()),
+    ("Agent", |task| task.record.agent.to_string()),
+    ("User", |task| listed(&task.record.user)),
+    ("Class", |task| task.record.class.to_string()),
+    ("Priority", |task| task.record.priority.to_string()),
+    ("Grace", |task| format_duration(task.record.grace)),
+    ("Allocated", |task| resources(&task.record.allocated)),
+    ("Used", |task| format!("{:#}", Resources::from(task.used))),
+    ("Ports", |task| listed(&task.record.ports)),
+    ("GPUs", |task| listed(&task.record.gpus)),
+];
+
+fn listed(values: impl IntoIterator<Item = impl ToString>) -> String {
+    values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(",")
+}
+
+pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
+    let client = target.connect().await?;
+    match command {
+        Command::List(list) => {
+            let mut filter = TaskFilter::default();
+            (filter.role, filter.agent, filter.framework, filter.include_ended) =
+                (list.role, list.agent, list.framework, list.all);
+            let if_empty = if list.all {
+                "No tasks."
+            } else {
+                "No tasks under way. --all also lists those that have lately ended."
+            };
+            list.format.list(client.tasks(&filter).await?, COLUMNS, if_empty).await
+        }
+        Command::Show { id, format } => format.show(&client.task(id).await?, FIELDS),
+        Command::Kill(Stop { id, grace }) => {
+            Ok(say!("Task {id} is {}", client.kill_task(id, grace).await?.status)?)
+        }
+        Command::Revoke(Stop { id, grace }) => {
+            Ok(say!("Task {id} is {}", client.revoke_task(id, grace).await?.status)?)
+        }
+        Command::Logs { id, follow } => logs(&client, id, follow).await,
+    }
+}
+
+async fn logs(client: &Client, id: TaskId, follow: bool) -> Result<()> {
+    let wait = if follow { Duration::from_secs(10) } else { Duration::ZERO };
+    let mut position = OutputPosition::default();
+    loop {
+        let chunk = client.read_output(id, None, position, wait).await?;
+        io::stdout().write_all(&chunk.stdout)?;
+        io::stdout().flush()?;
+        io::stderr().write_all(&chunk.stderr)?;
+        if chunk.end || (chunk.caught_up && !follow) {
+            return Ok(());
+        }
+        position = chunk.next;
+    }
+}

@@ -1,0 +1,53 @@
+//! Errors as one line on standard error, and an exit status: 1 for a failure, 2 for wrong usage.
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::error::{ContextKind, ErrorKind};
+
+use crate::render::printable;
+
+/// What a shell reports for a program that SIGPIPE ended.
+const BROKEN_PIPE: u8 = 141;
+
+/// A child process has already said what went wrong.
+#[derive(Debug, thiserror::Error)]
+#[error("a daemon has exited")]
+pub(crate) struct AlreadyReported;
+
+pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return BROKEN_PIPE.into();
+    }
+    if !error.is::<AlreadyReported>() {
+        complain(&error.to_string());
+    }
+    let refused_as_invalid = error
+        .downcast_ref::<offerd_client::Error>()
+        .is_some_and(|error| error.kind() == offerd_client::ErrorKind::Invalid);
+    if refused_as_invalid || error.is::<offerd_client::Invalid>() {
+        2.into()
+    } else {
+        ExitCode::FAILURE
+    }
+}
+
+/// A bad value takes one line, like any other error. clap's fuller message helps with the rest.
+pub(crate) fn report_usage(error: &clap::Error) -> ExitCode {
+    match (error.kind(), error.get(ContextKind::InvalidArg), error.source()) {
+        (ErrorKind::ValueValidation, Some(argument), Some(cause)) => {
+            let argument = argument.to_string();
+            complain(&format!("{}: {cause}", argument.split(' ').next().unwrap_or_default()));
+        }
+        _ => _ = error.print(),
+    }
+    (error.exit_code() as u8).into()
+}
+
+fn complain(message: &str) {
+    _ = writeln!(io::stderr(), "error: {}", printable(message));
+}

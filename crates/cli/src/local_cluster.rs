@@ -1,0 +1,133 @@
+//! A master and agents as child processes, which end with their tasks however this process ends.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures_util::future::{join_all, select_all};
+use offerd_client::{Access, Client};
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, ChildStdin, Command};
+
+use crate::failure::AlreadyReported;
+
+const START_TIMEOUT: Duration = Duration::from_secs(20);
+const FIRST_PORT: u32 = 31000;
+const PORTS_PER_AGENT: u32 = 100;
+
+#[derive(Debug)]
+pub(crate) struct Layout<'a> {
+    pub(crate) data_dir: &'a Path,
+    pub(crate) listen: String,
+    pub(crate) agents: u8,
+    /// For each agent.
+    pub(crate) resources: Option<&'a str>,
+}
+
+/// The master is first.
+#[derive(Debug, Default)]
+pub(crate) struct LocalCluster(Vec<Daemon>);
+
+#[derive(Debug)]
+struct Daemon {
+    child: Child,
+    /// The daemon stops when this is closed.
+    tether: Option<ChildStdin>,
+}
+
+impl Daemon {
+    fn spawn(command: &mut Command) -> Result<Self> {
+        let mut child = command.spawn().context("cannot start a daemon")?;
+        Ok(Self { tether: child.stdin.take(), child })
+    }
+
+    async fn stop(&mut self) {
+        self.tether = None;
+        _ = self.child.wait().await;
+    }
+}
+
+impl LocalCluster {
+    /// Returns once every agent has registered.
+    pub(crate) async fn start(&mut self, layout: &Layout<'_>) -> Result<Client> {
+        let mut master = daemon("master");
+        master
+            .arg("--data-dir")
+            .arg(layout.data_dir)
+            .args(["--listen", &layout.listen])
+            .stdout(Stdio::piped());
+        let mut ready = self
+            .0
+            .push_mut(Daemon::spawn(&mut master)?)
+            .child
+            .stdout
+            .take()
+            .context("the master has no pipe")?;
+        ready.read_u8().await.map_err(|_| AlreadyReported)?;
+
+        for number in 1..=layout.agents {
+            self.0.push(Daemon::spawn(&mut agent(layout, number)?)?);
+        }
+        let client =
+            Client::connect(Access::load(layout.data_dir.join("operator.access"))?).await?;
+        let registered = async {
+            while client.status().await?.agents < layout.agents.into() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            Ok(client)
+        };
+        tokio::select! {
+            client = registered => client,
+            error = self.failure() => Err(error),
+            () = tokio::time::sleep(START_TIMEOUT) => bail!("the agents did not register: run again with OFFERD_LOG=debug"),
+        }
+    }
+
+    /// Waits until a daemon exits, which none should.
+    pub(crate) async fn failure(&mut self) -> anyhow::Error {
+        let (status, ..) =
+            select_all(self.0.iter_mut().map(|daemon| Box::pin(daemon.child.wait()))).await;
+        match status {
+            Ok(status) if matches!(status.code(), Some(1 | 2)) => AlreadyReported.into(),
+            Ok(status) => {
+                anyhow::anyhow!("a daemon has ended ({status}), so the cluster is stopping")
+            }
+            Err(error) => error.into(),
+        }
+    }
+
+    /// The agents go first, so that none reports the master missing.
+    pub(crate) async fn stop(mut self) {
+        if let Some((master, agents)) = self.0.split_first_mut() {
+            join_all(agents.iter_mut().map(Daemon::stop)).await;
+            master.stop().await;
+        }
+    }
+}
+
+fn daemon(kind: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    // In a group of its own, so that Ctrl-C reaches only this process, which stops them in order.
+    command
+        .arg0("offerd")
+        .args([kind, "start", "--tethered"])
+        .process_group(0)
+        .stdin(Stdio::piped());
+    command.env("OFFERD_LOG", std::env::var_os("OFFERD_LOG").unwrap_or_else(|| "warn".into()));
+    command
+}
+
+fn agent(layout: &Layout<'_>, number: u8) -> Result<Command> {
+    let name = format!("local-{number}");
+    let mut resources = layout.resources.unwrap_or_default().to_owned();
+    if resources.parse::<offerd_client::Inventory>()?.ports.is_none() {
+        let first = FIRST_PORT + u32::from(number - 1) * PORTS_PER_AGENT;
+        resources.push_str(&format!(",ports={first}-{}", first + PORTS_PER_AGENT - 1));
+    }
+    let mut agent = daemon("agent");
+    agent.arg("--access").arg(layout.data_dir.join("agent.access"));
+    agent.arg("--work-dir").arg(layout.data_dir.join("agents").join(&name));
+    agent.args(["--name", &name, "--resources", &resources]);
+    Ok(agent)
+}

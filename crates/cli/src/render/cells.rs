@@ -1,0 +1,70 @@
+//! Values as text for people.
+
+use std::time::SystemTime;
+
+use offerd_client::{Kind, Resources, Time};
+
+/// Escapes whatever could drive a terminal, break a line or reorder one.
+pub(crate) fn printable(text: &str) -> String {
+    let unsafe_char =
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().fold(String::with_capacity(text.len()), |mut safe, c| {
+        if unsafe_char(c) {
+            safe.extend(c.escape_default())
+        } else {
+            safe.push(c)
+        }
+        safe
+    })
+}
+
+/// One kind, rounded.
+pub(crate) fn amount(resources: &Resources, kind: &Kind) -> String {
+    kind.format_rounded(resources.get(kind))
+}
+
+/// One kind of several figures, as `0.9 / 2`.
+pub(crate) fn beside<const N: usize>(figures: [&Resources; N], kind: &Kind) -> String {
+    figures.map(|resources| amount(resources, kind)).join(" / ")
+}
+
+/// Every kind, rounded.
+pub(crate) fn resources(resources: &Resources) -> String {
+    format!("{:#}", resources.without_zeros())
+}
+
+/// The kinds that have no column of their own.
+pub(crate) fn others(all: &Resources) -> String {
+    resources(&all.with(Kind::CPUS, 0).with(Kind::MEM, 0))
+}
+
+pub(crate) fn percent(fraction: f64) -> String {
+    format!("{:.1}%", fraction * 100.0)
+}
+
+/// Such as `1 task` or `3 tasks`.
+pub(crate) fn count_of(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// The time since then, in its largest unit.
+pub(crate) fn ago(then: Time) -> String {
+    match (Time::from(SystemTime::now()) - then).as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// As one would type it in a shell, cut short after `most` characters.
+pub(crate) fn command_line(command: &[String], most: usize) -> String {
+    let plain = |word: &str| {
+        !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./=:,+@%".contains(c))
+    };
+    let quoted = |word: &String| {
+        if plain(word) { word.clone() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    };
+    let line = command.iter().map(quoted).collect::<Vec<_>>().join(" ");
+    line.char_indices().nth(most).map_or(line.clone(), |(end, _)| format!("{}...", &line[..end]))
+}

@@ -1,0 +1,111 @@
+//! Tables for people and JSON for scripts, both on standard output.
+
+mod cells;
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use offerd_client::Listing;
+use serde::Serialize;
+
+pub(crate) use cells::{
+    ago, amount, beside, command_line, count_of, others, percent, printable, resources,
+};
+
+/// Writes a line to standard output. Unlike `println!`, it returns an error if that is closed.
+macro_rules! say {
+    ($($arguments:tt)*) => {{
+        use std::io::Write;
+        writeln!(std::io::stdout(), $($arguments)*)
+    }};
+}
+pub(crate) use say;
+
+/// Writes a line to standard error, if it can.
+macro_rules! remark {
+    ($($arguments:tt)*) => {{
+        use std::io::Write;
+        _ = writeln!(std::io::stderr(), "{}", $crate::render::printable(&format!($($arguments)*)));
+    }};
+}
+pub(crate) use remark;
+
+/// A heading, and how to fill the cells beneath it.
+pub(crate) type Column<T> = (&'static str, fn(&T) -> String);
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub(crate) struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+impl Format {
+    /// JSON is printed page by page, so a listing of any length takes little memory.
+    pub(crate) async fn list<T: Serialize>(
+        self,
+        mut listing: Listing<T>,
+        columns: &[Column<T>],
+        if_empty: &str,
+    ) -> Result<()> {
+        if !self.json {
+            let items = listing.all().await?;
+            if items.is_empty() {
+                remark!("{if_empty}");
+                return Ok(());
+            }
+            return table(&items, columns);
+        }
+        let (mut out, mut before) = (BufWriter::new(io::stdout()), "[");
+        while let Some(page) = listing.next_page().await? {
+            for item in page {
+                write!(
+                    out,
+                    "{}\n  {}",
+                    std::mem::replace(&mut before, ","),
+                    serde_json::to_string(&item)?
+                )?;
+            }
+        }
+        writeln!(out, "{}]", if before == "[" { "[" } else { "\n" })?;
+        Ok(out.flush()?)
+    }
+
+    /// One thing, with a line for each field that is not empty.
+    pub(crate) fn show<T: Serialize>(self, item: &T, fields: &[Column<T>]) -> Result<()> {
+        if self.json {
+            return json(item);
+        }
+        let rows = fields.iter().map(|(name, value)| vec![format!("{name}:"), value(item)]);
+        grid(rows.filter(|row| !row[1].is_empty()))
+    }
+}
+
+pub(crate) fn json(value: &impl Serialize) -> Result<()> {
+    Ok(say!("{}", serde_json::to_string_pretty(value)?)?)
+}
+
+/// A column with nothing in it is left out.
+pub(crate) fn table<T>(items: &[T], columns: &[Column<T>]) -> Result<()> {
+    let columns: Vec<_> = columns
+        .iter()
+        .filter(|(_, cell)| items.iter().any(|item| !cell(item).is_empty()))
+        .collect();
+    let headings = columns.iter().map(|(heading, _)| (*heading).to_owned()).collect();
+    grid(
+        [headings]
+            .into_iter()
+            .chain(items.iter().map(|item| columns.iter().map(|(_, cell)| cell(item)).collect())),
+    )
+}
+
+pub(crate) fn grid(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    for row in rows {
+        table.add_row(row.iter().map(|cell| printable(cell)));
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    Ok(say!("{}", table.trim_fmt())?)
+}

@@ -1,0 +1,235 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use offerd_model::framework::{self, Call};
+use offerd_model::limits;
+use offerd_proto::{Access, Connection, v1};
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::ledger::Ledger;
+use crate::stream::{Arrival, Calls, keep_open};
+use crate::{
+    Demand, DemandId, Error, ErrorKind, Event, FrameworkId, LaunchId, Offer, Subscription, TaskId,
+    TaskSpec,
+};
+
+/// Events read ahead of [`Framework::next`].
+const READ_AHEAD: usize = 4096;
+/// What a batch of one call adds to it, and then some.
+const ENVELOPE_BYTES: usize = 64;
+const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A scheduler's session with the cluster. It lasts across broken connections and restarts of the
+/// master.
+///
+/// Keep calling [`Framework::next`]. The other methods only queue a call, and return at once.
+///
+/// Dropping it leaves its tasks running for the failover timeout, in which another process can take
+/// them over with [`Subscription::resume`]. [`Framework::teardown`] ends them.
+#[derive(Debug)]
+pub struct Framework {
+    id: FrameworkId,
+    ledger: Ledger,
+    calls: Calls,
+    arrivals: mpsc::Receiver<Arrival>,
+    /// The end that `next` returned last. Asking for another event acknowledges it.
+    handed_over: Option<TaskId>,
+    ended: Option<Result<(), Error>>,
+    _stream: JoinSet<()>,
+}
+
+impl Framework {
+    pub(crate) async fn subscribe(
+        access: Arc<Access>,
+        connection: Connection,
+        subscription: Subscription,
+    ) -> Result<Self, Error> {
+        subscription.validate()?;
+        let (sender, mut arrivals) = mpsc::channel(READ_AHEAD);
+        let mut stream = JoinSet::new();
+        stream.spawn(keep_open(access, connection, subscription, sender));
+        match arrivals.recv().await {
+            Some(Arrival::Opened(
+                calls,
+                first @ framework::Event::Subscribed { framework: id, .. },
+            )) => {
+                let mut ledger = Ledger::new(fastrand::u64(..));
+                ledger.hear(first);
+                Ok(Self {
+                    id,
+                    ledger,
+                    calls,
+                    arrivals,
+                    handed_over: None,
+                    ended: None,
+                    _stream: stream,
+                })
+            }
+            Some(Arrival::Ended(Err(error))) => Err(error),
+            _ => Err(Error::new(ErrorKind::Other, "the master did not confirm the subscription")),
+        }
+    }
+
+    /// The framework's id. Keep it to take the framework over after a restart.
+    pub fn id(&self) -> FrameworkId {
+        self.id
+    }
+
+    /// Waits for the next event. It is safe to cancel, as in `select!`.
+    ///
+    /// The end of a task counts as dealt with when this is next called. Until then the cluster keeps
+    /// it for a process that takes the framework over.
+    ///
+    /// An error is final: the framework was torn down, taken over or refused.
+    pub async fn next(&mut self) -> Result<Event, Error> {
+        self.ledger.calls.extend(self.handed_over.take().map(Call::Acknowledge));
+        loop {
+            self.flush();
+            if let Some(event) = self.ledger.events.pop_front() {
+                if let Event::TaskEnded(task) = &event {
+                    self.handed_over = Some(task.id);
+                }
+                return Ok(event);
+            }
+            if let Some(end) = self.ended.clone() {
+                return Err(end.err().unwrap_or_else(|| {
+                    Error::new(ErrorKind::Ended, "the framework has been torn down")
+                }));
+            }
+            self.receive().await;
+        }
+    }
+
+    /// States a demand, or replaces the one with its id. That clears its filters.
+    ///
+    /// A count is of launches in all. Every launch uses up one, whatever becomes of it.
+    pub fn set_demand(&mut self, demand: Demand) -> Result<(), Error> {
+        demand.validate()?;
+        self.ledger.set_demand(demand);
+        self.flush();
+        Ok(())
+    }
+
+    /// Raises a demand's count, as for a task that is to run again. It does nothing to a demand that
+    /// is open-ended or withdrawn.
+    pub fn demand_more(&mut self, id: &DemandId, launches: u64) {
+        if let Some(mut demand) =
+            self.ledger.demand(id).filter(|demand| demand.count.is_some()).cloned()
+        {
+            demand.count = demand.count.map(|count| count.saturating_add(launches));
+            self.ledger.set_demand(demand);
+            self.flush();
+        }
+    }
+
+    /// Ends a demand. Its offers are rescinded, and its tasks run on.
+    pub fn withdraw_demand(&mut self, id: &DemandId) {
+        self.ledger.withdraw_demand(id);
+        self.flush();
+    }
+
+    /// Launches tasks on an offer, toward its demand, and hands back what they leave.
+    ///
+    /// Each launch ends in one [`Event::TaskEnded`]: as never started, if the offer had just been
+    /// rescinded. An error means that a task is not valid, or that together they are over 4 MiB. The
+    /// offer is then still open.
+    pub fn accept(
+        &mut self,
+        offer: &Offer,
+        tasks: impl IntoIterator<Item = TaskSpec>,
+    ) -> Result<Vec<LaunchId>, Error> {
+        self.accept_together(
+            std::slice::from_ref(offer),
+            tasks.into_iter().map(|task| (offer.demand.clone(), task)),
+        )
+    }
+
+    /// As [`Framework::accept`], on several offers of one agent and role. Each task names its demand.
+    pub fn accept_together(
+        &mut self,
+        offers: &[Offer],
+        tasks: impl IntoIterator<Item = (DemandId, TaskSpec)>,
+    ) -> Result<Vec<LaunchId>, Error> {
+        let first = offers
+            .first()
+            .ok_or_else(|| Error::new(ErrorKind::Invalid, "there is no offer to accept"))?;
+        let accept = self.ledger.draft_accept(offers, tasks);
+        accept.launches.iter().try_for_each(|launch| launch.spec.validate())?;
+        let wire = v1::FrameworkCall::from(Call::Accept(accept.clone()));
+        if wire.encoded_len() + ENVELOPE_BYTES > limits::MESSAGE_BYTES {
+            return Err(Error::new(
+                ErrorKind::Invalid,
+                "the tasks are over 4 MiB together: launch fewer on one offer",
+            ));
+        }
+        self.ledger.accept(&accept, first);
+        _ = self.calls.send(wire);
+        Ok(accept.launches.iter().map(|launch| launch.id).collect())
+    }
+
+    /// Hands an offer back. Its demand is offered nothing on that agent for `filter`.
+    pub fn decline(&mut self, offer: &Offer, filter: Duration) {
+        self.ledger.decline(offer.id, filter);
+        self.flush();
+    }
+
+    /// Ends a task, with `grace` in place of its own. It can be called right after the launch.
+    pub fn kill(&mut self, launch: LaunchId, grace: Option<Duration>) {
+        self.ledger.kill(launch, grace);
+        self.flush();
+    }
+
+    /// The launches whose end has not been heard.
+    pub fn open_launches(&self) -> Vec<LaunchId> {
+        self.ledger.open_launches().collect()
+    }
+
+    /// Kills every task and removes the framework. It does not wait for the tasks to end.
+    pub async fn teardown(mut self) -> Result<(), Error> {
+        let confirmed = async {
+            loop {
+                _ = self.calls.send(Call::Teardown.into());
+                let stream = self.calls.clone();
+                while self.ended.is_none() && stream.same_channel(&self.calls) {
+                    self.receive().await;
+                }
+                match self.ended.take() {
+                    // The confirmation was lost with the stream.
+                    Some(Err(error)) if error.kind() == ErrorKind::NotFound => return Ok(()),
+                    Some(end) => return end,
+                    None => {}
+                }
+            }
+        };
+        tokio::time::timeout(TEARDOWN_TIMEOUT, confirmed).await.unwrap_or_else(|_| {
+            Err(Error::new(
+                ErrorKind::Unavailable,
+                "no master answered: the tasks are killed when the failover timeout has passed",
+            ))
+        })
+    }
+
+    async fn receive(&mut self) {
+        match self.arrivals.recv().await {
+            Some(Arrival::Opened(calls, subscribed)) => {
+                self.calls = calls;
+                self.ledger.hear(subscribed);
+            }
+            Some(Arrival::Event(event)) => self.ledger.hear(event),
+            Some(Arrival::Broke(error)) => self.ledger.stream_broke(error),
+            Some(Arrival::Ended(end)) => self.ended = Some(end),
+            None => {
+                self.ended = Some(Err(Error::new(
+                    ErrorKind::Other,
+                    "the task that kept the stream has gone",
+                )))
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        self.ledger.calls.drain(..).for_each(|call| _ = self.calls.send(call.into()));
+    }
+}

@@ -1,0 +1,234 @@
+//! What a framework has said and heard, so that a broken stream loses and repeats nothing.
+//!
+//! It does no I/O: things go in, and calls and events come out.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use offerd_model::framework::{self, Accept, Call, Launch, Reconcile};
+use offerd_model::{
+    Demand, DemandId, LaunchId, Offer, OfferId, RescindReason, TaskSpec, TaskState, TaskUpdate,
+    Term,
+};
+
+use crate::{Error, Event};
+
+#[derive(Debug, Default)]
+pub(crate) struct Ledger {
+    /// `None` before the first stream.
+    term: Option<Term>,
+    demands: BTreeMap<DemandId, Stated>,
+    offers: BTreeSet<OfferId>,
+    /// Launches whose end has not been heard.
+    open: BTreeMap<LaunchId, Open>,
+    /// This process numbers its launches from here. It is random, so that they differ from those of
+    /// a process whose framework it took over.
+    first_launch: u64,
+    launches: u64,
+    /// Launches of such a process, whose end has been heard.
+    inherited_ends: BTreeSet<LaunchId>,
+    pub(crate) calls: Vec<Call>,
+    pub(crate) events: VecDeque<Event>,
+}
+
+#[derive(Debug)]
+struct Stated {
+    demand: Demand,
+    launched: u64,
+    /// The master counts only the launches of the present stream.
+    launched_on_earlier_streams: u64,
+}
+
+impl Stated {
+    fn call(&self) -> Call {
+        let mut demand = self.demand.clone();
+        demand.count =
+            demand.count.map(|count| count.saturating_sub(self.launched_on_earlier_streams));
+        Call::SetDemand(demand)
+    }
+}
+
+#[derive(Debug)]
+struct Open {
+    question: Reconcile,
+    state: Option<TaskState>,
+    /// Whether the master knows of it, or will say so unasked, on the present stream.
+    listed: bool,
+    kill: Option<Kill>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Kill {
+    grace: Option<Duration>,
+    sent: bool,
+}
+
+impl Open {
+    fn unsent_kill(&mut self) -> Option<Call> {
+        let (task, kill) = (self.question.task?, self.kill.as_mut()?);
+        (!std::mem::replace(&mut kill.sent, true)).then_some(Call::Kill { task, grace: kill.grace })
+    }
+}
+
+impl Ledger {
+    pub(crate) fn new(first_launch: u64) -> Self {
+        Self { first_launch, ..Self::default() }
+    }
+
+    pub(crate) fn demand(&self, id: &DemandId) -> Option<&Demand> {
+        self.demands.get(id).map(|stated| &stated.demand)
+    }
+
+    pub(crate) fn set_demand(&mut self, demand: Demand) {
+        let new = || Stated { demand: demand.clone(), launched: 0, launched_on_earlier_streams: 0 };
+        let stated = self.demands.entry(demand.id.clone()).or_insert_with(new);
+        stated.demand = demand;
+        self.calls.push(stated.call());
+    }
+
+    pub(crate) fn withdraw_demand(&mut self, id: &DemandId) {
+        self.demands.remove(id);
+        self.calls.push(Call::WithdrawDemand(id.clone()));
+    }
+
+    /// The accept is not made until it is passed to [`Ledger::accept`].
+    pub(crate) fn draft_accept(
+        &self,
+        offers: &[Offer],
+        tasks: impl IntoIterator<Item = (DemandId, TaskSpec)>,
+    ) -> Accept {
+        let launch = |(serial, (demand, spec))| Launch {
+            id: LaunchId(self.first_launch.wrapping_add(serial)),
+            demand,
+            spec,
+        };
+        let launches = (self.launches..).zip(tasks).map(launch).collect();
+        Accept {
+            offers: offers.iter().map(|offer| offer.id).collect(),
+            launches,
+            filter: Duration::ZERO,
+        }
+    }
+
+    /// The caller sends it.
+    pub(crate) fn accept(&mut self, accept: &Accept, first_offer: &Offer) {
+        accept.offers.iter().for_each(|offer| _ = self.offers.remove(offer));
+        for Launch { id, demand, spec } in &accept.launches {
+            self.launches += 1;
+            self.demands.get_mut(demand).into_iter().for_each(|stated| stated.launched += 1);
+            let question = Reconcile {
+                launch: *id,
+                term: self.term.unwrap_or_default(),
+                agent: first_offer.agent.clone(),
+                task: None,
+                demand: demand.clone(),
+                name: spec.name.clone(),
+                index: spec.index,
+            };
+            self.open.insert(*id, Open { question, state: None, listed: true, kill: None });
+        }
+    }
+
+    pub(crate) fn decline(&mut self, offer: OfferId, filter: Duration) {
+        self.offers.remove(&offer);
+        self.calls.push(Call::Decline { offers: vec![offer], filter });
+    }
+
+    /// If the task's id is not known yet, the kill is sent when it is.
+    pub(crate) fn kill(&mut self, launch: LaunchId, grace: Option<Duration>) {
+        if let Some(open) = self.open.get_mut(&launch) {
+            open.kill = Some(Kill { grace, sent: false });
+            self.calls.extend(open.unsent_kill());
+        }
+    }
+
+    pub(crate) fn open_launches(&self) -> impl Iterator<Item = LaunchId> {
+        self.open.keys().copied()
+    }
+
+    pub(crate) fn stream_broke(&mut self, error: Error) {
+        let offers = std::mem::take(&mut self.offers).into_iter();
+        self.events.extend(
+            offers.map(|offer| Event::Rescinded { offer, reason: RescindReason::Disconnected }),
+        );
+        self.events.push_back(Event::Disconnected(error));
+    }
+
+    pub(crate) fn hear(&mut self, event: framework::Event) {
+        match event {
+            framework::Event::Subscribed { term, .. } => self.subscribed(term),
+            framework::Event::Synced => {
+                let unlisted = self.open.values().filter(|open| !open.listed);
+                self.calls.extend(unlisted.map(|open| Call::Reconcile(open.question.clone())));
+            }
+            framework::Event::Offers(offers) => {
+                self.offers.extend(offers.iter().map(|offer| offer.id));
+                self.events.push_back(Event::Offers(offers));
+            }
+            framework::Event::Rescinded { offer, reason } => {
+                self.events.extend(
+                    self.offers.remove(&offer).then_some(Event::Rescinded { offer, reason }),
+                );
+            }
+            framework::Event::Update(update) => self.updated(update),
+        }
+    }
+
+    fn subscribed(&mut self, term: Term) {
+        if self.term.replace(term).is_some() {
+            self.events.push_back(Event::Reconnected);
+        }
+        for open in self.open.values_mut() {
+            open.listed = false;
+            open.kill.iter_mut().for_each(|kill| kill.sent = false);
+        }
+        for stated in self.demands.values_mut() {
+            stated.launched_on_earlier_streams = stated.launched;
+            self.calls.push(stated.call());
+        }
+    }
+
+    fn updated(&mut self, update: TaskUpdate) {
+        let (launch, state) = (update.launch, update.status.state);
+        let own = launch.0.wrapping_sub(self.first_launch) < self.launches;
+        if !self.open.contains_key(&launch) && (own || self.inherited_ends.contains(&launch)) {
+            // Its end was passed on before, and the acknowledgement was lost.
+            return self.calls.extend(state.is_terminal().then_some(Call::Acknowledge(update.id)));
+        }
+        if state.is_terminal() {
+            self.open.remove(&launch);
+            self.inherited_ends.extend((!own).then_some(launch));
+            return self.events.push_back(Event::TaskEnded(update));
+        }
+        let Some(agent) = &update.agent else { return };
+        let open = self.open.entry(launch).or_insert_with(|| {
+            let (agent, demand, name) = (agent.clone(), update.demand.clone(), update.name.clone());
+            let question = Reconcile {
+                launch,
+                term: update.id.term(),
+                agent,
+                task: None,
+                demand,
+                name,
+                index: update.index,
+            };
+            Open { question, state: None, listed: true, kill: None }
+        });
+        (open.question.task, open.listed) = (Some(update.id), true);
+        self.calls.extend(open.unsent_kill());
+        if open.state.replace(state) != Some(state) {
+            let revoked = update
+                .status
+                .reason
+                .is_some_and(|reason| reason.state_when_stopped() == TaskState::Revoked);
+            self.events.push_back(if revoked {
+                Event::Revoking(update)
+            } else {
+                Event::TaskUpdated(update)
+            });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,236 @@
+//! Fetches the tasks' output while they run.
+//!
+//! Each attempt has a follower. It leaves a task alone for a moment first, so a short task that
+//! prints nothing costs no call at all. Followers take turns, so a wide job cannot flood the master.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use offerd_client::{Client, Error, ErrorKind, OutputPosition, TaskId, TaskUpdate};
+use tokio::sync::{Semaphore, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::Notice;
+
+const HEAD_START: Duration = Duration::from_millis(100);
+/// Reads under way at once, for running tasks and again for those that have ended.
+const READS: usize = 64;
+const LONG_WAIT: Duration = Duration::from_secs(10);
+/// While other followers want a turn.
+const SHORT_WAIT: Duration = Duration::from_millis(250);
+const RETRY_EVERY: Duration = Duration::from_millis(500);
+/// How long the output of a task that has ended is asked for in vain.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
+/// A longer line is passed on in pieces.
+const LONGEST_LINE: usize = 1 << 20;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Mode {
+    Discard,
+    AsItComes,
+    WholeLines,
+}
+
+#[derive(Debug)]
+pub(crate) struct Outputs {
+    shared: Arc<Shared>,
+    running: HashMap<TaskId, watch::Sender<Option<End>>>,
+    followers: JoinSet<()>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    client: Client,
+    mode: Mode,
+    notices: mpsc::Sender<Notice>,
+    while_running: Semaphore,
+    after_end: Semaphore,
+}
+
+#[derive(Debug, Clone)]
+struct End {
+    output_bytes: u64,
+    /// To be shown after the output.
+    notice: Option<Notice>,
+}
+
+impl Outputs {
+    pub(crate) fn new(client: Client, mode: Mode, notices: mpsc::Sender<Notice>) -> Self {
+        let shared = Shared {
+            client,
+            mode,
+            notices,
+            while_running: Semaphore::new(READS),
+            after_end: Semaphore::new(READS),
+        };
+        Self { shared: Arc::new(shared), running: HashMap::new(), followers: JoinSet::new() }
+    }
+
+    pub(crate) fn task_running(&mut self, task: TaskUpdate) {
+        if !matches!(self.shared.mode, Mode::Discard) && !self.running.contains_key(&task.id) {
+            self.running.insert(task.id, follow(&mut self.followers, &self.shared, task, None));
+        }
+    }
+
+    pub(crate) fn task_ended(&mut self, task: TaskUpdate, notice: Option<Notice>) {
+        let end = End { output_bytes: task.status.output_bytes, notice };
+        match self.running.remove(&task.id) {
+            Some(follower) => _ = follower.send(Some(end)),
+            None if end.output_bytes > 0 || end.notice.is_some() => {
+                _ = follow(&mut self.followers, &self.shared, task, Some(end))
+            }
+            None => {}
+        }
+        while self.followers.try_join_next().is_some() {}
+    }
+
+    /// Waits for the output of the tasks that have ended.
+    pub(crate) async fn drain(mut self) {
+        self.running.clear();
+        while self.followers.join_next().await.is_some() {}
+    }
+}
+
+fn follow(
+    followers: &mut JoinSet<()>,
+    shared: &Arc<Shared>,
+    task: TaskUpdate,
+    end: Option<End>,
+) -> watch::Sender<Option<End>> {
+    let (sender, end) = watch::channel(end);
+    let follower = Follower {
+        shared: shared.clone(),
+        task,
+        end,
+        position: OutputPosition::default(),
+        held: Default::default(),
+    };
+    followers.spawn(follower.run());
+    sender
+}
+
+struct Follower {
+    shared: Arc<Shared>,
+    task: TaskUpdate,
+    end: watch::Receiver<Option<End>>,
+    position: OutputPosition,
+    /// The unfinished last line of each stream.
+    held: [Vec<u8>; 2],
+}
+
+impl Follower {
+    async fn run(mut self) {
+        _ = timeout(HEAD_START, self.end.wait_for(Option::is_some)).await;
+        self.follow_while_running().await;
+        let Some(end) = self.end.borrow().clone() else { return };
+        let lost = self.fetch_up_to(end.output_bytes).await.err();
+        let [stdout, stderr] = std::mem::take(&mut self.held);
+        self.show(stdout, stderr).await;
+        for notice in lost
+            .map(|error| Notice::OutputLost(self.task.into(), error))
+            .into_iter()
+            .chain(end.notice)
+        {
+            _ = self.shared.notices.send(notice).await;
+        }
+    }
+
+    async fn follow_while_running(&mut self) {
+        let (shared, mut end) = (self.shared.clone(), self.end.clone());
+        loop {
+            let read = async {
+                let _turn = shared.while_running.acquire().await;
+                let wait = if shared.while_running.available_permits() > 0 {
+                    LONG_WAIT
+                } else {
+                    SHORT_WAIT
+                };
+                let chunk = shared
+                    .client
+                    .read_output(self.task.id, self.task.agent.as_ref(), self.position, wait)
+                    .await;
+                if chunk.is_err() {
+                    sleep(RETRY_EVERY).await;
+                }
+                chunk
+            };
+            let chunk = tokio::select! {
+                biased;
+                _ = end.wait_for(Option::is_some) => return,
+                chunk = read => chunk,
+            };
+            if let Ok(chunk) = chunk {
+                let over = chunk.end;
+                self.take_in(chunk).await;
+                if over {
+                    _ = end.wait_for(Option::is_some).await;
+                    return;
+                }
+            }
+        }
+    }
+
+    async fn fetch_up_to(&mut self, bytes: u64) -> Result<(), Error> {
+        let (shared, mut failing_since) = (self.shared.clone(), None);
+        while self.position.stdout + self.position.stderr < bytes {
+            let turn = shared.after_end.acquire().await;
+            match shared
+                .client
+                .read_output(self.task.id, self.task.agent.as_ref(), self.position, Duration::ZERO)
+                .await
+            {
+                Ok(chunk) => {
+                    let caught_up = chunk.caught_up;
+                    self.take_in(chunk).await;
+                    if caught_up {
+                        break;
+                    }
+                }
+                Err(error) => {
+                    // The master may be restarting, and the agent not back yet.
+                    let passing = matches!(
+                        error.kind(),
+                        ErrorKind::Unavailable | ErrorKind::Conflict | ErrorKind::NotFound
+                    );
+                    if !passing
+                        || failing_since.get_or_insert_with(Instant::now).elapsed() > GIVE_UP_AFTER
+                    {
+                        return Err(error);
+                    }
+                    drop(turn);
+                    sleep(RETRY_EVERY).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn take_in(&mut self, chunk: offerd_client::OutputChunk) {
+        self.position = chunk.next;
+        let (stdout, stderr) = match self.shared.mode {
+            Mode::WholeLines => (
+                whole_lines(&mut self.held[0], &chunk.stdout),
+                whole_lines(&mut self.held[1], &chunk.stderr),
+            ),
+            Mode::AsItComes | Mode::Discard => (chunk.stdout, chunk.stderr),
+        };
+        self.show(stdout, stderr).await;
+    }
+
+    async fn show(&self, stdout: Vec<u8>, stderr: Vec<u8>) {
+        if !stdout.is_empty() || !stderr.is_empty() {
+            _ = self.shared.notices.send(Notice::Output { stdout, stderr }).await;
+        }
+    }
+}
+
+/// Adds `more` to `held`, and takes out the lines that are complete.
+fn whole_lines(held: &mut Vec<u8>, more: &[u8]) -> Vec<u8> {
+    held.extend_from_slice(more);
+    let complete = held.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+    let rest =
+        if held.len() - complete > LONGEST_LINE { Vec::new() } else { held.split_off(complete) };
+    std::mem::replace(held, rest)
+}

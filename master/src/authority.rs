@@ -1,0 +1,64 @@
+//! The cluster's own certificate authority.
+//!
+//! The server's certificate is made afresh at each start and never written down. Certificates run
+//! from 1975 to 4096, so no machine's wrong clock can lock it out.
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+use serde::{Deserialize, Serialize};
+use tonic::transport::Identity;
+
+use crate::Error;
+
+/// Both fields are PEM.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Authority {
+    pub(crate) certificate: String,
+    key: String,
+}
+
+impl Authority {
+    pub(crate) fn generate() -> Result<Self, Error> {
+        let key = KeyPair::generate().map_err(internal)?;
+        Ok(Self {
+            certificate: authority_params().self_signed(&key).map_err(internal)?.pem(),
+            key: key.serialize_pem(),
+        })
+    }
+
+    /// A server's certificate. Besides the fixed name, it has those that stock gRPC tools would dial.
+    pub(crate) fn certify(&self, host: &str) -> Result<Identity, Error> {
+        let certify = || {
+            let issuer = Issuer::new(authority_params(), KeyPair::from_pem(&self.key)?);
+            let names = [offerd_proto::SERVER_NAME, host, "localhost", "127.0.0.1", "::1"];
+            let mut params = CertificateParams::new(names.map(String::from))?;
+            params.distinguished_name.push(DnType::CommonName, offerd_proto::SERVER_NAME);
+            params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
+            params.use_authority_key_identifier_extension = true;
+            let key = KeyPair::generate()?;
+            Ok(Identity::from_pem(params.signed_by(&key, &issuer)?.pem(), key.serialize_pem()))
+        };
+        certify().map_err(internal)
+    }
+}
+
+/// Part of the stored format: a certificate names its issuer by these.
+fn authority_params() -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "offerd cluster CA");
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    params
+}
+
+fn internal(error: rcgen::Error) -> Error {
+    Error::Internal(format!("cannot make a certificate ({error})"))
+}
+
+impl std::fmt::Debug for Authority {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Authority").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,180 @@
+//! The one task that owns the cluster, and the handle through which the services reach it.
+//!
+//! It takes all the input that is waiting, allocates once, and sends what came of it. So a burst
+//! costs one round, and an idle master answers at once. When its queue is full the services stop
+//! reading, and HTTP/2's flow control slows the peers.
+
+use std::collections::HashMap;
+use std::time::SystemTime;
+
+use offerd_cluster::{Closed, Cluster, Link, Output, Policy};
+use offerd_model::agent::Order;
+use offerd_model::framework::Event;
+use offerd_model::{Term, Time};
+use offerd_proto::v1;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+use tonic::Status;
+
+use crate::notices;
+use crate::outbox::Outbox;
+use crate::output_reads::OutputReads;
+
+/// Jobs that can wait for the driver. Each holds one message of a peer at most.
+const QUEUE: usize = 1024;
+
+type Job = Box<dyn FnOnce(&mut State, Time) + Send>;
+
+/// For an agent.
+#[derive(Debug)]
+pub(crate) enum AgentMail {
+    Order(Order),
+    Read(v1::OutputOrder),
+}
+
+/// All that the driver owns.
+#[derive(Debug)]
+pub(crate) struct State {
+    pub(crate) cluster: Cluster,
+    pub(crate) agents: HashMap<Link, AgentLink>,
+    pub(crate) frameworks: HashMap<Link, Outbox<Event>>,
+    links: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct AgentLink {
+    pub(crate) outbox: Outbox<AgentMail>,
+    pub(crate) reads: OutputReads,
+}
+
+impl State {
+    pub(crate) fn new_link(&mut self) -> Link {
+        self.links += 1;
+        Link(self.links)
+    }
+
+    /// Ends a connection from the master's side, or notes that the peer has.
+    pub(crate) fn drop_link(&mut self, link: Link, end: Result<(), Status>, now: Time) {
+        self.close(link, end);
+        self.cluster.link_lost(link, now);
+    }
+
+    pub(crate) fn mail_agent(&mut self, link: Link, mail: AgentMail, now: Time) {
+        if self.agents.get(&link).is_some_and(|agent| agent.outbox.push(mail).is_err()) {
+            self.drop_laggard(link, now);
+        }
+    }
+
+    fn drop_laggard(&mut self, link: Link, now: Time) {
+        tracing::warn!("disconnecting a peer that has stopped reading");
+        self.agents.remove(&link);
+        self.frameworks.remove(&link);
+        self.cluster.link_lost(link, now);
+    }
+
+    fn close(&mut self, link: Link, end: Result<(), Status>) {
+        if let Some(agent) = self.agents.remove(&link) {
+            agent.outbox.close(end);
+        } else if let Some(outbox) = self.frameworks.remove(&link) {
+            outbox.close(end);
+        }
+    }
+
+    /// Sending can drop a peer, which frees its offers, so it goes on until nothing comes out.
+    fn advance(&mut self, now: Time) {
+        loop {
+            self.cluster.advance(now);
+            let outputs = self.cluster.take_outputs();
+            if outputs.is_empty() {
+                return;
+            }
+            outputs.into_iter().for_each(|output| self.send(output, now));
+        }
+    }
+
+    fn send(&mut self, output: Output, now: Time) {
+        match output {
+            Output::Order(link, order) => self.mail_agent(link, AgentMail::Order(order), now),
+            Output::Event(link, event) => {
+                if self.frameworks.get(&link).is_some_and(|outbox| outbox.push(event).is_err()) {
+                    self.drop_laggard(link, now);
+                }
+            }
+            Output::Close(link, why) => {
+                let end = match why {
+                    Closed::Done => Ok(()),
+                    Closed::TornDown | Closed::Replaced => Err(Status::aborted(why.to_string())),
+                    Closed::Silent => Err(Status::unavailable(why.to_string())),
+                    Closed::Invalid(message) => Err(Status::invalid_argument(message)),
+                };
+                self.close(link, end);
+            }
+            Output::Notice(notice) => notices::log(&notice),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Driver {
+    state: State,
+    jobs: mpsc::Receiver<Job>,
+    /// The wall clock is read once, so a step in it cannot fire or delay a timer.
+    epoch: (Instant, Time),
+}
+
+impl Driver {
+    pub(crate) fn new(term: Term, policy: Policy) -> (Self, Handle) {
+        let epoch = (Instant::now(), SystemTime::now().into());
+        let cluster = Cluster::new(term, policy, epoch.1);
+        let (sender, jobs) = mpsc::channel(QUEUE);
+        let state = State { cluster, agents: HashMap::new(), frameworks: HashMap::new(), links: 0 };
+        (Self { state, jobs, epoch }, Handle(sender))
+    }
+
+    pub(crate) async fn run(mut self) {
+        let (started, epoch) = self.epoch;
+        let mut burst = Vec::new();
+        loop {
+            let receive = self.jobs.recv_many(&mut burst, QUEUE);
+            let received = match self.state.cluster.next_deadline() {
+                Some(deadline) => {
+                    tokio::time::timeout_at(started + (deadline - epoch), receive).await.ok()
+                }
+                None => Some(receive.await),
+            };
+            if received == Some(0) {
+                return;
+            }
+            let now = epoch + started.elapsed();
+            burst.drain(..).for_each(|job| job(&mut self.state, now));
+            self.state.advance(now);
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Handle(mpsc::Sender<Job>);
+
+impl Handle {
+    /// Queues a job, and does not wait for it to run.
+    pub(crate) async fn send(
+        &self,
+        job: impl FnOnce(&mut State, Time) + Send + 'static,
+    ) -> Result<(), Status> {
+        self.0.send(Box::new(job)).await.map_err(|_| stopping())
+    }
+
+    /// Runs a job, and returns its result.
+    pub(crate) async fn ask<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut State, Time) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let (reply, answer) = oneshot::channel();
+        self.send(move |state, now| _ = reply.send(job(state, now))).await?;
+        answer.await.map_err(|_| stopping())
+    }
+}
+
+pub(crate) fn stopping() -> Status {
+    Status::unavailable("the master is stopping")
+}

@@ -1,0 +1,217 @@
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use offerd_cluster::{Cluster, Error, Page};
+use offerd_model::views::TaskFilter;
+use offerd_model::{AgentName, Invalid, RoleChange, RoleName, SettingKey, TaskId, Time, limits};
+use offerd_proto::v1::operator_service_server::OperatorService;
+use offerd_proto::v1::output_report::Result as OutputAnswer;
+use offerd_proto::{convert, v1};
+use prost::Message;
+use tonic::{Request, Response, Status};
+
+use super::{Replies, Reply, Services, invalid, refused};
+use crate::driver::{AgentMail, State};
+
+type Stop = fn(&mut Cluster, TaskId, Option<Duration>, Time) -> Result<(), Error>;
+
+fn parse<T: FromStr<Err = Invalid>>(text: &str) -> Result<T, Status> {
+    text.parse().map_err(invalid)
+}
+
+impl Services {
+    /// Streams a listing. The cluster is asked for a page only when the caller is ready for it.
+    fn list<View, Key, Item, Batch>(
+        &self,
+        page: impl Fn(&Cluster, Option<Key>) -> Page<View, Key> + Send + Sync + 'static,
+        pack: fn(Vec<Item>) -> Batch,
+    ) -> Reply<Replies<Batch>>
+    where
+        View: Into<Item> + Send + 'static,
+        Key: Send + 'static,
+        Item: Message + 'static,
+        Batch: Send + 'static,
+    {
+        let (driver, page) = (self.driver.clone(), Arc::new(page));
+        let pages = stream::try_unfold(Some(None), move |after| {
+            let (driver, page) = (driver.clone(), page.clone());
+            async move {
+                let Some(after) = after else { return Ok::<_, Status>(None) };
+                let Page { items, next } =
+                    driver.ask(move |state, _| page(&state.cluster, after)).await?;
+                let batches: Vec<_> = offerd_proto::batches(items.into_iter().map(Into::into))
+                    .map(pack)
+                    .map(Ok)
+                    .collect();
+                Ok(Some((stream::iter(batches), next.map(Some))))
+            }
+        });
+        Ok(Response::new(pages.try_flatten().boxed()))
+    }
+
+    async fn stop_task(&self, request: v1::StopTaskRequest, stop: Stop) -> Reply<v1::Task> {
+        let (id, grace) =
+            (parse(&request.task_id)?, convert::duration(request.grace).map_err(invalid)?);
+        let task = self
+            .ask(move |cluster, now| stop(cluster, id, grace, now).and_then(|()| cluster.task(id)))
+            .await?;
+        Ok(Response::new(task.into()))
+    }
+}
+
+#[tonic::async_trait]
+impl OperatorService for Services {
+    type ListRolesStream = Replies<v1::RolePage>;
+    type ListAgentsStream = Replies<v1::AgentPage>;
+    type ListFrameworksStream = Replies<v1::FrameworkPage>;
+    type ListOffersStream = Replies<v1::OfferPage>;
+    type ListTasksStream = Replies<v1::TaskPage>;
+
+    async fn get_cluster(&self, _: Request<v1::GetClusterRequest>) -> Reply<v1::Cluster> {
+        let address = self.address.clone();
+        Ok(Response::new(self.ask(move |cluster, _| Ok(cluster.status(&address))).await?.into()))
+    }
+
+    async fn list_roles(&self, _: Request<v1::ListRolesRequest>) -> Reply<Self::ListRolesStream> {
+        self.list(Cluster::roles, |roles| v1::RolePage { roles })
+    }
+
+    async fn set_role(&self, request: Request<v1::SetRoleRequest>) -> Reply<v1::SetRoleResponse> {
+        let request = request.into_inner();
+        let name: RoleName = parse(&request.name)?;
+        let change: RoleChange = convert::field(request.policy).map_err(invalid)?;
+        let plan = move |cluster: &Cluster| {
+            Ok((cluster.plan_set_role(&name, &change), (cluster.role(&name).is_none(), name)))
+        };
+        let (role, created) =
+            self.change(plan, |cluster, (created, name)| (cluster.role(&name), created)).await?;
+        Ok(Response::new(v1::SetRoleResponse { role: role.map(Into::into), created }))
+    }
+
+    async fn remove_role(
+        &self,
+        request: Request<v1::RemoveRoleRequest>,
+    ) -> Reply<v1::RemoveRoleResponse> {
+        let name = parse(&request.get_ref().name)?;
+        self.change(move |cluster| Ok((cluster.plan_remove_role(&name)?, ())), |_, ()| ()).await?;
+        Ok(Response::new(v1::RemoveRoleResponse {}))
+    }
+
+    async fn list_agents(
+        &self,
+        _: Request<v1::ListAgentsRequest>,
+    ) -> Reply<Self::ListAgentsStream> {
+        self.list(Cluster::agents, |agents| v1::AgentPage { agents })
+    }
+
+    async fn get_agent(&self, request: Request<v1::GetAgentRequest>) -> Reply<v1::Agent> {
+        let name = parse(&request.get_ref().name)?;
+        Ok(Response::new(self.ask(move |cluster, _| cluster.agent(&name)).await?.into()))
+    }
+
+    async fn list_frameworks(
+        &self,
+        _: Request<v1::ListFrameworksRequest>,
+    ) -> Reply<Self::ListFrameworksStream> {
+        self.list(Cluster::frameworks, |frameworks| v1::FrameworkPage { frameworks })
+    }
+
+    async fn teardown_framework(
+        &self,
+        request: Request<v1::TeardownFrameworkRequest>,
+    ) -> Reply<v1::TeardownFrameworkResponse> {
+        let id = parse(&request.get_ref().framework_id)?;
+        self.ask(move |cluster, now| cluster.teardown(id, now)).await?;
+        Ok(Response::new(v1::TeardownFrameworkResponse {}))
+    }
+
+    async fn list_offers(
+        &self,
+        _: Request<v1::ListOffersRequest>,
+    ) -> Reply<Self::ListOffersStream> {
+        self.list(Cluster::offers, |offers| v1::OfferPage { offers })
+    }
+
+    async fn rescind_offer(
+        &self,
+        request: Request<v1::RescindOfferRequest>,
+    ) -> Reply<v1::RescindOfferResponse> {
+        let id = parse(&request.get_ref().offer_id)?;
+        self.ask(move |cluster, now| cluster.rescind(id, now)).await?;
+        Ok(Response::new(v1::RescindOfferResponse {}))
+    }
+
+    async fn list_tasks(
+        &self,
+        request: Request<v1::ListTasksRequest>,
+    ) -> Reply<Self::ListTasksStream> {
+        let filter = TaskFilter::try_from(request.into_inner()).map_err(invalid)?;
+        self.list(
+            move |cluster, after| cluster.tasks(&filter, after),
+            |tasks| v1::TaskPage { tasks },
+        )
+    }
+
+    async fn get_task(&self, request: Request<v1::GetTaskRequest>) -> Reply<v1::Task> {
+        let id = parse(&request.get_ref().task_id)?;
+        Ok(Response::new(self.ask(move |cluster, _| cluster.task(id)).await?.into()))
+    }
+
+    async fn kill_task(&self, request: Request<v1::StopTaskRequest>) -> Reply<v1::Task> {
+        self.stop_task(request.into_inner(), Cluster::kill).await
+    }
+
+    async fn revoke_task(&self, request: Request<v1::StopTaskRequest>) -> Reply<v1::Task> {
+        self.stop_task(request.into_inner(), Cluster::revoke).await
+    }
+
+    async fn read_output(&self, request: Request<v1::ReadOutputRequest>) -> Reply<v1::OutputChunk> {
+        let request = request.into_inner();
+        let task: TaskId = parse(&request.task_id)?;
+        let agent: Option<AgentName> = convert::optional(&request.agent).map_err(invalid)?;
+        let wait = convert::duration(request.wait)
+            .map_err(invalid)?
+            .unwrap_or_default()
+            .min(limits::OUTPUT_WAIT);
+        let gone = || {
+            Status::unavailable("the task's agent lost its connection: try again when it is back")
+        };
+
+        let pass_on = move |state: &mut State, now| {
+            let link = state.cluster.output_link(task, agent.as_ref()).map_err(refused)?;
+            let (number, answer) = state.agents.get_mut(&link).ok_or_else(gone)?.reads.open()?;
+            let (task_id, wait) = (task.to_string(), convert::put_duration(wait));
+            state.mail_agent(
+                link,
+                AgentMail::Read(v1::OutputOrder {
+                    request: number,
+                    task_id,
+                    from: request.from,
+                    wait,
+                }),
+                now,
+            );
+            Ok::<_, Status>(answer)
+        };
+        match self.driver.ask(pass_on).await??.await.map_err(|_| gone())? {
+            OutputAnswer::Chunk(chunk) => Ok(Response::new(chunk)),
+            OutputAnswer::Error(message) => Err(Status::internal(message)),
+        }
+    }
+
+    async fn list_settings(&self, _: Request<v1::ListSettingsRequest>) -> Reply<v1::SettingList> {
+        let settings =
+            self.ask(|cluster, _| Ok(SettingKey::ALL.map(|key| cluster.setting(key)))).await?;
+        Ok(Response::new(v1::SettingList { settings: settings.map(Into::into).into() }))
+    }
+
+    async fn set_setting(&self, request: Request<v1::SetSettingRequest>) -> Reply<v1::Setting> {
+        let request = request.into_inner();
+        let key = parse(&request.key)?;
+        let plan =
+            move |cluster: &Cluster| Ok((cluster.plan_set_setting(key, &request.value)?, key));
+        Ok(Response::new(self.change(plan, Cluster::setting).await?.into()))
+    }
+}

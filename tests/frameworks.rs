@@ -1,0 +1,147 @@
+//! The client library, as a framework's author uses it.
+
+#[path = "../examples/hello/src/main.rs"]
+#[expect(dead_code, reason = "its `main` finds the cluster by the environment")]
+mod hello;
+
+use std::time::Duration;
+
+use offerd_client::{
+    Client, Demand, ErrorKind, Event, Framework, Offer, Reason, RescindReason, Subscription,
+    TaskSpec, TaskState, TaskUpdate,
+};
+
+use crate::harness::{Cluster, next_where, until_eq};
+
+async fn wanting_one(client: &Client) -> (Framework, Offer) {
+    let mut framework = client.subscribe(Subscription::new("test")).await.unwrap();
+    framework
+        .set_demand(Demand::counted("d".parse().unwrap(), "cpus=1".parse().unwrap(), 1))
+        .unwrap();
+    let offer = next_offer(&mut framework).await;
+    (framework, offer)
+}
+
+async fn next_offer(framework: &mut Framework) -> Offer {
+    next_where(
+        framework,
+        |event| if let Event::Offers(mut offers) = event { offers.pop() } else { None },
+    )
+    .await
+}
+
+async fn next_end(framework: &mut Framework) -> TaskUpdate {
+    next_where(
+        framework,
+        |event| if let Event::TaskEnded(task) = event { Some(task) } else { None },
+    )
+    .await
+}
+
+fn sleeper() -> [TaskSpec; 1] {
+    [TaskSpec::new(["sleep", "600"])]
+}
+
+#[tokio::test]
+async fn the_example_runs_its_ten_tasks() {
+    let cluster = Cluster::with_agents(2, "cpus=1,mem=1GiB");
+    hello::greet(&cluster.client().await).await.unwrap();
+    let states: Vec<_> = cluster
+        .json("task list --all")
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|task| task["state"].clone())
+        .collect();
+    assert_eq!(states, ["finished"; 10]);
+}
+
+#[tokio::test]
+async fn a_kill_right_after_the_launch_ends_the_task() {
+    let cluster = Cluster::with_agents(1, "cpus=1");
+    let (mut framework, offer) = wanting_one(&cluster.client().await).await;
+    let launch = framework.accept(&offer, sleeper()).unwrap()[0];
+    framework.kill(launch, None);
+    let status = next_end(&mut framework).await.status;
+    assert_eq!((status.state, status.reason), (TaskState::Killed, Some(Reason::KilledByFramework)));
+}
+
+#[tokio::test]
+async fn a_launch_on_a_rescinded_offer_never_starts_and_can_be_made_again() {
+    let cluster = Cluster::with_agents(1, "cpus=1");
+    let (mut framework, offer) = wanting_one(&cluster.client().await).await;
+    cluster.ok(&format!("offer rescind {}", offer.id));
+    framework.accept(&offer, sleeper()).unwrap();
+    let refused = next_end(&mut framework).await;
+    assert_eq!(
+        (refused.status.state, refused.status.was_interrupted()),
+        (TaskState::NeverStarted, true)
+    );
+
+    framework.demand_more(&refused.demand, 1);
+    let offer = next_offer(&mut framework).await;
+    framework.accept(&offer, [TaskSpec::new(["true"])]).unwrap();
+    assert_eq!(next_end(&mut framework).await.status.state, TaskState::Finished);
+}
+
+#[tokio::test]
+async fn a_revocation_is_announced_with_its_deadline() {
+    let cluster = Cluster::with_agents(1, "cpus=1");
+    let client = cluster.client().await;
+    let (mut framework, offer) = wanting_one(&client).await;
+    framework.accept(&offer, sleeper()).unwrap();
+    let task = next_where(&mut framework, |event| {
+        if let Event::TaskUpdated(task) = event { Some(task.id) } else { None }
+    })
+    .await;
+    client.revoke_task(task, Some(Duration::from_secs(3))).await.unwrap();
+    let notice = next_where(&mut framework, |event| {
+        if let Event::Revoking(task) = event { Some(task.status) } else { None }
+    })
+    .await;
+    assert_eq!(notice.kill_at, Some(notice.since + Duration::from_secs(3)));
+    assert_eq!(next_end(&mut framework).await.status.state, TaskState::Revoked);
+}
+
+#[tokio::test]
+async fn an_invalid_or_outsize_accept_is_refused_at_once_and_leaves_the_offer_open() {
+    let cluster = Cluster::with_agents(1, "cpus=1");
+    let (mut framework, offer) = wanting_one(&cluster.client().await).await;
+    for tasks in [vec![TaskSpec::new([""])], vec![TaskSpec::new(["x".repeat(200_000)]); 25]] {
+        assert_eq!(framework.accept(&offer, tasks).unwrap_err().kind(), ErrorKind::Invalid);
+    }
+    framework.accept(&offer, [TaskSpec::new(["true"])]).unwrap();
+    assert_eq!(next_end(&mut framework).await.status.state, TaskState::Finished);
+}
+
+#[tokio::test]
+async fn a_demand_outlives_the_master_and_its_offer_does_not() {
+    let mut cluster = Cluster::with_agents(1, "cpus=1");
+    let (mut framework, old) = wanting_one(&cluster.client().await).await;
+    cluster.kill_master();
+    cluster.start_master();
+    let first = next_where(&mut framework, Some).await;
+    assert!(
+        matches!(first, Event::Rescinded { offer, reason: RescindReason::Disconnected, .. } if offer == old.id)
+    );
+    assert!(matches!(next_where(&mut framework, Some).await, Event::Disconnected(_)));
+    assert_eq!(next_where(&mut framework, Some).await, Event::Reconnected);
+    assert_eq!(next_offer(&mut framework).await.framework, old.framework);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_successor_hears_an_end_that_was_not_dealt_with_and_shuts_the_old_process_out() {
+    let cluster = Cluster::with_agents(1, "cpus=1");
+    let client = cluster.client().await;
+    let (mut old, offer) = wanting_one(&client).await;
+    old.accept(&offer, [TaskSpec::new(["false"]).named("mine")]).unwrap();
+    let end = next_end(&mut old).await;
+
+    let mut subscription = Subscription::new("successor");
+    subscription.resume = Some(old.id());
+    let mut new = client.subscribe(subscription).await.unwrap();
+    assert_eq!(next_end(&mut new).await, end);
+    assert_eq!(old.next().await.unwrap_err().kind(), ErrorKind::Ended);
+    drop(new);
+    until_eq(false, || cluster.list("framework")[0]["connected"].clone());
+}

@@ -1,0 +1,318 @@
+//! A private cluster. Its daemons stop when their standard input closes, and take their tasks with
+//! them, so even a test that is killed leaves no process behind.
+
+use std::fmt::Debug;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use offerd_client::{Access, Client, Event, Framework};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::{NamedTempFile, TempDir};
+
+/// Only ever reached by a test that is failing.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Waits until `look` gives `goal`.
+#[track_caller]
+pub(crate) fn until_eq<T: PartialEq<G> + Debug, G: Debug>(goal: G, mut look: impl FnMut() -> T) {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let seen = look();
+        if seen == goal {
+            return;
+        }
+        assert!(Instant::now() < deadline, "waited for {goal:?}, and last saw {seen:?}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+#[track_caller]
+pub(crate) fn until<T>(mut look: impl FnMut() -> Option<T>) -> T {
+    let mut found = None;
+    until_eq(true, || {
+        found = look();
+        found.is_some()
+    });
+    found.unwrap()
+}
+
+/// The first event that `choose` takes.
+pub(crate) async fn next_where<T>(
+    framework: &mut Framework,
+    mut choose: impl FnMut(Event) -> Option<T>,
+) -> T {
+    let chosen = async {
+        loop {
+            if let Some(chosen) = choose(framework.next().await.unwrap()) {
+                return chosen;
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, chosen).await.expect("the event never came")
+}
+
+pub(crate) fn is_alive(pid: i32) -> bool {
+    procfs::process::Process::new(pid)
+        .and_then(|process| process.stat())
+        .is_ok_and(|stat| stat.state != 'Z')
+}
+
+#[derive(Debug)]
+pub(crate) struct Outcome {
+    pub(crate) code: i32,
+    pub(crate) stdout: String,
+    pub(crate) stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub(crate) fn succeeded(self) -> String {
+        assert_eq!(self.code, 0, "{self:?}");
+        self.stdout
+    }
+
+    /// Checks for one line of error that has all of `parts`.
+    #[track_caller]
+    pub(crate) fn failed(&self, code: i32, parts: &[&str]) {
+        let one_line = self.stderr.starts_with("error: ")
+            && self.stderr.lines().count() == 1
+            && self.stdout.is_empty();
+        assert!(
+            self.code == code && one_line && parts.iter().all(|part| self.stderr.contains(part)),
+            "{self:?}"
+        );
+    }
+}
+
+/// An `offerd` process, which is ended when this is dropped.
+pub(crate) struct Process {
+    child: Child,
+    output: [NamedTempFile; 2],
+}
+
+impl Process {
+    pub(crate) fn start(mut command: Command) -> Self {
+        let output = [(); 2].map(|()| NamedTempFile::new().unwrap());
+        command
+            .stdin(Stdio::piped())
+            .stdout(output[0].reopen().unwrap())
+            .stderr(output[1].reopen().unwrap());
+        Self { child: command.spawn().unwrap(), output }
+    }
+
+    pub(crate) fn pid(&self) -> i32 {
+        self.child.id() as i32
+    }
+
+    pub(crate) fn stdout(&self) -> String {
+        read(self.output[0].path())
+    }
+
+    pub(crate) fn stderr(&self) -> String {
+        read(self.output[1].path())
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) -> &Self {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self
+    }
+
+    #[track_caller]
+    pub(crate) fn wait(&mut self) -> Outcome {
+        let status = until(|| self.child.try_wait().unwrap());
+        Outcome {
+            code: status.code().unwrap_or_else(|| -status.signal().unwrap()),
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
+    }
+
+    #[track_caller]
+    pub(crate) fn end_with(&mut self, signal: Signal) -> Outcome {
+        self.signal(signal);
+        self.wait()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- standard error of process {}:\n{}", self.pid(), self.stderr());
+        }
+        // Twice, which makes `offerd run` give up at once.
+        for _ in 0..200 {
+            if self.child.try_wait().unwrap().is_some() {
+                return;
+            }
+            self.signal(Signal::TERM).signal(Signal::CONT);
+            std::thread::sleep(Duration::from_millis(25));
+        }
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+fn read(path: &Path) -> String {
+    let mut bytes = Vec::new();
+    File::open(path).unwrap().read_to_end(&mut bytes).unwrap();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// The fields are dropped in this order.
+pub(crate) struct Cluster {
+    pub(crate) agents: Vec<Process>,
+    pub(crate) master: Option<Process>,
+    pub(crate) address: String,
+    folder: TempDir,
+}
+
+impl Cluster {
+    /// A data folder, and no daemon yet.
+    pub(crate) fn unstarted() -> Self {
+        Self {
+            agents: Vec::new(),
+            master: None,
+            address: "127.0.0.1:0".into(),
+            folder: TempDir::new().unwrap(),
+        }
+    }
+
+    /// With `revoke-after` short.
+    pub(crate) fn with_agents(count: usize, resources: &str) -> Self {
+        let mut cluster = Self::unstarted();
+        cluster.start_master();
+        cluster.ok("config set revoke-after 200ms");
+        cluster.agents = (0..count)
+            .map(|index| {
+                cluster.start_agent(&format!("agent-{index} --tethered --resources {resources}"))
+            })
+            .collect();
+        cluster.until_connected(count);
+        cluster
+    }
+
+    /// Starts a master, at the address of the last one if there was one.
+    pub(crate) fn start_master(&mut self) {
+        let master = self.start(&format!("master start --tethered --listen {}", self.address));
+        until_eq("ready\n", || master.stdout());
+        self.master = Some(master);
+        self.address = self.access().masters[0].to_string();
+    }
+
+    pub(crate) fn kill_master(&mut self) {
+        self.master.take().unwrap().end_with(Signal::KILL);
+    }
+
+    /// `line` is the name, and then any flags.
+    pub(crate) fn start_agent(&self, line: &str) -> Process {
+        self.start(&format!("agent start --name {line}"))
+    }
+
+    #[track_caller]
+    pub(crate) fn until_connected(&self, agents: usize) {
+        until_eq(agents, || {
+            self.list("agent").iter().filter(|agent| agent["connected"] == true).count()
+        });
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub(crate) fn write(&self, name: &str, text: &str) -> String {
+        fs::write(self.path(name), text).unwrap();
+        self.path(name).display().to_string()
+    }
+
+    pub(crate) fn access(&self) -> Access {
+        Access::load(self.path("data/operator.access")).unwrap()
+    }
+
+    pub(crate) async fn client(&self) -> Client {
+        Client::connect(self.access()).await.unwrap()
+    }
+
+    /// `line` is split at spaces, but what follows ` $ ` is a script for `sh -c`. The script finds a
+    /// folder that it shares with the test in `$T`.
+    pub(crate) fn command(&self, line: &str) -> Command {
+        let (words, script) =
+            line.split_once(" $ ").map_or((line, None), |(words, script)| (words, Some(script)));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_offerd"));
+        command.args(words.split_whitespace());
+        if let Some(script) = script {
+            command
+                .arg("--env")
+                .arg(format!("T={}", self.folder.path().display()))
+                .args(["--", "sh", "-c", script]);
+        }
+        command
+            .env_remove("OFFERD_ACCESS")
+            .env_remove("OFFERD_LOG")
+            .env("OFFERD_DATA_DIR", self.path("data"));
+        command.env("TMPDIR", self.folder.path()).env("SECRET_OF_THE_AGENT", "1");
+        #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
+        // SAFETY: it is one system call.
+        unsafe {
+            command.pre_exec(|| {
+                Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
+            })
+        };
+        command
+    }
+
+    pub(crate) fn start(&self, line: &str) -> Process {
+        Process::start(self.command(line))
+    }
+
+    #[track_caller]
+    pub(crate) fn offerd(&self, line: &str) -> Outcome {
+        self.start(line).wait()
+    }
+
+    #[track_caller]
+    pub(crate) fn ok(&self, line: &str) -> String {
+        self.offerd(line).succeeded()
+    }
+
+    #[track_caller]
+    pub(crate) fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.ok(&format!("{line} --json"))).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn list(&self, noun: &str) -> Vec<Value> {
+        self.json(&format!("{noun} list")).as_array().unwrap().clone()
+    }
+
+    /// The running tasks of each role.
+    pub(crate) fn running<const N: usize>(&self, roles: [&str; N]) -> [usize; N] {
+        let tasks = self.list("task");
+        roles.map(|role| {
+            tasks.iter().filter(|task| task["role"] == role && task["state"] == "running").count()
+        })
+    }
+
+    /// Waits for the one task that is running, and returns its id.
+    #[track_caller]
+    pub(crate) fn only_task(&self) -> String {
+        until(|| match &self.list("task")[..] {
+            [task] if task["state"] == "running" => Some(task["id"].as_str().unwrap().to_owned()),
+            _ => None,
+        })
+    }
+
+    /// Waits for a task to write a whole line to a file in `$T`, and reads it as a number.
+    #[track_caller]
+    pub(crate) fn number_in(&self, name: &str) -> i32 {
+        until(|| fs::read_to_string(self.path(name)).ok()?.strip_suffix('\n')?.parse().ok())
+    }
+
+    pub(crate) fn revocations(&self) -> u64 {
+        self.json("status")["revocations"].as_u64().unwrap()
+    }
+}

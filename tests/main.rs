@@ -1,0 +1,13 @@
+//! The whole system: the real binary, as daemons and as commands, over TLS on loopback.
+
+mod errors;
+mod fairness;
+mod frameworks;
+mod harness;
+mod operating;
+mod processes;
+mod protocol;
+mod restarts;
+mod run;
+mod trying_out;
+mod usage;

@@ -51,7 +51,7 @@ enum Command {
     Agent(agent::Command),
     /// Run a master
     #[command(subcommand)]
-    Master(master::Command),
+    Master(Box<master::Command>),
     /// See and tear down frameworks
     #[command(subcommand)]
     Framework(framework::Command),
@@ -95,7 +95,7 @@ async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode>
         Command::Role(command) => role::execute(command, target).await?,
         Command::Task(command) => task::execute(command, target).await?,
         Command::Agent(command) => agent::execute(command, target).await?,
-        Command::Master(command) => master::execute(command).await?,
+        Command::Master(command) => master::execute(*command).await?,
         Command::Framework(command) => framework::execute(command, target).await?,
         Command::Offer(command) => offer::execute(command, target).await?,
         Command::Config(command) => config::execute(command, target).await?,

@@ -20,6 +20,7 @@ fn a_bad_value_is_wrong_usage() {
         ("run --resources cpu=1 -- true", "write cpus"),
         ("run --cpus 0 --mem 0 -- true", "asks for nothing"),
         ("run --timeout 5 -- true", "with a unit"),
+        ("run --env OFFERD_CPUS=9 -- true", "is set by offerd"),
         ("run -n 0 -- true", "from 1"),
         ("agent start --resources mem=4XB", "use B, KiB, MiB"),
         ("config set revoke-after soon", "with a unit"),

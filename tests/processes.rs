@@ -77,3 +77,30 @@ fn a_sandbox_is_kept_only_if_the_task_left_something_in_it() {
         sandboxes().map(|sandbox| sandbox.join("result").exists()).collect::<Vec<_>>()
     });
 }
+
+#[test]
+fn output_that_is_sent_to_dev_stderr_adds_to_what_was_there() {
+    let outcome =
+        cluster().offerd("run $ echo one >&2; echo two > /dev/stderr; echo three > /dev/stderr");
+    assert_eq!(outcome.stderr, "one\ntwo\nthree\n");
+}
+
+#[test]
+fn a_process_that_leaves_its_group_while_stopping_is_still_killed() {
+    let cluster = cluster();
+    cluster.write("leaver", "trap 'exec setsid sh -c \"echo \\$\\$ > $T/left; exec sleep 600\"' TERM; echo $$ > $T/pid; while :; do sleep 0.05; done");
+    let mut run = cluster.start("run --grace 1h $ sh $T/leaver & wait");
+    cluster.number_in("pid");
+    let task = cluster.only_task();
+    cluster.ok(&format!("task kill {task}"));
+    let left = cluster.number_in("left");
+
+    cluster.offerd(&format!("task kill {task} --grace 0s"));
+    run.wait();
+    until_eq(false, || is_alive(left));
+}
+
+#[test]
+fn a_variable_that_offerd_gives_cannot_be_set() {
+    cluster().offerd("run --env CUDA_VISIBLE_DEVICES=0 -- true").failed(2, &["is set by offerd"]);
+}

@@ -63,6 +63,7 @@ async fn the_master_checks_what_the_command_line_would_have() {
     let request = v1::SetRoleRequest {
         name: "a".into(),
         policy: Some(v1::RolePolicy { weight: Some(0), ..Default::default() }),
+        options: None,
     };
     let refusal =
         OperatorServiceClient::new(connect(&cluster).await).set_role(request).await.unwrap_err();

@@ -100,11 +100,37 @@ fn an_exit_status_from_while_the_agent_was_dead_is_reported() {
 #[test]
 fn the_tasks_of_a_keeper_that_dies_are_ended_reported_lost_and_run_again() {
     let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
-    let mut run = cluster.start("run $ test -e $T/keeper && exit; sleep 600 & echo $! > $T/child; echo $PPID > $T/keeper; wait");
+    let mut run = cluster.start("run $ test -e $T/keeper && exit; timeout 600 sleep 600 & echo $! > $T/child; echo $PPID > $T/keeper; wait");
     let keeper = cluster.number_in("keeper");
     cluster.only_task();
     kill_process(Pid::from_raw(keeper).unwrap(), Signal::KILL).unwrap();
     let outcome = run.wait();
     assert!(outcome.code == 0 && outcome.stderr.contains(" lost: "), "{outcome:?}");
     until_eq(false, || is_alive(cluster.number_in("child")));
+}
+
+#[test]
+fn run_says_when_an_agent_is_away_and_can_still_be_stopped() {
+    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    cluster.ok("config set agent-timeout 1s");
+    let mut run = cluster.start(&format!("run --grace 0s $ {UNTIL_GO}"));
+    let task = cluster.only_task();
+
+    cluster.agents[0].signal(Signal::STOP);
+    until_eq(true, || run.stderr().contains("may or may not be running"));
+    let killed = cluster.offerd(&format!("task kill {task}"));
+    assert!((killed.stdout + &killed.stderr).contains("unreachable"));
+    assert_eq!(run.end_with(Signal::INT).code, 130);
+}
+
+#[test]
+fn output_can_be_read_after_the_master_has_forgotten_its_task() {
+    let mut cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    cluster.ok("run -- echo kept");
+    let task = cluster.json("task list --all")[0]["id"].as_str().unwrap().to_owned();
+    cluster.kill_master();
+    cluster.start_master();
+    cluster.until_connected(1);
+
+    assert_eq!(cluster.ok(&format!("task logs {task} --agent agent-0")), "kept\n");
 }

@@ -79,8 +79,7 @@ fn a_task_that_runs_past_its_timeout_has_failed_even_if_it_then_exits_with_0() {
 #[test]
 fn a_task_sees_what_it_was_given_and_nothing_of_the_agents() {
     let cluster = cluster();
-    let output = cluster
-        .ok("run --cpus 1.5 --gpus 2 --ports 2 --env A=b=c --env OFFERD_TASK_INDEX=9 -- env");
+    let output = cluster.ok("run --cpus 1.5 --gpus 2 --ports 2 --env A=b=c -- env");
     let env: BTreeMap<_, _> = output.lines().filter_map(|line| line.split_once('=')).collect();
     let given =
         ["OFFERD_TASK_INDEX", "OFFERD_AGENT_NAME", "OFFERD_CPUS", "CUDA_VISIBLE_DEVICES", "A"]

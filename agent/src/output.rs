@@ -1,5 +1,5 @@
-//! Reads tasks' output for the master. Tasks write straight to files, so nothing that happens to
-//! the agent or to a reader can block them.
+//! Reads tasks' output for the master. The keeper writes it to files, so nothing that happens
+//! to the agent or to a reader can block a task.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};

@@ -17,6 +17,7 @@ use crate::Error;
 use crate::environment::Environment;
 use crate::keeper::protocol::{self, Progress, Request};
 use crate::keeper::{Keeper, Launch};
+use crate::measure::ProcessTable;
 use crate::status::status;
 use crate::work_dir::WorkDir;
 
@@ -75,8 +76,14 @@ impl Tasks {
 
     /// Ends what is left of the tasks of a keeper that has died, and starts another.
     pub(crate) async fn replace_keeper(&mut self) -> Result<(), Error> {
+        let table = ProcessTable::read();
         for task in self.tasks.values_mut() {
-            task.pid.into_iter().for_each(|pid| _ = kill_process_group(pid, Signal::KILL));
+            let groups = task
+                .pid
+                .iter()
+                .flat_map(|pid| table.tree(pid.as_raw_pid()))
+                .filter_map(|process| Pid::from_raw(process.group));
+            groups.for_each(|group| _ = kill_process_group(group, Signal::KILL));
             task.ended.cancel();
         }
         let mut ended = std::mem::take(&mut self.tasks);

@@ -81,13 +81,8 @@ impl WorkDir {
         ["out", "err"].map(|stream| self.path.join(format!("output/{task}.{stream}")))
     }
 
-    /// Removes what a task that has ended left empty.
+    /// Removes the sandbox of a task that has ended, if it left nothing there.
     pub(crate) fn tidy(&self, task: TaskId) {
         _ = fs::remove_dir(self.sandbox(task));
-        for path in self.output(task) {
-            if fs::metadata(&path).is_ok_and(|file| file.len() == 0) {
-                _ = fs::remove_file(path);
-            }
-        }
     }
 }

@@ -164,6 +164,12 @@ impl Handle {
         self.0.send(Box::new(job)).await.map_err(|_| stopping())
     }
 
+    /// Waits until the master is stopping.
+    pub(crate) async fn stopped(&self) -> Status {
+        self.0.closed().await;
+        stopping()
+    }
+
     /// Runs a job, and returns its result.
     pub(crate) async fn ask<T: Send + 'static>(
         &self,

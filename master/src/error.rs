@@ -15,7 +15,7 @@ pub enum Error {
     Listen { address: MasterAddress, source: io::Error },
 
     #[error(
-        "another master is using the data folder {0:?}: stop it, or choose another folder with --data-dir"
+        "another master is using the data folder {0:?}: stop it, or choose another folder with --data-dir or OFFERD_DATA_DIR"
     )]
     DataDirInUse(PathBuf),
 

@@ -16,7 +16,7 @@ use std::error::Error as StdError;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use offerd_cluster::{Change, Policy};
-use offerd_model::{RolePolicy, Term, format_duration, parse_duration};
+use offerd_model::{RoleName, RolePolicy, Term, format_duration, parse_duration};
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
@@ -40,11 +40,30 @@ pub(crate) struct Stored {
 struct RoleRecord {
     weight: String,
     max_grace: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    guarantee: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    limit: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    min_run: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    reservations: BTreeMap<String, String>,
 }
 
 impl From<&RolePolicy> for RoleRecord {
     fn from(policy: &RolePolicy) -> Self {
-        Self { weight: policy.weight.to_string(), max_grace: format_duration(policy.max_grace) }
+        Self {
+            weight: policy.weight.to_string(),
+            max_grace: format_duration(policy.max_grace),
+            guarantee: policy.guarantee.to_string(),
+            limit: policy.limit.to_string(),
+            min_run: (!policy.min_run.is_zero()).then(|| format_duration(policy.min_run)),
+            reservations: policy
+                .reservations
+                .iter()
+                .map(|(agent, kept)| (agent.to_string(), kept.to_string()))
+                .collect(),
+        }
     }
 }
 
@@ -53,6 +72,12 @@ impl RoleRecord {
         let mut policy = RolePolicy::default();
         policy.weight = self.weight.parse()?;
         policy.max_grace = parse_duration(&self.max_grace)?;
+        policy.guarantee = self.guarantee.parse()?;
+        policy.limit = self.limit.parse()?;
+        policy.min_run = parse_duration(self.min_run.as_deref().unwrap_or("0"))?;
+        for (agent, kept) in &self.reservations {
+            policy.reservations.insert(agent.parse()?, kept.parse()?);
+        }
         Ok(policy)
     }
 }
@@ -137,14 +162,18 @@ pub(crate) fn put_credential(hash: &str, credential: &Credential) -> Write {
 
 pub(crate) fn put_change(change: &Change) -> Vec<Write> {
     match change {
-        Change::Role(name, Some(policy)) => {
-            vec![put(format!("role/{name}"), &RoleRecord::from(policy))]
+        Change::Roles(diffs) => {
+            diffs.iter().map(|diff| put_role(&diff.name, diff.after.as_ref())).collect()
         }
-        Change::Role(name, None) => vec![(format!("role/{name}"), None)],
         Change::Setting(key, settings) => {
             vec![put(format!("setting/{}", key.as_str()), &settings.get(*key))]
         }
     }
+}
+
+fn put_role(name: &RoleName, policy: Option<&RolePolicy>) -> Write {
+    let key = format!("role/{name}");
+    policy.map_or((key.clone(), None), |policy| put(key, &RoleRecord::from(policy)))
 }
 
 fn put(key: impl Into<String>, value: &impl Serialize) -> Write {
@@ -170,18 +199,21 @@ mod tests {
     fn format_1_is_read_as_it_was_written() {
         let (_folder, store) = new_store();
         let records = [
-            raw("role/eng/a", r#"{"weight":"3.2","max-grace":"5s"}"#),
+            raw(
+                "role/eng/a",
+                r#"{"weight":"3.2","max-grace":"5s","guarantee":"cpus=4,gpus=0","limit":"mem=1GiB","min-run":"1m","reservations":{"n1":"gpus=2"}}"#,
+            ),
             raw("setting/revoke-after", r#""2s""#),
         ];
         store.write(&records).unwrap();
         let Policy { roles, settings } = begin_term(&store).unwrap().policy;
         let (name, role) = roles.into_iter().next().unwrap();
         assert_eq!(
-            (name.as_str(), role.weight.thousandths(), role.max_grace.as_secs()),
-            ("eng/a", 3200, 5)
+            format!("{name}: {role}"),
+            "eng/a: weight 3.2, guarantee cpus=4,gpus=0, limit mem=1GiB, min-run 1m, max-grace 5s, gpus=2 reserved on n1"
         );
         assert_eq!(settings.revoke_after.as_secs(), 2);
-        assert_eq!(put_change(&Change::Role(name, Some(role))), records[..1]);
+        assert_eq!(put_role(&name, Some(&role)), records[0]);
     }
 
     #[test]

@@ -145,17 +145,8 @@ impl Access {
     }
 
     fn parse(text: &str) -> Result<Self, String> {
-        // The error's own Display quotes the line, which may hold the token.
-        let mut access: Self = toml::from_str(text).map_err(|error| {
-            match error.span().filter(|span| span.end > 0) {
-                Some(span) => {
-                    let line =
-                        1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-                    format!("line {line}: {}", error.message())
-                }
-                None => error.message().to_owned(),
-            }
-        })?;
+        let mut access: Self =
+            offerd_model::files::parse_toml(text).map_err(|error| error.to_string())?;
         access.token = access.token.trim().to_owned();
         access.ca = access
             .ca

@@ -109,6 +109,10 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
 /// A failed call as one line: the master's own words, or what became of the connection.
 pub fn describe(status: &Status) -> String {
     match status.source() {
+        // rustls has a paragraph on this, with a link.
+        Some(cause) if root_cause(cause).contains("close_notify") => {
+            "the master closed the connection".into()
+        }
         Some(cause) => format!("the connection to the master broke ({})", root_cause(cause)),
         None => status.message().to_owned(),
     }

@@ -3,6 +3,7 @@
 //! It knows nothing of masters or resources. It serves one agent at a time over a Unix socket, and
 //! exits once it has no agent and nothing to tell the next one.
 
+mod capture;
 mod handle;
 mod process;
 pub(crate) mod protocol;

@@ -6,20 +6,22 @@
 //! its work. Either way the end is reported only once the groups are empty.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, SystemTime};
 
 use offerd_model::{Reason, Time};
 use rustix::process::{
-    Pid, Signal, WaitOptions, kill_process_group, test_kill_process_group, wait,
+    Pid, Rlimit, Signal, WaitOptions, kill_process_group, test_kill_process_group, wait,
 };
 use tokio::time::Instant;
 
+use super::capture::Capture;
 use super::protocol::{End, Outcome, Progress, Spawn, Stop, Stopping};
 use super::spawn::spawn;
 use super::strays::{self, Sweeper};
 use crate::measure::ProcessTable;
+
+/// A group can empty with no child of the keeper's exiting, as when its last process leaves it.
+const RECHECK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Default)]
 pub(super) struct Processes {
@@ -28,6 +30,7 @@ pub(super) struct Processes {
     by_pid: HashMap<Pid, String>,
     /// The tasks whose first process has exited, and whose groups are not yet empty.
     draining: BTreeSet<String>,
+    recheck_at: Option<Instant>,
     deadlines: BTreeSet<(Instant, String)>,
     stops: Vec<Stop>,
     sweeper: Sweeper,
@@ -38,7 +41,7 @@ pub(super) struct Processes {
 struct Task {
     progress: Progress,
     record: Vec<u8>,
-    output: [Vec<u8>; 2],
+    output: Vec<Capture>,
     groups: Vec<Pid>,
     /// The grace after a timeout.
     grace_micros: u64,
@@ -73,23 +76,31 @@ impl Processes {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines.first().map(|&(at, _)| at).into_iter().chain(self.sweeper.due_at()).min()
+        self.deadlines
+            .first()
+            .map(|&(at, _)| at)
+            .into_iter()
+            .chain(self.sweeper.due_at())
+            .chain(self.recheck_at)
+            .min()
     }
 
-    pub(super) fn spawn(&mut self, request: Spawn) {
+    pub(super) fn spawn(&mut self, request: Spawn, open_files: Rlimit) {
         if self.tasks.contains_key(&request.task) {
             return;
         }
-        let spawned = spawn(&request);
-        let Spawn { task: id, record, stdout, stderr, timeout_micros, grace_micros, .. } = request;
-        let pid = spawned.as_ref().ok().copied();
+        let (pid, output, outcome) = match spawn(&request, open_files) {
+            Ok((pid, output)) => (Some(pid), output, None),
+            Err(outcome) => (None, Vec::new(), Some(outcome)),
+        };
+        let Spawn { task: id, record, timeout_micros, grace_micros, .. } = request;
         let progress = Progress {
             task: id.clone(),
             pid: Pid::as_raw(pid),
             started_at: now_micros(),
             ..Progress::default()
         };
-        let (output, groups, outcome) = ([stdout, stderr], Vec::from_iter(pid), spawned.err());
+        let groups = Vec::from_iter(pid);
         self.tasks.insert(
             id.clone(),
             Task {
@@ -130,6 +141,7 @@ impl Processes {
     pub(super) fn advance(&mut self) {
         self.reap();
         let now = Instant::now();
+        self.end_drained(now);
         while let Some((_, id)) = self.deadlines.first().filter(|&&(at, _)| at <= now).cloned() {
             self.set_deadline(&id, None);
             let task = &self.tasks[&id];
@@ -212,10 +224,12 @@ impl Processes {
                 other => break other.is_err(),
             }
         };
-        if !reaped {
-            return;
+        if reaped {
+            self.sweeper.note_exit(childless);
         }
-        self.sweeper.note_exit(childless);
+    }
+
+    fn end_drained(&mut self, now: Instant) {
         for id in self.draining.clone() {
             let groups =
                 &mut self.tasks.get_mut(&id).expect("a task is kept until it has ended").groups;
@@ -223,6 +237,14 @@ impl Processes {
             if groups.is_empty() {
                 self.end(&id);
             }
+        }
+        if self.recheck_at.is_some_and(|at| at <= now) {
+            // Whatever has left the groups is now a stray.
+            self.sweeper.note_exit(false);
+            self.recheck_at = None;
+        }
+        if !self.draining.is_empty() {
+            self.recheck_at.get_or_insert(now + RECHECK_EVERY);
         }
     }
 
@@ -240,11 +262,7 @@ impl Processes {
         self.set_deadline(id, None);
         self.draining.remove(id);
         let task = self.tasks.get_mut(id).expect("a task is kept until it has ended");
-        let files = task.output.iter().filter(|path| !path.is_empty());
-        let output_bytes = files
-            .filter_map(|path| std::fs::metadata(OsStr::from_bytes(path)).ok())
-            .map(|file| file.len())
-            .sum();
+        let output_bytes = task.output.drain(..).map(Capture::finish).sum();
         task.progress.end =
             Some(End { at: now_micros(), output_bytes, outcome: task.outcome.clone() });
         self.news.push(task.progress.clone());

@@ -5,7 +5,9 @@ use std::os::fd::{AsFd, RawFd};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use rustix::process::{getpid, set_child_subreaper, setsid};
+use rustix::process::{
+    Resource, Rlimit, getpid, getrlimit, set_child_subreaper, setrlimit, setsid,
+};
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -25,6 +27,9 @@ pub fn run() -> io::Result<()> {
     setsid()?;
     set_child_subreaper(Some(getpid()))?;
     _ = rustix::thread::set_name(c"offerd-keeper");
+    // Each task takes up to four descriptors.
+    let open_files = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
     let listener =
         std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
@@ -48,6 +53,7 @@ pub fn run() -> io::Result<()> {
             greeted: false,
             tethered: false,
             memory,
+            open_files,
             processes,
         }
         .serve()
@@ -75,6 +81,7 @@ struct Server {
     greeted: bool,
     tethered: bool,
     memory: u64,
+    open_files: Rlimit,
     processes: Processes,
 }
 
@@ -122,7 +129,7 @@ impl Server {
                 agent.send(&Greeting { memory: self.memory, tasks: tasks.len() as u64 });
                 tasks.for_each(|progress| agent.send(&progress));
             }
-            Some(Request::Spawn(spawn)) => self.processes.spawn(spawn),
+            Some(Request::Spawn(spawn)) => self.processes.spawn(spawn, self.open_files),
             Some(Request::Stop(stop)) => self.processes.stop_later(stop),
             Some(Request::Forget(task)) => self.processes.forget(&task),
             None => {}

@@ -1,18 +1,19 @@
 //! Starts a task's first process.
 
 use std::ffi::{CString, OsStr};
-use std::fs::{DirBuilder, File};
+use std::fs::DirBuilder;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, chown, fchown};
+use std::os::unix::fs::{DirBuilderExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rustix::io::Errno;
-use rustix::process::{self, Gid, Pid, Signal, Uid};
+use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 
+use super::capture::Capture;
 use super::protocol::{Account, Outcome, Spawn};
 
 /// All that a child can pass back before `exec` is one error number. These are added to it, above
@@ -24,18 +25,27 @@ fn path(bytes: &[u8]) -> &Path {
     OsStr::from_bytes(bytes).as_ref()
 }
 
-pub(super) fn spawn(request: &Spawn) -> Result<Pid, Outcome> {
+/// `open_files` is the limit that the keeper had before it raised its own.
+pub(super) fn spawn(request: &Spawn, open_files: Rlimit) -> Result<(Pid, Vec<Capture>), Outcome> {
     let [program, arguments @ ..] = request.command.as_slice() else {
         return Err(Outcome::NotRunnable("the command is empty".into()));
     };
     let account = request.account.as_ref();
-    let fault = |what: &str, file: &[u8], error| {
-        Outcome::Fault(format!("cannot create the {what} {:?} ({error})", path(file)))
-    };
-    create_sandbox(path(&request.sandbox), account)
-        .map_err(|error| fault("sandbox", &request.sandbox, error))?;
-    let output = |file: &[u8]| {
-        create_output(path(file), account).map_err(|error| fault("output file", file, error))
+    let sandbox = path(&request.sandbox);
+    create_sandbox(sandbox, account).map_err(|error| {
+        Outcome::Fault(format!("cannot create the sandbox {sandbox:?} ({error})"))
+    })?;
+    let mut captures = Vec::new();
+    let mut output = |file: &[u8]| {
+        if file.is_empty() {
+            return Ok(Stdio::null());
+        }
+        let started = Capture::start(path(file).into(), account);
+        let (capture, pipe) = started.map_err(|error| {
+            Outcome::Fault(format!("cannot make a pipe for the output ({error})"))
+        })?;
+        captures.push(capture);
+        Ok(pipe.into())
     };
 
     let variables = request.env.iter().filter_map(|pair| {
@@ -57,6 +67,7 @@ pub(super) fn spawn(request: &Spawn) -> Result<Pid, Outcome> {
             )
         }),
         keeper: process::getpid(),
+        open_files,
     };
     #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
     // SAFETY: `Setup::apply` only makes system calls. It neither allocates nor takes a lock.
@@ -65,7 +76,7 @@ pub(super) fn spawn(request: &Spawn) -> Result<Pid, Outcome> {
     };
     command
         .spawn()
-        .map(|child| Pid::from_child(&child))
+        .map(|child| (Pid::from_child(&child), captures))
         .map_err(|error| blame(&error, request, path(folder)))
 }
 
@@ -74,21 +85,12 @@ fn create_sandbox(sandbox: &Path, account: Option<&Account>) -> io::Result<()> {
     account.map_or(Ok(()), |account| chown(sandbox, Some(account.uid), Some(account.gid)))
 }
 
-/// The task's user owns the file, so that the task can open `/dev/stdout`.
-fn create_output(path: &Path, account: Option<&Account>) -> io::Result<Stdio> {
-    if path.as_os_str().is_empty() {
-        return Ok(Stdio::null());
-    }
-    let file = File::options().append(true).create_new(true).mode(0o600).open(path)?;
-    account.map_or(Ok(()), |account| fchown(&file, Some(account.uid), Some(account.gid)))?;
-    Ok(file.into())
-}
-
 /// What the child does to itself before `exec`.
 struct Setup {
     folder: CString,
     ids: Option<(Uid, Gid, Vec<Gid>)>,
     keeper: Pid,
+    open_files: Rlimit,
 }
 
 impl Setup {
@@ -102,6 +104,7 @@ impl Setup {
 
     fn detach_and_change_user(&self) -> Result<(), Errno> {
         process::setsid()?;
+        process::setrlimit(Resource::Nofile, self.open_files)?;
         process::set_child_subreaper(Some(process::getpid()))?;
         if let Some((uid, gid, groups)) = &self.ids {
             // After a fork this is the only thread.
@@ -129,6 +132,14 @@ fn blame(error: &io::Error, request: &Spawn, folder: &Path) -> Outcome {
         )),
         SETTING_UP.. => Outcome::Fault(format!("cannot set up a process ({cause})")),
         _ if out_of_means => Outcome::Fault(format!("cannot start a process ({error})")),
+        _ if error.kind() == ErrorKind::NotFound
+            && program.contains('/')
+            && Path::new(program).is_relative() =>
+        {
+            Outcome::NotFound(format!(
+                "there is no program {program:?} in {folder:?} on the agent: give its full path, or name a folder with --cwd"
+            ))
+        }
         _ if error.kind() == ErrorKind::NotFound => Outcome::NotFound(format!(
             "there is no program {program:?} on the agent: give its full path, or use sh -c for a shell command"
         )),

@@ -1,8 +1,9 @@
 //! Agents, and how much room each has.
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
-use offerd_model::RescindReason;
+use offerd_model::{AgentName, RescindReason};
 use offerd_resources::{Kind, MAX_KINDS, Resources};
 
 use crate::amounts::Amounts;
@@ -83,6 +84,7 @@ impl Agent {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Agents {
     all: Vec<Agent>,
+    keys: BTreeMap<AgentName, AgentKey>,
     /// Those whose room has changed since the shapes last looked.
     touched: Vec<AgentKey>,
 }
@@ -94,6 +96,10 @@ impl Agents {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (AgentKey, &Agent)> {
         self.all.iter().enumerate().map(|(index, agent)| (AgentKey::from_index(index), agent))
+    }
+
+    pub(crate) fn by_name(&self, name: &AgentName) -> Option<AgentKey> {
+        self.keys.get(name).copied()
     }
 
     pub(crate) fn touch(&mut self, key: AgentKey) {
@@ -123,10 +129,15 @@ impl IndexMut<AgentKey> for Agents {
 
 impl Allocator {
     /// Adds an agent, which is offline.
-    pub fn add_agent(&mut self, capacity: &Resources) -> Result<AgentKey, CapacityError> {
+    pub fn add_agent(
+        &mut self,
+        name: &AgentName,
+        capacity: &Resources,
+    ) -> Result<AgentKey, CapacityError> {
         let key = AgentKey::from_index(self.agents.len());
         self.agents.all.push(Agent::default());
         self.set_capacity(key, capacity).inspect_err(|_| drop(self.agents.all.pop()))?;
+        self.agents.keys.insert(name.clone(), key);
         Ok(key)
     }
 
@@ -142,6 +153,8 @@ impl Allocator {
         if old != capacity {
             self.scale.total = self.scale.total - &old + &capacity;
             self.count_kinds();
+            self.shapes.note_capacity(key, &capacity);
+            (self.guarantees.resize, self.nesting.stale) = (true, true);
             self.claims.note_new_situation();
         }
         Ok(())
@@ -194,6 +207,11 @@ impl Allocator {
         if kinds.len() > self.kinds.len() {
             self.kinds = kinds;
             self.resolve_shapes();
+            self.roles
+                .keys()
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|role| self.resolve_limit(role));
         }
         Ok(amounts)
     }

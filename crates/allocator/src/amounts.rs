@@ -10,6 +10,11 @@ pub(crate) struct Amounts([u64; MAX_KINDS]);
 
 impl Amounts {
     pub(crate) const ZERO: Self = Self([0; MAX_KINDS]);
+    pub(crate) const MAX: Self = Self([u64::MAX; MAX_KINDS]);
+
+    pub(crate) fn min(&self, other: &Self) -> Self {
+        self.zip(other, u64::min)
+    }
 
     pub(crate) fn contains(&self, other: &Self) -> bool {
         self.0.iter().zip(&other.0).all(|(has, needs)| has >= needs)
@@ -92,6 +97,14 @@ impl KindSet {
         Self(self.0 & other.0)
     }
 
+    pub(crate) fn or(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub(crate) fn contains(self, kind: usize) -> bool {
+        self.0 >> kind & 1 == 1
+    }
+
     pub(crate) fn is_empty(self) -> bool {
         self.0 == 0
     }
@@ -158,6 +171,17 @@ impl Kinds {
             amounts[self.0.iter().position(|known| known == kind)?] = amount;
         }
         Some(amounts)
+    }
+
+    /// What `resources` has of the kinds that are known, and which of those it names.
+    pub(crate) fn known_amounts(&self, resources: &Resources) -> (Amounts, KindSet) {
+        let (mut amounts, named) = (Amounts::ZERO, self.matching(|kind| resources.names(kind)));
+        named.iter().for_each(|kind| amounts[kind] = resources.get(&self.0[kind]));
+        (amounts, named)
+    }
+
+    pub(crate) fn name(&self, kind: usize) -> Kind {
+        self.0[kind].clone()
     }
 
     pub(crate) fn resources(&self, amounts: &Amounts) -> Resources {

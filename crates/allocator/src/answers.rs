@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::{RescindReason, Time};
+use offerd_model::{Class, RescindReason, Time};
 use offerd_resources::Resources;
 
 use crate::amounts::Amounts;
@@ -30,9 +30,14 @@ pub struct NewTask<'a> {
     pub priority: i32,
 }
 
-/// The tasks need more than the offers hold.
+/// Why tasks cannot be booked on offers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct ExceedsOffers;
+pub enum BadAnswer {
+    /// They need more than the offers hold.
+    ExceedsOffers,
+    /// One takes only guaranteed resources, and no guarantee has room for it.
+    NotGuaranteed,
+}
 
 /// A framework's record of wasting what it is given.
 #[derive(Debug, Clone, Default)]
@@ -62,7 +67,7 @@ impl Allocator {
         tasks: &[NewTask<'_>],
         filter: Duration,
         now: Time,
-    ) -> Result<Vec<GrantKey>, ExceedsOffers> {
+    ) -> Result<Vec<GrantKey>, BadAnswer> {
         let &Grant { agent, member, .. } = &self.grants[offers[0]];
         let framework = self.members[member].framework;
         let mut left =
@@ -72,12 +77,16 @@ impl Allocator {
             let amounts = self
                 .task_amounts(task)
                 .filter(|amounts| left.contains(amounts))
-                .ok_or(ExceedsOffers)?;
+                .ok_or(BadAnswer::ExceedsOffers)?;
             left -= &amounts;
             let mut grant = Grant::new(Stage::Running, agent, member, task.demand, amounts, now);
             grant.priority = task.priority;
+            grant.takes_guarantee = self.demands[task.demand].classes.contains(Class::Guaranteed);
+            grant.min_run =
+                offers.iter().map(|&offer| self.grants[offer].min_run).max().unwrap_or_default();
             new_grants.push(grant);
         }
+        self.charge_launches(offers, &mut new_grants)?;
 
         let closed: Vec<Grant> =
             offers.iter().map(|&offer| self.close_offer(offer, None)).collect();
@@ -108,6 +117,42 @@ impl Allocator {
             self.settle(demand);
         }
         Ok(booked)
+    }
+
+    /// Charges each new task that fits to a guarantee: first those that take nothing else, and then
+    /// in the order of the launches. The offers' own part of a guarantee is theirs to use.
+    fn charge_launches(&self, offers: &[GrantKey], tasks: &mut [Grant]) -> Result<(), BadAnswer> {
+        let &Grant { agent, member, .. } = &self.grants[offers[0]];
+        let there = self
+            .guarantees_of(self.members[member].role)
+            .filter(|&key| self.guarantees[key].holds_on(agent));
+        let room = |key| {
+            let offered = offers
+                .iter()
+                .map(|&offer| &self.grants[offer])
+                .filter(|offer| offer.guarantee == Some(key));
+            let unused =
+                if self.is_spoken_for(key) { Amounts::ZERO } else { self.guarantees[key].unused() };
+            (key, offered.fold(unused, |room, offer| room + &offer.amounts))
+        };
+        let mut rooms: Vec<_> = there.map(room).collect();
+        for insists in [true, false] {
+            for task in tasks.iter_mut().filter(|task| {
+                task.takes_guarantee && self.demands[task.demand].takes_revocable() != insists
+            }) {
+                match rooms
+                    .iter_mut()
+                    .find(|(key, room)| self.guarantees[*key].covers(room, &task.amounts))
+                {
+                    Some((key, room)) => {
+                        (task.guarantee, *room) = (Some(*key), *room - &task.amounts)
+                    }
+                    None if insists => return Err(BadAnswer::NotGuaranteed),
+                    None => {}
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Frees an offer that its framework could not use through no fault of its own.
@@ -178,9 +223,13 @@ impl Allocator {
         self.shapes.iter().filter(|(_, shape)| shape.fits_in(room)).any(|(key, shape)| {
             let queues = shape.roles.iter().map(|&(_, role)| &self.roles[role].queues[&key]);
             let queued = queues.flat_map(|queue| &queue.demands).map(|entry| entry.demand);
-            queued.chain(shape.parked.iter().copied()).any(|demand| {
-                self.demands[demand].framework != holder && !self.refuses(demand, agent)
-            })
+            queued
+                .chain(shape.parked.iter().copied())
+                .chain(shape.entitled.iter().map(|&(_, demand)| demand))
+                .filter(|&demand| self.limit_in_the_way(demand).is_none())
+                .any(|demand| {
+                    self.demands[demand].framework != holder && !self.refuses(demand, agent)
+                })
         })
     }
 

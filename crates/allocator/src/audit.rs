@@ -3,6 +3,7 @@
 use slotmap::SecondaryMap;
 
 use crate::Allocator;
+use crate::amounts::Amounts;
 use crate::books::{Books, Stage};
 use crate::drf::Place;
 
@@ -19,6 +20,7 @@ impl Allocator {
     pub fn audit(&self) -> Result<(), String> {
         self.audit_books()?;
         self.audit_order()?;
+        self.audit_policy()?;
         self.audit_demands()
     }
 
@@ -45,8 +47,8 @@ impl Allocator {
                 "{key:?} lists a stray grant"
             );
             // Only adopted tasks can pass the capacity, and then nothing more of that kind is given.
-            let (occupied, held) = (agent.books.occupied(), agent.books.held());
-            let over = |stage, taken: &crate::amounts::Amounts| {
+            let (occupied, held) = (agent.books.occupied(), self.held_on(key));
+            let over = |stage, taken: &Amounts| {
                 agent.books[stage].kinds().iter().any(|kind| taken[kind] > agent.capacity[kind])
             };
             ensure!(!over(Stage::Offer, &occupied), "{key:?} is on offer past its capacity");
@@ -69,10 +71,45 @@ impl Allocator {
         Ok(())
     }
 
+    fn audit_policy(&self) -> Result<(), String> {
+        for (key, role) in &self.roles {
+            let family = self.family(key);
+            let sum = |stage| {
+                family.iter().fold(Amounts::ZERO, |sum, &role| sum + &self.roles[role].books[stage])
+            };
+            let stages = [Stage::Hold, Stage::Offer, Stage::Running, Stage::Leaving];
+            ensure!(
+                stages.into_iter().all(|stage| sum(stage) == role.family[stage]),
+                "the family of {} is off",
+                role.name
+            );
+            // Only guaranteed tasks can stay beyond a limit that was lowered.
+            let guaranteed =
+                family.iter().fold(Amounts::ZERO, |sum, &role| sum + &self.roles[role].guaranteed);
+            let (held, most) =
+                (role.family.held(), role.limit.as_ref().map_or(Amounts::MAX, |limit| limit.most));
+            let over = held.saturating_sub(&most).kinds();
+            ensure!(
+                over.iter().all(|kind| held[kind] == guaranteed[kind]),
+                "{} is over its limit",
+                role.name
+            );
+        }
+        for (key, guarantee) in &self.guarantees.all {
+            let charged = self.grants.values().filter(|grant| grant.guarantee == Some(key));
+            let name = &self.roles[guarantee.role].name;
+            ensure!(
+                charged.fold(Amounts::ZERO, |sum, grant| sum + &grant.amounts) == guarantee.used,
+                "the guarantee of {name} is off"
+            );
+        }
+        Ok(())
+    }
+
     fn audit_order(&self) -> Result<(), String> {
         ensure!(self.order.ranking.len() == self.roles.len(), "the ranking has a stray role");
         for (key, role) in &self.roles {
-            let rank = self.scale.rank(&role.books.held(), role.policy.weight);
+            let rank = self.scale.rank(&role.books.held(), role.weighting);
             ensure!(
                 self.order.ranking.contains(&(rank, key)),
                 "{} is filed under an old rank",
@@ -105,9 +142,20 @@ impl Allocator {
                 "{key:?} has more than it asked for"
             );
             let backs_off = self.frameworks[demand.framework].conduct.no_offers_until.is_some();
-            if demand.unmet() != Some(0) && !backs_off {
-                let usable =
-                    self.shapes[demand.shape].fits.iter().find(|&agent| !self.refuses(key, agent));
+            if demand.unmet() != Some(0)
+                && !backs_off
+                && self.limit_in_the_way(key).is_none()
+                && self.next_round.is_none()
+            {
+                let guaranteed = |agent| {
+                    self.usable_guarantees(key)
+                        .any(|guarantee| self.guarantees[guarantee].holds_on(agent))
+                };
+                let mut free = self.shapes[demand.shape]
+                    .fits
+                    .iter()
+                    .filter(|&agent| !self.refuses(key, agent));
+                let usable = free.find(|&agent| demand.takes_revocable() || guaranteed(agent));
                 ensure!(usable.is_none(), "{key:?} waits while it could use {usable:?}");
             }
         }

@@ -1,17 +1,18 @@
 //! Grants, and the sums of them by agent, role and framework.
 //!
-//! Every change to who has what goes through the four functions here that take a grant, so the
+//! Every change to who has what goes through the functions here that take a grant, so the
 //! sums and the indexes cannot drift apart.
 
 use std::cmp::Reverse;
 use std::ops::Index;
 use std::sync::Arc;
+use std::time::Duration;
 
-use offerd_model::Time;
+use offerd_model::{Class, Time};
 use offerd_resources::Resources;
 
 use crate::amounts::Amounts;
-use crate::{AgentKey, Allocator, DemandKey, GrantKey, MemberKey};
+use crate::{AgentKey, Allocator, DemandKey, GrantKey, GuaranteeKey, MemberKey};
 
 /// Resources on one agent that are spoken for. The order is the order of taking them back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +36,12 @@ pub(crate) struct Grant {
     pub(crate) amounts: Arc<Amounts>,
     pub(crate) since: Time,
     pub(crate) priority: i32,
+    /// What it is charged to, which makes it guaranteed.
+    pub(crate) guarantee: Option<GuaranteeKey>,
+    /// For a task: whether its demand took guaranteed resources.
+    pub(crate) takes_guarantee: bool,
+    /// More than zero for gathered room: the hold, its offer, and the tasks launched on that.
+    pub(crate) min_run: Duration,
     /// For an offer: the launches of a counted demand that it stands for.
     pub(crate) slots: u64,
     /// For an offer: whether room was made for it.
@@ -64,10 +71,21 @@ impl Grant {
             amounts,
             since,
             priority: 0,
+            guarantee: None,
+            takes_guarantee: false,
+            min_run: Duration::ZERO,
             slots: 0,
             from_hold: false,
             place: 0,
         }
+    }
+
+    pub(crate) fn class(&self) -> Class {
+        if self.guarantee.is_some() { Class::Guaranteed } else { Class::Revocable }
+    }
+
+    pub(crate) fn is_promotable(&self) -> bool {
+        self.stage == Stage::Running && self.takes_guarantee && self.guarantee.is_none()
     }
 
     pub(crate) fn victim_order(&self, key: GrantKey) -> VictimOrder {
@@ -90,12 +108,12 @@ impl Books {
         self[Stage::Offer] + &self[Stage::Running] + &self[Stage::Leaving]
     }
 
-    pub(crate) fn add(&mut self, stage: Stage, amounts: &Amounts) {
-        self.0[stage as usize] += amounts;
+    pub(crate) fn all(&self) -> Amounts {
+        self.held() + &self[Stage::Leaving]
     }
 
-    fn remove(&mut self, stage: Stage, amounts: &Amounts) {
-        self.0[stage as usize] -= amounts;
+    pub(crate) fn add(&mut self, stage: Stage, amounts: &Amounts) {
+        self.0[stage as usize] += amounts;
     }
 }
 
@@ -157,26 +175,36 @@ impl Allocator {
         grant
     }
 
-    pub(crate) fn restage_grant(&mut self, key: GrantKey, stage: Stage) {
+    /// A task that is leaving gives up its place in a guarantee.
+    pub(crate) fn mark_leaving(&mut self, key: GrantKey) {
         self.index_grant(key, false);
-        self.grants[key].stage = stage;
+        (self.grants[key].stage, self.grants[key].guarantee) = (Stage::Leaving, None);
+        self.index_grant(key, true);
+    }
+
+    pub(crate) fn charge(&mut self, key: GrantKey, guarantee: Option<GuaranteeKey>) {
+        self.index_grant(key, false);
+        self.grants[key].guarantee = guarantee;
         self.index_grant(key, true);
     }
 
     pub(crate) fn grow_grant(&mut self, key: GrantKey, more: &Amounts) {
         *Arc::make_mut(&mut self.grants[key].amounts) += more;
-        self.post(key, |books, stage| books.add(stage, more));
+        self.post(key, more, true);
     }
 
     fn index_grant(&mut self, key: GrantKey, present: bool) {
         let grant = &self.grants[key];
         let member = &mut self.members[grant.member];
         if grant.stage != Stage::Leaving {
+            let list = grant
+                .guarantee
+                .map_or(&mut member.victims, |guarantee| &mut self.guarantees[guarantee].grants);
             let order = grant.victim_order(key);
             if present {
-                member.victims.insert(order)
+                list.insert(order)
             } else {
-                member.victims.remove(&order)
+                list.remove(&order)
             };
         }
         if grant.stage >= Stage::Running {
@@ -184,17 +212,38 @@ impl Allocator {
             *tasks = if present { *tasks + 1 } else { *tasks - 1 };
         }
         let amounts = *grant.amounts;
-        let post = if present { Books::add } else { Books::remove };
-        self.post(key, |books, stage| post(books, stage, &amounts));
+        self.post(key, &amounts, present);
     }
 
-    fn post(&mut self, key: GrantKey, entry: impl Fn(&mut Books, Stage)) {
-        let &Grant { stage, agent, member, .. } = &self.grants[key];
-        let role = self.members[member].role;
-        entry(&mut self.books, stage);
-        entry(&mut self.agents[agent].books, stage);
-        entry(&mut self.members[member].books, stage);
-        entry(&mut self.roles[role].books, stage);
+    /// Adds `amounts` to every sum that a grant is part of, or takes them off.
+    fn post(&mut self, key: GrantKey, amounts: &Amounts, add: bool) {
+        let &Grant { stage, agent, member, guarantee, .. } = &self.grants[key];
+        let enter = |sum: &mut Amounts| if add { *sum += amounts } else { *sum -= amounts };
+        let own_role = self.members[member].role;
+        for books in [
+            &mut self.books,
+            &mut self.agents[agent].books,
+            &mut self.members[member].books,
+            &mut self.roles[own_role].books,
+        ] {
+            enter(&mut books.0[stage as usize]);
+        }
+        let mut next = Some(own_role);
+        while let Some(key) = next {
+            let role = &mut self.roles[key];
+            enter(&mut role.family.0[stage as usize]);
+            role.limit
+                .iter()
+                .filter(|_| !add)
+                .for_each(|limit| limit.note_release(key, &mut self.limits));
+            next = role.parent;
+        }
+        if let Some(guarantee) = guarantee {
+            enter(&mut self.guarantees[guarantee].used);
+            enter(&mut self.roles[own_role].guaranteed);
+            self.guarantees.loosened.extend((!add).then_some(guarantee));
+            self.nesting.stale = true;
+        }
         self.agents.touch(agent);
         self.reorder_later(member);
         self.claims.note_change();

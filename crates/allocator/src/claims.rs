@@ -14,10 +14,12 @@ use std::time::Duration;
 use offerd_model::{RescindReason, Time};
 
 use crate::answers::doubling;
-use crate::books::Stage;
+use crate::books::{Books, Stage};
+use crate::drf::Place;
 use crate::search::{Budget, Found, Goal, Scan};
+use crate::timers::Timer;
 use crate::victims::Plan;
-use crate::{Allocator, Decision, DemandKey};
+use crate::{Allocator, Baseline, DemandKey, Grounds};
 
 const REVIEW_EVERY: Duration = Duration::from_millis(100);
 /// The gap in which the master does other work, when ripe claims outlast one review's budget.
@@ -35,9 +37,11 @@ pub(crate) struct Claims {
     /// The turn on which the policy last changed.
     pub(crate) policy_turn: u64,
     /// Counts the tasks that ended without being told to.
-    natural_ends: u64,
+    pub(crate) natural_ends: u64,
     /// Goes up at any change that could make or break a claim.
-    version: u64,
+    pub(crate) version: u64,
+    /// When the timer that ends a `min-run` is set for.
+    pub(crate) retry_at: Option<Time>,
     reviewed: Option<(Time, u64)>,
     /// The next time at which a review could come out differently with no change.
     wake: Option<Time>,
@@ -90,7 +94,7 @@ impl Claims {
         self.next_review().is_some_and(|at| at <= now)
     }
 
-    fn wake_at(&mut self, at: Time) {
+    pub(crate) fn wake_at(&mut self, at: Time) {
         self.wake = Some(self.wake.map_or(at, |wake| wake.min(at)));
     }
 }
@@ -126,8 +130,9 @@ struct Bar {
     natural_ends: u64,
 }
 
-enum Standing {
-    MayClaim,
+pub(crate) enum Standing {
+    /// By its guarantee, if it has room in one, and perhaps by its rank too.
+    MayClaim { by_rank: bool },
     /// It has made all the room that it may for now. A ripe claim stays ripe.
     Served,
     /// It has no claim, and perhaps could have one after this time.
@@ -137,9 +142,14 @@ enum Standing {
 impl Allocator {
     pub(crate) fn review_claims(&mut self, now: Time) {
         self.claims.wake = None;
-        let ripe = self.test_claims(now);
+        let ripe = if self.baseline == Baseline::None { self.test_claims(now) } else { Vec::new() };
         self.claims.reviewed = Some((now, self.claims.version));
         self.press_claims(ripe, now);
+        if !self.baseline.offers_whole_agents() {
+            let unclaiming =
+                self.claims.waiting.iter().copied().filter(|&key| self.ripens_at(key).is_none());
+            self.gather_for(unclaiming.collect(), now);
+        }
 
         let patience = self.patience();
         let mut overdue_at = self.offers.iter().map(|&(since, _)| since + patience);
@@ -155,11 +165,9 @@ impl Allocator {
         let mut budget = Budget::for_one_review();
         let mut ripe = Vec::new();
         for key in waiting {
-            if !self.may_claim(key, now) {
-                continue;
-            }
+            let Some(by_rank) = self.may_claim(key, now) else { continue };
             if self.ripens_at(key).is_none_or(|at| at > now) && !budget.is_spent() {
-                let valid = self.search_room(key, Goal::Any, &mut budget, now).is_some();
+                let valid = self.search_room(key, by_rank, Goal::Any, &mut budget, now).is_some();
                 let since = &mut self.demands[key].claim.valid_since;
                 *since = since.or(Some(now)).filter(|_| valid);
                 if budget.is_spent() {
@@ -176,41 +184,57 @@ impl Allocator {
         ripe
     }
 
-    /// Makes room one task at a time, always for the lowest rank, so that no claimant takes what
-    /// the next would have to take back from it.
+    /// Makes room one task at a time, for guarantees and then always for the lowest rank, so that no
+    /// claimant takes what the next would have to take back from it.
     fn press_claims(&mut self, ripe: Vec<DemandKey>, now: Time) {
-        let mut line: BinaryHeap<_> =
-            ripe.into_iter().map(|key| Reverse(self.standing(key))).collect();
+        let place = |this: &Self, key| {
+            Reverse((this.usable_guarantees(key).next().is_none(), this.standing(key)))
+        };
+        let mut line: BinaryHeap<_> = ripe.into_iter().map(|key| place(self, key)).collect();
         let mut budget = Budget::for_one_review();
-        while let Some(Reverse(filed)) = line.pop() {
-            let key = filed.entry.demand;
+        while let Some(filed) = line.pop() {
+            let key = filed.0.1.entry.demand;
             if budget.is_spent() {
                 return self.claims.wake_at(now + BREATHER);
             }
-            if filed == self.standing(key) {
-                if !self.may_claim(key, now) || self.ripens_at(key).is_none() {
+            if filed == place(self, key) {
+                let Some(by_rank) =
+                    self.may_claim(key, now).filter(|_| self.ripens_at(key).is_some())
+                else {
                     continue;
-                }
-                let Some(plan) = self.search_room(key, Goal::Best, &mut budget, now) else {
+                };
+                let Some(plan) = self.search_room(key, by_rank, Goal::Best, &mut budget, now)
+                else {
                     self.demands[key].claim.valid_since = None;
                     continue;
                 };
                 self.carry_out(key, &plan, now);
             }
-            line.push(Reverse(self.standing(key)));
+            line.push(place(self, key));
         }
     }
 
     fn search_room(
         &mut self,
         key: DemandKey,
+        by_rank: bool,
         goal: Goal,
         budget: &mut Budget,
         now: Time,
     ) -> Option<Plan> {
         let mut scan = self.demands[key].claim.scan;
-        let found = self.search(key, goal, &mut scan, self.claims.version, budget, now);
+        let found = self.search(&self.claimant(key, by_rank), goal, &mut scan, budget, now);
         self.demands[key].claim.scan = scan;
+        if let Some(at) =
+            budget.retry_at.take().filter(|&at| self.claims.retry_at.is_none_or(|set| at < set))
+        {
+            self.claims
+                .retry_at
+                .replace(at)
+                .into_iter()
+                .for_each(|old| _ = self.timers.remove(&(old, Timer::ReviewClaims)));
+            self.timers.insert((at, Timer::ReviewClaims));
+        }
         match found {
             Found::Room(plan) => return Some(plan),
             Found::NotYet => self.claims.wake_at(now + REVIEW_EVERY),
@@ -221,48 +245,55 @@ impl Allocator {
 
     fn carry_out(&mut self, key: DemandKey, plan: &Plan, now: Time) {
         let claimant = self.roles[self.demands[key].role].name.clone();
+        let grounds = if plan.guarantee.is_some() {
+            Grounds::Guarantee(claimant)
+        } else {
+            Grounds::Fairness(claimant)
+        };
         for &victim in &plan.victims {
-            let grant = &self.grants[victim];
-            let (stage, loser) = (grant.stage, grant.demand);
-            match stage {
-                Stage::Hold => self.remove_hold(victim),
-                Stage::Offer => self.take_back_offer(victim, RescindReason::Fairness),
-                Stage::Running | Stage::Leaving => {
-                    self.revoke_task(victim);
-                    self.decisions
-                        .push(Decision::Revoke { task: victim, claimant: claimant.clone() });
-                }
-            }
+            // Taking one offer back can end another of the same demand.
+            let Some(grant) = self.grants.get(victim) else { continue };
+            let (loser, gathered) =
+                (grant.demand, grant.stage == Stage::Running && !grant.min_run.is_zero());
+            self.take_back(victim, RescindReason::Fairness, grounds.clone());
             self.bar(loser, now);
+            self.demands
+                .get_mut(loser)
+                .into_iter()
+                .for_each(|loser| loser.gathering.losses += u32::from(gathered));
         }
-        self.add_hold(key, plan.agent, now);
+        self.add_hold(key, plan.agent, plan.guarantee, now);
+        self.settle(key);
         self.catch_up(now);
     }
 
-    fn ripens_at(&self, key: DemandKey) -> Option<Time> {
+    pub(crate) fn ripens_at(&self, key: DemandKey) -> Option<Time> {
         self.demands[key].claim.valid_since.map(|since| since + self.settings.revoke_after)
     }
 
-    fn may_claim(&mut self, key: DemandKey, now: Time) -> bool {
+    /// If it may: whether by its rank too, and not only by its guarantee.
+    fn may_claim(&mut self, key: DemandKey, now: Time) -> Option<bool> {
         match self.claim_standing(key, now) {
-            Standing::MayClaim => return true,
+            Standing::MayClaim { by_rank } => return Some(by_rank),
             Standing::Served => {}
             Standing::Barred(until) => {
                 self.demands[key].claim.valid_since = None;
                 until.into_iter().for_each(|at| self.claims.wake_at(at));
             }
         }
-        false
+        None
     }
 
-    fn claim_standing(&self, key: DemandKey, now: Time) -> Standing {
+    pub(crate) fn claim_standing(&self, key: DemandKey, now: Time) -> Standing {
         let demand = &self.demands[key];
         let no_claims_until = self.frameworks[demand.framework].conduct.no_claims_until;
         if no_claims_until > now {
             return Standing::Barred(Some(no_claims_until));
         }
-        if let Some(bar) = demand.claim.bar.filter(|bar| self.is_in_force(bar, now)) {
-            return Standing::Barred(Some(bar.until).filter(|&until| until > now));
+        let bar = demand.claim.bar.filter(|bar| self.is_in_force(bar, now));
+        let by_rank = bar.is_none() && demand.takes_revocable();
+        if !by_rank && self.usable_guarantees(key).next().is_none() {
+            return Standing::Barred(bar.map(|bar| bar.until).filter(|&until| until > now));
         }
         let served = match demand.unmet() {
             Some(unmet) => unmet <= demand.holds.len() as u64,
@@ -272,14 +303,25 @@ impl Allocator {
                     || demand.offers.iter().any(|&(_, offer)| self.grants[offer].from_hold)
             }
         };
-        match (self.shapes[demand.shape].fits.is_empty(), demand.place) {
+        match (self.has_room(key), demand.place) {
             // There is room, and it has refused it.
-            (false, crate::drf::Place::Parked) => Standing::Barred(None),
+            (true, Place::Parked) => Standing::Barred(None),
             // A victim has left more room than its claimant needed. The next round offers it.
-            (false, _) => Standing::Served,
-            (true, _) if served => Standing::Served,
-            (true, _) => Standing::MayClaim,
+            (true, _) => Standing::Served,
+            (false, _) if served => Standing::Served,
+            (false, _) => Standing::MayClaim { by_rank },
         }
+    }
+
+    /// Whether there is free room that a demand could be given, once leaving tasks are off its limits.
+    pub(crate) fn has_room(&self, key: DemandKey) -> bool {
+        let demand = &self.demands[key];
+        let fits = &self.shapes[demand.shape].fits;
+        let within =
+            |guarantee| self.guarantees[guarantee].agent.is_none_or(|agent| fits.contains(agent));
+        !fits.is_empty()
+            && (demand.takes_revocable() || self.usable_guarantees(key).any(within))
+            && self.limit_short_for(key, Books::held).is_none()
     }
 
     fn is_in_force(&self, bar: &Bar, now: Time) -> bool {

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use offerd_model::{RescindReason, RoleName, Time};
+use offerd_model::{Class, Classes, RescindReason, RoleName, Time};
 use offerd_resources::Resources;
 
 use crate::agent_set::AgentSet;
 use crate::answers::Conduct;
 use crate::claims::Claim;
 use crate::drf::Place;
+use crate::gathering::Gathering;
 use crate::timers::{TimedSet, Timer};
 use crate::{
     AgentKey, Allocator, DemandKey, FrameworkKey, GrantKey, Holdings, MemberKey, RoleKey, ShapeKey,
@@ -30,6 +31,7 @@ pub(crate) struct Demand {
     pub(crate) role: RoleKey,
     pub(crate) member: MemberKey,
     pub(crate) shape: ShapeKey,
+    pub(crate) classes: Classes,
     /// Launches still to be made. `None` is open-ended.
     pub(crate) wanted: Option<u64>,
     /// The slots of its open offers.
@@ -42,10 +44,17 @@ pub(crate) struct Demand {
     pub(crate) place: Place,
     /// The turn on which it was last offered free room.
     pub(crate) turn: u64,
+    /// The turn under which it is among its shape's entitled demands, if it is.
+    pub(crate) entitled: Option<u64>,
     pub(crate) claim: Claim,
+    pub(crate) gathering: Gathering,
 }
 
 impl Demand {
+    pub(crate) fn takes_revocable(&self) -> bool {
+        self.classes.contains(Class::Revocable)
+    }
+
     /// Launches that it wants and has no offer for. Holds do not lessen this: free room that turns
     /// up elsewhere is better than waiting out a victim's grace.
     pub(crate) fn unmet(&self) -> Option<u64> {
@@ -89,6 +98,7 @@ impl Allocator {
         framework: FrameworkKey,
         role: &RoleName,
         shape: &Resources,
+        classes: Classes,
         wanted: Option<u64>,
     ) -> DemandKey {
         let member = self.member_key(framework, role);
@@ -99,11 +109,13 @@ impl Allocator {
             role,
             member,
             shape,
+            classes,
             wanted,
             ..Demand::default()
         });
         self.members[member].demands.push(key);
         self.claims.note_new_situation();
+        self.nesting.stale = true;
         self.settle(key);
         key
     }
@@ -113,6 +125,7 @@ impl Allocator {
         let demand = &mut self.demands[key];
         assert_eq!(demand.wanted.is_some(), wanted.is_some(), "that is another demand");
         demand.wanted = wanted;
+        self.nesting.stale = true;
         demand.filters.clear(&mut self.timers, |agent| Timer::Unfilter(key, agent));
         let had_holds = !demand.holds.is_empty();
         self.unpark(key);
@@ -141,6 +154,7 @@ impl Allocator {
             self.note_wasted_hold(framework, now);
         }
         self.demands.remove(key);
+        self.nesting.stale = true;
         self.shapes.release(shape);
         self.members[member].demands.retain(|&other| other != key);
         self.drop_member_if_idle(member);
@@ -177,7 +191,14 @@ impl Allocator {
         if waits == (demand.place != Place::Idle) {
             return;
         }
-        self.move_demand(key, if waits { Place::Queued } else { Place::Idle });
+        let waiting_place = if demand.takes_revocable() { Place::Queued } else { Place::Insisting };
+        self.move_demand(key, if waits { waiting_place } else { Place::Idle });
+        if waits {
+            self.entitle(key)
+        } else {
+            self.disentitle(key)
+        }
+        self.demands[key].gathering.restart(self.claims.natural_ends);
         self.claims.set_waiting(key, waits);
         self.demands[key].claim.restart(self.order.turn);
     }

@@ -52,6 +52,10 @@ pub(crate) enum Place {
     Deferred,
     /// Set aside until there is room on an agent that it does not refuse.
     Parked,
+    /// Set aside until there is room under a limit.
+    Limited,
+    /// It takes only guaranteed resources, and so is in no order.
+    Insisting,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -97,18 +101,35 @@ impl Allocator {
         match std::mem::replace(&mut demand.place, to) {
             Place::Queued => self.dequeue(key, role, shape),
             Place::Parked => _ = self.shapes[shape].parked.remove(&key),
-            Place::Idle | Place::Deferred => {}
+            Place::Insisting => self.set_insisting(key, role, false),
+            Place::Idle | Place::Deferred | Place::Limited => {}
         }
         match to {
             Place::Queued => self.enqueue(key, role, shape),
             Place::Parked => _ = self.shapes[shape].parked.insert(key),
-            Place::Idle | Place::Deferred => {}
+            Place::Insisting => self.set_insisting(key, role, true),
+            Place::Idle | Place::Deferred | Place::Limited => {}
         }
     }
 
+    /// Has the next round look again at a demand that was set aside.
     pub(crate) fn unpark(&mut self, key: DemandKey) {
-        if self.demands[key].place == Place::Parked {
+        if matches!(self.demands[key].place, Place::Parked | Place::Limited) {
             self.move_demand(key, Place::Queued);
+        } else if self.demands[key].entitled.is_some() {
+            self.shapes.wake(self.demands[key].shape);
+        }
+    }
+
+    fn set_insisting(&mut self, key: DemandKey, role: RoleKey, insists: bool) {
+        for role in self.lineage(role).collect::<Vec<_>>() {
+            let role = &mut self.roles[role];
+            if insists {
+                role.insisting.insert(key);
+            } else {
+                role.insisting.remove(&key);
+                self.guarantees.loosened.extend(&role.guarantees);
+            }
         }
     }
 
@@ -163,7 +184,7 @@ impl Allocator {
         let Some(role) = self.roles.get_mut(key) else { return };
         role.unordered = false;
         self.order.ranking.remove(&(role.rank, key));
-        role.rank = self.scale.rank(&role.books.held(), role.policy.weight);
+        role.rank = self.scale.rank(&role.books.held(), role.weighting);
         self.order.ranking.insert((role.rank, key));
 
         let position = Position { rank: role.rank, turn: role.turn };

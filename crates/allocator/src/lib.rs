@@ -12,6 +12,11 @@
 //! | what follows an answer, or silence | `answers.rs` |
 //! | when a demand may take resources back | `claims.rs` |
 //! | whose it takes | `victims.rs` |
+//! | how a large task gets room without that | `gathering.rs` |
+//! | how nested roles are ranked | `nesting.rs`, `fluid.rs` |
+//! | what a guarantee covers, and who gets it | `guarantees.rs`, `entitled.rs`, `promotion.rs` |
+//! | how a limit holds | `limits.rs` |
+//! | why a demand waits | `diagnosis.rs` |
 //!
 //! No decision scans the agents, the roles or the tasks. Demands of one shape share the set of
 //! agents where that shape fits and a queue in DRF order, so a shape that fits nowhere costs
@@ -23,13 +28,24 @@ mod agents;
 mod amounts;
 mod answers;
 mod audit;
+mod baseline;
 mod books;
+mod claimant;
 mod claims;
 mod demands;
+mod diagnosis;
 mod drf;
+mod entitled;
+mod fluid;
+mod gathering;
+mod guarantees;
 mod holds;
+mod limits;
+mod nesting;
 mod placement;
+mod promotion;
 mod rank;
+mod rehearsal;
 mod roles;
 mod round;
 mod search;
@@ -40,13 +56,15 @@ mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use offerd_model::{RescindReason, RoleName, Settings, Time};
+use offerd_model::{Class, RescindReason, RoleName, Settings, Time};
 use offerd_resources::Resources;
 use slotmap::SlotMap;
 
 pub use agents::{AgentKey, CapacityError};
-pub use answers::{ExceedsOffers, NewTask};
+pub use answers::{BadAnswer, NewTask};
+pub use baseline::Baseline;
 pub use books::Holdings;
+pub use diagnosis::Diagnosis;
 pub use roles::RoleStanding;
 
 slotmap::new_key_type! {
@@ -59,6 +77,7 @@ slotmap::new_key_type! {
     struct RoleKey;
     struct MemberKey;
     struct ShapeKey;
+    struct GuaranteeKey;
 }
 
 /// Something that the allocator has done to its books, and that the caller must now make so.
@@ -74,6 +93,8 @@ pub enum Decision {
         agent: AgentKey,
         /// What is on offer.
         resources: Resources,
+        /// The class of the tasks that are launched on it.
+        class: Class,
     },
     /// An offer is over.
     Rescind {
@@ -86,9 +107,27 @@ pub enum Decision {
     Revoke {
         /// The task.
         task: GrantKey,
-        /// The role that is owed the room.
-        claimant: RoleName,
+        /// Why.
+        grounds: Grounds,
     },
+    /// A task has been promoted into a guarantee, or has lost its place in one.
+    Reclass {
+        /// The task.
+        task: GrantKey,
+        /// Its class from now on.
+        class: Class,
+    },
+}
+
+/// Why a task is revoked.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Grounds {
+    /// A framework in this role is owed the room by its rank or share.
+    Fairness(RoleName),
+    /// This role is owed the room by its guarantee.
+    Guarantee(RoleName),
+    /// This role is over its limit.
+    Limit(RoleName),
 }
 
 /// The books of a cluster's resources, and the rules for sharing them.
@@ -98,6 +137,9 @@ pub enum Decision {
 #[derive(Debug, Clone, Default)]
 pub struct Allocator {
     settings: Settings,
+    baseline: Baseline,
+    /// Under a baseline with an interval: when the next round is, if there is anything for it to do.
+    next_round: Option<Time>,
     kinds: amounts::Kinds,
     scale: rank::Scale,
     /// The total or the counted kinds have changed, so every rank is out of date.
@@ -113,7 +155,13 @@ pub struct Allocator {
     shapes: shapes::Shapes,
     grants: SlotMap<GrantKey, books::Grant>,
 
+    nesting: nesting::Nesting,
+    limits: limits::Limits,
+    guarantees: guarantees::Guarantees,
+    promotions: promotion::Promotions,
+
     order: drf::Order,
+    evidence: gathering::Evidence,
     claims: claims::Claims,
     /// Open offers, oldest first.
     offers: BTreeSet<(Time, GrantKey)>,
@@ -131,9 +179,19 @@ impl Allocator {
         self.policy_changed();
     }
 
+    /// Puts a simpler policy in place of offerd's, for a simulation.
+    pub fn set_baseline(&mut self, baseline: Baseline) {
+        self.baseline = baseline;
+    }
+
     /// Acts on all that has changed since the last call, and on every deadline up to `now`.
     pub fn allocate(&mut self, now: Time) {
         self.fire_timers(now);
+        self.resize_guarantees();
+        self.charge_adopted();
+        self.tend_guarantees();
+        self.enforce_limits();
+        self.reweigh(now);
         self.offer_free_room(now);
         if self.claims.are_due(now) {
             if self.rescind_unanswered(now) {
@@ -142,6 +200,7 @@ impl Allocator {
             self.review_claims(now);
             self.offer_free_room(now);
         }
+        self.announce_classes();
         self.announce_offers();
     }
 
@@ -149,7 +208,10 @@ impl Allocator {
     pub fn next_deadline(&self) -> Option<Time> {
         let timer = self.timers.first().map(|&(at, _)| at);
         let expiry = self.offers.first().map(|&(since, _)| since + self.settings.offer_timeout);
-        [timer, expiry, self.claims.next_review()].into_iter().flatten().min()
+        [timer, expiry, self.claims.next_review(), self.nesting.due_at(), self.next_round]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// The decisions since the last call, in the order in which they were made.

@@ -15,6 +15,15 @@ pub(crate) fn load(capacity: &Amounts, free: &Amounts) -> u32 {
 }
 
 impl Allocator {
+    /// Whether one given agent has room for a demand, and may be offered to it in this pass.
+    pub(crate) fn would_take(&self, key: DemandKey, agent: AgentKey, pass: Pass) -> bool {
+        let demand = &self.demands[key];
+        self.shapes[demand.shape].fits.contains(agent)
+            && !self.refuses(key, agent)
+            && (pass == Pass::Leftovers
+                || !self.frameworks[demand.framework].passed.contains(agent))
+    }
+
     /// The emptiest of the next few agents with room. An open-ended demand stays on one agent until
     /// that is used up, so that it gets a few large offers rather than many small ones.
     pub(crate) fn choose_agent(&mut self, key: DemandKey, pass: Pass) -> Option<AgentKey> {

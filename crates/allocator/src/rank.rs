@@ -7,6 +7,7 @@
 //! down once, to 64 binary places.
 
 use offerd_model::Weight;
+use offerd_resources::UNIT;
 
 use crate::amounts::{Amounts, KindSet};
 
@@ -17,6 +18,56 @@ impl Rank {
     pub(crate) fn times(self, factor: u128) -> u128 {
         self.0.saturating_mul(factor)
     }
+
+    /// For people to read. No decision uses it.
+    pub(crate) fn ratio_to(self, other: Self) -> f64 {
+        self.0 as f64 / other.0 as f64
+    }
+}
+
+/// An effective weight: that of a top-level role, divided by a stretch of 1 or more. The stretch is
+/// kept apart so that the ranks of a flat tree stay exact.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Weighting {
+    weight: Weight,
+    /// In units of `1 / UNSTRETCHED`.
+    stretch: u64,
+}
+
+const UNSTRETCHED: u64 = 1 << 20;
+/// The least part of its top-level ancestor's weight that a role can have.
+const LEAST_PART: f64 = 1e-9;
+
+impl Weighting {
+    pub(crate) fn part_of(weight: Weight, part: f64) -> Self {
+        Self { weight, stretch: (UNSTRETCHED as f64 / part.clamp(LEAST_PART, 1.0)).round() as u64 }
+    }
+
+    /// For people to read. No decision uses it.
+    pub(crate) fn as_float(self) -> f64 {
+        self.weight.thousandths() as f64 / UNIT as f64 * UNSTRETCHED as f64 / self.stretch as f64
+    }
+}
+
+impl From<Weight> for Weighting {
+    fn from(weight: Weight) -> Self {
+        Self { weight, stretch: UNSTRETCHED }
+    }
+}
+
+impl Default for Weighting {
+    fn default() -> Self {
+        Weight::default().into()
+    }
+}
+
+/// The largest `part / whole` over `kinds`, as its two terms.
+pub(crate) fn largest_fraction(kinds: KindSet, part: &Amounts, whole: &Amounts) -> (u128, u128) {
+    let fractions = kinds.iter().map(|kind| (part[kind].into(), whole[kind].into()));
+    fractions.fold(
+        (0, 1),
+        |best, next: (u128, u128)| if next.0 * best.1 > best.0 * next.1 { next } else { best },
+    )
 }
 
 /// What shares are measured against.
@@ -28,19 +79,25 @@ pub(crate) struct Scale {
 }
 
 impl Scale {
-    pub(crate) fn rank(&self, held: &Amounts, weight: Weight) -> Rank {
+    pub(crate) fn rank(&self, held: &Amounts, weight: Weighting) -> Rank {
         self.rank_in(KindSet::ALL, held, weight)
     }
 
     /// The rank that counts only `kinds`.
-    pub(crate) fn rank_in(&self, kinds: KindSet, held: &Amounts, weight: Weight) -> Rank {
+    pub(crate) fn rank_in(
+        &self,
+        kinds: KindSet,
+        held: &Amounts,
+        Weighting { weight, stretch }: Weighting,
+    ) -> Rank {
         let (held, total) = self.dominant(kinds, held);
-        Rank((held << 64) / (total * u128::from(weight.thousandths())))
+        let exact = (held << 64) / (total * u128::from(weight.thousandths()));
+        Rank(exact.saturating_mul(stretch.into()) / u128::from(UNSTRETCHED))
     }
 
     /// The rank at weight 1, which orders the frameworks within a role.
     pub(crate) fn share(&self, held: &Amounts) -> Rank {
-        self.rank(held, Weight::default())
+        self.rank(held, Weighting::default())
     }
 
     /// For people to read. No decision uses it.
@@ -50,23 +107,21 @@ impl Scale {
     }
 
     /// The most of one kind that a holder can have without passing `rank`.
-    pub(crate) fn allowance(&self, kind: usize, rank: Rank, weight: Weight) -> u64 {
+    pub(crate) fn allowance(
+        &self,
+        kind: usize,
+        rank: Rank,
+        Weighting { weight, stretch }: Weighting,
+    ) -> u64 {
         // The rank was rounded down, so the holdings that reach it exactly lie just under rank + 1.
-        let scaled = (rank.0 + 1)
+        let scaled = (rank.times(UNSTRETCHED.into()) / u128::from(stretch) + 1)
             .saturating_mul(weight.thousandths().into())
             .saturating_mul(self.total[kind].into());
         (scaled.saturating_sub(1) >> 64) as u64
     }
 
     fn dominant(&self, kinds: KindSet, held: &Amounts) -> (u128, u128) {
-        let fractions =
-            self.counted.and(kinds).iter().map(|kind| (held[kind].into(), self.total[kind].into()));
-        fractions.fold(
-            (0, 1),
-            |best, next: (u128, u128)| {
-                if next.0 * best.1 > best.0 * next.1 { next } else { best }
-            },
-        )
+        largest_fraction(self.counted.and(kinds), held, &self.total)
     }
 }
 
@@ -80,8 +135,8 @@ mod tests {
         amounts
     }
 
-    fn weight(text: &str) -> Weight {
-        text.parse().unwrap()
+    fn weight(text: &str) -> Weighting {
+        text.parse::<Weight>().unwrap().into()
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Roles, and the part that each framework has in each.
+//! The tree of roles, and the part that each framework has in each role.
 
 use std::collections::BTreeSet;
 use std::ops::Bound;
@@ -6,26 +6,47 @@ use std::ops::Bound;
 use offerd_model::{RoleName, RolePolicy};
 use rustc_hash::FxHashMap;
 
+use crate::amounts::Amounts;
 use crate::books::{Books, VictimOrder};
 use crate::drf::Queue;
-use crate::rank::Rank;
-use crate::{Allocator, DemandKey, FrameworkKey, Holdings, MemberKey, RoleKey, ShapeKey};
+use crate::limits::Limit;
+use crate::rank::{Rank, Weighting};
+use crate::{
+    Allocator, DemandKey, FrameworkKey, GuaranteeKey, Holdings, MemberKey, RoleKey, ShapeKey,
+};
 
-/// It exists while it has a policy or a member.
+/// It exists while it has a policy, a member or a child.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Role {
     pub(crate) name: RoleName,
     pub(crate) policy: RolePolicy,
     configured: bool,
+    pub(crate) parent: Option<RoleKey>,
+    pub(crate) children: BTreeSet<RoleKey>,
+
+    /// Of its own members.
     pub(crate) books: Books,
+    /// Of its own members and of all beneath it.
+    pub(crate) family: Books,
+    /// The part of `books` that is charged to guarantees.
+    pub(crate) guaranteed: Amounts,
+    pub(crate) tasks: u64,
+    pub(crate) revocations: u64,
+
+    pub(crate) limit: Option<Box<Limit>>,
+    /// Its reservations, and then its guarantee.
+    pub(crate) guarantees: Vec<GuaranteeKey>,
+    /// The waiting demands, at or beneath it, that take only guaranteed resources.
+    pub(crate) insisting: BTreeSet<DemandKey>,
+
+    /// Its effective weight.
+    pub(crate) weighting: Weighting,
     pub(crate) rank: Rank,
     /// The turn on which it was last offered free room.
     pub(crate) turn: u64,
     /// By share.
     pub(crate) members: BTreeSet<(Rank, MemberKey)>,
     pub(crate) queues: FxHashMap<ShapeKey, Queue>,
-    pub(crate) tasks: u64,
-    pub(crate) revocations: u64,
     pub(crate) unordered: bool,
 }
 
@@ -40,12 +61,12 @@ pub(crate) struct Member {
     pub(crate) turn: u64,
     pub(crate) demands: Vec<DemandKey>,
     pub(crate) grants: usize,
-    /// Its grants but the leaving ones.
+    /// Its grants but the leaving and the guaranteed ones.
     pub(crate) victims: BTreeSet<VictimOrder>,
     pub(crate) unordered: bool,
 }
 
-/// Where a role stands.
+/// Where a role stands. Its figures include its children's.
 #[derive(Debug, Clone, PartialEq)]
 pub struct RoleStanding {
     /// Its policy, or the default.
@@ -69,7 +90,12 @@ impl Allocator {
         let role = &mut self.roles[key];
         role.configured = policy.is_some();
         role.policy = policy.unwrap_or_default();
-        self.reorder_role_later(key);
+        if role.parent.is_none() && role.children.is_empty() {
+            let weighting = role.policy.weight.into();
+            self.set_weighting(key, weighting);
+        }
+        self.resolve_limit(key);
+        self.restate_guarantees(key);
         self.policy_changed();
         self.drop_role_if_idle(key);
     }
@@ -80,23 +106,68 @@ impl Allocator {
         self.role_keys.range((start, Bound::Unbounded)).map(|(name, _)| name)
     }
 
+    /// The names of a role and of all beneath it.
+    pub fn family_names(&self, name: &RoleName) -> impl Iterator<Item = &RoleName> {
+        self.role_keys
+            .get(name)
+            .into_iter()
+            .flat_map(|&key| self.family(key))
+            .map(|key| &self.roles[key].name)
+    }
+
     /// Where a role stands, if it exists.
     pub fn role(&self, name: &RoleName) -> Option<RoleStanding> {
-        let role = &self.roles[*self.role_keys.get(name)?];
-        let demands = role.members.iter().flat_map(|&(_, member)| &self.members[member].demands);
-        let unmet = demands.map(|&demand| self.demands[demand].unmet().unwrap_or(1));
+        let key = *self.role_keys.get(name)?;
+        let (role, family) = (&self.roles[key], self.family(key));
+        let demands = family.iter().flat_map(|&role| self.own_demands(role));
         Some(RoleStanding {
             policy: role.policy.clone(),
-            share: self.scale.share_as_float(&role.books.held()),
-            holdings: self.sum_holdings([&role.books]),
-            tasks: role.tasks,
-            waiting: unmet.fold(0, u64::saturating_add),
-            revocations: role.revocations,
+            share: self.scale.share_as_float(&role.family.held()),
+            holdings: self.sum_holdings([&role.family]),
+            tasks: family.iter().map(|&role| self.roles[role].tasks).sum(),
+            waiting: demands
+                .map(|demand| self.demands[demand].unmet().unwrap_or(1))
+                .fold(0, u64::saturating_add),
+            revocations: family.iter().map(|&role| self.roles[role].revocations).sum(),
         })
+    }
+
+    /// A role, and then each above it.
+    pub(crate) fn lineage(&self, key: RoleKey) -> impl Iterator<Item = RoleKey> {
+        std::iter::successors(Some(key), |&key| self.roles[key].parent)
+    }
+
+    pub(crate) fn is_within(&self, key: RoleKey, ancestor: RoleKey) -> bool {
+        self.lineage(key).any(|above| above == ancestor)
+    }
+
+    /// A role, and all beneath it.
+    pub(crate) fn family(&self, key: RoleKey) -> Vec<RoleKey> {
+        let (mut family, mut next) = (vec![key], 0);
+        while let Some(&role) = family.get(next) {
+            family.extend(&self.roles[role].children);
+            next += 1;
+        }
+        family
+    }
+
+    pub(crate) fn own_demands(&self, key: RoleKey) -> impl Iterator<Item = DemandKey> {
+        self.roles[key]
+            .members
+            .iter()
+            .flat_map(|&(_, member)| self.members[member].demands.iter().copied())
+    }
+
+    pub(crate) fn set_weighting(&mut self, key: RoleKey, weighting: Weighting) {
+        if std::mem::replace(&mut self.roles[key].weighting, weighting) != weighting {
+            self.reorder_role_later(key);
+            self.claims.note_change();
+        }
     }
 
     pub(crate) fn policy_changed(&mut self) {
         self.claims.note_new_policy(self.order.turn);
+        self.nesting.stale = true;
     }
 
     /// Finds or makes a member. The caller must give it a demand or a grant.
@@ -123,19 +194,35 @@ impl Allocator {
     }
 
     fn role_key(&mut self, name: &RoleName) -> RoleKey {
-        *self.role_keys.entry(name.clone()).or_insert_with(|| {
-            let key = self.roles.insert(Role { name: name.clone(), ..Role::default() });
-            self.order.ranking.insert((Rank::default(), key));
-            key
-        })
+        if let Some(&key) = self.role_keys.get(name) {
+            return key;
+        }
+        let parent = name.parent().map(|parent| self.role_key(&parent));
+        let key = self.roles.insert(Role { name: name.clone(), parent, ..Role::default() });
+        self.role_keys.insert(name.clone(), key);
+        self.order.ranking.insert((Rank::default(), key));
+        if let Some(parent) = parent {
+            self.roles[parent].children.insert(key);
+            self.nesting.nested_roles += 1;
+        }
+        key
     }
 
     fn drop_role_if_idle(&mut self, key: RoleKey) {
         let role = &self.roles[key];
-        if !role.configured && role.members.is_empty() {
-            self.role_keys.remove(&role.name);
-            self.order.ranking.remove(&(role.rank, key));
-            self.roles.remove(key);
+        if role.configured || !role.members.is_empty() || !role.children.is_empty() {
+            return;
         }
+        self.role_keys.remove(&role.name);
+        self.order.ranking.remove(&(role.rank, key));
+        let Some(parent) = self.roles.remove(key).and_then(|role| role.parent) else { return };
+        self.nesting.nested_roles -= 1;
+        let role = &mut self.roles[parent];
+        role.children.remove(&key);
+        if role.parent.is_none() && role.children.is_empty() {
+            let weighting = role.policy.weight.into();
+            self.set_weighting(parent, weighting);
+        }
+        self.drop_role_if_idle(parent);
     }
 }

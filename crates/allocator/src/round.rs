@@ -1,4 +1,4 @@
-//! One round of allocation: offer free room in DRF order until no waiting demand fits anywhere.
+//! One round of allocation: offer free room, to guarantees and then in DRF order, until no waiting demand fits anywhere.
 //!
 //! A round has two passes. In the first, a framework gets nothing from an agent that it declined,
 //! so the others have their pick whatever their rank. In the second it gets what they left, and
@@ -16,7 +16,7 @@ use crate::amounts::Amounts;
 use crate::books::{Grant, Stage};
 use crate::drf::{Head, Place};
 use crate::rank::Rank;
-use crate::{AgentKey, Allocator, Decision, DemandKey, GrantKey, ShapeKey};
+use crate::{AgentKey, Allocator, Decision, DemandKey, GrantKey, GuaranteeKey, ShapeKey};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Pass {
@@ -24,17 +24,17 @@ pub(crate) enum Pass {
     Leftovers,
 }
 
-/// The offers that have been booked and not yet announced: one for each demand and agent.
+/// The offers that have been booked and not yet announced: one for each demand, agent and class.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Drafts {
-    by_place: FxHashMap<(DemandKey, AgentKey), GrantKey>,
+    by_place: FxHashMap<(DemandKey, AgentKey, Option<GuaranteeKey>), GrantKey>,
     in_order: Vec<GrantKey>,
 }
 
 impl Drafts {
     /// Forgets an offer that is being taken back, and says whether it was still a draft.
     pub(crate) fn discard(&mut self, key: GrantKey, offer: &Grant) -> bool {
-        let place = (offer.demand, offer.agent);
+        let place = (offer.demand, offer.agent, offer.guarantee);
         self.by_place.get(&place) == Some(&key) && self.by_place.remove(&place).is_some()
     }
 }
@@ -42,18 +42,33 @@ impl Drafts {
 impl Allocator {
     pub(crate) fn offer_free_room(&mut self, now: Time) {
         self.catch_up(now);
-        let deferred = self.run_pass(Pass::OthersFirst, now);
-        if !deferred.is_empty() {
-            for demand in deferred {
-                self.move_demand(demand, Place::Queued);
+        self.next_round = self
+            .shapes
+            .any_awake()
+            .then(|| self.next_round.unwrap_or(self.baseline.next_round(now)));
+        if self.baseline.offers_whole_agents() && self.next_round.is_some_and(|at| at > now) {
+            return;
+        }
+        self.next_round = None;
+        while self.shapes.any_awake() {
+            let entitled = std::mem::take(&mut self.shapes.awake_entitled);
+            entitled.iter().for_each(|&shape| self.serve_entitled(shape, Pass::OthersFirst, now));
+            for demand in self.run_pass(Pass::OthersFirst, now) {
+                if self.demands[demand].place == Place::Deferred {
+                    self.move_demand(demand, Place::Queued);
+                }
             }
+            entitled.iter().for_each(|&shape| self.serve_entitled(shape, Pass::Leftovers, now));
             self.run_pass(Pass::Leftovers, now);
         }
     }
 
-    /// Brings the holds, the shapes' agents and the DRF order up to date with the books.
+    /// Brings the guarantees, the holds, the shapes' agents and the DRF order up to date with the books.
     pub(crate) fn catch_up(&mut self, now: Time) {
-        while let Some(agent) = self.agents.pop_touched() {
+        loop {
+            self.tend_guarantees();
+            self.wake_loosened_limits();
+            let Some(agent) = self.agents.pop_touched() else { break };
             self.fill_holds(agent, now);
             self.refit(agent);
         }
@@ -76,13 +91,16 @@ impl Allocator {
             // Serving a role moves it back in the order of each of its shapes. The heap learns of
             // that here, and only for the shapes that reach its top.
             let Some(head) = self.servable_head(shape) else { continue };
-            if head == filed {
-                let demand = head.entry.demand;
+            let demand = head.entry.demand;
+            if let Some(role) = self.limit_in_the_way(demand) {
+                self.move_demand(demand, Place::Limited);
+                self.wait_on_limit(role, demand);
+            } else if head == filed {
                 match (self.choose_agent(demand, pass), pass) {
                     (Some(agent), _) => {
                         let rival = heads.peek().map(|Reverse((other, _))| other.position.rank);
                         let amounts = self.size_offer(demand, agent, rival, contenders);
-                        self.serve(demand, agent, amounts, pass, now);
+                        self.serve(demand, agent, amounts, None, pass, now);
                     }
                     (None, Pass::OthersFirst) => {
                         self.move_demand(demand, Place::Deferred);
@@ -99,18 +117,20 @@ impl Allocator {
         if self.shapes[shape].fits.is_empty() { None } else { self.head(shape) }
     }
 
-    fn serve(
+    pub(crate) fn serve(
         &mut self,
         demand: DemandKey,
         agent: AgentKey,
         amounts: Arc<Amounts>,
+        guarantee: Option<GuaranteeKey>,
         pass: Pass,
         now: Time,
     ) {
         if pass == Pass::Leftovers {
             self.forget_who_passed(agent);
         }
-        self.draft_offer(demand, agent, amounts, now);
+        self.note_placement(demand, agent);
+        self.draft_offer(demand, agent, amounts, guarantee, now);
         self.take_turn(demand);
         self.settle(demand);
         self.catch_up(now);
@@ -132,22 +152,24 @@ impl Allocator {
         let demand = &self.demands[key];
         let (shape, agent, role) =
             (&self.shapes[demand.shape], &self.agents[agent], &self.roles[demand.role]);
-        if demand.wanted.is_some() {
+        let whole_agents = self.baseline.offers_whole_agents();
+        if demand.wanted.is_some() && !whole_agents {
             return shape.amounts.clone();
         }
-        let free = agent.free();
+        let mut free = agent.free().min(&self.headroom(demand.role));
+        free.kinds().iter().for_each(|kind| free[kind] -= free[kind] % self.kinds.grain(kind));
         let rival_in_role = (role.queues[&demand.shape].demands.len() > 1).then_some(role.rank);
         let rival_of_shape = shape.roles.iter().nth(1).map(|(position, _)| position.rank);
         let ceiling =
             [rival_in_role, rival_of_shape, rival_of_other_shape].into_iter().flatten().min();
-        let enough_for_all = agent.grants.is_empty() && shape.fits.len() >= contenders;
+        let enough_for_all =
+            whole_agents || (agent.grants.is_empty() && shape.fits.len() >= contenders);
         let Some(ceiling) = ceiling.filter(|_| !enough_for_all) else { return Arc::new(free) };
 
         // The same fraction of every kind, so that what is left is of use to the next in line.
         let held = role.books.held();
-        let allowed = |kind| {
-            self.scale.allowance(kind, ceiling, role.policy.weight).saturating_sub(held[kind])
-        };
+        let allowed =
+            |kind| self.scale.allowance(kind, ceiling, role.weighting).saturating_sub(held[kind]);
         let fractions = self
             .scale
             .counted
@@ -176,23 +198,20 @@ impl Allocator {
         key: DemandKey,
         agent: AgentKey,
         amounts: Arc<Amounts>,
+        guarantee: Option<GuaranteeKey>,
         now: Time,
     ) -> GrantKey {
-        let offer = if let Some(&offer) = self.drafts.by_place.get(&(key, agent)) {
+        let offer = if let Some(&offer) = self.drafts.by_place.get(&(key, agent, guarantee)) {
             self.grow_grant(offer, &amounts);
             offer
         } else {
-            let offer = self.add_grant(Grant::new(
-                Stage::Offer,
-                agent,
-                self.demands[key].member,
-                key,
-                amounts,
-                now,
-            ));
+            let mut grant =
+                Grant::new(Stage::Offer, agent, self.demands[key].member, key, amounts, now);
+            grant.guarantee = guarantee;
+            let offer = self.add_grant(grant);
             self.offers.insert((now, offer));
             self.demands[key].offers.insert((now, offer));
-            self.drafts.by_place.insert((key, agent), offer);
+            self.drafts.by_place.insert((key, agent, guarantee), offer);
             self.drafts.in_order.push(offer);
             offer
         };
@@ -203,18 +222,26 @@ impl Allocator {
 
     pub(crate) fn announce_offers(&mut self) {
         for offer in self.drafts.in_order.drain(..) {
-            let Some(&Grant { demand, agent, ref amounts, .. }) = self.grants.get(offer) else {
+            let Some(grant @ &Grant { demand, agent, ref amounts, guarantee, .. }) =
+                self.grants.get(offer)
+            else {
                 continue;
             };
             // Removed one by one: clearing the map would cost as much as the largest round ever.
-            self.drafts.by_place.remove(&(demand, agent));
+            self.drafts.by_place.remove(&(demand, agent, guarantee));
             let shape = &self.shapes[self.demands[demand].shape];
             let resources = if Arc::ptr_eq(amounts, &shape.amounts) {
                 shape.resources.clone()
             } else {
                 self.kinds.resources(amounts)
             };
-            self.decisions.push(Decision::Offer { offer, demand, agent, resources });
+            self.decisions.push(Decision::Offer {
+                offer,
+                demand,
+                agent,
+                resources,
+                class: grant.class(),
+            });
         }
     }
 }

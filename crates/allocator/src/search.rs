@@ -8,32 +8,38 @@ use std::cmp::Reverse;
 
 use offerd_model::Time;
 
-use crate::victims::{Claimant, Plan};
-use crate::{AgentKey, Allocator, DemandKey, RoleKey};
+use crate::claimant::Claimant;
+use crate::victims::{Obstacle, Plan};
+use crate::{AgentKey, Allocator, MemberKey};
 
-/// The roles of highest rank, and of their grants the first to go, that suggest agents.
-const LIKELY_ROLES: usize = 8;
+/// The frameworks that should lose first, and of their grants the first to go, that suggest agents.
+const LIKELY_MEMBERS: usize = 16;
 const LIKELY_GRANTS: usize = 64;
 /// The plans that are compared, when a claim needs several victims.
 const PLANS: usize = 8;
 /// The other agents that one search tries.
 const STRETCH: usize = 256;
 
-/// The grants and roles that a review may still look at. It keeps a review to a few milliseconds.
+/// What a review may still spend, and what it has learnt on the way.
 #[derive(Debug)]
-pub(crate) struct Budget(usize);
+pub(crate) struct Budget {
+    /// Grants and roles to look at. It keeps a review to a few milliseconds.
+    left: usize,
+    /// The first time at which a `min-run` that stood in the way ends.
+    pub(crate) retry_at: Option<Time>,
+}
 
 impl Budget {
     pub(crate) fn for_one_review() -> Self {
-        Self(50_000)
+        Self { left: 50_000, retry_at: None }
     }
 
     pub(crate) fn is_spent(&self) -> bool {
-        self.0 == 0
+        self.left == 0
     }
 
     fn spend(&mut self, work: usize) {
-        self.0 = self.0.saturating_sub(work);
+        self.left = self.left.saturating_sub(work);
     }
 }
 
@@ -67,29 +73,34 @@ pub(crate) struct Scan {
 impl Allocator {
     pub(crate) fn search(
         &self,
-        key: DemandKey,
+        claimant: &Claimant<'_>,
         goal: Goal,
         scan: &mut Scan,
-        version: u64,
         budget: &mut Budget,
         now: Time,
     ) -> Found {
-        if std::mem::replace(&mut scan.version, version) != version {
+        if std::mem::replace(&mut scan.version, self.claims.version) != self.claims.version {
             scan.tried = 0;
         }
-        if scan.tried >= self.agents.len() {
+        if scan.tried >= self.agents.len() || claimant.shape.capable.is_empty() {
             return Found::Nothing;
         }
-        let claimant = self.claimant(key);
-        let roles = self.roles_above(&claimant, budget);
-        if roles.is_empty() {
+        let mut reserved =
+            claimant.guarantees.iter().filter_map(|&guarantee| self.guarantees[guarantee].agent);
+        if let Some(plan) = reserved.find_map(|agent| self.try_agent(claimant, agent, budget, now))
+        {
+            return Found::Room(plan);
+        }
+        let members: Vec<_> =
+            self.exposed(claimant, || budget.spend(1)).take(LIKELY_MEMBERS).collect();
+        if members.is_empty() {
             scan.tried = self.agents.len();
             return Found::Nothing;
         }
         let plan = self
-            .room_on_its_way(key)
-            .or_else(|| self.search_likely(&claimant, &roles, goal, scan.found_on, budget, now))
-            .or_else(|| self.search_onward(&claimant, scan, budget, now));
+            .room_on_its_way(claimant, budget, now)
+            .or_else(|| self.search_likely(claimant, &members, goal, scan.found_on, budget, now))
+            .or_else(|| self.search_onward(claimant, scan, budget, now));
         scan.found_on = plan.as_ref().map(|plan| plan.agent);
         match plan {
             Some(plan) => Found::Room(plan),
@@ -98,41 +109,28 @@ impl Allocator {
         }
     }
 
-    /// The first few roles that could lose something to the claimant, from the highest rank down.
-    fn roles_above(&self, claimant: &Claimant<'_>, budget: &mut Budget) -> Vec<RoleKey> {
-        let above = self
-            .order
-            .ranking
-            .iter()
-            .rev()
-            .take_while(|&&(rank, _)| rank > claimant.rank_with_task);
-        above
-            .map(|&(_, role)| role)
-            .inspect(|_| budget.spend(1))
-            .filter(|&role| self.is_exposed(role, claimant))
-            .take(LIKELY_ROLES)
-            .collect()
-    }
-
     /// Tasks on their way out count as gone, so room that they will leave needs no victim.
-    fn room_on_its_way(&self, key: DemandKey) -> Option<Plan> {
-        let demand = &self.demands[key];
+    fn room_on_its_way(
+        &self,
+        claimant: &Claimant<'_>,
+        budget: &mut Budget,
+        now: Time,
+    ) -> Option<Plan> {
         let agent =
-            self.shapes[demand.shape].fits_soon.cycle(0, &[demand.filters.agents()]).next()?;
-        Some(Plan::without_victims(agent))
+            claimant.shape.fits_soon.cycle(0, &[claimant.demand.filters.agents()]).next()?;
+        self.try_agent(claimant, agent, budget, now).filter(|plan| plan.victims.is_empty())
     }
 
     fn search_likely(
         &self,
         claimant: &Claimant<'_>,
-        roles: &[RoleKey],
+        members: &[MemberKey],
         goal: Goal,
         found_on: Option<AgentKey>,
         budget: &mut Budget,
         now: Time,
     ) -> Option<Plan> {
-        let members = roles.iter().flat_map(|&role| self.roles[role].members.iter().rev());
-        let grants = members.flat_map(|&(_, member)| &self.members[member].victims);
+        let grants = members.iter().flat_map(|&member| &self.members[member].victims);
         let likely =
             grants.take(LIKELY_GRANTS).map(|&(.., Reverse(grant))| self.grants[grant].agent);
         // Where room was found before is the quickest proof, but seldom the least harm.
@@ -181,6 +179,10 @@ impl Allocator {
         now: Time,
     ) -> Option<Plan> {
         budget.spend(1 + self.agents[agent].grants.len());
-        self.plan(claimant, agent, now)
+        let plan = self.plan(claimant, agent, now);
+        if let Err(Obstacle::MinRun(_, until)) = plan {
+            budget.retry_at = budget.retry_at.into_iter().chain([until]).min();
+        }
+        plan.ok()
     }
 }

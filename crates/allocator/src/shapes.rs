@@ -24,6 +24,8 @@ pub(crate) struct Shape {
     pub(crate) amounts: Arc<Amounts>,
     /// The kinds that it asks for. Empty while no agent has reported one of them.
     pub(crate) kinds: KindSet,
+    /// Agents that would have room for it if they were empty.
+    pub(crate) capable: AgentSet,
     /// Agents with room for it now.
     pub(crate) fits: AgentSet,
     /// Agents that will have room for it once their leaving tasks are gone.
@@ -34,6 +36,8 @@ pub(crate) struct Shape {
     pub(crate) queued: usize,
     /// Demands that have refused, for now, every agent in `fits`.
     pub(crate) parked: BTreeSet<DemandKey>,
+    /// Demands that may be within a guarantee, each with the turn on which it was last served.
+    pub(crate) entitled: BTreeSet<(u64, DemandKey)>,
     /// Where the next search for an agent starts.
     pub(crate) cursor: usize,
     demands: usize,
@@ -41,6 +45,15 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
+    /// By how much one more task would pass `most`. What is over in other kinds is not its concern.
+    pub(crate) fn short_of(&self, taken: &Amounts, most: &Amounts) -> Amounts {
+        let mut short = Amounts::ZERO;
+        self.kinds.iter().for_each(|kind| {
+            short[kind] = (taken[kind] + self.amounts[kind]).saturating_sub(most[kind])
+        });
+        short
+    }
+
     pub(crate) fn fits_in(&self, room: &Amounts) -> bool {
         !self.kinds.is_empty() && self.kinds.iter().all(|kind| self.amounts[kind] <= room[kind])
     }
@@ -52,6 +65,8 @@ pub(crate) struct Shapes {
     keys: FxHashMap<Resources, ShapeKey>,
     /// Those that have gained an agent or a demand since the last round.
     awake: Vec<ShapeKey>,
+    /// Those of them that have entitled demands.
+    pub(crate) awake_entitled: BTreeSet<ShapeKey>,
 }
 
 impl Shapes {
@@ -63,6 +78,19 @@ impl Shapes {
         if !std::mem::replace(&mut self.all[key].awake, true) {
             self.awake.push(key);
         }
+        if !self.all[key].entitled.is_empty() {
+            self.awake_entitled.insert(key);
+        }
+    }
+
+    pub(crate) fn any_awake(&self) -> bool {
+        !self.awake.is_empty() || !self.awake_entitled.is_empty()
+    }
+
+    pub(crate) fn note_capacity(&mut self, agent: AgentKey, capacity: &Amounts) {
+        self.all
+            .values_mut()
+            .for_each(|shape| _ = shape.capable.set(agent, shape.fits_in(capacity)));
     }
 
     pub(crate) fn take_awake(&mut self) -> Vec<ShapeKey> {
@@ -76,6 +104,7 @@ impl Shapes {
         if self.all[key].demands == 0 {
             self.keys.remove(&self.all[key].resources);
             self.all.remove(key);
+            self.awake_entitled.remove(&key);
         }
     }
 }
@@ -122,6 +151,7 @@ impl Allocator {
         let Some(amounts) = self.kinds.amounts(&shape.resources) else { return };
         (shape.amounts, shape.kinds) = (Arc::new(amounts), amounts.kinds());
         for (key, agent) in self.agents.iter() {
+            shape.capable.set(key, shape.fits_in(&agent.capacity));
             shape.fits.set(key, shape.fits_in(&agent.free()));
             shape.fits_soon.set(key, agent.had_leaving && shape.fits_in(&agent.free_soon()));
         }
@@ -139,7 +169,10 @@ impl Allocator {
         let mut gained = Vec::new();
         for (shape_key, shape) in &mut self.shapes.all {
             let fits = shape.fits_in(&free);
-            if shape.fits.set(key, fits) && fits && (shape.queued > 0 || !shape.parked.is_empty()) {
+            if shape.fits.set(key, fits)
+                && fits
+                && shape.queued + shape.parked.len() + shape.entitled.len() > 0
+            {
                 gained.push(shape_key);
             }
             if let Some(room) = &free_soon {

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use offerd_model::TaskRecord;
+use offerd_model::{Class, RescindReason, TaskRecord};
 
 use crate::books::{Grant, Stage};
-use crate::{AgentKey, Allocator, CapacityError, DemandKey, FrameworkKey, GrantKey};
+use crate::{
+    AgentKey, Allocator, CapacityError, Decision, DemandKey, FrameworkKey, GrantKey, Grounds,
+};
 
 impl Allocator {
     /// Books a task that an offline agent turns out to have, whether or not there is room for it.
@@ -27,13 +29,25 @@ impl Allocator {
             task.launched_at,
         );
         grant.priority = task.priority;
-        Ok(self.add_grant(grant))
+        grant.takes_guarantee = task.classes.contains(Class::Guaranteed);
+        let key = self.add_grant(grant);
+        self.note_adopted(key, task.class);
+        let limited: Vec<_> =
+            self.limits_over(self.members[member].role).map(|(role, ..)| role).collect();
+        self.limits.suspect.extend(limited);
+        self.nesting.stale = true;
+        Ok(key)
+    }
+
+    /// A task's class.
+    pub fn class(&self, task: GrantKey) -> Class {
+        self.grants[task].class()
     }
 
     /// Notes that a task has been told to stop. It counts as gone, but its room is not free yet.
     pub fn stop_task(&mut self, task: GrantKey) {
         if self.grants[task].stage == Stage::Running {
-            self.restage_grant(task, Stage::Leaving);
+            self.mark_leaving(task);
         }
     }
 
@@ -51,6 +65,19 @@ impl Allocator {
         assert!(stage >= Stage::Running, "that is an offer");
         if stage == Stage::Running {
             self.claims.note_natural_end();
+        }
+        self.nesting.stale = true;
+    }
+
+    /// Ends a hold, rescinds an offer for `reason`, or revokes a task on `grounds`.
+    pub(crate) fn take_back(&mut self, grant: GrantKey, reason: RescindReason, grounds: Grounds) {
+        match self.grants[grant].stage {
+            Stage::Hold => self.remove_hold(grant),
+            Stage::Offer => self.take_back_offer(grant, reason),
+            Stage::Running | Stage::Leaving => {
+                self.revoke_task(grant);
+                self.decisions.push(Decision::Revoke { task: grant, grounds });
+            }
         }
     }
 }

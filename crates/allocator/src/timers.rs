@@ -13,6 +13,9 @@ pub(crate) enum Timer {
     Unpause(FrameworkKey, AgentKey),
     Unfilter(DemandKey, AgentKey),
     EndBackOff(FrameworkKey),
+    EndGathering(DemandKey),
+    /// A `min-run` ends that stood in the way of a claim.
+    ReviewClaims,
 }
 
 type Timers = BTreeSet<(Time, Timer)>;
@@ -76,6 +79,8 @@ impl Allocator {
                     self.demands[demand].filters.lapse(agent);
                     self.unpark(demand);
                 }
+                Timer::EndGathering(demand) => self.give_up_gathering(demand, now),
+                Timer::ReviewClaims => self.claims.retry_at = None,
                 Timer::EndBackOff(framework) => {
                     self.frameworks[framework].conduct.no_offers_until = None;
                     self.demands_of(framework).into_iter().for_each(|demand| self.settle(demand));

@@ -2,6 +2,7 @@
 
 mod commands;
 mod failure;
+mod input;
 mod local_cluster;
 mod logging;
 mod render;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    agent, config, demo, dev, framework, master, offer, role, run, status, task,
+    agent, config, demo, dev, explain, framework, master, offer, role, run, sim, status, task,
 };
 use crate::target::Target;
 
@@ -40,6 +41,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Show the leader, and what the cluster has, has allocated and uses
     Status(render::Format),
+    /// Say why a role or a framework has what it has, and what would change that
+    Explain(explain::Args),
     /// Set and see what each tenant is owed
     #[command(subcommand)]
     Role(role::Command),
@@ -61,6 +64,8 @@ enum Command {
     /// See and change the cluster's settings
     #[command(subcommand)]
     Config(config::Command),
+    /// Try a policy on a simulated cluster, from a scenario or a trace
+    Sim(Box<sim::Args>),
     /// The parent of an agent's tasks. The agent starts it
     #[command(hide = true)]
     Keeper,
@@ -76,6 +81,7 @@ fn main() -> ExitCode {
 fn execute(Cli { command, target }: Cli) -> anyhow::Result<ExitCode> {
     let mut runtime = match command {
         Command::Keeper => return Ok(offerd_agent::run_keeper().map(|()| ExitCode::SUCCESS)?),
+        Command::Sim(args) => return sim::execute(*args).map(|()| ExitCode::SUCCESS),
         Command::Master(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
@@ -92,6 +98,7 @@ async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode>
         Command::Demo => demo::execute().await?,
         Command::Dev(args) => dev::execute(args).await?,
         Command::Status(format) => status::execute(format, target).await?,
+        Command::Explain(args) => explain::execute(args, target).await?,
         Command::Role(command) => role::execute(command, target).await?,
         Command::Task(command) => task::execute(command, target).await?,
         Command::Agent(command) => agent::execute(command, target).await?,
@@ -99,7 +106,7 @@ async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode>
         Command::Framework(command) => framework::execute(command, target).await?,
         Command::Offer(command) => offer::execute(command, target).await?,
         Command::Config(command) => config::execute(command, target).await?,
-        Command::Keeper => unreachable!("the keeper has a runtime of its own"),
+        Command::Keeper | Command::Sim(_) => unreachable!("these run without this runtime"),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,3 +1,4 @@
+use offerd_model::explanation::DemandExplanation;
 use offerd_model::{Offer, OfferId, RescindReason, TaskUpdate};
 
 use crate::Error;
@@ -16,12 +17,15 @@ pub enum Event {
         /// Why.
         reason: RescindReason,
     },
-    /// A task has come to another state, and has not ended.
+    /// A task has come to another state or class, and has not ended.
     TaskUpdated(TaskUpdate),
     /// A task is being revoked. Its status says why, and when it gets SIGKILL.
     Revoking(TaskUpdate),
     /// A task has ended. This comes exactly once for each launch.
     TaskEnded(TaskUpdate),
+    /// Why a demand waits. It answers [`Framework::explain`](crate::Framework::explain), and also
+    /// comes unasked for a demand that no amount of waiting can help.
+    Waiting(Box<DemandExplanation>),
     /// The connection broke. Tasks run on, and the library is trying to connect again.
     Disconnected(Error),
     /// The connection is back, and the demands have been stated again.

@@ -130,6 +130,11 @@ impl Framework {
         self.flush();
     }
 
+    /// Asks why a demand waits. The answer is an [`Event::Waiting`], unless the connection breaks.
+    pub fn explain(&mut self, id: &DemandId) {
+        _ = self.calls.send(Call::Explain(id.clone()).into());
+    }
+
     /// Launches tasks on an offer, toward its demand, and hands back what they leave.
     ///
     /// Each launch ends in one [`Event::TaskEnded`]: as never started, if the offer had just been

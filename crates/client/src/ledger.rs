@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use offerd_model::framework::{self, Accept, Call, Launch, Reconcile};
 use offerd_model::{
-    Demand, DemandId, LaunchId, Offer, OfferId, RescindReason, TaskSpec, TaskState, TaskUpdate,
-    Term,
+    Class, Demand, DemandId, LaunchId, Offer, OfferId, RescindReason, TaskSpec, TaskState,
+    TaskUpdate, Term,
 };
 
 use crate::{Error, Event};
@@ -51,7 +51,7 @@ impl Stated {
 #[derive(Debug)]
 struct Open {
     question: Reconcile,
-    state: Option<TaskState>,
+    state: Option<(TaskState, Class)>,
     /// Whether the master knows of it, or will say so unasked, on the present stream.
     listed: bool,
     kill: Option<Kill>,
@@ -170,6 +170,7 @@ impl Ledger {
                     self.offers.remove(&offer).then_some(Event::Rescinded { offer, reason }),
                 );
             }
+            framework::Event::Waiting(why) => self.events.push_back(Event::Waiting(why)),
             framework::Event::Update(update) => self.updated(update),
         }
     }
@@ -216,7 +217,7 @@ impl Ledger {
         });
         (open.question.task, open.listed) = (Some(update.id), true);
         self.calls.extend(open.unsent_kill());
-        if open.state.replace(state) != Some(state) {
+        if open.state.replace((state, update.class)) != Some((state, update.class)) {
             let revoked = update
                 .status
                 .reason

@@ -37,17 +37,24 @@ pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use framework::Framework;
 pub use listing::Listing;
+pub use offerd_model::explanation::{
+    AgentCount, Cause, DemandExplanation, Explanation, Rival, RoleExplanation, Wait,
+};
+pub use offerd_model::files::{format_roles, parse_roles};
 pub use offerd_model::framework::Subscription;
+pub use offerd_model::outcome::{
+    ChangeOptions, Forecast, RevocationForecast, RoleDiff, RolesChanged, ShareForecast,
+};
 pub use offerd_model::views::{
     AgentState, AgentView, ClusterView, DemandView, FrameworkView, RoleView, SettingView,
     TaskFilter, TaskView,
 };
 pub use offerd_model::{
-    AgentName, Attributes, Class, Demand, DemandId, FrameworkId, Invalid, LaunchId, Offer, OfferId,
-    OutputChunk, OutputPosition, Reason, RescindReason, RoleChange, RoleName, RolePolicy, Status,
-    TaskId, TaskRecord, TaskSpec, TaskState, TaskUpdate, Term, Time, Usage, Weight,
+    AgentName, Attributes, Class, Classes, Demand, DemandId, FrameworkId, Invalid, LaunchId, Offer,
+    OfferId, OutputChunk, OutputPosition, Reason, RescindReason, RoleChange, RoleName, RolePolicy,
+    Status, TaskId, TaskRecord, TaskSpec, TaskState, TaskUpdate, Term, Time, Usage, Weight,
     format_duration, parse_duration,
 };
 pub use offerd_proto::{Access, AccessError, MasterAddress};
 pub use offerd_resources::{Inventory, Kind, ParseError, Ports, Resources};
-pub use operator::{Client, RoleSet};
+pub use operator::Client;

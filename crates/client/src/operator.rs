@@ -1,17 +1,19 @@
 //! The connection to a cluster, and the operator's calls.
 
+use std::collections::BTreeMap;
 use std::future::Future;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::Invalid;
+use offerd_model::{Invalid, limits};
 use offerd_proto::v1::operator_service_client::OperatorServiceClient;
 use offerd_proto::{Connection, convert, v1};
 
 use crate::{
-    Access, AgentName, AgentView, ClusterView, Error, ErrorKind, Framework, FrameworkId,
-    FrameworkView, Listing, Offer, OfferId, OutputChunk, OutputPosition, RoleChange, RoleName,
-    RoleView, SettingView, Subscription, TaskFilter, TaskId, TaskView,
+    Access, AgentName, AgentView, ChangeOptions, ClusterView, Error, ErrorKind, Explanation,
+    Framework, FrameworkId, FrameworkView, Listing, Offer, OfferId, OutputChunk, OutputPosition,
+    RoleChange, RoleName, RolePolicy, RoleView, RolesChanged, SettingView, Subscription,
+    TaskFilter, TaskId, TaskView,
 };
 
 /// Longer than the longest wait for output.
@@ -22,16 +24,6 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(45);
 pub struct Client {
     access: Arc<Access>,
     connection: Connection,
-}
-
-/// What came of [`Client::set_role`].
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct RoleSet {
-    /// The role as it now stands.
-    pub role: RoleView,
-    /// Whether it had no policy, demand or task before.
-    pub created: bool,
 }
 
 impl Client {
@@ -59,10 +51,44 @@ impl Client {
     }
 
     /// Changes what `change` names. The change is durable when this returns.
-    pub async fn set_role(&self, name: &RoleName, change: &RoleChange) -> Result<RoleSet, Error> {
-        let request = v1::SetRoleRequest { name: name.to_string(), policy: Some(change.into()) };
-        let response = call(self.service().set_role(request)).await?;
-        Ok(RoleSet { role: decode(response.role.unwrap_or_default())?, created: response.created })
+    pub async fn set_role(
+        &self,
+        name: &RoleName,
+        change: &RoleChange,
+        options: ChangeOptions,
+    ) -> Result<RolesChanged, Error> {
+        let request = v1::SetRoleRequest {
+            name: name.to_string(),
+            policy: Some(change.into()),
+            options: Some(options.into()),
+        };
+        decode(call(self.service().set_role(request)).await?)
+    }
+
+    /// Replaces the policies of all roles, or changes nothing. The change is durable when this returns.
+    pub async fn apply_roles(
+        &self,
+        roles: &BTreeMap<RoleName, RolePolicy>,
+        options: ChangeOptions,
+    ) -> Result<RolesChanged, Error> {
+        let request = v1::ApplyRolesRequest {
+            roles: convert::put_policies(roles),
+            options: Some(options.into()),
+        };
+        // The answer has each role before and after, so it can be larger than the request.
+        decode(
+            call(
+                self.service()
+                    .max_decoding_message_size(4 * limits::MESSAGE_BYTES)
+                    .apply_roles(request),
+            )
+            .await?,
+        )
+    }
+
+    /// Why a role or a framework has what it has. A framework is named by its id or its name.
+    pub async fn explain(&self, subject: &str) -> Result<Explanation, Error> {
+        decode(call(self.service().explain(v1::ExplainRequest { subject: subject.into() })).await?)
     }
 
     /// Removes a role's policy. Its tasks run on, under the default policy.

@@ -76,7 +76,11 @@ impl Cluster {
             (None, Some(name)) => {
                 *self.agent_keys.get(name).ok_or_else(|| Error::no_such("agent", name))?
             }
-            (None, None) => return Err(Error::no_such("task", task)),
+            (None, None) => {
+                return Err(Error::NotFound(format!(
+                    "the master knows no task {task}: see `offerd task list`, or name its agent with --agent"
+                )));
+            }
         };
         let agent = &self.agents[key.index()];
         agent.link.ok_or_else(|| {
@@ -152,6 +156,7 @@ impl Cluster {
         }
         self.allocator.set_capacity(key, &Resources::default()).expect("nothing is never too much");
         self.totals.unreachable_agents += 1;
+        self.prospects_changed = true;
         self.note(Notice::AgentUnreachable { agent: name });
     }
 }

@@ -1,6 +1,6 @@
 //! Checks the cluster's records against the allocator's books, for tests and simulations.
 
-use offerd_model::Usage;
+use offerd_model::{TaskState, Usage};
 use offerd_resources::Resources;
 
 use crate::Cluster;
@@ -20,7 +20,10 @@ impl Cluster {
             for task in live.iter().map(|id| &self.tasks[id]) {
                 devices.take(&task.record);
                 used.replace_part(Usage::default(), task.used);
-                if task.grant.is_some() {
+                if let Some(grant) = task.grant {
+                    let right_class = task.status.state == TaskState::Stopping
+                        || task.record.class == self.allocator.class(grant);
+                    check(right_class, "a task's class is not that in the books")?;
                     allocated = allocated.saturating_add(&task.record.allocated);
                     booked += 1;
                 }

@@ -4,7 +4,7 @@
 //! and the framework always agree on what is left, whatever is in flight between them.
 
 use offerd_allocator::DemandKey;
-use offerd_model::{DemandId, FrameworkId, Invalid, RoleName, Time, limits};
+use offerd_model::{Classes, DemandId, FrameworkId, Invalid, RoleName, Time, limits};
 use offerd_resources::Resources;
 
 use crate::Cluster;
@@ -14,7 +14,10 @@ pub(crate) struct Demand {
     pub(crate) key: DemandKey,
     pub(crate) role: RoleName,
     pub(crate) shape: Resources,
+    pub(crate) classes: Classes,
     counted: bool,
+    /// Whether its framework has been told that waiting cannot help it.
+    pub(crate) told_hopeless: bool,
     pub(crate) launched: u64,
 }
 
@@ -27,14 +30,18 @@ impl Cluster {
     ) -> Result<(), Invalid> {
         stated.validate()?;
         let (role, shape) = (stated.role.unwrap_or_default(), stated.shape.without_zeros());
-        let counted = stated.count.is_some();
+        let (counted, classes) = (stated.count.is_some(), stated.classes);
         let framework = &self.frameworks[&id];
         let (framework_key, old) = (framework.key, framework.demands.get(&stated.id));
         let launched = old.map_or(0, |old| old.launched);
         let wanted = stated.count.map(|count| count.saturating_sub(launched));
         match old {
-            Some(old) if (&old.role, &old.shape, old.counted) == (&role, &shape, counted) => {
+            Some(old)
+                if (&old.role, &old.shape, old.counted, old.classes)
+                    == (&role, &shape, counted, classes) =>
+            {
                 self.allocator.restate_demand(old.key, wanted, now);
+                self.unchecked.insert(old.key);
                 return Ok(());
             }
             Some(_) => self.withdraw_demand(id, &stated.id, now),
@@ -46,11 +53,13 @@ impl Cluster {
             }
             None => {}
         }
-        let key = self.allocator.add_demand(framework_key, &role, &shape, wanted);
+        let key = self.allocator.add_demand(framework_key, &role, &shape, classes, wanted);
+        self.unchecked.insert(key);
         self.demand_owners.insert(key, (id, stated.id.clone()));
-        self.framework_mut(id)
-            .demands
-            .insert(stated.id, Demand { key, role, shape, counted, launched });
+        self.framework_mut(id).demands.insert(
+            stated.id,
+            Demand { key, role, shape, classes, counted, told_hopeless: false, launched },
+        );
         Ok(())
     }
 

@@ -111,6 +111,7 @@ impl Cluster {
             }
             Call::Kill { .. } | Call::Acknowledge(_) => {}
             Call::Reconcile(question) => self.reconcile(id, question, now)?,
+            Call::Explain(demand) => self.ask_why(id, &demand),
             Call::Teardown => {
                 self.disconnect_framework(id, Some(Closed::Done), now);
                 self.remove_framework(id, now);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_allocator::{AgentKey, GrantKey, NewTask};
+use offerd_allocator::{AgentKey, BadAnswer, GrantKey, NewTask};
 use offerd_model::agent::{Order, Start};
 use offerd_model::framework::{Accept, Event, Launch};
 use offerd_model::{
@@ -93,7 +93,10 @@ impl Cluster {
             tasks.push(NewTask { demand: demand.key, resources, priority: spec.priority });
         }
         let grants: Vec<_> = offers.iter().map(|offer| offer.grant).collect();
-        self.allocator.answer(&grants, &tasks, filter, now).map_err(|_| {
+        self.allocator.answer(&grants, &tasks, filter, now).map_err(|bad| {
+            if bad == BadAnswer::NotGuaranteed {
+                return Invalid::new("a launch takes only guaranteed resources, and the guarantee has no room for it");
+            }
             let sum = |sum: Resources, more| sum.saturating_add(more);
             let needed = tasks.iter().map(|task| task.resources).fold(Resources::default(), sum);
             let offered =
@@ -117,7 +120,7 @@ impl Cluster {
         let failover_timeout = framework.failover_timeout;
         let demand = framework.demands.get_mut(&demand_id).expect("the launch was checked");
         demand.launched += 1;
-        let role = demand.role.clone();
+        let (role, classes) = (demand.role.clone(), demand.classes);
         let allocated =
             spec.resources.map_or_else(|| demand.shape.clone(), |own| own.without_zeros());
         let agent = &self.agents[agent_key.index()];
@@ -133,7 +136,8 @@ impl Cluster {
             demand: demand_id,
             role,
             agent: agent.spec.name.clone(),
-            class: Class::Revocable,
+            class: self.allocator.class(grant),
+            classes,
             allocated,
             ports,
             gpus,
@@ -171,6 +175,7 @@ impl Cluster {
             demand: launch.demand,
             agent: agent.map(|agent| self.agents[agent.index()].spec.name.clone()),
             ports: Vec::new(),
+            class: Class::Revocable,
             status,
         };
         self.tell(id, Event::Update(update.into()));

@@ -13,16 +13,20 @@ mod agents;
 mod audit;
 mod demands;
 mod devices;
+mod dry_run;
 mod error;
+mod explain;
 mod frameworks;
 mod launches;
 mod offers;
 mod output;
 mod policy;
+mod promises;
 mod reconcile;
 mod registration;
 mod tasks;
 mod views;
+mod wording;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -32,7 +36,9 @@ use offerd_model::{
 };
 use rustc_hash::FxHashMap;
 
+pub use dry_run::{DryRun, Rehearsed};
 pub use error::Error;
+pub use offerd_allocator::Baseline;
 pub use output::{Closed, Link, Notice, Output};
 pub use policy::{Change, Policy};
 pub use views::Page;
@@ -44,6 +50,8 @@ pub struct Cluster {
     started_at: Time,
     serials: Serials,
     policy: Policy,
+    /// The policy's reservations, by agent.
+    reservations: policy::Reservations,
     allocator: Allocator,
 
     /// Indexed by [`AgentKey::index`].
@@ -58,6 +66,11 @@ pub struct Cluster {
     /// Frameworks with a question that only an agent yet to register can answer.
     reconciling: BTreeSet<FrameworkId>,
     demand_owners: FxHashMap<DemandKey, (FrameworkId, DemandId)>,
+    /// Demands to explain to their frameworks after the next round.
+    unexplained: BTreeSet<DemandKey>,
+    /// Demands that may have lost all prospect of being met. After a change of agents or policy, all may.
+    unchecked: BTreeSet<DemandKey>,
+    prospects_changed: bool,
     offers: BTreeMap<OfferId, offers::OpenOffer>,
     offer_ids: FxHashMap<GrantKey, OfferId>,
     tasks: BTreeMap<TaskId, tasks::Task>,
@@ -92,6 +105,8 @@ struct Totals {
 enum Timer {
     AgentSilence(AgentKey),
     Failover(FrameworkId),
+    /// Agents that have not registered in this term are overdue.
+    Overdue,
 }
 
 impl Cluster {
@@ -106,6 +121,7 @@ impl Cluster {
             term,
             started_at: now,
             serials: Serials::default(),
+            reservations: policy.reservations(),
             policy,
             allocator,
             agents: Vec::new(),
@@ -116,6 +132,9 @@ impl Cluster {
             removed_frameworks: BTreeSet::new(),
             reconciling: BTreeSet::new(),
             demand_owners: FxHashMap::default(),
+            unexplained: BTreeSet::new(),
+            unchecked: BTreeSet::new(),
+            prospects_changed: false,
             offers: BTreeMap::new(),
             offer_ids: FxHashMap::default(),
             tasks: BTreeMap::new(),
@@ -135,11 +154,18 @@ impl Cluster {
             self.timers.pop_first();
             match timer {
                 Timer::AgentSilence(agent) => self.check_silence(agent, now),
+                Timer::Overdue => self.report_overdue(now),
                 Timer::Failover(framework) => self.remove_framework(framework, now),
             }
         }
         self.allocator.allocate(now);
         self.carry_out_decisions(now);
+        self.tell_why(now);
+    }
+
+    /// Puts a simpler policy in place of offerd's, for a simulation.
+    pub fn set_baseline(&mut self, baseline: Baseline) {
+        self.allocator.set_baseline(baseline);
     }
 
     /// When to call [`Cluster::advance`] if there is no input first.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use offerd_allocator::{AgentKey, Decision, DemandKey, GrantKey};
+use offerd_allocator::{AgentKey, Decision, DemandKey, GrantKey, Grounds};
 use offerd_model::framework::Event;
 use offerd_model::{Class, FrameworkId, Offer, OfferId, OfferParts, Reason, Time};
 use offerd_resources::Resources;
@@ -17,6 +17,7 @@ pub(crate) struct OpenOffer {
     pub(crate) demand: DemandKey,
     pub(crate) agent: AgentKey,
     pub(crate) resources: Resources,
+    class: Class,
     made_at: Time,
 }
 
@@ -51,11 +52,18 @@ impl Cluster {
         let mut batches: BTreeMap<FrameworkId, Vec<Offer>> = BTreeMap::new();
         for decision in self.allocator.take_decisions() {
             match decision {
-                Decision::Offer { offer: grant, demand, agent, resources } => {
+                Decision::Offer { offer: grant, demand, agent, resources, class } => {
                     let id = OfferId::new(self.term, next(&mut self.serials.offer));
                     let framework = self.demand_owners[&demand].0;
-                    let offer =
-                        OpenOffer { grant, framework, demand, agent, resources, made_at: now };
+                    let offer = OpenOffer {
+                        grant,
+                        framework,
+                        demand,
+                        agent,
+                        resources,
+                        class,
+                        made_at: now,
+                    };
                     batches.entry(framework).or_default().push(self.describe_offer(id, &offer));
                     self.offers.insert(id, offer);
                     self.offer_ids.insert(grant, id);
@@ -65,10 +73,26 @@ impl Cluster {
                     let framework = self.close_offer(offer).framework;
                     self.tell(framework, Event::Rescinded { offer, reason });
                 }
-                Decision::Revoke { task, claimant } => {
-                    let why = format!("role {claimant} is owed the room");
-                    self.stop_task(self.task_ids[&task], Reason::Fairness, why, None, now);
+                Decision::Revoke { task, grounds } => {
+                    let id = self.task_ids[&task];
+                    let (reason, why) = match grounds {
+                        Grounds::Fairness(role) if role == self.tasks[&id].record.role => (
+                            Reason::Fairness,
+                            format!("another framework of role {role} is owed the room"),
+                        ),
+                        Grounds::Fairness(role) => {
+                            (Reason::Fairness, format!("role {role} is owed the room"))
+                        }
+                        Grounds::Guarantee(role) => {
+                            (Reason::Guarantee, format!("role {role} is guaranteed the room"))
+                        }
+                        Grounds::Limit(role) => {
+                            (Reason::Limit, format!("role {role} is over its limit"))
+                        }
+                    };
+                    self.stop_task(id, reason, why, None, now);
                 }
+                Decision::Reclass { task, class } => self.set_class(self.task_ids[&task], class),
             }
         }
         for (framework, offers) in batches {
@@ -96,7 +120,7 @@ impl Cluster {
             attributes: agent.attributes.clone(),
             resources: offer.resources.clone(),
             slots: offer.resources.count_of(&demand.shape),
-            class: Class::Revocable,
+            class: offer.class,
             expires_at: offer.made_at + self.policy.settings.offer_timeout,
         }
         .into()

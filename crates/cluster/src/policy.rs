@@ -1,9 +1,12 @@
 //! Roles and settings: the state that operators set and the master stores.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
-use offerd_model::{RoleChange, RoleName, RolePolicy, SettingKey, Settings, Time};
+use offerd_model::outcome::{RoleDiff, RoleDiffParts};
+use offerd_model::{AgentName, RoleChange, RoleName, RolePolicy, SettingKey, Settings, Time};
+use offerd_resources::Resources;
 
 use crate::{Cluster, Error};
 
@@ -16,23 +19,40 @@ pub struct Policy {
     pub settings: Settings,
 }
 
+pub(crate) type Reservations = BTreeMap<AgentName, BTreeMap<RoleName, Resources>>;
+
+impl Policy {
+    pub(crate) fn reservations(&self) -> Reservations {
+        let mut by_agent = Reservations::new();
+        for (role, policy) in &self.roles {
+            for (agent, kept) in &policy.reservations {
+                by_agent.entry(agent.clone()).or_default().insert(role.clone(), kept.clone());
+            }
+        }
+        by_agent
+    }
+}
+
 /// A change of policy that has been checked, and is to be stored and then applied.
 ///
 /// It is worked out from the policy as it stands, so only one may be under way at a time.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Change {
-    /// A role's new policy, or `None` to remove it.
-    Role(RoleName, Option<RolePolicy>),
+    /// Roles are set or removed, all or none.
+    Roles(Vec<RoleDiff>),
     /// The new settings, which differ from the old in this key.
     Setting(SettingKey, Settings),
 }
 
 /// For the log.
-impl std::fmt::Display for Change {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Role(name, Some(policy)) => write!(f, "role {name}: {policy}"),
-            Self::Role(name, None) => write!(f, "role {name} removed"),
+            Self::Roles(diffs) => match diffs.as_slice() {
+                [RoleDiff { name, after: Some(policy), .. }] => write!(f, "role {name}: {policy}"),
+                [RoleDiff { name, .. }] => write!(f, "role {name} removed"),
+                all => write!(f, "{} roles", all.len()),
+            },
             Self::Setting(key, settings) => write!(f, "{} = {}", key.as_str(), settings.get(*key)),
         }
     }
@@ -40,22 +60,48 @@ impl std::fmt::Display for Change {
 
 impl Cluster {
     /// The change that sets what `change` names, and leaves the rest of the role as it is.
-    pub fn plan_set_role(&self, name: &RoleName, change: &RoleChange) -> Change {
+    pub fn plan_set_role(
+        &self,
+        name: &RoleName,
+        change: &RoleChange,
+        force: bool,
+    ) -> Result<Vec<RoleDiff>, Error> {
         let policy = self.policy.roles.get(name).cloned().unwrap_or_default();
-        Change::Role(name.clone(), Some(change.applied_to(&policy)))
+        let ended = change.reservations.iter().filter(|(_, kept)| kept.is_zero());
+        if let Some(agent) =
+            ended.map(|(agent, _)| agent).find(|&agent| !policy.reservations.contains_key(agent))
+        {
+            return Err(Error::NotFound(format!(
+                "role {name} has no reservation on {agent}: `offerd role export` shows those there are"
+            )));
+        }
+        self.checked(vec![self.diff(name, Some(change.applied_to(&policy)))], force)
     }
 
     /// The change that removes a role's policy. The role itself lasts while it is in use.
-    pub fn plan_remove_role(&self, name: &RoleName) -> Result<Change, Error> {
+    pub fn plan_remove_role(&self, name: &RoleName) -> Result<Vec<RoleDiff>, Error> {
         if self.policy.roles.contains_key(name) {
-            Ok(Change::Role(name.clone(), None))
+            Ok(vec![self.diff(name, None)])
         } else if self.allocator.role(name).is_some() {
             Err(Error::Conflict(format!(
-                "role {name} has no policy to remove: it goes by itself when its tasks and demands end"
+                "role {name} has no policy to remove: it goes by itself when its tasks, demands and children do"
             )))
         } else {
             Err(Error::no_such("role", name))
         }
+    }
+
+    /// The change after which exactly these roles have a policy.
+    pub fn plan_apply_roles(
+        &self,
+        roles: &BTreeMap<RoleName, RolePolicy>,
+        force: bool,
+    ) -> Result<Vec<RoleDiff>, Error> {
+        let names: std::collections::BTreeSet<_> =
+            roles.keys().chain(self.policy.roles.keys()).collect();
+        let changed =
+            names.into_iter().filter(|&name| roles.get(name) != self.policy.roles.get(name));
+        self.checked(changed.map(|name| self.diff(name, roles.get(name).cloned())).collect(), force)
     }
 
     /// The change that sets one setting.
@@ -76,13 +122,15 @@ impl Cluster {
 
     /// Puts a stored change into effect.
     pub fn apply(&mut self, change: Change, now: Time) {
+        self.prospects_changed = true;
         match change {
-            Change::Role(name, policy) => {
-                self.allocator.set_role(&name, policy.clone());
-                match policy {
-                    Some(policy) => self.policy.roles.insert(name, policy),
-                    None => self.policy.roles.remove(&name),
-                };
+            Change::Roles(diffs) => {
+                diffs
+                    .iter()
+                    .for_each(|diff| self.allocator.set_role(&diff.name, diff.after.clone()));
+                apply_diffs(&mut self.policy.roles, diffs);
+                self.reservations = self.policy.reservations();
+                self.carry_out_decisions(now);
             }
             Change::Setting(key, settings) => {
                 self.allocator.configure(settings.clone());
@@ -95,9 +143,31 @@ impl Cluster {
     }
 
     pub(crate) fn max_grace(&self, role: &RoleName) -> Duration {
-        self.policy
-            .roles
-            .get(role)
-            .map_or_else(|| RolePolicy::default().max_grace, |policy| policy.max_grace)
+        let mut stated =
+            role.lineage().filter_map(|role| Some(self.policy.roles.get(&role)?.max_grace));
+        stated
+            .find(|&grace| grace != RolePolicy::DEFAULT_MAX_GRACE)
+            .unwrap_or(RolePolicy::DEFAULT_MAX_GRACE)
+    }
+
+    fn diff(&self, name: &RoleName, after: Option<RolePolicy>) -> RoleDiff {
+        let (new, before) =
+            (self.allocator.role(name).is_none(), self.policy.roles.get(name).cloned());
+        RoleDiffParts { name: name.clone(), new, before, after }.into()
+    }
+
+    fn checked(&self, diffs: Vec<RoleDiff>, force: bool) -> Result<Vec<RoleDiff>, Error> {
+        let mut after = self.policy.roles.clone();
+        apply_diffs(&mut after, diffs.clone());
+        self.check_roles(&after, force).map(|()| diffs)
+    }
+}
+
+fn apply_diffs(roles: &mut BTreeMap<RoleName, RolePolicy>, diffs: Vec<RoleDiff>) {
+    for RoleDiff { name, after, .. } in diffs {
+        match after {
+            Some(policy) => roles.insert(name, policy),
+            None => roles.remove(&name),
+        };
     }
 }

@@ -2,15 +2,16 @@
 //!
 //! The master keeps every task of its own term until the end is acknowledged, so a launch of this
 //! term that it does not know never arrived. For a launch of an earlier term only the agent knows,
-//! and the question waits until that agent has registered.
+//! and the question waits until that agent has registered. After `agent-timeout` the framework
+//! hears that the state is unknown.
 
 use offerd_allocator::AgentKey;
 use offerd_model::framework::{Event, Reconcile};
 use offerd_model::{
-    FrameworkId, Invalid, Reason, Status, TaskId, TaskState, TaskUpdateParts, Time, limits,
+    Class, FrameworkId, Invalid, Reason, Status, TaskId, TaskState, TaskUpdateParts, Time, limits,
 };
 
-use crate::{Cluster, next};
+use crate::{Cluster, Timer, next};
 
 impl Cluster {
     pub(crate) fn reconcile(
@@ -34,7 +35,30 @@ impl Cluster {
         framework.open_questions += 1;
         framework.questions.entry(question.agent.clone()).or_default().push(question);
         self.reconciling.insert(id);
+        self.timers.insert((self.started_at + self.policy.settings.agent_timeout, Timer::Overdue));
         Ok(())
+    }
+
+    /// The questions stay open. A framework may hear this more than once.
+    pub(crate) fn report_overdue(&mut self, now: Time) {
+        for id in self.reconciling.clone() {
+            let questions = self.frameworks[&id]
+                .questions
+                .values()
+                .flatten()
+                .filter(|question| question.task.is_some());
+            for question in questions.cloned().collect::<Vec<_>>() {
+                let message = format!(
+                    "agent {} has not come back since the master restarted",
+                    question.agent
+                );
+                self.answer_with(
+                    id,
+                    question,
+                    Status::new(TaskState::Unknown, now).because(Reason::AgentUnreachable, message),
+                );
+            }
+        }
     }
 
     pub(crate) fn answer_reconciles_about(&mut self, agent: AgentKey, now: Time) {
@@ -65,6 +89,10 @@ impl Cluster {
             Status::new(TaskState::Lost, now)
                 .because(Reason::AgentForgot, "its agent does not have it")
         };
+        self.answer_with(id, question, status);
+    }
+
+    fn answer_with(&mut self, id: FrameworkId, question: Reconcile, status: Status) {
         let update = TaskUpdateParts {
             id: question
                 .task
@@ -75,6 +103,7 @@ impl Cluster {
             demand: question.demand,
             agent: Some(question.agent),
             ports: Vec::new(),
+            class: Class::Revocable,
             status,
         };
         self.tell(id, Event::Update(update.into()));

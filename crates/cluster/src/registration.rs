@@ -47,6 +47,7 @@ impl Cluster {
             self.take_in(key, task, now);
         }
         self.allocator.set_online(key, true);
+        self.prospects_changed = true;
         self.answer_reconciles_about(key, now);
         Ok(())
     }
@@ -55,7 +56,7 @@ impl Cluster {
     fn admit_agent(&mut self, spec: AgentSpec, now: Time) -> Result<(AgentKey, bool), Error> {
         let too_much = |error| Invalid::new(format!("{error}: leave it out with --resources"));
         let Some(&key) = self.agent_keys.get(&spec.name) else {
-            let key = self.allocator.add_agent(&spec.capacity).map_err(too_much)?;
+            let key = self.allocator.add_agent(&spec.name, &spec.capacity).map_err(too_much)?;
             self.agent_keys.insert(spec.name.clone(), key);
             self.agents.push(Agent::new(spec, now));
             return Ok((key, false));

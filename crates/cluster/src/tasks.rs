@@ -9,7 +9,7 @@ use std::time::Duration;
 use offerd_allocator::{AgentKey, GrantKey};
 use offerd_model::agent::{Order, Stop};
 use offerd_model::framework::Event;
-use offerd_model::{Reason, Status, TaskId, TaskRecord, TaskState, Time, Usage, limits};
+use offerd_model::{Class, Reason, Status, TaskId, TaskRecord, TaskState, Time, Usage, limits};
 
 use crate::frameworks::Presence;
 use crate::{Cluster, Error, Notice};
@@ -265,6 +265,13 @@ impl Cluster {
         task.status = status.clone();
         let (framework, update) = (task.record.framework, task.record.update(status));
         self.tell(framework, Event::Update(update));
+    }
+
+    pub(crate) fn set_class(&mut self, id: TaskId, class: Class) {
+        let task = self.task_mut(id);
+        Arc::make_mut(&mut task.record).class = class;
+        let status = task.status.clone();
+        self.set_status(id, status);
     }
 
     pub(crate) fn set_usage(&mut self, id: TaskId, new: Usage) {

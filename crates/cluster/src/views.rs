@@ -10,7 +10,7 @@ use offerd_model::views::{
     TaskFilter, TaskView, TaskViewParts,
 };
 use offerd_model::{
-    AgentName, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings, TaskId,
+    AgentName, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings, TaskId, Usage,
 };
 
 use crate::frameworks::{Framework, Presence};
@@ -67,13 +67,18 @@ impl Cluster {
     /// One role, if it has a policy, a demand or a task.
     pub fn role(&self, name: &RoleName) -> Option<RoleView> {
         let standing = self.allocator.role(name)?;
+        let mut used = Usage::default();
+        let family =
+            self.allocator.family_names(name).filter_map(|role| self.totals.used_by_role.get(role));
+        family.for_each(|&part| used.replace_part(Usage::default(), part));
         let view = RoleViewParts {
             name: name.clone(),
             policy: standing.policy,
+            configured: self.policy.roles.contains_key(name),
             share: standing.share,
             allocated: standing.holdings.allocated,
             offered: standing.holdings.offered,
-            used: self.totals.used_by_role.get(name).copied().unwrap_or_default(),
+            used,
             tasks: standing.tasks,
             waiting: standing.waiting,
             revocations: standing.revocations,
@@ -153,6 +158,7 @@ impl Cluster {
             attributes: agent.spec.attributes.clone(),
             capacity: agent.spec.capacity.clone(),
             ports: agent.spec.ports.clone(),
+            reservations: self.reservations.get(&agent.spec.name).cloned().unwrap_or_default(),
             allocated: holdings.allocated,
             offered: holdings.offered,
             used: agent.used,

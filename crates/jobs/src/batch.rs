@@ -77,9 +77,12 @@ impl Batch {
         self.stopping
     }
 
+    pub(crate) fn has_waiting(&self) -> bool {
+        !self.stopping && (self.fresh < self.count || !self.again.is_empty())
+    }
+
     pub(crate) fn is_over(&self) -> bool {
-        self.progress.running == 0
-            && (self.stopping || (self.fresh == self.count && self.again.is_empty()))
+        self.progress.running == 0 && !self.has_waiting()
     }
 
     fn deserves_another_try(&mut self, index: u64, status: &Status) -> bool {

@@ -6,7 +6,9 @@ mod batch;
 mod output;
 mod run;
 
-use offerd_client::{Error, Resources, RoleName, Status, TaskSpec, TaskUpdate};
+use offerd_client::{
+    Classes, DemandExplanation, Error, Resources, RoleName, Status, TaskSpec, TaskUpdate,
+};
 
 pub use run::{Controls, run};
 
@@ -22,6 +24,8 @@ pub struct Job {
     pub count: u64,
     /// The role to charge, if not the credential's.
     pub role: Option<RoleName>,
+    /// The classes of resources that its tasks take.
+    pub classes: Classes,
     /// How many more times a task that fails is tried.
     pub retries: u32,
 }
@@ -29,7 +33,7 @@ pub struct Job {
 impl Job {
     /// A job in the credential's role, with no retries.
     pub fn new(task: TaskSpec, shape: Resources, count: u64) -> Self {
-        Self { task, shape, count, role: None, retries: 0 }
+        Self { task, shape, count, role: None, classes: Classes::default(), retries: 0 }
     }
 }
 
@@ -68,8 +72,12 @@ pub enum Notice {
         /// Whether the task will be run again.
         again: bool,
     },
-    /// Nothing is running, for the reason given.
-    Waiting(String),
+    /// Tasks have been waiting for a while, and this is why.
+    Waiting(Box<DemandExplanation>),
+    /// It is not known what has become of a task, since its agent is away.
+    AgentAway(Box<TaskUpdate>),
+    /// The job is over, and tasks of it may still be running.
+    LeftRunning(Error),
     /// The job has been interrupted, and its tasks are within their grace.
     Stopping,
     /// The connection to the master broke.

@@ -23,6 +23,8 @@ const SHORT_WAIT: Duration = Duration::from_millis(250);
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 /// How long the output of a task that has ended is asked for in vain.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
+/// Tasks that have ended, and whose output has not been passed on.
+const BACKLOG: usize = 10_000;
 /// A longer line is passed on in pieces.
 const LONGEST_LINE: usize = 1 << 20;
 
@@ -83,7 +85,12 @@ impl Outputs {
             }
             None => {}
         }
+    }
+
+    /// Whether so much output is waiting for its reader that no more tasks should start.
+    pub(crate) fn is_backed_up(&mut self) -> bool {
         while self.followers.try_join_next().is_some() {}
+        self.followers.len().saturating_sub(self.running.len()) >= BACKLOG
     }
 
     /// Waits for the output of the tasks that have ended.
@@ -174,7 +181,7 @@ impl Follower {
 
     async fn fetch_up_to(&mut self, bytes: u64) -> Result<(), Error> {
         let (shared, mut failing_since) = (self.shared.clone(), None);
-        while self.position.stdout + self.position.stderr < bytes {
+        while self.position.stdout + self.position.stderr < bytes && !shared.notices.is_closed() {
             let turn = shared.after_end.acquire().await;
             match shared
                 .client

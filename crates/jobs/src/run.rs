@@ -1,9 +1,11 @@
 //! Runs a job as a framework.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use offerd_client::{
-    Client, Demand, DemandId, Error, Event, Framework, Offer, Subscription, TaskState, TaskUpdate,
+    AgentName, Client, Demand, DemandId, Error, Event, Framework, Offer, Subscription, TaskState,
+    TaskUpdate, Wait,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
@@ -14,8 +16,13 @@ use crate::{Job, Notice, Progress};
 
 /// The tasks of one accept take up no more than this, which is well within a message.
 const ACCEPT_BYTES: usize = 2 << 20;
-/// How long nothing may run before the user is told why.
-const QUIET_WAIT: Duration = Duration::from_secs(1);
+/// How long tasks may wait with no offer before the master is asked why. The gap then doubles.
+const FIRST_QUESTION: Duration = Duration::from_secs(1);
+const LONGEST_GAP: Duration = Duration::from_secs(60);
+/// How long past their grace the tasks of a stopped job are waited for. Their agents may be away.
+const STOP_MARGIN: Duration = Duration::from_secs(5);
+/// How long offers are turned down while output is backed up.
+const BACKED_UP_FILTER: Duration = Duration::from_secs(1);
 
 /// How a caller watches and stops a job.
 #[derive(Debug)]
@@ -33,7 +40,7 @@ pub struct Controls {
 pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progress, Error> {
     job.task.validate()?;
     let mut demand = Demand::counted("tasks".parse()?, job.shape.clone(), job.count);
-    demand.role = job.role.clone();
+    (demand.role, demand.classes) = (job.role.clone(), job.classes);
     demand.validate()?;
     let mode = match job.count {
         _ if job.task.discard_output => Mode::Discard,
@@ -45,7 +52,11 @@ pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progre
         demand: demand.id.clone(),
         batch: Batch::new(job.count, job.retries),
         outputs: Outputs::new(client.clone(), mode, controls.notices.clone()),
-        connected: true,
+        ask_at: Instant::now() + FIRST_QUESTION,
+        gap: FIRST_QUESTION,
+        told: None,
+        away: BTreeSet::new(),
+        give_up_at: None,
         job,
         controls,
     };
@@ -53,7 +64,14 @@ pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progre
     run.drive().await?;
 
     // The job's outcome stands even if the master has gone by now.
-    let finish = async { tokio::join!(run.framework.teardown(), run.outputs.drain()) };
+    let teardown = async {
+        if let Err(error) = run.framework.teardown().await
+            && run.batch.progress.running > 0
+        {
+            _ = run.controls.notices.send(Notice::LeftRunning(error)).await;
+        }
+    };
+    let finish = async { tokio::join!(teardown, run.outputs.drain()) };
     tokio::select! {
         _ = finish => {}
         Some(()) = run.controls.interrupts.recv() => {}
@@ -68,61 +86,86 @@ struct Run {
     batch: Batch,
     outputs: Outputs,
     controls: Controls,
-    connected: bool,
+    /// When to ask why tasks are waiting, and the gap before that.
+    ask_at: Instant,
+    gap: Duration,
+    /// What the user was last told that they wait for.
+    told: Option<Wait>,
+    /// The agents that the user has been told are away.
+    away: BTreeSet<AgentName>,
+    /// Once it is stopping: when to stop waiting for the tasks.
+    give_up_at: Option<Instant>,
 }
 
 impl Run {
     async fn drive(&mut self) -> Result<(), Error> {
-        let mut tell_at = Some(Instant::now() + QUIET_WAIT);
         while !self.batch.is_over() {
-            let was_running = self.batch.progress.running > 0;
             tokio::select! {
                 event = self.framework.next() => self.handle(event?)?,
                 Some(()) = self.controls.interrupts.recv() => {
-                    let again = self.batch.is_stopping();
-                    self.stop(again.then_some(Duration::ZERO));
-                    if again {
-                        return Ok(());
+                    if self.batch.is_stopping() {
+                        self.stop(Some(Duration::ZERO));
+                        break;
                     }
+                    self.stop(None);
                     if !self.batch.is_over() {
                         self.tell(Notice::Stopping);
                     }
                 }
                 () = self.controls.notices.closed(), if !self.batch.is_stopping() => self.stop(None),
-                () = sleep_until(tell_at.unwrap_or_else(Instant::now)), if !was_running && self.connected && tell_at.is_some() => {
-                    tell_at = None;
-                    self.tell(Notice::Waiting(format!("no agent has {} free", self.job.shape)));
+                () = sleep_until(self.give_up_at.unwrap_or(self.ask_at)), if self.give_up_at.is_some() => break,
+                () = sleep_until(self.ask_at), if self.batch.has_waiting() => {
+                    self.framework.explain(&self.demand);
+                    self.ask_after((self.gap * 2).min(LONGEST_GAP));
                 }
-            }
-            if was_running && self.batch.progress.running == 0 {
-                tell_at = Some(Instant::now() + QUIET_WAIT);
             }
             self.controls.progress.send_replace(self.batch.progress.clone());
         }
         Ok(())
     }
 
+    fn ask_after(&mut self, gap: Duration) {
+        (self.ask_at, self.gap) = (Instant::now() + gap, gap);
+    }
+
     fn handle(&mut self, event: Event) -> Result<(), Error> {
         match event {
             Event::Offers(offers) => return self.launch(&offers),
-            Event::TaskUpdated(task) if task.status.state == TaskState::Running => {
-                self.outputs.task_running(task)
-            }
+            Event::TaskUpdated(task) => self.updated(task),
             Event::TaskEnded(task) => self.ended(task),
-            Event::Disconnected(error) => {
-                self.connected = false;
-                self.tell(Notice::Disconnected(error));
+            // A job with more tasks than fit waits all the time, and is told so once.
+            Event::Waiting(why)
+                if why.wait != Wait::Nothing && self.told.replace(why.wait) != Some(why.wait) =>
+            {
+                self.tell(Notice::Waiting(why));
             }
-            Event::Reconnected => {
-                self.connected = true;
-                self.tell(Notice::Reconnected);
-            }
+            Event::Disconnected(error) => self.tell(Notice::Disconnected(error)),
+            Event::Reconnected => self.tell(Notice::Reconnected),
             _ => {}
         }
         Ok(())
     }
 
+    fn updated(&mut self, task: TaskUpdate) {
+        let Some(agent) = task.agent.clone() else { return };
+        match task.status.state {
+            TaskState::Unknown if self.away.insert(agent.clone()) => {
+                self.tell(Notice::AgentAway(task.into()))
+            }
+            TaskState::Running => {
+                self.away.remove(&agent);
+                self.outputs.task_running(task);
+            }
+            _ => {}
+        }
+    }
+
     fn launch(&mut self, offers: &[Offer]) -> Result<(), Error> {
+        if self.outputs.is_backed_up() {
+            offers.iter().for_each(|offer| self.framework.decline(offer, BACKED_UP_FILTER));
+            return Ok(());
+        }
+        self.ask_after(if self.told.is_some() { LONGEST_GAP } else { FIRST_QUESTION });
         let most = (ACCEPT_BYTES / self.job.task.size()).max(1) as u64;
         for offer in offers {
             let indices = (0..offer.slots.min(most)).map_while(|_| self.batch.launch());
@@ -136,6 +179,7 @@ impl Run {
         let again = self.batch.ended(task.index, &task.status);
         if again {
             self.framework.demand_more(&self.demand, 1);
+            self.ask_at = self.ask_at.max(Instant::now() + FIRST_QUESTION);
         }
         let routine = match task.status.state {
             TaskState::Finished => true,
@@ -148,6 +192,7 @@ impl Run {
 
     fn stop(&mut self, grace: Option<Duration>) {
         self.batch.stop();
+        self.give_up_at = Some(Instant::now() + self.job.task.grace + STOP_MARGIN);
         self.framework.withdraw_demand(&self.demand);
         self.framework
             .open_launches()

@@ -1,6 +1,6 @@
 use offerd_resources::{Kind, MAX_AMOUNT, MAX_KINDS, Resources, UNIT};
 
-use crate::{DemandId, Invalid, RoleName, limits};
+use crate::{Class, Classes, DemandId, Invalid, RoleName, limits};
 
 /// A framework's standing wish for resources. Without a demand it gets no offers.
 #[derive(Debug, Clone, PartialEq)]
@@ -14,17 +14,19 @@ pub struct Demand {
     pub shape: Resources,
     /// The launches wanted in all, those already made included. `None` is open-ended.
     pub count: Option<u64>,
+    /// The classes of resources that it takes.
+    pub classes: Classes,
 }
 
 impl Demand {
     /// A demand for `count` launches in all. It is offered whole shapes, and never too many.
     pub fn counted(id: DemandId, shape: Resources, count: u64) -> Self {
-        Self { id, role: None, shape, count: Some(count) }
+        Self { id, role: None, shape, count: Some(count), classes: Classes::default() }
     }
 
     /// A demand without end. It is offered what is free wherever `smallest` fits.
     pub fn open_ended(id: DemandId, smallest: Resources) -> Self {
-        Self { id, role: None, shape: smallest, count: None }
+        Self { id, role: None, shape: smallest, count: None, classes: Classes::default() }
     }
 
     /// Sets the role to charge.
@@ -34,8 +36,18 @@ impl Demand {
         self
     }
 
+    /// Sets the classes that it takes.
+    #[must_use]
+    pub fn taking(mut self, classes: Classes) -> Self {
+        self.classes = classes;
+        self
+    }
+
     /// Checks what the master would check.
     pub fn validate(&self) -> Result<(), Invalid> {
+        if self.classes.contains(Class::Other) {
+            return Err(Invalid::new("the demand takes a class that this release does not know"));
+        }
         check_shape(&self.shape)
     }
 }

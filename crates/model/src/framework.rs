@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::explanation::DemandExplanation;
 use crate::names::check_label;
 use crate::{
     AgentName, Demand, DemandId, FrameworkId, Invalid, LaunchId, Offer, OfferId, RescindReason,
@@ -62,6 +63,8 @@ pub enum Call {
     Acknowledge(TaskId),
     /// Asks after a launch that the master did not list when the framework subscribed.
     Reconcile(Reconcile),
+    /// Asks why a demand waits.
+    Explain(DemandId),
     /// Kills every task and removes the framework.
     Teardown,
 }
@@ -137,4 +140,6 @@ pub enum Event {
     },
     /// Where a task stands.
     Update(TaskUpdate),
+    /// Why a demand waits: because the framework asked, or because waiting cannot help it.
+    Waiting(Box<DemandExplanation>),
 }

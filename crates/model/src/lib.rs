@@ -10,13 +10,17 @@
 mod macros;
 
 pub mod agent;
+mod class;
 mod demand;
 mod error;
+pub mod explanation;
+pub mod files;
 pub mod framework;
 mod ids;
 pub mod limits;
 mod names;
 mod offer;
+pub mod outcome;
 mod output;
 mod role;
 mod settings;
@@ -26,11 +30,12 @@ mod task;
 mod time;
 pub mod views;
 
+pub use class::{Class, Classes};
 pub use demand::Demand;
 pub use error::Invalid;
 pub use ids::{FrameworkId, LaunchId, OfferId, TaskId, Term};
 pub use names::{AgentName, Attributes, DemandId, RoleName};
-pub use offer::{Class, Offer, OfferParts, RescindReason};
+pub use offer::{Offer, OfferParts, RescindReason};
 pub use output::{OutputChunk, OutputChunkParts, OutputPosition};
 pub use role::{RoleChange, RolePolicy, Weight};
 pub use settings::{SettingKey, Settings};

@@ -14,6 +14,18 @@ pub const ROLE_BYTES: usize = 128;
 /// Levels in a role's name. Limits and shares are worked out along the path to the root.
 pub const ROLE_DEPTH: usize = 8;
 
+/// Roles with a policy. The whole policy, and the difference that a change makes, fit in a message.
+pub const ROLES: usize = 10_000;
+
+/// Reservations in the whole cluster, for the same reason.
+pub const RESERVATIONS: usize = 10_000;
+
+/// Roles, and waiting demands, in one explanation. Each demand takes a pass over the agents.
+pub const EXPLAINED: usize = 16;
+
+/// Roles, and revoked tasks, that a dry run lists. It counts the rest.
+pub const FORECAST_ENTRIES: usize = 2000;
+
 /// Attributes on one agent. Every offer carries them.
 pub const ATTRIBUTES: usize = 64;
 

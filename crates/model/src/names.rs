@@ -58,6 +58,23 @@ name!(
     RoleName, check_role
 );
 
+impl RoleName {
+    /// The role above this one: `eng` for `eng/search`.
+    pub fn parent(&self) -> Option<Self> {
+        self.0.rsplit_once('/').map(|(parent, _)| Self(parent.into()))
+    }
+
+    /// Whether this is `other`, or beneath it.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.0.strip_prefix(&*other.0).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
+    /// This role, and then each above it.
+    pub fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
+        std::iter::successors(Some(self.clone()), Self::parent)
+    }
+}
+
 /// The role named `default`.
 impl Default for RoleName {
     fn default() -> Self {

@@ -1,16 +1,6 @@
 use offerd_resources::Resources;
 
-use crate::{AgentName, Attributes, DemandId, FrameworkId, OfferId, RoleName, Time};
-
-coded_enum! {
-    /// How firmly a task holds its resources.
-    pub enum Class {
-        /// A class that this release does not know.
-        Other = (0, "other"),
-        /// It may be revoked to give another role its share.
-        Revocable = (1, "revocable"),
-    }
-}
+use crate::{AgentName, Attributes, Class, DemandId, FrameworkId, OfferId, RoleName, Time};
 
 record! {
     /// Resources on one agent, held for one framework until it answers.
@@ -60,5 +50,7 @@ coded_enum! {
         Operator = (6, "operator"),
         /// The framework lost its connection.
         Disconnected = (7, "disconnected"),
+        /// The role's limit or guarantee was lowered.
+        Policy = (8, "policy"),
     }
 }

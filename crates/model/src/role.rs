@@ -1,10 +1,11 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use offerd_resources::{Thousandths, UNIT};
+use offerd_resources::{Resources, Thousandths, UNIT};
 
-use crate::Invalid;
+use crate::{AgentName, Invalid};
 
 /// A role's claim on the cluster relative to other roles: from 0.001 to 1,000,000.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,16 +68,39 @@ impl serde::Serialize for Weight {
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct RolePolicy {
-    /// Its claim on the cluster relative to other roles.
+    /// Its claim on the cluster relative to the other roles with the same parent.
     pub weight: Weight,
-    /// The longest that its tasks may take to stop.
+    /// What it and its children get whatever their rank, and never have revoked.
+    #[serde(serialize_with = "Resources::serialize_named")]
+    pub guarantee: Resources,
+    /// The most that it and its children may hold. A resource that is not named has no limit.
+    #[serde(serialize_with = "Resources::serialize_named")]
+    pub limit: Resources,
+    /// Guarantees that each hold on one agent.
+    pub reservations: BTreeMap<AgentName, Resources>,
+    /// How long its tasks yield only to guarantees. At zero, the role above it decides.
+    #[serde(serialize_with = "crate::time::serialize_seconds")]
+    pub min_run: Duration,
+    /// The longest that its tasks may take to stop. At the default, the role above it decides.
     #[serde(serialize_with = "crate::time::serialize_seconds")]
     pub max_grace: Duration,
 }
 
+impl RolePolicy {
+    /// The `max-grace` of a role that states none.
+    pub const DEFAULT_MAX_GRACE: Duration = Duration::from_secs(120);
+}
+
 impl Default for RolePolicy {
     fn default() -> Self {
-        Self { weight: Weight::default(), max_grace: Duration::from_secs(120) }
+        Self {
+            weight: Weight::default(),
+            guarantee: Resources::default(),
+            limit: Resources::default(),
+            reservations: BTreeMap::new(),
+            min_run: Duration::ZERO,
+            max_grace: Self::DEFAULT_MAX_GRACE,
+        }
     }
 }
 
@@ -84,10 +108,10 @@ impl Default for RolePolicy {
 impl fmt::Display for RolePolicy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "weight {}", self.weight)?;
-        if self.max_grace != Self::default().max_grace {
-            write!(f, ", max-grace {}", crate::format_duration(self.max_grace))?;
-        }
-        Ok(())
+        self.settings().iter().try_for_each(|(setting, value)| write!(f, ", {setting} {value}"))?;
+        self.reservations
+            .iter()
+            .try_for_each(|(agent, kept)| write!(f, ", {kept} reserved on {agent}"))
     }
 }
 
@@ -97,6 +121,14 @@ impl fmt::Display for RolePolicy {
 pub struct RoleChange {
     /// A new [`RolePolicy::weight`].
     pub weight: Option<Weight>,
+    /// A new [`RolePolicy::guarantee`]. No resources at all is no guarantee.
+    pub guarantee: Option<Resources>,
+    /// A new [`RolePolicy::limit`]. No resources at all is no limit.
+    pub limit: Option<Resources>,
+    /// New reservations on these agents. No resources at all ends one.
+    pub reservations: BTreeMap<AgentName, Resources>,
+    /// A new [`RolePolicy::min_run`].
+    pub min_run: Option<Duration>,
     /// A new [`RolePolicy::max_grace`].
     pub max_grace: Option<Duration>,
 }
@@ -104,17 +136,31 @@ pub struct RoleChange {
 impl RoleChange {
     /// The policy that results from making this change to `policy`.
     pub fn applied_to(&self, policy: &RolePolicy) -> RolePolicy {
+        let mut reservations = policy.reservations.clone();
+        reservations.extend(self.reservations.clone());
+        reservations.retain(|_, kept| !kept.is_zero());
         RolePolicy {
             weight: self.weight.unwrap_or(policy.weight),
+            guarantee: self.guarantee.as_ref().unwrap_or(&policy.guarantee).clone(),
+            limit: self.limit.as_ref().unwrap_or(&policy.limit).clone(),
+            reservations,
+            min_run: self.min_run.unwrap_or(policy.min_run),
             max_grace: self.max_grace.unwrap_or(policy.max_grace),
         }
     }
 }
 
-/// The change that turns any policy into this one.
+/// The change that turns the default policy into this one.
 impl From<&RolePolicy> for RoleChange {
     fn from(policy: &RolePolicy) -> Self {
-        Self { weight: Some(policy.weight), max_grace: Some(policy.max_grace) }
+        Self {
+            weight: Some(policy.weight),
+            guarantee: Some(policy.guarantee.clone()),
+            limit: Some(policy.limit.clone()),
+            reservations: policy.reservations.clone(),
+            min_run: Some(policy.min_run),
+            max_grace: Some(policy.max_grace),
+        }
     }
 }
 

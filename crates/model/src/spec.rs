@@ -40,6 +40,17 @@ impl TaskSpec {
     /// The grace of a task that states none.
     pub const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 
+    const GIVEN_VARIABLES: [&str; 8] = [
+        "OFFERD_TASK_ID",
+        "OFFERD_TASK_INDEX",
+        "OFFERD_AGENT_NAME",
+        "OFFERD_SANDBOX",
+        "OFFERD_CPUS",
+        "OFFERD_MEM",
+        "OFFERD_PORTS",
+        "CUDA_VISIBLE_DEVICES",
+    ];
+
     /// A task that runs `command`, with every other field at its default.
     pub fn new(command: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
@@ -90,6 +101,13 @@ impl TaskSpec {
         }
         if let Some(key) = self.env.keys().find(|key| key.is_empty() || key.contains('=')) {
             return Err(Invalid::text(key, "cannot name a variable: it is empty or holds '='"));
+        }
+        if let Some(key) = self.env.keys().find(|key| Self::GIVEN_VARIABLES.contains(&key.as_str()))
+        {
+            return Err(Invalid::text(
+                key,
+                "is set by offerd, to what the task was given: leave it out",
+            ));
         }
         if let Some(cwd) = self.cwd.as_ref().filter(|cwd| !cwd.starts_with('/')) {
             return Err(Invalid::text(cwd, "cannot be a task's folder: use an absolute path"));

@@ -68,6 +68,10 @@ coded_enum! {
         AgentUnreachable = (14, "agent_unreachable"),
         /// Its agent no longer has it, as after a reboot.
         AgentForgot = (15, "agent_forgot"),
+        /// Another role was owed the room by its guarantee.
+        Guarantee = (16, "guarantee"),
+        /// Its role was over its limit.
+        Limit = (17, "limit"),
     }
 }
 
@@ -75,7 +79,9 @@ impl Reason {
     /// The terminal state of a task that was stopped for this reason.
     pub fn state_when_stopped(self) -> TaskState {
         match self {
-            Self::Fairness | Self::RevokedByOperator => TaskState::Revoked,
+            Self::Fairness | Self::Guarantee | Self::Limit | Self::RevokedByOperator => {
+                TaskState::Revoked
+            }
             Self::TimedOut => TaskState::Failed,
             Self::AgentForgot => TaskState::Lost,
             _ => TaskState::Killed,

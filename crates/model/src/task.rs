@@ -2,7 +2,9 @@ use std::time::Duration;
 
 use offerd_resources::{Kind, Resources};
 
-use crate::{AgentName, Class, DemandId, FrameworkId, LaunchId, RoleName, Status, TaskId, Time};
+use crate::{
+    AgentName, Class, Classes, DemandId, FrameworkId, LaunchId, RoleName, Status, TaskId, Time,
+};
 
 record! {
     /// What was fixed about a task when it was launched.
@@ -31,8 +33,11 @@ record! {
         pub role: RoleName,
         /// Where it runs.
         pub agent: AgentName,
-        /// How firmly it holds its resources.
+        /// How firmly it holds its resources. This alone can change, by promotion or a change of policy.
         pub class: Class,
+        /// The classes that its demand took.
+        #[serde(skip)]
+        pub classes: Classes,
         /// Its resources.
         pub allocated: Resources,
         /// The ports that it was given.
@@ -70,6 +75,8 @@ record! {
         pub agent: Option<AgentName>,
         /// The ports that it was given.
         pub ports: Vec<u16>,
+        /// How firmly it holds its resources.
+        pub class: Class,
         /// Its state.
         pub status: Status,
     }
@@ -86,6 +93,7 @@ impl TaskRecord {
             demand: self.demand.clone(),
             agent: Some(self.agent.clone()),
             ports: self.ports.clone(),
+            class: self.class,
             status,
         }
     }

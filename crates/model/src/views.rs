@@ -3,6 +3,7 @@
 //! `allocated` and `offered` are the master's books. `used` is the sum of what agents measured of
 //! the same tasks. These types serialize to the JSON that the command line prints.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use offerd_resources::{Ports, Resources};
@@ -47,7 +48,7 @@ record! {
 }
 
 record! {
-    /// A role that has a policy, a demand or a task.
+    /// A role that has a policy, a demand, a task or a child. Its figures include its children's.
     #[derive(Serialize)]
     pub struct RoleView from RoleViewParts {
         /// Its name.
@@ -55,6 +56,8 @@ record! {
         /// Its policy.
         #[serde(flatten)]
         pub policy: RolePolicy,
+        /// Whether an operator has set that policy.
+        pub configured: bool,
         /// Its dominant share, from 0 to 1.
         pub share: f64,
         /// Held by its tasks.
@@ -104,6 +107,8 @@ record! {
         pub capacity: Resources,
         /// The port numbers that it has for tasks.
         pub ports: Ports,
+        /// What roles have reserved on it.
+        pub reservations: BTreeMap<RoleName, Resources>,
         /// Held by its tasks.
         pub allocated: Resources,
         /// On offer, or in holds.

@@ -68,6 +68,19 @@ impl Resources {
         self.0.iter().filter(|(_, amount)| *amount > 0).cloned().collect()
     }
 
+    /// Serializes the named kinds as a map, with sizes in bytes and counts in units.
+    pub fn serialize_named<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(Some(self.0.len()))?;
+        for (kind, amount) in self.iter() {
+            if kind.is_size() {
+                map.serialize_entry(kind, &amount)?;
+            } else {
+                map.serialize_entry(kind, &Thousandths(amount))?;
+            }
+        }
+        map.end()
+    }
+
     /// The sum, kind by kind.
     #[must_use]
     pub fn saturating_add(&self, other: &Self) -> Self {
@@ -129,19 +142,12 @@ impl fmt::Debug for Resources {
     }
 }
 
-/// A map of sizes in bytes and counts in units. `cpus` and `mem` are always there, so that a
-/// script need not test for them.
+/// As [`Resources::serialize_named`], but `cpus` and `mem` are always there, so that a script need
+/// not test for them.
 impl Serialize for Resources {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let all = Self::from_iter([(Kind::CPUS, 0), (Kind::MEM, 0)]).overridden_by(self);
-        let mut map = serializer.serialize_map(Some(all.0.len()))?;
-        for (kind, amount) in all.iter() {
-            if kind.is_size() {
-                map.serialize_entry(kind, &amount)?;
-            } else {
-                map.serialize_entry(kind, &Thousandths(amount))?;
-            }
-        }
-        map.end()
+        Self::from_iter([(Kind::CPUS, 0), (Kind::MEM, 0)])
+            .overridden_by(self)
+            .serialize_named(serializer)
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use offerd_cluster::Link;
 use offerd_model::agent::{AgentSpec, KnownTask, Stop};
-use offerd_model::{Reason, Status, TaskId, TaskRecord, TaskState, Time};
-use offerd_resources::Resources;
+use offerd_model::{Attributes, Reason, Status, TaskId, TaskRecord, TaskState, Time};
+use offerd_resources::{Kind, Resources, UNIT};
 
 use crate::AgentIndex;
 use crate::agenda::{Agenda, Happening, Slot};
@@ -27,6 +27,22 @@ struct Task {
     known: KnownTask,
     stop_time: Duration,
     exit: Option<Slot>,
+}
+
+/// An agent named `agent-N`, with N counted from zero.
+pub(crate) fn spec(index: usize, capacity: Resources) -> AgentSpec {
+    let name = format!("agent-{index}");
+    let ports = u16::try_from(capacity.get(&Kind::PORTS) / UNIT).unwrap_or(u16::MAX);
+    AgentSpec {
+        name: name.parse().expect("the name is a word"),
+        instance: 0,
+        memory: 0,
+        host: name,
+        version: String::new(),
+        capacity,
+        ports: [1..=ports].into_iter().collect(),
+        attributes: Attributes::default(),
+    }
 }
 
 impl Agent {

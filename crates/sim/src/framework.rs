@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use offerd_cluster::Link;
 use offerd_model::framework::{Accept, Call, Event, Launch};
-use offerd_model::{Demand, DemandId, LaunchId, Offer, RoleName, TaskSpec, TaskState, TaskUpdate};
+use offerd_model::{
+    Demand, DemandId, LaunchId, Offer, RoleName, TaskSpec, TaskState, TaskUpdate, Time,
+};
 use rustc_hash::FxHashMap;
 
 use crate::Work;
-use crate::work::Process;
+use crate::work::{Batch, Process};
 
 /// Stands for "no end of them" in a counted demand.
 const COUNTLESS: u64 = 1 << 62;
@@ -41,7 +43,10 @@ struct Stream {
     work: Work,
     withdrawn: bool,
     launched: u64,
-    /// Tasks that have not been drawn yet.
+    /// Its own, so that its tasks are the same under every policy.
+    random: fastrand::Rng,
+    /// Tasks that have not been drawn yet, and their number.
+    batches: VecDeque<Batch>,
     fresh: u64,
     /// Tasks that are to be run again, ahead of the fresh ones.
     again: VecDeque<Process>,
@@ -50,6 +55,16 @@ struct Stream {
 impl Stream {
     fn pending(&self) -> u64 {
         self.fresh + self.again.len() as u64
+    }
+
+    fn next_process(&mut self) -> Option<Process> {
+        self.again.pop_front().or_else(|| {
+            let batch = self.batches.front_mut()?;
+            (batch.tasks, self.fresh) = (batch.tasks - 1, self.fresh - 1);
+            let process = self.work.draw(batch, &mut self.random);
+            self.batches.pop_front_if(|batch| batch.tasks == 0);
+            Some(process)
+        })
     }
 }
 
@@ -65,19 +80,51 @@ impl Framework {
         Self { link, role, answer, heard: Vec::new(), streams: Vec::new() }
     }
 
-    pub(crate) fn add_work(&mut self, work: Work) -> (DemandId, Call) {
-        let index = self.streams.len();
-        let id: DemandId = index.to_string().parse().expect("digits are a valid id");
-        let fresh = work.tasks.unwrap_or(COUNTLESS);
+    pub(crate) fn add_work(
+        &mut self,
+        work: Work,
+        random: fastrand::Rng,
+        now: Time,
+    ) -> (DemandId, Call) {
+        let id: DemandId = self.streams.len().to_string().parse().expect("digits are a valid id");
+        let batch = Batch {
+            tasks: work.tasks.unwrap_or(COUNTLESS),
+            submitted: work.tasks.map(|_| now),
+            duration: None,
+        };
         self.streams.push(Stream {
             id: id.clone(),
             work,
             withdrawn: false,
             launched: 0,
-            fresh,
+            random,
+            batches: VecDeque::new(),
+            fresh: 0,
             again: VecDeque::new(),
         });
-        (id, self.state_demand(index))
+        let call = self.submit(&id, batch);
+        (id, call)
+    }
+
+    pub(crate) fn submit(&mut self, id: &DemandId, batch: Batch) -> Call {
+        let stream = &mut self.streams[index_of(id)];
+        stream.fresh += batch.tasks;
+        stream.batches.extend((batch.tasks > 0).then_some(batch));
+        self.state_demand(index_of(id))
+    }
+
+    /// The tasks that are not running and are still wanted, endless supplies aside.
+    pub(crate) fn waiting(&self) -> u64 {
+        self.streams
+            .iter()
+            .filter(|stream| stream.work.tasks.is_some() && !stream.withdrawn)
+            .map(Stream::pending)
+            .sum()
+    }
+
+    pub(crate) fn leave(&mut self) -> Call {
+        self.streams.iter_mut().for_each(|stream| stream.withdrawn = true);
+        Call::Teardown
     }
 
     pub(crate) fn withdraw(&mut self, id: &DemandId) -> Call {
@@ -85,12 +132,7 @@ impl Framework {
         Call::WithdrawDemand(id.clone())
     }
 
-    pub(crate) fn answer(
-        &mut self,
-        offer: &Offer,
-        launches: &mut Launches,
-        random: &mut fastrand::Rng,
-    ) -> Vec<Call> {
+    pub(crate) fn answer(&mut self, offer: &Offer, launches: &mut Launches) -> Vec<Call> {
         let index = index_of(&offer.demand);
         let stream = &mut self.streams[index];
         let wanted = if matches!(self.answer, Answer::Launch(_)) && !stream.withdrawn {
@@ -101,10 +143,7 @@ impl Framework {
         let mut accept =
             Accept { offers: vec![offer.id], launches: Vec::new(), filter: Duration::ZERO };
         for _ in 0..offer.slots.min(wanted) {
-            let process = stream.again.pop_front().unwrap_or_else(|| {
-                stream.fresh -= 1;
-                stream.work.draw(random)
-            });
+            let process = stream.next_process().expect("so many were pending");
             launches.serial += 1;
             launches.open.insert(LaunchId(launches.serial), process);
             stream.launched += 1;
@@ -146,7 +185,7 @@ impl Framework {
             (true, _) => Demand::open_ended(id, shape),
             (false, pending) => Demand::counted(id, shape, stream.launched + pending),
         };
-        Call::SetDemand(demand.in_role(self.role.clone()))
+        Call::SetDemand(demand.in_role(self.role.clone()).taking(stream.work.classes))
     }
 }
 

@@ -2,15 +2,29 @@
 //!
 //! The clock jumps from one happening to the next, so an hour of cluster time takes milliseconds,
 //! and a run is repeatable from its seed.
+//!
+//! A [`World`] is driven by hand, as tests do. An [`Experiment`] is a script for one, read from a
+//! scenario or a trace, and each run of it gives a [`Run`](report::Run).
 
 mod agenda;
 mod agent;
+mod experiment;
 mod framework;
 mod meter;
+mod page;
+pub mod report;
+mod scenario;
+mod swf;
+mod timeline;
 mod work;
 mod world;
 
+pub use experiment::Experiment;
 pub use framework::Answer;
 pub use meter::Tally;
+pub use offerd_cluster::Baseline;
+pub use page::page;
+pub use scenario::parse_scenario;
+pub use swf::{Replay, parse_swf};
 pub use work::Work;
 pub use world::{AgentIndex, FrameworkIndex, World};

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use hdrhistogram::Histogram;
 use offerd_model::agent::KnownTask;
 use offerd_model::{Offer, OfferId, RoleName, TaskRecord, TaskState, Time};
 use offerd_resources::{Kind, UNIT};
@@ -33,6 +34,17 @@ struct Account {
     running_cpus: u64,
     offered_cpus: u64,
     since: Time,
+    waits: WaitTimes,
+}
+
+/// Times from submission to first start, in microseconds, to three significant digits.
+#[derive(Debug, Clone)]
+pub(crate) struct WaitTimes(pub(crate) Histogram<u64>);
+
+impl Default for WaitTimes {
+    fn default() -> Self {
+        Self(Histogram::new(3).expect("three digits are within its range"))
+    }
 }
 
 impl Account {
@@ -79,10 +91,17 @@ impl Meter {
         }
     }
 
-    pub(crate) fn task_started(&mut self, task: &TaskRecord, now: Time) {
+    pub(crate) fn waits(&self, role: &RoleName) -> Option<&WaitTimes> {
+        self.accounts.get(role).map(|account| &account.waits)
+    }
+
+    pub(crate) fn task_started(&mut self, task: &TaskRecord, submitted: Option<Time>, now: Time) {
         let account = self.account(&task.role, now);
         account.running_cpus += task.allocated.get(&Kind::CPUS);
         account.tally.running += 1;
+        if let Some(submitted) = submitted {
+            account.waits.0 += (now - submitted).as_micros() as u64;
+        }
     }
 
     pub(crate) fn task_ended(&mut self, KnownTask { record, status }: &KnownTask, now: Time) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use offerd_model::TaskSpec;
+use offerd_model::{Classes, TaskSpec, Time};
 use offerd_resources::Resources;
 
 /// Tasks of one shape, which become one demand. A task that is revoked or lost is wanted again.
@@ -18,6 +18,8 @@ pub struct Work {
     pub duration: Option<Duration>,
     /// Durations are spread evenly over this fraction on either side of the average.
     pub jitter: f64,
+    /// The classes of resources that it takes.
+    pub classes: Classes,
     /// The tasks' priority.
     pub priority: i32,
     /// The tasks' grace.
@@ -35,17 +37,35 @@ impl Work {
             open_ended: false,
             duration: None,
             jitter: 0.0,
+            classes: Classes::default(),
             priority: 0,
             grace: TaskSpec::DEFAULT_GRACE,
             stop_time: Duration::ZERO,
         }
     }
 
-    pub(crate) fn draw(&self, random: &mut fastrand::Rng) -> Process {
-        let mut spread =
-            |mean: Duration| mean.mul_f64(1.0 + self.jitter * (2.0 * random.f64() - 1.0));
-        Process { duration: self.duration.map(&mut spread), stop_time: spread(self.stop_time) }
+    pub(crate) fn draw(&self, batch: &Batch, random: &mut fastrand::Rng) -> Process {
+        let mut spread = |mean| spread(mean, self.jitter, random);
+        Process {
+            duration: batch.duration.or_else(|| self.duration.map(&mut spread)),
+            stop_time: spread(self.stop_time),
+            submitted: batch.submitted,
+        }
     }
+}
+
+pub(crate) fn spread(mean: Duration, jitter: f64, random: &mut fastrand::Rng) -> Duration {
+    mean.mul_f64(1.0 + jitter * (2.0 * random.f64() - 1.0))
+}
+
+/// Tasks of one [`Work`] that were submitted together.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Batch {
+    pub(crate) tasks: u64,
+    /// `None` for an endless supply, whose waits would mean nothing.
+    pub(crate) submitted: Option<Time>,
+    /// In place of one drawn from the work's.
+    pub(crate) duration: Option<Duration>,
 }
 
 /// How one task's process behaves.
@@ -53,8 +73,11 @@ impl Work {
 pub(crate) struct Process {
     pub(crate) duration: Option<Duration>,
     pub(crate) stop_time: Duration,
+    /// Until it first starts.
+    pub(crate) submitted: Option<Time>,
 }
 
 impl Process {
-    pub(crate) const ENDLESS: Self = Self { duration: None, stop_time: Duration::ZERO };
+    pub(crate) const ENDLESS: Self =
+        Self { duration: None, stop_time: Duration::ZERO, submitted: None };
 }

@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use offerd_cluster::{Cluster, Error, Link, Output, Policy};
-use offerd_model::agent::{AgentSpec, Order, Report};
+use offerd_cluster::{Baseline, Change, Cluster, Error, Link, Output, Policy};
+use offerd_model::agent::{Order, Report};
 use offerd_model::framework::{Call, Event, Subscription};
-use offerd_model::{Attributes, DemandId, RoleChange, RoleName, SettingKey, Term, Time, limits};
-use offerd_resources::{Ports, Resources};
+use offerd_model::{
+    Class, DemandId, Reason, RoleChange, RoleName, SettingKey, TaskUpdate, Term, Time, limits,
+};
+use offerd_resources::Resources;
 
 use crate::agenda::{Agenda, Happening};
 use crate::agent::Agent;
 use crate::framework::{Framework, Launches};
-use crate::meter::Meter;
-use crate::work::Process;
+use crate::meter::{Meter, WaitTimes};
+use crate::work::{Batch, Process};
 use crate::{Answer, Tally, Work};
 
 /// Names a model agent.
@@ -23,13 +25,17 @@ pub struct AgentIndex(usize);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FrameworkIndex(usize);
 
-/// A simulated cluster. It panics if the cluster overbooks an agent, or starts or ends a task twice.
+/// A simulated cluster. It panics if the cluster overbooks an agent, starts or ends a task twice,
+/// or revokes a guaranteed one.
 #[derive(Debug, Clone)]
 pub struct World {
     cluster: Cluster,
     now: Time,
     agenda: Agenda,
+    /// Decides races.
     random: fastrand::Rng,
+    /// Gives each work its own generator.
+    seeds: fastrand::Rng,
     agents: Vec<Agent>,
     frameworks: Vec<Framework>,
     /// For each link, the index of its agent or framework.
@@ -50,6 +56,7 @@ impl World {
             now: Time::default(),
             agenda: Agenda::default(),
             random: fastrand::Rng::with_seed(seed),
+            seeds: fastrand::Rng::with_seed(!seed),
             agents: Vec::new(),
             frameworks: Vec::new(),
             links: Vec::new(),
@@ -63,6 +70,13 @@ impl World {
     #[must_use]
     pub fn audited(mut self) -> Self {
         self.audited = true;
+        self
+    }
+
+    /// Puts a simpler policy in place of offerd's.
+    #[must_use]
+    pub fn under(mut self, baseline: Baseline) -> Self {
+        self.cluster.set_baseline(baseline);
         self
     }
 
@@ -86,9 +100,24 @@ impl World {
         self.meter.tally(role, self.now)
     }
 
-    /// Changes a role's policy.
-    pub fn set_role(&mut self, name: &RoleName, change: &RoleChange) {
-        self.cluster.apply(self.cluster.plan_set_role(name, change), self.now);
+    /// The tasks of a role that are wanted and not running, endless supplies aside.
+    pub fn waiting(&self, role: &RoleName) -> u64 {
+        self.frameworks
+            .iter()
+            .filter(|framework| framework.role == *role)
+            .map(Framework::waiting)
+            .sum()
+    }
+
+    pub(crate) fn waits(&self, role: &RoleName) -> Option<&WaitTimes> {
+        self.meter.waits(role)
+    }
+
+    /// Changes a role's policy, as with `--force`.
+    pub fn set_role(&mut self, name: &RoleName, change: &RoleChange) -> Result<(), Error> {
+        let diffs = self.cluster.plan_set_role(name, change, true)?;
+        self.cluster.apply(Change::Roles(diffs), self.now);
+        Ok(())
     }
 
     /// Changes a setting.
@@ -99,18 +128,7 @@ impl World {
     /// Adds an agent named `agent-N`, with N counted from zero.
     pub fn add_agent(&mut self, capacity: Resources) -> Result<AgentIndex, Error> {
         let index = AgentIndex(self.agents.len());
-        let name = format!("agent-{}", index.0);
-        let spec = AgentSpec {
-            name: name.parse()?,
-            instance: 0,
-            memory: 0,
-            host: name,
-            version: String::new(),
-            capacity,
-            ports: Ports::default(),
-            attributes: Attributes::default(),
-        };
-        self.agents.push(Agent::new(index, spec));
+        self.agents.push(Agent::new(index, crate::agent::spec(index.0, capacity)));
         self.connect_agent(index).map(|()| index)
     }
 
@@ -144,9 +162,28 @@ impl World {
 
     /// Has a framework state a demand for more work.
     pub fn add_work(&mut self, framework: FrameworkIndex, work: Work) -> DemandId {
-        let (id, call) = self.frameworks[framework.0].add_work(work);
+        let (id, call) = self.frameworks[framework.0].add_work(work, self.seeds.fork(), self.now);
         self.call(framework, call);
         id
+    }
+
+    /// Adds tasks to a demand. With a `duration` they run for just that long.
+    pub fn submit(
+        &mut self,
+        framework: FrameworkIndex,
+        demand: &DemandId,
+        tasks: u64,
+        duration: Option<Duration>,
+    ) {
+        let call = self.frameworks[framework.0]
+            .submit(demand, Batch { tasks, submitted: Some(self.now), duration });
+        self.call(framework, call);
+    }
+
+    /// Has a framework tear itself down, which kills its tasks.
+    pub fn remove_framework(&mut self, framework: FrameworkIndex) {
+        let call = self.frameworks[framework.0].leave();
+        self.call(framework, call);
     }
 
     /// Has a framework withdraw a demand for good. Its tasks run on.
@@ -175,6 +212,14 @@ impl World {
         let end = self.now + duration;
         self.run_until(duration, |_| false);
         self.now = end;
+    }
+
+    /// Lets time pass until `elapsed`. At no time at all nothing is played out, so that what is done
+    /// at one moment is one burst.
+    pub(crate) fn run_to(&mut self, elapsed: Duration) {
+        if Time::default() + elapsed > self.now {
+            self.run_for(elapsed - self.elapsed());
+        }
     }
 
     /// Lets time pass until `done` holds, or for `limit` at most, and says whether it held.
@@ -227,11 +272,7 @@ impl World {
                     if !self.meter.is_open(offer.id) && self.random.bool() {
                         continue;
                     }
-                    let calls = self.frameworks[framework.0].answer(
-                        &offer,
-                        &mut self.launches,
-                        &mut self.random,
-                    );
+                    let calls = self.frameworks[framework.0].answer(&offer, &mut self.launches);
                     calls.into_iter().for_each(|call| self.call(framework, call));
                 }
             }
@@ -268,8 +309,10 @@ impl World {
             Order::Registered { .. } => {}
             Order::Start(start) => {
                 let (id, launch) = (start.record.id, start.record.launch);
-                let process = self.launches.open.get(&launch).copied().unwrap_or(Process::ENDLESS);
-                self.meter.task_started(&start.record, self.now);
+                let mut process = self.launches.open.get_mut(&launch);
+                let submitted = process.as_mut().and_then(|process| process.submitted.take());
+                let process = process.copied().unwrap_or(Process::ENDLESS);
+                self.meter.task_started(&start.record, submitted, self.now);
                 let status = agent.start(start.record, process, &mut self.agenda, self.now);
                 self.cluster.handle_report(link, Report::Status(id, status), self.now);
             }
@@ -284,6 +327,13 @@ impl World {
                 offers.iter().for_each(|offer| self.meter.offer_made(offer, self.now))
             }
             Event::Rescinded { offer, .. } => self.meter.offer_closed(*offer, self.now),
+            Event::Update(TaskUpdate { id, class: Class::Guaranteed, status, .. }) => {
+                let for_another = matches!(
+                    status.reason,
+                    Some(Reason::Fairness | Reason::Guarantee | Reason::Limit)
+                );
+                assert!(!for_another, "{id} was guaranteed, and is {status}");
+            }
             _ => {}
         }
         let framework = &mut self.frameworks[index.0];

@@ -1,6 +1,7 @@
 //! The three services of `offerd.v1`.
 
 mod agent;
+mod changes;
 mod framework;
 mod operator;
 mod peer;
@@ -8,13 +9,12 @@ mod peer;
 use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
-use offerd_cluster::{Change, Cluster};
+use offerd_cluster::Cluster;
 use offerd_model::Invalid;
 use tokio::sync::Mutex;
 use tonic::{Response, Status};
 
 use crate::driver::Handle;
-use crate::records;
 use crate::store::Store;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -25,12 +25,19 @@ pub(crate) struct Services {
     driver: Handle,
     /// Locked from the planning of a change until it is applied.
     store: Arc<Mutex<Store>>,
+    /// Locked while a copy of the allocator exists, which may be large.
+    dry_run: Arc<Mutex<()>>,
     address: Arc<str>,
 }
 
 impl Services {
     pub(crate) fn new(driver: Handle, store: Store, address: String) -> Self {
-        Self { driver, store: Arc::new(Mutex::new(store)), address: address.into() }
+        Self {
+            driver,
+            store: Arc::new(Mutex::new(store)),
+            dry_run: Arc::default(),
+            address: address.into(),
+        }
     }
 
     /// Runs a request that the cluster may refuse.
@@ -41,30 +48,6 @@ impl Services {
         + 'static,
     ) -> Result<T, Status> {
         self.driver.ask(|state, now| request(&mut state.cluster, now)).await?.map_err(refused)
-    }
-
-    /// Plans a change of policy, stores it, applies it, and reports on the cluster that results.
-    /// Allocation goes on while the disk works.
-    async fn change<P: Send + 'static, T: Send + 'static>(
-        &self,
-        plan: impl FnOnce(&Cluster) -> Result<(Change, P), offerd_cluster::Error> + Send + 'static,
-        report: impl FnOnce(&Cluster, P) -> T + Send + 'static,
-    ) -> Result<T, Status> {
-        let (this, store) = (self.clone(), self.store.clone().lock_owned().await);
-        let steps = async move {
-            let (change, planned) = this.ask(|cluster, _| plan(cluster)).await?;
-            let writes = records::put_change(&change);
-            let stored = tokio::task::spawn_blocking(move || store.write(&writes).map(|()| store));
-            let _store = stored.await.map_err(internal)?.map_err(internal)?;
-            tracing::info!(%change, "policy changed");
-            this.ask(|cluster, now| {
-                cluster.apply(change, now);
-                Ok(report(cluster, planned))
-            })
-            .await
-        };
-        // In a task of its own: a caller that hangs up must not leave a change stored and unapplied.
-        tokio::spawn(steps).await.map_err(internal)?
     }
 }
 

@@ -78,16 +78,37 @@ impl OperatorService for Services {
         self.list(Cluster::roles, |roles| v1::RolePage { roles })
     }
 
-    async fn set_role(&self, request: Request<v1::SetRoleRequest>) -> Reply<v1::SetRoleResponse> {
+    async fn set_role(&self, request: Request<v1::SetRoleRequest>) -> Reply<v1::RolesChanged> {
         let request = request.into_inner();
         let name: RoleName = parse(&request.name)?;
         let change: RoleChange = convert::field(request.policy).map_err(invalid)?;
-        let plan = move |cluster: &Cluster| {
-            Ok((cluster.plan_set_role(&name, &change), (cluster.role(&name).is_none(), name)))
-        };
-        let (role, created) =
-            self.change(plan, |cluster, (created, name)| (cluster.role(&name), created)).await?;
-        Ok(Response::new(v1::SetRoleResponse { role: role.map(Into::into), created }))
+        let v1::ChangeOptions { dry_run, force } = request.options.unwrap_or_default();
+        Ok(Response::new(
+            self.change_roles(move |cluster| cluster.plan_set_role(&name, &change, force), dry_run)
+                .await?
+                .into(),
+        ))
+    }
+
+    async fn apply_roles(
+        &self,
+        request: Request<v1::ApplyRolesRequest>,
+    ) -> Reply<v1::RolesChanged> {
+        let request = request.into_inner();
+        let roles = convert::policies(request.roles).map_err(invalid)?;
+        let v1::ChangeOptions { dry_run, force } = request.options.unwrap_or_default();
+        Ok(Response::new(
+            self.change_roles(move |cluster| cluster.plan_apply_roles(&roles, force), dry_run)
+                .await?
+                .into(),
+        ))
+    }
+
+    async fn explain(&self, request: Request<v1::ExplainRequest>) -> Reply<v1::Explanation> {
+        let subject = request.into_inner().subject;
+        Ok(Response::new(
+            self.ask(move |cluster, now| cluster.explain(&subject, now)).await?.into(),
+        ))
     }
 
     async fn remove_role(
@@ -95,7 +116,7 @@ impl OperatorService for Services {
         request: Request<v1::RemoveRoleRequest>,
     ) -> Reply<v1::RemoveRoleResponse> {
         let name = parse(&request.get_ref().name)?;
-        self.change(move |cluster| Ok((cluster.plan_remove_role(&name)?, ())), |_, ()| ()).await?;
+        self.change_roles(move |cluster| cluster.plan_remove_role(&name), false).await?;
         Ok(Response::new(v1::RemoveRoleResponse {}))
     }
 
@@ -176,7 +197,9 @@ impl OperatorService for Services {
             .unwrap_or_default()
             .min(limits::OUTPUT_WAIT);
         let gone = || {
-            Status::unavailable("the task's agent lost its connection: try again when it is back")
+            Status::unavailable(
+                "the master or the task's agent is going away: try again when it is back",
+            )
         };
 
         let pass_on = move |state: &mut State, now| {

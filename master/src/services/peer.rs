@@ -80,7 +80,11 @@ impl<Batch: Send + 'static, Item: Send + 'static> Inbound<Batch, Item> {
                     inputs.into_iter().for_each(|input| handle(state, link, input, now))
                 })
                 .await?;
-            match self.stream.message().await? {
+            let batch = tokio::select! {
+                batch = self.stream.message() => batch?,
+                stopping = driver.stopped() => return Err(stopping),
+            };
+            match batch {
                 Some(batch) => items = (self.unpack)(batch),
                 None => return Err(Status::cancelled("the caller ended its side of the stream")),
             }

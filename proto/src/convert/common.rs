@@ -1,9 +1,9 @@
 //! The messages of `common.proto`.
 
 use offerd_model::{
-    Attributes, Class, Invalid, LaunchId, Offer, OfferParts, OutputChunk, OutputChunkParts,
-    OutputPosition, Reason, Status, StatusParts, TaskRecord, TaskRecordParts, TaskState, Usage,
-    UsageParts, limits,
+    Attributes, Class, Classes, Invalid, LaunchId, Offer, OfferParts, OutputChunk,
+    OutputChunkParts, OutputPosition, Reason, Status, StatusParts, TaskRecord, TaskRecordParts,
+    TaskState, Usage, UsageParts, limits,
 };
 use offerd_resources::{Kind, MAX_AMOUNT, MAX_KINDS, Resources};
 
@@ -54,6 +54,14 @@ pub(super) fn usage(wire: Option<v1::Usage>) -> Usage {
 
 pub(super) fn class(code: i32) -> Class {
     Class::from_code(code).unwrap_or(Class::Other)
+}
+
+pub(super) fn classes(codes: &[i32]) -> Classes {
+    codes.iter().copied().map(class).collect()
+}
+
+pub(super) fn put_classes(classes: Classes) -> Vec<i32> {
+    classes.iter().filter(|_| classes != Classes::default()).map(Class::code).collect()
 }
 
 pub(super) fn reason(code: i32) -> Reason {
@@ -147,6 +155,7 @@ impl From<&TaskRecord> for v1::TaskRecord {
             role: record.role.to_string(),
             agent: record.agent.to_string(),
             class: record.class.code(),
+            classes: put_classes(record.classes),
             allocated: Some((&record.allocated).into()),
             ports: put_port_list(&record.ports),
             gpus: record.gpus.clone(),
@@ -174,6 +183,7 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
             role: wire.role.parse()?,
             agent: wire.agent.parse()?,
             class: class(wire.class),
+            classes: classes(&wire.classes),
             allocated: bookable(wire.allocated)?,
             ports: port_list(wire.ports)?,
             gpus: wire.gpus,

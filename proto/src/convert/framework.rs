@@ -5,6 +5,7 @@ use offerd_model::{
     Demand, Invalid, LaunchId, Offer, RescindReason, TaskSpec, TaskUpdate, TaskUpdateParts, Term,
 };
 
+use super::common::{class, classes, put_classes};
 use super::{
     duration, each, field, names, non_empty, optional, port_list, put_duration, put_names,
     put_optional, put_port_list,
@@ -71,6 +72,7 @@ impl From<Call> for v1::FrameworkCall {
                 name: question.name,
                 index: question.index,
             }),
+            Call::Explain(id) => WireCall::Explain(v1::Explain { demand_id: id.to_string() }),
             Call::Teardown => WireCall::Teardown(v1::Teardown {}),
         };
         Self { call: Some(call) }
@@ -112,6 +114,7 @@ impl TryFrom<v1::FrameworkCall> for Call {
                 name: wire.name,
                 index: wire.index,
             }),
+            WireCall::Explain(wire) => Self::Explain(wire.demand_id.parse()?),
             WireCall::Teardown(_) => Self::Teardown,
         })
     }
@@ -124,6 +127,7 @@ impl From<Demand> for v1::Demand {
             role: put_optional(demand.role),
             shape: Some((&demand.shape).into()),
             count: demand.count,
+            classes: put_classes(demand.classes),
         }
     }
 }
@@ -135,6 +139,7 @@ impl TryFrom<v1::Demand> for Demand {
         let mut demand = Self::open_ended(wire.id.parse()?, field(wire.shape)?);
         demand.role = optional(&wire.role)?;
         demand.count = wire.count;
+        demand.classes = classes(&wire.classes);
         Ok(demand)
     }
 }
@@ -199,6 +204,7 @@ pub fn encode_event(event: Event, wire: &mut Vec<v1::FrameworkEvent>) {
                 reason: reason.code(),
             }));
         }
+        Event::Waiting(why) => push(WireEvent::Waiting((*why).into())),
         Event::Update(update) => push(WireEvent::Update(update.into())),
     }
 }
@@ -226,6 +232,7 @@ impl EventDecoder {
                 offer: wire.offer_id.parse()?,
                 reason: RescindReason::from_code(wire.reason).unwrap_or(RescindReason::Other),
             },
+            WireEvent::Waiting(wire) => Event::Waiting(Box::new(wire.try_into()?)),
             WireEvent::Update(wire) => Event::Update(wire.try_into()?),
         }))
     }
@@ -241,6 +248,7 @@ impl From<TaskUpdate> for v1::TaskUpdate {
             demand_id: update.demand.to_string(),
             agent: put_optional(update.agent),
             ports: put_port_list(&update.ports),
+            class: update.class.code(),
             status: Some(update.status.into()),
         }
     }
@@ -258,6 +266,7 @@ impl TryFrom<v1::TaskUpdate> for TaskUpdate {
             demand: wire.demand_id.parse()?,
             agent: optional(&wire.agent)?,
             ports: port_list(wire.ports)?,
+            class: class(wire.class),
             status: field(wire.status)?,
         };
         Ok(update.into())

@@ -4,8 +4,10 @@
 
 mod agent;
 mod common;
+mod explanation;
 mod framework;
 mod operator;
+mod policy;
 #[cfg(test)]
 mod tests;
 
@@ -14,10 +16,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use offerd_model::{Attributes, Invalid, Time, limits};
-use offerd_resources::Ports;
+use offerd_resources::{Ports, Resources};
 
 pub use agent::{encode_registration, encode_report};
 pub use framework::{EventDecoder, encode_event};
+pub use policy::{policies, put_policies};
 
 use crate::v1;
 
@@ -111,6 +114,20 @@ fn put_ports(ports: &Ports) -> Vec<v1::PortRange> {
     ranges
         .map(|range| v1::PortRange { first: (*range.start()).into(), last: (*range.end()).into() })
         .collect()
+}
+
+fn resources_by<K: FromStr<Err = Invalid> + Ord>(
+    wire: BTreeMap<String, v1::Resources>,
+) -> Result<BTreeMap<K, Resources>, Invalid> {
+    wire.into_iter().map(|(key, resources)| Ok((key.parse()?, resources.try_into()?))).collect()
+}
+
+fn put_resources_by(map: &BTreeMap<impl ToString, Resources>) -> BTreeMap<String, v1::Resources> {
+    map.iter().map(|(key, resources)| (key.to_string(), resources.into())).collect()
+}
+
+fn put_each<T: Into<W>, W>(items: Vec<T>) -> Vec<W> {
+    items.into_iter().map(Into::into).collect()
 }
 
 fn put_attributes(attributes: &Attributes) -> BTreeMap<String, String> {

@@ -7,12 +7,12 @@ use offerd_model::views::{
     DemandViewParts, FrameworkView, FrameworkViewParts, RoleView, RoleViewParts, SettingView,
     SettingViewParts, TaskFilter, TaskView, TaskViewParts,
 };
-use offerd_model::{Attributes, Invalid, RoleChange, RolePolicy, Term, Weight};
+use offerd_model::{Attributes, Invalid, Term};
 
 use super::common::usage;
 use super::{
-    duration, each, field, names, optional, optional_time, ports, put_attributes, put_duration,
-    put_names, put_optional, put_ports, put_time, time,
+    each, field, names, optional, optional_time, ports, put_attributes, put_names, put_optional,
+    put_ports, put_resources_by, put_time, resources_by, time,
 };
 use crate::v1;
 
@@ -59,31 +59,12 @@ impl TryFrom<v1::Cluster> for ClusterView {
     }
 }
 
-impl From<&RoleChange> for v1::RolePolicy {
-    fn from(change: &RoleChange) -> Self {
-        Self {
-            weight: change.weight.map(Weight::thousandths),
-            max_grace: change.max_grace.and_then(put_duration),
-        }
-    }
-}
-
-impl TryFrom<v1::RolePolicy> for RoleChange {
-    type Error = Invalid;
-
-    fn try_from(wire: v1::RolePolicy) -> Result<Self, Invalid> {
-        let mut change = Self::default();
-        change.weight = wire.weight.map(Weight::from_thousandths).transpose()?;
-        change.max_grace = duration(wire.max_grace)?;
-        Ok(change)
-    }
-}
-
 impl From<RoleView> for v1::Role {
     fn from(view: RoleView) -> Self {
         Self {
             name: view.name.to_string(),
-            policy: Some((&RoleChange::from(&view.policy)).into()),
+            policy: Some((&view.policy).into()),
+            configured: view.configured,
             share: view.share,
             allocated: Some((&view.allocated).into()),
             offered: Some((&view.offered).into()),
@@ -101,7 +82,8 @@ impl TryFrom<v1::Role> for RoleView {
     fn try_from(wire: v1::Role) -> Result<Self, Invalid> {
         let view = RoleViewParts {
             name: wire.name.parse()?,
-            policy: field::<_, RoleChange>(wire.policy)?.applied_to(&RolePolicy::default()),
+            policy: field(wire.policy)?,
+            configured: wire.configured,
             share: wire.share,
             allocated: field(wire.allocated)?,
             offered: field(wire.offered)?,
@@ -125,6 +107,7 @@ impl From<AgentView> for v1::Agent {
             attributes: put_attributes(&view.attributes),
             capacity: Some((&view.capacity).into()),
             ports: put_ports(&view.ports),
+            reservations: put_resources_by(&view.reservations),
             allocated: Some((&view.allocated).into()),
             offered: Some((&view.offered).into()),
             used: Some(view.used.into()),
@@ -148,6 +131,7 @@ impl TryFrom<v1::Agent> for AgentView {
             attributes: Attributes::new(wire.attributes)?,
             capacity: field(wire.capacity)?,
             ports: ports(&wire.ports)?,
+            reservations: resources_by(wire.reservations)?,
             allocated: field(wire.allocated)?,
             offered: field(wire.offered)?,
             used: usage(wire.used),

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use offerd_model::explanation::{Cause, Wait};
 use offerd_model::framework::{Accept, Call, Event, Launch};
 use offerd_model::views::AgentState;
 use offerd_model::{
@@ -26,6 +27,8 @@ fn every_enum_has_the_same_numbers_and_words_in_the_model_and_on_the_wire() {
     check!(TaskState, "TASK_STATE");
     check!(Reason, "REASON");
     check!(RescindReason, "RESCIND_REASON");
+    check!(Wait, "WAIT");
+    check!(Cause, "CAUSE");
     check!(Class, "CLASS");
     check!(AgentState, "AGENT_STATE");
 }
@@ -43,7 +46,8 @@ fn every_field_of_a_call_survives_the_wire() {
     let demand = Demand::counted("d".parse().unwrap(), "mem=1G".parse().unwrap(), 0)
         .in_role("a/b".parse().unwrap());
     for call in [
-        Call::SetDemand(demand),
+        Call::SetDemand(demand.clone()),
+        Call::SetDemand(demand.taking(offerd_model::Classes::GUARANTEED)),
         Call::Accept(Accept {
             offers: vec![OfferId::new(Term(9), 1)],
             launches: vec![launch],

@@ -1,9 +1,13 @@
 use std::path::PathBuf;
 
-use anyhow::Result;
-use offerd_client::{AgentName, AgentState, AgentView, Attributes, Inventory, Kind, Resources};
+use anyhow::{Result, bail};
+use offerd_client::{
+    AgentName, AgentState, AgentView, Attributes, Client, Invalid, Inventory, Kind, Resources,
+    RoleChange, RoleName,
+};
 
 use super::key_value;
+use super::role_changes::Options;
 use crate::logging::Logging;
 use crate::render::{Column, Format, ago, beside, resources};
 use crate::signals::StopSignals;
@@ -23,6 +27,27 @@ pub(crate) enum Command {
         name: AgentName,
         #[command(flatten)]
         format: Format,
+    },
+    /// Guarantee a role resources on this agent. Others use them while the role does not
+    Reserve {
+        name: AgentName,
+        /// The role. This replaces its reservation on the agent
+        #[arg(long)]
+        role: RoleName,
+        /// What to reserve, as cpus=4,gpus=1 [default: all the agent's cpus and memory, and so all of it]
+        #[arg(long, value_name = "RES")]
+        resources: Option<Resources>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// End a role's reservation on this agent. Its tasks run on
+    Unreserve {
+        name: AgentName,
+        /// The role [default: the only one that has a reservation there]
+        #[arg(long)]
+        role: Option<RoleName>,
+        #[command(flatten)]
+        options: Options,
     },
 }
 
@@ -80,6 +105,14 @@ const FIELDS: &[Column<AgentView>] = &[
     ("Tasks", |agent| agent.tasks.to_string()),
     ("Capacity", |agent| resources(&agent.capacity)),
     ("Ports", |agent| agent.ports.to_string()),
+    ("Reserved", |agent| {
+        agent
+            .reservations
+            .iter()
+            .map(|(role, kept)| format!("{kept:#} for {role}"))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }),
     ("Allocated", |agent| resources(&agent.allocated)),
     ("On offer", |agent| resources(&agent.offered)),
     ("Used by tasks", |agent| format!("{:#}", Resources::from(agent.used))),
@@ -118,6 +151,57 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
         Command::Show { name, format } => {
             format.show(&target.connect().await?.agent(&name).await?, FIELDS)
         }
+        Command::Reserve { name, role, resources, options } => {
+            let client = target.connect().await?;
+            let kept = match resources {
+                Some(kept) if kept.is_zero() => {
+                    return Err(Invalid::new(
+                        "--resources names nothing to reserve: use `offerd agent unreserve`",
+                    )
+                    .into());
+                }
+                Some(kept) => kept,
+                None => {
+                    let capacity = client.agent(&name).await?.capacity;
+                    [Kind::CPUS, Kind::MEM]
+                        .into_iter()
+                        .map(|kind| (kind.clone(), capacity.get(&kind)))
+                        .collect()
+                }
+            };
+            reserve(&client, name, &role, kept, options).await
+        }
+        Command::Unreserve { name, role, options } => {
+            let client = target.connect().await?;
+            let role = match role {
+                Some(role) => role,
+                None => only_reserver(client.agent(&name).await?)?,
+            };
+            reserve(&client, name, &role, Resources::default(), options).await
+        }
+    }
+}
+
+async fn reserve(
+    client: &Client,
+    agent: AgentName,
+    role: &RoleName,
+    kept: Resources,
+    options: Options,
+) -> Result<()> {
+    let mut change = RoleChange::default();
+    change.reservations.insert(agent, kept);
+    options.report_set(&client.set_role(role, &change, options.into()).await?)
+}
+
+fn only_reserver(mut agent: AgentView) -> Result<RoleName> {
+    match agent.reservations.pop_first() {
+        Some((role, _)) if agent.reservations.is_empty() => Ok(role),
+        Some(_) => bail!("several roles have reservations on {}: name one with --role", agent.name),
+        None => bail!(
+            "no role has a reservation on {}: `offerd role export` shows those there are",
+            agent.name
+        ),
     }
 }
 

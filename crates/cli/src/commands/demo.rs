@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use offerd_client::{Client, RoleChange, TaskFilter, TaskSpec, TaskState};
+use offerd_client::{ChangeOptions, Client, RoleChange, TaskFilter, TaskSpec, TaskState};
 use offerd_jobs::{Controls, Job};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
@@ -83,7 +83,7 @@ impl Demo {
         for (role, weight) in ROLES.into_iter().zip(weights) {
             let mut change = RoleChange::default();
             change.weight = Some(weight.to_string().parse()?);
-            self.client.set_role(&role.parse()?, &change).await?;
+            self.client.set_role(&role.parse()?, &change, ChangeOptions::default()).await?;
         }
         Ok(())
     }

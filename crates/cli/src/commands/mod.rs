@@ -4,12 +4,15 @@ pub(crate) mod agent;
 pub(crate) mod config;
 pub(crate) mod demo;
 pub(crate) mod dev;
+pub(crate) mod explain;
 pub(crate) mod framework;
 pub(crate) mod master;
 pub(crate) mod offer;
 pub(crate) mod role;
+mod role_changes;
 pub(crate) mod run;
 mod run_display;
+pub(crate) mod sim;
 pub(crate) mod status;
 pub(crate) mod task;
 

@@ -1,30 +1,62 @@
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use offerd_client::{Kind, RoleChange, RoleName, RoleView, Weight, parse_duration};
+use offerd_client::{
+    Kind, ParseError, Resources, RoleChange, RoleName, RoleView, Weight, format_roles,
+    parse_duration, parse_roles,
+};
 
-use crate::render::{Column, Format, beside, others, percent, say};
+use super::role_changes::Options;
+use crate::input;
+use crate::render::{Column, Format, beside, others, percent, resources, say};
 use crate::target::Target;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
     /// Set a role's policy. What is not named stays as it is
-    Set(Set),
-    /// List the roles that have a policy, a demand or a task
+    Set(Box<Set>),
+    /// List the roles. A role's figures include those of the roles beneath it
     List(Format),
     /// Remove a role's policy. Its tasks run on, at weight 1
     Remove { name: RoleName },
+    /// Replace the policies of all roles by those of a file, all or nothing, and show the difference
+    Apply {
+        /// TOML as `offerd role export` prints it, or - for standard input
+        file: PathBuf,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Print the policies of all roles as TOML
+    Export,
 }
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Set {
+    /// Such as eng, or eng/search for a role beneath it
     name: RoleName,
-    /// Its claim on the cluster relative to other roles, from 0.001 to 1000000. A new role has 1
+    /// Its claim relative to the other roles with the same parent, from 0.001 to 1000000. A new role has 1
     #[arg(long, value_name = "W", allow_hyphen_values = true)]
     weight: Option<Weight>,
+    /// What it gets whatever its rank, and never has revoked, as cpus=4,mem=8GiB, or none
+    #[arg(long, value_name = "RES", value_parser = resources_or_none)]
+    guarantee: Option<Resources>,
+    /// The most that it and its children may hold, or none. What it holds beyond that is revoked
+    #[arg(long, value_name = "RES", value_parser = resources_or_none)]
+    limit: Option<Resources>,
+    /// How long its tasks yield only to guarantees. A new role has 0
+    #[arg(long, value_name = "DUR", value_parser = parse_duration, allow_hyphen_values = true)]
+    min_run: Option<Duration>,
     /// The longest that its tasks may take to stop. A new role has 2m
     #[arg(long, value_name = "DUR", value_parser = parse_duration, allow_hyphen_values = true)]
     max_grace: Option<Duration>,
+    #[command(flatten)]
+    options: Options,
+}
+
+fn resources_or_none(text: &str) -> Result<Resources, ParseError> {
+    if text.trim().eq_ignore_ascii_case("none") { Ok(Resources::default()) } else { text.parse() }
 }
 
 const COLUMNS: &[Column<RoleView>] = &[
@@ -36,35 +68,57 @@ const COLUMNS: &[Column<RoleView>] = &[
     ("CPUS USED / ALLOCATED", |role| beside([&role.used.into(), &role.allocated], &Kind::CPUS)),
     ("MEM USED / ALLOCATED", |role| beside([&role.used.into(), &role.allocated], &Kind::MEM)),
     ("ALSO ALLOCATED", |role| others(&role.allocated)),
+    ("GUARANTEE", |role| format!("{:#}", role.policy.guarantee)),
+    ("RESERVED", |role| {
+        resources(
+            &role
+                .policy
+                .reservations
+                .values()
+                .fold(Resources::default(), |sum, kept| sum.saturating_add(kept)),
+        )
+    }),
+    ("LIMIT", |role| format!("{:#}", role.policy.limit)),
 ];
 
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
-    let client = target.connect().await?;
     match command {
         Command::Set(set) => {
             let mut change = RoleChange::default();
-            (change.weight, change.max_grace) = (set.weight, set.max_grace);
-            let outcome = client.set_role(&set.name, &change).await?;
-            say!(
-                "{} role {}: {}",
-                if outcome.created { "Created new" } else { "Updated" },
-                set.name,
-                outcome.role.policy
-            )?;
+            (change.weight, change.guarantee, change.limit) =
+                (set.weight, set.guarantee, set.limit);
+            (change.min_run, change.max_grace) = (set.min_run, set.max_grace);
+            set.options.report_set(
+                &target.connect().await?.set_role(&set.name, &change, set.options.into()).await?,
+            )
         }
         Command::List(format) => {
-            format
-                .list(
-                    client.roles().await?,
-                    COLUMNS,
-                    "No roles. One exists from its first use, or from `offerd role set`.",
-                )
-                .await?;
+            let if_empty = "No roles. One exists from its first use, or from `offerd role set`.";
+            format.list(target.connect().await?.roles().await?, COLUMNS, if_empty).await
         }
         Command::Remove { name } => {
-            client.remove_role(&name).await?;
-            say!("Removed the policy of role {name}")?;
+            target.connect().await?.remove_role(&name).await?;
+            Ok(say!("Removed the policy of role {name}")?)
+        }
+        Command::Apply { file, options } => {
+            let roles = input::parse_file(&file, parse_roles)?;
+            options.report_diff(&target.connect().await?.apply_roles(&roles, options.into()).await?)
+        }
+        Command::Export => {
+            let roles = target
+                .connect()
+                .await?
+                .roles()
+                .await?
+                .all()
+                .await?
+                .into_iter()
+                .filter(|role| role.configured);
+            Ok(write!(
+                io::stdout(),
+                "{}",
+                format_roles(&roles.map(|role| (role.name, role.policy)).collect())
+            )?)
         }
     }
-    Ok(())
 }

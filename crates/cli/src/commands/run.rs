@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::unistd::{User, geteuid};
-use offerd_client::{Invalid, Kind, ParseError, Resources, RoleName, TaskSpec, parse_duration};
+use offerd_client::{
+    Classes, Invalid, Kind, ParseError, Resources, RoleName, TaskSpec, parse_duration,
+};
 use offerd_jobs::{Controls, Job, Progress};
 use tokio::sync::{mpsc, watch};
 
@@ -37,6 +39,12 @@ pub(crate) struct Args {
     priority: i32,
     #[command(flatten)]
     shape: Shape,
+    /// Take only what the role is guaranteed, so that no task is ever revoked
+    #[arg(long)]
+    guaranteed: bool,
+    /// Take only revocable resources, and leave the role's guarantee to its other jobs
+    #[arg(long, conflicts_with = "guaranteed")]
+    revocable: bool,
     /// The time from SIGTERM to SIGKILL when a task is stopped
     #[arg(long, value_name = "DUR", value_parser = parse_duration, default_value = "10s")]
     grace: Duration,
@@ -142,6 +150,11 @@ impl Args {
         task.discard_output = self.discard_output;
         let mut job = Job::new(task, self.shape.resolve()?, self.count);
         (job.role, job.retries) = (self.role, self.retries);
+        job.classes = match (self.guaranteed, self.revocable) {
+            (true, _) => Classes::GUARANTEED,
+            (_, true) => Classes::REVOCABLE,
+            _ => Classes::default(),
+        };
         Ok(job)
     }
 }

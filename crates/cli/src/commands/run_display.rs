@@ -88,7 +88,20 @@ impl Display {
                     if again { "; it will run again" } else { "" }
                 ));
             }
-            Notice::Waiting(why) => self.remark(&format!("waiting: {why}")),
+            Notice::Waiting(why) => {
+                let details =
+                    why.agents.iter().map(ToString::to_string).chain(why.advice.iter().cloned());
+                self.remark(&format!(
+                    "waiting: {}{}",
+                    why.summary,
+                    details.map(|line| format!("\n  {line}")).collect::<String>()
+                ));
+            }
+            Notice::AgentAway(task) => self.remark(&format!(
+                "waiting: {}, so its tasks may or may not be running",
+                task.status.message
+            )),
+            Notice::LeftRunning(error) => self.remark(&error.to_string()),
             Notice::Stopping => {
                 self.remark("stopping the tasks; press Ctrl-C again to end them at once")
             }

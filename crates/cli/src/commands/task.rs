@@ -4,7 +4,7 @@ use std::time::Duration;
 use anyhow::Result;
 use offerd_client::{
     AgentName, Client, FrameworkId, Kind, OutputPosition, Resources, RoleName, TaskFilter, TaskId,
-    TaskView, format_duration, parse_duration,
+    TaskState, TaskView, format_duration, parse_duration,
 };
 
 use crate::render::{Column, Format, ago, beside, command_line, others, resources, say};
@@ -30,6 +30,9 @@ pub(crate) enum Command {
         /// Keep printing until the task ends
         #[arg(short, long)]
         follow: bool,
+        /// The agent that it ran on, for a task that the master no longer lists
+        #[arg(long)]
+        agent: Option<AgentName>,
     },
 }
 
@@ -119,21 +122,17 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
             list.format.list(client.tasks(&filter).await?, COLUMNS, if_empty).await
         }
         Command::Show { id, format } => format.show(&client.task(id).await?, FIELDS),
-        Command::Kill(Stop { id, grace }) => {
-            Ok(say!("Task {id} is {}", client.kill_task(id, grace).await?.status)?)
-        }
-        Command::Revoke(Stop { id, grace }) => {
-            Ok(say!("Task {id} is {}", client.revoke_task(id, grace).await?.status)?)
-        }
-        Command::Logs { id, follow } => logs(&client, id, follow).await,
+        Command::Kill(Stop { id, grace }) => report_stop(&client.kill_task(id, grace).await?),
+        Command::Revoke(Stop { id, grace }) => report_stop(&client.revoke_task(id, grace).await?),
+        Command::Logs { id, follow, agent } => logs(&client, id, agent, follow).await,
     }
 }
 
-async fn logs(client: &Client, id: TaskId, follow: bool) -> Result<()> {
+async fn logs(client: &Client, id: TaskId, agent: Option<AgentName>, follow: bool) -> Result<()> {
     let wait = if follow { Duration::from_secs(10) } else { Duration::ZERO };
     let mut position = OutputPosition::default();
     loop {
-        let chunk = client.read_output(id, None, position, wait).await?;
+        let chunk = client.read_output(id, agent.as_ref(), position, wait).await?;
         io::stdout().write_all(&chunk.stdout)?;
         io::stdout().flush()?;
         io::stderr().write_all(&chunk.stderr)?;
@@ -142,4 +141,14 @@ async fn logs(client: &Client, id: TaskId, follow: bool) -> Result<()> {
         }
         position = chunk.next;
     }
+}
+
+fn report_stop(task: &TaskView) -> Result<()> {
+    let (id, agent) = (task.record.id, &task.record.agent);
+    Ok(match task.status.state {
+        TaskState::Unknown => say!(
+            "Agent {agent} is unreachable. Task {id} is stopped when it returns, unless the master restarts first"
+        ),
+        _ => say!("Task {id} is {}", task.status),
+    }?)
 }

@@ -1,4 +1,4 @@
-use offerd_model::{Attributes, Class, OfferParts, Status, TaskId, TaskUpdateParts, Time};
+use offerd_model::{Attributes, OfferParts, Status, TaskId, TaskUpdateParts, Time};
 
 use super::*;
 use crate::ErrorKind;
@@ -63,6 +63,7 @@ fn tell(ledger: &mut Ledger, launch: LaunchId, state: TaskState) -> (Vec<Call>, 
         demand: demand(0).id,
         agent,
         ports: vec![],
+        class: Class::Revocable,
         status,
     };
     ledger.hear(framework::Event::Update(update.into()));

@@ -207,3 +207,15 @@ fn only_the_fair_resources_count() {
     );
     assert!(set_up().set(SettingKey::FairResources, "cpsu").is_err());
 }
+
+#[test]
+fn a_framework_takes_its_part_back_from_another_of_its_role() {
+    let mut case = Case::with_agents(1, "cpus=12");
+    for role in ["a", "b", "a"] {
+        case.arrive(role, endless("cpus=1"));
+        case.rest();
+    }
+    let tasks: Vec<_> =
+        case.cluster().frameworks(None).items.iter().map(|framework| framework.tasks).collect();
+    assert_eq!((tasks, case.of("b").revoked), (vec![3, 6, 3], 0));
+}

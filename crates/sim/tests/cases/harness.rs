@@ -1,9 +1,10 @@
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
+use offerd_model::explanation::{Cause, Explanation, Wait};
 use offerd_model::framework::{Accept, Call, Event, Launch};
 use offerd_model::views::{RoleView, TaskFilter, TaskView};
-use offerd_model::{LaunchId, Offer, RoleChange, TaskSpec, TaskUpdate};
+use offerd_model::{Class, LaunchId, Offer, RoleChange, TaskSpec, TaskUpdate};
 use offerd_resources::Resources;
 use offerd_sim::{Answer, FrameworkIndex, Tally, Work, World};
 
@@ -26,6 +27,11 @@ pub(crate) fn endless(shape: &str) -> Work {
 /// So many tasks that never end.
 pub(crate) fn some(tasks: u64, shape: &str) -> Work {
     Work { tasks: Some(tasks), ..endless(shape) }
+}
+
+/// No end of tasks of about this many seconds.
+pub(crate) fn stream(seconds: f64, shape: &str) -> Work {
+    Work { duration: Some(secs(seconds)), jitter: 0.5, ..endless(shape) }
 }
 
 pub(crate) struct Case(pub(crate) World);
@@ -68,11 +74,37 @@ impl Case {
     pub(crate) fn change_role(&mut self, role: &str, edit: impl FnOnce(&mut RoleChange)) {
         let mut change = RoleChange::default();
         edit(&mut change);
-        self.set_role(&role.parse().unwrap(), &change);
+        self.set_role(&role.parse().unwrap(), &change).unwrap();
     }
 
     pub(crate) fn weigh(&mut self, role: &str, weight: &str) {
         self.change_role(role, |change| change.weight = Some(weight.parse().unwrap()));
+    }
+
+    pub(crate) fn guarantee(&mut self, role: &str, guarantee: &str) {
+        self.change_role(role, |change| change.guarantee = Some(resources(guarantee)));
+    }
+
+    pub(crate) fn limit(&mut self, role: &str, limit: &str) {
+        self.change_role(role, |change| change.limit = Some(resources(limit)));
+    }
+
+    /// The tasks of a role that are guaranteed.
+    pub(crate) fn guaranteed(&self, role: &str) -> Vec<TaskView> {
+        let chosen = |task: &TaskView| {
+            task.record.role.as_str() == role && task.record.class == Class::Guaranteed
+        };
+        self.tasks().into_iter().filter(chosen).collect()
+    }
+
+    pub(crate) fn explain(&mut self, subject: &str) -> Explanation {
+        self.operate(|cluster, now| cluster.explain(subject, now)).unwrap()
+    }
+
+    /// What a role's first demand waits for, and the agents by cause.
+    pub(crate) fn why(&mut self, role: &str) -> (Wait, Vec<(Cause, u64)>) {
+        let demand = self.explain(role).demands.remove(0);
+        (demand.wait, demand.agents.iter().map(|count| (count.cause, count.agents)).collect())
     }
 
     pub(crate) fn arrive(&mut self, role: &str, work: Work) -> FrameworkIndex {

@@ -1,16 +1,18 @@
 //! What holds in any cluster. The world panics on an overbooked agent, on a task that starts or
-//! ends twice, and on books that fail their audit, which it runs after every step.
+//! ends twice, and on books that fail their audit, which it runs after every step. The audit also
+//! fails if a limit is passed, or if room is free that a waiting demand could use.
 //!
 //! `OFFERD_TEST_SEEDS=N` tries more seeds, and `OFFERD_TEST_SEED=N` replays one.
 
 use fastrand::Rng;
-use offerd_model::{DemandId, SettingKey};
+use offerd_model::{Classes, DemandId, SettingKey};
 use offerd_resources::Resources;
 use offerd_sim::{AgentIndex, Answer, FrameworkIndex, Work, World};
 
-use crate::harness::{Case, resources, secs};
+use crate::harness::{Case, endless, resources, secs, some};
 
-const ROLES: [&str; 4] = ["a", "b", "c", "d"];
+const ROLES: [&str; 7] = ["a", "b", "c", "c/x", "c/y", "d/x/p", "d/y"];
+const PARENTS: [&str; 2] = ["d", "d/x"];
 
 fn for_each_seed(check: impl Fn(u64) + std::panic::RefUnwindSafe) {
     let variable = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
@@ -75,16 +77,20 @@ impl Storm {
         self.frameworks.push(self.case.add_framework(role, answer).unwrap());
     }
 
-    fn add_work(&mut self, endless: bool) {
+    fn add_work(&mut self, for_ever: bool) {
         let random = &mut self.random;
         let work = Work {
-            tasks: (endless && random.bool())
+            tasks: (for_ever && random.bool())
                 .then_some(())
                 .map_or(Some(random.u64(1..12)), |()| None),
             open_ended: random.u8(..4) == 0,
-            duration: (!endless).then(|| secs(pick(random, &[0.1, 3.0, 40.0]))),
+            duration: (!for_ever).then(|| secs(pick(random, &[0.1, 3.0, 40.0]))),
             jitter: 0.5,
             priority: random.i32(-1..=1),
+            classes: pick(
+                random,
+                &[Classes::default(), Classes::default(), Classes::GUARANTEED, Classes::REVOCABLE],
+            ),
             stop_time: secs(pick(random, &[0.0, 2.0, 30.0])),
             ..Work::new(shape(random))
         };
@@ -97,13 +103,12 @@ impl Storm {
         let random = &mut self.random;
         let task = random.choice(self.case.tasks()).map(|task| task.record.id);
         let offer = random.choice(self.case.cluster().offers(None).items).map(|offer| offer.id);
-        match (random.u8(..16), task, offer) {
+        let any_role = pick(random, &[&ROLES[..], &PARENTS].concat());
+        match (random.u8(..22), task, offer) {
             (0, ..) if self.agents.len() < 5 => self.add_agent(),
             (1, ..) => self.case.cut_agent(pick(random, &self.agents)),
             (2 | 3, ..) => self.case.connect_agent(pick(random, &self.agents)).unwrap(),
-            (4 | 5, ..) => {
-                self.case.weigh(pick(random, &ROLES), pick(random, &["0.5", "1", "3.2", "100"]))
-            }
+            (4 | 5, ..) => self.case.weigh(any_role, pick(random, &["0.5", "1", "3.2", "100"])),
             (6, ..) if !self.demands.is_empty() => {
                 let (framework, demand) =
                     self.demands.swap_remove(random.usize(..self.demands.len()));
@@ -125,9 +130,24 @@ impl Storm {
                 .case
                 .set(SettingKey::FairResources, pick(random, &["all", "cpus", "cpus,mem"]))
                 .unwrap(),
+            (12 | 13, ..) => self
+                .case
+                .guarantee(any_role, pick(random, &["", "cpus=2", "cpus=5,mem=6GiB", "gpus=1"])),
+            (14, ..) => {
+                self.case.limit(any_role, pick(random, &["", "cpus=6", "cpus=12,mem=9GiB"]))
+            }
+            (15, ..) => {
+                let agent = format!("agent-{}", random.u8(..3)).parse().unwrap();
+                self.case.change_role(any_role, |change| {
+                    change.reservations = [(agent, resources("cpus=3"))].into()
+                });
+            }
+            (16, ..) => self.case.change_role(any_role, |change| {
+                change.min_run = Some(secs(pick(random, &[0.0, 20.0])))
+            }),
             _ => {
-                let endless = endless_tasks && random.bool();
-                self.add_work(endless);
+                let for_ever = endless_tasks && random.bool();
+                self.add_work(for_ever);
             }
         }
         if self.random.u8(..3) > 0 {
@@ -188,4 +208,69 @@ fn revocation_always_comes_to_rest() {
             .fetch_add(storm.case.revocations() - before, std::sync::atomic::Ordering::Relaxed);
     });
     assert!(revocations.into_inner() > 0, "no seed had anything to bring to rest");
+}
+
+/// DRF as its paper defines it: one task at a time, to the lowest weighted share that has room.
+fn fill_progressively(capacity: [f64; 2], roles: &[([f64; 2], f64, u64)]) -> Vec<u64> {
+    let mut tasks = vec![0; roles.len()];
+    loop {
+        let taken = |kind: usize| {
+            roles
+                .iter()
+                .zip(&tasks)
+                .map(|((shape, ..), &count)| shape[kind] * count as f64)
+                .sum::<f64>()
+        };
+        let can_grow = |&role: &usize| {
+            tasks[role] < roles[role].2
+                && (0..2).all(|kind| taken(kind) + roles[role].0[kind] <= capacity[kind])
+        };
+        let rank = |role: usize| {
+            let (shape, weight, _) = roles[role];
+            tasks[role] as f64 * (shape[0] / capacity[0]).max(shape[1] / capacity[1]) / weight
+        };
+        match (0..roles.len()).filter(can_grow).min_by(|&a, &b| rank(a).total_cmp(&rank(b))) {
+            Some(role) => tasks[role] += 1,
+            None => return tasks,
+        }
+    }
+}
+
+#[test]
+fn flat_shares_on_one_agent_are_within_a_task_of_progressive_filling() {
+    for_each_seed(|seed| {
+        let random = &mut Rng::with_seed(seed);
+        let text = |[cpus, mem]: [f64; 2]| format!("cpus={cpus},mem={mem}GiB");
+        let capacity = [random.u32(20..80), random.u32(20..80)].map(f64::from);
+        let role = |_| {
+            (
+                [random.u32(1..4), random.u32(1..4)].map(f64::from),
+                pick(random, &[0.5, 1.0, 2.0, 3.0]),
+                pick(random, &[3, 1000, 1000]),
+            )
+        };
+        let roles: Vec<_> = (0..seed % 3 + 2).map(role).collect();
+        let right = fill_progressively(capacity, &roles);
+        for together in [true, false] {
+            let mut case = Case::with_agents(1, &text(capacity));
+            for (number, &(shape, weight, wanted)) in roles.iter().enumerate() {
+                case.weigh(&number.to_string(), &weight.to_string());
+                case.arrive(
+                    &number.to_string(),
+                    if wanted < 1000 { some(wanted, &text(shape)) } else { endless(&text(shape)) },
+                );
+                if !together {
+                    case.rest();
+                }
+            }
+            case.rest();
+            let tasks: Vec<_> =
+                (0..roles.len()).map(|number| case.of(&number.to_string()).running).collect();
+            let near = tasks.iter().zip(&right).all(|(tasks, right)| tasks.abs_diff(*right) <= 1);
+            assert!(
+                near,
+                "together: {together}: {tasks:?} and not {right:?}, of {capacity:?} for {roles:?}"
+            );
+        }
+    });
 }

@@ -1,0 +1,110 @@
+//! Copies one of a task's output streams from a pipe to a file.
+//!
+//! The task is not handed the file itself, because `echo > /dev/stderr` opens it again and would
+//! truncate it. The file is made at the first byte, so a task that prints nothing costs no file.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{OpenOptionsExt, fchown};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use tokio::net::unix::pipe::Receiver;
+use tokio::task::JoinHandle;
+
+use super::protocol::Account;
+
+const READ_BYTES: usize = 64 << 10;
+/// Enough to empty the largest pipe, and few enough that a stray writer cannot hold the keeper up.
+const LAST_READS: usize = 17;
+
+#[derive(Debug)]
+pub(super) struct Capture {
+    shared: Arc<Shared>,
+    copying: JoinHandle<()>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    pipe: Receiver,
+    path: PathBuf,
+    sink: Mutex<Sink>,
+}
+
+#[derive(Debug, Default)]
+struct Sink {
+    file: Option<File>,
+    failed: bool,
+}
+
+impl Capture {
+    /// Also returns the task's end. The task's user owns the pipe, so that it can open `/dev/stdout`.
+    pub(super) fn start(path: PathBuf, account: Option<&Account>) -> io::Result<(Self, OwnedFd)> {
+        let (reader, writer) = io::pipe()?;
+        account.map_or(Ok(()), |account| fchown(&writer, Some(account.uid), Some(account.gid)))?;
+        let shared = Arc::new(Shared {
+            pipe: Receiver::from_owned_fd(reader.into())?,
+            path,
+            sink: Mutex::default(),
+        });
+        Ok((Self { copying: tokio::spawn(shared.clone().copy()), shared }, writer.into()))
+    }
+
+    /// Copies what is left in the pipe, and returns the size of the file.
+    pub(super) fn finish(self) -> u64 {
+        for _ in 0..LAST_READS {
+            if !matches!(self.shared.copy_once(), Ok(1..)) {
+                break;
+            }
+        }
+        let sink = self.shared.sink.lock().unwrap_or_else(PoisonError::into_inner);
+        sink.file.as_ref().and_then(|file| file.metadata().ok()).map_or(0, |file| file.len())
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        self.copying.abort();
+    }
+}
+
+impl Shared {
+    async fn copy(self: Arc<Self>) {
+        while self.pipe.readable().await.is_ok() {
+            match self.pipe.try_io(|| self.copy_once()) {
+                Ok(1..) => tokio::task::yield_now().await,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                Ok(0) | Err(_) => return,
+            }
+        }
+    }
+
+    /// What cannot be written is dropped, as a full disk should not block or kill a task.
+    fn copy_once(&self) -> io::Result<usize> {
+        let mut buffer = [std::mem::MaybeUninit::uninit(); READ_BYTES];
+        let (bytes, _) = rustix::io::read(&self.pipe, &mut buffer)?;
+        let mut sink = self.sink.lock().unwrap_or_else(PoisonError::into_inner);
+        if !bytes.is_empty()
+            && let Err(error) = self.write(&mut sink.file, bytes)
+            && !std::mem::replace(&mut sink.failed, true)
+        {
+            _ = writeln!(
+                io::stderr(),
+                "output is being dropped: cannot write {:?} ({error})",
+                self.path
+            );
+        }
+        Ok(bytes.len())
+    }
+
+    fn write(&self, file: &mut Option<File>, bytes: &[u8]) -> io::Result<()> {
+        match file {
+            Some(file) => file,
+            None => {
+                file.insert(File::options().append(true).create(true).mode(0o600).open(&self.path)?)
+            }
+        }
+        .write_all(bytes)
+    }
+}

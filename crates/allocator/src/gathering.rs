@@ -1,0 +1,187 @@
+//! Gathering: a hold for a demand that is too large to revoke for, in which room collects as tasks end.
+//!
+//! A hold keeps room idle, so a demand gets one only on evidence that it is starving: it has waited,
+//! it has no valid claim, tasks have ended meanwhile, and room on an agent that could take it went
+//! to a smaller demand that was behind it in line. Being of lowest rank is not enough. Some role
+//! always is, and in a cluster where nothing ends it would hold an agent to no purpose.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use offerd_model::Time;
+
+use crate::amounts::Amounts;
+use crate::answers::doubling;
+use crate::books::{Books, Stage};
+use crate::rank::Rank;
+use crate::timers::Timer;
+use crate::{AgentKey, Allocator, DemandKey, GrantKey, RoleKey, ShapeKey};
+
+/// The placements that are kept as evidence.
+const PLACEMENTS: usize = 64;
+/// How long a hold may take to fill. It doubles each time one does not, and so does the rest between.
+const FIRST_TRY: Duration = Duration::from_secs(300);
+const LONGEST_TRY: Duration = Duration::from_secs(4 * 3600);
+/// How long what starts from such a hold is safe. It doubles each time that the demand is revoked.
+const FIRST_MIN_RUN: Duration = Duration::from_secs(60);
+const LONGEST_MIN_RUN: Duration = Duration::from_secs(4 * 3600);
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Evidence(VecDeque<Placement>);
+
+/// Free room that went to a demand, and where that demand stood just before.
+#[derive(Debug, Clone, Copy)]
+struct Placement {
+    agent: AgentKey,
+    shape: ShapeKey,
+    role: RoleKey,
+    rank: Rank,
+    share: Rank,
+    natural_ends: u64,
+}
+
+/// One demand's side of this.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Gathering {
+    pub(crate) hold: Option<GrantKey>,
+    /// When its hold is let go, or else when it may have another.
+    pub(crate) until: Time,
+    failures: u32,
+    /// Its tasks that started from such a hold and were revoked.
+    pub(crate) losses: u32,
+    /// When it was first seen starving, since it was last served.
+    starving_since: Option<Time>,
+    /// Only placements after more tasks than this had ended are evidence.
+    natural_ends: u64,
+}
+
+impl Gathering {
+    pub(crate) fn restart(&mut self, natural_ends: u64) {
+        (self.starving_since, self.natural_ends) = (None, natural_ends);
+    }
+}
+
+impl Allocator {
+    pub(crate) fn note_placement(&mut self, key: DemandKey, agent: AgentKey) {
+        let (demand, natural_ends) = (&mut self.demands[key], self.claims.natural_ends);
+        demand.gathering.restart(natural_ends);
+        let (rank, share) = (self.roles[demand.role].rank, self.members[demand.member].share);
+        if self.evidence.0.len() == PLACEMENTS {
+            self.evidence.0.pop_front();
+        }
+        self.evidence.0.push_back(Placement {
+            agent,
+            shape: demand.shape,
+            role: demand.role,
+            rank,
+            share,
+            natural_ends,
+        });
+    }
+
+    /// `unclaiming` are the waiting demands that have no valid claim.
+    pub(crate) fn gather_for(&mut self, mut unclaiming: Vec<DemandKey>, now: Time) {
+        unclaiming.retain(|&key| self.agent_to_gather_on(key, now).is_some());
+        unclaiming.sort_by_cached_key(|&key| self.standing(key));
+        let patience = self.patience();
+        for key in unclaiming {
+            let ready_at =
+                *self.demands[key].gathering.starving_since.get_or_insert(now) + patience;
+            if ready_at > now {
+                self.claims.wake_at(ready_at);
+            } else if let Some(agent) = self.agent_to_gather_on(key, now) {
+                self.start_gathering(key, agent, now);
+            }
+        }
+    }
+
+    /// Of the agents where the demand was passed over, the one that is nearest to having room.
+    fn agent_to_gather_on(&self, key: DemandKey, now: Time) -> Option<AgentKey> {
+        let demand = &self.demands[key];
+        let (shape, gathering) = (&self.shapes[demand.shape], &demand.gathering);
+        let may = demand.holds.is_empty()
+            && gathering.until <= now
+            && demand.takes_revocable()
+            && shape.fits.is_empty()
+            && self.frameworks[demand.framework].conduct.no_claims_until <= now
+            && self.limit_short_for(key, Books::held).is_none();
+        let (rank, share) = (self.roles[demand.role].rank, self.members[demand.member].share);
+        let since = self
+            .evidence
+            .0
+            .iter()
+            .rev()
+            .take_while(|placed| may && placed.natural_ends > gathering.natural_ends);
+        let behind = since.filter(|placed| {
+            placed.shape != demand.shape
+                && if placed.role == demand.role {
+                    placed.share >= share
+                } else {
+                    placed.rank >= rank
+                }
+        });
+        let usable = behind.map(|placed| placed.agent).filter(|&agent| {
+            let host = &self.agents[agent];
+            host.online
+                && shape.capable.contains(agent)
+                && host.holds.is_empty()
+                && !self.refuses(key, agent)
+        });
+        usable.min_by_key(|&agent| {
+            let lacking = shape.amounts.saturating_sub(&self.agents[agent].vacant());
+            (
+                !shape.fits_in(
+                    &self.agents[agent].capacity.saturating_sub(&self.guaranteed_on(agent)),
+                ),
+                self.scale.share(&lacking),
+            )
+        })
+    }
+
+    fn start_gathering(&mut self, key: DemandKey, agent: AgentKey, now: Time) {
+        let hold = self.add_hold(key, agent, None, now);
+        let gathering = &mut self.demands[key].gathering;
+        self.grants[hold].min_run =
+            doubling(FIRST_MIN_RUN, gathering.losses.saturating_add(1), LONGEST_MIN_RUN);
+        gathering.hold = Some(hold);
+        gathering.until =
+            now + doubling(FIRST_TRY, gathering.failures.saturating_add(1), LONGEST_TRY);
+        self.timers.insert((gathering.until, Timer::EndGathering(key)));
+        self.catch_up(now);
+    }
+
+    /// Its hold has gone, for whatever reason.
+    pub(crate) fn stop_gathering(&mut self, key: DemandKey) {
+        let gathering = &mut self.demands[key].gathering;
+        self.timers.remove(&(std::mem::take(&mut gathering.until), Timer::EndGathering(key)));
+        gathering.hold = None;
+        gathering.restart(self.claims.natural_ends);
+    }
+
+    pub(crate) fn give_up_gathering(&mut self, key: DemandKey, now: Time) {
+        self.demands[key].gathering.hold.into_iter().for_each(|hold| self.remove_hold(hold));
+        let gathering = &mut self.demands[key].gathering;
+        gathering.failures = gathering.failures.saturating_add(1);
+        gathering.until = now + doubling(FIRST_TRY, gathering.failures, LONGEST_TRY) / 2;
+    }
+
+    /// What is held on an agent, with only as much of a gathering hold as has been gathered.
+    pub(crate) fn held_on(&self, key: AgentKey) -> Amounts {
+        let agent = &self.agents[key];
+        let held = agent.books.held();
+        let Some(hold) = self.gathering_on(key) else { return held };
+        let others = held - &self.grants[hold].amounts;
+        others + &agent.capacity.saturating_sub(&others).min(&self.grants[hold].amounts)
+    }
+
+    pub(crate) fn gathering_on(&self, agent: AgentKey) -> Option<GrantKey> {
+        self.agents[agent].holds.iter().copied().find(|&hold| !self.grants[hold].min_run.is_zero())
+    }
+
+    pub(crate) fn guaranteed_on(&self, agent: AgentKey) -> Amounts {
+        let grants = self.agents[agent].grants.iter().map(|&grant| &self.grants[grant]);
+        let guaranteed =
+            grants.filter(|grant| grant.guarantee.is_some() && grant.stage != Stage::Leaving);
+        guaranteed.fold(Amounts::ZERO, |sum, grant| sum + &grant.amounts)
+    }
+}

@@ -1,0 +1,147 @@
+//! Nested roles, reduced to one effective weight for each role that has frameworks.
+//!
+//! Ranking a parent by the sum of its children starves some of them, and comparing ancestors in
+//! pairs can revoke in circles. So the tree is worked out in `fluid.rs` from demand alone, and the
+//! flat rules are applied to the result. A role's own frameworks stand beside its children, with
+//! weight 1.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use offerd_model::{RoleName, Time};
+use offerd_resources::{MAX_KINDS, UNIT};
+
+use crate::amounts::Amounts;
+use crate::books::{Books, Stage};
+use crate::fluid::{self, Fluid, Vector};
+use crate::rank::Weighting;
+use crate::{Allocator, RoleKey};
+
+const SHORTEST_REST: Duration = Duration::from_millis(100);
+/// About twenty times what one node of one step costs, so that a vast tree takes little of a core.
+const REST_PER_NODE: Duration = Duration::from_micros(2);
+/// Stands for the count of an open-ended demand.
+const COUNTLESS: u64 = 1 << 40;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Nesting {
+    /// The roles that have a parent.
+    pub(crate) nested_roles: usize,
+    /// Demand or policy has changed since the weights were worked out.
+    pub(crate) stale: bool,
+    rested_at: Time,
+}
+
+impl Nesting {
+    pub(crate) fn due_at(&self) -> Option<Time> {
+        (self.stale && self.nested_roles > 0).then_some(self.rested_at)
+    }
+}
+
+impl Allocator {
+    pub(crate) fn reweigh(&mut self, now: Time) {
+        if self.nesting.due_at().is_none_or(|at| at > now) {
+            return;
+        }
+        let (fluid, leaves, work) = self.fill_fluid();
+        for (role, leaf) in leaves {
+            let top = self.lineage(role).last().unwrap_or(role);
+            self.set_weighting(
+                role,
+                Weighting::part_of(self.roles[top].policy.weight, fluid.nodes[leaf].part_of_top),
+            );
+        }
+        self.nesting.stale = false;
+        self.nesting.rested_at = now
+            + SHORTEST_REST.max(REST_PER_NODE.saturating_mul(work.try_into().unwrap_or(u32::MAX)));
+    }
+
+    /// For each role that has frameworks: the share that they would have if resources could be
+    /// divided at will, given the policy and all that everyone holds and wants.
+    pub fn fair_shares(&self) -> BTreeMap<RoleName, f64> {
+        let (fluid, leaves, _) = self.fill_fluid();
+        let share = |leaf: usize| fluid::share(&fluid.nodes[leaf].has, self.scale.counted);
+        leaves
+            .into_iter()
+            .map(|(role, leaf)| (self.roles[role].name.clone(), share(leaf)))
+            .collect()
+    }
+
+    /// For each role that has frameworks: the dominant share of their tasks.
+    pub fn allocated_shares(&self) -> BTreeMap<RoleName, f64> {
+        let share = |books: &Books| {
+            self.scale.share_as_float(&(books[Stage::Running] + &books[Stage::Leaving]))
+        };
+        self.roles
+            .values()
+            .filter(|role| !role.members.is_empty())
+            .map(|role| (role.name.clone(), share(&role.books)))
+            .collect()
+    }
+
+    fn fill_fluid(&self) -> (Fluid, Vec<(RoleKey, usize)>, usize) {
+        let mut fluid = Fluid::new(self.scale.total.kinds(), self.scale.counted);
+        let (mut nodes, mut leaves) = (slotmap::SecondaryMap::new(), Vec::new());
+        // By name, a parent comes before its children.
+        for &key in self.role_keys.values() {
+            let role = &self.roles[key];
+            let parent = role.parent.map_or(Fluid::ROOT, |parent| nodes[parent]);
+            let limit = role
+                .limit
+                .as_ref()
+                .map_or([f64::INFINITY; MAX_KINDS], |limit| self.fractions(&limit.most));
+            let node = fluid.add_node(
+                parent,
+                role.policy.weight.thousandths() as f64 / UNIT as f64,
+                limit,
+            );
+            nodes.insert(key, node);
+            if !role.members.is_empty() {
+                let leaf =
+                    if role.children.is_empty() { node } else { fluid.add_node(node, 1.0, limit) };
+                let demand = self.fluid_demand(key);
+                fluid.set_demand(leaf, demand, self.guaranteed_part(key, &demand));
+                leaves.push((key, leaf));
+            }
+        }
+        let work = fluid.fill();
+        (fluid, leaves, work)
+    }
+
+    /// Leaving tasks count, as they will be wanted again. Offers and holds are among what is wanted.
+    fn fluid_demand(&self, key: RoleKey) -> Vector {
+        let books = &self.roles[key].books;
+        let mut sum = self.fractions(&(books[Stage::Running] + &books[Stage::Leaving]));
+        for demand in self
+            .own_demands(key)
+            .filter(|&demand| !self.is_hopeless(demand))
+            .map(|demand| &self.demands[demand])
+        {
+            // What takes only guaranteed resources can grow no further than its offers and holds.
+            let most = if demand.takes_revocable() {
+                COUNTLESS
+            } else {
+                demand.offered + demand.holds.len() as u64
+            };
+            let count = demand.wanted.unwrap_or(COUNTLESS).min(most) as f64;
+            sum.iter_mut()
+                .zip(self.fractions(&self.shapes[demand.shape].amounts))
+                .for_each(|(sum, each)| *sum += count * each);
+        }
+        sum
+    }
+
+    /// The fraction of a role's demand that guarantees give it, whatever its rank.
+    fn guaranteed_part(&self, key: RoleKey, demand: &Vector) -> f64 {
+        let given = self.fractions(&self.roles[key].guaranteed);
+        let asked = self.scale.total.kinds().iter().filter(|&kind| demand[kind] > 0.0);
+        asked.map(|kind| given[kind] / demand[kind]).fold(1.0, f64::min)
+    }
+
+    pub(crate) fn fractions(&self, amounts: &Amounts) -> Vector {
+        std::array::from_fn(|kind| match self.scale.total[kind] {
+            0 => 0.0,
+            total => amounts[kind] as f64 / total as f64,
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! What `role set`, `role apply` and `agent reserve` share: their options, and how they report.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use offerd_client::{
+    ChangeOptions, Forecast, RevocationForecast, RoleDiff, RolesChanged, ShareForecast,
+    format_duration,
+};
+
+use crate::render::{self, Column, Format, count_of, percent, say};
+
+/// The revoked tasks that a table lists. JSON has more.
+const LISTED: usize = 50;
+
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub(crate) struct Options {
+    /// Change nothing. Show the shares before and after, and the tasks that would be revoked
+    #[arg(long)]
+    dry_run: bool,
+    /// Allow guarantees that cannot all be met, and resources or agents that the cluster lacks
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+const SHARES: &[Column<ShareForecast>] = &[
+    ("ROLE", |role| role.name.to_string()),
+    ("SHARE NOW", |role| percent(role.share_before)),
+    ("SHARE AFTER", |role| percent(role.share_after)),
+    ("TASKS NOW", |role| role.tasks_before.to_string()),
+    ("TASKS AFTER", |role| role.tasks_after.to_string()),
+];
+
+const REVOKED: &[Column<RevocationForecast>] = &[
+    ("ID", |task| task.id.to_string()),
+    ("NAME", |task| task.name.clone()),
+    ("ROLE", |task| task.role.to_string()),
+    ("AGENT", |task| task.agent.to_string()),
+    ("HAS RUN", |task| format_duration(Duration::from_secs(task.age.as_secs()))),
+    ("REVOKED IN", |task| format_duration(Duration::from_secs(task.after.as_secs()))),
+];
+
+impl From<Options> for ChangeOptions {
+    fn from(flags: Options) -> Self {
+        let mut options = Self::default();
+        (options.dry_run, options.force) = (flags.dry_run, flags.force);
+        options
+    }
+}
+
+impl Options {
+    /// One role, in a line.
+    pub(super) fn report_set(self, changed: &RolesChanged) -> Result<()> {
+        self.report(changed, |diff| {
+            let verb = match (diff.new, self.dry_run) {
+                (true, false) => "Created new",
+                (true, true) => "Would create new",
+                (false, false) => "Updated",
+                (false, true) => "Would update",
+            };
+            format!("{verb} role {}: {}", diff.name, diff.after.clone().unwrap_or_default())
+        })
+    }
+
+    /// A line with `-` for each policy that goes, and one with `+` for each that comes.
+    pub(super) fn report_diff(self, changed: &RolesChanged) -> Result<()> {
+        self.report(changed, |diff| {
+            let sides = [('-', &diff.before), ('+', &diff.after)].into_iter();
+            sides
+                .filter_map(|(sign, policy)| {
+                    Some(format!("{sign} {}: {}", diff.name, policy.as_ref()?))
+                })
+                .collect::<Vec<_>>()
+                .join("\n")
+        })?;
+        match changed.changes.len() {
+            _ if self.format.json || self.dry_run => {}
+            0 => say!("The cluster already has this policy")?,
+            count => say!("Changed {}", count_of(count as u64, "role"))?,
+        }
+        Ok(())
+    }
+
+    fn report(self, changed: &RolesChanged, describe: impl Fn(&RoleDiff) -> String) -> Result<()> {
+        if self.format.json {
+            return render::json(changed);
+        }
+        changed.changes.iter().try_for_each(|diff| say!("{}", describe(diff)))?;
+        changed.forecast.as_ref().map_or(Ok(()), show_forecast)
+    }
+}
+
+fn show_forecast(forecast: &Forecast) -> Result<()> {
+    say!()?;
+    if !forecast.roles.is_empty() {
+        render::table(&forecast.roles, SHARES)?;
+        say!()?;
+    }
+    let listed = &forecast.revoked[..forecast.revoked.len().min(LISTED)];
+    if listed.is_empty() {
+        say!("No task would be revoked.")?;
+    } else {
+        let cut = if forecast.revocations > listed.len() as u64 {
+            format!(", these {LISTED} first")
+        } else {
+            String::new()
+        };
+        say!("{} would be revoked{cut}:", count_of(forecast.revocations, "task"))?;
+        render::table(listed, REVOKED)?;
+    }
+    Ok(say!("This was a dry run: nothing has changed.")?)
+}

@@ -1,0 +1,124 @@
+//! Answers "why am I waiting?", for operators and for frameworks. `wording.rs` has the sentences.
+
+use offerd_allocator::DemandKey;
+use offerd_model::explanation::{
+    DemandExplanation, DemandExplanationParts, Explanation, ExplanationParts,
+};
+use offerd_model::framework::Event;
+use offerd_model::{DemandId, FrameworkId, Invalid, RoleName, Time, limits};
+
+use crate::frameworks::Presence;
+use crate::wording::Wording;
+use crate::{Cluster, Error};
+
+impl Cluster {
+    /// `subject` is a role, else a framework's id, else the name of just one framework.
+    pub fn explain(&mut self, subject: &str, now: Time) -> Result<Explanation, Error> {
+        self.advance(now);
+        let (mut roles, waiting): (Vec<RoleName>, _) =
+            match subject.parse().ok().filter(|role| self.allocator.role(role).is_some()) {
+                Some(role) => (
+                    self.allocator.family_names(&role).cloned().collect(),
+                    self.allocator.waiting_in(&role),
+                ),
+                None => {
+                    let framework = &self.frameworks[&self.find_framework(subject.trim())?];
+                    let demands = framework.demands.values().map(|demand| demand.key);
+                    let waiting =
+                        demands.filter(|&demand| self.allocator.unmet(demand) != Some(0)).collect();
+                    (self.allocator.framework_roles(framework.key).cloned().collect(), waiting)
+                }
+            };
+        let fair_shares = self.allocator.fair_shares();
+        roles.sort();
+        if roles.iter().any(|role| fair_shares.contains_key(role)) {
+            roles.retain(|role| fair_shares.contains_key(role));
+        }
+        let role = |name: &RoleName| {
+            self.allocator.explain_role(name, fair_shares.get(name).copied().unwrap_or(0.0))
+        };
+        let explanation = ExplanationParts {
+            roles: roles.iter().take(limits::EXPLAINED).filter_map(role).collect(),
+            demands: waiting
+                .iter()
+                .take(limits::EXPLAINED)
+                .map(|&demand| self.explain_demand(demand, now))
+                .collect(),
+            waiting_demands: waiting.len() as u64,
+        };
+        Ok(explanation.into())
+    }
+
+    /// The share that each role's own frameworks would have if resources could be divided at will.
+    pub fn fair_shares(&self) -> std::collections::BTreeMap<RoleName, f64> {
+        self.allocator.fair_shares()
+    }
+
+    /// The dominant share of the tasks of each role's own frameworks.
+    pub fn allocated_shares(&self) -> std::collections::BTreeMap<RoleName, f64> {
+        self.allocator.allocated_shares()
+    }
+
+    /// The answer comes after the next round, and questions asked until then get one between them.
+    pub(crate) fn ask_why(&mut self, id: FrameworkId, demand: &DemandId) {
+        self.unexplained.extend(self.frameworks[&id].demands.get(demand).map(|demand| demand.key));
+    }
+
+    /// Answers what frameworks have asked, and tells them unasked of demands that have no prospect.
+    pub(crate) fn tell_why(&mut self, now: Time) {
+        if std::mem::take(&mut self.prospects_changed) {
+            self.unchecked.extend(self.demand_owners.keys());
+        }
+        for key in std::mem::take(&mut self.unchecked) {
+            let Some((framework, id)) = self.demand_owners.get(&key).cloned() else { continue };
+            let hopeless = self.allocator.unmet(key) != Some(0) && self.allocator.is_hopeless(key);
+            let Some(demand) = self.framework_mut(framework).demands.get_mut(&id) else { continue };
+            if !std::mem::replace(&mut demand.told_hopeless, hopeless) && hopeless {
+                self.unexplained.insert(key);
+            }
+        }
+        for key in std::mem::take(&mut self.unexplained) {
+            if let Some(&(framework, _)) = self.demand_owners.get(&key) {
+                self.tell(framework, Event::Waiting(self.explain_demand(key, now).into()));
+            }
+        }
+    }
+
+    fn explain_demand(&self, key: DemandKey, now: Time) -> DemandExplanation {
+        let (framework, id) = &self.demand_owners[&key];
+        let (demand, diagnosis) =
+            (&self.frameworks[framework].demands[id], self.allocator.diagnose(key, now));
+        let wording = Wording { diagnosis: &diagnosis, demand, policy: &self.policy, now };
+        let explanation = DemandExplanationParts {
+            framework: *framework,
+            demand: id.clone(),
+            role: demand.role.clone(),
+            shape: demand.shape.clone(),
+            waiting: self.allocator.unmet(key),
+            summary: wording.summary(),
+            advice: wording.advice(),
+            wait: diagnosis.wait,
+            until: diagnosis.until,
+            agents: diagnosis.agents,
+        };
+        explanation.into()
+    }
+
+    fn find_framework(&self, subject: &str) -> Result<FrameworkId, Error> {
+        let id = subject.parse().ok();
+        let listed =
+            self.frameworks.iter().filter(|(_, framework)| framework.presence != Presence::Removed);
+        let mut found = listed
+            .filter(|&(&other, framework)| Some(other) == id || framework.name == subject)
+            .map(|(&id, _)| id);
+        match (found.next(), found.next()) {
+            (Some(id), None) => Ok(id),
+            (Some(_), Some(_)) => {
+                Err(Error::Conflict(Invalid::text(subject, "names several frameworks: use an id from `offerd framework list`").to_string()))
+            }
+            (None, _) => Err(Error::NotFound(
+                Invalid::text(subject, "is no role or framework: `offerd role list` and `offerd framework list` show those there are").to_string(),
+            )),
+        }
+    }
+}

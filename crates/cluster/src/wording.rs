@@ -1,0 +1,174 @@
+//! A diagnosis in sentences: what a demand waits for, and what would help.
+
+use std::time::Duration;
+
+use offerd_allocator::Diagnosis;
+use offerd_model::explanation::{Cause, Wait};
+use offerd_model::{Classes, Time, format_duration};
+use offerd_resources::{Kind, Thousandths};
+
+use crate::Policy;
+use crate::demands::Demand;
+
+pub(crate) struct Wording<'a> {
+    pub(crate) diagnosis: &'a Diagnosis,
+    pub(crate) demand: &'a Demand,
+    pub(crate) policy: &'a Policy,
+    pub(crate) now: Time,
+}
+
+impl Wording<'_> {
+    pub(crate) fn summary(&self) -> String {
+        let (role, shape) = (&self.demand.role, format!("{:#}", self.demand.shape));
+        let left = self.diagnosis.until.map(|until| {
+            format_duration(Duration::from_secs((until - self.now).as_secs_f64().ceil() as u64))
+        });
+        let timed =
+            |text: &str| left.as_ref().map(|left| format!("{text} {left}")).unwrap_or_default();
+        match self.diagnosis.wait {
+            Wait::Nothing => "it has all that it asked for, or has it on offer".into(),
+            Wait::NeverFits if self.diagnosis.agents.is_empty() => {
+                "the cluster has no agents".into()
+            }
+            Wait::NeverFits if self.all_are(Cause::Disconnected) => "no agent is connected".into(),
+            Wait::NeverFits => format!("no agent could ever fit {shape}"),
+            Wait::Limit => match &self.diagnosis.limited_by {
+                Some(limited) => format!(
+                    "one more task of {shape} would pass the limit of role {limited}, {:#}",
+                    self.policy.roles[limited].limit
+                ),
+                None => format!("role {role} is at its limit"),
+            },
+            Wait::Guarantee => format!(
+                "it takes only guaranteed resources, and role {role} has no unused guarantee for {shape}"
+            ),
+            Wait::BackOff => format!(
+                "its framework has wasted offers or holds, and is backing off{}",
+                timed(" for")
+            ),
+            Wait::Declined => "there is room, and its framework has declined it".into(),
+            Wait::Claim => format!(
+                "it is owed room, which is taken back for it{} unless tasks end first",
+                timed(" in")
+            ),
+            Wait::Victims => "tasks are stopping to make room for it".into(),
+            Wait::Gathering => format!(
+                "{shape} is too large to revoke for, so room is gathering on one agent as tasks end{}",
+                timed(", for up to")
+            ),
+            Wait::LostATask => {
+                format!("it has lately lost a task, so it takes only free room{}", timed(" for"))
+            }
+            _ if self.all_are(Cause::Disconnected) => "no agent is connected".into(),
+            _ => format!(
+                "no agent has {shape} free, and it may revoke nothing that would make room{}",
+                timed(" for")
+            ),
+        }
+    }
+
+    pub(crate) fn advice(&self) -> Vec<String> {
+        let role = &self.demand.role;
+        let mut advice = Vec::new();
+        match (self.diagnosis.wait, &self.diagnosis.limited_by) {
+            (Wait::NeverFits, _) => match self.short_of(Cause::TooSmall) {
+                Some(kind) => advice.push(format!(
+                    "Ask for less {kind} for each task, or add an agent that has enough."
+                )),
+                None => advice.push("Start an agent: `offerd agent start`.".into()),
+            },
+            (Wait::Limit, Some(limited)) => {
+                advice.push(format!("Raise the limit: `offerd role set {limited} --limit RES`."))
+            }
+            (Wait::Guarantee, _) => {
+                advice.push(format!(
+                    "Raise the guarantee: `offerd role set {role} --guarantee RES`."
+                ));
+                advice.push("Take revocable resources too: leave out `--guaranteed`.".into());
+            }
+            (Wait::BackOff, _) => advice.push(
+                "Have the framework answer each offer promptly, and ask only for what it will use."
+                    .into(),
+            ),
+            (Wait::Declined, _) => advice.push(
+                "Have the framework state its demand again, which clears its filters.".into(),
+            ),
+            (Wait::Claim, _) => advice.push(
+                "Nothing is needed. `offerd config set revoke-after DUR` sets this wait.".into(),
+            ),
+            (Wait::Victims, _) => advice.push(
+                "Nothing is needed. A role's `--max-grace` caps how long its tasks take to stop."
+                    .into(),
+            ),
+            (Wait::Gathering, _) => advice.push("Smaller tasks would start sooner.".into()),
+            (Wait::Room | Wait::LostATask, _) => self.advise_on_a_full_cluster(&mut advice),
+            _ => {}
+        }
+        advice
+    }
+
+    fn advise_on_a_full_cluster(&self, advice: &mut Vec<String>) {
+        let role = &self.demand.role;
+        let outranked = self.short_of(Cause::WithinShare);
+        if let (Some((deciding, share)), Some(lacking)) = (&self.diagnosis.deciding, outranked)
+            && deciding != lacking
+        {
+            advice.push(format!(
+                "The share of {role} is decided by its {:.0}% of {deciding}, though it waits for {lacking}. \
+                 `offerd config set fair-resources {lacking}` would count only {lacking}, for every role.",
+                share * 100.0
+            ));
+        }
+        if let Some(factor) = self.diagnosis.weight_factor.filter(|_| outranked.is_some()) {
+            let weight =
+                self.policy.roles.get(role).map(|policy| policy.weight).unwrap_or_default();
+            advice.push(match role.parent() {
+                Some(parent) => format!("Raise the weight of {role} against its siblings, or that of {parent}."),
+                None => format!("Raise its weight: `offerd role set {role} --weight {} --dry-run` shows what that would do.", just_above(weight.thousandths() as f64 * factor)),
+            });
+        }
+        if self.short_of(Cause::MinRun).is_some() {
+            advice.push("Lower the `--min-run` of the roles that hold the room.".into());
+        }
+        let by_guarantee = [Cause::WithinShare, Cause::MinRun, Cause::Gathering]
+            .into_iter()
+            .any(|cause| self.short_of(cause).is_some());
+        if by_guarantee
+            && self.demand.classes != Classes::REVOCABLE
+            && self.diagnosis.weight_factor.is_some()
+        {
+            advice.push(format!("A guarantee takes room whatever the ranks: `offerd role set {role} --guarantee RES`."));
+        }
+        if self.diagnosis.agents.iter().any(|count| count.cause == Cause::Disconnected) {
+            advice.push(
+                "Bring back the agents that are not connected: `offerd agent list` shows them."
+                    .into(),
+            );
+        }
+        let lacking = self
+            .diagnosis
+            .agents
+            .iter()
+            .filter(|count| count.cause != Cause::TooSmall)
+            .find_map(|count| count.resource.as_ref());
+        advice.extend(
+            lacking.map(|kind| format!("Wait for tasks to end, or add agents with more {kind}.")),
+        );
+    }
+
+    /// The resource that most agents with this cause are short of.
+    fn short_of(&self, cause: Cause) -> Option<&Kind> {
+        self.diagnosis.agents.iter().find(|count| count.cause == cause)?.resource.as_ref()
+    }
+
+    fn all_are(&self, cause: Cause) -> bool {
+        self.diagnosis.agents.iter().all(|count| count.cause == cause)
+    }
+}
+
+/// The next weight with two significant digits.
+fn just_above(thousandths: f64) -> Thousandths {
+    let floor = (thousandths * (1.0 + 1e-9)).clamp(1.0, 9.9e8) as u64;
+    let step = 10_u64.pow(floor.ilog10().saturating_sub(1));
+    Thousandths((floor / step + 1) * step)
+}

@@ -1,0 +1,191 @@
+//! Why a role or a framework has what it has. These types serialize to the JSON of `offerd explain`.
+
+use std::collections::BTreeMap;
+
+use offerd_resources::{Kind, Resources};
+use serde::Serialize;
+
+use crate::{DemandId, FrameworkId, RoleName, RolePolicy, Time};
+
+coded_enum! {
+    /// What a demand is waiting for.
+    pub enum Wait {
+        /// Something that this release does not know.
+        Other = (0, "other"),
+        /// Nothing: it has had, or has on offer, all that it asked for.
+        Nothing = (1, "nothing"),
+        /// No agent is large enough for its shape, even when empty.
+        NeverFits = (2, "never_fits"),
+        /// Its role, or one above it, is at its limit.
+        Limit = (3, "limit"),
+        /// It takes only guaranteed resources, and its role's guarantee has no room for it.
+        Guarantee = (4, "guarantee"),
+        /// Its framework has wasted offers or holds, and is backing off.
+        BackOff = (5, "back_off"),
+        /// There is room, and its framework has declined it.
+        Declined = (6, "declined"),
+        /// It has a valid claim, and waits out `revoke-after`.
+        Claim = (7, "claim"),
+        /// Tasks are stopping to make room for it.
+        Victims = (8, "victims"),
+        /// It has a hold in which room gathers as tasks end.
+        Gathering = (9, "gathering"),
+        /// It has lately lost a task, and may not revoke in its turn yet.
+        LostATask = (10, "lost_a_task"),
+        /// There is no room, and nothing that it may revoke. It waits for tasks to end.
+        Room = (11, "room"),
+    }
+}
+
+coded_enum! {
+    /// Where one agent stands with a demand.
+    pub enum Cause {
+        /// A cause that this release does not know.
+        Other = (0, "other"),
+        /// The agent has no connection to the master.
+        Disconnected = (1, "disconnected"),
+        /// It has too little of a resource, even when empty.
+        TooSmall = (2, "too_small"),
+        /// The framework has declined it.
+        Declined = (3, "declined"),
+        /// The role has no unused guarantee or reservation that holds there.
+        NoGuarantee = (4, "no_guarantee"),
+        /// A task there would pass a limit.
+        Limit = (5, "limit"),
+        /// Guaranteed tasks take up too much of it.
+        Guaranteed = (6, "guaranteed"),
+        /// The tasks that would have to go are within their `min-run`.
+        MinRun = (7, "min_run"),
+        /// Its room is being gathered for a large task.
+        Gathering = (8, "gathering"),
+        /// Too much of it is held by the framework itself, or by others that would not rank above it.
+        WithinShare = (9, "within_share"),
+        /// It is full. In a large cluster only some such agents are examined further.
+        Full = (10, "full"),
+        /// It is full, and room could be made by revocation.
+        CanMakeRoom = (11, "can_make_room"),
+        /// It has room.
+        HasRoom = (12, "has_room"),
+    }
+}
+
+record! {
+    /// How many agents have one cause.
+    #[derive(Serialize)]
+    pub struct AgentCount from AgentCountParts {
+        /// The cause.
+        pub cause: Cause,
+        /// The resource that is short, where the cause has one.
+        pub resource: Option<Kind>,
+        /// The number of agents.
+        pub agents: u64,
+    }
+}
+
+/// For example `3 agents: too little gpus, even when empty`.
+impl std::fmt::Display for AgentCount {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} agent{}: ", self.agents, if self.agents == 1 { "" } else { "s" })?;
+        let kind = self.resource.as_ref().map_or("room", Kind::name);
+        match self.cause {
+            Cause::Other => write!(f, "ruled out"),
+            Cause::Disconnected => write!(f, "not connected"),
+            Cause::TooSmall => write!(f, "not enough {kind}, even when empty"),
+            Cause::Declined => write!(f, "declined by the framework"),
+            Cause::NoGuarantee => write!(f, "no unused guarantee holds there"),
+            Cause::Limit => write!(f, "a task there would pass the limit on {kind}"),
+            Cause::Guaranteed => write!(f, "{kind} held by guaranteed tasks"),
+            Cause::MinRun => write!(f, "{kind} held by tasks within their min-run"),
+            Cause::Gathering => write!(f, "{kind} being gathered for a large task"),
+            Cause::WithinShare => {
+                write!(f, "{kind} held by tasks that this demand may not revoke at its rank")
+            }
+            Cause::Full => write!(f, "not enough {kind} free"),
+            Cause::CanMakeRoom => write!(f, "room can be made by revocation"),
+            Cause::HasRoom => write!(f, "room is free"),
+        }
+    }
+}
+
+record! {
+    /// Why one demand waits.
+    #[derive(Serialize)]
+    pub struct DemandExplanation from DemandExplanationParts {
+        /// Its framework.
+        pub framework: FrameworkId,
+        /// The framework's name for it.
+        pub demand: DemandId,
+        /// Its role.
+        pub role: RoleName,
+        /// The resources of one task.
+        pub shape: Resources,
+        /// Launches that it wants and has no offer for. `None` if it is open-ended.
+        pub waiting: Option<u64>,
+        /// What it is waiting for.
+        pub wait: Wait,
+        /// When that ends by itself, if it does.
+        pub until: Option<Time>,
+        /// The same in a sentence, for people.
+        pub summary: String,
+        /// Every agent, counted under one cause.
+        pub agents: Vec<AgentCount>,
+        /// What would help, for people.
+        pub advice: Vec<String>,
+    }
+}
+
+record! {
+    /// A role that is waiting too, and is served first.
+    #[derive(Serialize)]
+    pub struct Rival from RivalParts {
+        /// Its name.
+        pub name: RoleName,
+        /// Its share.
+        pub share: f64,
+        /// Its share divided by its effective weight.
+        pub rank: f64,
+    }
+}
+
+record! {
+    /// Where one role stands. The figures are of its own frameworks, without its children's.
+    #[derive(Serialize)]
+    pub struct RoleExplanation from RoleExplanationParts {
+        /// Its name.
+        pub name: RoleName,
+        /// Its policy.
+        #[serde(flatten)]
+        pub policy: RolePolicy,
+        /// Its weight against every other role in the cluster. For a nested role, it depends on demand.
+        pub effective_weight: f64,
+        /// Its dominant share, from 0 to 1.
+        pub share: f64,
+        /// The resource that decides its share. `None` if it holds nothing that counts.
+        pub deciding_resource: Option<Kind>,
+        /// The fraction that it holds of each resource that counts.
+        pub shares: BTreeMap<Kind, f64>,
+        /// The share that it would have if resources could be divided at will, given all demand.
+        pub fair_share: f64,
+        /// Its share divided by its effective weight. The lowest is served first.
+        pub rank: f64,
+        /// What its tasks, offers and holds take of guarantees and reservations.
+        pub guaranteed: Resources,
+        /// The first few of the waiting roles that rank below it.
+        pub ahead: Vec<Rival>,
+        /// How many such roles there are.
+        pub roles_ahead: u64,
+    }
+}
+
+record! {
+    /// Why a role or a framework has what it has.
+    #[derive(Serialize)]
+    pub struct Explanation from ExplanationParts {
+        /// The role and those beneath it that are in use, or the framework's roles. The first few.
+        pub roles: Vec<RoleExplanation>,
+        /// The first few of the demands that wait.
+        pub demands: Vec<DemandExplanation>,
+        /// How many demands wait.
+        pub waiting_demands: u64,
+    }
+}

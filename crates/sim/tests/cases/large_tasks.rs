@@ -1,0 +1,65 @@
+//! Tasks too large to revoke for.
+
+use offerd_model::explanation::{Cause, Wait};
+use offerd_model::framework::Event;
+use offerd_sim::{Answer, Work};
+
+use crate::harness::{Case, DAY, endless, secs, some, stream};
+
+fn under_a_stream_of(seconds: f64) -> Case {
+    let mut case = Case::with_agents(1, "cpus=8");
+    case.arrive("a", stream(seconds, "cpus=1"));
+    case.run_for(secs(60.0));
+    case
+}
+
+#[test]
+fn a_task_that_needs_the_whole_agent_finishes_in_bounded_time() {
+    // The longer one outlasts its first min-run, is revoked, and is safe for longer each time.
+    for (length, revoked, within) in [(30.0, 0, 60.0), (200.0, 2, 600.0)] {
+        let mut case = under_a_stream_of(10.0);
+        case.arrive("b", Work { duration: Some(secs(length)), ..some(1, "cpus=8") });
+        let b = "b".parse().unwrap();
+        assert!(case.run_until(secs(within), |world| world.tally(&b).finished == 1), "{length} s");
+        assert_eq!((case.of("a").revoked, case.of("b").revoked), (0, revoked));
+    }
+}
+
+#[test]
+fn a_task_that_no_agent_could_fit_holds_nothing_and_is_told_so() {
+    let mut case = under_a_stream_of(10.0);
+    let (framework, before) =
+        (case.arrive_answering("b", Answer::Never, some(1, "cpus=9")), case.of("a"));
+    case.run_for(secs(600.0));
+    let told = |event| if let Event::Waiting(why) = event { Some(why.wait) } else { None };
+    assert_eq!(
+        case.take_heard(framework).into_iter().filter_map(told).collect::<Vec<_>>(),
+        [Wait::NeverFits]
+    );
+    assert_eq!(case.why("b"), (Wait::NeverFits, vec![(Cause::TooSmall, 1)]));
+    assert!(case.of("a").cpu_seconds - before.cpu_seconds > 0.999 * 8.0 * 600.0);
+}
+
+#[test]
+fn a_hold_that_does_not_fill_is_let_go() {
+    let mut case = Case::with_agents(1, "cpus=8");
+    let a = case.arrive("a", some(1, "cpus=1"));
+    case.add_work(a, stream(10.0, "cpus=1"));
+    case.run_for(secs(60.0));
+    case.arrive("b", some(1, "cpus=8"));
+    case.time_until_running("a", 1);
+    assert_eq!(case.why("b").0, Wait::Gathering);
+    assert!(case.time_until_running("a", 8) <= secs(300.0));
+}
+
+#[test]
+fn nothing_is_gathered_where_no_task_ends() {
+    let mut case = Case::with_agents(1, "cpus=8");
+    case.arrive("a", some(3, "cpus=1"));
+    case.rest();
+    case.arrive("b", some(1, "cpus=8"));
+    case.run_for(DAY);
+    case.arrive("c", endless("cpus=1"));
+    case.rest();
+    assert_eq!(case.running(["a", "b", "c"]), [3, 0, 5]);
+}

@@ -1,0 +1,52 @@
+//! `offerd sim`, which needs no cluster.
+
+use std::fs;
+use std::io::Write;
+
+use flate2::write::GzEncoder;
+
+use crate::harness::Cluster;
+
+const TRACE: &str = "1 0 -1 60 1 -1 -1 -1 -1 -1 1 1 1 -1 -1 -1 -1 -1\n2 9 -1 60 1 -1 -1 -1 -1 -1 1 1 2 -1 -1 -1 -1 -1\n";
+
+#[test]
+fn every_example_scenario_runs() {
+    let cluster = Cluster::unstarted();
+    let scenarios: Vec<_> =
+        fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/scenarios"))
+            .unwrap()
+            .collect();
+    assert!(!scenarios.is_empty());
+    for scenario in scenarios {
+        let copy =
+            cluster.write("scenario.toml", &fs::read_to_string(scenario.unwrap().path()).unwrap());
+        let run = &cluster.json(&format!("sim {copy} --html {copy}.html"))["runs"][0];
+        assert!(
+            run["utilisation"]["cpus"].as_f64().unwrap() > 0.5
+                && run["finished"].as_u64().unwrap() > 0
+        );
+        assert!(fs::read_to_string(copy + ".html").unwrap().contains("<svg"));
+    }
+}
+
+#[test]
+fn a_trace_gives_one_result_plain_or_gzipped_and_an_error_if_cut_short() {
+    let cluster = Cluster::unstarted();
+    let mut zipped = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    zipped.write_all(TRACE.as_bytes()).unwrap();
+    let zipped = zipped.finish().unwrap();
+    let replay = |bytes: &[u8]| {
+        fs::write(cluster.path("trace"), bytes).unwrap();
+        cluster.offerd(&format!(
+            "sim swf {} --agents 1 --resources cpus=1 --no-revocation",
+            cluster.path("trace").display()
+        ))
+    };
+
+    let table = replay(TRACE.as_bytes()).succeeded();
+    assert!(
+        table.contains("group-2") && table.contains("no revocation") && table.contains("Simulated")
+    );
+    assert_eq!(replay(&zipped).succeeded(), table);
+    replay(&zipped[..zipped.len() - 12]).failed(1, &["trace: line"]);
+}

@@ -88,16 +88,17 @@ fn output_that_is_sent_to_dev_stderr_adds_to_what_was_there() {
 #[test]
 fn a_process_that_leaves_its_group_while_stopping_is_still_killed() {
     let cluster = cluster();
-    cluster.write("leaver", "trap 'exec setsid sh -c \"echo \\$\\$ > $T/left; exec sleep 600\"' TERM; echo $$ > $T/pid; while :; do sleep 0.05; done");
+    cluster.write(
+        "leaver",
+        "trap 'exec setsid sleep 600' TERM; echo $$ > $T/pid; while :; do sleep 0.05; done",
+    );
     let mut run = cluster.start("run --grace 1h $ sh $T/leaver & wait");
-    cluster.number_in("pid");
+    let leaver = cluster.number_in("pid");
     let task = cluster.only_task();
     cluster.ok(&format!("task kill {task}"));
-    let left = cluster.number_in("left");
 
-    cluster.offerd(&format!("task kill {task} --grace 0s"));
     run.wait();
-    until_eq(false, || is_alive(left));
+    until_eq(false, || is_alive(leaver));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
-use offerd_model::{AgentName, RescindReason};
+use offerd_model::{AgentName, RescindReason, Time};
 use offerd_resources::{Kind, MAX_KINDS, Resources};
 
 use crate::amounts::Amounts;
@@ -51,6 +51,8 @@ pub(crate) struct Agent {
     pub(crate) passed_by: Vec<FrameworkKey>,
     /// The share of its fullest kind that is taken, in 1/65536ths.
     pub(crate) load: u32,
+    /// When the last hold began that gathered here in vain.
+    pub(crate) gathered_in_vain: Option<Time>,
     /// Whether it had a leaving task when the shapes last looked.
     pub(crate) had_leaving: bool,
     touched: bool,

@@ -124,6 +124,7 @@ impl Allocator {
             let host = &self.agents[agent];
             host.online
                 && shape.capable.contains(agent)
+                && shape.fits_in(&self.gatherable(agent))
                 && host.holds.is_empty()
                 && !self.refuses(key, agent)
         });
@@ -136,6 +137,15 @@ impl Allocator {
                 self.scale.share(&lacking),
             )
         })
+    }
+
+    /// An agent's capacity, less the tasks that have outlasted a hold there. While they run, another
+    /// try would only idle the rest of the agent again.
+    fn gatherable(&self, key: AgentKey) -> Amounts {
+        let agent = &self.agents[key];
+        let grants = agent.grants.iter().map(|&grant| &self.grants[grant]);
+        let lasting = grants.filter(|grant| Some(grant.since) <= agent.gathered_in_vain);
+        lasting.fold(agent.capacity, |room, grant| room.saturating_sub(&grant.amounts))
     }
 
     fn start_gathering(&mut self, key: DemandKey, agent: AgentKey, now: Time) {
@@ -159,7 +169,10 @@ impl Allocator {
     }
 
     pub(crate) fn give_up_gathering(&mut self, key: DemandKey, now: Time) {
-        self.demands[key].gathering.hold.into_iter().for_each(|hold| self.remove_hold(hold));
+        if let Some(hold) = self.demands[key].gathering.hold {
+            self.agents[self.grants[hold].agent].gathered_in_vain = Some(self.grants[hold].since);
+            self.remove_hold(hold);
+        }
         let gathering = &mut self.demands[key].gathering;
         gathering.failures = gathering.failures.saturating_add(1);
         gathering.until = now + doubling(FIRST_TRY, gathering.failures, LONGEST_TRY) / 2;

@@ -155,17 +155,18 @@ impl Allocator {
 
     /// A task that has only moved from one guarantee to another is not announced.
     pub(crate) fn announce_classes(&mut self) {
-        for (task, known) in std::mem::take(&mut self.promotions.known_classes) {
-            let class = self
-                .grants
-                .get(task)
-                .filter(|grant| grant.is_promotable() || grant.guarantee.is_some())
-                .map(|grant| grant.class());
-            self.decisions.extend(
-                class
-                    .filter(|&class| class != known)
-                    .map(|class| Decision::Reclass { task, class }),
-            );
+        while let Some((&task, _)) = self.promotions.known_classes.first_key_value() {
+            self.announce_class(task);
         }
+    }
+
+    pub(crate) fn announce_class(&mut self, task: GrantKey) {
+        let Some(known) = self.promotions.known_classes.remove(&task) else { return };
+        let grant = self
+            .grants
+            .get(task)
+            .filter(|grant| grant.is_promotable() || grant.guarantee.is_some());
+        let class = grant.map(|grant| grant.class()).filter(|&class| class != known);
+        self.decisions.extend(class.map(|class| Decision::Reclass { task, class }));
     }
 }

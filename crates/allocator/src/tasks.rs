@@ -75,6 +75,7 @@ impl Allocator {
             Stage::Hold => self.remove_hold(grant),
             Stage::Offer => self.take_back_offer(grant, reason),
             Stage::Running | Stage::Leaving => {
+                self.announce_class(grant);
                 self.revoke_task(grant);
                 self.decisions.push(Decision::Revoke { task: grant, grounds });
             }

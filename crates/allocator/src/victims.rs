@@ -14,7 +14,8 @@
 //! One more test keeps a steady cluster steady. Offers go by rank *before* the task, so the last
 //! slot can go to a role that then ranks high enough for rule 2; it would be revoked, win the next
 //! free slot, and be revoked again. So a role that was served while the claimant was waiting loses
-//! a grant only if the claimant would have been first in line for that room.
+//! a grant only if the claimant would have been first in line for that room. Gathered room was not
+//! won in line, and has only its `min-run`.
 
 use std::cmp::Reverse;
 
@@ -243,6 +244,7 @@ impl Allocator {
                 });
                 let allowed = |now| {
                     let won_fairly = contest.served_since
+                        && grant.min_run.is_zero()
                         && self.scale.rank(&(holder.held - &grant.amounts), contest.weighting)
                             <= contest.claimant_before;
                     let safe = self.safe_until(grant).filter(|&until| !won_fairly && until > now);

@@ -134,7 +134,8 @@ fn a_promise_that_cannot_be_kept_is_refused_unless_forced() {
     case.limit("capped", "cpus=1");
     let guarantee = |text| move |change: &mut RoleChange| change.guarantee = Some(resources(text));
     let reserve = |agent: &str| [(agent.parse().unwrap(), resources("cpus=11"))].into();
-    let edits: [(&str, &dyn Fn(&mut RoleChange), &str); 6] = [
+    type Edit<'a> = (&'a str, &'a dyn Fn(&mut RoleChange), &'a str);
+    let edits: [Edit<'_>; 6] = [
         ("b", &guarantee("cpus=7"), "add up to 11 cpus, and the cluster has 10"),
         ("g/child", &guarantee("cpus=5"), "its own is 4"),
         ("capped", &guarantee("cpus=2"), "limited to 1"),
@@ -155,4 +156,16 @@ fn a_promise_that_cannot_be_kept_is_refused_unless_forced() {
         let error = plan(false).unwrap_err().to_string();
         assert!(error.contains(cause) && plan(true).is_ok(), "{error}");
     }
+}
+
+#[test]
+fn a_task_that_is_demoted_and_revoked_at_once_is_not_called_guaranteed() {
+    let mut case = Case::with_agents(1, "cpus=2");
+    case.guarantee("a", "cpus=2");
+    case.arrive("a", endless("cpus=1"));
+    case.rest();
+    case.guarantee("a", "");
+    case.limit("a", "cpus=1");
+    case.rest();
+    assert_eq!((case.of("a").revoked, case.guaranteed("a").len()), (1, 0));
 }

@@ -126,11 +126,7 @@ impl Case {
     #[track_caller]
     pub(crate) fn rest(&mut self) {
         let rested = self.run_until(DAY, World::is_at_rest);
-        assert!(
-            rested,
-            "the cluster is not at rest after a day: {:#?}",
-            self.cluster().roles(None).items
-        );
+        assert!(rested, "the cluster is not at rest after a day: {:?}", self.cluster().status(""));
     }
 
     /// Runs until a role has so many tasks running, and returns how long that took.

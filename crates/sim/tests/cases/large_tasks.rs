@@ -63,3 +63,17 @@ fn nothing_is_gathered_where_no_task_ends() {
     case.rest();
     assert_eq!(case.running(["a", "b", "c"]), [3, 0, 5]);
 }
+
+#[test]
+fn room_is_gathered_only_once_beside_a_task_that_never_ends() {
+    let mut case = Case::with_agents(1, "cpus=8");
+    case.arrive("a", some(1, "cpus=1"));
+    case.arrive("a", stream(10.0, "cpus=1"));
+    case.run_for(secs(1.0));
+    for role in ["b", "c"] {
+        case.arrive(role, some(1, "cpus=8"));
+    }
+    case.run_for(secs(6000.0));
+    let busy = case.of("a").cpu_seconds / (8.0 * 6000.0);
+    assert!((0.94..0.99).contains(&busy), "{busy}");
+}

@@ -210,10 +210,17 @@ fn revocation_always_comes_to_rest() {
     assert!(revocations.into_inner() > 0, "no seed had anything to bring to rest");
 }
 
-/// DRF as its paper defines it: one task at a time, to the lowest weighted share that has room.
-fn fill_progressively(capacity: [f64; 2], roles: &[([f64; 2], f64, u64)]) -> Vec<u64> {
-    let mut tasks = vec![0; roles.len()];
-    loop {
+/// DRF as its paper defines it: one task at a time, to the lowest weighted share, until that has no
+/// room. With `leftovers` it goes on with the roles that do have room. Returns the outcome of each
+/// way of breaking ties.
+fn fill_progressively(
+    capacity: [f64; 2],
+    roles: &[([f64; 2], f64, u64)],
+    leftovers: bool,
+) -> Vec<Vec<u64>> {
+    let (mut open, mut outcomes) =
+        (std::collections::BTreeSet::from([vec![0; roles.len()]]), Vec::new());
+    while let Some(tasks) = open.pop_first() {
         let taken = |kind: usize| {
             roles
                 .iter()
@@ -221,19 +228,26 @@ fn fill_progressively(capacity: [f64; 2], roles: &[([f64; 2], f64, u64)]) -> Vec
                 .map(|((shape, ..), &count)| shape[kind] * count as f64)
                 .sum::<f64>()
         };
-        let can_grow = |&role: &usize| {
-            tasks[role] < roles[role].2
-                && (0..2).all(|kind| taken(kind) + roles[role].0[kind] <= capacity[kind])
-        };
+        let has_room =
+            |role: usize| (0..2).all(|kind| taken(kind) + roles[role].0[kind] <= capacity[kind]);
         let rank = |role: usize| {
             let (shape, weight, _) = roles[role];
             tasks[role] as f64 * (shape[0] / capacity[0]).max(shape[1] / capacity[1]) / weight
         };
-        match (0..roles.len()).filter(can_grow).min_by(|&a, &b| rank(a).total_cmp(&rank(b))) {
-            Some(role) => tasks[role] += 1,
-            None => return tasks,
+        let line = (0..roles.len())
+            .filter(|&role| tasks[role] < roles[role].2 && (!leftovers || has_room(role)));
+        let lowest = line.clone().map(rank).fold(f64::INFINITY, f64::min);
+        let first: Vec<_> = line.filter(|&role| rank(role) < lowest + 1e-9).collect();
+        for &role in first.iter().filter(|&&role| has_room(role)) {
+            let mut next = tasks.clone();
+            next[role] += 1;
+            open.insert(next);
+        }
+        if first.is_empty() || !first.iter().all(|&role| has_room(role)) {
+            outcomes.push(tasks);
         }
     }
+    outcomes
 }
 
 #[test]
@@ -250,8 +264,8 @@ fn flat_shares_on_one_agent_are_within_a_task_of_progressive_filling() {
             )
         };
         let roles: Vec<_> = (0..seed % 3 + 2).map(role).collect();
-        let right = fill_progressively(capacity, &roles);
         for together in [true, false] {
+            let right = fill_progressively(capacity, &roles, together);
             let mut case = Case::with_agents(1, &text(capacity));
             for (number, &(shape, weight, wanted)) in roles.iter().enumerate() {
                 case.weigh(&number.to_string(), &weight.to_string());
@@ -266,7 +280,14 @@ fn flat_shares_on_one_agent_are_within_a_task_of_progressive_filling() {
             case.rest();
             let tasks: Vec<_> =
                 (0..roles.len()).map(|number| case.of(&number.to_string()).running).collect();
-            let near = tasks.iter().zip(&right).all(|(tasks, right)| tasks.abs_diff(*right) <= 1);
+            // Nobody revokes for leftovers, so a role that came early keeps them. A latecomer claims
+            // by its rank with the new task, and may end one task short of what it is owed.
+            let near = right.iter().any(|right| {
+                tasks
+                    .iter()
+                    .zip(right)
+                    .all(|(&tasks, &right)| tasks + 1 >= right && (tasks <= right + 1 || !together))
+            });
             assert!(
                 near,
                 "together: {together}: {tasks:?} and not {right:?}, of {capacity:?} for {roles:?}"

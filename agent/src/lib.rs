@@ -20,7 +20,7 @@ use std::future::Future;
 use std::path::PathBuf;
 
 use offerd_model::agent::AgentSpec;
-use offerd_model::{AgentName, Attributes};
+use offerd_model::{AgentName, Attributes, CpuSpeed};
 use offerd_proto::Access;
 use offerd_resources::{Inventory, Resources};
 
@@ -48,6 +48,10 @@ pub struct Config {
     pub system_reserve: Resources,
     /// The agent's attributes.
     pub attributes: Attributes,
+    /// How fast its cpus are.
+    pub cpu_speed: CpuSpeed,
+    /// The name or address by which other machines reach its tasks.
+    pub host: String,
     /// Whether tasks end with the agent, as in a throwaway cluster.
     pub tethered: bool,
 }
@@ -68,6 +72,8 @@ impl Config {
             resources: Inventory::default(),
             system_reserve: Resources::default(),
             attributes: Attributes::default(),
+            cpu_speed: CpuSpeed::default(),
+            host: host_name(),
             tethered: false,
         }
     }
@@ -88,11 +94,12 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
         name: config.name,
         instance: work_dir.instance()?,
         memory: 0,
-        host: host_name(),
+        host: config.host,
         version: env!("CARGO_PKG_VERSION").into(),
         capacity,
         ports,
-        attributes: config.attributes,
+        attributes: measure::with_gpu_model(config.attributes),
+        cpu_speed: config.cpu_speed,
     };
     spec.validate()?;
     tracing::info!(name = %spec.name, capacity = %format_args!("{:#}", spec.capacity), work_dir = ?work_dir.path(), "agent is starting");

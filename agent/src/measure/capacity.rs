@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use offerd_model::Invalid;
+use offerd_model::{Attributes, Invalid};
 use offerd_resources::{Inventory, Kind, MAX_AMOUNT, Ports, Resources, UNIT};
 
-use super::{PROC, cgroup, host};
+use super::{PROC, cgroup, host, nvidia};
 use crate::Error;
 use crate::error::file_error;
 
@@ -22,6 +22,13 @@ pub(crate) fn capacity(
     Ok((scalars.with(Kind::PORTS, ports.count() * UNIT).without_zeros(), ports))
 }
 
+/// Adds `gpu-model`, unless it is stated, the models differ, or the name cannot be an attribute's value.
+pub(crate) fn with_gpu_model(stated: Attributes) -> Attributes {
+    let gpus = nvidia::gpus(Path::new("/"));
+    let pairs = stated.iter().chain(nvidia::common_model(&gpus).map(|model| ("gpu-model", model)));
+    Attributes::new(pairs.map(|(name, value)| (name.into(), value.into()))).unwrap_or(stated)
+}
+
 fn detect(work_dir: &Path) -> Result<Resources, Error> {
     let limits = cgroup::own_limits();
     let online = host::online_cpus(Path::new(PROC))?;
@@ -32,7 +39,10 @@ fn detect(work_dir: &Path) -> Result<Resources, Error> {
     // The file system's size, not what is free: that would shrink by the tasks' own files at a restart.
     let disk = rustix::fs::statvfs(work_dir).map_err(|errno| file_error(work_dir)(errno.into()))?;
     let disk = disk.f_blocks.saturating_mul(disk.f_frsize).min(MAX_AMOUNT);
-    Ok([(Kind::CPUS, cpus), (Kind::MEM, mem), (Kind::DISK, disk)].into_iter().collect())
+    let gpus = nvidia::gpus(Path::new("/")).len() as u64 * UNIT;
+    Ok([(Kind::CPUS, cpus), (Kind::MEM, mem), (Kind::DISK, disk), (Kind::GPUS, gpus)]
+        .into_iter()
+        .collect())
 }
 
 fn settle(

@@ -3,6 +3,7 @@
 mod capacity;
 mod cgroup;
 mod host;
+mod nvidia;
 mod process_table;
 mod task_usage;
 
@@ -13,7 +14,7 @@ use offerd_model::agent::Report;
 use offerd_model::{TaskId, Usage, UsageParts};
 use offerd_resources::UNIT;
 
-pub(crate) use capacity::capacity;
+pub(crate) use capacity::{capacity, with_gpu_model};
 pub(crate) use process_table::ProcessTable;
 
 const PROC: &str = "/proc";

@@ -6,8 +6,9 @@ use std::ops::{Index, IndexMut};
 use offerd_model::{AgentName, RescindReason, Time};
 use offerd_resources::{Kind, MAX_KINDS, Resources};
 
-use crate::amounts::Amounts;
+use crate::amounts::{Amounts, GPUS};
 use crate::books::{Books, Stage};
+use crate::gpus::Gpus;
 use crate::{Allocator, FrameworkKey, GrantKey, Holdings};
 
 /// No total passes this, so a sum of a few totals and a shape cannot overflow.
@@ -44,6 +45,11 @@ pub(crate) struct Agent {
     pub(crate) capacity: Amounts,
     pub(crate) online: bool,
     pub(crate) books: Books,
+    pub(crate) gpus: Gpus,
+    /// What was free when the shapes last looked.
+    pub(crate) room: Amounts,
+    /// Whether anything has been given up here since then.
+    pub(crate) released: bool,
     pub(crate) grants: Vec<GrantKey>,
     /// Oldest first.
     pub(crate) holds: Vec<GrantKey>,
@@ -155,7 +161,8 @@ impl Allocator {
         if old != capacity {
             self.scale.total = self.scale.total - &old + &capacity;
             self.count_kinds();
-            self.shapes.note_capacity(key, &capacity);
+            self.agents[key].gpus.set_capacity(capacity[GPUS]);
+            self.requalify(key);
             (self.guarantees.resize, self.nesting.stale) = (true, true);
             self.claims.note_new_situation();
         }
@@ -164,17 +171,17 @@ impl Allocator {
 
     /// An offline agent counts toward the totals, but nothing on it is offered or revoked.
     pub fn set_online(&mut self, key: AgentKey, online: bool) {
-        self.agents[key].online = online;
+        (self.agents[key].online, self.agents[key].released) = (online, true);
         self.agents.touch(key);
         self.claims.note_new_situation();
         if online {
             return;
         }
-        for hold in self.agents[key].holds.clone() {
-            self.remove_hold(hold);
+        while let Some(&hold) = self.agents[key].holds.last() {
+            self.end_hold(hold);
         }
         for grant in self.agents[key].grants.clone() {
-            if self.grants[grant].stage == Stage::Offer {
+            if self.grants.get(grant).is_some_and(|grant| grant.stage == Stage::Offer) {
                 self.take_back_offer(grant, RescindReason::AgentGone);
             }
         }
@@ -224,6 +231,11 @@ impl Allocator {
             None => *kind != Kind::PORTS,
         });
         self.scale.counted = fair.and(self.scale.total.kinds());
+        let valued = self.kinds.matching(|kind| *kind != Kind::PORTS).and(self.scale.total.kinds());
+        self.scale.worth = std::array::from_fn(|kind| {
+            if valued.contains(kind) { (self.scale.total[kind] as f64).recip() } else { 0.0 }
+        });
+        self.mix.note_rescaled();
         self.rescaled = true;
     }
 }

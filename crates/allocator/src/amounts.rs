@@ -4,15 +4,20 @@ use std::ops::{Add, AddAssign, Index, IndexMut, Sub, SubAssign};
 
 use offerd_resources::{Kind, MAX_KINDS, Resources, UNIT};
 
+/// The places of two of the kinds that are built in.
+pub(crate) const CPUS: usize = 0;
+pub(crate) const GPUS: usize = 3;
+
 /// An amount of each kind, indexed by the kind's place in [`Kinds`].
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Amounts([u64; MAX_KINDS]);
 
 impl Amounts {
     pub(crate) const ZERO: Self = Self([0; MAX_KINDS]);
     pub(crate) const MAX: Self = Self([u64::MAX; MAX_KINDS]);
 
-    pub(crate) fn min(&self, other: &Self) -> Self {
+    /// The lesser of each kind.
+    pub(crate) fn least(&self, other: &Self) -> Self {
         self.zip(other, u64::min)
     }
 
@@ -26,6 +31,11 @@ impl Amounts {
 
     pub(crate) fn saturating_add(&self, other: &Self) -> Self {
         self.zip(other, u64::saturating_add)
+    }
+
+    /// It stops at an amount that no cluster has, and to which a cluster's total can be added.
+    pub(crate) fn times(&self, count: u64) -> Self {
+        Self(self.0.map(|amount| amount.saturating_mul(count).min(1 << 63)))
     }
 
     /// The kinds of which there is any.

@@ -1,14 +1,17 @@
 //! How offers end: accepted, declined, or taken back, and what a framework's silence costs it.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::{Class, RescindReason, Time};
+use offerd_model::{RescindReason, Time};
 use offerd_resources::Resources;
 
-use crate::amounts::Amounts;
+use crate::amounts::{Amounts, GPUS};
 use crate::books::{Grant, Stage};
 use crate::drf::Place;
+use crate::gpus;
 use crate::timers::Timer;
 use crate::{AgentKey, Allocator, Decision, DemandKey, FrameworkKey, GrantKey};
 
@@ -37,6 +40,10 @@ pub enum BadAnswer {
     ExceedsOffers,
     /// One takes only guaranteed resources, and no guarantee has room for it.
     NotGuaranteed,
+    /// The offers hold enough gpus, but not on the devices that they need.
+    SplitGpus,
+    /// One has constraints, and its demand has no offer among them, or none with a slot for it.
+    NotItsOffer,
 }
 
 /// A framework's record of wasting what it is given.
@@ -51,6 +58,15 @@ pub(crate) struct Conduct {
     pub(crate) no_claims_until: Time,
 }
 
+impl Conduct {
+    pub(crate) fn note_launch(&mut self, from_hold: bool) {
+        self.silences = 0;
+        if from_hold {
+            self.wastes = 0;
+        }
+    }
+}
+
 /// `first`, doubled for each time after the first.
 pub(crate) fn doubling(first: Duration, times: u32, longest: Duration) -> Duration {
     first.saturating_mul(2_u32.saturating_pow(times.saturating_sub(1))).min(longest)
@@ -60,7 +76,8 @@ impl Allocator {
     /// Books tasks on distinct offers of one framework, role and agent, and frees the rest.
     ///
     /// If a whole shape is left, the framework has declined it, and `filter` keeps the offer's
-    /// demand off the agent. With no tasks this is a plain decline. On an error nothing changes.
+    /// demand off the agent. With no tasks this is a plain decline, which is the only answer
+    /// here to the offers of a gang. On an error nothing changes.
     pub fn answer(
         &mut self,
         offers: &[GrantKey],
@@ -68,6 +85,8 @@ impl Allocator {
         filter: Duration,
         now: Time,
     ) -> Result<Vec<GrantKey>, BadAnswer> {
+        self.now = now;
+        self.check_constraints(offers, tasks)?;
         let &Grant { agent, member, .. } = &self.grants[offers[0]];
         let framework = self.members[member].framework;
         let mut left =
@@ -79,22 +98,34 @@ impl Allocator {
                 .filter(|amounts| left.contains(amounts))
                 .ok_or(BadAnswer::ExceedsOffers)?;
             left -= &amounts;
-            let mut grant = Grant::new(Stage::Running, agent, member, task.demand, amounts, now);
+            let tags = self.demands[task.demand].tags.clone();
+            let mut grant =
+                Grant::new(Stage::Running, agent, member, task.demand, amounts, tags, now);
             grant.priority = task.priority;
-            grant.takes_guarantee = self.demands[task.demand].classes.contains(Class::Guaranteed);
+            grant.takes_guarantee = self.demands[task.demand].takes_guarantee();
             grant.min_run =
                 offers.iter().map(|&offer| self.grants[offer].min_run).max().unwrap_or_default();
             new_grants.push(grant);
         }
+        self.share_out_devices(offers, &mut new_grants)?;
         self.charge_launches(offers, &mut new_grants)?;
+        if !tasks.is_empty() {
+            self.forget_who_passed(agent);
+        }
+        let declined: Vec<_> = offers
+            .iter()
+            .filter(|&&offer| {
+                self.shapes[self.demands[self.grants[offer].demand].shape].fits_in(&left)
+            })
+            .copied()
+            .collect();
+        declined.into_iter().for_each(|offer| self.note_offer_declined(offer, filter, now));
 
         let closed: Vec<Grant> =
             offers.iter().map(|&offer| self.close_offer(offer, None)).collect();
         let booked = new_grants.into_iter().map(|grant| self.add_grant(grant)).collect();
         tasks.iter().for_each(|task| self.count_launch(task.demand));
-        if !tasks.is_empty() {
-            self.forget_who_passed(agent);
-        }
+
         self.frameworks[framework].conduct.silences = 0;
         for offer in &closed {
             match (offer.from_hold, tasks.is_empty()) {
@@ -107,9 +138,6 @@ impl Allocator {
                 }
                 (false, _) => {}
             }
-            if self.shapes[self.demands[offer.demand].shape].fits_in(&left) {
-                self.note_declined(offer.demand, agent, filter, now);
-            }
         }
         for demand in
             closed.iter().map(|offer| offer.demand).chain(tasks.iter().map(|task| task.demand))
@@ -117,6 +145,40 @@ impl Allocator {
             self.settle(demand);
         }
         Ok(booked)
+    }
+
+    /// Constraints are tested when an offer is made, so only a demand's own offers are known to meet them.
+    fn check_constraints(
+        &self,
+        offers: &[GrantKey],
+        tasks: &[NewTask<'_>],
+    ) -> Result<(), BadAnswer> {
+        let mut launches = BTreeMap::<_, u64>::new();
+        tasks.iter().for_each(|task| *launches.entry(task.demand).or_default() += 1);
+        let is_covered = |(key, launches): (DemandKey, u64)| {
+            let terms = &self.shapes[self.demands[key].loosest()].terms;
+            let own =
+                offers.iter().map(|&offer| &self.grants[offer]).filter(|offer| offer.demand == key);
+            terms.rules.is_empty()
+                || own.map(|offer| offer.slots).sum::<u64>()
+                    >= if terms.is_capped() { launches } else { 1 }
+        };
+        if launches.into_iter().all(is_covered) { Ok(()) } else { Err(BadAnswer::NotItsOffer) }
+    }
+
+    /// Gives the tasks the devices that are on offer, the largest task first.
+    fn share_out_devices(&self, offers: &[GrantKey], tasks: &mut [Grant]) -> Result<(), BadAnswer> {
+        let mut room = vec![0; self.agents[self.grants[offers[0]].agent].gpus.devices().len()];
+        offers
+            .iter()
+            .flat_map(|&offer| &self.grants[offer].gpus)
+            .for_each(|on| room[on.device] += on.amount);
+        let mut tasks: Vec<_> = tasks.iter_mut().filter(|task| task.amounts[GPUS] > 0).collect();
+        tasks.sort_by_key(|task| Reverse(task.amounts[GPUS]));
+        for task in tasks {
+            task.gpus = gpus::take(&mut room, task.amounts[GPUS]).ok_or(BadAnswer::SplitGpus)?;
+        }
+        Ok(())
     }
 
     /// Charges each new task that fits to a guarantee: first those that take nothing else, and then
@@ -163,8 +225,8 @@ impl Allocator {
 
     /// Takes an offer back for an operator. It goes to the other frameworks first.
     pub fn rescind(&mut self, offer: GrantKey, now: Time) {
-        let &Grant { demand, agent, .. } = &self.grants[offer];
-        self.note_declined(demand, agent, Duration::ZERO, now);
+        self.now = now;
+        self.note_offer_declined(offer, Duration::ZERO, now);
         self.take_back_offer(offer, RescindReason::Operator);
     }
 
@@ -213,24 +275,30 @@ impl Allocator {
         });
         let wanted: Vec<_> = wanted.collect();
         for &offer in &wanted {
-            self.take_back_unanswered(offer, RescindReason::Unanswered, now);
+            // The offers of a gang go with the first.
+            if self.grants.contains_key(offer) {
+                self.take_back_unanswered(offer, RescindReason::Unanswered, now);
+            }
         }
         !wanted.is_empty()
     }
 
     /// Whether a framework other than `holder` waits for something that fits in `room`.
     fn is_awaited(&self, agent: AgentKey, room: &Amounts, holder: FrameworkKey) -> bool {
-        self.shapes.iter().filter(|(_, shape)| shape.fits_in(room)).any(|(key, shape)| {
-            let queues = shape.roles.iter().map(|&(_, role)| &self.roles[role].queues[&key]);
-            let queued = queues.flat_map(|queue| &queue.demands).map(|entry| entry.demand);
-            queued
-                .chain(shape.parked.iter().copied())
-                .chain(shape.entitled.iter().map(|&(_, demand)| demand))
-                .filter(|&demand| self.limit_in_the_way(demand).is_none())
-                .any(|demand| {
-                    self.demands[demand].framework != holder && !self.refuses(demand, agent)
-                })
-        })
+        self.shapes
+            .iter()
+            .filter(|(_, shape)| shape.fits_in(room) && shape.capable.contains(agent))
+            .any(|(key, shape)| {
+                let queues = shape.roles.iter().map(|&(_, role)| &self.roles[role].queues[&key]);
+                let queued = queues.flat_map(|queue| &queue.demands).map(|entry| entry.demand);
+                queued
+                    .chain(shape.parked.iter().copied())
+                    .chain(shape.entitled.iter().map(|&(_, demand)| demand))
+                    .filter(|&demand| self.limit_in_the_way(demand).is_none())
+                    .any(|demand| {
+                        self.demands[demand].framework != holder && !self.refuses(demand, agent)
+                    })
+            })
     }
 
     pub(crate) fn take_back_unanswered(
@@ -239,9 +307,9 @@ impl Allocator {
         reason: RescindReason,
         now: Time,
     ) {
-        let &Grant { demand, agent, since, from_hold, .. } = &self.grants[offer];
+        let &Grant { demand, since, from_hold, .. } = &self.grants[offer];
         let framework = self.demands[demand].framework;
-        self.note_declined(demand, agent, Duration::ZERO, now);
+        self.note_offer_declined(offer, Duration::ZERO, now);
         self.take_back_offer(offer, reason);
         if from_hold {
             self.note_wasted_hold(framework, now);
@@ -277,6 +345,13 @@ impl Allocator {
         if conduct.no_claims_until <= now {
             conduct.wastes = conduct.wastes.saturating_add(1);
             conduct.no_claims_until = now + doubling(first, conduct.wastes, LONGEST_WASTE_BACK_OFF);
+        }
+    }
+
+    /// To decline one offer of a gang is to decline them all.
+    fn note_offer_declined(&mut self, offer: GrantKey, filter: Duration, now: Time) {
+        for offer in self.unit(offer).collect::<Vec<_>>() {
+            self.note_declined(self.grants[offer].demand, self.grants[offer].agent, filter, now);
         }
     }
 

@@ -1,11 +1,14 @@
 //! Works every sum and index out again from the grants, for tests and simulations.
 
+use offerd_resources::UNIT;
 use slotmap::SecondaryMap;
 
 use crate::Allocator;
 use crate::amounts::Amounts;
 use crate::books::{Books, Stage};
 use crate::drf::Place;
+use crate::gpus::Device;
+use crate::round::Pass;
 
 macro_rules! ensure {
     ($holds:expr, $($message:tt)*) => {
@@ -39,6 +42,7 @@ impl Allocator {
                 books.add(grant.stage, &grant.amounts);
             }
         }
+        ensure!(self.audit_labels(), "the labels are miscounted");
         ensure!(total == self.books, "the cluster's books are not the sum of its grants");
         for (key, agent) in self.agents.iter() {
             ensure!(agent.books == agents[key.index()], "the books of {key:?} are off");
@@ -53,6 +57,27 @@ impl Allocator {
             };
             ensure!(!over(Stage::Offer, &occupied), "{key:?} is on offer past its capacity");
             ensure!(!over(Stage::Hold, &held), "{key:?} has a hold that can never fill");
+            let mut devices = agent.gpus.clone();
+            agent
+                .grants
+                .iter()
+                .map(|&grant| &self.grants[grant])
+                .for_each(|grant| devices.post(grant.stage, &grant.gpus, false));
+            ensure!(
+                devices.devices().iter().all(|&device| device == Device::default()),
+                "the devices of {key:?} are off"
+            );
+            let overbooked = |device: &Device| {
+                device.at(Stage::Offer) > 0
+                    && device.at(Stage::Offer)
+                        + device.at(Stage::Running)
+                        + device.at(Stage::Leaving)
+                        > UNIT
+            };
+            ensure!(
+                !agent.gpus.devices().iter().any(overbooked),
+                "a device of {key:?} is on offer past its capacity"
+            );
         }
         for (key, member) in &self.members {
             ensure!(
@@ -124,8 +149,14 @@ impl Allocator {
             let first = queued.map(|(demand, _)| self.standing(demand)).min();
             ensure!(self.head(key) == first, "the wrong demand is first for {}", shape.resources);
             for (agent_key, agent) in self.agents.iter() {
-                let right = shape.fits.contains(agent_key) == shape.fits_in(&agent.free())
-                    && shape.fits_soon.contains(agent_key) == shape.fits_in(&agent.free_soon());
+                let allowed = shape.fits_in(&agent.capacity)
+                    && shape.terms.unmeetable(agent_key, &self.domains).is_none()
+                    && shape.terms.failed(agent_key, &self.domains, &self.labels).is_none();
+                let right = agent.room == agent.free()
+                    && shape.allowed.contains(agent_key) == allowed
+                    && shape.fits.contains(agent_key) == (allowed && shape.fits_on(agent))
+                    && shape.fits_soon.contains(agent_key)
+                        == (allowed && shape.fits_in(&agent.free_soon()));
                 ensure!(right, "{} is wrong about the room on {agent_key:?}", shape.resources);
             }
         }
@@ -141,12 +172,25 @@ impl Allocator {
                 demand.wanted.is_none_or(|wanted| promised <= wanted),
                 "{key:?} has more than it asked for"
             );
-            let backs_off = self.frameworks[demand.framework].conduct.no_offers_until.is_some();
-            if demand.unmet() != Some(0)
-                && !backs_off
+            let is_whole = |count| demand.gang.is_none_or(|size| count == 0 || count == size);
+            ensure!(
+                is_whole(slots) && is_whole(demand.holds.len() as u64),
+                "{key:?} has part of a gang"
+            );
+            if self.is_servable(key)
                 && self.limit_in_the_way(key).is_none()
                 && self.next_round.is_none()
             {
+                if let Some(size) = demand.gang {
+                    let mut places = self
+                        .usable_guarantees(key)
+                        .map(|guarantee| self.guarantees[guarantee].agent)
+                        .chain(demand.takes_revocable().then_some(None));
+                    let fits = places
+                        .any(|only| self.free_seats(key, size, only, Pass::Leftovers).is_some());
+                    ensure!(!fits || !demand.holds.is_empty(), "{key:?} waits while its gang fits");
+                    continue;
+                }
                 let guaranteed = |agent| {
                     self.usable_guarantees(key)
                         .any(|guarantee| self.guarantees[guarantee].holds_on(agent))

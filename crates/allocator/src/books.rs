@@ -12,6 +12,8 @@ use offerd_model::{Class, Time};
 use offerd_resources::Resources;
 
 use crate::amounts::Amounts;
+use crate::gpus::Portion;
+use crate::labels::{Count, Tags};
 use crate::{AgentKey, Allocator, DemandKey, GrantKey, GuaranteeKey, MemberKey};
 
 /// Resources on one agent that are spoken for. The order is the order of taking them back.
@@ -34,6 +36,8 @@ pub(crate) struct Grant {
     pub(crate) demand: DemandKey,
     /// Shared with the shape where they are equal, which keeps a million tasks small.
     pub(crate) amounts: Arc<Amounts>,
+    pub(crate) gpus: Vec<Portion>,
+    pub(crate) tags: Arc<Tags>,
     pub(crate) since: Time,
     pub(crate) priority: i32,
     /// What it is charged to, which makes it guaranteed.
@@ -42,7 +46,7 @@ pub(crate) struct Grant {
     pub(crate) takes_guarantee: bool,
     /// More than zero for gathered room: the hold, its offer, and the tasks launched on that.
     pub(crate) min_run: Duration,
-    /// For an offer: the launches of a counted demand that it stands for.
+    /// The launches of a counted demand that it stands for. Only an offer has more than one.
     pub(crate) slots: u64,
     /// For an offer: whether room was made for it.
     pub(crate) from_hold: bool,
@@ -61,6 +65,7 @@ impl Grant {
         member: MemberKey,
         demand: DemandKey,
         amounts: Arc<Amounts>,
+        tags: Arc<Tags>,
         since: Time,
     ) -> Self {
         Self {
@@ -69,19 +74,33 @@ impl Grant {
             member,
             demand,
             amounts,
+            gpus: Vec::new(),
+            tags,
             since,
             priority: 0,
             guarantee: None,
             takes_guarantee: false,
             min_run: Duration::ZERO,
-            slots: 0,
+            slots: 1,
             from_hold: false,
             place: 0,
         }
     }
 
+    pub(crate) fn with_gpus(&self, gpus: Vec<Portion>) -> Self {
+        Self { gpus, ..self.clone() }
+    }
+
     pub(crate) fn class(&self) -> Class {
         if self.guarantee.is_some() { Class::Guaranteed } else { Class::Revocable }
+    }
+
+    /// What it adds to the counts of its labels, times `sign`.
+    pub(crate) fn count(&self, sign: i64) -> Count {
+        Count {
+            all: sign * self.slots as i64,
+            tasks: sign * i64::from(self.stage >= Stage::Running),
+        }
     }
 
     pub(crate) fn is_promotable(&self) -> bool {
@@ -153,11 +172,14 @@ impl Allocator {
     }
 
     pub(crate) fn add_grant(&mut self, mut grant: Grant) -> GrantKey {
+        self.count_labels(&grant.tags, grant.agent, grant.count(1));
+        let gang = grant.tags.gang;
         let agent = &mut self.agents[grant.agent];
         grant.place = agent.grants.len();
         self.members[grant.member].grants += 1;
         let key = self.grants.insert(grant);
         agent.grants.push(key);
+        gang.into_iter().for_each(|gang| _ = self.gangs.entry(gang).or_default().insert(key));
         self.index_grant(key, true);
         key
     }
@@ -169,6 +191,12 @@ impl Allocator {
         listed.swap_remove(grant.place);
         if let Some(&moved) = listed.get(grant.place) {
             self.grants[moved].place = grant.place;
+        }
+        self.count_labels(&grant.tags, grant.agent, grant.count(-1));
+        if let Some(gang) = grant.tags.gang
+            && self.gangs.get_mut(&gang).is_some_and(|tasks| tasks.remove(&key) && tasks.is_empty())
+        {
+            self.gangs.remove(&gang);
         }
         self.members[grant.member].grants -= 1;
         self.drop_member_if_idle(grant.member);
@@ -188,8 +216,23 @@ impl Allocator {
         self.index_grant(key, true);
     }
 
-    pub(crate) fn grow_grant(&mut self, key: GrantKey, more: &Amounts) {
-        *Arc::make_mut(&mut self.grants[key].amounts) += more;
+    /// Moves a grant that is not guaranteed to another stage, to be moved back to the one returned.
+    pub(crate) fn restage(&mut self, key: GrantKey, stage: Stage) -> Stage {
+        self.index_grant(key, false);
+        let old = std::mem::replace(&mut self.grants[key].stage, stage);
+        self.index_grant(key, true);
+        old
+    }
+
+    /// Adds a slot.
+    pub(crate) fn grow_offer(&mut self, key: GrantKey, more: &Amounts, gpus: Vec<Portion>) {
+        let offer = &mut self.grants[key];
+        *Arc::make_mut(&mut offer.amounts) += more;
+        self.agents[offer.agent].gpus.post(Stage::Offer, &gpus, true);
+        offer.gpus.extend(gpus);
+        offer.slots += 1;
+        let (tags, agent) = (offer.tags.clone(), offer.agent);
+        self.count_labels(&tags, agent, Count { all: 1, tasks: 0 });
         self.post(key, more, true);
     }
 
@@ -211,6 +254,9 @@ impl Allocator {
             let tasks = &mut self.roles[member.role].tasks;
             *tasks = if present { *tasks + 1 } else { *tasks - 1 };
         }
+        let agent = &mut self.agents[grant.agent];
+        agent.gpus.post(grant.stage, &grant.gpus, present);
+        agent.released |= !present;
         let amounts = *grant.amounts;
         self.post(key, &amounts, present);
     }

@@ -33,10 +33,21 @@ pub(crate) struct Contest {
     pub(crate) claimant_after: Rank,
 }
 
+impl Claimant<'_> {
+    /// As it would be right after its role had been given a vast weight.
+    pub(crate) fn outranking_all(self) -> Self {
+        Self { rank_with_task: Rank::default(), waiting_from: u64::MAX, ..self }
+    }
+}
+
 impl Allocator {
     pub(crate) fn claimant(&self, key: DemandKey, by_rank: bool) -> Claimant<'_> {
         let demand = &self.demands[key];
         let (role, shape) = (&self.roles[demand.role], &self.shapes[demand.shape]);
+        // A gang claims by its rank with all its tasks, and holds are added for them one by one.
+        let more = shape
+            .amounts
+            .times(demand.gang.map_or(1, |size| size.saturating_sub(demand.holds.len() as u64)));
         let limits = self
             .limits_over(demand.role)
             .map(|(role, most, books)| (role, shape.short_of(&books.held(), most)));
@@ -45,10 +56,8 @@ impl Allocator {
             shape,
             guarantees: self.usable_guarantees(key).collect(),
             by_rank: by_rank && demand.takes_revocable(),
-            rank_with_task: self.scale.rank(&(role.books.held() + &shape.amounts), role.weighting),
-            share_with_task: self
-                .scale
-                .share(&(self.members[demand.member].books.held() + &shape.amounts)),
+            rank_with_task: self.scale.rank(&(role.books.held() + &more), role.weighting),
+            share_with_task: self.scale.share(&(self.members[demand.member].books.held() + &more)),
             over_limits: limits.filter(|(_, short)| *short != Amounts::ZERO).collect(),
             waiting_from: demand.claim.waiting_from.max(self.claims.policy_turn),
         }

@@ -13,27 +13,21 @@ use std::time::Duration;
 
 use offerd_model::{RescindReason, Time};
 
-use crate::answers::doubling;
 use crate::books::{Books, Stage};
 use crate::drf::Place;
 use crate::search::{Budget, Found, Goal, Scan};
 use crate::timers::Timer;
 use crate::victims::Plan;
-use crate::{Allocator, Baseline, DemandKey, Grounds};
+use crate::{AgentKey, Allocator, DemandKey, Grounds};
 
 const REVIEW_EVERY: Duration = Duration::from_millis(100);
 /// The gap in which the master does other work, when ripe claims outlast one review's budget.
 const BREATHER: Duration = Duration::from_millis(1);
-const FIRST_BAR: Duration = Duration::from_secs(60);
-const LONGEST_BAR: Duration = Duration::from_secs(3600);
-/// After this many losses in one situation, time alone no longer lifts the bar.
-const LOSSES_IN_A_CIRCLE: u32 = 3;
-
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Claims {
     waiting: BTreeSet<DemandKey>,
     /// Goes up when the policy, the agents or the set of demands change.
-    situation: u64,
+    pub(crate) situation: u64,
     /// The turn on which the policy last changed.
     pub(crate) policy_turn: u64,
     /// Counts the tasks that ended without being told to.
@@ -106,7 +100,6 @@ pub(crate) struct Claim {
     pub(crate) waiting_from: u64,
     valid_since: Option<Time>,
     pub(crate) scan: Scan,
-    bar: Option<Bar>,
 }
 
 impl Claim {
@@ -114,20 +107,6 @@ impl Claim {
         self.waiting_from = turn;
         self.valid_since = None;
     }
-}
-
-/// Keeps a demand that has lost something from revoking in its turn.
-///
-/// With several shapes, each of two roles can have a valid claim on what the other has just won,
-/// and they would revoke in a circle. The bar lifts when the situation changes, or after a time
-/// that doubles. If the circle has come round several times and no task has ended by itself, then
-/// another lap would be the same as the last, and the bar stays.
-#[derive(Debug, Clone, Copy)]
-struct Bar {
-    situation: u64,
-    losses: u32,
-    until: Time,
-    natural_ends: u64,
 }
 
 pub(crate) enum Standing {
@@ -142,7 +121,7 @@ pub(crate) enum Standing {
 impl Allocator {
     pub(crate) fn review_claims(&mut self, now: Time) {
         self.claims.wake = None;
-        let ripe = if self.baseline == Baseline::None { self.test_claims(now) } else { Vec::new() };
+        let ripe = if self.baseline.revokes() { self.test_claims(now) } else { Vec::new() };
         self.claims.reviewed = Some((now, self.claims.version));
         self.press_claims(ripe, now);
         if !self.baseline.offers_whole_agents() {
@@ -203,12 +182,12 @@ impl Allocator {
                 else {
                     continue;
                 };
-                let Some(plan) = self.search_room(key, by_rank, Goal::Best, &mut budget, now)
+                let Some(plans) = self.search_room(key, by_rank, Goal::Best, &mut budget, now)
                 else {
                     self.demands[key].claim.valid_since = None;
                     continue;
                 };
-                self.carry_out(key, &plan, now);
+                self.carry_out(key, plans, now);
             }
             line.push(place(self, key));
         }
@@ -221,9 +200,13 @@ impl Allocator {
         goal: Goal,
         budget: &mut Budget,
         now: Time,
-    ) -> Option<Plan> {
+    ) -> Option<Vec<Plan>> {
         let mut scan = self.demands[key].claim.scan;
-        let found = self.search(&self.claimant(key, by_rank), goal, &mut scan, budget, now);
+        let found = if self.demands[key].gang.is_some() {
+            self.search_for_gang(key, by_rank, &mut scan, budget, now)
+        } else {
+            self.search_by_preference(self.claimant(key, by_rank), goal, &mut scan, budget, now)
+        };
         self.demands[key].claim.scan = scan;
         if let Some(at) =
             budget.retry_at.take().filter(|&at| self.claims.retry_at.is_none_or(|set| at < set))
@@ -236,33 +219,34 @@ impl Allocator {
             self.timers.insert((at, Timer::ReviewClaims));
         }
         match found {
-            Found::Room(plan) => return Some(plan),
+            Found::Room(plans) => return Some(plans),
             Found::NotYet => self.claims.wake_at(now + REVIEW_EVERY),
             Found::Nothing => {}
         }
         None
     }
 
-    fn carry_out(&mut self, key: DemandKey, plan: &Plan, now: Time) {
+    /// There is a plan for each task that the demand is served at a time.
+    fn carry_out(&mut self, key: DemandKey, plans: Vec<Plan>, now: Time) {
         let claimant = self.roles[self.demands[key].role].name.clone();
-        let grounds = if plan.guarantee.is_some() {
+        let grounds = if plans[0].guarantee.is_some() {
             Grounds::Guarantee(claimant)
         } else {
             Grounds::Fairness(claimant)
         };
-        for &victim in &plan.victims {
+        for &victim in plans.iter().flat_map(|plan| &plan.victims) {
             // Taking one offer back can end another of the same demand.
             let Some(grant) = self.grants.get(victim) else { continue };
-            let (loser, gathered) =
-                (grant.demand, grant.stage == Stage::Running && !grant.min_run.is_zero());
+            let gathered = grant.stage == Stage::Running && !grant.min_run.is_zero();
+            if let Some(loser) = self.demands.get_mut(grant.demand) {
+                loser.gathering.losses += u32::from(gathered);
+            }
+            self.bar_loser(victim, now);
             self.take_back(victim, RescindReason::Fairness, grounds.clone());
-            self.bar(loser, now);
-            self.demands
-                .get_mut(loser)
-                .into_iter()
-                .for_each(|loser| loser.gathering.losses += u32::from(gathered));
         }
-        self.add_hold(key, plan.agent, plan.guarantee, now);
+        for Plan { agent, guarantee, gpus, .. } in plans {
+            self.add_hold(key, agent, guarantee, gpus, now);
+        }
         self.settle(key);
         self.catch_up(now);
     }
@@ -290,12 +274,13 @@ impl Allocator {
         if no_claims_until > now {
             return Standing::Barred(Some(no_claims_until));
         }
-        let bar = demand.claim.bar.filter(|bar| self.is_in_force(bar, now));
+        let bar = self.barred_until(key, now);
         let by_rank = bar.is_none() && demand.takes_revocable();
         if !by_rank && self.usable_guarantees(key).next().is_none() {
-            return Standing::Barred(bar.map(|bar| bar.until).filter(|&until| until > now));
+            return Standing::Barred(bar.filter(|&until| until > now));
         }
         let served = match demand.unmet() {
+            Some(_) if demand.gang.is_some() => !demand.holds.is_empty(),
             Some(unmet) => unmet <= demand.holds.len() as u64,
             // One step at a time: nobody knows how much more it would use.
             None => {
@@ -313,32 +298,21 @@ impl Allocator {
         }
     }
 
-    /// Whether there is free room that a demand could be given, once leaving tasks are off its limits.
+    /// Whether there is free room that a demand could be given, once leaving tasks are off its
+    /// limits. Room that it does not prefer counts: nothing is revoked for a preference alone.
     pub(crate) fn has_room(&self, key: DemandKey) -> bool {
         let demand = &self.demands[key];
-        let fits = &self.shapes[demand.shape].fits;
-        let within =
-            |guarantee| self.guarantees[guarantee].agent.is_none_or(|agent| fits.contains(agent));
-        !fits.is_empty()
-            && (demand.takes_revocable() || self.usable_guarantees(key).any(within))
-            && self.limit_short_for(key, Books::held).is_none()
-    }
-
-    fn is_in_force(&self, bar: &Bar, now: Time) -> bool {
-        let circling =
-            bar.losses >= LOSSES_IN_A_CIRCLE && bar.natural_ends == self.claims.natural_ends;
-        bar.situation == self.claims.situation && (now < bar.until || circling)
-    }
-
-    fn bar(&mut self, key: DemandKey, now: Time) {
-        let Claims { situation, natural_ends, .. } = self.claims;
-        let Some(demand) = self.demands.get(key) else { return };
-        let losses = match demand.claim.bar.filter(|bar| bar.situation == situation) {
-            Some(bar) if self.is_in_force(&bar, now) => return,
-            Some(bar) => bar.losses.saturating_add(1),
-            None => 1,
+        let shape = &self.shapes[demand.loosest()];
+        let seats = |only: Option<AgentKey>| match (demand.gang, only) {
+            (None, None) => !shape.fits.is_empty(),
+            (Some(size), None) => self.seat_in_free_room(shape, size, shape.fits.iter()).is_ok(),
+            (_, Some(agent)) => {
+                self.seat_in_free_room(shape, demand.size(), [agent].into_iter()).is_ok()
+            }
         };
-        let until = now + doubling(FIRST_BAR, losses, LONGEST_BAR);
-        self.demands[key].claim.bar = Some(Bar { situation, losses, until, natural_ends });
+        let mut guarantees =
+            self.usable_guarantees(key).map(|guarantee| self.guarantees[guarantee].agent);
+        (if demand.takes_revocable() { seats(None) } else { guarantees.any(seats) })
+            && self.limit_short_for(key, Books::held).is_none()
     }
 }

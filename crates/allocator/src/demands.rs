@@ -2,17 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::sync::Arc;
+
 use offerd_model::{Class, Classes, RescindReason, RoleName, Time};
-use offerd_resources::Resources;
 
 use crate::agent_set::AgentSet;
+use crate::amounts::Amounts;
 use crate::answers::Conduct;
+use crate::bars::Bars;
 use crate::claims::Claim;
 use crate::drf::Place;
 use crate::gathering::Gathering;
+use crate::labels::Tags;
+use crate::preferences::Rung;
 use crate::timers::{TimedSet, Timer};
 use crate::{
-    AgentKey, Allocator, DemandKey, FrameworkKey, GrantKey, Holdings, MemberKey, RoleKey, ShapeKey,
+    AgentKey, Allocator, DemandKey, FrameworkKey, GrantKey, Holdings, LabelKey, MemberKey, RoleKey,
+    ShapeKey,
 };
 
 #[derive(Debug, Clone, Default)]
@@ -23,14 +29,22 @@ pub(crate) struct Framework {
     /// Agents that it has only just declined.
     pub(crate) paused: TimedSet,
     pub(crate) conduct: Conduct,
+    pub(crate) bars: Bars,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub(crate) struct Demand {
     pub(crate) framework: FrameworkKey,
     pub(crate) role: RoleKey,
     pub(crate) member: MemberKey,
+    /// That of the rung that it is on.
     pub(crate) shape: ShapeKey,
+    pub(crate) ladder: Vec<Rung>,
+    pub(crate) rung: usize,
+    pub(crate) tags: Arc<Tags>,
+    /// The labels to release when it ends.
+    labels: Vec<LabelKey>,
+    pub(crate) gang: Option<u64>,
     pub(crate) classes: Classes,
     /// Launches still to be made. `None` is open-ended.
     pub(crate) wanted: Option<u64>,
@@ -42,6 +56,9 @@ pub(crate) struct Demand {
     pub(crate) holds: BTreeSet<(Time, GrantKey)>,
     pub(crate) filters: TimedSet,
     pub(crate) place: Place,
+    pub(crate) waiting_since: Time,
+    /// When it first passed up an agent, since it was last served.
+    pub(crate) passing_since: Option<Time>,
     /// The turn on which it was last offered free room.
     pub(crate) turn: u64,
     /// The turn under which it is among its shape's entitled demands, if it is.
@@ -51,6 +68,15 @@ pub(crate) struct Demand {
 }
 
 impl Demand {
+    /// The tasks that it is served at a time.
+    pub(crate) fn size(&self) -> u64 {
+        self.gang.unwrap_or(1)
+    }
+
+    pub(crate) fn takes_guarantee(&self) -> bool {
+        self.classes.contains(Class::Guaranteed)
+    }
+
     pub(crate) fn takes_revocable(&self) -> bool {
         self.classes.contains(Class::Revocable)
     }
@@ -58,7 +84,7 @@ impl Demand {
     /// Launches that it wants and has no offer for. Holds do not lessen this: free room that turns
     /// up elsewhere is better than waiting out a victim's grace.
     pub(crate) fn unmet(&self) -> Option<u64> {
-        self.wanted.map(|wanted| wanted.saturating_sub(self.offered))
+        self.wanted.map(|wanted| wanted.saturating_sub(self.offered) / self.size() * self.size())
     }
 }
 
@@ -79,6 +105,9 @@ impl Allocator {
         if let Some(until) = framework.conduct.no_offers_until {
             self.timers.remove(&(until, Timer::EndBackOff(key)));
         }
+        if !framework.bars.is_empty() {
+            self.claims.note_new_situation();
+        }
     }
 
     /// The holdings of one framework.
@@ -92,36 +121,53 @@ impl Allocator {
         self.frameworks[key].members.keys().map(|&role| &self.roles[role].name)
     }
 
-    /// Adds a demand for `wanted` more launches, or with `None` an open-ended one.
+    /// Adds a demand for `wanted` more launches, in place of the count that is stated.
     pub fn add_demand(
         &mut self,
         framework: FrameworkKey,
-        role: &RoleName,
-        shape: &Resources,
-        classes: Classes,
+        stated: &offerd_model::Demand,
         wanted: Option<u64>,
+        now: Time,
     ) -> DemandKey {
-        let member = self.member_key(framework, role);
-        let role = self.members[member].role;
-        let shape = self.acquire_shape(shape);
+        self.now = now;
+        let member = self.member_key(framework, &stated.role.clone().unwrap_or_default());
+        let tags = self.labels.tags(framework, &stated.id, &stated.placement.labels, None);
+        let mut labels = tags.labels.clone();
+        let ladder = self.build_ladder(stated, &tags, &mut labels);
         let key = self.demands.insert(Demand {
             framework,
-            role,
+            role: self.members[member].role,
             member,
-            shape,
-            classes,
+            shape: ladder[0].shape,
+            ladder,
+            rung: 0,
+            tags,
+            labels,
+            gang: stated.placement.gang.map(u64::from),
+            classes: stated.classes,
             wanted,
-            ..Demand::default()
+            offered: 0,
+            offers: BTreeSet::new(),
+            holds: BTreeSet::new(),
+            filters: TimedSet::default(),
+            place: Place::Idle,
+            waiting_since: now,
+            passing_since: None,
+            turn: 0,
+            entitled: None,
+            claim: Claim::default(),
+            gathering: Gathering::default(),
         });
         self.members[member].demands.push(key);
-        self.claims.note_new_situation();
-        self.nesting.stale = true;
+        self.mix.sight(&mut self.shapes[self.demands[key].loosest()]);
+        self.note_came_or_went(key);
         self.settle(key);
         key
     }
 
     /// Changes how many more launches a counted demand wants, and clears a demand's filters.
     pub fn restate_demand(&mut self, key: DemandKey, wanted: Option<u64>, now: Time) {
+        self.now = now;
         let demand = &mut self.demands[key];
         assert_eq!(demand.wanted.is_some(), wanted.is_some(), "that is another demand");
         demand.wanted = wanted;
@@ -144,7 +190,7 @@ impl Allocator {
     /// Ends a demand, with its offers and holds. Its tasks run on.
     pub fn withdraw_demand(&mut self, key: DemandKey, now: Time) {
         let demand = &mut self.demands[key];
-        let (framework, member, shape) = (demand.framework, demand.member, demand.shape);
+        let (framework, member) = (demand.framework, demand.member);
         let wasted = !demand.holds.is_empty()
             || demand.offers.iter().any(|&(_, offer)| self.grants[offer].from_hold);
         demand.filters.clear(&mut self.timers, |agent| Timer::Unfilter(key, agent));
@@ -153,12 +199,12 @@ impl Allocator {
         if wasted {
             self.note_wasted_hold(framework, now);
         }
-        self.demands.remove(key);
-        self.nesting.stale = true;
-        self.shapes.release(shape);
+        self.note_came_or_went(key);
+        let demand = self.demands.remove(key).expect("the demand is live");
+        demand.ladder.iter().for_each(|rung| self.release_shape(rung.shape));
+        demand.labels.iter().for_each(|&label| self.labels.release(label));
         self.members[member].demands.retain(|&other| other != key);
         self.drop_member_if_idle(member);
-        self.claims.note_new_situation();
     }
 
     /// Launches that a demand wants and has no offer for. `None` if it is open-ended.
@@ -172,8 +218,54 @@ impl Allocator {
         }
     }
 
+    /// What a demand is served at a time: one task, or one gang.
+    pub(crate) fn serving(&self, key: DemandKey) -> Amounts {
+        let demand = &self.demands[key];
+        self.shapes[demand.shape].amounts.times(demand.size())
+    }
+
     /// After any change to a demand: gives up what it no longer needs, and queues it if it waits.
     pub(crate) fn settle(&mut self, key: DemandKey) {
+        match self.demands[key].gang {
+            Some(size) => self.keep_whole(key, size),
+            None => self.give_up_surplus(key),
+        }
+        let demand = &self.demands[key];
+        let waits = self.is_servable(key);
+        if waits == (demand.place != Place::Idle) {
+            return;
+        }
+        if waits {
+            (self.demands[key].waiting_since, self.demands[key].passing_since) = (self.now, None);
+            self.choose_rung(key);
+            self.line_up(key);
+        } else {
+            self.move_demand(key, Place::Idle);
+            self.disentitle(key);
+            self.stop_relaxing(key);
+        }
+        self.demands[key].gathering.restart(self.claims.natural_ends);
+        self.claims.set_waiting(key, waits);
+        self.demands[key].claim.restart(self.order.turn);
+    }
+
+    /// Whether a demand wants an offer, and may have one. Gangs are on offer one at a time.
+    pub(crate) fn is_servable(&self, key: DemandKey) -> bool {
+        let demand = &self.demands[key];
+        demand.unmet() != Some(0)
+            && self.frameworks[demand.framework].conduct.no_offers_until.is_none()
+            && (demand.gang.is_none() || demand.offered == 0)
+    }
+
+    pub(crate) fn line_up(&mut self, key: DemandKey) {
+        self.move_demand(
+            key,
+            if self.demands[key].takes_revocable() { Place::Queued } else { Place::Insisting },
+        );
+        self.entitle(key);
+    }
+
+    fn give_up_surplus(&mut self, key: DemandKey) {
         while let Demand { wanted: Some(wanted), offered, offers, holds, .. } = &self.demands[key] {
             match (holds.last(), offers.last()) {
                 (Some(&(_, hold)), _) if offered + holds.len() as u64 > *wanted => {
@@ -185,22 +277,6 @@ impl Allocator {
                 _ => break,
             }
         }
-        let demand = &self.demands[key];
-        let backs_off = self.frameworks[demand.framework].conduct.no_offers_until.is_some();
-        let waits = demand.unmet() != Some(0) && !backs_off;
-        if waits == (demand.place != Place::Idle) {
-            return;
-        }
-        let waiting_place = if demand.takes_revocable() { Place::Queued } else { Place::Insisting };
-        self.move_demand(key, if waits { waiting_place } else { Place::Idle });
-        if waits {
-            self.entitle(key)
-        } else {
-            self.disentitle(key)
-        }
-        self.demands[key].gathering.restart(self.claims.natural_ends);
-        self.claims.set_waiting(key, waits);
-        self.demands[key].claim.restart(self.order.turn);
     }
 
     /// Whether a demand is not to be offered this agent at all, for now.

@@ -3,15 +3,18 @@
 
 use std::collections::BTreeMap;
 
+use offerd_model::constraint::Rule;
 use offerd_model::explanation::{
     AgentCount, AgentCountParts, Cause, RivalParts, RoleExplanation, RoleExplanationParts, Wait,
 };
 use offerd_model::{RoleName, Time};
 use offerd_resources::Kind;
 
+use crate::amounts::{Amounts, GPUS};
 use crate::books::Books;
 use crate::claimant::Claimant;
 use crate::claims::Standing;
+use crate::roles::Role;
 use crate::victims::Obstacle;
 use crate::{AgentKey, Allocator, DemandKey, RoleKey};
 
@@ -33,20 +36,29 @@ pub struct Diagnosis {
     /// The resource that decides its role's share, and that share.
     pub deciding: Option<(Kind, f64)>,
     /// The factor by which its role's weight would have to pass today's, to claim one more task.
+    /// `None` if no weight would do, and for a gang.
     pub weight_factor: Option<f64>,
+    /// Whether another role holds anything that could be revoked.
+    pub others_hold_revocable: bool,
+    /// For a gang: how many of its tasks fit in the room that is free.
+    pub free_seats: Option<u64>,
 }
 
 impl Allocator {
     /// Whether no amount of waiting can help a demand: only a change of agents or policy.
     pub fn is_hopeless(&self, key: DemandKey) -> bool {
-        let demand = &self.demands[key];
-        let shape = &self.shapes[demand.shape];
+        let (demand, serving) = (&self.demands[key], self.serving(key));
         let covered = |guarantee| {
-            self.guarantees[guarantee].covers(&self.guarantees[guarantee].size, &shape.amounts)
+            self.guarantees[guarantee].covers(&self.guarantees[guarantee].size, &serving)
         };
-        shape.capable.is_empty()
-            || self.limits_over(demand.role).any(|(_, most, _)| !most.contains(&shape.amounts))
+        !self.could_ever_fit(&self.shapes[demand.loosest()])
+            || self.limits_over(demand.role).any(|(_, most, _)| !most.contains(&serving))
             || !(demand.takes_revocable() || self.guarantees_of(demand.role).any(covered))
+    }
+
+    /// Whether a demand is hopeless, or no agent meets its musts as things stand.
+    pub fn is_ruled_out(&self, key: DemandKey) -> bool {
+        self.shapes[self.demands[key].loosest()].allowed.is_empty() || self.is_hopeless(key)
     }
 
     /// The waiting demands of a role and of those beneath it, the first in line ahead.
@@ -108,29 +120,48 @@ impl Allocator {
         let claimant = self.claimant(key, true);
         let (mut counts, mut examined, mut safe_until) = (BTreeMap::<_, u64>::new(), 0, None);
         for (agent, _) in self.agents.iter() {
+            let (cause, resource) =
+                self.verdict(key, &claimant, agent, &mut examined, &mut safe_until, now);
+            let terms = &claimant.shape.terms;
+            let broken = || {
+                terms
+                    .unmeetable(agent, &self.domains)
+                    .or_else(|| Some(&terms.failed(agent, &self.domains, &self.labels)?.rule))
+            };
             *counts
-                .entry(self.verdict(key, &claimant, agent, &mut examined, &mut safe_until, now))
+                .entry((cause, resource, (cause == Cause::Constraint).then(broken).flatten()))
                 .or_default() += 1;
         }
-        let count = |((cause, resource), agents)| {
-            AgentCount::from(AgentCountParts { cause, resource, agents })
+        let count = |((cause, resource, rule), agents): ((_, _, Option<&Rule>), _)| {
+            AgentCount::from(AgentCountParts {
+                cause,
+                resource,
+                constraint: rule.map(Rule::to_string),
+                agents,
+            })
         };
         let mut agents: Vec<_> = counts.into_iter().map(count).collect();
         agents.sort_by_key(|count| std::cmp::Reverse(count.agents));
 
-        let (wait, until) = self.wait(
-            key,
-            &claimant,
-            agents.iter().any(|count| count.cause == Cause::CanMakeRoom),
-            now,
-        );
+        let (wait, until) = self.wait(key, &claimant, &agents, now);
+        let (demand, shape) = (claimant.demand, claimant.shape);
+        let revocable = |role: &Role| {
+            role.members.iter().any(|&(_, member)| !self.members[member].victims.is_empty())
+        };
         Diagnosis {
             wait,
             until: until.or(safe_until.filter(|_| wait == Wait::Room)),
             agents,
             limited_by: self.limit_in_the_way(key).map(|role| self.roles[role].name.clone()),
             deciding: self.deciding(claimant.demand.role),
-            weight_factor: self.weight_factor(&claimant),
+            others_hold_revocable: self
+                .roles
+                .iter()
+                .any(|(key, role)| key != demand.role && revocable(role)),
+            free_seats: demand.gang.map(|size| {
+                self.seat_in_free_room(shape, size, shape.fits.iter()).err().unwrap_or(size)
+            }),
+            weight_factor: self.weight_factor(claimant, now),
         }
     }
 
@@ -145,7 +176,16 @@ impl Allocator {
     ) -> (Cause, Option<Kind>) {
         let (shape, host) = (claimant.shape, &self.agents[agent]);
         let short = |cause, kind| (cause, Some(self.kinds.name(kind)));
-        let lacking = shape.amounts.saturating_sub(&host.free()).kinds().iter().next();
+        let lacking = shape
+            .amounts
+            .saturating_sub(&host.free())
+            .kinds()
+            .iter()
+            .next()
+            .or((!shape.fits_on(host)).then_some(GPUS));
+        if host.holds.iter().any(|&hold| self.grants[hold].demand == key) {
+            return (Cause::Held, None);
+        }
         let plan = match (self.consider(claimant, agent), lacking) {
             (Err(obstacle), _) => Err(obstacle),
             (Ok(_), None) if claimant.over_limits.is_empty() => {
@@ -176,6 +216,7 @@ impl Allocator {
                     .cloned(),
             ),
             Err(Obstacle::TooSmall(kind)) => short(Cause::TooSmall, kind),
+            Err(Obstacle::Constraint) => (Cause::Constraint, None),
             Err(Obstacle::Filtered) => (Cause::Declined, None),
             Err(Obstacle::NoGuarantee) => (Cause::NoGuarantee, None),
             Err(Obstacle::Limit(kind)) => short(Cause::Limit, kind),
@@ -183,7 +224,7 @@ impl Allocator {
                 *safe_until = safe_until.iter().copied().chain([until]).min();
                 short(Cause::MinRun, kind)
             }
-            Err(Obstacle::Occupied(kind)) if self.gathering_on(agent).is_some() => {
+            Err(Obstacle::Occupied(kind)) if self.gathering_on(agent) != Amounts::ZERO => {
                 short(Cause::Gathering, kind)
             }
             Err(Obstacle::Occupied(kind)) => match shape
@@ -202,17 +243,27 @@ impl Allocator {
         &self,
         key: DemandKey,
         claimant: &Claimant<'_>,
-        can_make_room: bool,
+        agents: &[AgentCount],
         now: Time,
     ) -> (Wait, Option<Time>) {
-        let demand = claimant.demand;
+        let (demand, musts) = (claimant.demand, &self.shapes[claimant.demand.loosest()]);
+        let any = |cause| agents.iter().any(|count| count.cause == cause);
+        // Room for one task says little of a gang, so that goes by the last review of its claim.
+        let can_make_room = if demand.gang.is_some() {
+            self.ripens_at(key).is_some()
+        } else {
+            any(Cause::CanMakeRoom)
+        };
         let conduct = &self.frameworks[demand.framework].conduct;
         match self.claim_standing(key, now) {
             _ if demand.unmet() == Some(0) => (Wait::Nothing, None),
-            _ if claimant.shape.capable.is_empty() => (Wait::NeverFits, None),
+            _ if musts.capable.is_empty() && any(Cause::Constraint) => (Wait::Constraint, None),
+            _ if !self.could_ever_fit(musts) => (Wait::NeverFits, None),
             _ if conduct.no_offers_until.is_some() => (Wait::BackOff, conduct.no_offers_until),
+            _ if !self.is_servable(key) => (Wait::Nothing, None),
             _ if demand.gathering.hold.is_some() => (Wait::Gathering, Some(demand.gathering.until)),
             _ if !demand.holds.is_empty() => (Wait::Victims, None),
+            _ if musts.allowed.is_empty() => (Wait::Constraint, None),
             _ if !claimant.by_rank && claimant.guarantees.is_empty() => (Wait::Guarantee, None),
             Standing::MayClaim { .. } if can_make_room => {
                 (Wait::Claim, Some(self.ripens_at(key).unwrap_or(now + self.settings.revoke_after)))
@@ -221,7 +272,10 @@ impl Allocator {
                 (Wait::BackOff, until)
             }
             _ if self.has_room(key) && self.limit_in_the_way(key).is_none() => {
-                (Wait::Declined, None)
+                match demand.relaxes_at() {
+                    Some(at) => (Wait::Preference, Some(at)),
+                    None => (Wait::Declined, None),
+                }
             }
             Standing::Barred(until) if can_make_room => (Wait::LostATask, until),
             _ if self.limit_short_for(key, Books::all).is_some() => (Wait::Limit, None),
@@ -242,18 +296,14 @@ impl Allocator {
         Some((self.kinds.name(kind), fractions[kind]))
     }
 
-    fn weight_factor(&self, claimant: &Claimant<'_>) -> Option<f64> {
-        let revocable = |role: &crate::roles::Role| {
-            role.members.iter().any(|&(_, member)| !self.members[member].victims.is_empty())
-        };
-        let others =
-            self.roles.iter().filter(|&(key, role)| key != claimant.demand.role && revocable(role));
-        let highest = others
-            .map(|(_, role)| {
-                self.scale.rank_in(claimant.shape.kinds, &role.books.held(), role.weighting)
-            })
-            .max()?;
-        Some(claimant.rank_with_task.ratio_to(highest))
-            .filter(|factor| factor.is_finite() && *factor >= 1.0)
+    /// Each victim lowers its role's rank, so the claimant must be below the rank of the last.
+    fn weight_factor(&self, claimant: Claimant<'_>, now: Time) -> Option<f64> {
+        let (rank, mut claimant) = (claimant.rank_with_task, claimant.outranking_all());
+        claimant.guarantees.clear();
+        let agents =
+            claimant.shape.allowed.iter().take(EXAMINED).filter(|_| claimant.demand.gang.is_none());
+        let enough =
+            agents.filter_map(|agent| self.plan(&claimant, agent, now).ok()?.lowest_rank).max()?;
+        Some(rank.ratio_to(enough)).filter(|factor| factor.is_finite() && *factor >= 1.0)
     }
 }

@@ -18,7 +18,7 @@ impl Allocator {
             return;
         }
         if let Some(hold) = self.demands[key].gathering.hold {
-            self.remove_hold(hold);
+            self.end_hold(hold);
         }
         let demand = &mut self.demands[key];
         let turn = *demand.entitled.get_or_insert(demand.turn);
@@ -44,6 +44,11 @@ impl Allocator {
                 self.disentitle(key);
             } else if let Some(role) = self.limit_in_the_way(key) {
                 self.wait_on_limit(role, key);
+            } else if self.demands[key].gang.is_some() {
+                let guarantees: Vec<_> = self.usable_guarantees(key).collect();
+                _ = guarantees
+                    .into_iter()
+                    .any(|guarantee| self.serve_gang(key, Some(guarantee), pass, now));
             } else if let Some((agent, guarantee)) = self.choose_guaranteed(key, pass) {
                 self.disentitle(key);
                 self.serve(

@@ -5,15 +5,20 @@
 //! to a smaller demand that was behind it in line. Being of lowest rank is not enough. Some role
 //! always is, and in a cluster where nothing ends it would hold an agent to no purpose.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use offerd_model::Time;
+use offerd_resources::UNIT;
 
-use crate::amounts::Amounts;
+use crate::amounts::{Amounts, GPUS};
 use crate::answers::doubling;
 use crate::books::{Books, Stage};
+use crate::gpus;
 use crate::rank::Rank;
+use crate::search::STRETCH;
+use crate::seating::Cluster;
 use crate::timers::Timer;
 use crate::{AgentKey, Allocator, DemandKey, GrantKey, RoleKey, ShapeKey};
 
@@ -27,7 +32,11 @@ const FIRST_MIN_RUN: Duration = Duration::from_secs(60);
 const LONGEST_MIN_RUN: Duration = Duration::from_secs(4 * 3600);
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Evidence(VecDeque<Placement>);
+pub(crate) struct Evidence {
+    placements: VecDeque<Placement>,
+    /// The last gang to gather. Only one does at a time, since each can idle many agents.
+    gang: DemandKey,
+}
 
 /// Free room that went to a demand, and where that demand stood just before.
 #[derive(Debug, Clone, Copy)]
@@ -43,6 +52,7 @@ struct Placement {
 /// One demand's side of this.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Gathering {
+    /// For a gang, the first of its holds.
     pub(crate) hold: Option<GrantKey>,
     /// When its hold is let go, or else when it may have another.
     pub(crate) until: Time,
@@ -66,10 +76,10 @@ impl Allocator {
         let (demand, natural_ends) = (&mut self.demands[key], self.claims.natural_ends);
         demand.gathering.restart(natural_ends);
         let (rank, share) = (self.roles[demand.role].rank, self.members[demand.member].share);
-        if self.evidence.0.len() == PLACEMENTS {
-            self.evidence.0.pop_front();
+        if self.evidence.placements.len() == PLACEMENTS {
+            self.evidence.placements.pop_front();
         }
-        self.evidence.0.push_back(Placement {
+        self.evidence.placements.push_back(Placement {
             agent,
             shape: demand.shape,
             role: demand.role,
@@ -81,7 +91,7 @@ impl Allocator {
 
     /// `unclaiming` are the waiting demands that have no valid claim.
     pub(crate) fn gather_for(&mut self, mut unclaiming: Vec<DemandKey>, now: Time) {
-        unclaiming.retain(|&key| self.agent_to_gather_on(key, now).is_some());
+        unclaiming.retain(|&key| self.seats_to_gather(key, now).is_some());
         unclaiming.sort_by_cached_key(|&key| self.standing(key));
         let patience = self.patience();
         for key in unclaiming {
@@ -89,26 +99,49 @@ impl Allocator {
                 *self.demands[key].gathering.starving_since.get_or_insert(now) + patience;
             if ready_at > now {
                 self.claims.wake_at(ready_at);
-            } else if let Some(agent) = self.agent_to_gather_on(key, now) {
-                self.start_gathering(key, agent, now);
+            } else if let Some(seats) = self.seats_to_gather(key, now) {
+                self.start_gathering(key, &seats, now);
             }
         }
     }
 
+    /// An agent for each task. A gang starts where it was passed over, and goes on where room is nearest.
+    fn seats_to_gather(&self, key: DemandKey, now: Time) -> Option<Vec<AgentKey>> {
+        let first = self.passed_over_on(key, now).filter(|_| !self.has_room(key))?;
+        let Some(size) = self.demands[key].gang else { return Some(vec![first]) };
+        if self.demands.get(self.evidence.gang).is_some_and(|gang| gang.gathering.hold.is_some()) {
+            return None;
+        }
+        let (shape, most) = (&self.shapes[self.demands[key].shape], STRETCH + size as usize);
+        let near =
+            shape.fits.iter().take(most).chain(shape.allowed.cycle(first.index(), &[]).take(most));
+        self.parties(key, [first].into_iter().chain(near), most).into_iter().find_map(
+            |mut agents| {
+                agents.retain(|&agent| self.can_gather_on(key, agent));
+                agents.sort_by_cached_key(|&agent| (agent != first, self.agents[agent].load));
+                let room = |&agent: &AgentKey| {
+                    self.gatherable(agent).saturating_sub(&self.guaranteed_on(agent))
+                };
+                let rooms =
+                    agents.iter().map(|agent| (*agent, shape.slots_in_whole_devices(&room(agent))));
+                self.seat(shape, size, rooms, Cluster::AsItStands).ok()
+            },
+        )
+    }
+
     /// Of the agents where the demand was passed over, the one that is nearest to having room.
-    fn agent_to_gather_on(&self, key: DemandKey, now: Time) -> Option<AgentKey> {
+    fn passed_over_on(&self, key: DemandKey, now: Time) -> Option<AgentKey> {
         let demand = &self.demands[key];
         let (shape, gathering) = (&self.shapes[demand.shape], &demand.gathering);
         let may = demand.holds.is_empty()
             && gathering.until <= now
             && demand.takes_revocable()
-            && shape.fits.is_empty()
             && self.frameworks[demand.framework].conduct.no_claims_until <= now
             && self.limit_short_for(key, Books::held).is_none();
         let (rank, share) = (self.roles[demand.role].rank, self.members[demand.member].share);
         let since = self
             .evidence
-            .0
+            .placements
             .iter()
             .rev()
             .take_while(|placed| may && placed.natural_ends > gathering.natural_ends);
@@ -120,23 +153,27 @@ impl Allocator {
                     placed.rank >= rank
                 }
         });
-        let usable = behind.map(|placed| placed.agent).filter(|&agent| {
-            let host = &self.agents[agent];
-            host.online
-                && shape.capable.contains(agent)
-                && shape.fits_in(&self.gatherable(agent))
-                && host.holds.is_empty()
-                && !self.refuses(key, agent)
-        });
-        usable.min_by_key(|&agent| {
-            let lacking = shape.amounts.saturating_sub(&self.agents[agent].vacant());
-            (
-                !shape.fits_in(
-                    &self.agents[agent].capacity.saturating_sub(&self.guaranteed_on(agent)),
-                ),
-                self.scale.share(&lacking),
-            )
-        })
+        behind
+            .map(|placed| placed.agent)
+            .filter(|&agent| self.can_gather_on(key, agent))
+            .min_by_key(|&agent| {
+                let lacking = shape.amounts.saturating_sub(&self.agents[agent].vacant());
+                (
+                    !shape.fits_in(
+                        &self.agents[agent].capacity.saturating_sub(&self.guaranteed_on(agent)),
+                    ),
+                    self.scale.share(&lacking),
+                )
+            })
+    }
+
+    fn can_gather_on(&self, key: DemandKey, agent: AgentKey) -> bool {
+        let (host, shape) = (&self.agents[agent], &self.shapes[self.demands[key].shape]);
+        host.online
+            && shape.allowed.contains(agent)
+            && host.holds.is_empty()
+            && !self.refuses(key, agent)
+            && shape.fits_in(&self.gatherable(agent))
     }
 
     /// An agent's capacity, less the tasks that have outlasted a hold there. While they run, another
@@ -148,12 +185,24 @@ impl Allocator {
         lasting.fold(agent.capacity, |room, grant| room.saturating_sub(&grant.amounts))
     }
 
-    fn start_gathering(&mut self, key: DemandKey, agent: AgentKey, now: Time) {
-        let hold = self.add_hold(key, agent, None, now);
+    fn start_gathering(&mut self, key: DemandKey, seats: &[AgentKey], now: Time) {
+        let demand = &self.demands[key];
+        let min_run =
+            doubling(FIRST_MIN_RUN, demand.gathering.losses.saturating_add(1), LONGEST_MIN_RUN);
+        let wanted = self.shapes[demand.shape].amounts[GPUS];
+        if demand.gang.is_some() {
+            self.evidence.gang = key;
+        }
+        for &agent in seats {
+            let devices = self.agents[agent].gpus.devices();
+            let unheld = devices.iter().map(|device| UNIT - device.at(Stage::Hold));
+            let gpus = gpus::choose_by(unheld, wanted, |device, _| Reverse(devices[device].free()))
+                .expect("the agent has the devices for its seats");
+            let hold = self.add_hold(key, agent, None, gpus, now);
+            self.grants[hold].min_run = min_run;
+            self.demands[key].gathering.hold.get_or_insert(hold);
+        }
         let gathering = &mut self.demands[key].gathering;
-        self.grants[hold].min_run =
-            doubling(FIRST_MIN_RUN, gathering.losses.saturating_add(1), LONGEST_MIN_RUN);
-        gathering.hold = Some(hold);
         gathering.until =
             now + doubling(FIRST_TRY, gathering.failures.saturating_add(1), LONGEST_TRY);
         self.timers.insert((gathering.until, Timer::EndGathering(key)));
@@ -170,8 +219,11 @@ impl Allocator {
 
     pub(crate) fn give_up_gathering(&mut self, key: DemandKey, now: Time) {
         if let Some(hold) = self.demands[key].gathering.hold {
-            self.agents[self.grants[hold].agent].gathered_in_vain = Some(self.grants[hold].since);
-            self.remove_hold(hold);
+            for hold in self.unit(hold).collect::<Vec<_>>() {
+                self.agents[self.grants[hold].agent].gathered_in_vain =
+                    Some(self.grants[hold].since);
+                self.remove_hold(hold);
+            }
         }
         let gathering = &mut self.demands[key].gathering;
         gathering.failures = gathering.failures.saturating_add(1);
@@ -182,13 +234,15 @@ impl Allocator {
     pub(crate) fn held_on(&self, key: AgentKey) -> Amounts {
         let agent = &self.agents[key];
         let held = agent.books.held();
-        let Some(hold) = self.gathering_on(key) else { return held };
-        let others = held - &self.grants[hold].amounts;
-        others + &agent.capacity.saturating_sub(&others).min(&self.grants[hold].amounts)
+        let gathering = self.gathering_on(key);
+        let others = held - &gathering;
+        others + &agent.capacity.saturating_sub(&others).least(&gathering)
     }
 
-    pub(crate) fn gathering_on(&self, agent: AgentKey) -> Option<GrantKey> {
-        self.agents[agent].holds.iter().copied().find(|&hold| !self.grants[hold].min_run.is_zero())
+    pub(crate) fn gathering_on(&self, agent: AgentKey) -> Amounts {
+        let holds = self.agents[agent].holds.iter().map(|&hold| &self.grants[hold]);
+        let gathering = holds.filter(|hold| hold.stage == Stage::Hold && !hold.min_run.is_zero());
+        gathering.fold(Amounts::ZERO, |sum, hold| sum + &hold.amounts)
     }
 
     pub(crate) fn guaranteed_on(&self, agent: AgentKey) -> Amounts {

@@ -9,7 +9,7 @@
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
-use offerd_model::{AgentName, Class};
+use offerd_model::AgentName;
 use offerd_resources::Resources;
 use slotmap::SlotMap;
 
@@ -154,25 +154,25 @@ impl Allocator {
         self.lineage(role).flat_map(|role| self.roles[role].guarantees.iter().copied())
     }
 
-    /// The guarantees that have room for one more task of a demand.
+    /// The guarantees that have room for one more task of a demand, or one more gang.
     pub(crate) fn usable_guarantees(&self, key: DemandKey) -> impl Iterator<Item = GuaranteeKey> {
         let demand = &self.demands[key];
-        let shape = &self.shapes[demand.shape].amounts;
-        self.guarantees_of(demand.role)
-            .take_while(|_| demand.classes.contains(Class::Guaranteed))
-            .filter(move |&key| {
-                let guarantee = &self.guarantees[key];
-                guarantee.covers(&guarantee.unused(), shape)
-                    && !(demand.takes_revocable() && self.is_spoken_for(key))
-            })
+
+        self.guarantees_of(demand.role).take_while(|_| demand.takes_guarantee()).filter(
+            move |&usable| {
+                let guarantee = &self.guarantees[usable];
+                guarantee.covers(&guarantee.unused(), &self.serving(key))
+                    && !(demand.takes_revocable() && self.is_spoken_for(usable))
+            },
+        )
     }
 
     /// Whether a demand that takes nothing else could use a guarantee now. It then has the first call.
     pub(crate) fn is_spoken_for(&self, key: GuaranteeKey) -> bool {
         let guarantee = &self.guarantees[key];
         self.roles[guarantee.role].insisting.iter().any(|&demand| {
-            let shape = &self.shapes[self.demands[demand].shape];
-            guarantee.covers(&guarantee.unused(), &shape.amounts)
+            let shape = &self.shapes[self.demands[demand].loosest()];
+            guarantee.covers(&guarantee.unused(), &self.serving(demand))
                 && guarantee
                     .agent
                     .map_or(!shape.capable.is_empty(), |agent| shape.capable.contains(agent))

@@ -8,9 +8,12 @@
 //! |---|---|
 //! | what a share and a rank are | `rank.rs` |
 //! | who is served next | `drf.rs` |
-//! | how a round makes offers, and on which agent | `round.rs`, `placement.rs` |
+//! | how a round makes offers | `round.rs` |
+//! | on which agent | `placement.rs`, `balance.rs`, `delay.rs` |
+//! | how constraints hold | `terms.rs`, `labels.rs`, `preferences.rs` |
+//! | how a gang stays whole | `gangs.rs`, `seating.rs`, `gang_claims.rs` |
 //! | what follows an answer, or silence | `answers.rs` |
-//! | when a demand may take resources back | `claims.rs` |
+//! | when a demand may take resources back | `claims.rs`, `bars.rs` |
 //! | whose it takes | `victims.rs` |
 //! | how a large task gets room without that | `gathering.rs` |
 //! | how nested roles are ranked | `nesting.rs`, `fluid.rs` |
@@ -28,36 +31,51 @@ mod agents;
 mod amounts;
 mod answers;
 mod audit;
+mod balance;
+mod bars;
 mod baseline;
 mod books;
+mod buckets;
 mod claimant;
 mod claims;
+mod delay;
 mod demands;
 mod diagnosis;
+mod domains;
 mod drf;
 mod entitled;
 mod fluid;
+mod gang_claims;
+mod gangs;
 mod gathering;
+mod gpus;
 mod guarantees;
 mod holds;
+mod labels;
 mod limits;
+mod mix;
+mod needs;
 mod nesting;
 mod placement;
+mod preferences;
 mod promotion;
 mod rank;
 mod rehearsal;
 mod roles;
 mod round;
 mod search;
+mod seating;
 mod shapes;
 mod tasks;
+mod terms;
 mod timers;
 mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use offerd_model::{Class, RescindReason, RoleName, Settings, Time};
+use offerd_model::{Class, RescindReason, RoleName, Settings, TaskId, Time};
 use offerd_resources::Resources;
+use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
 pub use agents::{AgentKey, CapacityError};
@@ -78,6 +96,7 @@ slotmap::new_key_type! {
     struct MemberKey;
     struct ShapeKey;
     struct GuaranteeKey;
+    struct LabelKey;
 }
 
 /// Something that the allocator has done to its books, and that the caller must now make so.
@@ -138,6 +157,8 @@ pub enum Grounds {
 pub struct Allocator {
     settings: Settings,
     baseline: Baseline,
+    /// The latest time that the caller has told of.
+    now: Time,
     /// Under a baseline with an interval: when the next round is, if there is anything for it to do.
     next_round: Option<Time>,
     kinds: amounts::Kinds,
@@ -154,6 +175,12 @@ pub struct Allocator {
     demands: SlotMap<DemandKey, demands::Demand>,
     shapes: shapes::Shapes,
     grants: SlotMap<GrantKey, books::Grant>,
+    /// The tasks of each gang, under its first task.
+    gangs: FxHashMap<TaskId, BTreeSet<GrantKey>>,
+    domains: domains::Domains,
+    labels: labels::Labels,
+    mix: mix::Mix,
+    turnover: delay::Turnover,
 
     nesting: nesting::Nesting,
     limits: limits::Limits,
@@ -186,6 +213,8 @@ impl Allocator {
 
     /// Acts on all that has changed since the last call, and on every deadline up to `now`.
     pub fn allocate(&mut self, now: Time) {
+        self.now = now;
+        self.turnover.note(self.claims.natural_ends, now);
         self.fire_timers(now);
         self.resize_guarantees();
         self.charge_adopted();

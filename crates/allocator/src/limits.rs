@@ -64,25 +64,24 @@ impl Allocator {
     /// What more can be offered to a role.
     pub(crate) fn headroom(&self, key: RoleKey) -> Amounts {
         let left = self.limits_over(key).map(|(_, most, books)| most.saturating_sub(&books.all()));
-        left.fold(Amounts::MAX, |least, next| least.min(&next))
+        left.fold(Amounts::MAX, |room, next| room.least(&next))
     }
 
-    /// A role whose limit leaves no room to offer a demand one task.
+    /// A role whose limit leaves no room to offer a demand one task, or one gang.
     pub(crate) fn limit_in_the_way(&self, key: DemandKey) -> Option<RoleKey> {
         self.limit_short_for(key, Books::all)
     }
 
-    /// A role whose limit, less what is `taken` of it, is short of one task of a demand.
+    /// A role whose limit, less what is `taken` of it, is short of what a demand is served at a time.
     pub(crate) fn limit_short_for(
         &self,
         key: DemandKey,
         taken: impl Fn(&Books) -> Amounts,
     ) -> Option<RoleKey> {
-        let demand = &self.demands[key];
-        let mut limits = self.limits_over(demand.role);
+        let mut limits = self.limits_over(self.demands[key].role);
         limits
             .find(|(_, most, books)| {
-                !most.saturating_sub(&taken(books)).contains(&self.shapes[demand.shape].amounts)
+                !most.saturating_sub(&taken(books)).contains(&self.serving(key))
             })
             .map(|(role, ..)| role)
     }

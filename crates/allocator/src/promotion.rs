@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use offerd_model::{Class, RescindReason};
 
-use crate::amounts::KindSet;
+use crate::amounts::{Amounts, KindSet};
 use crate::books::Stage;
 use crate::{Allocator, Decision, GrantKey, Grounds, GuaranteeKey};
 
@@ -79,8 +79,19 @@ impl Allocator {
             let guarantee = &self.guarantees[key];
             let (unused, family) = (guarantee.unused(), self.family(guarantee.role));
             let fits = |&task: &GrantKey| {
+                // Part of a gang in a guarantee would shield all of it.
+                let mut unit = self
+                    .unit(task)
+                    .map(|task| &self.grants[task])
+                    .filter(|task| task.guarantee.is_none());
                 self.grants[task].is_promotable()
-                    && guarantee.covers(&unused, &self.grants[task].amounts)
+                    && unit
+                        .try_fold(Amounts::ZERO, |sum, task| {
+                            Some(sum + &task.amounts).filter(|sum| {
+                                guarantee.holds_on(task.agent) && guarantee.covers(&unused, sum)
+                            })
+                        })
+                        .is_some()
             };
             let order = |&task: &GrantKey| self.grants[task].victim_order(task);
             let best = match guarantee.agent {
@@ -107,7 +118,7 @@ impl Allocator {
                 }
             };
             let Some(task) = best else { return };
-            self.reclass(task, Some(key));
+            self.reclass_unit(task, Some(key));
         }
     }
 
@@ -142,15 +153,21 @@ impl Allocator {
             let grounds = Grounds::Guarantee(self.roles[role].name.clone());
             return self.take_back(grant, RescindReason::Policy, grounds);
         }
-        self.reclass(grant, None);
+        self.reclass_unit(grant, None);
         // Another may have room for it.
         let others: Vec<_> = self.guarantees_of(role).filter(|&other| other != from).collect();
         self.guarantees.loosened.extend(others);
     }
 
-    fn reclass(&mut self, task: GrantKey, guarantee: Option<GuaranteeKey>) {
-        self.promotions.known_classes.entry(task).or_insert(self.grants[task].class());
-        self.charge(task, guarantee);
+    /// Moves a task and the rest of its gang into a guarantee, or out of any.
+    pub(crate) fn reclass_unit(&mut self, task: GrantKey, guarantee: Option<GuaranteeKey>) {
+        let moving = self
+            .unit(task)
+            .filter(|&task| self.grants[task].guarantee.is_some() != guarantee.is_some());
+        for task in moving.collect::<Vec<_>>() {
+            self.promotions.known_classes.entry(task).or_insert(self.grants[task].class());
+            self.charge(task, guarantee);
+        }
     }
 
     /// A task that has only moved from one guarantee to another is not announced.

@@ -76,6 +76,8 @@ pub(crate) struct Scale {
     pub(crate) total: Amounts,
     /// The kinds in `fair-resources` of which the cluster has any.
     pub(crate) counted: KindSet,
+    /// What placement takes the least amount of each kind to be worth: its fraction of the total.
+    pub(crate) worth: crate::fluid::Vector,
 }
 
 impl Scale {
@@ -142,7 +144,7 @@ mod tests {
     #[test]
     fn equal_fractions_are_equal_ranks_whatever_the_kind_and_weight() {
         let total = amounts(21_000, 7 << 40);
-        let scale = Scale { total, counted: total.kinds() };
+        let scale = Scale { total, counted: total.kinds(), ..Scale::default() };
         let third = scale.rank(&amounts(7000, 0), weight("1"));
         assert_eq!(scale.rank(&amounts(21_000, 1), weight("3")), third);
         assert_eq!(scale.rank(&amounts(1, 7 << 39), weight("1.5")), third);
@@ -152,7 +154,7 @@ mod tests {
     #[test]
     fn the_allowance_reaches_a_rank_and_does_not_pass_it() {
         let total = amounts(21_000, 0);
-        let scale = Scale { total, counted: total.kinds() };
+        let scale = Scale { total, counted: total.kinds(), ..Scale::default() };
         let rank = scale.rank(&amounts(1000, 0), weight("1"));
         assert_eq!(scale.allowance(0, rank, weight("4")), 4000);
         assert_eq!(scale.allowance(0, rank, weight("0.001")), 1);

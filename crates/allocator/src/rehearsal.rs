@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use offerd_model::Time;
+use offerd_model::{TaskId, Term, Time};
 use rustc_hash::FxHashSet;
 
 use crate::{Allocator, Decision, GrantKey, NewTask};
@@ -37,7 +37,11 @@ impl Allocator {
                 }
             }
             while let Some(&(_, offer)) = self.offers.first().filter(|_| work < WORK) {
-                let tasks = self.launch_all(offer, WORK - work, now);
+                let tasks = if self.demands[self.grants[offer].demand].gang.is_some() {
+                    self.launch_whole(offer, work, now)
+                } else {
+                    self.launch_all(offer, WORK - work, now)
+                };
                 (work, acted) = (work + tasks.len(), true);
                 launched.extend(tasks);
             }
@@ -57,6 +61,13 @@ impl Allocator {
         if let Some(wanted) = self.demands.get(demand).and_then(|demand| demand.wanted) {
             self.restate_demand(demand, Some(wanted.saturating_add(1)), now);
         }
+    }
+
+    /// No master has term 0, so `serial` alone tells this gang from all others.
+    fn launch_whole(&mut self, offer: GrantKey, serial: usize, now: Time) -> Vec<GrantKey> {
+        let (offers, size): (Vec<_>, _) =
+            (self.unit(offer).collect(), self.demands[self.grants[offer].demand].size());
+        self.launch_gang(&offers, &vec![0; size as usize], TaskId::new(Term(0), serial as u64), now)
     }
 
     fn launch_all(&mut self, offer: GrantKey, most: usize, now: Time) -> Vec<GrantKey> {

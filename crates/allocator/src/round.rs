@@ -10,11 +10,13 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use offerd_model::Time;
+use offerd_resources::UNIT;
 use rustc_hash::FxHashMap;
 
-use crate::amounts::Amounts;
+use crate::amounts::{Amounts, GPUS};
 use crate::books::{Grant, Stage};
 use crate::drf::{Head, Place};
+use crate::gpus::{self, Portion};
 use crate::rank::Rank;
 use crate::{AgentKey, Allocator, Decision, DemandKey, GrantKey, GuaranteeKey, ShapeKey};
 
@@ -72,6 +74,7 @@ impl Allocator {
             self.fill_holds(agent, now);
             self.refit(agent);
         }
+        self.refit_stale();
         self.reorder();
     }
 
@@ -96,21 +99,40 @@ impl Allocator {
                 self.move_demand(demand, Place::Limited);
                 self.wait_on_limit(role, demand);
             } else if head == filed {
-                match (self.choose_agent(demand, pass), pass) {
-                    (Some(agent), _) => {
-                        let rival = heads.peek().map(|Reverse((other, _))| other.position.rank);
-                        let amounts = self.size_offer(demand, agent, rival, contenders);
-                        self.serve(demand, agent, amounts, None, pass, now);
-                    }
-                    (None, Pass::OthersFirst) => {
+                let rival = heads.peek().map(|Reverse((other, _))| other.position.rank);
+                match (self.serve_in_turn(demand, rival, contenders, pass, now), pass) {
+                    (true, _) => {}
+                    (false, Pass::OthersFirst) => {
                         self.move_demand(demand, Place::Deferred);
                         deferred.push(demand);
                     }
-                    (None, Pass::Leftovers) => self.move_demand(demand, Place::Parked),
+                    (false, Pass::Leftovers) => self.move_demand(demand, Place::Parked),
                 }
             }
             heads.extend(self.servable_head(shape).map(|head| Reverse((head, shape))));
         }
+    }
+
+    /// Says whether the demand took an offer. The rest is for [`Allocator::size_offer`].
+    fn serve_in_turn(
+        &mut self,
+        key: DemandKey,
+        rival: Option<Rank>,
+        contenders: usize,
+        pass: Pass,
+        now: Time,
+    ) -> bool {
+        if self.demands[key].gang.is_some() {
+            return self.serve_gang(key, None, pass, now);
+        }
+        let agent = self.choose_agent(key, pass);
+        let Some(agent) =
+            agent.filter(|&agent| pass == Pass::Leftovers || !self.passes_up(key, agent, now))
+        else {
+            return false;
+        };
+        self.serve(key, agent, self.size_offer(key, agent, rival, contenders), None, pass, now);
+        true
     }
 
     fn servable_head(&self, shape: ShapeKey) -> Option<Head> {
@@ -130,7 +152,8 @@ impl Allocator {
             self.forget_who_passed(agent);
         }
         self.note_placement(demand, agent);
-        self.draft_offer(demand, agent, amounts, guarantee, now);
+        self.demands[demand].passing_since = None;
+        self.draft_in_free_room(demand, agent, amounts, guarantee, now);
         self.take_turn(demand);
         self.settle(demand);
         self.catch_up(now);
@@ -153,10 +176,11 @@ impl Allocator {
         let (shape, agent, role) =
             (&self.shapes[demand.shape], &self.agents[agent], &self.roles[demand.role]);
         let whole_agents = self.baseline.offers_whole_agents();
-        if demand.wanted.is_some() && !whole_agents {
+        if (demand.wanted.is_some() && !whole_agents) || shape.goes_by_slot() {
             return shape.amounts.clone();
         }
-        let mut free = agent.free().min(&self.headroom(demand.role));
+        let mut free = agent.free().least(&self.headroom(demand.role));
+        free[GPUS] = free[GPUS].min(agent.gpus.free().filter(|&free| free == UNIT).sum());
         free.kinds().iter().for_each(|kind| free[kind] -= free[kind] % self.kinds.grain(kind));
         let rival_in_role = (role.queues[&demand.shape].demands.len() > 1).then_some(role.rank);
         let rival_of_shape = shape.roles.iter().nth(1).map(|(position, _)| position.rank);
@@ -192,31 +216,48 @@ impl Allocator {
         Arc::new(cut)
     }
 
-    /// Books an offer, or adds to the one that this demand already has here in this round.
-    pub(crate) fn draft_offer(
+    pub(crate) fn free_devices(&self, agent: AgentKey, amounts: &Amounts) -> Vec<Portion> {
+        gpus::choose(self.agents[agent].gpus.free(), amounts[GPUS])
+            .expect("the agent was chosen for its room")
+    }
+
+    pub(crate) fn draft_in_free_room(
         &mut self,
         key: DemandKey,
         agent: AgentKey,
         amounts: Arc<Amounts>,
         guarantee: Option<GuaranteeKey>,
         now: Time,
+    ) {
+        let gpus = self.free_devices(agent, &amounts);
+        self.draft_offer(key, agent, amounts, gpus, guarantee, now);
+    }
+
+    /// Books an offer, or adds to the one that this demand already has here in this round.
+    pub(crate) fn draft_offer(
+        &mut self,
+        key: DemandKey,
+        agent: AgentKey,
+        amounts: Arc<Amounts>,
+        gpus: Vec<Portion>,
+        guarantee: Option<GuaranteeKey>,
+        now: Time,
     ) -> GrantKey {
-        let offer = if let Some(&offer) = self.drafts.by_place.get(&(key, agent, guarantee)) {
-            self.grow_grant(offer, &amounts);
-            offer
-        } else {
-            let mut grant =
-                Grant::new(Stage::Offer, agent, self.demands[key].member, key, amounts, now);
-            grant.guarantee = guarantee;
-            let offer = self.add_grant(grant);
-            self.offers.insert((now, offer));
-            self.demands[key].offers.insert((now, offer));
-            self.drafts.by_place.insert((key, agent, guarantee), offer);
-            self.drafts.in_order.push(offer);
-            offer
-        };
-        self.grants[offer].slots += 1;
-        self.demands[key].offered += 1;
+        let demand = &mut self.demands[key];
+        demand.offered += 1;
+        self.mix.sight(&mut self.shapes[demand.loosest()]);
+        if let Some(&offer) = self.drafts.by_place.get(&(key, agent, guarantee)) {
+            self.grow_offer(offer, &amounts, gpus);
+            return offer;
+        }
+        let mut grant =
+            Grant::new(Stage::Offer, agent, demand.member, key, amounts, demand.tags.clone(), now);
+        (grant.guarantee, grant.gpus) = (guarantee, gpus);
+        let offer = self.add_grant(grant);
+        self.offers.insert((now, offer));
+        self.demands[key].offers.insert((now, offer));
+        self.drafts.by_place.insert((key, agent, guarantee), offer);
+        self.drafts.in_order.push(offer);
         offer
     }
 

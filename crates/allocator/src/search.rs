@@ -6,8 +6,9 @@
 
 use std::cmp::Reverse;
 
-use offerd_model::Time;
+use offerd_model::{Time, limits};
 
+use crate::books::Grant;
 use crate::claimant::Claimant;
 use crate::victims::{Obstacle, Plan};
 use crate::{AgentKey, Allocator, MemberKey};
@@ -18,7 +19,7 @@ const LIKELY_GRANTS: usize = 64;
 /// The plans that are compared, when a claim needs several victims.
 const PLANS: usize = 8;
 /// The other agents that one search tries.
-const STRETCH: usize = 256;
+pub(crate) const STRETCH: usize = 256;
 
 /// What a review may still spend, and what it has learnt on the way.
 #[derive(Debug)]
@@ -53,7 +54,8 @@ pub(crate) enum Goal {
 
 #[derive(Debug)]
 pub(crate) enum Found {
-    Room(Plan),
+    /// A plan for each task.
+    Room(Vec<Plan>),
     Nothing,
     /// Some agents are still to be tried.
     NotYet,
@@ -64,14 +66,61 @@ pub(crate) enum Found {
 pub(crate) struct Scan {
     /// Where it last found room.
     found_on: Option<AgentKey>,
-    next: usize,
+    pub(crate) next: usize,
     /// The agents that it has tried in vain since the books were at `version`.
     tried: usize,
     version: u64,
 }
 
+impl Scan {
+    /// Whether all of `agents` have been tried in vain, with the books at `version`.
+    pub(crate) fn is_over(&mut self, version: u64, agents: usize) -> bool {
+        if std::mem::replace(&mut self.version, version) != version {
+            self.tried = 0;
+        }
+        self.tried >= agents
+    }
+
+    pub(crate) fn pass_over(&mut self, agents: &[AgentKey]) {
+        self.next = agents.last().map_or(self.next, |last| last.index() + 1);
+        self.tried = self.tried.saturating_add(agents.len());
+    }
+
+    pub(crate) fn give_up(&mut self) -> Found {
+        self.tried = usize::MAX;
+        Found::Nothing
+    }
+
+    /// Of a search that has found nothing so far.
+    pub(crate) fn outcome(&self, agents: usize) -> Found {
+        if self.tried < agents { Found::NotYet } else { Found::Nothing }
+    }
+}
+
 impl Allocator {
-    pub(crate) fn search(
+    /// Room is made where a demand would prefer it, even if it no longer waits for that.
+    pub(crate) fn search_by_preference<'a>(
+        &'a self,
+        mut claimant: Claimant<'a>,
+        goal: Goal,
+        scan: &mut Scan,
+        budget: &mut Budget,
+        now: Time,
+    ) -> Found {
+        let demand = claimant.demand;
+        for rung in demand.ladder[..demand.rung].iter().filter(|_| goal == Goal::Best) {
+            claimant.shape = &self.shapes[rung.shape];
+            if let found @ Found::Room(_) =
+                self.search(&claimant, goal, &mut Scan::default(), budget, now)
+            {
+                return found;
+            }
+        }
+        claimant.shape = &self.shapes[demand.shape];
+        self.search(&claimant, goal, scan, budget, now)
+    }
+
+    fn search(
         &self,
         claimant: &Claimant<'_>,
         goal: Goal,
@@ -79,34 +128,40 @@ impl Allocator {
         budget: &mut Budget,
         now: Time,
     ) -> Found {
-        if std::mem::replace(&mut scan.version, self.claims.version) != self.claims.version {
-            scan.tried = 0;
-        }
-        if scan.tried >= self.agents.len() || claimant.shape.capable.is_empty() {
+        let agents = claimant.shape.allowed.len();
+        if scan.is_over(self.claims.version, agents) {
             return Found::Nothing;
         }
         let mut reserved =
             claimant.guarantees.iter().filter_map(|&guarantee| self.guarantees[guarantee].agent);
         if let Some(plan) = reserved.find_map(|agent| self.try_agent(claimant, agent, budget, now))
         {
-            return Found::Room(plan);
+            return Found::Room(vec![plan]);
         }
-        let members: Vec<_> =
-            self.exposed(claimant, || budget.spend(1)).take(LIKELY_MEMBERS).collect();
+        let members = self.likely_members(claimant, budget);
         if members.is_empty() {
-            scan.tried = self.agents.len();
-            return Found::Nothing;
+            return scan.give_up();
         }
         let plan = self
             .room_on_its_way(claimant, budget, now)
             .or_else(|| self.search_likely(claimant, &members, goal, scan.found_on, budget, now))
             .or_else(|| self.search_onward(claimant, scan, budget, now));
         scan.found_on = plan.as_ref().map(|plan| plan.agent);
-        match plan {
-            Some(plan) => Found::Room(plan),
-            None if scan.tried < self.agents.len() => Found::NotYet,
-            None => Found::Nothing,
-        }
+        plan.map_or_else(|| scan.outcome(agents), |plan| Found::Room(vec![plan]))
+    }
+
+    pub(crate) fn likely_members(
+        &self,
+        claimant: &Claimant<'_>,
+        budget: &mut Budget,
+    ) -> Vec<MemberKey> {
+        self.exposed(claimant, || budget.spend(1)).take(LIKELY_MEMBERS).collect()
+    }
+
+    /// The first to go is first.
+    pub(crate) fn likely_grants(&self, members: &[MemberKey]) -> impl Iterator<Item = &Grant> {
+        let grants = members.iter().flat_map(|&member| &self.members[member].victims);
+        grants.map(|&(.., Reverse(grant))| &self.grants[grant])
     }
 
     /// Tasks on their way out count as gone, so room that they will leave needs no victim.
@@ -130,9 +185,16 @@ impl Allocator {
         budget: &mut Budget,
         now: Time,
     ) -> Option<Plan> {
-        let grants = members.iter().flat_map(|&member| &self.members[member].victims);
-        let likely =
-            grants.take(LIKELY_GRANTS).map(|&(.., Reverse(grant))| self.grants[grant].agent);
+        // A gang counts once, or a large one would hide every cheaper victim behind it.
+        let mut last_gang = None;
+        let grants = self.likely_grants(members).take(LIKELY_GRANTS + limits::GANG as usize);
+        let grants = grants.filter(|grant| {
+            grant.tags.gang.is_none_or(|gang| last_gang.replace(gang) != Some(gang))
+        });
+        let likely = grants
+            .take(LIKELY_GRANTS)
+            .map(|grant| grant.agent)
+            .filter(|&agent| claimant.shape.allowed.contains(agent));
         // Where room was found before is the quickest proof, but seldom the least harm.
         let (first, last) = if goal == Goal::Any { (found_on, None) } else { (None, found_on) };
 
@@ -143,7 +205,8 @@ impl Allocator {
             }
             tried.push(agent);
             let Some(plan) = self.try_agent(claimant, agent, budget, now) else { continue };
-            let unbeatable = tried.len() == 1 && plan.victims.len() == 1;
+            let unbeatable = tried.len() == 1
+                && plan.victims.iter().flat_map(|&victim| self.unit(victim)).count() == 1;
             plans.push(plan);
             if goal == Goal::Any || unbeatable || plans.len() == PLANS {
                 break;
@@ -159,19 +222,19 @@ impl Allocator {
         budget: &mut Budget,
         now: Time,
     ) -> Option<Plan> {
-        for _ in 0..STRETCH.min(self.agents.len() - scan.tried) {
-            if let Some(plan) =
-                self.try_agent(claimant, AgentKey::from_index(scan.next), budget, now)
-            {
-                return Some(plan);
-            }
-            scan.next = (scan.next + 1) % self.agents.len();
-            scan.tried += 1;
-        }
-        None
+        let allowed = &claimant.shape.allowed;
+        allowed.cycle(scan.next, &[]).take(STRETCH.min(allowed.len() - scan.tried)).find_map(
+            |agent| {
+                let plan = self.try_agent(claimant, agent, budget, now);
+                if plan.is_none() {
+                    scan.pass_over(&[agent]);
+                }
+                plan
+            },
+        )
     }
 
-    fn try_agent(
+    pub(crate) fn try_agent(
         &self,
         claimant: &Claimant<'_>,
         agent: AgentKey,

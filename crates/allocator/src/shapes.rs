@@ -3,20 +3,29 @@
 //! The obvious index is a tree of agents holding the most of each kind beneath each node. It fails
 //! on a busy cluster: one agent has cpus and another has memory, so every node claims a fit and a
 //! search visits them all. These sets are exact, and "fits nowhere" is a length of zero.
+//!
+//! Here a shape is the resources of a task together with the terms of its placement.
 
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use offerd_resources::Resources;
+use offerd_resources::{Resources, UNIT};
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
 use crate::agent_set::AgentSet;
-use crate::amounts::{Amounts, KindSet};
+use crate::agents::Agent;
+use crate::amounts::{Amounts, GPUS, KindSet};
 use crate::books::Stage;
+use crate::buckets::Buckets;
+use crate::domains::Domains;
 use crate::drf::Position;
+use crate::labels::Labels;
+use crate::mix::Likeness;
+use crate::terms::Terms;
 use crate::{AgentKey, Allocator, DemandKey, RoleKey, ShapeKey};
+use crate::{gpus, placement};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Shape {
@@ -24,11 +33,16 @@ pub(crate) struct Shape {
     pub(crate) amounts: Arc<Amounts>,
     /// The kinds that it asks for. Empty while no agent has reported one of them.
     pub(crate) kinds: KindSet,
-    /// Agents that would have room for it if they were empty.
+    pub(crate) terms: Terms,
+    /// Agents that would do if the cluster were empty.
     pub(crate) capable: AgentSet,
-    /// Agents with room for it now.
+    /// Those of them that meet its constraints as things stand.
+    pub(crate) allowed: AgentSet,
+    /// Those of them with room for it now.
     pub(crate) fits: AgentSet,
-    /// Agents that will have room for it once their leaving tasks are gone.
+    /// The same in order, for `spread` and `pack`.
+    pub(crate) buckets: Buckets,
+    /// Those that will have room for it once their leaving tasks are gone.
     pub(crate) fits_soon: AgentSet,
     /// Roles with a queued demand of this shape, in DRF order.
     pub(crate) roles: BTreeSet<(Position, RoleKey)>,
@@ -40,6 +54,8 @@ pub(crate) struct Shape {
     pub(crate) entitled: BTreeSet<(u64, DemandKey)>,
     /// Where the next search for an agent starts.
     pub(crate) cursor: usize,
+    /// Demands and placements that the mix has not counted yet.
+    pub(crate) sightings: u64,
     demands: usize,
     awake: bool,
 }
@@ -57,12 +73,78 @@ impl Shape {
     pub(crate) fn fits_in(&self, room: &Amounts) -> bool {
         !self.kinds.is_empty() && self.kinds.iter().all(|kind| self.amounts[kind] <= room[kind])
     }
+
+    /// By sums alone.
+    pub(crate) fn count_in(&self, room: &Amounts) -> u64 {
+        self.kinds.iter().map(|kind| room[kind] / self.amounts[kind]).min().unwrap_or(0)
+    }
+
+    /// In room whose gpus are whole devices.
+    pub(crate) fn slots_in_whole_devices(&self, room: &Amounts) -> u64 {
+        let devices = std::iter::repeat_n(UNIT, (room[GPUS] / UNIT) as usize);
+        self.count_in(room).min(gpus::slots(devices, self.amounts[GPUS]))
+    }
+
+    pub(crate) fn slots_on(&self, agent: &Agent) -> u64 {
+        self.count_in(&agent.room).min(gpus::slots(agent.gpus.free(), self.amounts[GPUS]))
+    }
+
+    pub(crate) fn fits_on(&self, agent: &Agent) -> bool {
+        self.fits_in(&agent.room) && gpus::slots(agent.gpus.free(), self.amounts[GPUS]) > 0
+    }
+
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.queued + self.parked.len() + self.entitled.len() > 0
+    }
+
+    /// Whether even an open-ended demand is offered whole shapes: each must be placed by itself.
+    pub(crate) fn goes_by_slot(&self) -> bool {
+        let spreads =
+            self.terms.own.is_some() && self.terms.strategy != offerd_model::Strategy::Pack;
+        spreads || self.terms.is_capped() || !self.amounts[GPUS].is_multiple_of(UNIT)
+    }
+
+    pub(crate) fn likeness(&self) -> Likeness {
+        (
+            *self.amounts,
+            self.terms.rules.iter().filter(|rule| !rule.counts_tasks()).cloned().collect(),
+        )
+    }
+
+    fn qualify(&mut self, key: AgentKey, agent: &Agent, domains: &Domains) {
+        let capable =
+            self.fits_in(&agent.capacity) && self.terms.unmeetable(key, domains).is_none();
+        self.capable.set(key, capable);
+        self.allowed.set(key, capable);
+    }
+
+    /// Brings the sets up to date with one agent, and says whether waiting demands should look again.
+    fn refit(&mut self, key: AgentKey, agent: &Agent, domains: &Domains, labels: &Labels) -> bool {
+        if !self.terms.checks.is_empty() {
+            self.allowed.set(
+                key,
+                self.capable.contains(key) && self.terms.failed(key, domains, labels).is_none(),
+            );
+        }
+        let fits = self.fits_on(agent) && self.allowed.contains(key);
+        if self.terms.own.is_some() {
+            let filing = placement::filing(self, key, agent, domains, labels);
+            self.buckets.file(key, filing, fits);
+        }
+        // More room on an agent that had some can complete a gang.
+        let gained = self.fits.set(key, fits) || (self.terms.gang.is_some() && agent.released);
+        gained && fits && self.is_awaited()
+    }
+
+    fn refit_soon(&mut self, key: AgentKey, room: &Amounts) {
+        self.fits_soon.set(key, self.fits_in(room) && self.allowed.contains(key));
+    }
 }
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Shapes {
     all: SlotMap<ShapeKey, Shape>,
-    keys: FxHashMap<Resources, ShapeKey>,
+    keys: FxHashMap<(Resources, Terms), ShapeKey>,
     /// Those that have gained an agent or a demand since the last round.
     awake: Vec<ShapeKey>,
     /// Those of them that have entitled demands.
@@ -70,8 +152,12 @@ pub(crate) struct Shapes {
 }
 
 impl Shapes {
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (ShapeKey, &Shape)> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (ShapeKey, &Shape)> + Clone {
         self.all.iter()
+    }
+
+    pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut Shape> {
+        self.all.values_mut()
     }
 
     pub(crate) fn wake(&mut self, key: ShapeKey) {
@@ -87,25 +173,10 @@ impl Shapes {
         !self.awake.is_empty() || !self.awake_entitled.is_empty()
     }
 
-    pub(crate) fn note_capacity(&mut self, agent: AgentKey, capacity: &Amounts) {
-        self.all
-            .values_mut()
-            .for_each(|shape| _ = shape.capable.set(agent, shape.fits_in(capacity)));
-    }
-
     pub(crate) fn take_awake(&mut self) -> Vec<ShapeKey> {
         let mut awake = std::mem::take(&mut self.awake);
         awake.retain(|&key| self.all.get_mut(key).map(|shape| shape.awake = false).is_some());
         awake
-    }
-
-    pub(crate) fn release(&mut self, key: ShapeKey) {
-        self.all[key].demands -= 1;
-        if self.all[key].demands == 0 {
-            self.keys.remove(&self.all[key].resources);
-            self.all.remove(key);
-            self.awake_entitled.remove(&key);
-        }
     }
 }
 
@@ -124,18 +195,33 @@ impl IndexMut<ShapeKey> for Shapes {
 }
 
 impl Allocator {
-    /// The shape of a new demand. [`Shapes::release`] undoes it.
-    pub(crate) fn acquire_shape(&mut self, resources: &Resources) -> ShapeKey {
-        let resources = resources.without_zeros();
-        let key = self.shapes.keys.get(&resources).copied().unwrap_or_else(|| {
-            let key =
-                self.shapes.all.insert(Shape { resources: resources.clone(), ..Shape::default() });
-            self.shapes.keys.insert(resources, key);
+    /// The shape of a new demand. [`Allocator::release_shape`] undoes it.
+    pub(crate) fn acquire_shape(&mut self, resources: &Resources, terms: Terms) -> ShapeKey {
+        let identity = (resources.without_zeros(), terms);
+        let key = self.shapes.keys.get(&identity).copied().unwrap_or_else(|| {
+            let (resources, terms) = identity.clone();
+            let key = self.shapes.all.insert(Shape { resources, terms, ..Shape::default() });
+            identity.1.watched().for_each(|(label, attribute)| {
+                self.labels.watch(label, key, attribute, &self.domains)
+            });
+            self.shapes.keys.insert(identity, key);
             self.resolve_shape(key);
             key
         });
         self.shapes[key].demands += 1;
         key
+    }
+
+    pub(crate) fn release_shape(&mut self, key: ShapeKey) {
+        self.shapes[key].demands -= 1;
+        if self.shapes[key].demands == 0
+            && let Some(mut shape) = self.shapes.all.remove(key)
+        {
+            self.mix.collect_from(&mut shape);
+            shape.terms.watched().for_each(|(label, _)| self.labels.unwatch(label, key));
+            self.shapes.keys.remove(&(shape.resources, shape.terms));
+            self.shapes.awake_entitled.remove(&key);
+        }
     }
 
     /// Gives the shapes that named an unknown kind another try.
@@ -151,40 +237,72 @@ impl Allocator {
         let Some(amounts) = self.kinds.amounts(&shape.resources) else { return };
         (shape.amounts, shape.kinds) = (Arc::new(amounts), amounts.kinds());
         for (key, agent) in self.agents.iter() {
-            shape.capable.set(key, shape.fits_in(&agent.capacity));
-            shape.fits.set(key, shape.fits_in(&agent.free()));
-            shape.fits_soon.set(key, agent.had_leaving && shape.fits_in(&agent.free_soon()));
+            shape.qualify(key, agent, &self.domains);
+            shape.refit(key, agent, &self.domains, &self.labels);
+            if agent.had_leaving {
+                shape.refit_soon(key, &agent.free_soon());
+            }
         }
+    }
+
+    /// An agent's capacity or attributes have changed.
+    pub(crate) fn requalify(&mut self, key: AgentKey) {
+        self.shapes
+            .values_mut()
+            .for_each(|shape| shape.qualify(key, &self.agents[key], &self.domains));
+        self.agents.touch(key);
     }
 
     /// Brings every shape up to date with one agent's room.
     pub(crate) fn refit(&mut self, key: AgentKey) {
         let agent = &mut self.agents[key];
-        let free = agent.free();
-        agent.load = crate::placement::load(&agent.capacity, &free);
+        agent.room = agent.free();
+        agent.load = placement::load(&agent.capacity, &agent.room);
         let has_leaving = agent.books[Stage::Leaving] != Amounts::ZERO;
         let had_leaving = std::mem::replace(&mut agent.had_leaving, has_leaving);
         let free_soon = (has_leaving || had_leaving).then(|| agent.free_soon());
-
         let mut gained = Vec::new();
         for (shape_key, shape) in &mut self.shapes.all {
-            let fits = shape.fits_in(&free);
-            if shape.fits.set(key, fits)
-                && fits
-                && shape.queued + shape.parked.len() + shape.entitled.len() > 0
-            {
+            if shape.refit(key, agent, &self.domains, &self.labels) {
                 gained.push(shape_key);
             }
-            if let Some(room) = &free_soon {
-                shape.fits_soon.set(key, shape.fits_in(room));
-            }
+            free_soon.iter().for_each(|room| shape.refit_soon(key, room));
         }
-        for shape in gained {
-            self.shapes.wake(shape);
-            let parked = self.shapes[shape].parked.iter().copied();
-            for demand in parked.filter(|&demand| !self.refuses(demand, key)).collect::<Vec<_>>() {
-                self.unpark(demand);
+        agent.released = false;
+        gained.into_iter().for_each(|shape| self.note_gain(shape, key));
+    }
+
+    /// Brings the shapes up to date with the labels.
+    pub(crate) fn refit_stale(&mut self) {
+        while let Some((shape_key, domain)) = self.labels.stale.pop_first() {
+            let Some(shape) = self.shapes.all.get_mut(shape_key) else { continue };
+            let agents: Vec<_> = domain.map_or_else(
+                || shape.capable.iter().collect(),
+                |domain| self.domains.members(domain).to_vec(),
+            );
+            let mut gained = Vec::new();
+            for key in agents {
+                let agent = &self.agents[key];
+                gained.extend(shape.refit(key, agent, &self.domains, &self.labels).then_some(key));
+                if agent.had_leaving {
+                    shape.refit_soon(key, &agent.free_soon());
+                }
             }
+            gained.into_iter().for_each(|agent| self.note_gain(shape_key, agent));
+        }
+    }
+
+    /// A gang that was short of seats under a cap may have them now.
+    pub(crate) fn wake_parked(&mut self, shape: ShapeKey) {
+        self.shapes.wake(shape);
+        self.shapes[shape].parked.clone().into_iter().for_each(|demand| self.unpark(demand));
+    }
+
+    fn note_gain(&mut self, shape: ShapeKey, agent: AgentKey) {
+        self.shapes.wake(shape);
+        let parked = self.shapes[shape].parked.iter().copied();
+        for demand in parked.filter(|&demand| !self.refuses(demand, agent)).collect::<Vec<_>>() {
+            self.unpark(demand);
         }
     }
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use offerd_model::{Class, RescindReason, TaskRecord};
+use offerd_model::{Class, RescindReason, TaskRecord, limits};
 
+use crate::amounts::GPUS;
 use crate::books::{Grant, Stage};
+use crate::gpus::{self, Portion};
 use crate::{
     AgentKey, Allocator, CapacityError, Decision, DemandKey, FrameworkKey, GrantKey, Grounds,
 };
@@ -20,23 +22,38 @@ impl Allocator {
         assert!(!self.agents[agent].online, "offers on the agent might no longer fit");
         let amounts = Arc::new(self.admit(&task.allocated, self.books.occupied())?);
         let member = self.member_key(framework, &task.role);
+        let tags = self.labels.tags(framework, &task.demand, &task.labels, task.gang);
         let mut grant = Grant::new(
             Stage::Running,
             agent,
             member,
             DemandKey::default(),
             amounts,
+            tags.clone(),
             task.launched_at,
         );
+        let (count, amount) = gpus::split(grant.amounts[GPUS]);
+        let devices =
+            task.gpus.iter().filter(|&&device| u64::from(device) < limits::GPUS).take(count);
+        grant.gpus = devices.map(|&device| Portion { device: device as usize, amount }).collect();
         grant.priority = task.priority;
         grant.takes_guarantee = task.classes.contains(Class::Guaranteed);
         let key = self.add_grant(grant);
+        tags.labels.iter().for_each(|&label| self.labels.release(label));
         self.note_adopted(key, task.class);
         let limited: Vec<_> =
             self.limits_over(self.members[member].role).map(|(role, ..)| role).collect();
         self.limits.suspect.extend(limited);
         self.nesting.stale = true;
         Ok(key)
+    }
+
+    /// The indices of a task's GPU devices, in order.
+    pub fn devices(&self, task: GrantKey) -> Vec<u32> {
+        let mut devices: Vec<_> =
+            self.grants[task].gpus.iter().map(|on| on.device as u32).collect();
+        devices.sort_unstable();
+        devices
     }
 
     /// A task's class.
@@ -69,15 +86,18 @@ impl Allocator {
         self.nesting.stale = true;
     }
 
-    /// Ends a hold, rescinds an offer for `reason`, or revokes a task on `grounds`.
+    /// Ends a hold, rescinds an offer for `reason`, or revokes a task on `grounds`. A gang goes whole.
     pub(crate) fn take_back(&mut self, grant: GrantKey, reason: RescindReason, grounds: Grounds) {
         match self.grants[grant].stage {
-            Stage::Hold => self.remove_hold(grant),
+            Stage::Hold => self.end_hold(grant),
             Stage::Offer => self.take_back_offer(grant, reason),
             Stage::Running | Stage::Leaving => {
-                self.announce_class(grant);
-                self.revoke_task(grant);
-                self.decisions.push(Decision::Revoke { task: grant, grounds });
+                self.reclass_unit(grant, None);
+                for task in self.unit(grant).collect::<Vec<_>>() {
+                    self.announce_class(task);
+                    self.revoke_task(task);
+                    self.decisions.push(Decision::Revoke { task, grounds: grounds.clone() });
+                }
             }
         }
     }

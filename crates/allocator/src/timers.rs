@@ -14,6 +14,8 @@ pub(crate) enum Timer {
     Unfilter(DemandKey, AgentKey),
     EndBackOff(FrameworkKey),
     EndGathering(DemandKey),
+    /// A demand has waited long enough for a preference.
+    Relax(DemandKey),
     /// A `min-run` ends that stood in the way of a claim.
     ReviewClaims,
 }
@@ -80,6 +82,7 @@ impl Allocator {
                     self.unpark(demand);
                 }
                 Timer::EndGathering(demand) => self.give_up_gathering(demand, now),
+                Timer::Relax(demand) => self.relax(demand),
                 Timer::ReviewClaims => self.claims.retry_at = None,
                 Timer::EndBackOff(framework) => {
                     self.frameworks[framework].conduct.no_offers_until = None;

@@ -10,6 +10,7 @@
 //! 3. Nothing is taken unless the claimant then fits, and a victim that proved unneeded is put back.
 //! 4. A claimant within its guarantee needs no rank, and ignores `min-run`. Nobody takes a grant
 //!    that is guaranteed.
+//! 5. A gang is one victim, on whichever agents it is.
 //!
 //! One more test keeps a steady cluster steady. Offers go by rank *before* the task, so the last
 //! slot can go to a role that then ranks high enough for rule 2; it would be revoked, win the next
@@ -20,10 +21,13 @@
 use std::cmp::Reverse;
 
 use offerd_model::Time;
+use rustc_hash::FxHashSet;
 
-use crate::amounts::Amounts;
+use crate::amounts::{Amounts, GPUS};
 use crate::books::{Grant, Stage};
 use crate::claimant::{Claimant, Contest};
+use crate::gpus::{self, Portion};
+use crate::needs::{Need, Scope};
 use crate::rank::Rank;
 use crate::{AgentKey, Allocator, GrantKey, GuaranteeKey, MemberKey, RoleKey};
 
@@ -32,8 +36,12 @@ pub(crate) struct Plan {
     pub(crate) agent: AgentKey,
     /// What the new task is charged to.
     pub(crate) guarantee: Option<GuaranteeKey>,
+    pub(crate) gpus: Vec<Portion>,
+    /// One grant stands for its whole gang.
     pub(crate) victims: Vec<GrantKey>,
     pub(crate) harm: Harm,
+    /// The lowest rank that another role had when it lost one of them.
+    pub(crate) lowest_rank: Option<Rank>,
 }
 
 /// Why no room can be made on an agent. The numbers are the kinds that are short.
@@ -41,6 +49,7 @@ pub(crate) struct Plan {
 pub(crate) enum Obstacle {
     Offline,
     TooSmall(usize),
+    Constraint,
     Filtered,
     NoGuarantee,
     Limit(usize),
@@ -70,20 +79,6 @@ struct Holder {
     grants: Vec<GrantKey>,
 }
 
-/// Something of which the claimant is short.
-struct Need {
-    /// The role whose limit it is. `None` is room on the agent.
-    limit: Option<RoleKey>,
-    short: Amounts,
-    freed: Amounts,
-}
-
-impl Need {
-    fn lacking(&self) -> impl Iterator<Item = usize> {
-        self.short.saturating_sub(&self.freed).kinds().iter()
-    }
-}
-
 impl Allocator {
     /// What rules an agent out, whoever is on it. Otherwise, the guarantee that holds there.
     pub(crate) fn consider(
@@ -95,10 +90,16 @@ impl Allocator {
         if !agent.online {
             return Err(Obstacle::Offline);
         }
-        if !shape.capable.contains(key) {
+        if !shape.fits_in(&agent.capacity) {
             return Err(Obstacle::TooSmall(
                 shape.amounts.saturating_sub(&agent.capacity).kinds().iter().next().unwrap_or(0),
             ));
+        }
+        // Not by `shape.allowed`, which lags while a gang's plans are tried out.
+        if !shape.capable.contains(key)
+            || shape.terms.failed(key, &self.domains, &self.labels).is_some()
+        {
+            return Err(Obstacle::Constraint);
         }
         if claimant.demand.filters.agents().contains(key) {
             return Err(Obstacle::Filtered);
@@ -122,67 +123,86 @@ impl Allocator {
         now: Time,
     ) -> Result<Plan, Obstacle> {
         let guarantee = self.consider(claimant, key)?;
+        let wanted = claimant.shape.amounts[GPUS];
+        let mut plan = self.plan_for_devices(claimant, key, guarantee, Vec::new(), now)?;
+        let chosen = gpus::choose(self.devices_without(key, &plan.victims), wanted);
+        if let Some(devices) = chosen {
+            plan.gpus = devices;
+            return Ok(plan);
+        }
+        // Enough would be free, but in parts of several devices. Clear those that have the least on them.
+        let holders = self.holders(claimant, key, guarantee.is_some(), now);
+        let exposed = holders.into_iter().flat_map(|holder| holder.grants);
+        let (unsafe_now, safe): (Vec<_>, Vec<_>) = exposed.partition(|&grant| {
+            guarantee.is_some() || self.safe_until(&self.grants[grant]) <= Some(now)
+        });
+        let clear = |exposed: &[GrantKey]| {
+            gpus::choose_by(self.devices_without(key, exposed), wanted, |device, _| {
+                self.agents[key].gpus.devices()[device].held()
+            })
+        };
+        let devices = clear(&unsafe_now)
+            .or_else(|| clear(&[unsafe_now, safe].concat()))
+            .ok_or(Obstacle::Occupied(GPUS))?;
+        self.plan_for_devices(claimant, key, guarantee, devices, now)
+    }
+
+    fn plan_for_devices(
+        &self,
+        claimant: &Claimant<'_>,
+        key: AgentKey,
+        guarantee: Option<GuaranteeKey>,
+        gpus: Vec<Portion>,
+        now: Time,
+    ) -> Result<Plan, Obstacle> {
         let guaranteed = guarantee.is_some();
-        let mut needs = self.needs(claimant, key, guaranteed);
-        let mut holders = self.holders(claimant, key, guaranteed);
-        let (mut victims, mut safe_until) = (Vec::new(), None);
-        while let Some((limit, kind)) =
-            needs.iter().find_map(|need| Some((need.limit, need.lacking().next()?)))
+        let mut needs = self.needs(claimant, key, guaranteed, &gpus);
+        let mut holders = self.holders(claimant, key, guaranteed, now);
+        let (mut victims, mut safe_until, mut lowest_rank) = (Vec::new(), None, None);
+        while let Some((scope, kind)) =
+            needs.iter().find_map(|need| Some((need.scope, need.lacking().next()?)))
         {
-            let Some(victim) = self.pick_victim(
+            let picked = self.pick_victim(
                 claimant,
                 &mut holders,
                 &needs,
                 (!guaranteed).then_some(now),
                 &mut safe_until,
-            ) else {
-                return Err(match (safe_until, limit) {
-                    (Some(until), _) => Obstacle::MinRun(kind, until),
-                    (None, Some(_)) => Obstacle::Limit(kind),
-                    (None, None) => Obstacle::Occupied(kind),
-                });
-            };
-            let grant = &self.grants[victim];
-            needs
-                .iter_mut()
-                .filter(|need| self.relieves(grant, need))
-                .for_each(|need| need.freed += &grant.amounts);
+            );
+            let (victim, rank) = picked.ok_or(match (safe_until, scope) {
+                (Some(until), _) => Obstacle::MinRun(kind, until),
+                (None, Scope::Limit(_)) => Obstacle::Limit(kind),
+                (None, _) => Obstacle::Occupied(kind),
+            })?;
+            needs.iter_mut().for_each(|need| need.freed += &self.relief(victim, need.scope));
             victims.push(victim);
+            lowest_rank = lowest_rank.into_iter().chain(rank).min();
         }
         for index in (0..victims.len()).rev() {
-            let grant = &self.grants[victims[index]];
-            let relieved = |need: &Need| self.relieves(grant, need);
-            if needs
-                .iter()
-                .filter(|need| relieved(need))
-                .all(|need| (need.freed - &grant.amounts).contains(&need.short))
-            {
-                needs
-                    .iter_mut()
-                    .filter(|need| relieved(need))
-                    .for_each(|need| need.freed -= &grant.amounts);
+            let without = |need: &Need| need.freed - &self.relief(victims[index], need.scope);
+            if needs.iter().all(|need| without(need).contains(&need.short)) {
+                needs.iter_mut().for_each(|need| need.freed = without(need));
                 victims.remove(index);
             }
         }
-        Ok(Plan { agent: key, guarantee, harm: self.harm(claimant, &victims, now), victims })
+        Ok(Plan {
+            agent: key,
+            guarantee,
+            gpus,
+            harm: self.harm(claimant, &victims, now),
+            victims,
+            lowest_rank,
+        })
     }
 
-    fn needs(&self, claimant: &Claimant<'_>, key: AgentKey, guaranteed: bool) -> Vec<Need> {
-        // A guarantee can take a gathering hold whole. Any other claim must leave what has gathered.
-        let held = if guaranteed { self.agents[key].books.held() } else { self.held_on(key) };
-        let room = (None, claimant.shape.short_of(&held, &self.agents[key].capacity));
-        let limits = claimant.over_limits.iter().map(|&(role, short)| (Some(role), short));
-        limits
-            .chain([room])
-            .map(|(limit, short)| Need { limit, short, freed: Amounts::ZERO })
-            .collect()
-    }
-
-    fn relieves(&self, grant: &Grant, need: &Need) -> bool {
-        need.limit.is_none_or(|limit| self.is_within(self.members[grant.member].role, limit))
-    }
-
-    fn holders(&self, claimant: &Claimant<'_>, agent: AgentKey, guaranteed: bool) -> Vec<Holder> {
+    fn holders(
+        &self,
+        claimant: &Claimant<'_>,
+        agent: AgentKey,
+        guaranteed: bool,
+        now: Time,
+    ) -> Vec<Holder> {
+        let mut in_gangs = FxHashSet::default();
         let candidates = self.agents[agent].grants.iter().filter_map(|&key| {
             let grant = &self.grants[key];
             let member = &self.members[grant.member];
@@ -193,9 +213,22 @@ impl Allocator {
                 }
                 None => guaranteed || self.roles[member.role].rank > claimant.rank_with_task,
             };
-            // Holds and offers first, then from the role's richest framework.
-            let order = (grant.stage, Reverse(member.share), grant.victim_order(key));
-            (above && grant.stage != Stage::Leaving && grant.guarantee.is_none()).then_some((
+            if !above || grant.stage == Stage::Leaving || in_gangs.contains(&key) {
+                return None;
+            }
+            let unit = self.unit(key);
+            in_gangs.extend(unit.clone().skip(1));
+            // Holds and offers first, then from the role's richest framework, and of one priority what has run least.
+            let size = unit.clone().count() as u128;
+            let order = (
+                grant.stage,
+                Reverse(member.share),
+                grant.priority,
+                (now - grant.since).as_micros() * size,
+                size,
+                Reverse(key),
+            );
+            unit.clone().all(|key| self.grants[key].guarantee.is_none()).then_some((
                 (member.role, own),
                 Reverse(order),
                 key,
@@ -221,7 +254,8 @@ impl Allocator {
         candidates.chunk_by(|a, b| a.0 == b.0).map(holder).collect()
     }
 
-    /// `by_rank_at` is the time, or `None` for a claim by guarantee.
+    /// `by_rank_at` is the time, or `None` for a claim by guarantee. A victim of another role comes
+    /// with that role's rank.
     fn pick_victim(
         &self,
         claimant: &Claimant<'_>,
@@ -229,7 +263,7 @@ impl Allocator {
         needs: &[Need],
         by_rank_at: Option<Time>,
         safe_until: &mut Option<Time>,
-    ) -> Option<GrantKey> {
+    ) -> Option<(GrantKey, Option<Rank>)> {
         let first_of_each = holders.iter_mut().filter_map(|holder| {
             let contest = holder.contest;
             let rank = self.scale.rank_in(claimant.shape.kinds, &holder.held, contest.weighting);
@@ -239,14 +273,16 @@ impl Allocator {
             // What is lacking and the holder's rank only fall, so a grant that fails now always will.
             while let Some(&key) = holder.grants.last() {
                 let grant = &self.grants[key];
-                let helps = needs.iter().any(|need| {
-                    need.lacking().any(|kind| grant.amounts[kind] > 0) && self.relieves(grant, need)
-                });
+                let helps = needs
+                    .iter()
+                    .any(|need| need.lacking().any(|kind| self.relief(key, need.scope)[kind] > 0));
                 let allowed = |now| {
                     let won_fairly = contest.served_since
                         && grant.min_run.is_zero()
-                        && self.scale.rank(&(holder.held - &grant.amounts), contest.weighting)
-                            <= contest.claimant_before;
+                        && self.scale.rank(
+                            &holder.held.saturating_sub(&self.unit_amounts(key)),
+                            contest.weighting,
+                        ) <= contest.claimant_before;
                     let safe = self.safe_until(grant).filter(|&until| !won_fairly && until > now);
                     *safe_until = safe
                         .into_iter()
@@ -265,10 +301,11 @@ impl Allocator {
             }
             None
         });
-        let (_, holder) = first_of_each.min_by_key(|(order, _)| *order)?;
+        let ((_, own_role, Reverse(rank), _), holder) =
+            first_of_each.min_by_key(|(order, _)| *order)?;
         let victim = holder.grants.pop()?;
-        holder.held -= &self.grants[victim].amounts;
-        Some(victim)
+        holder.held = holder.held.saturating_sub(&self.unit_amounts(victim));
+        Some((victim, (!own_role).then_some(rank)))
     }
 
     /// Until when a grant yields only to guarantees. Gathered room always does, until it is launched on.
@@ -291,7 +328,8 @@ impl Allocator {
     fn harm(&self, claimant: &Claimant<'_>, victims: &[GrantKey], now: Time) -> Harm {
         let tasks = victims
             .iter()
-            .map(|&key| &self.grants[key])
+            .flat_map(|&key| self.unit(key))
+            .map(|key| &self.grants[key])
             .filter(|grant| grant.stage == Stage::Running);
         tasks.fold(Harm::default(), |harm, task| {
             let member = &self.members[task.member];

@@ -128,6 +128,6 @@ fn agent(layout: &Layout<'_>, number: u8) -> Result<Command> {
     let mut agent = daemon("agent");
     agent.arg("--access").arg(layout.data_dir.join("agent.access"));
     agent.arg("--work-dir").arg(layout.data_dir.join("agents").join(&name));
-    agent.args(["--name", &name, "--resources", &resources]);
+    agent.args(["--name", &name, "--resources", &resources, "--host", "127.0.0.1"]);
     Ok(agent)
 }

@@ -24,7 +24,8 @@ pub enum Event {
     /// A task has ended. This comes exactly once for each launch.
     TaskEnded(TaskUpdate),
     /// Why a demand waits. It answers [`Framework::explain`](crate::Framework::explain), and also
-    /// comes unasked for a demand that no amount of waiting can help.
+    /// comes unasked for a demand that no amount of waiting can help, or whose constraints no
+    /// agent meets.
     Waiting(Box<DemandExplanation>),
     /// The connection broke. Tasks run on, and the library is trying to connect again.
     Disconnected(Error),

@@ -151,15 +151,27 @@ impl Framework {
         )
     }
 
+    /// Launches a gang on all its offers, which come in one batch. The tasks fill their slots in order.
+    ///
+    /// If one of them is revoked or lost or never starts, the master revokes the rest.
+    pub fn accept_gang(
+        &mut self,
+        offers: &[Offer],
+        tasks: impl IntoIterator<Item = TaskSpec>,
+    ) -> Result<Vec<LaunchId>, Error> {
+        let demands = offers.iter().take(1).cycle().map(|offer| offer.demand.clone());
+        self.accept_together(offers, demands.zip(tasks))
+    }
+
     /// As [`Framework::accept`], on several offers of one agent and role. Each task names its demand.
     pub fn accept_together(
         &mut self,
         offers: &[Offer],
         tasks: impl IntoIterator<Item = (DemandId, TaskSpec)>,
     ) -> Result<Vec<LaunchId>, Error> {
-        let first = offers
-            .first()
-            .ok_or_else(|| Error::new(ErrorKind::Invalid, "there is no offer to accept"))?;
+        if offers.is_empty() {
+            return Err(Error::new(ErrorKind::Invalid, "there is no offer to accept"));
+        }
         let accept = self.ledger.draft_accept(offers, tasks);
         accept.launches.iter().try_for_each(|launch| launch.spec.validate())?;
         let wire = v1::FrameworkCall::from(Call::Accept(accept.clone()));
@@ -169,7 +181,7 @@ impl Framework {
                 "the tasks are over 4 MiB together: launch fewer on one offer",
             ));
         }
-        self.ledger.accept(&accept, first);
+        self.ledger.accept(&accept, offers);
         _ = self.calls.send(wire);
         Ok(accept.launches.iter().map(|launch| launch.id).collect())
     }

@@ -110,16 +110,20 @@ impl Ledger {
         }
     }
 
-    /// The caller sends it.
-    pub(crate) fn accept(&mut self, accept: &Accept, first_offer: &Offer) {
+    /// The caller sends it. Launches fill the slots of the offers in order, as those of a gang do.
+    pub(crate) fn accept(&mut self, accept: &Accept, offers: &[Offer]) {
+        let slots =
+            offers.iter().flat_map(|offer| std::iter::repeat_n(offer, offer.slots as usize));
         accept.offers.iter().for_each(|offer| _ = self.offers.remove(offer));
-        for Launch { id, demand, spec } in &accept.launches {
+        for (Launch { id, demand, spec }, offer) in
+            accept.launches.iter().zip(slots.chain(offers.iter().cycle()))
+        {
             self.launches += 1;
             self.demands.get_mut(demand).into_iter().for_each(|stated| stated.launched += 1);
             let question = Reconcile {
                 launch: *id,
                 term: self.term.unwrap_or_default(),
-                agent: first_offer.agent.clone(),
+                agent: offer.agent.clone(),
                 task: None,
                 demand: demand.clone(),
                 name: spec.name.clone(),

@@ -50,10 +50,10 @@ pub use offerd_model::views::{
     TaskFilter, TaskView,
 };
 pub use offerd_model::{
-    AgentName, Attributes, Class, Classes, Demand, DemandId, FrameworkId, Invalid, LaunchId, Offer,
-    OfferId, OutputChunk, OutputPosition, Reason, RescindReason, RoleChange, RoleName, RolePolicy,
-    Status, TaskId, TaskRecord, TaskSpec, TaskState, TaskUpdate, Term, Time, Usage, Weight,
-    format_duration, parse_duration,
+    AgentName, AttributeName, Attributes, Class, Classes, Constraint, CpuSpeed, Demand, DemandId,
+    FrameworkId, Invalid, Label, LaunchId, Offer, OfferId, OutputChunk, OutputPosition, Placement,
+    Reason, RescindReason, RoleChange, RoleName, RolePolicy, Status, Strategy, TaskId, TaskRecord,
+    TaskSpec, TaskState, TaskUpdate, Term, Time, Usage, Weight, format_duration, parse_duration,
 };
 pub use offerd_proto::{Access, AccessError, MasterAddress};
 pub use offerd_resources::{Inventory, Kind, ParseError, Ports, Resources};

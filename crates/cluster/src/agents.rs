@@ -12,7 +12,7 @@ use offerd_model::agent::{AgentSpec, Order, Report};
 use offerd_model::{AgentName, Reason, Status, TaskId, TaskState, Time, Usage};
 use offerd_resources::Resources;
 
-use crate::devices::Devices;
+use crate::ports::TakenPorts;
 use crate::{Closed, Cluster, Error, Link, Notice, Output, Timer};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ pub(crate) struct Agent {
     /// Its tasks, until their ends are acknowledged.
     pub(crate) tasks: BTreeSet<TaskId>,
     pub(crate) live_tasks: u64,
-    pub(crate) devices: Devices,
+    pub(crate) ports: TakenPorts,
     pub(crate) used: Usage,
     pub(crate) host_used: Usage,
 }
@@ -43,7 +43,7 @@ impl Agent {
             check_at: None,
             tasks: BTreeSet::new(),
             live_tasks: 0,
-            devices: Devices::default(),
+            ports: TakenPorts::default(),
             used: Usage::default(),
             host_used: Usage::default(),
         }

@@ -4,7 +4,7 @@ use offerd_model::{TaskState, Usage};
 use offerd_resources::Resources;
 
 use crate::Cluster;
-use crate::devices::Devices;
+use crate::ports::TakenPorts;
 
 impl Cluster {
     /// Checks that the books balance, right after [`Cluster::advance`]. It reads everything.
@@ -15,22 +15,26 @@ impl Cluster {
         let (mut live_tasks, mut booked, mut used) = (0, 0, Usage::default());
         for &key in self.agent_keys.values() {
             let agent = &self.agents[key.index()];
-            let (mut allocated, mut devices) = (Resources::default(), Devices::default());
+            let (mut allocated, mut ports) = (Resources::default(), TakenPorts::default());
             let live = self.live_tasks_among(&agent.tasks);
             for task in live.iter().map(|id| &self.tasks[id]) {
-                devices.take(&task.record);
+                ports.take(&task.record);
                 used.replace_part(Usage::default(), task.used);
                 if let Some(grant) = task.grant {
                     let right_class = task.status.state == TaskState::Stopping
                         || task.record.class == self.allocator.class(grant);
                     check(right_class, "a task's class is not that in the books")?;
+                    check(
+                        task.record.gpus == self.allocator.devices(grant),
+                        "a task's gpus are not those in the books",
+                    )?;
                     allocated = allocated.saturating_add(&task.record.allocated);
                     booked += 1;
                 }
             }
             live_tasks += live.len() as u64;
             check(live.len() as u64 == agent.live_tasks, "an agent has miscounted its tasks")?;
-            check(devices == agent.devices, "an agent's ports or gpus are not those of its tasks")?;
+            check(ports == agent.ports, "an agent's ports are not those of its tasks")?;
             let in_books = self.allocator.agent_holdings(key).allocated;
             check(
                 allocated.without_zeros() == in_books,

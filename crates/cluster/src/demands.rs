@@ -4,7 +4,7 @@
 //! and the framework always agree on what is left, whatever is in flight between them.
 
 use offerd_allocator::DemandKey;
-use offerd_model::{Classes, DemandId, FrameworkId, Invalid, RoleName, Time, limits};
+use offerd_model::{Classes, DemandId, FrameworkId, Invalid, Placement, RoleName, Time, limits};
 use offerd_resources::Resources;
 
 use crate::Cluster;
@@ -15,9 +15,10 @@ pub(crate) struct Demand {
     pub(crate) role: RoleName,
     pub(crate) shape: Resources,
     pub(crate) classes: Classes,
+    pub(crate) placement: Placement,
     counted: bool,
-    /// Whether its framework has been told that waiting cannot help it.
-    pub(crate) told_hopeless: bool,
+    /// Whether its framework has been told that it is ruled out.
+    pub(crate) told_ruled_out: bool,
     pub(crate) launched: u64,
 }
 
@@ -29,7 +30,7 @@ impl Cluster {
         now: Time,
     ) -> Result<(), Invalid> {
         stated.validate()?;
-        let (role, shape) = (stated.role.unwrap_or_default(), stated.shape.without_zeros());
+        let (role, shape) = (stated.role.clone().unwrap_or_default(), stated.shape.without_zeros());
         let (counted, classes) = (stated.count.is_some(), stated.classes);
         let framework = &self.frameworks[&id];
         let (framework_key, old) = (framework.key, framework.demands.get(&stated.id));
@@ -37,8 +38,8 @@ impl Cluster {
         let wanted = stated.count.map(|count| count.saturating_sub(launched));
         match old {
             Some(old)
-                if (&old.role, &old.shape, old.counted, old.classes)
-                    == (&role, &shape, counted, classes) =>
+                if (&old.role, &old.shape, old.counted, old.classes, &old.placement)
+                    == (&role, &shape, counted, classes, &stated.placement) =>
             {
                 self.allocator.restate_demand(old.key, wanted, now);
                 self.unchecked.insert(old.key);
@@ -53,12 +54,21 @@ impl Cluster {
             }
             None => {}
         }
-        let key = self.allocator.add_demand(framework_key, &role, &shape, classes, wanted);
+        let key = self.allocator.add_demand(framework_key, &stated, wanted, now);
         self.unchecked.insert(key);
         self.demand_owners.insert(key, (id, stated.id.clone()));
         self.framework_mut(id).demands.insert(
             stated.id,
-            Demand { key, role, shape, classes, counted, told_hopeless: false, launched },
+            Demand {
+                key,
+                role,
+                shape,
+                classes,
+                placement: stated.placement,
+                counted,
+                told_ruled_out: false,
+                launched,
+            },
         );
         Ok(())
     }

@@ -71,9 +71,10 @@ impl Cluster {
         }
         for key in std::mem::take(&mut self.unchecked) {
             let Some((framework, id)) = self.demand_owners.get(&key).cloned() else { continue };
-            let hopeless = self.allocator.unmet(key) != Some(0) && self.allocator.is_hopeless(key);
+            let ruled_out =
+                self.allocator.unmet(key) != Some(0) && self.allocator.is_ruled_out(key);
             let Some(demand) = self.framework_mut(framework).demands.get_mut(&id) else { continue };
-            if !std::mem::replace(&mut demand.told_hopeless, hopeless) && hopeless {
+            if !std::mem::replace(&mut demand.told_ruled_out, ruled_out) && ruled_out {
                 self.unexplained.insert(key);
             }
         }
@@ -94,6 +95,7 @@ impl Cluster {
             demand: id.clone(),
             role: demand.role.clone(),
             shape: demand.shape.clone(),
+            placement: demand.placement.clone(),
             waiting: self.allocator.unmet(key),
             summary: wording.summary(),
             advice: wording.advice(),

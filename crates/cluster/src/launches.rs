@@ -1,5 +1,6 @@
 //! Accepting offers. The launches of one accept all start, or are all answered "never started".
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,43 +16,85 @@ use offerd_resources::Resources;
 use crate::tasks::Task;
 use crate::{Cluster, next};
 
+/// Launches that are in the allocator's books.
+pub(crate) struct Booking {
+    /// One for each launch.
+    pub(crate) tasks: Vec<(AgentKey, GrantKey)>,
+    /// If they are a gang: the id that the first is to have.
+    pub(crate) gang: Option<TaskId>,
+}
+
 impl Cluster {
     pub(crate) fn accept(&mut self, id: FrameworkId, accept: Accept, now: Time) {
         let Accept { mut offers, launches, filter } = accept;
         if launches.is_empty() {
             return self.decline(id, &offers, filter, now);
         }
-        offers.sort_unstable();
-        offers.dedup();
-        let named = offers.len();
+        let mut named = BTreeSet::new();
+        offers.retain(|&offer| named.insert(offer));
         offers.retain(|offer| self.offers.get(offer).is_some_and(|offer| offer.framework == id));
         let agent = offers.first().map(|offer| self.offers[offer].agent);
-
         let never_started = Status::new(TaskState::NeverStarted, now);
-        let refusal = match agent.filter(|_| offers.len() == named) {
-            Some(agent) => match self.book_launches(id, &offers, &launches, filter, now) {
-                Ok(grants) => {
+        let refusal = if agent.is_some() && offers.len() == named.len() {
+            match self.book_accept(id, &offers, &launches, filter, now) {
+                Ok(booking) => {
                     offers.iter().for_each(|&offer| drop(self.close_offer(offer)));
-                    return launches.into_iter().zip(grants).for_each(|(launch, grant)| {
-                        self.start(id, agent, launch, grant, now);
-                    });
+                    return self.start_all(id, launches, booking, now);
                 }
                 Err(invalid) => {
                     self.decline(id, &offers, Duration::ZERO, now);
                     never_started.because(Reason::InvalidLaunch, invalid.to_string())
                 }
-            },
-            None => {
-                for offer in offers {
+            }
+        } else {
+            for offer in offers {
+                // The rest of a gang's offers go with the first.
+                if self.offers.contains_key(&offer) {
                     let grant = self.close_offer(offer).grant;
                     self.allocator.return_offer(grant);
+                    self.carry_out_decisions(now);
                 }
-                never_started.because(Reason::OfferGone, "the offer was no longer open")
             }
+            never_started.because(Reason::OfferGone, "the offer was no longer open")
         };
         for launch in launches {
             self.refuse(id, agent, launch, refusal.clone());
         }
+    }
+
+    fn book_accept(
+        &mut self,
+        id: FrameworkId,
+        offers: &[OfferId],
+        launches: &[Launch],
+        filter: Duration,
+        now: Time,
+    ) -> Result<Booking, Invalid> {
+        let framework = &self.frameworks[&id];
+        if framework.tasks.len() - framework.live_tasks as usize >= limits::UNACKNOWLEDGED {
+            return Err(Invalid::new(
+                "too many ends of tasks are unacknowledged: acknowledge them first",
+            ));
+        }
+        launches.iter().try_for_each(|launch| launch.spec.validate())?;
+        let offered = offers.iter().map(|offer| &self.demand_owners[&self.offers[offer].demand].1);
+        let mut demands = offered.chain(launches.iter().map(|launch| &launch.demand));
+        match demands.find(|&demand| {
+            framework.demands.get(demand).is_some_and(|demand| demand.placement.gang.is_some())
+        }) {
+            Some(gang) => self.book_gang(id, &gang.clone(), offers, launches, now),
+            None => self.book_launches(id, offers, launches, filter, now),
+        }
+    }
+
+    pub(crate) fn check_task_count(&self, agent: AgentKey, more: usize) -> Result<(), Invalid> {
+        if self.agents[agent.index()].tasks.len() + more > limits::AGENT_TASKS {
+            return Err(Invalid::new(format!(
+                "an agent can have {} tasks at most",
+                limits::AGENT_TASKS
+            )));
+        }
+        Ok(())
     }
 
     fn book_launches(
@@ -61,7 +104,7 @@ impl Cluster {
         launches: &[Launch],
         filter: Duration,
         now: Time,
-    ) -> Result<Vec<GrantKey>, Invalid> {
+    ) -> Result<Booking, Invalid> {
         let framework = &self.frameworks[&id];
         let offers: Vec<_> = offers.iter().map(|offer| &self.offers[offer]).collect();
         let role_of = |demand| &framework.demands[&self.demand_owners[demand].1].role;
@@ -71,21 +114,9 @@ impl Cluster {
                 "offers can be accepted together only if they have one agent and one role",
             ));
         }
-        if framework.tasks.len() - framework.live_tasks as usize >= limits::UNACKNOWLEDGED {
-            return Err(Invalid::new(
-                "too many ends of tasks are unacknowledged: acknowledge them first",
-            ));
-        }
-        if self.agents[agent.index()].tasks.len() + launches.len() > limits::AGENT_TASKS {
-            return Err(Invalid::new(format!(
-                "an agent can have {} tasks at most",
-                limits::AGENT_TASKS
-            )));
-        }
-
+        self.check_task_count(agent, launches.len())?;
         let mut tasks = Vec::with_capacity(launches.len());
         for Launch { demand: name, spec, .. } in launches {
-            spec.validate()?;
             let demand = framework.demands.get(name).filter(|demand| demand.role == *role);
             let demand = demand
                 .ok_or_else(|| Invalid::new(format!("there is no demand {name} in role {role}")))?;
@@ -93,26 +124,58 @@ impl Cluster {
             tasks.push(NewTask { demand: demand.key, resources, priority: spec.priority });
         }
         let grants: Vec<_> = offers.iter().map(|offer| offer.grant).collect();
-        self.allocator.answer(&grants, &tasks, filter, now).map_err(|bad| {
-            if bad == BadAnswer::NotGuaranteed {
-                return Invalid::new("a launch takes only guaranteed resources, and the guarantee has no room for it");
-            }
-            let sum = |sum: Resources, more| sum.saturating_add(more);
-            let needed = tasks.iter().map(|task| task.resources).fold(Resources::default(), sum);
-            let offered =
-                offers.iter().map(|offer| &offer.resources).fold(Resources::default(), sum);
-            Invalid::new(format!("the launches need {needed}, and the offers hold {offered}"))
-        })
+
+        let booked = self.allocator.answer(&grants, &tasks, filter, now).map_err(|bad| {
+            Invalid::new(match bad {
+                BadAnswer::NotGuaranteed => {
+                    "a launch takes only guaranteed resources, and the guarantee has no room for it"
+                        .into()
+                }
+                BadAnswer::SplitGpus => {
+                    "the gpus on offer are parts of several devices, and a launch needs more of one"
+                        .into()
+                }
+                BadAnswer::NotItsOffer => {
+                    "a launch has constraints, so it needs a slot in an offer for its own demand"
+                        .into()
+                }
+                BadAnswer::ExceedsOffers => {
+                    let sum = |sum: Resources, more| sum.saturating_add(more);
+                    let needed =
+                        tasks.iter().map(|task| task.resources).fold(Resources::default(), sum);
+                    let offered =
+                        offers.iter().map(|offer| &offer.resources).fold(Resources::default(), sum);
+                    format!("the launches need {needed}, and the offers hold {offered}")
+                }
+            })
+        })?;
+        Ok(Booking { tasks: booked.into_iter().map(|grant| (agent, grant)).collect(), gang: None })
     }
 
-    fn start(
+    /// The tasks of one accept get consecutive ids.
+    fn start_all(&mut self, id: FrameworkId, launches: Vec<Launch>, booking: Booking, now: Time) {
+        let start = |(launch, (agent, grant))| {
+            (agent, self.record_launch(id, (agent, grant), launch, booking.gang, now))
+        };
+        let mut starts: Vec<_> = launches.into_iter().zip(booking.tasks).map(start).collect();
+        if booking.gang.is_some() {
+            self.introduce_peers(&mut starts);
+        }
+        for (agent, start) in starts {
+            let id = start.record.id;
+            self.order(agent, Order::Start(start));
+            self.set_status(id, Status::new(TaskState::Starting, now));
+        }
+    }
+
+    fn record_launch(
         &mut self,
         framework_id: FrameworkId,
-        agent_key: AgentKey,
+        (agent_key, grant): (AgentKey, GrantKey),
         launch: Launch,
-        grant: GrantKey,
+        gang: Option<TaskId>,
         now: Time,
-    ) {
+    ) -> Start {
         let serial = next(&mut self.serials.task);
         let id = TaskId::new(self.term, serial);
         let Launch { id: launch, demand: demand_id, spec } = launch;
@@ -120,11 +183,12 @@ impl Cluster {
         let failover_timeout = framework.failover_timeout;
         let demand = framework.demands.get_mut(&demand_id).expect("the launch was checked");
         demand.launched += 1;
-        let (role, classes) = (demand.role.clone(), demand.classes);
+        let (role, classes, labels) =
+            (demand.role.clone(), demand.classes, demand.placement.labels.clone());
         let allocated =
             spec.resources.map_or_else(|| demand.shape.clone(), |own| own.without_zeros());
         let agent = &self.agents[agent_key.index()];
-        let (ports, gpus) = agent.devices.choose(&agent.spec, &allocated, serial);
+        let ports = agent.ports.choose(&agent.spec.ports, &allocated, serial);
 
         let record = Arc::new(TaskRecord::from(TaskRecordParts {
             id,
@@ -140,7 +204,9 @@ impl Cluster {
             classes,
             allocated,
             ports,
-            gpus,
+            gpus: self.allocator.devices(grant),
+            labels,
+            gang,
             command: spec.command,
             user: spec.user,
             priority: spec.priority,
@@ -149,15 +215,13 @@ impl Cluster {
         }));
         self.insert_task(Task::new(record.clone(), agent_key, now));
         self.book(id, grant);
-        let start = Start {
+        Start {
             record,
             env: spec.env,
             cwd: spec.cwd,
             timeout: spec.timeout,
             discard_output: spec.discard_output,
-        };
-        self.order(agent_key, Order::Start(start));
-        self.set_status(id, Status::new(TaskState::Starting, now));
+        }
     }
 
     /// A refusal is not kept: a framework that misses it gets the same answer by reconciling.

@@ -12,15 +12,16 @@
 mod agents;
 mod audit;
 mod demands;
-mod devices;
 mod dry_run;
 mod error;
 mod explain;
 mod frameworks;
+mod gangs;
 mod launches;
 mod offers;
 mod output;
 mod policy;
+mod ports;
 mod promises;
 mod reconcile;
 mod registration;

@@ -42,6 +42,8 @@ impl Cluster {
             if self.offers.get(offer).is_some_and(|offer| offer.framework == id) {
                 let grant = self.close_offer(*offer).grant;
                 self.allocator.answer(&[grant], &[], filter, now).expect("no task is too large");
+                // The rest of a gang's offers have gone with it.
+                self.carry_out_decisions(now);
             }
         }
     }
@@ -50,6 +52,7 @@ impl Cluster {
     /// the offers.
     pub(crate) fn carry_out_decisions(&mut self, now: Time) {
         let mut batches: BTreeMap<FrameworkId, Vec<Offer>> = BTreeMap::new();
+        let mut broken_gangs = BTreeMap::new();
         for decision in self.allocator.take_decisions() {
             match decision {
                 Decision::Offer { offer: grant, demand, agent, resources, class } => {
@@ -91,10 +94,13 @@ impl Cluster {
                         }
                     };
                     self.stop_task(id, reason, why, None, now);
+                    broken_gangs.extend(self.tasks[&id].record.gang.map(|gang| (gang, id)));
                 }
                 Decision::Reclass { task, class } => self.set_class(self.task_ids[&task], class),
             }
         }
+        // The allocator does not know of the tasks on unreachable agents.
+        broken_gangs.into_values().for_each(|id| self.revoke_rest_of_gang(id, "was revoked", now));
         for (framework, offers) in batches {
             self.tell(framework, Event::Offers(offers));
         }
@@ -118,6 +124,7 @@ impl Cluster {
             agent: agent.name.clone(),
             host: agent.host.clone(),
             attributes: agent.attributes.clone(),
+            cpu_speed: agent.cpu_speed,
             resources: offer.resources.clone(),
             slots: offer.resources.count_of(&demand.shape),
             class: offer.class,

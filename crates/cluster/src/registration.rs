@@ -30,7 +30,9 @@ impl Cluster {
             ))
             .into());
         }
+        let facts = spec.facts();
         let (key, remembers) = self.admit_agent(spec, now)?;
+        self.allocator.describe_agent(key, facts);
         let agent = &mut self.agents[key.index()];
         (agent.link, agent.last_heard) = (Some(link), now);
         let notice = Notice::AgentRegistered {
@@ -95,7 +97,7 @@ impl Cluster {
                 Status::new(TaskState::Lost, now)
                     .because(Reason::AgentForgot, "the agent came back without it")
             };
-            self.end_task(id, status);
+            self.end_task(id, status, now);
         }
     }
 

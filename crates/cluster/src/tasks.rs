@@ -58,8 +58,11 @@ impl Cluster {
     }
 
     /// Takes a task's resources back, for an operator. Its framework will most likely run it again.
+    /// A gang is revoked whole.
     pub fn revoke(&mut self, id: TaskId, grace: Option<Duration>, now: Time) -> Result<(), Error> {
-        self.stop_for_operator(id, Reason::RevokedByOperator, grace, now)
+        self.stop_for_operator(id, Reason::RevokedByOperator, grace, now)?;
+        self.revoke_rest_of_gang(id, "was revoked by an operator", now);
+        Ok(())
     }
 
     fn stop_for_operator(
@@ -170,9 +173,9 @@ impl Cluster {
                 let reason = stopping.reason.unwrap_or(Reason::Other);
                 status.state = reason.state_when_stopped();
                 let status = status.because(reason, stopping.message.clone());
-                self.end_task(id, status);
+                self.end_task(id, status, now);
             }
-            (state, _) if state.is_terminal() => self.end_task(id, status),
+            (state, _) if state.is_terminal() => self.end_task(id, status, now),
             (TaskState::Stopping, None) => {
                 // An earlier master stopped it.
                 status.kill_at.get_or_insert(now);
@@ -191,7 +194,7 @@ impl Cluster {
         let agent = &mut self.agents[task.agent.index()];
         agent.tasks.insert(id);
         agent.live_tasks += 1;
-        agent.devices.take(&task.record);
+        agent.ports.take(&task.record);
         let framework = self.framework_mut(task.record.framework);
         framework.tasks.insert(id);
         framework.live_tasks += 1;
@@ -199,15 +202,21 @@ impl Cluster {
         self.tasks.insert(id, task);
     }
 
-    pub(crate) fn end_task(&mut self, id: TaskId, status: Status) {
+    pub(crate) fn end_task(&mut self, id: TaskId, status: Status, now: Time) {
         self.unbook(id);
+        let mishap = match status.state {
+            TaskState::Lost => Some("was lost"),
+            TaskState::NeverStarted => Some("never started"),
+            _ => None,
+        };
         self.set_status(id, status);
+        mishap.into_iter().for_each(|mishap| self.revoke_rest_of_gang(id, mishap, now));
         let task = self.task_mut(id);
         task.stopping = None;
         let (record, agent) = (task.record.clone(), task.agent);
         let agent = &mut self.agents[agent.index()];
         agent.live_tasks -= 1;
-        agent.devices.release(&record);
+        agent.ports.release(&record);
         self.totals.live_tasks -= 1;
         let framework = self.framework_mut(record.framework);
         framework.live_tasks -= 1;

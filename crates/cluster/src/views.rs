@@ -156,6 +156,7 @@ impl Cluster {
             host: agent.spec.host.clone(),
             version: agent.spec.version.clone(),
             attributes: agent.spec.attributes.clone(),
+            cpu_speed: agent.spec.cpu_speed,
             capacity: agent.spec.capacity.clone(),
             ports: agent.spec.ports.clone(),
             reservations: self.reservations.get(&agent.spec.name).cloned().unwrap_or_default(),
@@ -182,6 +183,7 @@ impl Cluster {
             id: id.clone(),
             role: demand.role.clone(),
             shape: demand.shape.clone(),
+            placement: demand.placement.clone(),
             waiting: self.allocator.unmet(demand.key),
         });
         let view = FrameworkViewParts {

@@ -25,22 +25,54 @@ impl Wording<'_> {
         });
         let timed =
             |text: &str| left.as_ref().map(|left| format!("{text} {left}")).unwrap_or_default();
+        let serving = self
+            .demand
+            .placement
+            .gang
+            .map_or(format!("task of {shape}"), |size| format!("gang of {size} times {shape}"));
         match self.diagnosis.wait {
+            Wait::Nothing if self.demand.placement.gang.is_some() => {
+                "a gang is on offer, and the next follows when that is answered".into()
+            }
             Wait::Nothing => "it has all that it asked for, or has it on offer".into(),
             Wait::NeverFits if self.diagnosis.agents.is_empty() => {
                 "the cluster has no agents".into()
             }
             Wait::NeverFits if self.all_are(Cause::Disconnected) => "no agent is connected".into(),
+            Wait::NeverFits
+                if !self.all_are(Cause::TooSmall)
+                    && let Some(size) = self.demand.placement.gang =>
+            {
+                let within = if self.demand.placement.constraints.is_empty() {
+                    ""
+                } else {
+                    " within its constraints"
+                };
+                format!("the cluster could never fit {size} tasks of {shape} at once{within}")
+            }
             Wait::NeverFits => format!("no agent could ever fit {shape}"),
+            Wait::Constraint => {
+                let large = if self.short_of(Cause::TooSmall).is_some() {
+                    " that is large enough"
+                } else {
+                    ""
+                };
+                format!("no agent{large} meets {}", self.unmet_constraints().join(" and "))
+            }
+            Wait::Preference => format!(
+                "there is room, and it waits{} for an agent that meets {}",
+                timed(" up to"),
+                self.unmet_constraints().join(" and ")
+            ),
             Wait::Limit => match &self.diagnosis.limited_by {
                 Some(limited) => format!(
-                    "one more task of {shape} would pass the limit of role {limited}, {:#}",
+                    "one more {serving} would pass the limit of role {limited}, {:#}",
                     self.policy.roles[limited].limit
                 ),
                 None => format!("role {role} is at its limit"),
             },
             Wait::Guarantee => format!(
-                "it takes only guaranteed resources, and role {role} has no unused guarantee for {shape}"
+                "it takes only guaranteed resources, and role {role} has no unused guarantee for a {serving}"
             ),
             Wait::BackOff => format!(
                 "its framework has wasted offers or holds, and is backing off{}",
@@ -52,6 +84,10 @@ impl Wording<'_> {
                 timed(" in")
             ),
             Wait::Victims => "tasks are stopping to make room for it".into(),
+            Wait::Gathering if self.demand.placement.gang.is_some() => format!(
+                "the gang is too large to revoke for, so room is gathering as tasks end{}",
+                timed(", for up to")
+            ),
             Wait::Gathering => format!(
                 "{shape} is too large to revoke for, so room is gathering on one agent as tasks end{}",
                 timed(", for up to")
@@ -60,10 +96,25 @@ impl Wording<'_> {
                 format!("it has lately lost a task, so it takes only free room{}", timed(" for"))
             }
             _ if self.all_are(Cause::Disconnected) => "no agent is connected".into(),
-            _ => format!(
-                "no agent has {shape} free, and it may revoke nothing that would make room{}",
-                timed(" for")
-            ),
+            _ if let Some((seats, size)) =
+                self.diagnosis.free_seats.zip(self.demand.placement.gang) =>
+            {
+                format!(
+                    "there is room for {seats} of the gang's {size} tasks, and it has no claim to the rest{}",
+                    timed(" for")
+                )
+            }
+            _ => {
+                let meeting = if self.unmet_constraints().is_empty() {
+                    ""
+                } else {
+                    " that meets its constraints"
+                };
+                format!(
+                    "no agent{meeting} has {shape} free, and it may revoke nothing that would make room{}",
+                    timed(" for")
+                )
+            }
         }
     }
 
@@ -71,7 +122,10 @@ impl Wording<'_> {
         let role = &self.demand.role;
         let mut advice = Vec::new();
         match (self.diagnosis.wait, &self.diagnosis.limited_by) {
-            (Wait::NeverFits, _) => match self.short_of(Cause::TooSmall) {
+            (Wait::NeverFits, _) if !self.all_are(Cause::TooSmall) && self.demand.placement.gang.is_some() => advice.push("Use a smaller gang, or add agents.".into()),
+(Wait::Constraint, _) => advice.push("Loosen the constraint, or add an agent that meets it. `offerd agent list` shows the attributes.".into()),
+(Wait::Preference, _) => advice.push("Nothing is needed. A shorter `--prefer-for` would start it sooner.".into()),
+(Wait::NeverFits, _) => match self.short_of(Cause::TooSmall) {
                 Some(kind) => advice.push(format!(
                     "Ask for less {kind} for each task, or add an agent that has enough."
                 )),
@@ -119,7 +173,12 @@ impl Wording<'_> {
                 share * 100.0
             ));
         }
-        if let Some(factor) = self.diagnosis.weight_factor.filter(|_| outranked.is_some()) {
+        let (factor, is_gang) =
+            (self.diagnosis.weight_factor, self.demand.placement.gang.is_some());
+        if is_gang && self.diagnosis.others_hold_revocable {
+            advice.push(format!("A gang claims by its share with all its tasks. Use a smaller one, or raise the weight of {role}."));
+        }
+        if let Some(factor) = factor.filter(|_| outranked.is_some()) {
             let weight =
                 self.policy.roles.get(role).map(|policy| policy.weight).unwrap_or_default();
             advice.push(match role.parent() {
@@ -135,7 +194,7 @@ impl Wording<'_> {
             .any(|cause| self.short_of(cause).is_some());
         if by_guarantee
             && self.demand.classes != Classes::REVOCABLE
-            && self.diagnosis.weight_factor.is_some()
+            && self.diagnosis.others_hold_revocable
         {
             advice.push(format!("A guarantee takes room whatever the ranks: `offerd role set {role} --guarantee RES`."));
         }
@@ -159,6 +218,15 @@ impl Wording<'_> {
     /// The resource that most agents with this cause are short of.
     fn short_of(&self, cause: Cause) -> Option<&Kind> {
         self.diagnosis.agents.iter().find(|count| count.cause == cause)?.resource.as_ref()
+    }
+
+    /// The one that rules out most agents is first.
+    fn unmet_constraints(&self) -> Vec<String> {
+        self.diagnosis
+            .agents
+            .iter()
+            .filter_map(|count| Some(format!("`{}`", count.constraint.as_ref()?)))
+            .collect()
     }
 
     fn all_are(&self, cause: Cause) -> bool {

@@ -31,6 +31,7 @@ fn agent(memory: u64, cpus: u32) -> AgentSpec {
         capacity: format!("cpus={cpus},gpus=2,ports=3").parse().unwrap(),
         ports: "[80,90-91]".parse().unwrap(),
         attributes: Attributes::default(),
+        cpu_speed: Default::default(),
     }
 }
 

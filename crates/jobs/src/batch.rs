@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use offerd_client::{Status, TaskState};
+use offerd_client::{Reason, Status, TaskState};
 
 use crate::Progress;
 
@@ -18,7 +18,22 @@ pub(crate) struct Batch {
     again: BTreeSet<u64>,
     setbacks: BTreeMap<u64, Setbacks>,
     stopping: bool,
+    is_gang: bool,
+    /// How the first task ended that spoilt the gang's present attempt, and whether another follows.
+    spoilt: Option<(Status, bool)>,
     pub(crate) progress: Progress,
+}
+
+/// What follows the end of an attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Sequel {
+    pub(crate) again: bool,
+    /// The launches to ask for now.
+    pub(crate) more: u64,
+    /// It is the first of a gang to go wrong, so the others are to be killed.
+    pub(crate) spoils_gang: bool,
+    /// It ended because of such a task, or after it.
+    pub(crate) follows: bool,
 }
 
 #[derive(Debug, Default)]
@@ -28,7 +43,7 @@ struct Setbacks {
 }
 
 impl Batch {
-    pub(crate) fn new(count: u64, retries: u32) -> Self {
+    pub(crate) fn new(count: u64, retries: u32, is_gang: bool) -> Self {
         Self {
             count,
             retries,
@@ -36,6 +51,8 @@ impl Batch {
             again: BTreeSet::new(),
             setbacks: BTreeMap::new(),
             stopping: false,
+            is_gang,
+            spoilt: None,
             progress: Progress::default(),
         }
     }
@@ -51,21 +68,48 @@ impl Batch {
         Some(index)
     }
 
-    /// Takes in the end of an attempt, and says whether the task is to run again.
-    pub(crate) fn ended(&mut self, index: u64, status: &Status) -> bool {
+    /// Takes in the end of an attempt.
+    pub(crate) fn ended(&mut self, index: u64, status: &Status) -> Sequel {
         self.progress.running -= 1;
         self.progress.revoked += u64::from(status.state == TaskState::Revoked);
-        if !self.stopping && self.deserves_another_try(index, status) {
-            return self.again.insert(index);
+        self.progress.succeeded += u64::from(status.state == TaskState::Finished);
+        if self.is_gang {
+            return self.ended_in_gang(status);
         }
-        self.setbacks.remove(&index);
-        if status.state == TaskState::Finished {
-            self.progress.succeeded += 1;
+        let again = !self.stopping && self.deserves_another_try(index, status);
+        if again {
+            self.again.insert(index);
         } else {
-            self.progress.failed += 1;
-            self.progress.last_failure = Some(status.clone());
+            self.setbacks.remove(&index);
+            if status.state != TaskState::Finished {
+                self.progress.failed += 1;
+                self.progress.last_failure = Some(status.clone());
+            }
         }
-        false
+        Sequel { again, more: again.into(), spoils_gang: false, follows: false }
+    }
+
+    /// The next attempt waits until all of this one has gone.
+    fn ended_in_gang(&mut self, status: &Status) -> Sequel {
+        let spoils_gang = status.state != TaskState::Finished
+            && (self.spoilt.is_none() || status.reason == Some(Reason::KilledByOperator));
+        if spoils_gang {
+            self.spoilt = Some((status.clone(), self.deserves_another_try(0, status)));
+        }
+        let again = !self.stopping && self.spoilt.as_ref().is_some_and(|&(_, again)| again);
+        let mut sequel =
+            Sequel { again, more: 0, spoils_gang, follows: self.spoilt.is_some() && !spoils_gang };
+        match self.spoilt.take_if(|_| self.progress.running == 0) {
+            Some(_) if again => {
+                (self.fresh, self.progress.succeeded, sequel.more) = (0, 0, self.count)
+            }
+            Some((cause, _)) => {
+                (self.progress.failed, self.progress.last_failure) =
+                    (self.count - self.progress.succeeded, Some(cause))
+            }
+            None => {}
+        }
+        sequel
     }
 
     /// From now on nothing is launched.
@@ -106,7 +150,7 @@ mod tests {
     use super::*;
 
     fn attempts_when_each_ends_as(state: TaskState, retries: u32) -> usize {
-        let mut batch = Batch::new(1, retries);
+        let mut batch = Batch::new(1, retries, false);
         std::iter::from_fn(|| {
             batch.launch().map(|index| batch.ended(index, &Status::new(state, Time::default())))
         })
@@ -123,8 +167,25 @@ mod tests {
     }
 
     #[test]
+    fn a_gang_is_tried_again_whole_and_a_failure_costs_it_one_retry() {
+        use TaskState::*;
+        let mut batch = Batch::new(3, 1, true);
+        let mut attempt = |ends: [TaskState; 3]| {
+            assert_eq!([(); 4].map(|()| batch.launch()), [Some(0), Some(1), Some(2), None]);
+            ends.map(|state| batch.ended(0, &Status::new(state, Time::default())))
+                .map(|sequel| (sequel.spoils_gang, sequel.more))
+        };
+        assert_eq!(attempt([Finished, Revoked, Failed]), [(false, 0), (true, 0), (false, 3)]);
+        assert_eq!(attempt([Failed, Failed, Killed]), [(true, 0), (false, 0), (false, 3)]);
+        assert_eq!(attempt([Finished, Failed, Killed]), [(false, 0), (true, 0), (false, 0)]);
+        assert!(batch.is_over());
+        assert_eq!((batch.progress.succeeded, batch.progress.failed), (1, 2));
+        assert_eq!(batch.progress.last_failure.unwrap().state, Failed);
+    }
+
+    #[test]
     fn a_revoked_task_runs_again_before_any_later_one() {
-        let mut batch = Batch::new(u64::MAX, 0);
+        let mut batch = Batch::new(u64::MAX, 0, false);
         assert_eq!([(); 3].map(|()| batch.launch()), [0, 1, 2].map(Some));
         for index in [2, 1] {
             batch.ended(index, &Status::new(TaskState::Revoked, Time::default()));

@@ -7,7 +7,7 @@ mod output;
 mod run;
 
 use offerd_client::{
-    Classes, DemandExplanation, Error, Resources, RoleName, Status, TaskSpec, TaskUpdate,
+    Classes, DemandExplanation, Error, Placement, Resources, RoleName, Status, TaskSpec, TaskUpdate,
 };
 
 pub use run::{Controls, run};
@@ -28,12 +28,22 @@ pub struct Job {
     pub classes: Classes,
     /// How many more times a task that fails is tried.
     pub retries: u32,
+    /// On which agents its tasks go. A gang must be the whole job, and is tried again as a whole.
+    pub placement: Placement,
 }
 
 impl Job {
     /// A job in the credential's role, with no retries.
     pub fn new(task: TaskSpec, shape: Resources, count: u64) -> Self {
-        Self { task, shape, count, role: None, classes: Classes::default(), retries: 0 }
+        Self {
+            task,
+            shape,
+            count,
+            role: None,
+            classes: Classes::default(),
+            retries: 0,
+            placement: Placement::default(),
+        }
     }
 }
 

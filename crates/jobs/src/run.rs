@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use offerd_client::{
-    AgentName, Client, Demand, DemandId, Error, Event, Framework, Offer, Subscription, TaskState,
-    TaskUpdate, Wait,
+    AgentName, Client, Demand, DemandId, Error, Event, Framework, Invalid, Offer, Subscription,
+    TaskState, TaskUpdate, Wait,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use crate::batch::Batch;
+use crate::batch::{Batch, Sequel};
 use crate::output::{Mode, Outputs};
 use crate::{Job, Notice, Progress};
 
@@ -40,8 +40,10 @@ pub struct Controls {
 pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progress, Error> {
     job.task.validate()?;
     let mut demand = Demand::counted("tasks".parse()?, job.shape.clone(), job.count);
-    (demand.role, demand.classes) = (job.role.clone(), job.classes);
+    (demand.role, demand.classes, demand.placement) =
+        (job.role.clone(), job.classes, job.placement.clone());
     demand.validate()?;
+    check_gang(&job)?;
     let mode = match job.count {
         _ if job.task.discard_output => Mode::Discard,
         1 => Mode::AsItComes,
@@ -50,7 +52,7 @@ pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progre
     let mut run = Run {
         framework: client.subscribe(Subscription::new(&job.task.name)).await?,
         demand: demand.id.clone(),
-        batch: Batch::new(job.count, job.retries),
+        batch: Batch::new(job.count, job.retries, job.placement.gang.is_some()),
         outputs: Outputs::new(client.clone(), mode, controls.notices.clone()),
         ask_at: Instant::now() + FIRST_QUESTION,
         gap: FIRST_QUESTION,
@@ -77,6 +79,19 @@ pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progre
         Some(()) = run.controls.interrupts.recv() => {}
     }
     Ok(run.batch.progress)
+}
+
+fn check_gang(job: &Job) -> Result<(), Invalid> {
+    match job.placement.gang {
+        Some(size) if u64::from(size) != job.count => {
+            Err(Invalid::new("a gang must be all the tasks of its job"))
+        }
+        Some(size) if size as usize * job.task.size() > ACCEPT_BYTES => Err(Invalid::new(format!(
+            "the commands and variables of a gang can have {} MiB together: use fewer tasks or variables",
+            ACCEPT_BYTES >> 20
+        ))),
+        _ => Ok(()),
+    }
 }
 
 struct Run {
@@ -166,6 +181,13 @@ impl Run {
             return Ok(());
         }
         self.ask_after(if self.told.is_some() { LONGEST_GAP } else { FIRST_QUESTION });
+        if self.job.placement.gang.is_some() {
+            let indices = std::iter::from_fn(|| self.batch.launch());
+            return self
+                .framework
+                .accept_gang(offers, indices.map(|index| self.job.task.clone().with_index(index)))
+                .map(drop);
+        }
         let most = (ACCEPT_BYTES / self.job.task.size()).max(1) as u64;
         for offer in offers {
             let indices = (0..offer.slots.min(most)).map_while(|_| self.batch.launch());
@@ -176,9 +198,13 @@ impl Run {
     }
 
     fn ended(&mut self, task: TaskUpdate) {
-        let again = self.batch.ended(task.index, &task.status);
-        if again {
-            self.framework.demand_more(&self.demand, 1);
+        let Sequel { again, more, spoils_gang, follows } =
+            self.batch.ended(task.index, &task.status);
+        if spoils_gang && !self.batch.is_stopping() {
+            self.kill_all(None);
+        }
+        if more > 0 {
+            self.framework.demand_more(&self.demand, more);
             self.ask_at = self.ask_at.max(Instant::now() + FIRST_QUESTION);
         }
         let routine = match task.status.state {
@@ -186,7 +212,8 @@ impl Run {
             TaskState::NeverStarted => again,
             _ => self.batch.is_stopping(),
         };
-        let notice = (!routine).then(|| Notice::Setback { task: task.clone().into(), again });
+        let notice =
+            (!routine && !follows).then(|| Notice::Setback { task: task.clone().into(), again });
         self.outputs.task_ended(task, notice);
     }
 
@@ -194,6 +221,10 @@ impl Run {
         self.batch.stop();
         self.give_up_at = Some(Instant::now() + self.job.task.grace + STOP_MARGIN);
         self.framework.withdraw_demand(&self.demand);
+        self.kill_all(grace);
+    }
+
+    fn kill_all(&mut self, grace: Option<Duration>) {
         self.framework
             .open_launches()
             .into_iter()

@@ -8,7 +8,8 @@ use offerd_resources::{Kind, Ports, Resources, UNIT};
 
 use crate::names::check_label;
 use crate::{
-    AgentName, Attributes, Invalid, Reason, Status, TaskId, TaskRecord, Term, Usage, limits,
+    AgentName, AttributeName, Attributes, CpuSpeed, Invalid, Reason, Status, TaskId, TaskRecord,
+    Term, Usage, limits,
 };
 
 /// How an agent presents itself.
@@ -30,12 +31,28 @@ pub struct AgentSpec {
     pub ports: Ports,
     /// Its attributes.
     pub attributes: Attributes,
+    /// How fast its cpus are.
+    pub cpu_speed: CpuSpeed,
 }
 
 impl AgentSpec {
+    /// All that constraints can test: its attributes, its name and its speed.
+    pub fn facts(&self) -> BTreeMap<AttributeName, String> {
+        let speed = self.cpu_speed.to_string();
+        let own = [(AttributeName::AGENT, self.name.as_str()), (AttributeName::CPU_SPEED, &speed)];
+        let fact = |(name, value): (&str, &str)| Some((name.parse().ok()?, value.into()));
+        self.attributes.iter().chain(own).filter_map(fact).collect()
+    }
+
     /// Checks what the types of its fields do not.
     pub fn validate(&self) -> Result<(), Invalid> {
         check_label(&self.host, "a host's name")?;
+        if self.host.contains([',', ':', ' ']) {
+            return Err(Invalid::text(
+                &self.host,
+                "cannot be a host in a list of HOST:PORT: give a name or an IPv4 address with --host",
+            ));
+        }
         check_label(&self.version, "a version")?;
         let gpus = self.capacity.get(&Kind::GPUS);
         if !gpus.is_multiple_of(UNIT) || gpus > limits::GPUS * UNIT {

@@ -1,6 +1,8 @@
 use offerd_resources::{Kind, MAX_AMOUNT, MAX_KINDS, Resources, UNIT};
 
-use crate::{Class, Classes, DemandId, Invalid, RoleName, limits};
+use crate::{
+    Class, Classes, Constraint, DemandId, Invalid, Label, Placement, RoleName, Strategy, limits,
+};
 
 /// A framework's standing wish for resources. Without a demand it gets no offers.
 #[derive(Debug, Clone, PartialEq)]
@@ -16,17 +18,26 @@ pub struct Demand {
     pub count: Option<u64>,
     /// The classes of resources that it takes.
     pub classes: Classes,
+    /// On which agents its tasks go.
+    pub placement: Placement,
 }
 
 impl Demand {
     /// A demand for `count` launches in all. It is offered whole shapes, and never too many.
     pub fn counted(id: DemandId, shape: Resources, count: u64) -> Self {
-        Self { id, role: None, shape, count: Some(count), classes: Classes::default() }
+        Self { count: Some(count), ..Self::open_ended(id, shape) }
     }
 
     /// A demand without end. It is offered what is free wherever `smallest` fits.
     pub fn open_ended(id: DemandId, smallest: Resources) -> Self {
-        Self { id, role: None, shape: smallest, count: None, classes: Classes::default() }
+        Self {
+            id,
+            role: None,
+            shape: smallest,
+            count: None,
+            classes: Classes::default(),
+            placement: Placement::default(),
+        }
     }
 
     /// Sets the role to charge.
@@ -43,11 +54,43 @@ impl Demand {
         self
     }
 
+    /// Sets how to choose among the agents that have room.
+    #[must_use]
+    pub fn placed(mut self, strategy: Strategy) -> Self {
+        self.placement.strategy = strategy;
+        self
+    }
+
+    /// Adds a constraint.
+    #[must_use]
+    pub fn constrained(mut self, constraint: Constraint) -> Self {
+        self.placement.constraints.push(constraint);
+        self
+    }
+
+    /// Adds a label to its tasks.
+    #[must_use]
+    pub fn labelled(mut self, label: Label) -> Self {
+        self.placement.labels.push(label);
+        self
+    }
+
+    /// Has its tasks offered, launched and revoked `size` at a time. It must be counted.
+    #[must_use]
+    pub fn in_gangs_of(mut self, size: u32) -> Self {
+        self.placement.gang = Some(size);
+        self
+    }
+
     /// Checks what the master would check.
     pub fn validate(&self) -> Result<(), Invalid> {
         if self.classes.contains(Class::Other) {
             return Err(Invalid::new("the demand takes a class that this release does not know"));
         }
+        if self.placement.gang.is_some() && self.count.is_none() {
+            return Err(Invalid::new("a gang cannot be open-ended: give the demand a count"));
+        }
+        self.placement.validate()?;
         check_shape(&self.shape)
     }
 }
@@ -59,8 +102,8 @@ pub(crate) fn check_shape(shape: &Resources) -> Result<(), Invalid> {
         || shape.iter().any(|(_, amount)| amount > MAX_AMOUNT)
     {
         "is too large"
-    } else if !shape.get(&Kind::GPUS).is_multiple_of(UNIT) {
-        "asks for part of a gpu: ask for whole ones"
+    } else if shape.get(&Kind::GPUS) > UNIT && !shape.get(&Kind::GPUS).is_multiple_of(UNIT) {
+        "asks for whole gpus and part of another: ask for whole ones, or for part of one"
     } else if !shape.get(&Kind::PORTS).is_multiple_of(UNIT) {
         "asks for part of a port: ask for whole ones, in thousandths"
     } else if shape.get(&Kind::PORTS) > limits::TASK_PORTS * UNIT {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use offerd_resources::{Kind, Resources};
 use serde::Serialize;
 
-use crate::{DemandId, FrameworkId, RoleName, RolePolicy, Time};
+use crate::{DemandId, FrameworkId, Placement, RoleName, RolePolicy, Time};
 
 coded_enum! {
     /// What a demand is waiting for.
@@ -14,7 +14,7 @@ coded_enum! {
         Other = (0, "other"),
         /// Nothing: it has had, or has on offer, all that it asked for.
         Nothing = (1, "nothing"),
-        /// No agent is large enough for its shape, even when empty.
+        /// No agent is large enough for its shape, or the cluster for its gang, even when empty.
         NeverFits = (2, "never_fits"),
         /// Its role, or one above it, is at its limit.
         Limit = (3, "limit"),
@@ -34,6 +34,10 @@ coded_enum! {
         LostATask = (10, "lost_a_task"),
         /// There is no room, and nothing that it may revoke. It waits for tasks to end.
         Room = (11, "room"),
+        /// No agent that is large enough meets its constraints, as things stand.
+        Constraint = (12, "constraint"),
+        /// There is room, and it waits a while for room on an agent that it prefers.
+        Preference = (13, "preference"),
     }
 }
 
@@ -66,6 +70,10 @@ coded_enum! {
         CanMakeRoom = (11, "can_make_room"),
         /// It has room.
         HasRoom = (12, "has_room"),
+        /// It does not meet a constraint.
+        Constraint = (13, "constraint"),
+        /// Room is being made for it there.
+        Held = (14, "held"),
     }
 }
 
@@ -77,6 +85,8 @@ record! {
         pub cause: Cause,
         /// The resource that is short, where the cause has one.
         pub resource: Option<Kind>,
+        /// The constraint that is not met, where that is the cause.
+        pub constraint: Option<String>,
         /// The number of agents.
         pub agents: u64,
     }
@@ -102,7 +112,11 @@ impl std::fmt::Display for AgentCount {
             }
             Cause::Full => write!(f, "not enough {kind} free"),
             Cause::CanMakeRoom => write!(f, "room can be made by revocation"),
+            Cause::Held => write!(f, "room is being made for it"),
             Cause::HasRoom => write!(f, "room is free"),
+            Cause::Constraint => {
+                write!(f, "ruled out by `{}`", self.constraint.as_deref().unwrap_or_default())
+            }
         }
     }
 }
@@ -119,6 +133,8 @@ record! {
         pub role: RoleName,
         /// The resources of one task.
         pub shape: Resources,
+        /// On which agents its tasks go.
+        pub placement: Placement,
         /// Launches that it wants and has no offer for. `None` if it is open-ended.
         pub waiting: Option<u64>,
         /// What it is waiting for.

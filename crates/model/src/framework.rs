@@ -69,7 +69,7 @@ pub enum Call {
     Teardown,
 }
 
-/// Launches on one or more offers of one agent and role.
+/// Launches on one or more offers of one agent and role, or on all the offers of a gang.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Accept {
     /// The offers. What the launches leave of them goes back.

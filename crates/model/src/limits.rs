@@ -79,3 +79,19 @@ pub const OUTPUT_CHUNK_BYTES: usize = 256 << 10;
 
 /// The longest duration accepted anywhere (ten years), so that sums of times cannot overflow.
 pub const DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// Constraints of one demand. Each preference with a wait of its own takes a set of agents.
+pub const CONSTRAINTS: usize = 16;
+
+/// Bytes in a demand's constraints together. Some hundreds of agents' names fit, and a framework
+/// with all its demands fits in one message of a listing.
+pub const CONSTRAINT_BYTES: usize = 8 << 10;
+
+/// Labels of one demand. Each is counted at every launch and end.
+pub const LABELS: usize = 8;
+
+/// Tasks in a gang. Each is sent the addresses of all, so the traffic grows with the square.
+pub const GANG: u32 = 1024;
+
+/// Bytes in those addresses. Linux refuses a variable over 128 KiB.
+pub const PEERS_BYTES: usize = 120 << 10;

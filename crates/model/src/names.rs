@@ -58,6 +58,29 @@ name!(
     RoleName, check_role
 );
 
+name!(
+    /// Marks tasks, so that others can ask to be near them or away from them.
+    Label,
+    |text| check_word(text, "a label")
+);
+
+name!(
+    /// Names an attribute of agents. Every agent has `agent`, which is its name, and `cpu-speed`.
+    AttributeName,
+    |text| check_word(text, "an attribute's name")
+);
+
+impl AttributeName {
+    pub(crate) const AGENT: &str = "agent";
+    pub(crate) const CPU_SPEED: &str = "cpu-speed";
+
+    /// Whether each agent has a value of its own.
+    #[doc(hidden)]
+    pub fn is_agent(&self) -> bool {
+        self.as_str() == Self::AGENT
+    }
+}
+
 impl RoleName {
     /// The role above this one: `eng` for `eng/search`.
     pub fn parent(&self) -> Option<Self> {
@@ -133,6 +156,18 @@ pub(crate) fn check_label(text: &str, what: &str) -> Result<(), Invalid> {
     Ok(())
 }
 
+/// Checks that a constraint could name this value of an attribute.
+pub(crate) fn check_value(text: &str) -> Result<(), Invalid> {
+    check_label(text, "an attribute's value")?;
+    if text.is_empty() || text.contains([',', '|', '=', '<', '>']) {
+        return Err(Invalid::text(
+            text,
+            "cannot be an attribute's value: give one value, with none of , | = < >",
+        ));
+    }
+    Ok(())
+}
+
 /// An agent's attributes, such as `rack=a`. Cheap to clone.
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Attributes(Arc<BTreeMap<String, String>>);
@@ -142,8 +177,14 @@ impl Attributes {
     pub fn new(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Self, Invalid> {
         let mut map = BTreeMap::new();
         for (key, value) in pairs {
-            check_word(&key, "an attribute's name")?;
-            check_label(&value, "an attribute's value")?;
+            let (key, value) = (key.parse::<AttributeName>()?.to_string(), value.trim().to_owned());
+            check_value(&value)?;
+            if [AttributeName::AGENT, AttributeName::CPU_SPEED].contains(&key.as_str()) {
+                return Err(Invalid::text(
+                    &key,
+                    "is an attribute that every agent has: use --name or --cpu-speed",
+                ));
+            }
             if map.contains_key(&key) {
                 return Err(Invalid::text(&key, "is given twice as an attribute: keep one"));
             }

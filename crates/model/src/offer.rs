@@ -1,6 +1,8 @@
 use offerd_resources::Resources;
 
-use crate::{AgentName, Attributes, Class, DemandId, FrameworkId, OfferId, RoleName, Time};
+use crate::{
+    AgentName, Attributes, Class, CpuSpeed, DemandId, FrameworkId, OfferId, RoleName, Time,
+};
 
 record! {
     /// Resources on one agent, held for one framework until it answers.
@@ -20,6 +22,8 @@ record! {
         pub host: String,
         /// The agent's attributes.
         pub attributes: Attributes,
+        /// How fast the agent's cpus are.
+        pub cpu_speed: CpuSpeed,
         /// What is on offer.
         pub resources: Resources,
         /// How many tasks of the demand's shape fit in it.
@@ -52,5 +56,7 @@ coded_enum! {
         Disconnected = (7, "disconnected"),
         /// The role's limit or guarantee was lowered.
         Policy = (8, "policy"),
+        /// Another offer of its gang has ended.
+        Gang = (9, "gang"),
     }
 }

@@ -14,14 +14,21 @@ pub enum SettingKey {
     OfferTimeout,
     /// [`Settings::fair_resources`].
     FairResources,
+    /// [`Settings::balance_delay`].
+    BalanceDelay,
     /// [`Settings::agent_timeout`].
     AgentTimeout,
 }
 
 impl SettingKey {
     /// Every setting, in the order of a listing.
-    pub const ALL: [Self; 4] =
-        [Self::RevokeAfter, Self::OfferTimeout, Self::FairResources, Self::AgentTimeout];
+    pub const ALL: [Self; 5] = [
+        Self::RevokeAfter,
+        Self::OfferTimeout,
+        Self::FairResources,
+        Self::BalanceDelay,
+        Self::AgentTimeout,
+    ];
 
     /// The key as operators type it.
     pub fn as_str(self) -> &'static str {
@@ -29,6 +36,7 @@ impl SettingKey {
             Self::RevokeAfter => "revoke-after",
             Self::OfferTimeout => "offer-timeout",
             Self::FairResources => "fair-resources",
+            Self::BalanceDelay => "balance-delay",
             Self::AgentTimeout => "agent-timeout",
         }
     }
@@ -39,6 +47,7 @@ impl SettingKey {
             Self::RevokeAfter => "how long a demand waits before it takes resources back",
             Self::OfferTimeout => "how long an offer may go unanswered",
             Self::FairResources => "the resources that count toward a share",
+            Self::BalanceDelay => "how long a task may pass up agents that it would strand",
             Self::AgentTimeout => "how long an agent may be silent before it is unreachable",
         }
     }
@@ -65,6 +74,8 @@ pub struct Settings {
     pub offer_timeout: Duration,
     /// The kinds that count toward a share. `None` is every kind but ports.
     pub fair_resources: Option<Vec<Kind>>,
+    /// How long a task may pass up agents whose room it would strand.
+    pub balance_delay: Duration,
     /// How long an agent may be silent before it is unreachable.
     pub agent_timeout: Duration,
 }
@@ -75,6 +86,7 @@ impl Default for Settings {
             revoke_after: Duration::from_secs(5),
             offer_timeout: Duration::from_secs(30),
             fair_resources: None,
+            balance_delay: Duration::from_secs(1),
             agent_timeout: Duration::from_secs(60),
         }
     }
@@ -86,6 +98,7 @@ impl Settings {
         match key {
             SettingKey::RevokeAfter => format_duration(self.revoke_after),
             SettingKey::OfferTimeout => format_duration(self.offer_timeout),
+            SettingKey::BalanceDelay => format_duration(self.balance_delay),
             SettingKey::AgentTimeout => format_duration(self.agent_timeout),
             SettingKey::FairResources => match &self.fair_resources {
                 Some(kinds) => kinds.iter().map(Kind::name).collect::<Vec<_>>().join(","),
@@ -110,6 +123,7 @@ impl Settings {
         match key {
             SettingKey::RevokeAfter => self.revoke_after = at_least(Duration::ZERO)?,
             SettingKey::OfferTimeout => self.offer_timeout = at_least(Duration::from_millis(100))?,
+            SettingKey::BalanceDelay => self.balance_delay = at_least(Duration::ZERO)?,
             SettingKey::AgentTimeout => self.agent_timeout = at_least(Duration::from_secs(1))?,
             SettingKey::FairResources => self.fair_resources = parse_kinds(value)?,
         }
@@ -138,7 +152,8 @@ mod tests {
     #[test]
     fn every_setting_reads_back_from_its_text() {
         let mut changed = Settings::default();
-        for (key, value) in SettingKey::ALL.into_iter().zip(["1.5s", "2m", "Mem, cpus", "1h"]) {
+        for (key, value) in SettingKey::ALL.into_iter().zip(["1.5s", "2m", "Mem, cpus", "0s", "1h"])
+        {
             changed.set(key, value).unwrap();
             assert_ne!(changed.get(key), Settings::default().get(key));
         }

@@ -40,7 +40,12 @@ impl TaskSpec {
     /// The grace of a task that states none.
     pub const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 
-    const GIVEN_VARIABLES: [&str; 8] = [
+    #[doc(hidden)]
+    pub const PEERS: &str = "OFFERD_PEERS";
+    #[doc(hidden)]
+    pub const RANK: &str = "OFFERD_RANK";
+
+    const GIVEN_VARIABLES: [&str; 10] = [
         "OFFERD_TASK_ID",
         "OFFERD_TASK_INDEX",
         "OFFERD_AGENT_NAME",
@@ -48,6 +53,8 @@ impl TaskSpec {
         "OFFERD_CPUS",
         "OFFERD_MEM",
         "OFFERD_PORTS",
+        Self::PEERS,
+        Self::RANK,
         "CUDA_VISIBLE_DEVICES",
     ];
 

@@ -72,6 +72,8 @@ coded_enum! {
         Guarantee = (16, "guarantee"),
         /// Its role was over its limit.
         Limit = (17, "limit"),
+        /// Another task of its gang was revoked or lost, or never started.
+        Gang = (18, "gang"),
     }
 }
 
@@ -79,9 +81,11 @@ impl Reason {
     /// The terminal state of a task that was stopped for this reason.
     pub fn state_when_stopped(self) -> TaskState {
         match self {
-            Self::Fairness | Self::Guarantee | Self::Limit | Self::RevokedByOperator => {
-                TaskState::Revoked
-            }
+            Self::Fairness
+            | Self::Guarantee
+            | Self::Limit
+            | Self::Gang
+            | Self::RevokedByOperator => TaskState::Revoked,
             Self::TimedOut => TaskState::Failed,
             Self::AgentForgot => TaskState::Lost,
             _ => TaskState::Killed,

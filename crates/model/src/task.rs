@@ -3,7 +3,8 @@ use std::time::Duration;
 use offerd_resources::{Kind, Resources};
 
 use crate::{
-    AgentName, Class, Classes, DemandId, FrameworkId, LaunchId, RoleName, Status, TaskId, Time,
+    AgentName, Class, Classes, DemandId, FrameworkId, Label, LaunchId, RoleName, Status, TaskId,
+    Time,
 };
 
 record! {
@@ -44,6 +45,10 @@ record! {
         pub ports: Vec<u16>,
         /// The indices of the GPU devices that it was given.
         pub gpus: Vec<u32>,
+        /// The labels of its demand.
+        pub labels: Vec<Label>,
+        /// If it is one of a gang: the gang's first task.
+        pub gang: Option<TaskId>,
         /// The program and its arguments.
         pub command: Vec<String>,
         /// The Unix user that it asked to run as.

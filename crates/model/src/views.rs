@@ -10,8 +10,8 @@ use offerd_resources::{Ports, Resources};
 use serde::Serialize;
 
 use crate::{
-    AgentName, Attributes, DemandId, FrameworkId, RoleName, RolePolicy, Status, TaskRecord, Term,
-    Time, Usage,
+    AgentName, Attributes, CpuSpeed, DemandId, FrameworkId, Placement, RoleName, RolePolicy,
+    Status, TaskRecord, Term, Time, Usage,
 };
 
 record! {
@@ -103,6 +103,8 @@ record! {
         pub version: String,
         /// Its attributes.
         pub attributes: Attributes,
+        /// How fast its cpus are.
+        pub cpu_speed: CpuSpeed,
         /// What it has for tasks.
         pub capacity: Resources,
         /// The port numbers that it has for tasks.
@@ -134,6 +136,8 @@ record! {
         pub role: RoleName,
         /// The resources of one task.
         pub shape: Resources,
+        /// On which agents its tasks go.
+        pub placement: Placement,
         /// Launches that it wants and has no offer for. `None` if it is open-ended.
         pub waiting: Option<u64>,
     }

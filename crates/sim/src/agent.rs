@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use offerd_cluster::Link;
 use offerd_model::agent::{AgentSpec, KnownTask, Stop};
-use offerd_model::{Attributes, Reason, Status, TaskId, TaskRecord, TaskState, Time};
+use offerd_model::{Attributes, CpuSpeed, Reason, Status, TaskId, TaskRecord, TaskState, Time};
 use offerd_resources::{Kind, Resources, UNIT};
 
 use crate::AgentIndex;
@@ -20,6 +20,8 @@ pub(crate) struct Agent {
     pub(crate) link: Option<Link>,
     tasks: BTreeMap<TaskId, Task>,
     in_use: Resources,
+    /// Thousandths of each gpu.
+    gpus_in_use: Vec<u64>,
 }
 
 #[derive(Debug, Clone)]
@@ -29,8 +31,28 @@ struct Task {
     exit: Option<Slot>,
 }
 
+/// What a model agent has, and what constraints can test of it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Machine {
+    /// Its resources.
+    pub capacity: Resources,
+    /// Its attributes.
+    pub attributes: Attributes,
+    /// It makes no difference to how long a task runs.
+    pub cpu_speed: CpuSpeed,
+}
+
+impl From<Resources> for Machine {
+    fn from(capacity: Resources) -> Self {
+        Self { capacity, ..Self::default() }
+    }
+}
+
 /// An agent named `agent-N`, with N counted from zero.
-pub(crate) fn spec(index: usize, capacity: Resources) -> AgentSpec {
+pub(crate) fn spec(
+    index: usize,
+    Machine { capacity, attributes, cpu_speed }: Machine,
+) -> AgentSpec {
     let name = format!("agent-{index}");
     let ports = u16::try_from(capacity.get(&Kind::PORTS) / UNIT).unwrap_or(u16::MAX);
     AgentSpec {
@@ -41,13 +63,22 @@ pub(crate) fn spec(index: usize, capacity: Resources) -> AgentSpec {
         version: String::new(),
         capacity,
         ports: [1..=ports].into_iter().collect(),
-        attributes: Attributes::default(),
+        attributes,
+        cpu_speed,
     }
 }
 
 impl Agent {
     pub(crate) fn new(index: AgentIndex, spec: AgentSpec) -> Self {
-        Self { index, spec, link: None, tasks: BTreeMap::new(), in_use: Resources::default() }
+        let gpus_in_use = vec![0; (spec.capacity.get(&Kind::GPUS) / UNIT) as usize];
+        Self {
+            index,
+            spec,
+            gpus_in_use,
+            link: None,
+            tasks: BTreeMap::new(),
+            in_use: Resources::default(),
+        }
     }
 
     pub(crate) fn known_tasks(&self) -> Vec<KnownTask> {
@@ -69,6 +100,20 @@ impl Agent {
             self.spec.name
         );
         self.in_use = self.in_use.saturating_add(&record.allocated);
+        let gpus = record.allocated.get(&Kind::GPUS);
+        assert_eq!(
+            record.gpus.len() as u64,
+            gpus.div_ceil(UNIT),
+            "{id} has the wrong number of gpus"
+        );
+        for &gpu in &record.gpus {
+            self.gpus_in_use[gpu as usize] += gpus.min(UNIT);
+            assert!(
+                self.gpus_in_use[gpu as usize] <= UNIT,
+                "{id} overbooks gpu {gpu} of {}",
+                self.spec.name
+            );
+        }
         let exit = process
             .duration
             .map(|duration| agenda.plan(now + duration, Happening::Exit(self.index, id)));
@@ -98,6 +143,8 @@ impl Agent {
     pub(crate) fn exit(&mut self, id: TaskId, now: Time) -> &KnownTask {
         let known = &mut self.tasks.get_mut(&id).expect("a task is kept until it has exited").known;
         self.in_use = self.in_use.saturating_sub(&known.record.allocated);
+        let each = known.record.allocated.get(&Kind::GPUS).min(UNIT);
+        known.record.gpus.iter().for_each(|&gpu| self.gpus_in_use[gpu as usize] -= each);
         known.status = match known.status.reason {
             Some(reason) => Status::new(reason.state_when_stopped(), now).because(reason, ""),
             None => Status::new(TaskState::Finished, now).because(Reason::Exited, ""),

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use offerd_cluster::{Baseline, Error};
 use offerd_model::{DemandId, Invalid, RoleChange, RoleName, SettingKey, limits};
-use offerd_resources::Resources;
 
 use crate::report::Run;
 use crate::timeline::Timeline;
-use crate::{Answer, FrameworkIndex, Work, World};
+use crate::{Answer, FrameworkIndex, Machine, Work, World};
 
 /// The shares are looked at about this often in a run of the expected length.
 const SAMPLES: u32 = 5000;
@@ -26,7 +25,7 @@ pub(crate) const MAX_RUNNING: u64 = 2_000_000;
 /// Frameworks and works are numbered from zero, in the order in which their steps were added.
 #[derive(Debug, Clone)]
 pub(crate) enum Step {
-    Agents(u64, Resources),
+    Agents(u64, Box<Machine>),
     Role(RoleName, Box<RoleChange>),
     /// With the line to blame if the cluster refuses it.
     Setting(SettingKey, Box<str>, usize),
@@ -154,8 +153,8 @@ impl Cast {
         const EARLIER: &str = "what a step names has arrived before it";
         let refused = |error: Error| Invalid::new(error.to_string());
         match step {
-            Step::Agents(count, capacity) => (0..*count)
-                .try_for_each(|_| world.add_agent(capacity.clone()).map(drop))
+            Step::Agents(count, machine) => (0..*count)
+                .try_for_each(|_| world.add_agent(Machine::clone(machine)).map(drop))
                 .map_err(refused)?,
             Step::Role(name, change) => world.set_role(name, change).map_err(refused)?,
             Step::Setting(key, value, line) => world

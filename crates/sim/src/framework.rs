@@ -1,6 +1,6 @@
 //! A model framework.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use offerd_cluster::Link;
@@ -132,18 +132,40 @@ impl Framework {
         Call::WithdrawDemand(id.clone())
     }
 
-    pub(crate) fn answer(&mut self, offer: &Offer, launches: &mut Launches) -> Vec<Call> {
-        let index = index_of(&offer.demand);
+    /// Splits a batch into the offers that are answered together: those of a gang, or else each alone.
+    pub(crate) fn group(&self, offers: Vec<Offer>) -> Vec<Vec<Offer>> {
+        let (mut groups, mut gangs) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        for offer in offers {
+            match self.streams[index_of(&offer.demand)].work.placement.gang {
+                Some(_) => gangs.entry(offer.demand.clone()).or_default().push(offer),
+                None => groups.push(vec![offer]),
+            }
+        }
+        groups.extend(gangs.into_values());
+        groups
+    }
+
+    pub(crate) fn answer(&mut self, offers: &[Offer], launches: &mut Launches) -> Vec<Call> {
+        let index = index_of(&offers[0].demand);
         let stream = &mut self.streams[index];
         let wanted = if matches!(self.answer, Answer::Launch(_)) && !stream.withdrawn {
             stream.pending()
         } else {
             0
         };
-        let mut accept =
-            Accept { offers: vec![offer.id], launches: Vec::new(), filter: Duration::ZERO };
-        for _ in 0..offer.slots.min(wanted) {
-            let process = stream.next_process().expect("so many were pending");
+        let mut accept = Accept {
+            offers: offers.iter().map(|offer| offer.id).collect(),
+            launches: Vec::new(),
+            filter: Duration::ZERO,
+        };
+        let (slots, gang) =
+            (offers.iter().map(|offer| offer.slots).sum::<u64>(), stream.work.placement.gang);
+        let (size, mut of_gang) = (u64::from(gang.unwrap_or(1)), None);
+        for _ in 0..slots.min(wanted - wanted % size) {
+            let mut process = stream.next_process().expect("so many were pending");
+            if gang.is_some() {
+                process.duration = *of_gang.get_or_insert(process.duration);
+            }
             launches.serial += 1;
             launches.open.insert(LaunchId(launches.serial), process);
             stream.launched += 1;
@@ -180,11 +202,12 @@ impl Framework {
     fn state_demand(&self, index: usize) -> Call {
         let stream = &self.streams[index];
         let (id, shape) = (stream.id.clone(), stream.work.shape.clone());
-        let demand = match (stream.work.open_ended, stream.pending()) {
+        let mut demand = match (stream.work.open_ended, stream.pending()) {
             (true, 0) => return Call::WithdrawDemand(id),
             (true, _) => Demand::open_ended(id, shape),
             (false, pending) => Demand::counted(id, shape, stream.launched + pending),
         };
+        demand.placement = stream.work.placement.clone();
         Call::SetDemand(demand.in_role(self.role.clone()).taking(stream.work.classes))
     }
 }

@@ -11,14 +11,17 @@ mod agent;
 mod experiment;
 mod framework;
 mod meter;
+pub mod openb;
 mod page;
 pub mod report;
 mod scenario;
 mod swf;
+mod table;
 mod timeline;
 mod work;
 mod world;
 
+pub use agent::Machine;
 pub use experiment::Experiment;
 pub use framework::Answer;
 pub use meter::Tally;

@@ -116,6 +116,17 @@ pub struct Waits {
     pub max: f64,
 }
 
+pub(crate) fn policy_name(baseline: Baseline) -> String {
+    match baseline {
+        Baseline::None => "offerd".into(),
+        Baseline::NoRevocation => "no revocation".into(),
+        Baseline::FixedInterval(every) => format!("offers every {}", format_duration(every)),
+        Baseline::NoDelay => "no delay".into(),
+        Baseline::FirstFit => "first fit".into(),
+        Baseline::BestFit => "best fit".into(),
+    }
+}
+
 impl Run {
     pub(crate) fn new(baseline: Baseline, world: &World, timeline: &Timeline<'_>) -> Self {
         let whole = timeline.averages(1).pop().unwrap_or_default();
@@ -125,13 +136,7 @@ impl Run {
             shares,
         };
         Self {
-            policy: match baseline {
-                Baseline::None => "offerd".into(),
-                Baseline::NoRevocation => "no revocation".into(),
-                Baseline::FixedInterval(every) => {
-                    format!("offers every {}", format_duration(every))
-                }
-            },
+            policy: policy_name(baseline),
             seconds: world.elapsed().as_secs_f64(),
             fairness_error: whole.fairness_error,
             utilisation: whole.utilisation,

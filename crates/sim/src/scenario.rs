@@ -4,16 +4,20 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use offerd_model::files::{RoleTables, Span, Text, error_at, line_at, parse_toml};
-use offerd_model::{Classes, Demand, Invalid, RoleName, SettingKey, Settings, TaskSpec, limits};
+use offerd_model::{
+    Attributes, Classes, Constraint, CpuSpeed, Demand, Invalid, Label, Placement, RoleName,
+    SettingKey, Settings, Strategy, TaskSpec, limits,
+};
 use offerd_resources::Resources;
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::Work;
 use crate::experiment::{Experiment, MAX_AGENTS, MAX_RUNNING, Step};
 use crate::work::spread;
+use crate::{Machine, Work};
 
 const DEFAULT_SEED: u64 = 1;
+const DEFAULT_PREFER_FOR: Duration = Duration::from_secs(3);
 pub(crate) const DEFAULT_ANSWER: Duration = Duration::from_millis(1);
 /// With answers and tasks that take no time, the clock would never move.
 const SHORTEST: Duration = Duration::from_micros(100);
@@ -36,11 +40,15 @@ struct Scenario {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct AgentsTable {
     #[serde(default = "one")]
     count: u64,
     resources: Text<Resources>,
+    #[serde(default)]
+    attributes: BTreeMap<String, Text<String>>,
+    #[serde(default)]
+    cpu_speed: Text<CpuSpeed>,
     #[serde(default)]
     arrives: Text<Span>,
 }
@@ -70,6 +78,16 @@ struct FrameworksTable {
     grace: Option<Text<Span>>,
     #[serde(default)]
     stop_time: Text<Span>,
+    #[serde(default)]
+    placement: Text<Strategy>,
+    #[serde(default)]
+    constraints: Vec<Text<Constraint>>,
+    #[serde(default)]
+    prefer: Vec<Text<Constraint>>,
+    prefer_for: Option<Text<Span>>,
+    #[serde(default)]
+    labels: Vec<Text<Label>>,
+    gang: Option<u32>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -111,11 +129,12 @@ pub fn parse_scenario(text: &str, seed: Option<u64>) -> Result<Experiment, Inval
     let mut experiment = Experiment::new(seed.or(scenario.seed).unwrap_or(DEFAULT_SEED), Some(end));
     let mut agents = 0_u64;
     for table in &scenario.agents {
-        let AgentsTable { count, resources: Text(resources), arrives } = table.get_ref();
-        agents = agents.saturating_add(*count);
-        check_agents(agents, resources)
-            .map_err(|error| error_at(text, table.span().start, error))?;
-        experiment.add(time(*arrives), Step::Agents(*count, resources.clone()))?;
+        let (at, table) = (table.span().start, table.get_ref());
+        agents = agents.saturating_add(table.count);
+        let machine = check_agents(agents, &table.resources.0)
+            .and_then(|()| table.machine())
+            .map_err(|error| error_at(text, at, error))?;
+        experiment.add(time(table.arrives), Step::Agents(table.count, machine.into()))?;
     }
     let first =
         ChangeTable { at: Text::default(), settings: scenario.settings, roles: scenario.roles };
@@ -140,7 +159,16 @@ pub(crate) fn check_agents(count: u64, resources: &Resources) -> Result<(), Inva
     if resources.is_zero() {
         return Err(Invalid::new("the agents have no resources: write cpus=8,mem=32GiB"));
     }
-    crate::agent::spec(0, resources.clone()).validate()
+    crate::agent::spec(0, resources.clone().into()).validate()
+}
+
+impl AgentsTable {
+    fn machine(&self) -> Result<Machine, Invalid> {
+        let attributes = Attributes::new(
+            self.attributes.iter().map(|(name, Text(value))| (name.clone(), value.clone())),
+        )?;
+        Ok(Machine { capacity: self.resources.0.clone(), attributes, cpu_speed: self.cpu_speed.0 })
+    }
 }
 
 impl ChangeTable {
@@ -166,7 +194,9 @@ impl ChangeTable {
 
 impl FrameworksTable {
     fn check(&self, agents: &[Spanned<AgentsTable>]) -> Result<(), Invalid> {
-        Demand::counted("0".parse()?, self.shape.0.clone(), 1).validate()?;
+        let mut demand = Demand::counted("0".parse()?, self.shape.0.clone(), 1);
+        (demand.count, demand.placement) = ((!self.open_ended).then_some(1), self.placement());
+        demand.validate()?;
         let most = self
             .tasks
             .filter(|_| self.every.is_none())
@@ -180,6 +210,8 @@ impl FrameworksTable {
             .fold(0_u64, |sum, (agents, each)| sum.saturating_add(agents.saturating_mul(each)));
         let problem = if !(0.0..=1.0).contains(&self.jitter) {
             "jitter must be from 0 to 1"
+        } else if self.tasks.zip(self.gang).is_some_and(|(tasks, gang)| tasks % gang != 0) {
+            "`tasks` must be a multiple of `gang`"
         } else if self.every.is_some() && self.tasks.is_none() {
             "`every` repeats a number of tasks: add `tasks`"
         } else if [self.answers_in, self.every]
@@ -203,8 +235,25 @@ impl FrameworksTable {
         Err(Invalid::new(problem))
     }
 
+    fn placement(&self) -> Placement {
+        let mut placement = Placement::default();
+        let wait = self.prefer_for.map_or(DEFAULT_PREFER_FOR, time);
+        let preferred =
+            self.prefer.iter().map(|Text(constraint)| constraint.clone().preferred_for(wait));
+        placement.constraints = self
+            .constraints
+            .iter()
+            .map(|Text(constraint)| constraint.clone())
+            .chain(preferred)
+            .collect();
+        placement.labels = self.labels.iter().map(|Text(label)| label.clone()).collect();
+        (placement.strategy, placement.gang) = (self.placement.0.clone(), self.gang);
+        placement
+    }
+
     fn work(&self) -> Work {
         Work {
+            placement: self.placement(),
             shape: self.shape.0.clone(),
             tasks: self.tasks.map(u64::from),
             open_ended: self.open_ended,

@@ -109,7 +109,10 @@ pub fn parse_swf(mut trace: impl BufRead, replay: &Replay) -> Result<Experiment,
     };
     experiment.notes =
         [format!("Jobs replayed: {}.", jobs.len())].into_iter().chain(left_out).collect();
-    experiment.add(Duration::ZERO, Step::Agents(replay.agents, replay.resources.clone()))?;
+    experiment.add(
+        Duration::ZERO,
+        Step::Agents(replay.agents, Box::new(replay.resources.clone().into())),
+    )?;
     for (name, policy) in &replay.roles {
         experiment
             .add(Duration::ZERO, Step::Role(name.clone(), RoleChange::from(policy).into()))?;

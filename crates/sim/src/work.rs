@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use offerd_model::{Classes, TaskSpec, Time};
+use offerd_model::{Classes, Placement, TaskSpec, Time};
 use offerd_resources::Resources;
 
 /// Tasks of one shape, which become one demand. A task that is revoked or lost is wanted again.
@@ -20,6 +20,8 @@ pub struct Work {
     pub jitter: f64,
     /// The classes of resources that it takes.
     pub classes: Classes,
+    /// On which agents they go. The tasks of one gang run equally long.
+    pub placement: Placement,
     /// The tasks' priority.
     pub priority: i32,
     /// The tasks' grace.
@@ -38,6 +40,7 @@ impl Work {
             duration: None,
             jitter: 0.0,
             classes: Classes::default(),
+            placement: Placement::default(),
             priority: 0,
             grace: TaskSpec::DEFAULT_GRACE,
             stop_time: Duration::ZERO,

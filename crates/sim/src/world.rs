@@ -8,14 +8,13 @@ use offerd_model::framework::{Call, Event, Subscription};
 use offerd_model::{
     Class, DemandId, Reason, RoleChange, RoleName, SettingKey, TaskUpdate, Term, Time, limits,
 };
-use offerd_resources::Resources;
 
 use crate::agenda::{Agenda, Happening};
 use crate::agent::Agent;
 use crate::framework::{Framework, Launches};
 use crate::meter::{Meter, WaitTimes};
 use crate::work::{Batch, Process};
-use crate::{Answer, Tally, Work};
+use crate::{Answer, Machine, Tally, Work};
 
 /// Names a model agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,7 +24,7 @@ pub struct AgentIndex(usize);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FrameworkIndex(usize);
 
-/// A simulated cluster. It panics if the cluster overbooks an agent, starts or ends a task twice,
+/// A simulated cluster. It panics if the cluster overbooks an agent or a gpu, starts or ends a task twice,
 /// or revokes a guaranteed one.
 #[derive(Debug, Clone)]
 pub struct World {
@@ -126,9 +125,9 @@ impl World {
     }
 
     /// Adds an agent named `agent-N`, with N counted from zero.
-    pub fn add_agent(&mut self, capacity: Resources) -> Result<AgentIndex, Error> {
+    pub fn add_agent(&mut self, machine: impl Into<Machine>) -> Result<AgentIndex, Error> {
         let index = AgentIndex(self.agents.len());
-        self.agents.push(Agent::new(index, crate::agent::spec(index.0, capacity)));
+        self.agents.push(Agent::new(index, crate::agent::spec(index.0, machine.into())));
         self.connect_agent(index).map(|()| index)
     }
 
@@ -267,12 +266,12 @@ impl World {
     fn happen(&mut self, happening: Happening) {
         match happening {
             Happening::Answer(framework, offers) => {
-                for offer in offers {
+                for offers in self.frameworks[framework.0].group(offers) {
                     // Half the time the answer crosses the news that the offer was rescinded.
-                    if !self.meter.is_open(offer.id) && self.random.bool() {
+                    if !self.meter.is_open(offers[0].id) && self.random.bool() {
                         continue;
                     }
-                    let calls = self.frameworks[framework.0].answer(&offer, &mut self.launches);
+                    let calls = self.frameworks[framework.0].answer(&offers, &mut self.launches);
                     calls.into_iter().for_each(|call| self.call(framework, call));
                 }
             }

@@ -7,6 +7,7 @@ use offerd_model::{Attributes, Invalid, Term};
 use offerd_resources::{Kind, UNIT};
 
 use super::common::{bookable, reason, usage};
+use super::placement::{cpu_speed, put_cpu_speed};
 use super::{duration, field, non_empty, ports, put_attributes, put_duration, put_ports};
 use crate::v1;
 use crate::v1::agent_order::Order as WireOrder;
@@ -33,6 +34,7 @@ pub fn encode_registration(spec: &AgentSpec, known: Vec<KnownTask>) -> Vec<v1::A
         ports: put_ports(&spec.ports),
         attributes: put_attributes(&spec.attributes),
         task_count: known.len() as u32,
+        cpu_speed: put_cpu_speed(spec.cpu_speed),
     };
     let known = known.into_iter().map(|task| {
         WireReport::KnownTask(v1::KnownTask {
@@ -59,6 +61,7 @@ impl TryFrom<v1::Register> for AgentSpec {
                 .without_zeros(),
             ports,
             attributes: Attributes::new(wire.attributes)?,
+            cpu_speed: cpu_speed(wire.cpu_speed)?,
         };
         spec.validate().map(|()| spec)
     }

@@ -7,9 +7,10 @@ use offerd_model::{
 };
 use offerd_resources::{Kind, MAX_AMOUNT, MAX_KINDS, Resources};
 
+use super::placement::{cpu_speed, put_cpu_speed};
 use super::{
-    duration, field, non_empty, optional_time, port_list, put_attributes, put_duration,
-    put_port_list, put_time, time,
+    duration, field, names, non_empty, optional, optional_time, port_list, put_attributes,
+    put_duration, put_names, put_optional, put_port_list, put_time, time,
 };
 use crate::v1;
 
@@ -78,6 +79,7 @@ impl From<Offer> for v1::Offer {
             agent: offer.agent.to_string(),
             host: offer.host,
             attributes: put_attributes(&offer.attributes),
+            cpu_speed: put_cpu_speed(offer.cpu_speed),
             resources: Some((&offer.resources).into()),
             slots: offer.slots,
             class: offer.class.code(),
@@ -98,6 +100,7 @@ impl TryFrom<v1::Offer> for Offer {
             agent: wire.agent.parse()?,
             host: wire.host,
             attributes: Attributes::new(wire.attributes)?,
+            cpu_speed: cpu_speed(wire.cpu_speed)?,
             resources: field(wire.resources)?,
             slots: wire.slots,
             class: class(wire.class),
@@ -159,6 +162,8 @@ impl From<&TaskRecord> for v1::TaskRecord {
             allocated: Some((&record.allocated).into()),
             ports: put_port_list(&record.ports),
             gpus: record.gpus.clone(),
+            labels: put_names(&record.labels),
+            gang: put_optional(record.gang),
             command: record.command.clone(),
             user: record.user.clone().unwrap_or_default(),
             priority: record.priority,
@@ -187,6 +192,8 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
             allocated: bookable(wire.allocated)?,
             ports: port_list(wire.ports)?,
             gpus: wire.gpus,
+            labels: names(&wire.labels)?,
+            gang: optional(&wire.gang)?,
             command: wire.command,
             user: non_empty(wire.user),
             priority: wire.priority,

@@ -7,7 +7,8 @@ use offerd_model::explanation::{
 };
 use offerd_resources::Kind;
 
-use super::{each, field, optional_time, put_each, put_optional, put_time};
+use super::placement::placement_to_show;
+use super::{each, field, non_empty, optional_time, put_each, put_optional, put_time};
 use crate::v1;
 
 fn optional_kind(name: &str) -> Result<Option<Kind>, Invalid> {
@@ -20,12 +21,14 @@ impl From<DemandExplanation> for v1::DemandExplanation {
             cause: count.cause.code(),
             resource: put_optional(count.resource),
             agents: count.agents,
+            constraint: count.constraint.unwrap_or_default(),
         };
         Self {
             framework_id: why.framework.to_string(),
             demand_id: why.demand.to_string(),
             role: why.role.to_string(),
             shape: Some((&why.shape).into()),
+            placement: Some(why.placement.into()),
             waiting: why.waiting,
             wait: why.wait.code(),
             until: why.until.and_then(put_time),
@@ -45,6 +48,7 @@ impl TryFrom<v1::DemandExplanation> for DemandExplanation {
             demand: wire.demand_id.parse()?,
             role: wire.role.parse()?,
             shape: field(wire.shape)?,
+            placement: placement_to_show(wire.placement),
             waiting: wire.waiting,
             wait: Wait::from_code(wire.wait).unwrap_or(Wait::Other),
             until: optional_time(wire.until),
@@ -61,8 +65,13 @@ impl TryFrom<v1::AgentCount> for AgentCount {
 
     fn try_from(wire: v1::AgentCount) -> Result<Self, Invalid> {
         let cause = Cause::from_code(wire.cause).unwrap_or(Cause::Other);
-        Ok(AgentCountParts { cause, resource: optional_kind(&wire.resource)?, agents: wire.agents }
-            .into())
+        Ok(AgentCountParts {
+            cause,
+            resource: optional_kind(&wire.resource)?,
+            constraint: non_empty(wire.constraint),
+            agents: wire.agents,
+        }
+        .into())
     }
 }
 

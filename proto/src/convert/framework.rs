@@ -128,6 +128,7 @@ impl From<Demand> for v1::Demand {
             shape: Some((&demand.shape).into()),
             count: demand.count,
             classes: put_classes(demand.classes),
+            placement: Some(demand.placement.into()),
         }
     }
 }
@@ -140,6 +141,7 @@ impl TryFrom<v1::Demand> for Demand {
         demand.role = optional(&wire.role)?;
         demand.count = wire.count;
         demand.classes = classes(&wire.classes);
+        demand.placement = field(wire.placement)?;
         Ok(demand)
     }
 }

@@ -7,6 +7,7 @@ mod common;
 mod explanation;
 mod framework;
 mod operator;
+mod placement;
 mod policy;
 #[cfg(test)]
 mod tests;

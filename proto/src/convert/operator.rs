@@ -10,6 +10,7 @@ use offerd_model::views::{
 use offerd_model::{Attributes, Invalid, Term};
 
 use super::common::usage;
+use super::placement::{cpu_speed, placement_to_show, put_cpu_speed};
 use super::{
     each, field, names, optional, optional_time, ports, put_attributes, put_names, put_optional,
     put_ports, put_resources_by, put_time, resources_by, time,
@@ -105,6 +106,7 @@ impl From<AgentView> for v1::Agent {
             host: view.host,
             version: view.version,
             attributes: put_attributes(&view.attributes),
+            cpu_speed: put_cpu_speed(view.cpu_speed),
             capacity: Some((&view.capacity).into()),
             ports: put_ports(&view.ports),
             reservations: put_resources_by(&view.reservations),
@@ -129,6 +131,7 @@ impl TryFrom<v1::Agent> for AgentView {
             host: wire.host,
             version: wire.version,
             attributes: Attributes::new(wire.attributes)?,
+            cpu_speed: cpu_speed(wire.cpu_speed)?,
             capacity: field(wire.capacity)?,
             ports: ports(&wire.ports)?,
             reservations: resources_by(wire.reservations)?,
@@ -149,6 +152,7 @@ impl From<DemandView> for v1::DemandStanding {
             id: view.id.to_string(),
             role: view.role.to_string(),
             shape: Some((&view.shape).into()),
+            placement: Some(view.placement.into()),
             waiting: view.waiting,
         }
     }
@@ -159,7 +163,14 @@ impl TryFrom<v1::DemandStanding> for DemandView {
 
     fn try_from(wire: v1::DemandStanding) -> Result<Self, Invalid> {
         let (id, role) = (wire.id.parse()?, wire.role.parse()?);
-        Ok(DemandViewParts { id, role, shape: field(wire.shape)?, waiting: wire.waiting }.into())
+        Ok(DemandViewParts {
+            id,
+            role,
+            shape: field(wire.shape)?,
+            placement: placement_to_show(wire.placement),
+            waiting: wire.waiting,
+        }
+        .into())
     }
 }
 

@@ -4,8 +4,8 @@ use offerd_model::explanation::{Cause, Wait};
 use offerd_model::framework::{Accept, Call, Event, Launch};
 use offerd_model::views::AgentState;
 use offerd_model::{
-    Attributes, Class, Demand, LaunchId, Offer, OfferId, OfferParts, Reason, RescindReason, Status,
-    TaskSpec, TaskState, Term, Time, limits,
+    Attributes, Class, Constraint, Demand, LaunchId, Offer, OfferId, OfferParts, Reason,
+    RescindReason, Status, Strategy, TaskSpec, TaskState, Term, Time, limits,
 };
 use prost::Message;
 
@@ -45,8 +45,23 @@ fn every_field_of_a_call_survives_the_wire() {
     let launch = Launch { id: LaunchId(u64::MAX), demand: "d".parse().unwrap(), spec };
     let demand = Demand::counted("d".parse().unwrap(), "mem=1G".parse().unwrap(), 0)
         .in_role("a/b".parse().unwrap());
+    let near: Constraint = "near db in rack".parse().unwrap();
     for call in [
         Call::SetDemand(demand.clone()),
+        Call::SetDemand(
+            demand
+                .clone()
+                .placed("spread=rack".parse().unwrap())
+                .in_gangs_of(3)
+                .labelled("db".parse().unwrap()),
+        ),
+        Call::SetDemand(
+            demand
+                .clone()
+                .placed(Strategy::Pack)
+                .constrained(near.clone())
+                .constrained(near.preferred_for(Duration::ZERO)),
+        ),
         Call::SetDemand(demand.taking(offerd_model::Classes::GUARANTEED)),
         Call::Accept(Accept {
             offers: vec![OfferId::new(Term(9), 1)],
@@ -70,6 +85,7 @@ fn a_batch_of_offers_too_large_for_a_message_arrives_as_one() {
         agent: "a".parse().unwrap(),
         host: "h".into(),
         attributes: attributes.clone(),
+        cpu_speed: "1.5".parse().unwrap(),
         resources: "cpus=1".parse().unwrap(),
         slots: 1,
         class: Class::Revocable,

@@ -2,8 +2,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use offerd_client::{
-    AgentName, AgentState, AgentView, Attributes, Client, Invalid, Inventory, Kind, Resources,
-    RoleChange, RoleName,
+    AgentName, AgentState, AgentView, Attributes, Client, CpuSpeed, Invalid, Inventory, Kind,
+    Resources, RoleChange, RoleName,
 };
 
 use super::key_value;
@@ -65,9 +65,15 @@ pub(crate) struct Start {
     /// What to keep back from what is detected, as cpus=0.5,mem=1GiB
     #[arg(long, value_name = "RES")]
     system_reserve: Option<Resources>,
-    /// An attribute that offers carry, as rack=a. Can be repeated
+    /// An attribute for constraints to test, as rack=a. Can be repeated
     #[arg(long, value_name = "K=V", value_parser = key_value)]
     attribute: Vec<(String, String)>,
+    /// How fast its cpus are against those of other agents, for constraints such as cpu-speed>=1.5
+    #[arg(long, value_name = "X", default_value_t, allow_negative_numbers = true)]
+    cpu_speed: CpuSpeed,
+    /// The name or IPv4 address by which other machines reach its tasks [default: this host's name]
+    #[arg(long)]
+    host: Option<String>,
     #[command(flatten)]
     logging: Logging,
     /// Stop, and kill every task, when standard input ends
@@ -128,12 +134,10 @@ fn state(agent: &AgentView) -> String {
 }
 
 fn attributes(agent: &AgentView) -> String {
-    agent
-        .attributes
-        .iter()
-        .map(|(key, value)| format!("{key}={value}"))
-        .collect::<Vec<_>>()
-        .join(",")
+    let speed =
+        (agent.cpu_speed != CpuSpeed::default()).then(|| format!("cpu-speed={}", agent.cpu_speed));
+    let stated = agent.attributes.iter().map(|(key, value)| format!("{key}={value}"));
+    stated.chain(speed).collect::<Vec<_>>().join(",")
 }
 
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
@@ -217,6 +221,7 @@ async fn serve(start: Start, target: &Target) -> Result<()> {
     config.resources = start.resources.unwrap_or_default();
     config.system_reserve = start.system_reserve.unwrap_or_default();
     config.attributes = Attributes::new(start.attribute)?;
-    config.tethered = start.tethered;
+    (config.cpu_speed, config.tethered) = (start.cpu_speed, start.tethered);
+    config.host = start.host.unwrap_or(config.host);
     Ok(offerd_agent::run(config, StopSignals::catch()?.or_tether(start.tethered)).await?)
 }

@@ -90,5 +90,13 @@ fn demand_lines(demand: &DemandExplanation) -> Vec<String> {
         resources(&demand.shape)
     );
     let causes = demand.agents.iter().map(|count| format!("    {count}"));
-    [heading, format!("  Why: {}", demand.summary)].into_iter().chain(causes).collect()
+    let placement = Some(demand.placement.to_string())
+        .filter(|text| !text.is_empty())
+        .map(|text| format!("  Placement: {text}"));
+    [heading]
+        .into_iter()
+        .chain(placement)
+        .chain([format!("  Why: {}", demand.summary)])
+        .chain(causes)
+        .collect()
 }

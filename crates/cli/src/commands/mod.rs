@@ -12,7 +12,9 @@ pub(crate) mod role;
 mod role_changes;
 pub(crate) mod run;
 mod run_display;
+mod run_placement;
 pub(crate) mod sim;
+mod sim_openb;
 pub(crate) mod status;
 pub(crate) mod task;
 

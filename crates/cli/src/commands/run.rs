@@ -16,6 +16,7 @@ use crate::signals::StopSignals;
 use crate::target::Target;
 
 const DEFAULT_SHAPE: &str = "cpus=1,mem=1GiB";
+const DEFAULT_SHAPE_IN_A_GANG: &str = "cpus=1,mem=1GiB,ports=1";
 /// Pieces of output that can wait for the terminal.
 const NOTICES: usize = 64;
 
@@ -69,6 +70,8 @@ pub(crate) struct Args {
     /// The program and its arguments. No shell reads them
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<String>,
+    #[command(flatten)]
+    placement: super::run_placement::Flags,
 }
 
 #[derive(Debug, clap::Args)]
@@ -79,7 +82,7 @@ struct Shape {
     /// Memory for each task, as 512MiB [default: 1GiB]
     #[arg(long, value_name = "SIZE", value_parser = amount_of(Kind::MEM), allow_hyphen_values = true)]
     mem: Option<u64>,
-    /// GPUs for each task. It sees them in CUDA_VISIBLE_DEVICES
+    /// GPUs for each task, as 2, or 0.5 for half of one device. It sees them in CUDA_VISIBLE_DEVICES
     #[arg(long, value_name = "N", value_parser = amount_of(Kind::GPUS), allow_negative_numbers = true)]
     gpus: Option<u64>,
     /// How many ports each task needs. It sees them in OFFERD_PORTS
@@ -110,7 +113,7 @@ fn variable(text: &str) -> Result<(String, String), Invalid> {
 }
 
 impl Shape {
-    fn resolve(self) -> Result<Resources, Invalid> {
+    fn resolve(self, defaults: &str) -> Result<Resources, Invalid> {
         let listed = self.resources.unwrap_or_default();
         let flags = [
             (Kind::CPUS, self.cpus),
@@ -125,7 +128,7 @@ impl Shape {
                 "both --{kind} and --resources name {kind}: keep one"
             )));
         }
-        Ok(DEFAULT_SHAPE.parse::<Resources>()?.overridden_by(&listed).overridden_by(&flags))
+        Ok(defaults.parse::<Resources>()?.overridden_by(&listed).overridden_by(&flags))
     }
 }
 
@@ -148,7 +151,9 @@ impl Args {
             );
         }
         task.discard_output = self.discard_output;
-        let mut job = Job::new(task, self.shape.resolve()?, self.count);
+        let defaults = if self.placement.gang { DEFAULT_SHAPE_IN_A_GANG } else { DEFAULT_SHAPE };
+        let mut job = Job::new(task, self.shape.resolve(defaults)?, self.count);
+        job.placement = self.placement.resolve(self.count);
         (job.role, job.retries) = (self.role, self.retries);
         job.classes = match (self.guaranteed, self.revocable) {
             (true, _) => Classes::GUARANTEED,
@@ -161,13 +166,14 @@ impl Args {
 
 pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
     let job = args.into_job()?;
-    let (client, count) = (target.connect().await?, job.count);
+    let (client, count, is_gang) =
+        (target.connect().await?, job.count, job.placement.gang.is_some());
     let mut signals = StopSignals::catch()?;
 
     let (notices, heard) = mpsc::channel(NOTICES);
     let (progress, watched) = watch::channel(Progress::default());
     let (interrupt, interrupts) = mpsc::channel(2);
-    let display = Display::new(count);
+    let display = Display::new(count, is_gang);
     let printing = display.print(heard);
     let mut stopped_by = None;
     let relay_signals = async {
@@ -189,10 +195,12 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
     display.finish();
     let progress = outcome?;
     printed?;
-    Ok(stopped_by.map_or_else(|| conclude(&progress, count), |signal| 128 + signal as u8).into())
+    Ok(stopped_by
+        .map_or_else(|| conclude(&progress, count, is_gang), |signal| 128 + signal as u8)
+        .into())
 }
 
-fn conclude(progress: &Progress, count: u64) -> u8 {
+fn conclude(progress: &Progress, count: u64, is_gang: bool) -> u8 {
     match &progress.last_failure {
         None => 0,
         Some(status) if count == 1 => status
@@ -200,6 +208,10 @@ fn conclude(progress: &Progress, count: u64) -> u8 {
             .filter(|&code| code != 0)
             .or(status.signal.map(|signal| 128 + signal))
             .unwrap_or(1) as u8,
+        Some(_) if is_gang => {
+            remark!("offerd: the gang failed");
+            1
+        }
         Some(_) => {
             remark!("offerd: {} of {} failed", progress.failed, count_of(count, "task"));
             1

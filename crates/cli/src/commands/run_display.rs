@@ -18,13 +18,15 @@ const REDRAW_EVERY: Duration = Duration::from_millis(100);
 pub(super) struct Display {
     /// Hidden unless standard error is a terminal and there are several tasks.
     bar: ProgressBar,
+    is_gang: bool,
 }
 
 impl Display {
-    pub(super) fn new(count: u64) -> Self {
+    pub(super) fn new(count: u64, is_gang: bool) -> Self {
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} done, {msg}, {elapsed}")
             .expect("the template is valid");
         Self {
+            is_gang,
             bar: if count > 1 {
                 ProgressBar::new(count).with_style(style)
             } else {
@@ -85,7 +87,12 @@ impl Display {
                     "{} {}{}",
                     name(&task),
                     task.status,
-                    if again { "; it will run again" } else { "" }
+                    match (again, self.is_gang) {
+                        (true, true) => "; the whole gang will run again",
+                        (true, false) => "; it will run again",
+                        (false, true) => "; the rest of the gang is stopped",
+                        (false, false) => "",
+                    }
                 ));
             }
             Notice::Waiting(why) => {

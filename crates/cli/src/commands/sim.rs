@@ -48,6 +48,8 @@ enum Trace {
         #[command(flatten)]
         options: Options,
     },
+    /// Pack the pods of a GPU trace in the openb format, beside first fit and best fit
+    Openb(super::sim_openb::Args),
 }
 
 #[derive(Debug, clap::Args)]
@@ -58,6 +60,15 @@ struct Options {
     /// Also run with nothing ever taken back
     #[arg(long)]
     no_revocation: bool,
+    /// Also run with `balance` never passing up an agent
+    #[arg(long)]
+    no_delay: bool,
+    /// Also run with each task on the first agent that has room
+    #[arg(long)]
+    first_fit: bool,
+    /// Also run with each task on the agent that has the least room
+    #[arg(long)]
+    best_fit: bool,
     /// Also run as Mesos did: whole agents offered at this interval, and no revocation. Can be repeated
     #[arg(long, value_name = "DUR", value_parser = interval)]
     fixed_interval: Vec<Duration>,
@@ -85,6 +96,7 @@ pub(crate) fn execute(args: Args) -> Result<()> {
                 .map_err(|error| in_file(&file, &error))?;
             run_and_report(&experiment, &file, &options)
         }
+        Some(Trace::Openb(args)) => super::sim_openb::execute(args),
         None => {
             let file = args.scenario.expect("clap requires it without a subcommand");
             run_and_report(
@@ -118,30 +130,39 @@ impl Options {
             .into_iter()
             .chain(self.no_revocation.then_some(Baseline::NoRevocation))
             .chain(intervals)
+            .chain(self.no_delay.then_some(Baseline::NoDelay))
+            .chain(self.first_fit.then_some(Baseline::FirstFit))
+            .chain(self.best_fit.then_some(Baseline::BestFit))
             .collect()
     }
 }
 
-/// Each on a thread of its own, with a bar if standard error is a terminal.
-fn run_all(experiment: &Experiment, baselines: &[Baseline]) -> Result<Vec<Run>, Invalid> {
-    let bars = MultiProgress::new();
-    let style = ProgressStyle::with_template("{bar:30} {percent}% {elapsed}")
-        .expect("the template is valid");
+/// Each on a thread of its own.
+pub(super) fn side_by_side<T: Send>(
+    baselines: &[Baseline],
+    run: impl Fn(Baseline) -> Result<T, Invalid> + Sync,
+) -> Result<Vec<T>, Invalid> {
     std::thread::scope(|scope| {
-        let start = |&baseline: &Baseline| {
-            let bar = bars.add(ProgressBar::new(BAR_STEPS).with_style(style.clone()));
-            scope.spawn(move || {
-                let run = experiment
-                    .run(baseline, |done| bar.set_position((done * BAR_STEPS as f64) as u64));
-                bar.finish_and_clear();
-                run
-            })
-        };
-        let threads: Vec<_> = baselines.iter().map(start).collect();
+        let threads: Vec<_> =
+            baselines.iter().map(|baseline| scope.spawn(|| run(*baseline))).collect();
         threads
             .into_iter()
             .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
             .collect()
+    })
+}
+
+/// With a bar for each if standard error is a terminal.
+fn run_all(experiment: &Experiment, baselines: &[Baseline]) -> Result<Vec<Run>, Invalid> {
+    let bars = MultiProgress::new();
+    let style = ProgressStyle::with_template("{bar:30} {percent}% {elapsed}")
+        .expect("the template is valid");
+    side_by_side(baselines, |baseline| {
+        let bar = bars.add(ProgressBar::new(BAR_STEPS).with_style(style.clone()));
+        let run =
+            experiment.run(baseline, |done| bar.set_position((done * BAR_STEPS as f64) as u64));
+        bar.finish_and_clear();
+        run
     })
 }
 

@@ -43,6 +43,6 @@ pub(crate) async fn execute(format: Format, target: &Target) -> Result<()> {
     };
     say!()?;
     let headings =
-        ["RESOURCE", "CAPACITY", "ALLOCATED", "USED", "ON OFFER"].map(String::from).into();
+        ["RESOURCE", "CAPACITY", "ALLOCATED", "USED", "ON OFFER OR HELD"].map(String::from).into();
     render::grid([headings].into_iter().chain(cluster.capacity.iter().map(row)))
 }

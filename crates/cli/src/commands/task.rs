@@ -101,6 +101,8 @@ const FIELDS: &[Column<TaskView>] = &[
     ("Used", |task| format!("{:#}", Resources::from(task.used))),
     ("Ports", |task| listed(&task.record.ports)),
     ("GPUs", |task| listed(&task.record.gpus)),
+    ("Labels", |task| listed(&task.record.labels)),
+    ("Gang of task", |task| listed(task.record.gang)),
 ];
 
 fn listed(values: impl IntoIterator<Item = impl ToString>) -> String {

@@ -33,6 +33,7 @@ fn offer() -> Offer {
         agent: "a".parse().unwrap(),
         host: String::new(),
         attributes: Attributes::default(),
+        cpu_speed: Default::default(),
         resources: demand(0).shape,
         slots: 1,
         class: Class::Revocable,
@@ -43,7 +44,7 @@ fn offer() -> Offer {
 
 fn launch(ledger: &mut Ledger) -> LaunchId {
     let accept = ledger.draft_accept(&[offer()], [(demand(0).id, TaskSpec::new(["true"]))]);
-    ledger.accept(&accept, &offer());
+    ledger.accept(&accept, &[offer()]);
     accept.launches[0].id
 }
 

@@ -5,6 +5,7 @@ mod fairness;
 mod frameworks;
 mod harness;
 mod operating;
+mod placement;
 mod policy;
 mod processes;
 mod protocol;

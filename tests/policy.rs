@@ -77,7 +77,7 @@ fn run_says_why_it_waits_and_starts_when_that_is_mended() {
     until_eq(true, || huge.stderr().contains("waiting: no agent could ever fit cpus=9"));
 
     let mut insisting = cluster.start("run --role g --guaranteed -- echo ran");
-    until_eq(true, || insisting.stderr().contains("role g has no unused guarantee"));
+    until_eq(true, || insisting.stderr().contains("role g has no guarantee"));
     assert!(cluster.ok("explain echo").contains("offerd role set g --guarantee"));
     cluster.ok("agent reserve agent-0 --role g");
     assert_eq!(insisting.wait().succeeded(), "ran\n");

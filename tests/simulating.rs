@@ -25,6 +25,7 @@ fn every_example_scenario_runs() {
             run["utilisation"]["cpus"].as_f64().unwrap() > 0.5
                 && run["finished"].as_u64().unwrap() > 0
         );
+        cluster.offerd(&format!("sim {copy} --html {copy}")).failed(1, &["would overwrite"]);
         assert!(fs::read_to_string(copy + ".html").unwrap().contains("<svg"));
     }
 }

@@ -39,7 +39,8 @@ pub(crate) struct Stored {
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 struct RoleRecord {
     weight: String,
-    max_grace: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    max_grace: Option<String>,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     guarantee: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -54,10 +55,10 @@ impl From<&RolePolicy> for RoleRecord {
     fn from(policy: &RolePolicy) -> Self {
         Self {
             weight: policy.weight.to_string(),
-            max_grace: format_duration(policy.max_grace),
+            max_grace: policy.max_grace.map(format_duration),
             guarantee: policy.guarantee.to_string(),
             limit: policy.limit.to_string(),
-            min_run: (!policy.min_run.is_zero()).then(|| format_duration(policy.min_run)),
+            min_run: policy.min_run.map(format_duration),
             reservations: policy
                 .reservations
                 .iter()
@@ -71,10 +72,10 @@ impl RoleRecord {
     fn policy(&self) -> Result<RolePolicy, offerd_model::Invalid> {
         let mut policy = RolePolicy::default();
         policy.weight = self.weight.parse()?;
-        policy.max_grace = parse_duration(&self.max_grace)?;
+        policy.max_grace = self.max_grace.as_deref().map(parse_duration).transpose()?;
         policy.guarantee = self.guarantee.parse()?;
         policy.limit = self.limit.parse()?;
-        policy.min_run = parse_duration(self.min_run.as_deref().unwrap_or("0"))?;
+        policy.min_run = self.min_run.as_deref().map(parse_duration).transpose()?;
         for (agent, kept) in &self.reservations {
             policy.reservations.insert(agent.parse()?, kept.parse()?);
         }

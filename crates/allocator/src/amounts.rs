@@ -39,6 +39,13 @@ impl Amounts {
     }
 
     /// The kinds of which there is any.
+    /// With every other kind at zero.
+    pub(crate) fn only(&self, kinds: KindSet) -> Self {
+        let mut part = Self::ZERO;
+        kinds.iter().for_each(|kind| part[kind] = self[kind]);
+        part
+    }
+
     pub(crate) fn kinds(&self) -> KindSet {
         (0..MAX_KINDS).filter(|&kind| self.0[kind] > 0).collect()
     }

@@ -5,7 +5,8 @@
 //!
 //! - It passes only while tasks are ending, so that other room is likely to come.
 //! - It passes for `balance-delay` at most, and then takes whatever comes.
-//! - Once its demand has waited that long, it passes only to a rival that it could not claim from.
+//! - Once its demand has waited that long, or for `revoke-after`, it passes only to a rival that it
+//!   could not then claim from.
 
 use offerd_model::{Strategy, Time};
 
@@ -44,7 +45,8 @@ impl Allocator {
             && self.turnover.last_but_one.is_some_and(|at| now < at + delay)
             && demand.passing_since.is_none_or(|since| now < since + delay);
         let Some(rival) = may.then(|| self.better_user(key, agent)).flatten() else { return false };
-        let passes = now < demand.waiting_since + delay || !self.is_owed_by(key, rival);
+        let passes = now < demand.waiting_since + delay.min(self.settings.revoke_after)
+            || !self.could_claim_back(key, rival, agent);
         if passes {
             self.demands[key].passing_since.get_or_insert(now);
         }
@@ -80,12 +82,19 @@ impl Allocator {
         (without - with.fold(0.0, f64::max) > task).then_some(rival)
     }
 
-    fn is_owed_by(&self, key: DemandKey, rival: DemandKey) -> bool {
+    /// Whether a demand would have a claim on its rival, once that had filled the agent.
+    fn could_claim_back(&self, key: DemandKey, rival: DemandKey, agent: AgentKey) -> bool {
         let (claimant, rival) = (self.claimant(key, true), &self.demands[rival]);
+        let shape = &self.shapes[rival.shape];
+        let more = shape
+            .amounts
+            .times(shape.count_in(&self.agents[agent].room).min(rival.unmet().unwrap_or(u64::MAX)));
         if rival.role == claimant.demand.role {
-            claimant.share_with_task < self.members[rival.member].share
+            claimant.share_with_task
+                < self.scale.share(&(self.members[rival.member].books.held() + &more))
         } else {
-            claimant.rank_with_task < self.roles[rival.role].rank
+            let role = &self.roles[rival.role];
+            claimant.rank_with_task < self.scale.rank(&(role.books.held() + &more), role.weighting)
         }
     }
 }

@@ -8,7 +8,7 @@ use offerd_model::explanation::{
     AgentCount, AgentCountParts, Cause, RivalParts, RoleExplanation, RoleExplanationParts, Wait,
 };
 use offerd_model::{RoleName, Time};
-use offerd_resources::Kind;
+use offerd_resources::{Kind, Resources};
 
 use crate::amounts::{Amounts, GPUS};
 use crate::books::Books;
@@ -40,6 +40,8 @@ pub struct Diagnosis {
     pub weight_factor: Option<f64>,
     /// Whether another role holds anything that could be revoked.
     pub others_hold_revocable: bool,
+    /// What is unused of the first guarantee or reservation that its role could draw on.
+    pub unused_guarantee: Option<Resources>,
     /// For a gang: how many of its tasks fit in the room that is free.
     pub free_seats: Option<u64>,
 }
@@ -158,6 +160,10 @@ impl Allocator {
                 .roles
                 .iter()
                 .any(|(key, role)| key != demand.role && revocable(role)),
+            unused_guarantee: self
+                .guarantees_of(demand.role)
+                .next()
+                .map(|key| self.kinds.resources(&self.guarantees[key].unused().only(shape.kinds))),
             free_seats: demand.gang.map(|size| {
                 self.seat_in_free_room(shape, size, shape.fits.iter()).err().unwrap_or(size)
             }),

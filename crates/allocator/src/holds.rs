@@ -38,6 +38,8 @@ impl Allocator {
             }
             gangs.extend(self.demands[demand].gang.map(|_| demand));
             if self.unit(hold).any(|hold| self.is_spoilt(hold)) {
+                // Its own victims, started anew, can be what spoilt it.
+                self.bar_loser(hold, now);
                 self.end_hold(hold);
             } else {
                 self.fill_hold(hold, now);

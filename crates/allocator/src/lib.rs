@@ -180,6 +180,8 @@ pub struct Allocator {
     domains: domains::Domains,
     labels: labels::Labels,
     mix: mix::Mix,
+    /// Where `balance` looks next. A shape's own cursor would start anew with each short job.
+    balance_cursor: usize,
     turnover: delay::Turnover,
 
     nesting: nesting::Nesting,

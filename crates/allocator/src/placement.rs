@@ -133,16 +133,13 @@ impl Allocator {
             _ => {
                 let choices = if shape.amounts[GPUS] > 0 { GPU_CHOICES } else { CHOICES };
                 let candidates: Vec<_> =
-                    shape.fits.cycle(shape.cursor, &refused).take(choices).collect();
-                self.least_stranding(shape_key, &candidates)
+                    shape.fits.cycle(self.balance_cursor, &refused).take(choices).collect();
+                self.balance_cursor = candidates.last()?.index() + 1;
+                return self.least_stranding(shape_key, &candidates);
             }
         }?;
         let shape = &mut self.shapes[shape_key];
-        shape.cursor = if shape.terms.own.is_some() {
-            shape.cursor.wrapping_add(1)
-        } else {
-            chosen.index() + 1
-        };
+        shape.cursor = shape.cursor.wrapping_add(1);
         Some(chosen)
     }
 }

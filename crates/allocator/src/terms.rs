@@ -123,6 +123,13 @@ impl Terms {
         self.checks.iter().any(|check| check.counts_itself && check.below.is_some())
     }
 
+    /// Whether grants with these tags are others' that its tasks must be near.
+    pub(crate) fn must_be_near(&self, tags: &Tags) -> bool {
+        self.checks.iter().any(|check| {
+            check.below.is_none() && !check.counts_itself && tags.labels.contains(&check.label)
+        })
+    }
+
     /// A rule that an agent could not meet, whatever ran where.
     pub(crate) fn unmeetable(&self, agent: AgentKey, domains: &Domains) -> Option<&Rule> {
         self.rules.iter().find(|rule| !rule.admits(domains.value(agent, &rule.attribute)))

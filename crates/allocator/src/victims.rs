@@ -11,6 +11,7 @@
 //! 4. A claimant within its guarantee needs no rank, and ignores `min-run`. Nobody takes a grant
 //!    that is guaranteed.
 //! 5. A gang is one victim, on whichever agents it is.
+//! 6. A claimant takes no task that it wants to be near.
 //!
 //! One more test keeps a steady cluster steady. Offers go by rank *before* the task, so the last
 //! slot can go to a role that then ranks high enough for rule 2; it would be revoked, win the next
@@ -213,7 +214,8 @@ impl Allocator {
                 }
                 None => guaranteed || self.roles[member.role].rank > claimant.rank_with_task,
             };
-            if !above || grant.stage == Stage::Leaving || in_gangs.contains(&key) {
+            let anchors = claimant.shape.terms.must_be_near(&grant.tags);
+            if !above || anchors || grant.stage == Stage::Leaving || in_gangs.contains(&key) {
                 return None;
             }
             let unit = self.unit(key);
@@ -313,16 +315,10 @@ impl Allocator {
         if grant.stage != Stage::Running {
             return (!grant.min_run.is_zero()).then_some(Time::from_micros(u64::MAX));
         }
-        let mut of_roles = self
+        let stated = self
             .lineage(self.members[grant.member].role)
-            .map(|role| self.roles[role].policy.min_run);
-        Some(
-            grant.since
-                + of_roles
-                    .find(|min_run| !min_run.is_zero())
-                    .unwrap_or_default()
-                    .max(grant.min_run),
-        )
+            .find_map(|role| self.roles[role].policy.min_run);
+        Some(grant.since + stated.unwrap_or_default().max(grant.min_run))
     }
 
     fn harm(&self, claimant: &Claimant<'_>, victims: &[GrantKey], now: Time) -> Harm {

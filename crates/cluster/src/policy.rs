@@ -143,11 +143,8 @@ impl Cluster {
     }
 
     pub(crate) fn max_grace(&self, role: &RoleName) -> Duration {
-        let mut stated =
-            role.lineage().filter_map(|role| Some(self.policy.roles.get(&role)?.max_grace));
-        stated
-            .find(|&grace| grace != RolePolicy::DEFAULT_MAX_GRACE)
-            .unwrap_or(RolePolicy::DEFAULT_MAX_GRACE)
+        let stated = role.lineage().find_map(|role| self.policy.roles.get(&role)?.max_grace);
+        stated.unwrap_or(RolePolicy::DEFAULT_MAX_GRACE)
     }
 
     fn diff(&self, name: &RoleName, after: Option<RolePolicy>) -> RoleDiff {

@@ -71,9 +71,17 @@ impl Wording<'_> {
                 ),
                 None => format!("role {role} is at its limit"),
             },
-            Wait::Guarantee => format!(
-                "it takes only guaranteed resources, and role {role} has no unused guarantee for a {serving}"
-            ),
+            Wait::Guarantee => match &self.diagnosis.unused_guarantee {
+                None => {
+                    format!("it takes only guaranteed resources, and role {role} has no guarantee")
+                }
+                Some(unused) if unused.is_zero() => format!(
+                    "it takes only guaranteed resources, and role {role} has no unused guarantee for a {serving}"
+                ),
+                Some(unused) => format!(
+                    "it takes only guaranteed resources, and the unused guarantee of role {role} comes to {unused:#}, which does not cover a {serving}"
+                ),
+            },
             Wait::BackOff => format!(
                 "its framework has wasted offers or holds, and is backing off{}",
                 timed(" for")
@@ -136,7 +144,8 @@ impl Wording<'_> {
             }
             (Wait::Guarantee, _) => {
                 advice.push(format!(
-                    "Raise the guarantee: `offerd role set {role} --guarantee RES`."
+                    "Raise the guarantee: `offerd role set {role} --guarantee RES`. A resource that it \
+                     does not name is covered to the same fraction of the cluster."
                 ));
                 advice.push("Take revocable resources too: leave out `--guaranteed`.".into());
             }
@@ -187,7 +196,7 @@ impl Wording<'_> {
             });
         }
         if self.short_of(Cause::MinRun).is_some() {
-            advice.push("Lower the `--min-run` of the roles that hold the room.".into());
+            advice.push("Lower the `--min-run` of the roles that hold the room: `offerd role export` shows it.".into());
         }
         let by_guarantee = [Cause::WithinShare, Cause::MinRun, Cause::Gathering]
             .into_iter()

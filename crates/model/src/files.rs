@@ -164,22 +164,15 @@ pub fn format_roles(roles: &BTreeMap<RoleName, RolePolicy>) -> String {
 }
 
 impl RolePolicy {
-    /// Those of the guarantee, limit, min-run and max-grace that differ from the default.
+    /// Those of the guarantee, limit, min-run and max-grace that it states.
     pub(crate) fn settings(&self) -> Vec<(&'static str, String)> {
-        let all = |policy: &Self| {
-            [
-                ("guarantee", policy.guarantee.to_string()),
-                ("limit", policy.limit.to_string()),
-                ("min-run", format_duration(policy.min_run)),
-                ("max-grace", format_duration(policy.max_grace)),
-            ]
-        };
-        all(self)
-            .into_iter()
-            .zip(all(&Self::default()))
-            .filter(|(own, default)| own != default)
-            .map(|(own, _)| own)
-            .collect()
+        let all = [
+            ("guarantee", self.guarantee.to_string()),
+            ("limit", self.limit.to_string()),
+            ("min-run", self.min_run.map(format_duration).unwrap_or_default()),
+            ("max-grace", self.max_grace.map(format_duration).unwrap_or_default()),
+        ];
+        all.into_iter().filter(|(_, value)| !value.is_empty()).collect()
     }
 }
 

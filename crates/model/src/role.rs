@@ -65,7 +65,7 @@ impl serde::Serialize for Weight {
 }
 
 /// What an operator has set for one role.
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct RolePolicy {
     /// Its claim on the cluster relative to the other roles with the same parent.
@@ -78,30 +78,17 @@ pub struct RolePolicy {
     pub limit: Resources,
     /// Guarantees that each hold on one agent.
     pub reservations: BTreeMap<AgentName, Resources>,
-    /// How long its tasks yield only to guarantees. At zero, the role above it decides.
-    #[serde(serialize_with = "crate::time::serialize_seconds")]
-    pub min_run: Duration,
-    /// The longest that its tasks may take to stop. At the default, the role above it decides.
-    #[serde(serialize_with = "crate::time::serialize_seconds")]
-    pub max_grace: Duration,
+    /// How long its tasks yield only to guarantees. With `None`, the role above it decides.
+    #[serde(serialize_with = "crate::time::serialize_any_seconds")]
+    pub min_run: Option<Duration>,
+    /// The longest that its tasks may take to stop. With `None`, the role above it decides.
+    #[serde(serialize_with = "crate::time::serialize_any_seconds")]
+    pub max_grace: Option<Duration>,
 }
 
 impl RolePolicy {
-    /// The `max-grace` of a role that states none.
+    /// The `max-grace` where neither a role nor one above it states any.
     pub const DEFAULT_MAX_GRACE: Duration = Duration::from_secs(120);
-}
-
-impl Default for RolePolicy {
-    fn default() -> Self {
-        Self {
-            weight: Weight::default(),
-            guarantee: Resources::default(),
-            limit: Resources::default(),
-            reservations: BTreeMap::new(),
-            min_run: Duration::ZERO,
-            max_grace: Self::DEFAULT_MAX_GRACE,
-        }
-    }
 }
 
 /// The weight, and whatever else differs from the default.
@@ -144,8 +131,8 @@ impl RoleChange {
             guarantee: self.guarantee.as_ref().unwrap_or(&policy.guarantee).clone(),
             limit: self.limit.as_ref().unwrap_or(&policy.limit).clone(),
             reservations,
-            min_run: self.min_run.unwrap_or(policy.min_run),
-            max_grace: self.max_grace.unwrap_or(policy.max_grace),
+            min_run: self.min_run.or(policy.min_run),
+            max_grace: self.max_grace.or(policy.max_grace),
         }
     }
 }
@@ -158,8 +145,8 @@ impl From<&RolePolicy> for RoleChange {
             guarantee: Some(policy.guarantee.clone()),
             limit: Some(policy.limit.clone()),
             reservations: policy.reservations.clone(),
-            min_run: Some(policy.min_run),
-            max_grace: Some(policy.max_grace),
+            min_run: policy.min_run,
+            max_grace: policy.max_grace,
         }
     }
 }

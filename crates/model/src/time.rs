@@ -76,6 +76,16 @@ pub fn format_duration(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
 }
 
+pub(crate) fn serialize_any_seconds<S: serde::Serializer>(
+    duration: &Option<Duration>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    match duration {
+        Some(duration) => serialize_seconds(duration, serializer),
+        None => serializer.serialize_none(),
+    }
+}
+
 pub(crate) fn serialize_seconds<S: serde::Serializer>(
     duration: &Duration,
     serializer: S,

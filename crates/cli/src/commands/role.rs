@@ -45,10 +45,10 @@ pub(crate) struct Set {
     /// The most that it and its children may hold, or none. What it holds beyond that is revoked
     #[arg(long, value_name = "RES", value_parser = resources_or_none)]
     limit: Option<Resources>,
-    /// How long its tasks yield only to guarantees. A new role has 0
+    /// How long its tasks yield only to guarantees. A new role has its parent's, else 0
     #[arg(long, value_name = "DUR", value_parser = parse_duration, allow_hyphen_values = true)]
     min_run: Option<Duration>,
-    /// The longest that its tasks may take to stop. A new role has 2m
+    /// The longest that its tasks may take to stop. A new role has its parent's, else 2m
     #[arg(long, value_name = "DUR", value_parser = parse_duration, allow_hyphen_values = true)]
     max_grace: Option<Duration>,
     #[command(flatten)]

@@ -1,7 +1,8 @@
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use offerd_client::{Invalid, Resources, parse_duration, parse_roles};
 use offerd_sim::report::{ROLE_COLUMNS, RUN_COLUMNS, Report, Run, rough_time};
@@ -109,6 +110,13 @@ pub(crate) fn execute(args: Args) -> Result<()> {
 }
 
 fn run_and_report(experiment: &Experiment, file: &Path, options: &Options) -> Result<()> {
+    let is_input = |page: &Path| {
+        fs::canonicalize(page)
+            .is_ok_and(|page| fs::canonicalize(file).is_ok_and(|file| file == page))
+    };
+    if options.html.as_deref().is_some_and(is_input) {
+        bail!("the page would overwrite {file:?}: give --html another name");
+    }
     let runs = run_all(experiment, &options.baselines()).map_err(|error| in_file(file, &error))?;
     let report = Report { seed: experiment.seed, notes: experiment.notes.clone(), runs };
     // The page is written even if nobody reads the table, and the table even if the page cannot be.
@@ -116,7 +124,7 @@ fn run_and_report(experiment: &Experiment, file: &Path, options: &Options) -> Re
     if let Some(path) = &options.html {
         let page =
             offerd_sim::page(&file.file_name().unwrap_or_default().to_string_lossy(), &report);
-        std::fs::write(path, page)
+        fs::write(path, page)
             .map_err(|error| anyhow!("cannot write {path:?} ({error}): check the path"))?;
         remark!("Wrote {}", path.display());
     }

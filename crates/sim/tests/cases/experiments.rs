@@ -181,3 +181,24 @@ fn the_page_has_a_line_for_each_figure_and_keeps_a_title_as_text() {
     assert_eq!(page.matches("<polyline").count(), 7);
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("NaN"));
 }
+
+#[test]
+fn what_can_have_no_effect_in_a_scenario_is_noted() {
+    let text = r#"duration = "1m"
+        agents = [{ resources = "cpus=4" }]
+        frameworks = [
+            { role = "eng/a", shape = "cpus=1" },
+            { shape = "cpus=5" },
+            { shape = "cpus=1", arrives = "2m" },
+            { shape = "cpus=1", class = "guaranteed" },
+        ]
+        roles = { eng = { limit = "cups=2" }, prdo = { weight = 2 } }"#;
+    let notes = [
+        "The framework of line 5 runs nothing: no agent could fit its shape.",
+        "The framework of line 6 runs nothing: it arrives after the end.",
+        "The framework of line 7 runs nothing: it takes only guaranteed resources, and its role has no guarantee.",
+        "The policy of role eng names cups, which no agent has.",
+        "Role prdo has a policy and no framework.",
+    ];
+    assert_eq!(offerd_sim::parse_scenario(text, None).unwrap().notes, notes);
+}

@@ -1,12 +1,13 @@
+use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use offerd_model::explanation::{Cause, Explanation, Wait};
 use offerd_model::framework::{Accept, Call, Event, Launch};
 use offerd_model::views::{RoleView, TaskFilter, TaskView};
-use offerd_model::{Class, LaunchId, Offer, RoleChange, TaskSpec, TaskUpdate};
+use offerd_model::{Attributes, Class, LaunchId, Offer, RoleChange, TaskSpec, TaskUpdate};
 use offerd_resources::Resources;
-use offerd_sim::{Answer, FrameworkIndex, Tally, Work, World};
+use offerd_sim::{Answer, FrameworkIndex, Machine, Tally, Work, World};
 
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
 pub(crate) const PROMPTLY: Answer = Answer::Launch(Duration::from_millis(1));
@@ -34,11 +35,59 @@ pub(crate) fn stream(seconds: f64, shape: &str) -> Work {
     Work { duration: Some(secs(seconds)), jitter: 0.5, ..endless(shape) }
 }
 
+/// Adds to the placement of work. `terms` are split by `;`: a strategy, `gang N`, `label L`,
+/// `prefer CONSTRAINT` (for 10 s), or a constraint.
+pub(crate) fn placed(mut work: Work, terms: &str) -> Work {
+    let placement = &mut work.placement;
+    for term in terms.split(';').map(str::trim).filter(|term| !term.is_empty()) {
+        let constraint = |text: &str| text.parse::<offerd_model::Constraint>().unwrap();
+        match (term.split_once(' '), term.parse()) {
+            (Some(("gang", size)), _) => placement.gang = Some(size.parse().unwrap()),
+            (Some(("label", label)), _) => placement.labels.push(label.parse().unwrap()),
+            (Some(("prefer", rule)), _) => {
+                placement.constraints.push(constraint(rule).preferred_for(secs(10.0)))
+            }
+            (_, Ok(strategy)) => placement.strategy = strategy,
+            _ => placement.constraints.push(constraint(term)),
+        }
+    }
+    work
+}
+
+/// Work whose tasks end after so many seconds.
+pub(crate) fn lasting(seconds: f64, work: Work) -> Work {
+    Work { duration: Some(secs(seconds)), ..work }
+}
+
+pub(crate) fn in_rack(rack: &str, capacity: &str) -> Machine {
+    let attributes = Attributes::new([("rack".into(), rack.into())]).unwrap();
+    Machine { attributes, ..resources(capacity).into() }
+}
+
 pub(crate) struct Case(pub(crate) World);
 
 impl Case {
     pub(crate) fn with_agents(count: usize, capacity: &str) -> Self {
         Self::on(World::new(1).audited(), count, capacity)
+    }
+
+    /// An agent for each letter, in the rack of that name.
+    pub(crate) fn in_racks(racks: &str, capacity: &str) -> Self {
+        let mut case = Self::with_agents(0, capacity);
+        for rack in racks.chars() {
+            case.add_agent(in_rack(&rack.to_string(), capacity)).unwrap();
+        }
+        case
+    }
+
+    /// How many tasks a role has on each agent.
+    pub(crate) fn layout(&self, role: &str) -> Vec<usize> {
+        let mut counts = BTreeMap::<_, usize>::new();
+        for task in self.tasks().iter().filter(|task| task.record.role.as_str() == role) {
+            *counts.entry(task.record.agent.to_string()).or_default() += 1;
+        }
+        let agents = 0..self.cluster().status("").agents;
+        agents.map(|index| counts.remove(&format!("agent-{index}")).unwrap_or(0)).collect()
     }
 
     pub(crate) fn on(mut world: World, count: usize, capacity: &str) -> Self {

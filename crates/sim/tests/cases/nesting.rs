@@ -1,5 +1,7 @@
 //! Roles within roles.
 
+use std::time::Duration;
+
 use crate::harness::{Case, endless, some};
 
 #[test]
@@ -49,4 +51,17 @@ fn a_parents_own_frameworks_stand_beside_its_children() {
             )
         },
     );
+}
+
+#[test]
+fn a_child_has_its_parents_min_run_unless_it_states_one_even_of_zero() {
+    for (own, waits) in [(None, 600.0), (Some(0), 5.0)] {
+        let mut case = Case::with_agents(1, "cpus=4");
+        case.change_role("eng", |change| change.min_run = Some(Duration::from_secs(595)));
+        case.change_role("eng/a", |change| change.min_run = own.map(Duration::from_secs));
+        case.arrive("eng/a", endless("cpus=1"));
+        case.rest();
+        case.arrive("ops", endless("cpus=1"));
+        assert_eq!(case.time_until_running("ops", 2).as_secs_f64().round(), waits);
+    }
 }

@@ -60,6 +60,7 @@ impl Allocator {
                     now,
                 );
                 self.entitle(key);
+                self.catch_up(now);
             }
         }
     }

@@ -86,6 +86,12 @@ impl Allocator {
             .map(|(role, ..)| role)
     }
 
+    /// A role has a task that is new to the books, or that is no longer guaranteed.
+    pub(crate) fn suspect_limits_over(&mut self, key: RoleKey) {
+        let limited: Vec<_> = self.limits_over(key).map(|(role, ..)| role).collect();
+        self.limits.suspect.extend(limited);
+    }
+
     pub(crate) fn wait_on_limit(&mut self, role: RoleKey, demand: DemandKey) {
         self.roles[role].limit.iter_mut().for_each(|limit| _ = limit.waiting.insert(demand));
     }

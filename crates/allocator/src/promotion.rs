@@ -154,6 +154,7 @@ impl Allocator {
             return self.take_back(grant, RescindReason::Policy, grounds);
         }
         self.reclass_unit(grant, None);
+        self.suspect_limits_over(role);
         // Another may have room for it.
         let others: Vec<_> = self.guarantees_of(role).filter(|&other| other != from).collect();
         self.guarantees.loosened.extend(others);

@@ -41,9 +41,7 @@ impl Allocator {
         let key = self.add_grant(grant);
         tags.labels.iter().for_each(|&label| self.labels.release(label));
         self.note_adopted(key, task.class);
-        let limited: Vec<_> =
-            self.limits_over(self.members[member].role).map(|(role, ..)| role).collect();
-        self.limits.suspect.extend(limited);
+        self.suspect_limits_over(self.members[member].role);
         self.nesting.stale = true;
         Ok(key)
     }

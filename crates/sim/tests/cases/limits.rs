@@ -62,3 +62,17 @@ fn lowering_a_limit_takes_back_the_excess_and_lifting_it_gives_that_back() {
     case.rest();
     assert_eq!(case.running(["a"]), [10]);
 }
+
+#[test]
+fn tasks_that_a_guarantee_kept_beyond_a_limit_go_when_it_is_lowered() {
+    let mut case = Case::with_agents(1, "cpus=8");
+    case.guarantee("a", "cpus=4");
+    case.arrive("a", endless("cpus=1"));
+    case.rest();
+    case.limit("a", "cpus=2");
+    case.rest();
+    assert_eq!(case.running(["a"]), [4]);
+    case.guarantee("a", "cpus=1");
+    case.rest();
+    assert_eq!(case.running(["a"]), [2]);
+}

@@ -66,6 +66,11 @@ fn revocation_comes_to_rest_among_frameworks_that_withdraw_a_demand_once_it_is_m
     assert!(bring_to_rest(Storm::new(7512, false)) > 0);
 }
 
+#[test]
+fn the_order_is_kept_when_a_guarantee_ends_a_gathering_hold_within_a_round() {
+    bring_to_rest(Storm::new(5162, true));
+}
+
 /// Returns the revocations after the last change.
 fn bring_to_rest(mut storm: Storm) -> u64 {
     for _ in 0..6 {

@@ -36,6 +36,8 @@ fn constraints_test_an_agents_name_attributes_and_speed() {
 fn a_bad_constraint_is_refused_and_one_that_nothing_meets_is_reported() {
     let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
     cluster.offerd("run --constraint rack:a -- true").failed(2, &["rack:a", "is not a constraint"]);
+    cluster.offerd("run --spread rack -- true").failed(2, &["--spread=rack"]);
+    assert_eq!(cluster.ok("run -- echo -- a"), "-- a\n");
     let mut run = cluster.start("run --constraint rack=z -- true");
     until_eq(true, || run.stderr().contains("no agent meets `rack=z`"));
     assert_eq!(run.end_with(Signal::INT).code, 130);

@@ -123,9 +123,12 @@ pub(crate) struct Driver {
 }
 
 impl Driver {
-    pub(crate) fn new(term: Term, policy: Policy) -> (Self, Handle) {
+    pub(crate) fn new(term: Term, policy: Policy, is_first: bool) -> (Self, Handle) {
         let epoch = (Instant::now(), SystemTime::now().into());
-        let cluster = Cluster::new(term, policy, epoch.1);
+        let mut cluster = Cluster::new(term, policy, epoch.1);
+        if !is_first {
+            cluster.expect_earlier_tasks();
+        }
         let (sender, jobs) = mpsc::channel(QUEUE);
         let state = State { cluster, agents: HashMap::new(), frameworks: HashMap::new(), links: 0 };
         (Self { state, jobs, epoch }, Handle(sender))

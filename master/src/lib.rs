@@ -78,7 +78,7 @@ pub async fn run(
     access::issue_files(&data_dir, &store, &mut stored, &advertised, bound)?;
     let identity = stored.authority.certify(advertised.host())?;
 
-    let (driver, handle) = Driver::new(stored.term, stored.policy);
+    let (driver, handle) = Driver::new(stored.term, stored.policy, stored.is_new);
     let mut driving = tokio::spawn(driver.run());
     let (stop_serving, stopped) = oneshot::channel();
     let services = services::Services::new(handle.clone(), store, advertised.to_string());

@@ -30,6 +30,8 @@ const FORMAT: u32 = 1;
 #[derive(Debug)]
 pub(crate) struct Stored {
     pub(crate) term: Term,
+    /// Whether no master has run on this store before.
+    pub(crate) is_new: bool,
     pub(crate) authority: Authority,
     pub(crate) credentials: Credentials,
     pub(crate) policy: Policy,
@@ -89,6 +91,7 @@ pub(crate) fn begin_term(store: &Store) -> Result<Stored, Error> {
     let mut stored = if records.is_empty() {
         Stored {
             term: Term(0),
+            is_new: true,
             authority: Authority::generate()?,
             credentials: Credentials::default(),
             policy: Policy::default(),
@@ -122,6 +125,7 @@ fn decode(store: &Store, records: &BTreeMap<String, Vec<u8>>) -> Result<Stored, 
     }
     let mut stored = Stored {
         term: Term(get(store, records, "term")?),
+        is_new: false,
         authority: get(store, records, "authority")?,
         credentials: Credentials::default(),
         policy: Policy::default(),

@@ -286,7 +286,7 @@ impl Allocator {
     /// Whether a framework other than `holder` waits for something that fits in `room`.
     fn is_awaited(&self, agent: AgentKey, room: &Amounts, holder: FrameworkKey) -> bool {
         self.shapes
-            .iter()
+            .following()
             .filter(|(_, shape)| shape.fits_in(room) && shape.capable.contains(agent))
             .any(|(key, shape)| {
                 let queues = shape.roles.iter().map(|&(_, role)| &self.roles[role].queues[&key]);

@@ -148,7 +148,12 @@ impl Allocator {
                 .filter(|(_, demand)| demand.shape == key && demand.place == Place::Queued);
             let first = queued.map(|(demand, _)| self.standing(demand)).min();
             ensure!(self.head(key) == first, "the wrong demand is first for {}", shape.resources);
-            for (agent_key, agent) in self.agents.iter() {
+            ensure!(
+                !shape.dormant || shape.unfinished == 0,
+                "{} is wanted and dormant",
+                shape.resources
+            );
+            for (agent_key, agent) in self.agents.iter().filter(|_| !shape.dormant) {
                 let allowed = shape.fits_in(&agent.capacity)
                     && shape.terms.unmeetable(agent_key, &self.domains).is_none()
                     && shape.terms.failed(agent_key, &self.domains, &self.labels).is_none();

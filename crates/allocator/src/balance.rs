@@ -111,7 +111,7 @@ impl Allocator {
         candidates.iter().for_each(|&agent| self.mix.test(agent, &self.domains));
         let (task, worth, kinds) =
             (&*self.shapes[key].amounts, &self.scale.worth, self.scale.total.kinds());
-        let waiting = self.shapes.iter().filter(|&(other, shape)| {
+        let waiting = self.shapes.following().filter(|&(other, shape)| {
             other != key && shape.is_awaited() && !shape.kinds.is_empty()
         });
         let waiting: Vec<_> = waiting

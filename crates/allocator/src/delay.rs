@@ -58,7 +58,7 @@ impl Allocator {
     fn better_user(&self, key: DemandKey, agent: AgentKey) -> Option<DemandKey> {
         let (own, room, worth) =
             (self.demands[key].shape, &self.agents[agent].room, &self.scale.worth);
-        let rivals = self.shapes.iter().filter(|&(other, shape)| {
+        let rivals = self.shapes.following().filter(|&(other, shape)| {
             other != own && shape.queued > 0 && shape.fits.contains(agent)
         });
         let rivals = rivals

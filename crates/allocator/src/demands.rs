@@ -48,6 +48,8 @@ pub(crate) struct Demand {
     pub(crate) classes: Classes,
     /// Launches still to be made. `None` is open-ended.
     pub(crate) wanted: Option<u64>,
+    /// Whether its shapes count it as wanting more.
+    unfinished: bool,
     /// The slots of its open offers.
     pub(crate) offered: u64,
     /// Oldest first.
@@ -146,6 +148,7 @@ impl Allocator {
             gang: stated.placement.gang.map(u64::from),
             classes: stated.classes,
             wanted,
+            unfinished: false,
             offered: 0,
             offers: BTreeSet::new(),
             holds: BTreeSet::new(),
@@ -226,6 +229,12 @@ impl Allocator {
 
     /// After any change to a demand: gives up what it no longer needs, and queues it if it waits.
     pub(crate) fn settle(&mut self, key: DemandKey) {
+        let unfinished = self.demands[key].wanted != Some(0);
+        if std::mem::replace(&mut self.demands[key].unfinished, unfinished) != unfinished {
+            for rung in 0..self.demands[key].ladder.len() {
+                self.count_unfinished(self.demands[key].ladder[rung].shape, unfinished);
+            }
+        }
         match self.demands[key].gang {
             Some(size) => self.keep_whole(key, size),
             None => self.give_up_surplus(key),
@@ -255,6 +264,7 @@ impl Allocator {
         demand.unmet() != Some(0)
             && self.frameworks[demand.framework].conduct.no_offers_until.is_none()
             && (demand.gang.is_none() || demand.offered == 0)
+            && self.awaits_recount(key).is_none()
     }
 
     pub(crate) fn line_up(&mut self, key: DemandKey) {

@@ -1,9 +1,10 @@
 //! Why a role has what it has, and why a demand waits. The verdict on each agent comes from the
 //! code that makes room, in `victims.rs`, and the verdict on the demand from `claims.rs`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use offerd_model::constraint::Rule;
+use offerd_model::constraint::{Rule, Test};
 use offerd_model::explanation::{
     AgentCount, AgentCountParts, Cause, RivalParts, RoleExplanation, RoleExplanationParts, Wait,
 };
@@ -38,6 +39,8 @@ pub struct Diagnosis {
     /// The factor by which its role's weight would have to pass today's, to claim one more task.
     /// `None` if no weight would do, and for a gang.
     pub weight_factor: Option<f64>,
+    /// Whether an agent would meet its musts if the cluster were empty.
+    pub is_meetable: bool,
     /// Whether another role holds anything that could be revoked.
     pub others_hold_revocable: bool,
     /// What is unused of the first guarantee or reservation that its role could draw on.
@@ -119,26 +122,34 @@ impl Allocator {
 
     /// It takes a pass over the agents. Call it right after [`Allocator::allocate`].
     pub fn diagnose(&self, key: DemandKey, now: Time) -> Diagnosis {
-        let claimant = self.claimant(key, true);
+        let mut claimant = self.claimant(key, true);
+        let musts = &self.shapes[claimant.demand.loosest()];
+        if musts.allowed.is_empty() {
+            claimant.shape = musts;
+        }
         let (mut counts, mut examined, mut safe_until) = (BTreeMap::<_, u64>::new(), 0, None);
         for (agent, _) in self.agents.iter() {
             let (cause, resource) =
                 self.verdict(key, &claimant, agent, &mut examined, &mut safe_until, now);
             let terms = &claimant.shape.terms;
-            let broken = || {
-                terms
-                    .unmeetable(agent, &self.domains)
-                    .or_else(|| Some(&terms.failed(agent, &self.domains, &self.labels)?.rule))
+            let broken = || match terms.unmeetable(agent, &self.domains) {
+                Some(rule) if rule.counts_tasks() => {
+                    Some(Cow::Owned(Rule { attribute: rule.attribute.clone(), test: Test::Has }))
+                }
+                Some(rule) => Some(Cow::Borrowed(rule)),
+                None => terms
+                    .failed(agent, &self.domains, &self.labels)
+                    .map(|check| Cow::Borrowed(&check.rule)),
             };
             *counts
                 .entry((cause, resource, (cause == Cause::Constraint).then(broken).flatten()))
                 .or_default() += 1;
         }
-        let count = |((cause, resource, rule), agents): ((_, _, Option<&Rule>), _)| {
+        let count = |((cause, resource, rule), agents): ((_, _, Option<Cow<'_, Rule>>), _)| {
             AgentCount::from(AgentCountParts {
                 cause,
                 resource,
-                constraint: rule.map(Rule::to_string),
+                constraint: rule.map(|rule| rule.to_string()),
                 agents,
             })
         };
@@ -156,6 +167,7 @@ impl Allocator {
             agents,
             limited_by: self.limit_in_the_way(key).map(|role| self.roles[role].name.clone()),
             deciding: self.deciding(claimant.demand.role),
+            is_meetable: !musts.capable.is_empty(),
             others_hold_revocable: self
                 .roles
                 .iter()
@@ -266,6 +278,7 @@ impl Allocator {
             _ if musts.capable.is_empty() && any(Cause::Constraint) => (Wait::Constraint, None),
             _ if !self.could_ever_fit(musts) => (Wait::NeverFits, None),
             _ if conduct.no_offers_until.is_some() => (Wait::BackOff, conduct.no_offers_until),
+            _ if self.awaits_recount(key).is_some() => (Wait::Restart, self.recounting),
             _ if !self.is_servable(key) => (Wait::Nothing, None),
             _ if demand.gathering.hold.is_some() => (Wait::Gathering, Some(demand.gathering.until)),
             _ if !demand.holds.is_empty() => (Wait::Victims, None),

@@ -179,6 +179,8 @@ pub struct Allocator {
     gangs: FxHashMap<TaskId, BTreeSet<GrantKey>>,
     domains: domains::Domains,
     labels: labels::Labels,
+    /// Until then, tasks may be running that are not in the books.
+    recounting: Option<Time>,
     mix: mix::Mix,
     /// Where `balance` looks next. A shape's own cursor would start anew with each short job.
     balance_cursor: usize,

@@ -69,7 +69,14 @@ impl Allocator {
 
     /// A role whose limit leaves no room to offer a demand one task, or one gang.
     pub(crate) fn limit_in_the_way(&self, key: DemandKey) -> Option<RoleKey> {
-        self.limit_short_for(key, Books::all)
+        // The holds that the offer would replace are not counted twice.
+        let demand = &self.demands[key];
+        let holds = demand.holds.len() as u64;
+        let is_last = demand.wanted.is_some_and(|wanted| demand.offered + holds >= wanted);
+        let replaced = if demand.gang.is_some() || is_last { holds.min(demand.size()) } else { 0 };
+        self.limit_short_for(key, |books| {
+            books.all().saturating_sub(&self.shapes[demand.shape].amounts.times(replaced))
+        })
     }
 
     /// A role whose limit, less what is `taken` of it, is short of what a demand is served at a time.

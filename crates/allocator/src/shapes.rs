@@ -56,6 +56,12 @@ pub(crate) struct Shape {
     pub(crate) cursor: usize,
     /// Demands and placements that the mix has not counted yet.
     pub(crate) sightings: u64,
+    /// Those of its demands that want more launches.
+    pub(crate) unfinished: usize,
+    /// The changes of room that it has followed since it last had such a demand.
+    idle_refits: usize,
+    /// Of its sets only `capable` is kept up. See [`Allocator::refit`].
+    pub(crate) dormant: bool,
     demands: usize,
     awake: bool,
 }
@@ -145,6 +151,8 @@ impl Shape {
 pub(crate) struct Shapes {
     all: SlotMap<ShapeKey, Shape>,
     keys: FxHashMap<(Resources, Terms), ShapeKey>,
+    /// Those that are not dormant.
+    following: Vec<ShapeKey>,
     /// Those that have gained an agent or a demand since the last round.
     awake: Vec<ShapeKey>,
     /// Those of them that have entitled demands.
@@ -154,6 +162,11 @@ pub(crate) struct Shapes {
 impl Shapes {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (ShapeKey, &Shape)> + Clone {
         self.all.iter()
+    }
+
+    /// Every shape that a demand waits for is among these.
+    pub(crate) fn following(&self) -> impl Iterator<Item = (ShapeKey, &Shape)> + Clone {
+        self.following.iter().map(|&key| (key, &self.all[key]))
     }
 
     pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut Shape> {
@@ -205,6 +218,7 @@ impl Allocator {
                 self.labels.watch(label, key, attribute, &self.domains)
             });
             self.shapes.keys.insert(identity, key);
+            self.shapes.following.push(key);
             self.resolve_shape(key);
             key
         });
@@ -221,6 +235,18 @@ impl Allocator {
             shape.terms.watched().for_each(|(label, _)| self.labels.unwatch(label, key));
             self.shapes.keys.remove(&(shape.resources, shape.terms));
             self.shapes.awake_entitled.remove(&key);
+            self.shapes.following.retain(|&other| other != key);
+        }
+    }
+
+    /// A demand of this shape has begun to want more launches, or has ceased to.
+    pub(crate) fn count_unfinished(&mut self, key: ShapeKey, is_unfinished: bool) {
+        let shape = &mut self.shapes[key];
+        shape.unfinished = if is_unfinished { shape.unfinished + 1 } else { shape.unfinished - 1 };
+        shape.idle_refits = 0;
+        if std::mem::take(&mut shape.dormant) {
+            self.shapes.following.push(key);
+            self.resolve_shape(key);
         }
     }
 
@@ -238,6 +264,9 @@ impl Allocator {
         (shape.amounts, shape.kinds) = (Arc::new(amounts), amounts.kinds());
         for (key, agent) in self.agents.iter() {
             shape.qualify(key, agent, &self.domains);
+            if shape.dormant {
+                continue;
+            }
             shape.refit(key, agent, &self.domains, &self.labels);
             if agent.had_leaving {
                 shape.refit_soon(key, &agent.free_soon());
@@ -253,8 +282,12 @@ impl Allocator {
         self.agents.touch(key);
     }
 
-    /// Brings every shape up to date with one agent's room.
+    /// Brings the shapes up to date with one agent's room.
+    ///
+    /// A job keeps its demand while its tasks run, and may have a shape to itself. Such a shape goes
+    /// dormant once following has cost as much as the pass over the agents that would revive it.
     pub(crate) fn refit(&mut self, key: AgentKey) {
+        let agents = self.agents.len();
         let agent = &mut self.agents[key];
         agent.room = agent.free();
         agent.load = placement::load(&agent.capacity, &agent.room);
@@ -262,12 +295,20 @@ impl Allocator {
         let had_leaving = std::mem::replace(&mut agent.had_leaving, has_leaving);
         let free_soon = (has_leaving || had_leaving).then(|| agent.free_soon());
         let mut gained = Vec::new();
-        for (shape_key, shape) in &mut self.shapes.all {
+        self.shapes.following.retain(|&shape_key| {
+            let shape = &mut self.shapes.all[shape_key];
+            shape.idle_refits += usize::from(shape.unfinished == 0);
+            if shape.idle_refits > agents {
+                (shape.dormant, shape.fits, shape.fits_soon, shape.buckets) =
+                    (true, AgentSet::default(), AgentSet::default(), Buckets::default());
+                return false;
+            }
             if shape.refit(key, agent, &self.domains, &self.labels) {
                 gained.push(shape_key);
             }
             free_soon.iter().for_each(|room| shape.refit_soon(key, room));
-        }
+            true
+        });
         agent.released = false;
         gained.into_iter().for_each(|shape| self.note_gain(shape, key));
     }
@@ -275,7 +316,10 @@ impl Allocator {
     /// Brings the shapes up to date with the labels.
     pub(crate) fn refit_stale(&mut self) {
         while let Some((shape_key, domain)) = self.labels.stale.pop_first() {
-            let Some(shape) = self.shapes.all.get_mut(shape_key) else { continue };
+            let Some(shape) = self.shapes.all.get_mut(shape_key).filter(|shape| !shape.dormant)
+            else {
+                continue;
+            };
             let agents: Vec<_> = domain.map_or_else(
                 || shape.capable.iter().collect(),
                 |domain| self.domains.members(domain).to_vec(),

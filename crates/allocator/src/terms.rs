@@ -40,6 +40,11 @@ impl Check {
         self.below.is_none() && self.counts_itself
     }
 
+    /// Whether a task on another agent that is not in the books could make it pass wrongly.
+    pub(crate) fn could_miss_tasks(&self) -> bool {
+        self.binds() || (self.below.is_some() && !self.rule.attribute.is_agent())
+    }
+
     /// The first of the tasks that want to be near one another may go anywhere.
     pub(crate) fn is_unfounded(&self, labels: &Labels) -> bool {
         self.binds() && labels[self.label].total.all == 0

@@ -18,6 +18,8 @@ pub(crate) enum Timer {
     Relax(DemandKey),
     /// A `min-run` ends that stood in the way of a claim.
     ReviewClaims,
+    /// The tasks of an earlier master have had time to be reported.
+    EndRecount,
 }
 
 type Timers = BTreeSet<(Time, Timer)>;
@@ -84,6 +86,7 @@ impl Allocator {
                 Timer::EndGathering(demand) => self.give_up_gathering(demand, now),
                 Timer::Relax(demand) => self.relax(demand),
                 Timer::ReviewClaims => self.claims.retry_at = None,
+                Timer::EndRecount => self.end_recount(),
                 Timer::EndBackOff(framework) => {
                     self.frameworks[framework].conduct.no_offers_until = None;
                     self.demands_of(framework).into_iter().for_each(|demand| self.settle(demand));

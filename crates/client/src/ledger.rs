@@ -219,6 +219,10 @@ impl Ledger {
             };
             Open { question, state: None, listed: true, kill: None }
         });
+        if !open.listed || open.state.is_some_and(|(state, _)| state == TaskState::Unknown) {
+            // A restarted master drops a kill of a task whose agent has not come back yet.
+            open.kill.iter_mut().for_each(|kill| kill.sent = false);
+        }
         (open.question.task, open.listed) = (Some(update.id), true);
         self.calls.extend(open.unsent_kill());
         if open.state.replace((state, update.class)) != Some((state, update.class)) {

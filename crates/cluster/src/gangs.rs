@@ -85,6 +85,7 @@ impl Cluster {
     /// `mishap` is what happened to the task, as "was lost".
     pub(crate) fn revoke_rest_of_gang(&mut self, id: TaskId, mishap: &str, now: Time) {
         let Some(first) = self.tasks[&id].record.gang else { return };
+        self.broken_gangs.extend((first.term() < self.term).then_some(first));
         let gang =
             self.tasks.range(first..).take_while(|(_, task)| task.record.gang == Some(first));
         let rest = gang

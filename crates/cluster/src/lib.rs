@@ -64,6 +64,8 @@ pub struct Cluster {
     /// Frameworks of earlier terms that were removed in this one. One of this term that is not in
     /// `frameworks` needs no such mark.
     removed_frameworks: BTreeSet<FrameworkId>,
+    /// Gangs of earlier terms that have lost a task. Agents yet to register may have others.
+    broken_gangs: BTreeSet<TaskId>,
     /// Frameworks with a question that only an agent yet to register can answer.
     reconciling: BTreeSet<FrameworkId>,
     demand_owners: FxHashMap<DemandKey, (FrameworkId, DemandId)>,
@@ -131,6 +133,7 @@ impl Cluster {
             frameworks: BTreeMap::new(),
             framework_links: FxHashMap::default(),
             removed_frameworks: BTreeSet::new(),
+            broken_gangs: BTreeSet::new(),
             reconciling: BTreeSet::new(),
             demand_owners: FxHashMap::default(),
             unexplained: BTreeSet::new(),
@@ -145,6 +148,11 @@ impl Cluster {
             timers: BTreeSet::new(),
             outputs: Vec::new(),
         }
+    }
+
+    /// Says that an earlier master may have left tasks running, on agents that are yet to register.
+    pub fn expect_earlier_tasks(&mut self) {
+        self.allocator.recount_until(self.started_at + self.policy.settings.agent_timeout);
     }
 
     /// Acts on every deadline up to `now`, and allocates.

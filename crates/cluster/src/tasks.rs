@@ -131,6 +131,8 @@ impl Cluster {
             self.send_stop(id, now);
         } else if self.frameworks[&task.record.framework].presence == Presence::Removed {
             self.stop_orphan(id, now);
+        } else if task.record.gang.is_some_and(|gang| self.broken_gangs.contains(&gang)) {
+            self.stop_task(id, Reason::Gang, "its gang has lost a task".into(), None, now);
         }
     }
 
@@ -207,6 +209,8 @@ impl Cluster {
         let mishap = match status.state {
             TaskState::Lost => Some("was lost"),
             TaskState::NeverStarted => Some("never started"),
+            // For an earlier master, which may not have reached the others.
+            TaskState::Revoked if id.term() < self.term => Some("was revoked"),
             _ => None,
         };
         self.set_status(id, status);

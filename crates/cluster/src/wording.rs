@@ -57,8 +57,18 @@ impl Wording<'_> {
                 } else {
                     ""
                 };
-                format!("no agent{large} meets {}", self.unmet_constraints().join(" and "))
+                let connected = if self.any_is(Cause::Disconnected) { " connected" } else { "" };
+                let for_now =
+                    if self.diagnosis.is_meetable { "with the tasks that run now, " } else { "" };
+                format!(
+                    "{for_now}no{connected} agent{large} meets {}",
+                    self.unmet_constraints().join(" and ")
+                )
             }
+            Wait::Restart => format!(
+                "the master has restarted, and its constraints count tasks that agents may yet report{}",
+                timed(", for")
+            ),
             Wait::Preference => format!(
                 "there is room, and it waits{} for an agent that meets {}",
                 timed(" up to"),
@@ -131,6 +141,9 @@ impl Wording<'_> {
         let mut advice = Vec::new();
         match (self.diagnosis.wait, &self.diagnosis.limited_by) {
             (Wait::NeverFits, _) if !self.all_are(Cause::TooSmall) && self.demand.placement.gang.is_some() => advice.push("Use a smaller gang, or add agents.".into()),
+(Wait::Constraint, _) if self.diagnosis.is_meetable => advice.push(
+    "Wait for tasks that the constraint counts to end, or for one with a label that it wants to be near.".into()),
+(Wait::Restart, _) => advice.push("Nothing is needed. The wait is `agent-timeout` from the restart.".into()),
 (Wait::Constraint, _) => advice.push("Loosen the constraint, or add an agent that meets it. `offerd agent list` shows the attributes.".into()),
 (Wait::Preference, _) => advice.push("Nothing is needed. A shorter `--prefer-for` would start it sooner.".into()),
 (Wait::NeverFits, _) => match self.short_of(Cause::TooSmall) {
@@ -165,7 +178,15 @@ impl Wording<'_> {
             ),
             (Wait::Gathering, _) => advice.push("Smaller tasks would start sooner.".into()),
             (Wait::Room | Wait::LostATask, _) => self.advise_on_a_full_cluster(&mut advice),
-            _ => {}
+            _ => {} }
+        if matches!(self.diagnosis.wait, Wait::Room | Wait::LostATask | Wait::Constraint)
+            && self.any_is(Cause::Disconnected)
+        {
+            advice.insert(
+                0,
+                "Bring back the agents that are not connected: `offerd agent list` shows them."
+                    .into(),
+            );
         }
         advice
     }
@@ -207,12 +228,7 @@ impl Wording<'_> {
         {
             advice.push(format!("A guarantee takes room whatever the ranks: `offerd role set {role} --guarantee RES`."));
         }
-        if self.diagnosis.agents.iter().any(|count| count.cause == Cause::Disconnected) {
-            advice.push(
-                "Bring back the agents that are not connected: `offerd agent list` shows them."
-                    .into(),
-            );
-        }
+
         let lacking = self
             .diagnosis
             .agents
@@ -236,6 +252,10 @@ impl Wording<'_> {
             .iter()
             .filter_map(|count| Some(format!("`{}`", count.constraint.as_ref()?)))
             .collect()
+    }
+
+    fn any_is(&self, cause: Cause) -> bool {
+        self.diagnosis.agents.iter().any(|count| count.cause == cause)
     }
 
     fn all_are(&self, cause: Cause) -> bool {

@@ -59,6 +59,7 @@ impl Stage {
 
     fn restart_master(&mut self) {
         self.cluster = Cluster::new(Term(2), Policy::default(), self.now);
+        self.cluster.expect_earlier_tasks();
     }
 
     fn register(&mut self, link: Link, spec: AgentSpec, known: Vec<KnownTask>) {
@@ -271,4 +272,48 @@ fn an_operators_kill_outranks_a_revocation_so_that_the_task_is_not_run_again() {
     stage.report(&in_state(&task, TaskState::Revoked));
     let status = stage.cluster.task(task.record.id).unwrap().status;
     assert_eq!((status.state, status.reason), (TaskState::Killed, Some(Reason::KilledByOperator)));
+}
+
+fn in_rack(name: &str) -> AgentSpec {
+    let attributes = Attributes::new([("rack".into(), "r".into())]).unwrap();
+    AgentSpec { name: name.parse().unwrap(), attributes, ..agent(1, 8) }
+}
+
+#[test]
+fn after_a_restart_a_cap_per_rack_waits_for_the_tasks_of_agents_that_are_not_back() {
+    for (cap, waits) in [("max 1 per rack", true), ("max 1 per agent", false)] {
+        let mut stage = Stage::new();
+        stage.restart_master();
+        stage.register(AGENT, in_rack("a"), vec![]);
+        stage.subscribe(FRAMEWORK);
+        let demand = Demand::counted("d".parse().unwrap(), "cpus=1".parse().unwrap(), 1);
+        stage.call(FRAMEWORK, Call::SetDemand(demand.constrained(cap.parse().unwrap())));
+        stage.outputs();
+        assert_eq!(stage.cluster.offers(None).items.is_empty(), waits);
+        if waits {
+            let why = stage.cluster.explain("default", stage.now).unwrap().demands.remove(0);
+            assert!(why.summary.contains("has restarted"), "{why:?}");
+            stage.now = why.until.unwrap();
+            stage.register(AGAIN, in_rack("a"), vec![]);
+            stage.outputs();
+            assert_eq!(stage.cluster.offers(None).items.len(), 1);
+        }
+    }
+}
+
+#[test]
+fn a_task_that_a_new_master_finds_after_its_gang_has_broken_is_revoked() {
+    let mut stage = Stage::new();
+    let mut tasks = stage.launch::<2>("cpus=1").map(|task| running(&task));
+    let first = tasks[0].record.id;
+    for (task, agent) in tasks.iter_mut().zip(["a", "b"]) {
+        let record = std::sync::Arc::make_mut(&mut task.record);
+        (record.gang, record.agent) = (Some(first), agent.parse().unwrap());
+    }
+    stage.restart_master();
+    stage.register(AGENT, in_rack("a"), vec![tasks[0].clone()]);
+    stage.cluster.revoke(first, None, stage.now).unwrap();
+    stage.outputs();
+    stage.register(AGAIN, in_rack("b"), vec![tasks[1].clone()]);
+    assert_eq!(stage.heard(), [format!("stop {}: {}", tasks[1].record.id, Reason::Gang)]);
 }

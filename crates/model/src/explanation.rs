@@ -38,6 +38,8 @@ coded_enum! {
         Constraint = (12, "constraint"),
         /// There is room, and it waits a while for room on an agent that it prefers.
         Preference = (13, "preference"),
+        /// The master has restarted, and its constraints count tasks that agents may yet report.
+        Restart = (14, "restart"),
     }
 }
 

@@ -108,6 +108,13 @@ impl Trial {
                 "the experiment packs gpus: some node must have one, and some pod ask for one",
             ));
         }
+        if nodes.iter().all(|node| node.attributes.get(MODEL).is_none())
+            && pods.iter().any(|pod| !pod.placement.constraints.is_empty())
+        {
+            return Err(Invalid::new(
+                "some pods have a gpu_spec, and no node has a model: add that column",
+            ));
+        }
         let (mut random, mut asked) = (fastrand::Rng::with_seed(seed), 0);
         random.shuffle(&mut order);
         let listed_then_copies =

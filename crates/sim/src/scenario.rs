@@ -1,12 +1,14 @@
 //! Scenario files. `docs/simulator.md` describes them for users.
 
+mod notes;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use offerd_model::files::{RoleTables, Span, Text, error_at, line_at, parse_toml};
 use offerd_model::{
-    Attributes, Classes, Constraint, CpuSpeed, Demand, Invalid, Label, Placement, RoleChange,
-    RoleName, SettingKey, Settings, Strategy, TaskSpec, limits,
+    Attributes, Classes, Constraint, CpuSpeed, Demand, Invalid, Label, Placement, RoleName,
+    SettingKey, Settings, Strategy, TaskSpec, limits,
 };
 use offerd_resources::Resources;
 use serde::Deserialize;
@@ -136,9 +138,7 @@ pub fn parse_scenario(text: &str, seed: Option<u64>) -> Result<Experiment, Inval
             .map_err(|error| error_at(text, at, error))?;
         experiment.add(time(table.arrives), Step::Agents(table.count, machine.into()))?;
     }
-    let mut policies = vec![scenario.roles.clone().changes()];
-    policies.extend(scenario.changes.iter().map(|change| change.roles.clone().changes()));
-    let policies: Vec<_> = policies.into_iter().flatten().collect();
+    experiment.notes = notes::about(&scenario, text, end);
     let first =
         ChangeTable { at: Text::default(), settings: scenario.settings, roles: scenario.roles };
     for change in [first].into_iter().chain(scenario.changes) {
@@ -151,23 +151,6 @@ pub fn parse_scenario(text: &str, seed: Option<u64>) -> Result<Experiment, Inval
             .check(&scenario.agents)
             .and_then(|()| table.get_ref().add_to(&mut experiment, end, &mut random));
         added.map_err(|error| error_at(text, table.span().start, error))?;
-        if let Some(problem) = table.get_ref().never_runs(&scenario.agents, &policies, end) {
-            let line = line_at(text, table.span().start);
-            experiment.notes.push(format!("The framework of line {line} runs nothing: {problem}."));
-        }
-    }
-    for (name, change) in &policies {
-        if !experiment.roles.iter().any(|role| role.is_within(name)) {
-            experiment.notes.push(format!("Role {name} has a policy and no framework."));
-        }
-        let stated = change.limit.iter().chain(&change.guarantee).flat_map(Resources::iter);
-        for (kind, _) in stated.filter(|(kind, _)| {
-            scenario.agents.iter().all(|agents| agents.get_ref().resources.0.get(kind) == 0)
-        }) {
-            experiment
-                .notes
-                .push(format!("The policy of role {name} names {kind}, which no agent has."));
-        }
     }
     Ok(experiment.in_order())
 }
@@ -253,30 +236,6 @@ impl FrameworksTable {
             return Ok(());
         };
         Err(Invalid::new(problem))
-    }
-
-    fn never_runs(
-        &self,
-        agents: &[Spanned<AgentsTable>],
-        policies: &[(RoleName, RoleChange)],
-        end: Duration,
-    ) -> Option<&'static str> {
-        let promises = |(name, change): &(RoleName, RoleChange)| {
-            self.role.0.is_within(name)
-                && (change.guarantee.is_some() || !change.reservations.is_empty())
-        };
-        if time(self.arrives) >= end {
-            Some("it arrives after the end")
-        } else if !agents.iter().any(|agents| agents.get_ref().resources.0.contains(&self.shape.0))
-        {
-            Some("no agent could fit its shape")
-        } else if matches!(self.class, Some(OnlyClass::Guaranteed))
-            && !policies.iter().any(promises)
-        {
-            Some("it takes only guaranteed resources, and its role has no guarantee")
-        } else {
-            None
-        }
     }
 
     fn placement(&self) -> Placement {

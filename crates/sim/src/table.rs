@@ -42,7 +42,13 @@ pub(crate) fn parse<T>(
     most_rows: u64,
     parse_row: impl Fn(&Row<'_>) -> Result<T, Invalid>,
 ) -> Result<Vec<T>, Invalid> {
-    let unreadable = |error: csv::Error| Invalid::new(error.to_string());
+    let unreadable = |error: csv::Error| match error.kind() {
+        csv::ErrorKind::Utf8 { pos, .. } => Invalid::new(format!(
+            "line {}: it is not UTF-8: save the file as CSV in UTF-8",
+            pos.as_ref().map_or(1, csv::Position::line)
+        )),
+        _ => Invalid::new(error.to_string()),
+    };
     let mut reader = ReaderBuilder::new().trim(Trim::All).from_reader(file.take(MAX_BYTES + 1));
     let headings = reader.headers().map_err(unreadable)?.clone();
     let is_there = |column: &&&str| {

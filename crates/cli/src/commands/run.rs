@@ -133,6 +133,18 @@ impl Shape {
 }
 
 impl Args {
+    /// The `--` may be left out, so in `--spread rack -- COMMAND` the command would be `rack`.
+    fn check_dashes(&self) -> Result<(), Invalid> {
+        let in_command = self.command.iter().filter(|word| *word == "--").count();
+        if in_command > 0 && in_command == std::env::args_os().filter(|word| word == "--").count() {
+            return Err(Invalid::text(
+                &self.command[0],
+                "is before the `--`, and no flag takes it: join it to its flag, as in --spread=rack, or put `--` first if it is the program",
+            ));
+        }
+        Ok(())
+    }
+
     fn into_job(self) -> Result<Job> {
         let program = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
         let name = self
@@ -165,6 +177,7 @@ impl Args {
 }
 
 pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
+    args.check_dashes()?;
     let job = args.into_job()?;
     let (client, count, is_gang) =
         (target.connect().await?, job.count, job.placement.gang.is_some());

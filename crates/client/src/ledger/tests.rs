@@ -131,3 +131,20 @@ fn open_offers_are_rescinded_when_the_stream_breaks() {
     let rescinded = Event::Rescinded { offer: offer().id, reason: RescindReason::Disconnected };
     assert_eq!(ledger.events, [rescinded, Event::Disconnected(error)]);
 }
+
+#[test]
+fn a_kill_is_sent_again_when_a_new_master_finds_the_task() {
+    for overdue in [false, true] {
+        let mut ledger = subscribed_with_a_demand_for(1);
+        let launch = launch(&mut ledger);
+        tell(&mut ledger, launch, TaskState::Running);
+        resubscribe(&mut ledger, 2);
+        if overdue {
+            tell(&mut ledger, launch, TaskState::Unknown);
+        }
+        ledger.kill(launch, None);
+        ledger.calls.clear();
+        let kill = Call::Kill { task: task(launch), grace: None };
+        assert_eq!(tell(&mut ledger, launch, TaskState::Running).0, [kill]);
+    }
+}

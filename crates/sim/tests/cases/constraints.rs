@@ -127,3 +127,31 @@ fn a_task_is_not_revoked_by_one_that_wants_to_be_near_it() {
     case.rest();
     assert_eq!((case.running(["db", "a"]), case.revocations()), ([1, 0], 0));
 }
+
+#[test]
+fn a_cap_that_is_reached_is_told_from_one_that_cannot_be_met() {
+    for (terms, summary) in [
+        (
+            "max 1 per rack; prefer agent=agent-0",
+            "with the tasks that run now, no agent meets `max 1 per rack`",
+        ),
+        ("max 1 per rakc", "no agent meets `has rakc`"),
+    ] {
+        let mut case = Case::in_racks("aa", "cpus=4");
+        case.arrive("a", placed(some(2, "cpus=1"), terms));
+        case.run_for(secs(1.0));
+        assert_eq!(case.explain("a").demands[0].summary, summary);
+    }
+}
+
+#[test]
+fn a_job_that_wants_more_after_a_long_while_finds_the_room_as_it_is_then() {
+    let mut case = Case::with_agents(3, "cpus=4");
+    let framework = case.arrive("a", some(0, "cpus=2"));
+    let demand = case.add_work(framework, placed(some(1, "cpus=1"), "spread"));
+    case.arrive("other", lasting(1.0, some(100, "cpus=1")));
+    case.rest();
+    case.submit(framework, &demand, 5, None);
+    case.rest();
+    assert_eq!(case.layout("a"), [2, 2, 2]);
+}

@@ -191,12 +191,14 @@ fn what_can_have_no_effect_in_a_scenario_is_noted() {
             { shape = "cpus=5" },
             { shape = "cpus=1", arrives = "2m" },
             { shape = "cpus=1", class = "guaranteed" },
+            { shape = "cpus=1", constraints = ["rack=z"] },
         ]
         roles = { eng = { limit = "cups=2" }, prdo = { weight = 2 } }"#;
     let notes = [
         "The framework of line 5 runs nothing: no agent could fit its shape.",
         "The framework of line 6 runs nothing: it arrives after the end.",
         "The framework of line 7 runs nothing: it takes only guaranteed resources, and its role has no guarantee.",
+        "The framework of line 8 runs nothing: no agent that could fit its shape has the attributes that it needs.",
         "The policy of role eng names cups, which no agent has.",
         "Role prdo has a policy and no framework.",
     ];

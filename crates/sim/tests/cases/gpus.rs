@@ -63,6 +63,11 @@ fn the_packing_experiment_honours_gpu_models_and_devices() {
     ] {
         assert_eq!(gpus_packed(NODES, &format!("{PODS}{pod}\n")), Ok(percent), "{pod}");
     }
+    assert!(
+        gpus_packed(&NODES.replace("model", "kind"), &format!("{PODS}p,1,1,1,500,T4"))
+            .unwrap_err()
+            .contains("no node has a model")
+    );
     let as_a_spreadsheet_saves_it = format!("\u{feff}{}", NODES.replace('\n', "\r\n"));
     let five_columns = "name,cpu_milli,memory_mib,num_gpu,gpu_milli\n\"p, q\", 1000,1,1,500";
     assert_eq!(gpus_packed(&as_a_spreadsheet_saves_it, five_columns), Ok(100.0));

@@ -3,7 +3,7 @@
 use offerd_model::explanation::Wait;
 use offerd_sim::{Answer, Work};
 
-use crate::harness::{Case, DAY, endless, resources, secs, stream};
+use crate::harness::{Case, DAY, endless, placed, resources, secs, some, stream};
 
 #[test]
 fn a_role_never_passes_its_limit_however_much_is_free() {
@@ -75,4 +75,20 @@ fn tasks_that_a_guarantee_kept_beyond_a_limit_go_when_it_is_lowered() {
     case.guarantee("a", "cpus=1");
     case.rest();
     assert_eq!(case.running(["a"]), [2]);
+}
+
+#[test]
+fn room_that_is_gathering_is_not_counted_twice_against_a_limit() {
+    for work in [some(1, "cpus=8"), placed(some(2, "cpus=4"), "gang 2")] {
+        let mut case = Case::with_agents(1, "cpus=8");
+        case.limit("b", "cpus=8");
+        let a = case.arrive("a", some(1, "cpus=1"));
+        case.add_work(a, stream(10.0, "cpus=1"));
+        case.run_for(secs(60.0));
+        case.arrive("b", work.clone());
+        case.time_until_running("a", 1);
+        case.limit("a", "cpus=1");
+        case.add_agent(resources("cpus=8")).unwrap();
+        assert!(case.time_until_running("b", work.tasks.unwrap()) < secs(1.0));
+    }
 }

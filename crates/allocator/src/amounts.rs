@@ -38,7 +38,6 @@ impl Amounts {
         Self(self.0.map(|amount| amount.saturating_mul(count).min(1 << 63)))
     }
 
-    /// The kinds of which there is any.
     /// With every other kind at zero.
     pub(crate) fn only(&self, kinds: KindSet) -> Self {
         let mut part = Self::ZERO;
@@ -46,6 +45,7 @@ impl Amounts {
         part
     }
 
+    /// The kinds of which there is any.
     pub(crate) fn kinds(&self) -> KindSet {
         (0..MAX_KINDS).filter(|&kind| self.0[kind] > 0).collect()
     }

@@ -59,9 +59,9 @@ pub(crate) struct Conduct {
 }
 
 impl Conduct {
-    pub(crate) fn note_launch(&mut self, from_hold: bool) {
+    pub(crate) fn note_answer(&mut self, used_a_hold: bool) {
         self.silences = 0;
-        if from_hold {
+        if used_a_hold {
             self.wastes = 0;
         }
     }
@@ -126,17 +126,13 @@ impl Allocator {
         let booked = new_grants.into_iter().map(|grant| self.add_grant(grant)).collect();
         tasks.iter().for_each(|task| self.count_launch(task.demand));
 
-        self.frameworks[framework].conduct.silences = 0;
-        for offer in &closed {
-            match (offer.from_hold, tasks.is_empty()) {
-                (true, true) => self.note_wasted_hold(framework, now),
-                (true, false) => {
-                    self.frameworks[framework].conduct.wastes = 0;
-                    if self.demands[offer.demand].wanted.is_none() {
-                        self.claims.note_step_taken(now);
-                    }
-                }
-                (false, _) => {}
+        let used_a_hold = !tasks.is_empty() && closed.iter().any(|offer| offer.from_hold);
+        self.frameworks[framework].conduct.note_answer(used_a_hold);
+        for offer in closed.iter().filter(|offer| offer.from_hold) {
+            if tasks.is_empty() {
+                self.note_wasted_hold(framework, now);
+            } else if self.demands[offer.demand].wanted.is_none() {
+                self.claims.note_step_taken(now);
             }
         }
         for demand in

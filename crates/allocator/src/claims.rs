@@ -23,6 +23,7 @@ use crate::{AgentKey, Allocator, DemandKey, Grounds};
 const REVIEW_EVERY: Duration = Duration::from_millis(100);
 /// The gap in which the master does other work, when ripe claims outlast one review's budget.
 const BREATHER: Duration = Duration::from_millis(1);
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Claims {
     waiting: BTreeSet<DemandKey>,

@@ -1,7 +1,6 @@
 //! Frameworks and their demands.
 
 use std::collections::{BTreeMap, BTreeSet};
-
 use std::sync::Arc;
 
 use offerd_model::{Class, Classes, RescindReason, RoleName, Time};

@@ -213,7 +213,7 @@ impl Allocator {
             self.forget_who_passed(offer.agent);
             from_hold |= offer.from_hold;
         }
-        self.frameworks[self.demands[key].framework].conduct.note_launch(from_hold);
+        self.frameworks[self.demands[key].framework].conduct.note_answer(from_hold);
         self.settle(key);
         tasks
     }

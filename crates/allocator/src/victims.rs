@@ -11,7 +11,7 @@
 //! 4. A claimant within its guarantee needs no rank, and ignores `min-run`. Nobody takes a grant
 //!    that is guaranteed.
 //! 5. A gang is one victim, on whichever agents it is.
-//! 6. A claimant takes no task that it wants to be near.
+//! 6. A claimant takes no task that it must be near.
 //!
 //! One more test keeps a steady cluster steady. Offers go by rank *before* the task, so the last
 //! slot can go to a role that then ranks high enough for rule 2; it would be revoked, win the next

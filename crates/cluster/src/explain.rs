@@ -115,11 +115,20 @@ impl Cluster {
             .map(|(&id, _)| id);
         match (found.next(), found.next()) {
             (Some(id), None) => Ok(id),
-            (Some(_), Some(_)) => {
-                Err(Error::Conflict(Invalid::text(subject, "names several frameworks: use an id from `offerd framework list`").to_string()))
-            }
+            (Some(_), Some(_)) => Err(Error::Conflict(
+                Invalid::text(
+                    subject,
+                    "names several frameworks: use an id from `offerd framework list`",
+                )
+                .to_string(),
+            )),
             (None, _) => Err(Error::NotFound(
-                Invalid::text(subject, "is no role or framework: `offerd role list` and `offerd framework list` show those there are").to_string(),
+                Invalid::text(
+                    subject,
+                    "is no role or framework: `offerd role list` and `offerd framework list` show \
+                     those there are",
+                )
+                .to_string(),
             )),
         }
     }

@@ -66,7 +66,8 @@ impl Wording<'_> {
                 )
             }
             Wait::Restart => format!(
-                "the master has restarted, and its constraints count tasks that agents may yet report{}",
+                "the master has restarted, and its constraints count tasks that agents may yet \
+                 report{}",
                 timed(", for")
             ),
             Wait::Preference => format!(
@@ -86,10 +87,12 @@ impl Wording<'_> {
                     format!("it takes only guaranteed resources, and role {role} has no guarantee")
                 }
                 Some(unused) if unused.is_zero() => format!(
-                    "it takes only guaranteed resources, and role {role} has no unused guarantee for a {serving}"
+                    "it takes only guaranteed resources, and role {role} has no unused guarantee \
+                     for a {serving}"
                 ),
                 Some(unused) => format!(
-                    "it takes only guaranteed resources, and the unused guarantee of role {role} comes to {unused:#}, which does not cover a {serving}"
+                    "it takes only guaranteed resources, and the unused guarantee of role {role} \
+                     comes to {unused:#}, which does not cover a {serving}"
                 ),
             },
             Wait::BackOff => format!(
@@ -107,7 +110,8 @@ impl Wording<'_> {
                 timed(", for up to")
             ),
             Wait::Gathering => format!(
-                "{shape} is too large to revoke for, so room is gathering on one agent as tasks end{}",
+                "{shape} is too large to revoke for, so room is gathering on one agent as tasks \
+                 end{}",
                 timed(", for up to")
             ),
             Wait::LostATask => {
@@ -118,7 +122,8 @@ impl Wording<'_> {
                 self.diagnosis.free_seats.zip(self.demand.placement.gang) =>
             {
                 format!(
-                    "there is room for {seats} of the gang's {size} tasks, and it has no claim to the rest{}",
+                    "there is room for {seats} of the gang's {size} tasks, and it has no claim to \
+                     the rest{}",
                     timed(" for")
                 )
             }
@@ -129,7 +134,8 @@ impl Wording<'_> {
                     " that meets its constraints"
                 };
                 format!(
-                    "no agent{meeting} has {shape} free, and it may revoke nothing that would make room{}",
+                    "no agent{meeting} has {shape} free, and it may revoke nothing that would \
+                     make room{}",
                     timed(" for")
                 )
             }
@@ -140,13 +146,26 @@ impl Wording<'_> {
         let role = &self.demand.role;
         let mut advice = Vec::new();
         match (self.diagnosis.wait, &self.diagnosis.limited_by) {
-            (Wait::NeverFits, _) if !self.all_are(Cause::TooSmall) && self.demand.placement.gang.is_some() => advice.push("Use a smaller gang, or add agents.".into()),
-(Wait::Constraint, _) if self.diagnosis.is_meetable => advice.push(
-    "Wait for tasks that the constraint counts to end, or for one with a label that it wants to be near.".into()),
-(Wait::Restart, _) => advice.push("Nothing is needed. The wait is `agent-timeout` from the restart.".into()),
-(Wait::Constraint, _) => advice.push("Loosen the constraint, or add an agent that meets it. `offerd agent list` shows the attributes.".into()),
-(Wait::Preference, _) => advice.push("Nothing is needed. A shorter `--prefer-for` would start it sooner.".into()),
-(Wait::NeverFits, _) => match self.short_of(Cause::TooSmall) {
+            (Wait::NeverFits, _)
+                if !self.all_are(Cause::TooSmall) && self.demand.placement.gang.is_some() =>
+            {
+                advice.push("Use a smaller gang, or add agents.".into())
+            }
+            (Wait::Constraint, _) if self.diagnosis.is_meetable => advice.push(
+                "Wait for tasks that the constraint counts to end, or for one with a label that \
+                 it wants to be near."
+                    .into(),
+            ),
+            (Wait::Restart, _) => advice
+                .push("Nothing is needed. The wait is `agent-timeout` from the restart.".into()),
+            (Wait::Constraint, _) => advice.push(
+                "Loosen the constraint, or add an agent that meets it. `offerd agent list` shows \
+                 the attributes."
+                    .into(),
+            ),
+            (Wait::Preference, _) => advice
+                .push("Nothing is needed. A shorter `--prefer-for` would start it sooner.".into()),
+            (Wait::NeverFits, _) => match self.short_of(Cause::TooSmall) {
                 Some(kind) => advice.push(format!(
                     "Ask for less {kind} for each task, or add an agent that has enough."
                 )),
@@ -157,8 +176,8 @@ impl Wording<'_> {
             }
             (Wait::Guarantee, _) => {
                 advice.push(format!(
-                    "Raise the guarantee: `offerd role set {role} --guarantee RES`. A resource that it \
-                     does not name is covered to the same fraction of the cluster."
+                    "Raise the guarantee: `offerd role set {role} --guarantee RES`. A resource \
+                     that it does not name is covered to the same fraction of the cluster."
                 ));
                 advice.push("Take revocable resources too: leave out `--guaranteed`.".into());
             }
@@ -178,7 +197,8 @@ impl Wording<'_> {
             ),
             (Wait::Gathering, _) => advice.push("Smaller tasks would start sooner.".into()),
             (Wait::Room | Wait::LostATask, _) => self.advise_on_a_full_cluster(&mut advice),
-            _ => {} }
+            _ => {}
+        }
         if matches!(self.diagnosis.wait, Wait::Room | Wait::LostATask | Wait::Constraint)
             && self.any_is(Cause::Disconnected)
         {
@@ -198,26 +218,40 @@ impl Wording<'_> {
             && deciding != lacking
         {
             advice.push(format!(
-                "The share of {role} is decided by its {:.0}% of {deciding}, though it waits for {lacking}. \
-                 `offerd config set fair-resources {lacking}` would count only {lacking}, for every role.",
+                "The share of {role} is decided by its {:.0}% of {deciding}, though it waits for \
+                 {lacking}. `offerd config set fair-resources {lacking}` would count only \
+                 {lacking}, for every role.",
                 share * 100.0
             ));
         }
         let (factor, is_gang) =
             (self.diagnosis.weight_factor, self.demand.placement.gang.is_some());
         if is_gang && self.diagnosis.others_hold_revocable {
-            advice.push(format!("A gang claims by its share with all its tasks. Use a smaller one, or raise the weight of {role}."));
+            advice.push(format!(
+                "A gang claims by its share with all its tasks. Use a smaller one, or raise the \
+                 weight of {role}."
+            ));
         }
         if let Some(factor) = factor.filter(|_| outranked.is_some()) {
             let weight =
                 self.policy.roles.get(role).map(|policy| policy.weight).unwrap_or_default();
             advice.push(match role.parent() {
-                Some(parent) => format!("Raise the weight of {role} against its siblings, or that of {parent}."),
-                None => format!("Raise its weight: `offerd role set {role} --weight {} --dry-run` shows what that would do.", just_above(weight.thousandths() as f64 * factor)),
+                Some(parent) => {
+                    format!("Raise the weight of {role} against its siblings, or that of {parent}.")
+                }
+                None => format!(
+                    "Raise its weight: `offerd role set {role} --weight {} --dry-run` shows what \
+                     that would do.",
+                    just_above(weight.thousandths() as f64 * factor)
+                ),
             });
         }
         if self.short_of(Cause::MinRun).is_some() {
-            advice.push("Lower the `--min-run` of the roles that hold the room: `offerd role export` shows it.".into());
+            advice.push(
+                "Lower the `--min-run` of the roles that hold the room: `offerd role export` \
+                 shows it."
+                    .into(),
+            );
         }
         let by_guarantee = [Cause::WithinShare, Cause::MinRun, Cause::Gathering]
             .into_iter()
@@ -226,7 +260,10 @@ impl Wording<'_> {
             && self.demand.classes != Classes::REVOCABLE
             && self.diagnosis.others_hold_revocable
         {
-            advice.push(format!("A guarantee takes room whatever the ranks: `offerd role set {role} --guarantee RES`."));
+            advice.push(format!(
+                "A guarantee takes room whatever the ranks: `offerd role set {role} --guarantee \
+                 RES`."
+            ));
         }
 
         let lacking = self

@@ -92,3 +92,57 @@ macro_rules! serialize_as_text {
         }
     };
 }
+
+/// Defines a number from 0.001 to `most` that is kept in thousandths, and is 1 by default.
+macro_rules! factor {
+    ($(#[$meta:meta])* pub struct $name:ident, most: $most:literal, else: $complaint:literal) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+        pub struct $name(u32);
+
+        impl $name {
+            /// The value of this many thousandths.
+            pub fn from_thousandths(thousandths: u64) -> Result<Self, Invalid> {
+                if (1..=$most * UNIT).contains(&thousandths) {
+                    Ok(Self(thousandths as u32))
+                } else {
+                    Err(Invalid::text(&Thousandths(thousandths).to_string(), $complaint))
+                }
+            }
+
+            /// Its value in thousandths.
+            pub fn thousandths(self) -> u64 {
+                self.0.into()
+            }
+        }
+
+        /// A value of 1.
+        impl Default for $name {
+            fn default() -> Self {
+                Self(UNIT as u32)
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = Invalid;
+
+            fn from_str(text: &str) -> Result<Self, Invalid> {
+                let Thousandths(thousandths) =
+                    text.parse().map_err(|_| Invalid::text(text, $complaint))?;
+                Self::from_thousandths(thousandths)
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                std::fmt::Display::fmt(&Thousandths(self.thousandths()), f)
+            }
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serde::Serialize::serialize(&Thousandths(self.thousandths()), serializer)
+            }
+        }
+    };
+}

@@ -1,67 +1,16 @@
 use std::collections::BTreeMap;
 use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
 use offerd_resources::{Resources, Thousandths, UNIT};
 
 use crate::{AgentName, Invalid};
 
-/// A role's claim on the cluster relative to other roles: from 0.001 to 1,000,000.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Weight(u32);
-
-impl Weight {
-    const MAX: u64 = 1_000_000 * UNIT;
-
-    /// The weight of this many thousandths.
-    pub fn from_thousandths(thousandths: u64) -> Result<Self, Invalid> {
-        if (1..=Self::MAX).contains(&thousandths) {
-            Ok(Self(thousandths as u32))
-        } else {
-            Err(Self::invalid(&Thousandths(thousandths).to_string()))
-        }
-    }
-
-    /// The weight in thousandths.
-    pub fn thousandths(self) -> u64 {
-        self.0.into()
-    }
-
-    fn invalid(text: &str) -> Invalid {
-        Invalid::text(
-            text,
-            "is not a weight: use a number from 0.001 to 1000000, with up to three decimals",
-        )
-    }
-}
-
-/// A weight of 1.
-impl Default for Weight {
-    fn default() -> Self {
-        Self(UNIT as u32)
-    }
-}
-
-impl FromStr for Weight {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        let Thousandths(thousandths) = text.parse().map_err(|_| Self::invalid(text))?;
-        Self::from_thousandths(thousandths)
-    }
-}
-
-impl fmt::Display for Weight {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Thousandths(self.thousandths()).fmt(f)
-    }
-}
-
-impl serde::Serialize for Weight {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Thousandths(self.thousandths()).serialize(serializer)
-    }
+factor! {
+    /// A role's claim on the cluster relative to other roles: from 0.001 to 1,000,000.
+    pub struct Weight,
+    most: 1_000_000,
+    else: "is not a weight: use a number from 0.001 to 1000000, with up to three decimals"
 }
 
 /// What an operator has set for one role.

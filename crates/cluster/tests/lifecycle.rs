@@ -317,3 +317,30 @@ fn a_task_that_a_new_master_finds_after_its_gang_has_broken_is_revoked() {
     stage.register(AGAIN, in_rack("b"), vec![tasks[1].clone()]);
     assert_eq!(stage.heard(), [format!("stop {}: {}", tasks[1].record.id, Reason::Gang)]);
 }
+
+#[test]
+fn when_a_task_of_a_gang_is_lost_the_rest_is_revoked() {
+    let mut stage = Stage::new();
+    let mut tasks = stage.launch::<2>("cpus=1").map(|task| running(&task));
+    let first = tasks[0].record.id;
+    tasks.iter_mut().for_each(|task| std::sync::Arc::make_mut(&mut task.record).gang = Some(first));
+    stage.restart_master();
+    stage.register(AGENT, agent(1, 8), tasks.to_vec());
+    stage.outputs();
+    stage.report(&in_state(&tasks[0], TaskState::Lost));
+    assert_eq!(stage.heard(), [format!("stop {}: {}", tasks[1].record.id, Reason::Gang)]);
+}
+
+#[test]
+fn a_port_that_is_in_use_is_passed_over() {
+    let mut stage = Stage::new();
+    let [mut task] = stage.launch("cpus=1,ports=1").map(|task| running(&task));
+    std::sync::Arc::make_mut(&mut task.record).ports = vec![90];
+    stage.restart_master();
+    stage.register(AGENT, agent(1, 8), vec![task]);
+    stage.framework = None;
+    stage.subscribe(FRAMEWORK);
+    stage.outputs();
+    let [next] = stage.launch("cpus=1,ports=2");
+    assert_eq!(next.record.ports, [91, 80]);
+}

@@ -155,3 +155,17 @@ fn a_job_that_wants_more_after_a_long_while_finds_the_room_as_it_is_then() {
     case.rest();
     assert_eq!(case.layout("a"), [2, 2, 2]);
 }
+
+#[test]
+fn a_cap_cannot_be_passed_by_splitting_an_offer_into_smaller_tasks() {
+    for (shapes, running) in [(&["cpus=1"][..], 1), (&["cpus=1", "cpus=1"], 0)] {
+        let mut case = Case::with_agents(1, "cpus=4");
+        let work = placed(some(2, "cpus=2"), "max 1 per agent");
+        let framework = case.arrive_answering("a", offerd_sim::Answer::Never, work);
+        let offers = case.offers(framework);
+        case.launch(framework, &offers, shapes);
+        let status = case.updates(framework).remove(0).status;
+        assert_eq!(case.tasks().len(), running);
+        assert_eq!(status.message.contains("needs a slot"), running == 0, "{status}");
+    }
+}

@@ -134,3 +134,21 @@ fn gangs_too_large_to_revoke_for_gather_room_in_turn_and_finish() {
     case.run_for(secs(240.0));
     assert_eq!(["b", "c"].map(|role| (case.of(role).finished, case.of(role).revoked)), [(7, 0); 2]);
 }
+
+#[test]
+fn only_one_gang_gathers_at_a_time() {
+    let mut case = Case::in_racks("aaaabbbb", "cpus=2");
+    case.weigh("a", "1000");
+    case.arrive("a", stream(60.0, "cpus=1"));
+    case.run_for(secs(120.0));
+    for (role, rack) in [("b", "rack=a"), ("c", "rack=b")] {
+        case.arrive(role, lasting(30.0, placed(gang(7), rack)));
+    }
+    let mut most = 0;
+    for _ in 0..400 {
+        case.run_for(secs(1.0));
+        let demands = ["b", "c"].map(|role| case.explain(role).demands).concat();
+        most = most.max(demands.iter().filter(|demand| demand.wait == Wait::Gathering).count());
+    }
+    assert_eq!((most, case.of("b").finished, case.of("c").finished), (1, 7, 7));
+}

@@ -4,7 +4,7 @@ use offerd_model::SettingKey;
 use offerd_resources::Kind;
 use offerd_sim::{Answer, Baseline, World};
 
-use crate::harness::{Case, endless, placed, resources, secs, some, stream};
+use crate::harness::{Case, endless, lasting, placed, resources, secs, some, stream};
 
 fn sorted(mut counts: Vec<usize>) -> Vec<usize> {
     counts.sort_unstable();
@@ -144,4 +144,22 @@ fn short_jobs_in_turn_are_balanced_over_a_large_cluster() {
         case.withdraw(framework, &demand);
     }
     assert_eq!(case.layout("a").into_iter().max(), Some(1));
+}
+
+#[test]
+fn a_task_passes_up_room_for_the_delay_and_no_longer() {
+    for delay in [1.0, 3.0] {
+        let mut case = Case::with_agents(1, "cpus=16,mem=16GiB");
+        // Too small for either task. It makes memory cheap beside the cpus that would be stranded.
+        case.add_agent(resources("cpus=0.5,mem=64GiB")).unwrap();
+        case.set(SettingKey::BalanceDelay, &format!("{delay}s")).unwrap();
+        case.weigh("cpu", "1000");
+        case.arrive("cpu", lasting(0.2, endless("cpus=1,mem=1GiB")));
+        case.run_for(secs(10.0));
+        case.arrive("mem", some(1, "cpus=1,mem=16GiB"));
+        case.run_for(secs(delay));
+        assert_eq!(case.of("mem").running, 0);
+        case.run_for(secs(0.5));
+        assert_eq!(case.of("mem").running, 1);
+    }
 }

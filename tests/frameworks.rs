@@ -11,7 +11,9 @@ use offerd_client::{
     TaskSpec, TaskState, TaskUpdate,
 };
 
-use crate::harness::{Cluster, next_where, until_eq};
+use rustix::process::Signal;
+
+use crate::harness::{Cluster, is_alive, next_where, until_eq};
 
 async fn wanting_one(client: &Client) -> (Framework, Offer) {
     let mut framework = client.subscribe(Subscription::new("test")).await.unwrap();
@@ -144,4 +146,70 @@ async fn a_successor_hears_an_end_that_was_not_dealt_with_and_shuts_the_old_proc
     assert_eq!(old.next().await.unwrap_err().kind(), ErrorKind::Ended);
     drop(new);
     until_eq(false, || cluster.list("framework")[0]["connected"].clone());
+}
+
+#[tokio::test]
+async fn kills_around_the_start_end_each_task_once_and_leave_nothing() {
+    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    let (mut framework, mut offer) = wanting_one(&cluster.client().await).await;
+    let script = format!(
+        "(setsid sleep 600 & echo $! >> {0}); echo $$ >> {0}; exec sleep 600",
+        cluster.write("pids", "")
+    );
+    for micros in (0..40).map(|step| step * 500) {
+        let launch = framework.accept(&offer, [TaskSpec::new(["sh", "-c", &script])]).unwrap()[0];
+        tokio::time::sleep(Duration::from_micros(micros)).await;
+        framework.kill(launch, Some(Duration::ZERO));
+        let ended = next_end(&mut framework).await;
+        assert_eq!((ended.launch, ended.status.reason), (launch, Some(Reason::KilledByFramework)));
+        let pids = std::fs::read_to_string(cluster.path("pids")).unwrap();
+        assert!(!pids.lines().any(|pid| is_alive(pid.parse().unwrap())));
+        framework.demand_more(&offer.demand, 1);
+        offer = next_offer(&mut framework).await;
+    }
+    assert_eq!((offer.slots, &cluster.json("status")["tasks"]), (1, &0.into()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_task_shrinks_and_grows_and_keeps_its_size_when_both_daemons_restart() {
+    let mut cluster = Cluster::with_agents(0, "");
+    let mut agent = cluster.start_agent("a --resources cpus=1,mem=1GiB");
+    let (mut framework, offer) = wanting_one(&cluster.client().await).await;
+    framework.accept(&offer, sleeper()).unwrap();
+    let task = cluster.only_task().parse().unwrap();
+    let sized = |cpus: &'static str| {
+        move |event| {
+            matches!(event, Event::TaskUpdated(task) if task.allocated.to_string() == cpus)
+                .then_some(())
+        }
+    };
+
+    framework.shrink(task, "cpus=2".parse().unwrap());
+    let refused = next_where(&mut framework, |event| {
+        if let Event::ResizeRefused(why) = event { Some(why) } else { None }
+    })
+    .await;
+    assert_eq!((refused.task, refused.reason), (task, Reason::InvalidLaunch));
+    framework.shrink(task, "cpus=0.25".parse().unwrap());
+    next_where(&mut framework, sized("cpus=0.25")).await;
+    framework
+        .set_demand(Demand::counted("more".parse().unwrap(), "cpus=0.5".parse().unwrap(), 1))
+        .unwrap();
+    let more = next_offer(&mut framework).await;
+    framework.grow(task, "cpus=0.75".parse().unwrap(), &more);
+    next_where(&mut framework, sized("cpus=0.75")).await;
+
+    // An agent answers a read only after the orders before it.
+    cluster.ok(&format!("task logs {task}"));
+    agent.end_with(Signal::TERM);
+    cluster.kill_master();
+    cluster.start_master();
+    cluster.agents = vec![cluster.start_agent("a --tethered --resources cpus=1,mem=1GiB")];
+    until_eq(0.75, || cluster.json("status")["allocated"]["cpus"].clone());
+    next_where(&mut framework, |event| matches!(event, Event::Reconnected).then_some(())).await;
+    // The launch that growing used up is not asked for again.
+    until_eq(serde_json::json!([0, 0]), || {
+        let demands = cluster.list("framework")[0]["demands"].clone();
+        serde_json::json!([demands[0]["waiting"], demands[1]["waiting"]])
+    });
 }

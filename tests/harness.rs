@@ -1,12 +1,14 @@
 //! A private cluster. Its daemons stop when their standard input closes, and take their tasks with
 //! them, so even a test that is killed leaves no process behind.
 
+use std::cell::Cell;
 use std::fmt::Debug;
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::{Duration, Instant};
 
 use offerd_client::{Access, Client, Event, Framework};
@@ -163,12 +165,47 @@ fn read(path: &Path) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
+/// Every cluster has a share of this, and a test that needs idle cpus has all of it.
+static MACHINE: RwLock<()> = RwLock::new(());
+thread_local!(static HAS_MACHINE: Cell<bool> = const { Cell::new(false) });
+
+/// Only a test's first turn takes the lock, or it could wait for itself.
+#[expect(dead_code, reason = "the guards are only held")]
+pub(crate) enum Turn {
+    Shared(RwLockReadGuard<'static, ()>),
+    Alone(RwLockWriteGuard<'static, ()>),
+    Again,
+}
+
+impl Turn {
+    /// Waits until no other test has a cluster, and keeps them out.
+    pub(crate) fn alone() -> Self {
+        assert!(!HAS_MACHINE.replace(true), "it comes before the test's first cluster");
+        Self::Alone(MACHINE.write().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn shared() -> Self {
+        if HAS_MACHINE.replace(true) {
+            Self::Again
+        } else {
+            Self::Shared(MACHINE.read().unwrap_or_else(PoisonError::into_inner))
+        }
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        HAS_MACHINE.set(matches!(self, Self::Again) && HAS_MACHINE.get());
+    }
+}
+
 /// The fields are dropped in this order.
 pub(crate) struct Cluster {
     pub(crate) agents: Vec<Process>,
     pub(crate) master: Option<Process>,
     pub(crate) address: String,
     folder: TempDir,
+    _turn: Turn,
 }
 
 impl Cluster {
@@ -179,6 +216,7 @@ impl Cluster {
             master: None,
             address: "127.0.0.1:0".into(),
             folder: TempDir::new().unwrap(),
+            _turn: Turn::shared(),
         }
     }
 
@@ -310,6 +348,11 @@ impl Cluster {
     #[track_caller]
     pub(crate) fn number_in(&self, name: &str) -> i32 {
         until(|| fs::read_to_string(self.path(name)).ok()?.strip_suffix('\n')?.parse().ok())
+    }
+
+    /// How the task that was launched last stands.
+    pub(crate) fn last_task(&self) -> Value {
+        self.json("task list --all").as_array().unwrap().last().unwrap().clone()
     }
 
     pub(crate) fn revocations(&self) -> u64 {

@@ -60,7 +60,7 @@ fn no_process_outlives_its_task_even_one_that_double_forks_and_calls_setsid() {
     let bystander = cluster.number_in("bystander");
     cluster.ok("run $ sleep 600 & echo $! > $T/child; (setsid sh -c 'echo $$ > $T/daemon; exec sleep 600' &); until test -s $T/daemon; do sleep 0.01; done");
     assert!(!is_alive(cluster.number_in("child")));
-    until_eq(false, || is_alive(cluster.number_in("daemon")));
+    assert!(!is_alive(cluster.number_in("daemon")));
     assert!(is_alive(bystander));
 }
 
@@ -98,7 +98,7 @@ fn a_process_that_leaves_its_group_while_stopping_is_still_killed() {
     cluster.ok(&format!("task kill {task}"));
 
     run.wait();
-    until_eq(false, || is_alive(leaver));
+    assert!(!is_alive(leaver));
 }
 
 #[test]

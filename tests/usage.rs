@@ -71,3 +71,35 @@ fn capacity_is_detected_less_the_reserve() {
     );
     assert_eq!(b["attributes"]["rack"], "r1");
 }
+
+#[test]
+fn usage_ranks_frameworks_by_what_they_leave_idle_and_suggests_a_shape() {
+    let cluster = Cluster::with_agents(1, "cpus=8,mem=8GiB");
+    let _runs = [
+        cluster.start("run --name snug --role a --cpus 0.1 --mem 20MiB -- sleep 600"),
+        cluster.start(
+            "run --name roomy --role b --cpus 4 $ dd if=/dev/zero bs=100M count=1 | sleep 600",
+        ),
+    ];
+    let ranked = |flags: &str| cluster.json(&format!("usage {flags}")).as_array().unwrap().clone();
+    let suggested = |view: &serde_json::Value| view["suggestions"][0]["suggested"].clone();
+    let snug = serde_json::json!({"cpus": 0.1, "mem": 16 << 20});
+    let roomy = serde_json::json!({"cpus": 0.1, "mem": 128 << 20});
+    until_eq(vec![roomy, snug], || ranked("").iter().map(suggested).collect::<Vec<_>>());
+    let roles = ranked("--roles");
+    assert_eq!([&roles[0]["name"], &roles[1]["name"]], ["b", "a"]);
+    assert!((0.4..=0.5).contains(&roles[0]["idle_share"].as_f64().unwrap()), "{}", roles[0]);
+    assert!(cluster.ok("usage").contains("cpus=4,mem=1GiB -> cpus=0.1,mem=128MiB"));
+}
+
+#[test]
+fn a_task_too_short_to_be_sampled_still_has_its_cpu_time_and_its_peak() {
+    let cluster = Cluster::with_agents(1, "cpus=2,mem=8GiB");
+    cluster.ok("run -- dd if=/dev/zero of=/dev/null bs=100M count=1");
+    let consumed = cluster.last_task()["consumed"].clone();
+    let peak = consumed["peak_mem"].as_f64().unwrap() / MIB;
+    assert!(
+        (100.0..110.0).contains(&peak) && consumed["cpu_time"].as_f64() > Some(0.001),
+        "{consumed}"
+    );
+}

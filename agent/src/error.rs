@@ -22,6 +22,11 @@ pub enum Error {
     #[error("cannot start or reach the keeper of the tasks ({source}): see {log:?}")]
     Keeper { source: io::Error, log: PathBuf },
 
+    #[error(
+        "this agent cannot use cgroups, since {0}: delegate one to it, or leave out the flags that need one"
+    )]
+    NoCgroup(String),
+
     /// A master answered, and trying again would not help.
     #[error("{0}")]
     Refused(String),

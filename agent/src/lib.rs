@@ -4,30 +4,43 @@
 //! every task: it is small, so it forks quickly, and it outlives the agent, so tasks and their exit
 //! statuses do too. The agent holds nothing that it cannot learn again from the keeper.
 
+mod cgroup;
+mod confinement;
 mod environment;
 mod error;
 mod keeper;
 mod master_link;
 mod measure;
 mod output;
+mod sandboxes;
+mod segments;
 mod session;
 mod status;
+mod supervisor;
 mod tasks;
 mod work_dir;
 
 use std::ffi::OsString;
 use std::future::Future;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use offerd_lending::Lender;
 use offerd_model::agent::AgentSpec;
 use offerd_model::{AgentName, Attributes, CpuSpeed};
 use offerd_proto::Access;
 use offerd_resources::{Inventory, Resources};
 
+pub use confinement::Confinement;
 pub use error::Error;
 pub use keeper::run as run_keeper;
+pub use offerd_lending::Config as LendingConfig;
+pub use sandboxes::Retention;
 
+use crate::confinement::Confiner;
 use crate::session::Agent;
+use crate::supervisor::Supervisor;
+use crate::tasks::Tasks;
 use crate::work_dir::WorkDir;
 
 /// How to run an agent.
@@ -52,6 +65,12 @@ pub struct Config {
     pub cpu_speed: CpuSpeed,
     /// The name or address by which other machines reach its tasks.
     pub host: String,
+    /// How tasks are kept to what they were allocated.
+    pub confinement: Confinement,
+    /// How long the files of ended tasks stay.
+    pub retention: Retention,
+    /// `None` lends nothing.
+    pub lending: Option<LendingConfig>,
     /// Whether tasks end with the agent, as in a throwaway cluster.
     pub tethered: bool,
 }
@@ -74,6 +93,9 @@ impl Config {
             attributes: Attributes::default(),
             cpu_speed: CpuSpeed::default(),
             host: host_name(),
+            confinement: Confinement::default(),
+            retention: Retention::default(),
+            lending: Some(LendingConfig::default()),
             tethered: false,
         }
     }
@@ -87,9 +109,11 @@ pub fn host_name() -> String {
 /// Runs an agent until `stop` completes. It waits for a master that is down, and returns an error
 /// only if a master refuses it or its own machine fails it.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
-    let work_dir = WorkDir::open(&config.work_dir)?;
+    let work_dir = Arc::new(WorkDir::open(&config.work_dir)?);
     let (capacity, ports) =
         measure::capacity(work_dir.path(), &config.resources, &config.system_reserve)?;
+    let confiner = Confiner::new(config.confinement, &config.name)?;
+    let (isolation, isolation_reason) = confiner.isolation();
     let spec = AgentSpec {
         name: config.name,
         instance: work_dir.instance()?,
@@ -100,12 +124,18 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
         ports,
         attributes: measure::with_gpu_model(config.attributes),
         cpu_speed: config.cpu_speed,
+        isolation,
+        isolation_reason,
     };
     spec.validate()?;
     tracing::info!(name = %spec.name, capacity = %format_args!("{:#}", spec.capacity), work_dir = ?work_dir.path(), "agent is starting");
+    tracing::info!(isolation = %spec.isolation, why = spec.isolation_reason, "confining tasks");
 
     let launch = keeper::Launch { arguments: config.keeper_arguments, tethered: config.tethered };
-    let mut agent = Agent::start(spec, config.access, work_dir, launch).await?;
+    let tasks = Tasks::adopt(work_dir.clone(), launch, confiner).await?;
+    let lender = config.lending.map(|lending| Lender::new(lending, &spec.capacity));
+    let supervisor = Supervisor::new(work_dir.clone(), config.retention, lender);
+    let mut agent = Agent::new(spec, config.access, work_dir, tasks, supervisor);
     let outcome = tokio::select! {
         () = stop => Ok(()),
         error = agent.run() => Err(error),

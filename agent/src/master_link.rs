@@ -1,10 +1,15 @@
-//! One stream to the master.
+//! The way to the master: dialling it, and then one stream.
 
-use futures_util::stream::{self, StreamExt};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use offerd_model::limits;
 use offerd_proto::v1::agent_service_client::AgentServiceClient;
-use offerd_proto::{Access, ConnectError, v1};
+use offerd_proto::{Access, ConnectError, Connection, v1};
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tonic::{Code, Streaming};
 
 /// Why there is no stream any more.
@@ -34,54 +39,87 @@ impl From<tonic::Status> for Broken {
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct MasterLink {
-    reports: mpsc::Sender<v1::AgentReport>,
-    orders: Streaming<v1::AgentOrders>,
+pub(crate) enum MasterLink {
+    Dialling(BoxFuture<'static, Result<Connection, Broken>>),
+    Open {
+        reports: mpsc::Sender<v1::AgentReport>,
+        orders: BoxStream<'static, tonic::Result<v1::AgentOrders>>,
+        /// They end with the stream.
+        answers: JoinSet<()>,
+    },
+}
+
+pub(crate) enum Heard {
+    /// [`MasterLink::open`] must follow.
+    Answered(Connection),
+    Orders(Vec<v1::AgentOrder>),
 }
 
 impl MasterLink {
-    pub(crate) async fn connect(access: &Access) -> Result<offerd_proto::Connection, Broken> {
-        offerd_proto::connect(access).await.map_err(|error| match error {
-            ConnectError::Unreachable(_) => Broken::Lost(error.to_string()),
-            ConnectError::Untrusted(_) => Broken::Refused(error.to_string()),
-        })
+    pub(crate) fn dial_after(pause: Duration, access: Access) -> Self {
+        let dial = async move {
+            tokio::time::sleep(pause).await;
+            offerd_proto::connect(&access).await.map_err(|error| match error {
+                ConnectError::Unreachable(_) => Broken::Lost(error.to_string()),
+                ConnectError::Untrusted(_) => Broken::Refused(error.to_string()),
+            })
+        };
+        Self::Dialling(dial.boxed())
     }
 
-    pub(crate) async fn open(
-        connection: offerd_proto::Connection,
-        registration: Vec<v1::AgentReport>,
-    ) -> Result<Self, Broken> {
+    /// Reports can be sent at once, and follow the registration.
+    pub(crate) fn open(connection: Connection, registration: Vec<v1::AgentReport>) -> Self {
         let (reports, mut queue) = mpsc::channel(limits::OUTBOX_MESSAGES);
         let outbound = stream::iter(registration)
             .chain(stream::poll_fn(move |context| queue.poll_recv(context)));
         let batches = offerd_proto::batched(outbound).map(|reports| v1::AgentReports { reports });
-        let orders =
-            AgentServiceClient::new(connection).attach(batches.boxed()).await?.into_inner();
-        Ok(Self { reports, orders })
+
+        Self::Open {
+            reports,
+            orders: stream::once(attach(connection, batches)).try_flatten().boxed(),
+            answers: JoinSet::new(),
+        }
     }
 
-    /// If the stream has ended, [`MasterLink::orders`] says why.
-    pub(crate) fn send(&self, reports: Vec<v1::AgentReport>) -> Result<(), Broken> {
-        let full = |report| {
-            matches!(self.reports.try_send(report), Err(mpsc::error::TrySendError::Full(_)))
-        };
-        if reports.into_iter().any(full) {
+    /// With no stream they are dropped, as the next registration tells all. If the stream has ended,
+    /// [`MasterLink::next`] says why.
+    pub(crate) fn send(&self, new: Vec<v1::AgentReport>) -> Result<(), Broken> {
+        let Self::Open { reports, .. } = self else { return Ok(()) };
+        let full =
+            |report| matches!(reports.try_send(report), Err(mpsc::error::TrySendError::Full(_)));
+        if new.into_iter().any(full) {
             Err(Broken::Lost("the master has stopped reading".into()))
         } else {
             Ok(())
         }
     }
 
-    pub(crate) fn sender(&self) -> mpsc::Sender<v1::AgentReport> {
-        self.reports.clone()
+    /// Sends a report when it is ready, if this stream is still open then.
+    pub(crate) fn send_later(
+        &mut self,
+        report: impl Future<Output = v1::AgentReport> + Send + 'static,
+    ) {
+        let Self::Open { reports, answers, .. } = self else { return };
+        while answers.try_join_next().is_some() {}
+        let reports = reports.clone();
+        answers.spawn(async move { _ = reports.send(report.await).await });
     }
 
-    /// Safe to cancel.
-    pub(crate) async fn orders(&mut self) -> Result<Vec<v1::AgentOrder>, Broken> {
-        let batch = self.orders.message().await?;
-        batch
-            .map(|batch| batch.orders)
-            .ok_or_else(|| Broken::Lost("the master ended the stream".into()))
+    /// Safe to cancel. After an error, the link must be replaced.
+    pub(crate) async fn next(&mut self) -> Result<Heard, Broken> {
+        match self {
+            Self::Dialling(dial) => dial.await.map(Heard::Answered),
+            Self::Open { orders, .. } => match orders.try_next().await? {
+                Some(batch) => Ok(Heard::Orders(batch.orders)),
+                None => Err(Broken::Lost("the master ended the stream".into())),
+            },
+        }
     }
+}
+
+async fn attach(
+    connection: Connection,
+    reports: impl Stream<Item = v1::AgentReports> + Send + 'static,
+) -> tonic::Result<Streaming<v1::AgentOrders>> {
+    Ok(AgentServiceClient::new(connection).attach(reports).await?.into_inner())
 }

@@ -1,10 +1,8 @@
 //! Reads tasks' output for the master. The keeper writes it to files, so nothing that happens
 //! to the agent or to a reader can block a task.
 
-use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use offerd_model::limits;
@@ -12,6 +10,8 @@ use offerd_proto::v1;
 use offerd_proto::v1::output_report::Result as Answer;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+
+use crate::segments::{self, Piece};
 
 /// A reader that waits looks again after this, and then ever less often, up to the longest.
 const FIRST_LOOK: Duration = Duration::from_millis(20);
@@ -52,29 +52,20 @@ fn read_chunk(
     from: v1::OutputPosition,
     task_ended: bool,
 ) -> io::Result<v1::OutputChunk> {
-    let (stdout, stderr) = (read_file(stdout, from.stdout)?, read_file(stderr, from.stderr)?);
-    let caught_up = stdout.len().max(stderr.len()) < limits::OUTPUT_CHUNK_BYTES;
+    let stdout = segments::read(stdout, from.stdout, limits::OUTPUT_CHUNK_BYTES)?;
+    let stderr = segments::read(stderr, from.stderr, limits::OUTPUT_CHUNK_BYTES)?;
+    let caught_up = !stdout.more && !stderr.more;
+    let after = |from: u64, piece: &Piece| from + piece.skipped + piece.bytes.len() as u64;
     let next = v1::OutputPosition {
-        stdout: from.stdout + stdout.len() as u64,
-        stderr: from.stderr + stderr.len() as u64,
+        stdout: after(from.stdout, &stdout),
+        stderr: after(from.stderr, &stderr),
     };
     Ok(v1::OutputChunk {
-        stdout,
-        stderr,
+        skipped: stdout.skipped + stderr.skipped,
+        stdout: stdout.bytes,
+        stderr: stderr.bytes,
         next: Some(next),
         caught_up,
         end: caught_up && task_ended,
     })
-}
-
-fn read_file(path: &Path, offset: u64) -> io::Result<Vec<u8>> {
-    let file = match File::open(path) {
-        // Empty output leaves no file.
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        file => file?,
-    };
-    let left = file.metadata()?.len().saturating_sub(offset);
-    let mut bytes = vec![0; left.min(limits::OUTPUT_CHUNK_BYTES as u64) as usize];
-    file.read_exact_at(&mut bytes, offset)?;
-    Ok(bytes)
 }

@@ -3,19 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use offerd_model::agent::{AgentSpec, Order, Report};
 use offerd_model::{Invalid, TaskId};
 use offerd_proto::convert::{self, encode_registration, encode_report};
 use offerd_proto::v1::agent_order::Order as WireOrder;
-use offerd_proto::{Access, Backoff, v1};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, Interval, MissedTickBehavior};
+use offerd_proto::{Access, Backoff, Connection, v1};
+use tokio::time::Instant;
 use tracing::{info, warn};
 
-use crate::keeper::Launch;
-use crate::master_link::{Broken, MasterLink};
-use crate::measure::Meter;
+use crate::master_link::{Broken, Heard, MasterLink};
+use crate::supervisor::Supervisor;
 use crate::tasks::Tasks;
 use crate::work_dir::WorkDir;
 use crate::{Error, output};
@@ -23,146 +20,149 @@ use crate::{Error, output};
 /// How often to say again that the master is still away.
 const REMIND_EVERY: Duration = Duration::from_secs(60);
 
-#[derive(Debug)]
 pub(crate) struct Agent {
     spec: AgentSpec,
     access: Access,
     work_dir: Arc<WorkDir>,
     tasks: Tasks,
-    keeper_died: bool,
-}
-
-/// What lasts as long as one stream.
-#[derive(Debug)]
-struct Session {
+    supervisor: Supervisor,
     link: MasterLink,
-    ticks: Interval,
-    /// `None` while it is taking a sample.
-    meter: Option<Meter>,
-    samples: JoinSet<(Meter, Report)>,
-    reads: JoinSet<()>,
+    backoff: Backoff,
+    /// Whether a master has ever taken it in, and whether on the present stream.
+    was_admitted: bool,
+    is_admitted: bool,
+    warned_at: Option<Instant>,
 }
 
 impl Agent {
-    pub(crate) async fn start(
+    pub(crate) fn new(
         spec: AgentSpec,
         access: Access,
-        work_dir: WorkDir,
-        launch: Launch,
-    ) -> Result<Self, Error> {
-        let work_dir = Arc::new(work_dir);
-        let tasks = Tasks::adopt(work_dir.clone(), launch).await?;
-        Ok(Self { spec, access, work_dir, tasks, keeper_died: false })
+        work_dir: Arc<WorkDir>,
+        tasks: Tasks,
+        supervisor: Supervisor,
+    ) -> Self {
+        Self {
+            link: MasterLink::dial_after(Duration::ZERO, access.clone()),
+            spec,
+            access,
+            work_dir,
+            tasks,
+            supervisor,
+            backoff: Backoff::default(),
+            was_admitted: false,
+            is_admitted: false,
+            warned_at: None,
+        }
     }
 
     pub(crate) async fn stop(self) {
+        drop(self.link);
         self.tasks.detach().await;
+    }
+
+    pub(crate) async fn run(&mut self) -> Error {
+        loop {
+            if let Err(error) = self.step().await {
+                return error;
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<(), Error> {
+        let outcome = tokio::select! {
+            heard = self.link.next() => heard.and_then(|heard| self.hear(heard)),
+            change = self.tasks.next_change() => match change {
+                Some((id, status)) => {
+                    if status.state.is_terminal() {
+                        self.supervisor.note_end(&self.tasks.all()[&id]);
+                    }
+                    self.link.send(encode_report(Report::Status(id, status)))
+                }
+                None => {
+                    self.tasks.replace_keeper().await?;
+                    Err(Broken::Lost("the keeper has died, and its tasks with it".into()))
+                }
+            },
+            step = self.supervisor.next() => {
+                let sample = self.supervisor.take(step, &self.tasks);
+                sample.map_or(Ok(()), |sample| self.link.send(encode_report(Report::Usage(sample.into()))))
+            }
+        };
+        match outcome {
+            Ok(()) if self.tasks.keeper_can_retire() => {
+                self.tasks.retire_keeper().await?;
+                self.start_over(Broken::Lost("the keeper has been upgraded".into()))
+            }
+            outcome => outcome.or_else(|broken| self.start_over(broken)),
+        }
     }
 
     /// An agent that has once been admitted never gives up: a refusal then is more likely a mistake
     /// at the master, and thousands of agents should not have to be started again after it.
-    pub(crate) async fn run(&mut self) -> Error {
-        let (mut backoff, mut admitted, mut warned_at) =
-            (Backoff::default(), false, None::<Instant>);
-        loop {
-            let broken = match self.register().await {
-                Ok(link) => {
-                    (backoff, admitted, warned_at) = (Backoff::default(), true, None);
-                    self.follow(link).await
-                }
-                Err(broken) => broken,
-            };
-            match broken {
-                Broken::Refused(why) if !admitted => return Error::Refused(why),
-                Broken::Replaced(why) => return Error::Refused(why),
-                _ if warned_at.is_some_and(|at| at.elapsed() < REMIND_EVERY) => {}
-                Broken::Lost(why) | Broken::Refused(why) => {
-                    warn!("{why}; trying again");
-                    warned_at = Some(Instant::now());
-                }
+    fn start_over(&mut self, broken: Broken) -> Result<(), Error> {
+        match broken {
+            Broken::Refused(why) if !self.was_admitted => return Err(Error::Refused(why)),
+            Broken::Replaced(why) => return Err(Error::Refused(why)),
+            _ if self.warned_at.is_some_and(|at| at.elapsed() < REMIND_EVERY) => {}
+            Broken::Lost(why) | Broken::Refused(why) => {
+                warn!("{why}; trying again");
+                self.warned_at = Some(Instant::now());
             }
-            if std::mem::take(&mut self.keeper_died)
-                && let Err(error) = self.tasks.replace_keeper().await
-            {
-                return error;
-            }
-            tokio::time::sleep(backoff.next_pause()).await;
         }
+        self.link = MasterLink::dial_after(self.backoff.next_pause(), self.access.clone());
+        self.is_admitted = false;
+        Ok(())
     }
 
-    async fn register(&mut self) -> Result<MasterLink, Broken> {
-        let connection = MasterLink::connect(&self.access).await?;
-        // What the keeper has to tell has waited in its socket. The rest follows as ordinary reports.
-        while let Some(change) = self.tasks.next_change().now_or_never() {
-            change.ok_or_else(|| self.note_keeper_died())?;
+    fn hear(&mut self, heard: Heard) -> Result<(), Broken> {
+        match heard {
+            Heard::Answered(connection) => self.register(connection),
+            Heard::Orders(orders) => {
+                let mut known = orders.into_iter().filter_map(|order| order.order);
+                return known.try_for_each(|order| self.obey(order));
+            }
         }
+        Ok(())
+    }
+
+    fn register(&mut self, connection: Connection) {
         self.spec.memory = self.tasks.memory();
-        let known = self.tasks.known();
-        let tasks = known.len();
-        let link = MasterLink::open(connection, encode_registration(&self.spec, known)).await?;
-        info!(tasks, "registered with the master");
-        Ok(link)
+        (self.spec.isolation, self.spec.isolation_reason) = self.tasks.isolation();
+        self.link =
+            MasterLink::open(connection, encode_registration(&self.spec, self.tasks.known()));
     }
 
-    async fn follow(&mut self, link: MasterLink) -> Broken {
-        let (ticks, meter) = (ticks(Duration::from_secs(1)), Some(Meter::default()));
-        let mut session =
-            Session { link, ticks, meter, samples: JoinSet::new(), reads: JoinSet::new() };
-        loop {
-            if let Err(broken) = self.step(&mut session).await {
-                return broken;
-            }
-        }
-    }
-
-    async fn step(&mut self, session: &mut Session) -> Result<(), Broken> {
-        tokio::select! {
-            orders = session.link.orders() => {
-                orders?.into_iter().filter_map(|order| order.order).try_for_each(|order| self.obey(order, session))
-            }
-            change = self.tasks.next_change() => {
-                let (task, status) = change.ok_or_else(|| self.note_keeper_died())?;
-                session.link.send(encode_report(Report::Status(task, status)))
-            }
-            _ = session.ticks.tick(), if session.meter.is_some() => {
-                let (mut meter, roots) = (session.meter.take().unwrap_or_default(), self.tasks.roots());
-                session.samples.spawn_blocking(move || {
-                    let report = meter.sample(&roots);
-                    (meter, report)
-                });
-                Ok(())
-            }
-            Some(sample) = session.samples.join_next() => {
-                let (meter, report) = sample.map_err(|error| Broken::Lost(format!("measuring failed ({error})")))?;
-                session.meter = Some(meter);
-                session.link.send(encode_report(report))
-            }
-            Some(_) = session.reads.join_next() => Ok(()),
-        }
-    }
-
-    fn obey(&mut self, order: WireOrder, session: &mut Session) -> Result<(), Broken> {
+    fn obey(&mut self, order: WireOrder) -> Result<(), Broken> {
         let garbled = |error: Invalid| {
             Broken::Lost(format!("the master sent an order that makes no sense ({error})"))
         };
         if let WireOrder::Output(read) = order {
-            return self.read_output(read, session).map_err(garbled);
+            return self.read_output(read).map_err(garbled);
         }
         match order.try_into().map_err(garbled)? {
-            Order::Registered { report_every, .. } => session.ticks = ticks(report_every),
+            Order::Registered { report_every, .. } => {
+                if !std::mem::replace(&mut self.is_admitted, true) {
+                    info!(tasks = self.tasks.all().len(), "registered with the master");
+                }
+                (self.backoff, self.was_admitted, self.warned_at) =
+                    (Backoff::default(), true, None);
+                self.supervisor.report_afresh(report_every);
+            }
             Order::Start(start) => {
                 let id = start.record.id;
                 if let Some(failure) = self.tasks.start(start) {
-                    session.link.send(encode_report(Report::Status(id, failure)))?;
+                    self.link.send(encode_report(Report::Status(id, failure)))?;
                 }
             }
-            Order::Stop(stop) => self.tasks.stop(&stop),
+            Order::Amend(record) => self.tasks.amend(record),
+            Order::Stop(stop) => self.tasks.stop(stop.task, stop.reason, String::new(), stop.grace),
             Order::Forget(task) => self.tasks.forget(task),
         }
         Ok(())
     }
 
-    fn read_output(&self, read: v1::OutputOrder, session: &mut Session) -> Result<(), Invalid> {
+    fn read_output(&mut self, read: v1::OutputOrder) -> Result<(), Invalid> {
         let task: TaskId = read.task_id.parse()?;
         let wait = convert::duration(read.wait)?.unwrap_or_default();
         let chunk = output::read(
@@ -171,22 +171,10 @@ impl Agent {
             wait,
             self.tasks.ended(task),
         );
-        let reports = session.link.sender();
-        session.reads.spawn(async move {
+        self.link.send_later(async move {
             let report = v1::OutputReport { request: read.request, result: Some(chunk.await) };
-            _ = reports.send(v1::agent_report::Report::Output(report).into()).await;
+            v1::agent_report::Report::Output(report).into()
         });
         Ok(())
     }
-
-    fn note_keeper_died(&mut self) -> Broken {
-        self.keeper_died = true;
-        Broken::Lost("the keeper has died, and its tasks with it".into())
-    }
-}
-
-fn ticks(every: Duration) -> Interval {
-    let mut ticks = tokio::time::interval(every);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    ticks
 }

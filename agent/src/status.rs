@@ -1,24 +1,27 @@
 //! What the keeper saw of a process, in the words of the protocol.
 
-use offerd_model::{Reason, Status, TaskState, Time};
+use offerd_model::{Class, Reason, Status, TaskRecord, TaskState, Time};
 
-use crate::keeper::protocol::{Outcome, Progress};
+use offerd_resources::Kind;
 
-pub(crate) fn status(progress: &Progress) -> Status {
-    let stopped_for =
-        progress.stop.as_ref().map(|stop| Reason::from_code(stop.reason).unwrap_or(Reason::Other));
+use crate::keeper::protocol::{OutOfMemory, Outcome, Progress, Stopping};
+
+pub(crate) fn status(progress: &Progress, task: &TaskRecord) -> Status {
     let Some(end) = &progress.end else {
-        let (Some(stop), Some(reason)) = (&progress.stop, stopped_for) else {
+        let Some(stop) = &progress.stop else {
             return Status::new(TaskState::Running, Time::from_micros(progress.started_at));
         };
+        let (reason, message) = why_stopped(stop);
         let mut status = Status::new(TaskState::Stopping, Time::from_micros(stop.since))
-            .because(reason, stop_message(reason));
+            .because(reason, message);
         status.kill_at = Some(Time::from_micros(stop.kill_at));
         return status;
     };
 
-    let (state, reason, message) = match (stopped_for, &end.outcome) {
-        (Some(reason), _) => (reason.state_when_stopped(), reason, stop_message(reason).into()),
+    let stopped =
+        progress.stop.as_ref().map(why_stopped).or_else(|| why_killed(end.out_of_memory(), task));
+    let (state, reason, message) = match (stopped, &end.outcome) {
+        (Some((reason, message)), _) => (reason.state_when_stopped(), reason, message),
         (None, Some(Outcome::Exited(0))) => (TaskState::Finished, Reason::Exited, String::new()),
         (None, Some(Outcome::Exited(code))) => {
             (TaskState::Failed, Reason::Exited, format!("exited with status {code}"))
@@ -35,7 +38,7 @@ pub(crate) fn status(progress: &Progress) -> Status {
         (None, None) => (TaskState::Failed, Reason::Other, String::new()),
     };
     let mut status = Status::new(state, Time::from_micros(end.at)).because(reason, message);
-    status.output_bytes = end.output_bytes;
+    (status.output_bytes, status.consumed) = (end.output_bytes, end.consumed.map(Into::into));
     // A program that cannot be run gets the status that a shell would give it.
     match end.outcome {
         Some(Outcome::Exited(code)) => status.exit_code = Some(code),
@@ -48,6 +51,29 @@ pub(crate) fn status(progress: &Progress) -> Status {
 }
 
 /// The master words the reasons that were its own.
-fn stop_message(reason: Reason) -> &'static str {
-    if reason == Reason::TimedOut { "ran past its timeout" } else { "" }
+fn why_stopped(stop: &Stopping) -> (Reason, String) {
+    match Reason::from_code(stop.reason).unwrap_or(Reason::Other) {
+        Reason::TimedOut => (Reason::TimedOut, "ran past its timeout".into()),
+        reason => (reason, stop.message.clone()),
+    }
+}
+
+fn why_killed(out_of_memory: OutOfMemory, task: &TaskRecord) -> Option<(Reason, String)> {
+    let reason = if task.class == Class::Borrowed { Reason::Evicted } else { Reason::OutOfMemory };
+    match out_of_memory {
+        OutOfMemory::No => None,
+        OutOfMemory::Limit => Some((Reason::OutOfMemory, over_limit(task, &Kind::MEM, None))),
+        OutOfMemory::Machine => Some((reason, "the machine ran out of memory".into())),
+    }
+}
+
+/// For a task that has passed its allocation of `kind`.
+pub(crate) fn over_limit(task: &TaskRecord, kind: &Kind, used: Option<u64>) -> String {
+    let (limit, what) = (
+        kind.format_rounded(task.allocated.get(kind)),
+        if *kind == Kind::MEM { "memory" } else { "disk" },
+    );
+    let used =
+        used.map(|used| format!(", and used {}", kind.format_rounded(used))).unwrap_or_default();
+    format!("ran out of {what}: it was allocated {limit}{used}")
 }

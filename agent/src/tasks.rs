@@ -1,19 +1,23 @@
 //! The agent's tasks: orders become requests to the keeper, and its news becomes statuses.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
-use offerd_model::agent::{KnownTask, Start, Stop};
-use offerd_model::{Reason, Status, TaskId, TaskRecord, TaskState};
+use offerd_model::agent::{Isolation, KnownTask, Start};
+use offerd_model::{Reason, Status, TaskId, TaskRecord, TaskState, Time};
 use offerd_proto::v1;
+use offerd_resources::Kind;
 use prost::Message;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
+use crate::cgroup::TaskCgroup;
+use crate::confinement::Confiner;
 use crate::environment::Environment;
 use crate::keeper::protocol::{self, Progress, Request};
 use crate::keeper::{Keeper, Launch};
@@ -27,41 +31,57 @@ pub(crate) struct Tasks {
     launch: Launch,
     work_dir: Arc<WorkDir>,
     environment: Environment,
+    confiner: Confiner,
     tasks: BTreeMap<TaskId, Task>,
 }
 
 #[derive(Debug)]
-struct Task {
-    known: KnownTask,
-    /// Its first process, until the task ends.
-    pid: Option<Pid>,
+pub(crate) struct Task {
+    pub(crate) known: KnownTask,
+    /// Until the task ends.
+    pub(crate) process: Option<Process>,
     /// Cancelled when it ends, for those who follow its output.
     ended: CancellationToken,
+}
+
+#[derive(Debug)]
+pub(crate) struct Process {
+    pub(crate) leader: Pid,
+    pub(crate) cgroup: Option<TaskCgroup>,
+    pub(crate) started_at: Time,
 }
 
 impl Task {
     fn new(record: Arc<TaskRecord>) -> Self {
         let status = Status::new(TaskState::Starting, record.launched_at);
-        Self { known: KnownTask { record, status }, pid: None, ended: CancellationToken::new() }
+        Self { known: KnownTask { record, status }, process: None, ended: CancellationToken::new() }
     }
 
     fn set_status(&mut self, status: Status) {
         if status.state.is_terminal() {
-            self.pid = None;
+            self.process = None;
             self.ended.cancel();
         }
         self.known.status = status;
     }
 
     fn take_in(&mut self, progress: &Progress) {
-        self.pid = Pid::from_raw(progress.pid);
-        self.set_status(status(progress));
+        let cgroup = (!progress.cgroup.is_empty())
+            .then(|| TaskCgroup::at(OsString::from_vec(progress.cgroup.clone()).into()));
+        let started_at = Time::from_micros(progress.started_at);
+        self.process =
+            Pid::from_raw(progress.pid).map(|leader| Process { leader, cgroup, started_at });
+        self.set_status(status(progress, &self.known.record));
     }
 }
 
 impl Tasks {
     /// Adopts the tasks of the keeper that is running, or starts a keeper.
-    pub(crate) async fn adopt(work_dir: Arc<WorkDir>, launch: Launch) -> Result<Self, Error> {
+    pub(crate) async fn adopt(
+        work_dir: Arc<WorkDir>,
+        launch: Launch,
+        confiner: Confiner,
+    ) -> Result<Self, Error> {
         let (keeper, kept) = Keeper::attach(&work_dir, &launch).await?;
         let mut tasks = BTreeMap::new();
         for progress in kept {
@@ -71,7 +91,17 @@ impl Tasks {
                 .try_into()?;
             tasks.entry(record.id).or_insert(Task::new(Arc::new(record))).take_in(&progress);
         }
-        Ok(Self { keeper, launch, work_dir, environment: Environment::of_this_process(), tasks })
+        if let Some(cgroups) = confiner.cgroups() {
+            cgroups.clear_all_but(|id| tasks.contains_key(&id)).await;
+        }
+        Ok(Self {
+            keeper,
+            launch,
+            work_dir,
+            environment: Environment::of_this_process(),
+            confiner,
+            tasks,
+        })
     }
 
     /// Ends what is left of the tasks of a keeper that has died, and starts another.
@@ -79,16 +109,17 @@ impl Tasks {
         let table = ProcessTable::read();
         for task in self.tasks.values_mut() {
             let groups = task
-                .pid
+                .process
                 .iter()
-                .flat_map(|pid| table.tree(pid.as_raw_pid()))
+                .flat_map(|process| table.tree(process.leader.as_raw_pid()))
                 .filter_map(|process| Pid::from_raw(process.group));
             groups.for_each(|group| _ = kill_process_group(group, Signal::KILL));
             task.ended.cancel();
         }
         let mut ended = std::mem::take(&mut self.tasks);
         ended.retain(|_, task| task.known.status.state.is_terminal());
-        *self = Self::adopt(self.work_dir.clone(), self.launch.clone()).await?;
+        *self =
+            Self::adopt(self.work_dir.clone(), self.launch.clone(), self.confiner.clone()).await?;
         self.tasks.append(&mut ended);
         Ok(())
     }
@@ -101,9 +132,29 @@ impl Tasks {
         self.tasks.values().map(|task| task.known.clone()).collect()
     }
 
-    /// The first process of each task that is under way.
-    pub(crate) fn roots(&self) -> Vec<(TaskId, i32)> {
-        self.tasks.iter().filter_map(|(&id, task)| Some((id, task.pid?.as_raw_pid()))).collect()
+    /// What is in force for new tasks, and why.
+    pub(crate) fn isolation(&self) -> (Isolation, String) {
+        if self.keeper.confines() {
+            return self.confiner.isolation();
+        }
+        (
+            Isolation::Unconfined,
+            "its keeper is of an earlier release, and is replaced once it has no tasks".into(),
+        )
+    }
+
+    pub(crate) fn keeper_confines(&self) -> bool {
+        self.keeper.confines()
+    }
+
+    /// Whether the keeper is of an earlier release, and could now be replaced at no cost.
+    pub(crate) fn keeper_can_retire(&self) -> bool {
+        !self.keeper.confines() && self.tasks.is_empty()
+    }
+
+    /// With those that have ended and are not forgotten yet.
+    pub(crate) fn all(&self) -> &BTreeMap<TaskId, Task> {
+        &self.tasks
     }
 
     /// `None` for a task that has been forgotten, and so has ended.
@@ -129,20 +180,30 @@ impl Tasks {
         failure
     }
 
-    pub(crate) fn stop(&self, stop: &Stop) {
-        let grace_micros = stop.grace.as_micros() as u64;
-        self.keeper.send(Request::Stop(protocol::Stop {
-            task: stop.task.to_string(),
-            reason: stop.reason.code(),
-            grace_micros,
+    /// `message` is for a reason of the agent's own.
+    pub(crate) fn stop(&self, id: TaskId, reason: Reason, message: String, grace: Duration) {
+        let (task, reason, grace_micros) =
+            (id.to_string(), reason.code(), grace.as_micros() as u64);
+        self.keeper.send(Request::Stop(protocol::Stop { task, reason, grace_micros, message }));
+    }
+
+    pub(crate) fn amend(&mut self, record: Arc<TaskRecord>) {
+        let Some(task) = self.tasks.get_mut(&record.id) else { return };
+        self.keeper.send(Request::Amend(protocol::Amend {
+            task: record.id.to_string(),
+            record: v1::TaskRecord::from(&*record).encode_to_vec(),
+            cpus: record.allocated.get(&Kind::CPUS),
+            mem: record.allocated.get(&Kind::MEM),
         }));
+        task.known.record = record;
     }
 
     pub(crate) fn forget(&mut self, id: TaskId) {
-        if self.tasks.get(&id).is_some_and(|task| task.known.status.state.is_terminal()) {
+        let Some(status) = self.tasks.get(&id).map(|task| &task.known.status) else { return };
+        if status.state.is_terminal() {
+            self.work_dir.tidy(id, status.output_bytes > 0);
             self.tasks.remove(&id);
             self.keeper.send(Request::Forget(id.to_string()));
-            self.work_dir.tidy(id);
         }
     }
 
@@ -155,6 +216,12 @@ impl Tasks {
                 return Some((task.known.record.id, task.known.status.clone()));
             }
         }
+    }
+
+    /// Lets a keeper with no tasks exit, and starts another.
+    pub(crate) async fn retire_keeper(&mut self) -> Result<(), Error> {
+        self.keeper.hang_up().await;
+        self.replace_keeper().await
     }
 
     /// Lets go of the keeper. If that ends it, waits until it has gone.
@@ -170,7 +237,7 @@ impl Tasks {
     }
 
     fn spawn_request(&self, start: Start) -> Result<protocol::Spawn, String> {
-        let record = &start.record;
+        let (record, terms) = (&start.record, self.confiner.terms(&start));
         let bytes = |path: PathBuf| path.into_os_string().into_vec();
         let sandbox = self.work_dir.sandbox(record.id);
         let [stdout, stderr] = if start.discard_output {
@@ -190,6 +257,7 @@ impl Tasks {
             timeout_micros: start.timeout.map(|timeout| timeout.as_micros() as u64),
             grace_micros: record.grace.as_micros() as u64,
             cwd: start.cwd,
+            ..terms
         })
     }
 }

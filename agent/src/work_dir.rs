@@ -4,7 +4,7 @@
 //! private/instance     a random number that tells this agent from another of its name
 //! private/keeper.sock  the keeper's socket, and keeper.log beside it
 //! tasks/ID/            a task's sandbox
-//! output/ID.out, .err  a task's output, out of the task's own reach
+//! output/ID.out, .err  a task's output, out of the task's own reach. See `segments.rs`
 //! ```
 
 use std::fs::{self, DirBuilder, File, TryLockError};
@@ -14,9 +14,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use offerd_model::TaskId;
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
-use crate::Error;
 use crate::error::file_error;
+use crate::{Error, segments};
 
 #[derive(Debug)]
 pub(crate) struct WorkDir {
@@ -81,8 +82,21 @@ impl WorkDir {
         ["out", "err"].map(|stream| self.path.join(format!("output/{task}.{stream}")))
     }
 
-    /// Removes the sandbox of a task that has ended, if it left nothing there.
-    pub(crate) fn tidy(&self, task: TaskId) {
-        _ = fs::remove_dir(self.sandbox(task));
+    /// The folders whose entries are named after tasks.
+    pub(crate) fn task_folders(&self) -> [PathBuf; 2] {
+        ["tasks", "output"].map(|folder| self.path.join(folder))
+    }
+
+    /// Removes the sandbox of a task that has ended, if it left nothing there. What it did leave is
+    /// dated, since its age counts from now.
+    pub(crate) fn tidy(&self, task: TaskId, has_output: bool) {
+        let sandbox = self.sandbox(task);
+        let kept = fs::remove_dir(&sandbox).is_err().then_some(sandbox);
+        let output = self.output(task).into_iter().filter(|_| has_output);
+        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+        let now = Timestamps { last_access: now, last_modification: now };
+        for path in output.flat_map(|first| [segments::later_segments(&first), first]).chain(kept) {
+            _ = utimensat(CWD, &path, &now, AtFlags::SYMLINK_NOFOLLOW);
+        }
     }
 }

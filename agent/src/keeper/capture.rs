@@ -1,19 +1,19 @@
-//! Copies one of a task's output streams from a pipe to a file.
+//! Copies one of a task's output streams from a pipe to its files.
 //!
 //! The task is not handed the file itself, because `echo > /dev/stderr` opens it again and would
-//! truncate it. The file is made at the first byte, so a task that prints nothing costs no file.
+//! truncate it.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{OpenOptionsExt, fchown};
-use std::path::PathBuf;
+use std::os::unix::fs::fchown;
+
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::net::unix::pipe::Receiver;
 use tokio::task::JoinHandle;
 
 use super::protocol::Account;
+use crate::segments::Rotating;
 
 const READ_BYTES: usize = 64 << 10;
 /// Enough to empty the largest pipe, and few enough that a stray writer cannot hold the keeper up.
@@ -28,30 +28,28 @@ pub(super) struct Capture {
 #[derive(Debug)]
 struct Shared {
     pipe: Receiver,
-    path: PathBuf,
     sink: Mutex<Sink>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 struct Sink {
-    file: Option<File>,
+    files: Rotating,
     failed: bool,
 }
 
 impl Capture {
     /// Also returns the task's end. The task's user owns the pipe, so that it can open `/dev/stdout`.
-    pub(super) fn start(path: PathBuf, account: Option<&Account>) -> io::Result<(Self, OwnedFd)> {
+    pub(super) fn start(files: Rotating, account: Option<&Account>) -> io::Result<(Self, OwnedFd)> {
         let (reader, writer) = io::pipe()?;
         account.map_or(Ok(()), |account| fchown(&writer, Some(account.uid), Some(account.gid)))?;
         let shared = Arc::new(Shared {
             pipe: Receiver::from_owned_fd(reader.into())?,
-            path,
-            sink: Mutex::default(),
+            sink: Mutex::new(Sink { files, failed: false }),
         });
         Ok((Self { copying: tokio::spawn(shared.clone().copy()), shared }, writer.into()))
     }
 
-    /// Copies what is left in the pipe, and returns the size of the file.
+    /// Copies what is left in the pipe, and returns the bytes written in all.
     pub(super) fn finish(self) -> u64 {
         for _ in 0..LAST_READS {
             if !matches!(self.shared.copy_once(), Ok(1..)) {
@@ -59,7 +57,7 @@ impl Capture {
             }
         }
         let sink = self.shared.sink.lock().unwrap_or_else(PoisonError::into_inner);
-        sink.file.as_ref().and_then(|file| file.metadata().ok()).map_or(0, |file| file.len())
+        sink.files.position()
     }
 }
 
@@ -85,26 +83,15 @@ impl Shared {
         let mut buffer = [std::mem::MaybeUninit::uninit(); READ_BYTES];
         let (bytes, _) = rustix::io::read(&self.pipe, &mut buffer)?;
         let mut sink = self.sink.lock().unwrap_or_else(PoisonError::into_inner);
-        if !bytes.is_empty()
-            && let Err(error) = self.write(&mut sink.file, bytes)
+        if let Err(error) = sink.files.write_all(bytes)
             && !std::mem::replace(&mut sink.failed, true)
         {
             _ = writeln!(
                 io::stderr(),
                 "output is being dropped: cannot write {:?} ({error})",
-                self.path
+                sink.files.path()
             );
         }
         Ok(bytes.len())
-    }
-
-    fn write(&self, file: &mut Option<File>, bytes: &[u8]) -> io::Result<()> {
-        match file {
-            Some(file) => file,
-            None => {
-                file.insert(File::options().append(true).create(true).mode(0o600).open(&self.path)?)
-            }
-        }
-        .write_all(bytes)
     }
 }

@@ -30,6 +30,7 @@ pub(crate) struct Launch {
 pub(crate) struct Keeper {
     channel: Channel,
     memory: u64,
+    confines: bool,
     /// If this agent started it.
     child: Option<Child>,
 }
@@ -71,18 +72,22 @@ impl Keeper {
         channel.send(&Envelope {
             request: Some(Request::Attach(Attach { tethered: launch.tethered })),
         });
-        let Some(Greeting { memory, tasks: count }) = channel.receive().await else {
+        let Some(Greeting { memory, tasks: count, confines }) = channel.receive().await else {
             return Ok(None);
         };
         let mut tasks = Vec::new();
         for _ in 0..count {
             tasks.push(channel.receive().await.ok_or(io::ErrorKind::UnexpectedEof)?);
         }
-        Ok(Some((Self { channel, memory, child: None }, tasks)))
+        Ok(Some((Self { channel, memory, confines, child: None }, tasks)))
     }
 
     pub(crate) fn memory(&self) -> u64 {
         self.memory
+    }
+
+    pub(crate) fn confines(&self) -> bool {
+        self.confines
     }
 
     pub(crate) fn send(&self, request: Request) {
@@ -93,8 +98,13 @@ impl Keeper {
         self.channel.receive().await
     }
 
+    /// Returns once the keeper has seen that it has no agent.
+    pub(crate) async fn hang_up(&mut self) {
+        _ = timeout(EXIT_TIMEOUT, self.channel.close()).await;
+    }
+
     /// `exits` is whether the keeper will exit now that it has no agent.
-    pub(crate) async fn detach(self, exits: bool) {
+    pub(crate) async fn detach(mut self, exits: bool) {
         let gone = async {
             self.channel.close().await;
             if let Some(mut child) = self.child.filter(|_| exits) {

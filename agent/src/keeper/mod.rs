@@ -5,8 +5,10 @@
 
 mod capture;
 mod handle;
+mod priority;
 mod process;
 pub(crate) mod protocol;
+mod reap;
 mod serve;
 mod spawn;
 mod strays;

@@ -3,21 +3,24 @@
 //! A task ends when its first process exits, and the rest of its process group is then killed. A
 //! task that is *stopped* gets SIGTERM in every process group of its tree, and all of those have
 //! the whole grace: the shell that wraps a program often exits long before the program has saved
-//! its work. Either way the end is reported only once the groups are empty.
+//! its work. Either way the end is reported only once the groups are empty, and whatever had left them
+//! has been killed.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::io::Write;
 use std::time::{Duration, SystemTime};
 
-use offerd_model::{Reason, Time};
-use rustix::process::{
-    Pid, Rlimit, Signal, WaitOptions, kill_process_group, test_kill_process_group, wait,
-};
+use offerd_model::{Consumed, Reason, Time};
+use rustix::process::{Pid, Rlimit, Signal, kill_process_group, test_kill_process_group};
 use tokio::time::Instant;
 
 use super::capture::Capture;
-use super::protocol::{End, Outcome, Progress, Spawn, Stop, Stopping};
-use super::spawn::spawn;
-use super::strays::{self, Sweeper};
+use super::priority::Autogroups;
+use super::protocol::{Amend, End, Limits, OutOfMemory, Outcome, Progress, Spawn, Stop, Stopping};
+use super::reap::{Reaped, reap};
+use super::spawn::{path, spawn};
+use super::strays::{self, DYING_TIME, Sweeper};
+use crate::cgroup::TaskCgroup;
 use crate::measure::ProcessTable;
 
 /// A group can empty with no child of the keeper's exiting, as when its last process leaves it.
@@ -28,12 +31,13 @@ pub(super) struct Processes {
     tasks: BTreeMap<String, Task>,
     /// The tasks whose first process has not exited.
     by_pid: HashMap<Pid, String>,
-    /// The tasks whose first process has exited, and whose groups are not yet empty.
+    /// The tasks whose first process has exited, and which may have others yet.
     draining: BTreeSet<String>,
     recheck_at: Option<Instant>,
     deadlines: BTreeSet<(Instant, String)>,
     stops: Vec<Stop>,
     sweeper: Sweeper,
+    autogroups: Autogroups,
     news: Vec<Progress>,
 }
 
@@ -43,6 +47,10 @@ struct Task {
     record: Vec<u8>,
     output: Vec<Capture>,
     groups: Vec<Pid>,
+    /// When the last of them was seen empty.
+    drained_at: Option<Instant>,
+    cgroup: Option<(TaskCgroup, Limits)>,
+    consumed: Consumed,
     /// The grace after a timeout.
     grace_micros: u64,
     /// Its timeout, or once it is stopping the time of SIGKILL.
@@ -53,6 +61,24 @@ struct Task {
 impl Task {
     fn signal(&self, signal: Signal) {
         self.groups.iter().for_each(|&group| _ = kill_process_group(group, signal));
+    }
+
+    fn kill(&self) {
+        self.cgroup.iter().for_each(|(cgroup, _)| cgroup.kill());
+        self.signal(Signal::KILL);
+    }
+
+    /// Takes the last figures of its cgroup, and removes that.
+    fn close_cgroup(&mut self) -> OutOfMemory {
+        let Some((cgroup, limits)) = self.cgroup.take() else { return OutOfMemory::No };
+        let (counters, out_of_memory) = (cgroup.counters(), cgroup.out_of_memory());
+        let mut counted = Consumed::default();
+        (counted.cpu_time, counted.read, counted.written) =
+            (cgroup.cpu_time(), counters.read, counters.written);
+        counted.peak_mem = if out_of_memory == OutOfMemory::Limit { limits.mem } else { 0 };
+        self.consumed = self.consumed.at_least(counted);
+        cgroup.remove();
+        out_of_memory
     }
 }
 
@@ -82,6 +108,7 @@ impl Processes {
             .into_iter()
             .chain(self.sweeper.due_at())
             .chain(self.recheck_at)
+            .chain(self.autogroups.due_at())
             .min()
     }
 
@@ -89,15 +116,18 @@ impl Processes {
         if self.tasks.contains_key(&request.task) {
             return;
         }
-        let (pid, output, outcome) = match spawn(&request, open_files) {
+        let cgroup =
+            (!request.cgroup.is_empty()).then(|| TaskCgroup::at(path(&request.cgroup).into()));
+        let (pid, output, outcome) = match spawn(&request, cgroup.as_ref(), open_files) {
             Ok((pid, output)) => (Some(pid), output, None),
             Err(outcome) => (None, Vec::new(), Some(outcome)),
         };
-        let Spawn { task: id, record, timeout_micros, grace_micros, .. } = request;
+        let Spawn { task: id, record, timeout_micros, grace_micros, limits, yields, .. } = request;
         let progress = Progress {
             task: id.clone(),
             pid: Pid::as_raw(pid),
             started_at: now_micros(),
+            cgroup: request.cgroup,
             ..Progress::default()
         };
         let groups = Vec::from_iter(pid);
@@ -108,6 +138,9 @@ impl Processes {
                 record,
                 output,
                 groups,
+                drained_at: None,
+                cgroup: cgroup.map(|cgroup| (cgroup, limits.unwrap_or_default())),
+                consumed: Consumed::default(),
                 grace_micros,
                 deadline: None,
                 outcome,
@@ -120,6 +153,7 @@ impl Processes {
                     timeout_micros.map(|micros| Instant::now() + Duration::from_micros(micros)),
                 );
                 self.by_pid.insert(pid, id);
+                yields.then(|| self.autogroups.lower_later(pid));
                 self.news.push(progress);
             }
             None => self.end(&id),
@@ -129,6 +163,17 @@ impl Processes {
     /// Stops are carried out together, since each lot takes a pass over `/proc`.
     pub(super) fn stop_later(&mut self, stop: Stop) {
         self.stops.push(stop);
+    }
+
+    pub(super) fn amend(&mut self, Amend { task: id, record, cpus, mem }: Amend) {
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        task.record = record;
+        if let Some((cgroup, limits)) = &mut task.cgroup {
+            (limits.cpus, limits.mem) = (cpus, mem);
+            if let Err(error) = cgroup.limit(limits) {
+                _ = writeln!(std::io::stderr(), "cannot resize task {id} ({error})");
+            }
+        }
     }
 
     pub(super) fn forget(&mut self, id: &str) {
@@ -142,15 +187,17 @@ impl Processes {
         self.reap();
         let now = Instant::now();
         self.end_drained(now);
+        self.autogroups.advance(|pid| self.by_pid.contains_key(&pid), now);
         while let Some((_, id)) = self.deadlines.first().filter(|&&(at, _)| at <= now).cloned() {
             self.set_deadline(&id, None);
             let task = &self.tasks[&id];
             match task.progress.stop {
-                Some(_) => task.signal(Signal::KILL),
+                Some(_) => task.kill(),
                 None => self.stops.push(Stop {
                     task: id,
                     reason: Reason::TimedOut.code(),
                     grace_micros: task.grace_micros,
+                    message: String::new(),
                 }),
             }
         }
@@ -160,18 +207,13 @@ impl Processes {
                 .into_iter()
                 .for_each(|stop| self.stop(&stop, &table, now));
         }
-        if self.sweeper.due_at().is_some_and(|at| at <= now) {
-            let draining = self.draining.iter().flat_map(|id| &self.tasks[id].groups);
-            let groups: BTreeSet<i32> = draining.map(|group| group.as_raw_pid()).collect();
-            self.sweeper
-                .sweep(|pid, group| self.by_pid.contains_key(&pid) || groups.contains(&group));
-        }
     }
 
     /// For a keeper that is exiting.
     pub(super) fn kill_all(&mut self) {
-        self.tasks.values().for_each(|task| task.signal(Signal::KILL));
+        self.tasks.values().for_each(Task::kill);
         strays::kill_all_descendants();
+        self.tasks.values_mut().for_each(|task| _ = task.close_cgroup());
     }
 
     fn stop(&mut self, stop: &Stop, table: &ProcessTable, now: Instant) {
@@ -190,6 +232,7 @@ impl Processes {
                     reason: stop.reason,
                     since,
                     kill_at: since + stop.grace_micros,
+                    message: stop.message.clone(),
                 });
                 let groups: BTreeSet<i32> =
                     table.tree(task.progress.pid).iter().map(|process| process.group).collect();
@@ -210,50 +253,55 @@ impl Processes {
     }
 
     fn reap(&mut self) {
-        let mut reaped = false;
-        let childless = loop {
-            match wait(WaitOptions::NOHANG) {
-                Ok(Some((pid, status))) => {
-                    reaped = true;
-                    let outcome = status.exit_status().map(Outcome::Exited);
-                    self.first_process_exited(
-                        pid,
-                        outcome.or(status.terminating_signal().map(Outcome::Signaled)),
-                    );
+        loop {
+            match reap() {
+                Reaped::Child(pid, outcome, consumed) => {
+                    self.sweeper.suspect();
+                    self.first_process_exited(pid, outcome, consumed);
                 }
-                other => break other.is_err(),
+                Reaped::NoneHasExited => return,
+                Reaped::Childless => return self.sweeper.note_childless(),
             }
-        };
-        if reaped {
-            self.sweeper.note_exit(childless);
         }
     }
 
+    /// A cgroup says exactly when a task has no process left. Without one, a stray could be any
+    /// task's, so a task waits until there are none.
     fn end_drained(&mut self, now: Instant) {
+        let mut occupied = HashSet::new();
+        for id in &self.draining {
+            let task = self.tasks.get_mut(id).expect("a task is kept until it has ended");
+            task.groups.retain(|&group| test_kill_process_group(group).is_ok());
+            occupied.extend(task.groups.iter().copied());
+            if task.groups.is_empty() && task.drained_at.is_none() {
+                task.drained_at = Some(now);
+                task.kill();
+                self.sweeper.suspect();
+            }
+        }
+        if self.sweeper.due_at().is_some_and(|at| at <= Instant::now()) {
+            self.sweeper
+                .sweep(|pid, group| self.by_pid.contains_key(&pid) || occupied.contains(&group));
+        }
         for id in self.draining.clone() {
-            let groups =
-                &mut self.tasks.get_mut(&id).expect("a task is kept until it has ended").groups;
-            groups.retain(|&group| test_kill_process_group(group).is_ok());
-            if groups.is_empty() {
+            let task = &self.tasks[&id];
+            let is_gone = |drained_at| match &task.cgroup {
+                Some((cgroup, _)) => cgroup.is_empty(),
+                None => self.sweeper.is_clean(now) || drained_at + DYING_TIME <= now,
+            };
+            if task.drained_at.is_some_and(is_gone) {
                 self.end(&id);
             }
         }
-        if self.recheck_at.is_some_and(|at| at <= now) {
-            // Whatever has left the groups is now a stray.
-            self.sweeper.note_exit(false);
-            self.recheck_at = None;
-        }
-        if !self.draining.is_empty() {
-            self.recheck_at.get_or_insert(now + RECHECK_EVERY);
-        }
+        self.recheck_at = (!self.draining.is_empty()).then(|| now + RECHECK_EVERY);
     }
 
-    fn first_process_exited(&mut self, pid: Pid, outcome: Option<Outcome>) {
+    fn first_process_exited(&mut self, pid: Pid, outcome: Option<Outcome>, consumed: Consumed) {
         let Some(id) = self.by_pid.remove(&pid) else { return };
         let task = self.tasks.get_mut(&id).expect("a task is kept until it has ended");
-        task.outcome = outcome;
+        (task.outcome, task.consumed) = (outcome, consumed);
         if task.progress.stop.is_none() {
-            task.signal(Signal::KILL);
+            task.kill();
         }
         self.draining.insert(id);
     }
@@ -263,8 +311,14 @@ impl Processes {
         self.draining.remove(id);
         let task = self.tasks.get_mut(id).expect("a task is kept until it has ended");
         let output_bytes = task.output.drain(..).map(Capture::finish).sum();
-        task.progress.end =
-            Some(End { at: now_micros(), output_bytes, outcome: task.outcome.clone() });
+        let out_of_memory = task.close_cgroup().into();
+        task.progress.end = Some(End {
+            at: now_micros(),
+            output_bytes,
+            outcome: task.outcome.clone(),
+            consumed: Some(task.consumed.into()),
+            out_of_memory,
+        });
         self.news.push(task.progress.clone());
     }
 

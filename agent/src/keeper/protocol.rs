@@ -6,7 +6,7 @@
 
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
-use prost::{Message, Oneof};
+use prost::{Enumeration, Message, Oneof};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::mpsc;
@@ -14,7 +14,7 @@ use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Envelope {
-    #[prost(oneof = "Request", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 5")]
     pub(crate) request: Option<Request>,
 }
 
@@ -30,6 +30,8 @@ pub(crate) enum Request {
     /// Names a task that has ended.
     #[prost(string, tag = "4")]
     Forget(String),
+    #[prost(message, tag = "5")]
+    Amend(Amend),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -69,6 +71,45 @@ pub(crate) struct Spawn {
     /// The grace after a timeout.
     #[prost(uint64, tag = "11")]
     pub(crate) grace_micros: u64,
+    /// A cgroup to create. Empty is none.
+    #[prost(bytes, tag = "12")]
+    pub(crate) cgroup: Vec<u8>,
+    #[prost(message, optional, tag = "13")]
+    pub(crate) limits: Option<Limits>,
+    /// Whether it gives way to every other process, for cpus, disks and memory.
+    #[prost(bool, tag = "14")]
+    pub(crate) yields: bool,
+    /// The bytes to keep of each stream. Zero is all.
+    #[prost(uint64, tag = "15")]
+    pub(crate) max_output: u64,
+}
+
+/// For a cgroup.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Limits {
+    /// In thousandths.
+    #[prost(uint64, tag = "1")]
+    pub(crate) cpus: u64,
+    #[prost(bool, tag = "2")]
+    pub(crate) cap_cpus: bool,
+    /// Zero is no limit.
+    #[prost(uint64, tag = "3")]
+    pub(crate) mem: u64,
+    #[prost(uint32, tag = "4")]
+    pub(crate) pids: u32,
+}
+
+/// Replaces a task's record, and the limits that go by its resources.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Amend {
+    #[prost(string, tag = "1")]
+    pub(crate) task: String,
+    #[prost(bytes, tag = "2")]
+    pub(crate) record: Vec<u8>,
+    #[prost(uint64, tag = "3")]
+    pub(crate) cpus: u64,
+    #[prost(uint64, tag = "4")]
+    pub(crate) mem: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -90,6 +131,9 @@ pub(crate) struct Stop {
     pub(crate) reason: i32,
     #[prost(uint64, tag = "3")]
     pub(crate) grace_micros: u64,
+    /// If the reason is the agent's own: the same in words.
+    #[prost(string, tag = "4")]
+    pub(crate) message: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -99,6 +143,9 @@ pub(crate) struct Greeting {
     pub(crate) memory: u64,
     #[prost(uint64, tag = "2")]
     pub(crate) tasks: u64,
+    /// Whether it heeds `cgroup`, `limits`, `yields` and `max_output`. The first release did not.
+    #[prost(bool, tag = "3")]
+    pub(crate) confines: bool,
 }
 
 /// All that has happened to a task. Times are microseconds since the Unix epoch.
@@ -118,6 +165,9 @@ pub(crate) struct Progress {
     pub(crate) stop: Option<Stopping>,
     #[prost(message, optional, tag = "6")]
     pub(crate) end: Option<End>,
+    /// Empty if it has none.
+    #[prost(bytes, tag = "7")]
+    pub(crate) cgroup: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -128,6 +178,8 @@ pub(crate) struct Stopping {
     pub(crate) since: u64,
     #[prost(uint64, tag = "3")]
     pub(crate) kill_at: u64,
+    #[prost(string, tag = "4")]
+    pub(crate) message: String,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -138,6 +190,20 @@ pub(crate) struct End {
     pub(crate) output_bytes: u64,
     #[prost(oneof = "Outcome", tags = "3, 4, 5, 6, 7")]
     pub(crate) outcome: Option<Outcome>,
+    #[prost(message, optional, tag = "8")]
+    pub(crate) consumed: Option<offerd_proto::v1::Consumed>,
+    #[prost(enumeration = "OutOfMemory", tag = "9")]
+    pub(crate) out_of_memory: i32,
+}
+
+/// Whether the kernel killed a task for memory, as far as a cgroup tells.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Enumeration)]
+pub(crate) enum OutOfMemory {
+    No = 0,
+    /// It had reached its own limit.
+    Limit = 1,
+    /// The machine had run out, or a cgroup above it.
+    Machine = 2,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
@@ -186,9 +252,8 @@ impl Channel {
     }
 
     /// Ends this side, and waits until the other has ended its own.
-    pub(crate) async fn close(self) {
-        let Self { outbound, mut inbound } = self;
-        drop(outbound);
-        while let Some(Ok(_)) = inbound.next().await {}
+    pub(crate) async fn close(&mut self) {
+        self.outbound = mpsc::unbounded_channel().0;
+        while let Some(Ok(_)) = self.inbound.next().await {}
     }
 }

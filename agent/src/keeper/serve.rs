@@ -126,11 +126,16 @@ impl Server {
             Some(Request::Attach(attach)) => {
                 (self.greeted, self.tethered) = (true, attach.tethered);
                 let tasks = self.processes.list();
-                agent.send(&Greeting { memory: self.memory, tasks: tasks.len() as u64 });
+                agent.send(&Greeting {
+                    memory: self.memory,
+                    tasks: tasks.len() as u64,
+                    confines: true,
+                });
                 tasks.for_each(|progress| agent.send(&progress));
             }
             Some(Request::Spawn(spawn)) => self.processes.spawn(spawn, self.open_files),
             Some(Request::Stop(stop)) => self.processes.stop_later(stop),
+            Some(Request::Amend(amend)) => self.processes.amend(amend),
             Some(Request::Forget(task)) => self.processes.forget(&task),
             None => {}
         }

@@ -1,7 +1,7 @@
 //! Starts a task's first process.
 
 use std::ffi::{CString, OsStr};
-use std::fs::DirBuilder;
+use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, chown};
@@ -14,19 +14,26 @@ use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 
 use super::capture::Capture;
+use super::priority::yield_to_all;
 use super::protocol::{Account, Outcome, Spawn};
+use crate::cgroup::TaskCgroup;
+use crate::segments::Rotating;
 
 /// All that a child can pass back before `exec` is one error number. These are added to it, above
 /// any real one, to say which step failed.
 const SETTING_UP: i32 = 1 << 16;
 const ENTERING_FOLDER: i32 = 1 << 17;
 
-fn path(bytes: &[u8]) -> &Path {
+pub(super) fn path(bytes: &[u8]) -> &Path {
     OsStr::from_bytes(bytes).as_ref()
 }
 
 /// `open_files` is the limit that the keeper had before it raised its own.
-pub(super) fn spawn(request: &Spawn, open_files: Rlimit) -> Result<(Pid, Vec<Capture>), Outcome> {
+pub(super) fn spawn(
+    request: &Spawn,
+    cgroup: Option<&TaskCgroup>,
+    open_files: Rlimit,
+) -> Result<(Pid, Vec<Capture>), Outcome> {
     let [program, arguments @ ..] = request.command.as_slice() else {
         return Err(Outcome::NotRunnable("the command is empty".into()));
     };
@@ -35,12 +42,16 @@ pub(super) fn spawn(request: &Spawn, open_files: Rlimit) -> Result<(Pid, Vec<Cap
     create_sandbox(sandbox, account).map_err(|error| {
         Outcome::Fault(format!("cannot create the sandbox {sandbox:?} ({error})"))
     })?;
+    let cgroup =
+        cgroup.map(|cgroup| cgroup.create(&request.limits.unwrap_or_default())).transpose();
+    let cgroup =
+        cgroup.map_err(|error| Outcome::Fault(format!("cannot set up a cgroup ({error})")))?;
     let mut captures = Vec::new();
     let mut output = |file: &[u8]| {
         if file.is_empty() {
             return Ok(Stdio::null());
         }
-        let started = Capture::start(path(file).into(), account);
+        let started = Capture::start(Rotating::new(path(file).into(), request.max_output), account);
         let (capture, pipe) = started.map_err(|error| {
             Outcome::Fault(format!("cannot make a pipe for the output ({error})"))
         })?;
@@ -67,6 +78,8 @@ pub(super) fn spawn(request: &Spawn, open_files: Rlimit) -> Result<(Pid, Vec<Cap
             )
         }),
         keeper: process::getpid(),
+        cgroup,
+        yields: request.yields,
         open_files,
     };
     #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
@@ -90,6 +103,9 @@ struct Setup {
     folder: CString,
     ids: Option<(Uid, Gid, Vec<Gid>)>,
     keeper: Pid,
+    /// Its `cgroup.procs`.
+    cgroup: Option<File>,
+    yields: bool,
     open_files: Rlimit,
 }
 
@@ -103,6 +119,12 @@ impl Setup {
     }
 
     fn detach_and_change_user(&self) -> Result<(), Errno> {
+        if let Some(procs) = &self.cgroup {
+            rustix::io::write(procs, b"0")?;
+        }
+        if self.yields {
+            yield_to_all()?;
+        }
         process::setsid()?;
         process::setrlimit(Resource::Nofile, self.open_files)?;
         process::set_child_subreaper(Some(process::getpid()))?;

@@ -4,60 +4,87 @@
 //! it forks or calls `setsid` on. When it exits, what is left passes to the keeper, which is a
 //! subreaper too. So any child of the keeper that no task accounts for is a stray.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, wait};
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpgid, getpid, kill_process, wait, waitid,
+};
 use tokio::time::Instant;
 
 use crate::measure::ProcessTable;
 
-/// A sweep reads all of `/proc`. The gap after it is this many times as long as it took, so sweeps
-/// take a twentieth of a core at most however fast tasks end.
-const REST_FACTOR: u32 = 20;
-const SHORTEST_REST: Duration = Duration::from_millis(100);
-/// A process in uninterruptible sleep must not keep the keeper from exiting.
-const LAST_SWEEPS_TIMEOUT: Duration = Duration::from_secs(3);
+/// A sweep lists all of `/proc`. If that is slow, the gap after it is this many times as long, so
+/// sweeps take a tenth of a core at most however fast tasks end.
+const REST_FACTOR: u32 = 10;
+const SLOW: Duration = Duration::from_millis(1);
+/// How long a stray is waited for. One in uninterruptible sleep must not hold everything up.
+pub(super) const DYING_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
 pub(super) struct Sweeper {
     wanted: bool,
     rested_at: Option<Instant>,
+    /// Those that the last sweep found, each with when it was first killed.
+    dying: HashMap<Pid, Instant>,
 }
 
 impl Sweeper {
-    /// A child has exited. If the keeper has no others, it left nothing.
-    pub(super) fn note_exit(&mut self, childless: bool) {
-        self.wanted = !childless;
+    /// There may be new strays.
+    pub(super) fn suspect(&mut self) {
+        self.wanted = true;
         self.rested_at.get_or_insert_with(Instant::now);
+    }
+
+    pub(super) fn note_childless(&mut self) {
+        self.wanted = false;
+        self.dying.clear();
     }
 
     pub(super) fn due_at(&self) -> Option<Instant> {
         self.rested_at.filter(|_| self.wanted)
     }
 
+    pub(super) fn is_clean(&self, now: Instant) -> bool {
+        !self.wanted && self.dying.values().all(|&since| since + DYING_TIME <= now)
+    }
+
     /// Kills the trees of the children that `accounted_for(pid, group)` disowns. One that slips
     /// through is caught by the sweep that the others' exits bring about.
-    pub(super) fn sweep(&mut self, accounted_for: impl Fn(Pid, i32) -> bool) {
+    pub(super) fn sweep(&mut self, accounted_for: impl Fn(Pid, Pid) -> bool) {
         let started = Instant::now();
-        let table = ProcessTable::read();
-        let children = table.children(getpid().as_raw_pid());
-        let strays = children.filter(|child| {
-            Pid::from_raw(child.pid).is_some_and(|pid| !accounted_for(pid, child.group))
-        });
-        for pid in strays
-            .flat_map(|stray| table.descendants(stray))
-            .filter_map(|process| Pid::from_raw(process.pid))
-        {
-            _ = kill_process(pid, Signal::KILL);
+        let is_stray =
+            |&pid: &Pid| getpgid(Some(pid)).is_ok_and(|group| !accounted_for(pid, group));
+        let since = |pid| (pid, self.dying.get(&pid).copied().unwrap_or(started));
+        self.dying = children().filter(is_stray).map(since).collect();
+        if !self.dying.is_empty() {
+            let table = ProcessTable::read();
+            let strays = table.children(getpid().as_raw_pid()).filter(|child| {
+                Pid::from_raw(child.pid).is_some_and(|pid| self.dying.contains_key(&pid))
+            });
+            let trees = strays.flat_map(|stray| table.descendants(stray));
+            trees
+                .filter_map(|process| Pid::from_raw(process.pid))
+                .for_each(|pid| _ = kill_process(pid, Signal::KILL));
         }
         self.wanted = false;
-        self.rested_at = Some(Instant::now() + SHORTEST_REST.max(started.elapsed() * REST_FACTOR));
+        let took = started.elapsed();
+        self.rested_at = Some(started + if took > SLOW { took * REST_FACTOR } else { took });
     }
+}
+
+/// Not every kernel lists a process's children, but each will say whether a process is one. That is
+/// far quicker than reading its `stat`.
+fn children() -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+    let only_look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    pids.filter(move |&pid| waitid(WaitId::Pid(pid), only_look).is_ok())
 }
 
 /// Blocks until this process has no descendants.
 pub(super) fn kill_all_descendants() {
-    let deadline = Instant::now() + LAST_SWEEPS_TIMEOUT;
+    let deadline = Instant::now() + DYING_TIME;
     while Instant::now() < deadline {
         match wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}

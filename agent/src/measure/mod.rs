@@ -10,47 +10,61 @@ mod task_usage;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use offerd_model::agent::Report;
-use offerd_model::{TaskId, Usage, UsageParts};
+use offerd_model::{HostLoad, Usage};
 use offerd_resources::UNIT;
 
 pub(crate) use capacity::{capacity, with_gpu_model};
 pub(crate) use process_table::ProcessTable;
+pub(crate) use task_usage::{Reading, Subject};
 
 const PROC: &str = "/proc";
 
 /// Turns counters into rates, from one sample to the next.
 #[derive(Debug, Default)]
 pub(crate) struct Meter {
-    /// When the last sample was taken, and the host's busy ticks then.
-    last: Option<(Instant, u64)>,
+    host: host::HostMeter,
     tasks: task_usage::TaskMeters,
 }
 
-impl Meter {
-    /// Blocks while it reads. `roots` has the first process of each task.
-    pub(crate) fn sample(&mut self, roots: &[(TaskId, i32)]) -> Report {
-        let now = Instant::now();
-        let host = self.sample_host(now).unwrap_or_else(|error| {
-            tracing::warn!(%error, "cannot measure the host");
-            Usage::default()
-        });
-        let table = if roots.is_empty() { ProcessTable::default() } else { ProcessTable::read() };
-        Report::Usage { host, tasks: self.tasks.sample(roots, &table, now) }
-    }
+#[derive(Debug)]
+pub(crate) struct Sample {
+    /// `None` the first time, when no rate is known, and if the machine cannot be measured.
+    pub(crate) host: Option<(Usage, HostLoad)>,
+    pub(crate) tasks: Vec<Reading>,
+}
 
-    fn sample_host(&mut self, now: Instant) -> procfs::ProcResult<Usage> {
-        let busy = host::busy_ticks(Path::new(PROC))?;
-        let cpus = self
-            .last
-            .replace((now, busy))
-            .map_or(0, |(then, before)| cpus(busy.saturating_sub(before), now - then));
-        Ok(UsageParts { cpus, mem: host::memory(Path::new(PROC))?.used }.into())
+impl Meter {
+    /// Blocks while it reads.
+    pub(crate) fn sample(&mut self, subjects: &[Subject], work_dir: &Path) -> Sample {
+        let now = Instant::now();
+        let mut host = self.host.sample(Path::new("/"), now).unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot measure the host");
+            None
+        });
+        if let (Some((used, _)), Ok(disk)) = (&mut host, rustix::fs::statvfs(work_dir)) {
+            used.disk = disk.f_blocks.saturating_sub(disk.f_bfree).saturating_mul(disk.f_frsize);
+        }
+        let needs_table = subjects.iter().any(|subject| subject.cgroup.is_none());
+        let table = if needs_table { ProcessTable::read() } else { ProcessTable::default() };
+        Sample { host, tasks: self.tasks.sample(subjects, &table, now) }
     }
 }
 
+/// From a file of pressure stall information: the time in all for which some process was stalled.
+pub(crate) fn stalled(file: &Path) -> Option<Duration> {
+    let text = std::fs::read_to_string(file).ok()?;
+    text.lines().next()?.rsplit_once("total=")?.1.parse().ok().map(Duration::from_micros)
+}
+
 /// Thousandths of a cpu.
-fn cpus(ticks: u64, over: Duration) -> u64 {
-    let micros = u128::from(ticks) * 1_000_000 / u128::from(procfs::ticks_per_second());
-    (micros * u128::from(UNIT)).checked_div(over.as_micros()).unwrap_or(0) as u64
+pub(crate) fn cpus(time: Duration, over: Duration) -> u64 {
+    (time.as_micros() * u128::from(UNIT)).checked_div(over.as_micros()).unwrap_or(0) as u64
+}
+
+fn per_second(amount: u64, over: Duration) -> u64 {
+    (u128::from(amount) * 1_000_000).checked_div(over.as_micros()).unwrap_or(0) as u64
+}
+
+fn of_ticks(ticks: u64) -> Duration {
+    Duration::from_secs(ticks) / procfs::ticks_per_second() as u32
 }

@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use procfs::FromRead;
-use procfs::process::{StatM, all_processes_with_root};
+use procfs::process::{Io, Schedstat, SmapsRollup, StatM, all_processes_with_root};
+
+use crate::cgroup::Counters;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Process {
@@ -14,6 +17,8 @@ pub(crate) struct Process {
     session: i32,
     /// Its own CPU time, and that of the children that it has reaped.
     pub(crate) ticks: u64,
+    /// Resident pages of every sort.
+    pub(super) pages: u64,
 }
 
 #[derive(Debug, Default)]
@@ -45,6 +50,7 @@ impl ProcessTable {
                         group: stat.pgrp,
                         parent: stat.ppid,
                         session: stat.session,
+                        pages: stat.rss,
                         ticks,
                     },
                 )
@@ -75,10 +81,39 @@ impl ProcessTable {
         self.beneath(self.session_roots.get(&leader).cloned().unwrap_or_default())
     }
 
-    /// Resident memory that no file backs. Zero for a process that has gone.
-    pub(super) fn memory(&self, process: &Process) -> u64 {
-        let pages = StatM::from_file(self.proc.join(format!("{}/statm", process.pid)));
+    /// Its memory is what is resident and no file backs. Its I/O includes that of the children that
+    /// it has reaped. What cannot be read is zero, as for a process that has gone.
+    pub(super) fn counters(&self, process: &Process) -> Counters {
+        let io = Io::from_file(self.file(process, "io"));
+        let (read, written) = io.map_or((0, 0), |io| (io.read_bytes, io.write_bytes));
+        Counters { mem: self.memory(process), read, written }
+    }
+
+    /// Its memory, with only its part of each page that it shares since a fork. This is slow.
+    pub(super) fn own_memory(&self, process: &Process) -> u64 {
+        let rollup = SmapsRollup::from_file(self.file(process, "smaps_rollup")).ok();
+        let part = rollup.and_then(|rollup| {
+            let figures = &rollup.memory_map_rollup.0.first()?.extension.map;
+            figures.get("Pss_Anon").or(figures.get("Pss")).copied()
+        });
+        part.unwrap_or_else(|| self.memory(process))
+    }
+
+    /// The time for which its threads have been ready to run and had no cpu.
+    pub(super) fn waited(&self, process: &Process) -> Duration {
+        let threads = std::fs::read_dir(self.file(process, "task")).into_iter().flatten().flatten();
+        let stats =
+            threads.filter_map(|thread| Schedstat::from_file(thread.path().join("schedstat")).ok());
+        Duration::from_nanos(stats.map(|stat| stat.run_delay).sum())
+    }
+
+    fn memory(&self, process: &Process) -> u64 {
+        let pages = StatM::from_file(self.file(process, "statm"));
         pages.map_or(0, |pages| pages.resident.saturating_sub(pages.shared)) * procfs::page_size()
+    }
+
+    fn file(&self, process: &Process, name: &str) -> PathBuf {
+        self.proc.join(format!("{}/{name}", process.pid))
     }
 
     /// The table is not a snapshot, so with reused pids it can even hold a cycle.

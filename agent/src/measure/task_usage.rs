@@ -1,70 +1,180 @@
-//! Each task's use, over its whole process tree.
+//! Each task's use: from its cgroup if it has one, and else over its whole process tree.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use offerd_model::{TaskId, Usage, UsageParts};
+use offerd_model::{Consumed, ConsumedParts, TaskId, Usage, UsageParts};
 
-use super::{ProcessTable, cpus};
+use super::process_table::Process;
+use super::{ProcessTable, cpus, of_ticks, per_second};
+use crate::cgroup::{Counters, TaskCgroup};
 
-#[derive(Debug, Default)]
-pub(super) struct TaskMeters(BTreeMap<TaskId, TaskMeter>);
+/// A task that seems not to have run is read in full only once in so many samples.
+const REREAD_EVERY: u32 = 10;
+
+/// A task to measure.
+#[derive(Debug, Clone)]
+pub(crate) struct Subject {
+    pub(crate) id: TaskId,
+    /// Its first process.
+    pub(crate) leader: i32,
+    pub(crate) cgroup: Option<TaskCgroup>,
+    /// Zero is none.
+    pub(crate) mem_limit: u64,
+    /// Whether to find out how long it waits for cpus, which takes a read for each thread.
+    pub(crate) watch_waits: bool,
+}
 
 #[derive(Debug, Clone, Copy)]
+pub(crate) struct Reading {
+    pub(crate) id: TaskId,
+    /// All but its disk.
+    pub(crate) used: Usage,
+    pub(crate) consumed: Consumed,
+    /// In thousandths of a cpu.
+    pub(crate) waited: u64,
+    /// Its memory, counted with care, if that is over its limit and no cgroup sees to it.
+    pub(crate) excess_mem: Option<u64>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct TaskMeters {
+    last_sample: Option<Instant>,
+    meters: BTreeMap<TaskId, TaskMeter>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
 struct TaskMeter {
-    at: Instant,
-    ticks: u64,
-    /// Whether the last sum was below the one before it.
-    dipped: bool,
-    reported: Usage,
+    /// The kernel's count at the last sample that was believed, and the time since then.
+    cpu_time: Duration,
+    unbelieved_for: Duration,
+    /// The same at the very last sample, with the pages. While these stand still, it has not run.
+    signs: (Duration, u64),
+    skipped: u32,
+    waited: Option<Duration>,
+    used: Usage,
+    consumed: Consumed,
+}
+
+enum Source<'a> {
+    Cgroup(&'a TaskCgroup),
+    Tree(&'a ProcessTable, Vec<Process>),
+}
+
+impl Source<'_> {
+    fn signs(&self) -> (Duration, u64) {
+        match self {
+            Self::Cgroup(cgroup) => (cgroup.cpu_time(), 0),
+            Self::Tree(_, tree) => (
+                of_ticks(tree.iter().map(|process| process.ticks).sum()),
+                tree.iter().map(|process| process.pages).sum(),
+            ),
+        }
+    }
+
+    fn counters(&self) -> Counters {
+        match self {
+            Self::Cgroup(cgroup) => cgroup.counters(),
+            Self::Tree(table, tree) => tree.iter().map(|process| table.counters(process)).fold(
+                Counters::default(),
+                |sum, more| Counters {
+                    mem: sum.mem + more.mem,
+                    read: sum.read + more.read,
+                    written: sum.written + more.written,
+                },
+            ),
+        }
+    }
+
+    fn waited(&self) -> Duration {
+        match self {
+            Self::Cgroup(cgroup) => cgroup.waited(),
+            Self::Tree(table, tree) => tree.iter().map(|process| table.waited(process)).sum(),
+        }
+    }
+
+    /// The quick count has a page in each process that shares it, and no task is killed on that.
+    fn excess_mem(&self, used: u64, limit: u64) -> Option<u64> {
+        let Self::Tree(table, tree) = self else { return None };
+        let careful = || tree.iter().map(|process| table.own_memory(process)).sum();
+        (1..used).contains(&limit).then(careful).filter(|&mem| mem > limit)
+    }
 }
 
 impl TaskMeters {
-    /// The tasks whose use has changed. A task's CPU use is known from its second sample on.
+    /// The first time, no rate is known. A task that is new later on has started since the last sample.
     pub(super) fn sample(
         &mut self,
-        roots: &[(TaskId, i32)],
+        subjects: &[Subject],
         table: &ProcessTable,
         now: Instant,
-    ) -> Vec<(TaskId, Usage)> {
-        let (before, mut changed) = (std::mem::take(&mut self.0), Vec::new());
-        for &(id, leader) in roots {
-            let tree = table.tree(leader);
-            let ticks = tree.iter().map(|process| process.ticks).sum();
-            let last = before.get(&id).copied().unwrap_or(TaskMeter {
-                at: now,
-                ticks,
-                dipped: false,
-                reported: Usage::default(),
-            });
-            // A child's time moves to its parent when it is reaped, and one pass can miss it in both
-            // places. So a fall is believed only the second time, as when nobody reaps the child.
-            let dipped = ticks < last.ticks && !last.dipped;
-            let mem = tree.iter().map(|process| table.memory(process)).sum();
-            let cpus = if dipped {
-                last.reported.cpus
-            } else {
-                cpus(ticks.saturating_sub(last.ticks), now - last.at)
-            };
-            let reported = UsageParts { cpus, mem }.into();
-            self.0.insert(
-                id,
-                if dipped {
-                    TaskMeter { dipped, reported, ..last }
-                } else {
-                    TaskMeter { at: now, ticks, dipped, reported }
-                },
-            );
-            changed.extend((reported != last.reported).then_some((id, reported)));
+    ) -> Vec<Reading> {
+        let span = self.last_sample.replace(now).map_or(Duration::ZERO, |last| now - last);
+        let mut before = std::mem::take(&mut self.meters);
+        let read = |subject: &Subject| {
+            let source = subject
+                .cgroup
+                .as_ref()
+                .map_or_else(|| Source::Tree(table, table.tree(subject.leader)), Source::Cgroup);
+            let mut meter = before
+                .remove(&subject.id)
+                .unwrap_or(TaskMeter { skipped: REREAD_EVERY, ..TaskMeter::default() });
+            let waited = meter.update(&source, subject.watch_waits, span);
+            self.meters.insert(subject.id, meter);
+            let excess_mem = source.excess_mem(meter.used.mem, subject.mem_limit);
+            Reading {
+                id: subject.id,
+                used: meter.used,
+                consumed: meter.consumed,
+                waited,
+                excess_mem,
+            }
+        };
+        subjects.iter().map(read).collect()
+    }
+}
+
+impl TaskMeter {
+    /// Returns how much it has waited.
+    fn update(&mut self, source: &Source<'_>, watch_waits: bool, span: Duration) -> u64 {
+        let signs @ (cpu_time, _) = source.signs();
+        if std::mem::replace(&mut self.signs, signs) == signs
+            && self.skipped < REREAD_EVERY
+            && self.unbelieved_for.is_zero()
+        {
+            (self.used.cpus, self.used.read_rate, self.used.write_rate) = (0, 0, 0);
+            self.skipped += 1;
+            self.waited.take_if(|_| !watch_waits);
+            return 0;
         }
-        changed
+        self.skipped = 0;
+
+        // A child's time moves to its parent when it is reaped, and one pass can miss it in both
+        // places. So a fall is believed only the second time, as when nobody reaps the child.
+        let (mut used_cpus, mut more_time) = (self.used.cpus, Duration::ZERO);
+        if cpu_time < self.cpu_time && self.unbelieved_for.is_zero() {
+            self.unbelieved_for = span;
+        } else {
+            more_time = cpu_time.saturating_sub(std::mem::replace(&mut self.cpu_time, cpu_time));
+            used_cpus = cpus(more_time, span + std::mem::take(&mut self.unbelieved_for));
+        }
+        let (Counters { mem, read, written }, old) = (source.counters(), self.consumed);
+        let cpu_time = old.cpu_time + more_time;
+        self.consumed =
+            old.at_least(ConsumedParts { cpu_time, peak_mem: mem, read, written }.into());
+        let read_rate = per_second(self.consumed.read - old.read, span);
+        let write_rate = per_second(self.consumed.written - old.written, span);
+        self.used = UsageParts { cpus: used_cpus, mem, disk: 0, read_rate, write_rate }.into();
+
+        let waited = watch_waits.then(|| source.waited());
+        let before = std::mem::replace(&mut self.waited, waited);
+        waited.zip(before).map_or(0, |(new, old)| cpus(new.saturating_sub(old), span))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::fs;
-    use std::time::Duration;
 
     use super::*;
 
@@ -73,8 +183,14 @@ mod tests {
 
     /// The use of the task led by process 10, at samples a second apart. Each process has one page.
     fn usage(samples: &[&[Row]]) -> Vec<(u64, u64)> {
-        let (mut meters, start, mut usage) =
-            (TaskMeters::default(), Instant::now(), Usage::default());
+        let (mut meters, start) = (TaskMeters::default(), Instant::now());
+        let subjects = [Subject {
+            id: "t1-1".parse().unwrap(),
+            leader: 10,
+            cgroup: None,
+            mem_limit: 0,
+            watch_waits: false,
+        }];
         let sample = |(second, rows): (usize, &&[Row])| {
             let proc = tempfile::tempdir().unwrap();
             // A process that has vanished.
@@ -95,10 +211,7 @@ mod tests {
             }
             let (table, now) =
                 (ProcessTable::read_from(proc.path()), start + Duration::from_secs(second as u64));
-            usage = meters
-                .sample(&[("t1-1".parse().unwrap(), 10)], &table, now)
-                .first()
-                .map_or(usage, |&(_, new)| new);
+            let usage = meters.sample(&subjects, &table, now)[0].used;
             (usage.cpus, usage.mem / procfs::page_size())
         };
         samples.iter().enumerate().map(sample).collect()

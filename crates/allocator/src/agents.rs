@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut};
 use offerd_model::{AgentName, RescindReason, Time};
 use offerd_resources::{Kind, MAX_KINDS, Resources};
 
-use crate::amounts::{Amounts, GPUS};
+use crate::amounts::{Amounts, GPUS, LENT_CPUS};
 use crate::books::{Books, Stage};
 use crate::gpus::Gpus;
 use crate::{Allocator, FrameworkKey, GrantKey, Holdings};
@@ -42,9 +42,12 @@ pub enum CapacityError {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Agent {
+    /// With what it lends now.
     pub(crate) capacity: Amounts,
     pub(crate) online: bool,
     pub(crate) books: Books,
+    /// The part of what is held here that borrowers hold.
+    pub(crate) borrowers: Amounts,
     pub(crate) gpus: Gpus,
     /// What was free when the shapes last looked.
     pub(crate) room: Amounts,
@@ -59,12 +62,22 @@ pub(crate) struct Agent {
     pub(crate) load: u32,
     /// When the last hold began that gathered here in vain.
     pub(crate) gathered_in_vain: Option<Time>,
-    /// Whether it had a leaving task when the shapes last looked.
-    pub(crate) had_leaving: bool,
+    /// Whether it was yielding when the shapes last looked.
+    pub(crate) was_yielding: bool,
     touched: bool,
 }
 
 impl Agent {
+    /// Its capacity, if it lent all that it has.
+    pub(crate) fn most(&self) -> Amounts {
+        self.capacity.all_lent()
+    }
+
+    /// Whether it has a leaving task, or a borrower.
+    pub(crate) fn is_yielding(&self) -> bool {
+        self.books[Stage::Leaving] != Amounts::ZERO || self.borrowers[LENT_CPUS] > 0
+    }
+
     /// What nothing occupies now.
     pub(crate) fn vacant(&self) -> Amounts {
         self.capacity.saturating_sub(&self.books.occupied())
@@ -79,10 +92,10 @@ impl Agent {
         }
     }
 
-    /// What will be free once the leaving tasks are gone. Zero if none is leaving.
+    /// What would be free with the leaving tasks and the borrowers gone. Zero if there are none.
     pub(crate) fn free_soon(&self) -> Amounts {
-        if self.online && self.books[Stage::Leaving] != Amounts::ZERO {
-            self.capacity.saturating_sub(&self.books.held())
+        if self.online && self.is_yielding() {
+            self.capacity.saturating_sub(&(self.books.held() - &self.borrowers.unlent()))
         } else {
             Amounts::ZERO
         }
@@ -185,6 +198,7 @@ impl Allocator {
                 self.take_back_offer(grant, RescindReason::AgentGone);
             }
         }
+        self.set_lendable(key, &Resources::default());
     }
 
     /// The capacity of all agents.

@@ -4,17 +4,25 @@ use std::ops::{Add, AddAssign, Index, IndexMut, Sub, SubAssign};
 
 use offerd_resources::{Kind, MAX_KINDS, Resources, UNIT};
 
-/// The places of two of the kinds that are built in.
+/// The places of three of the kinds that are built in.
 pub(crate) const CPUS: usize = 0;
+pub(crate) const MEM: usize = 1;
 pub(crate) const GPUS: usize = 3;
+
+/// What is lent is booked a second time, in places of its own after all the kinds.
+pub(crate) const LENT_CPUS: usize = MAX_KINDS;
+pub(crate) const LENT_MEM: usize = MAX_KINDS + 1;
+pub(crate) const PLACES: usize = MAX_KINDS + 2;
+/// Each of those places, with that of its kind.
+pub(crate) const LENT: [(usize, usize); 2] = [(LENT_CPUS, CPUS), (LENT_MEM, MEM)];
 
 /// An amount of each kind, indexed by the kind's place in [`Kinds`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Amounts([u64; MAX_KINDS]);
+pub(crate) struct Amounts([u64; PLACES]);
 
 impl Amounts {
-    pub(crate) const ZERO: Self = Self([0; MAX_KINDS]);
-    pub(crate) const MAX: Self = Self([u64::MAX; MAX_KINDS]);
+    pub(crate) const ZERO: Self = Self([0; PLACES]);
+    pub(crate) const MAX: Self = Self([u64::MAX; PLACES]);
 
     /// The lesser of each kind.
     pub(crate) fn least(&self, other: &Self) -> Self {
@@ -45,9 +53,28 @@ impl Amounts {
         part
     }
 
+    /// Without what is lent.
+    pub(crate) fn unlent(mut self) -> Self {
+        LENT.into_iter().for_each(|(lent, _)| self[lent] = 0);
+        self
+    }
+
+    /// Only what is lent, in the places of its kinds.
+    pub(crate) fn lent(&self) -> Self {
+        let mut part = Self::ZERO;
+        LENT.into_iter().for_each(|(lent, kind)| part[kind] = self[lent]);
+        part
+    }
+
+    /// With all its cpus and memory in the places for what is lent too.
+    pub(crate) fn all_lent(mut self) -> Self {
+        LENT.into_iter().for_each(|(lent, kind)| self[lent] = self[kind]);
+        self
+    }
+
     /// The kinds of which there is any.
     pub(crate) fn kinds(&self) -> KindSet {
-        (0..MAX_KINDS).filter(|&kind| self.0[kind] > 0).collect()
+        (0..PLACES).filter(|&kind| self.0[kind] > 0).collect()
     }
 
     pub(crate) fn largest(&self) -> u64 {
@@ -105,10 +132,10 @@ impl SubAssign<&Self> for Amounts {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct KindSet(u32);
 
-const _: () = assert!(MAX_KINDS <= u32::BITS as usize);
+const _: () = assert!(PLACES < u32::BITS as usize);
 
 impl KindSet {
-    pub(crate) const ALL: Self = Self(u32::MAX);
+    pub(crate) const ALL: Self = Self((1 << PLACES) - 1);
 
     pub(crate) fn and(self, other: Self) -> Self {
         Self(self.0 & other.0)
@@ -198,10 +225,13 @@ impl Kinds {
     }
 
     pub(crate) fn name(&self, kind: usize) -> Kind {
-        self.0[kind].clone()
+        let lent = LENT.into_iter().find(|&(lent, _)| lent == kind);
+        self.0[lent.map_or(kind, |(_, kind)| kind)].clone()
     }
 
+    /// What is lent counts as its kind.
     pub(crate) fn resources(&self, amounts: &Amounts) -> Resources {
+        let amounts = amounts.unlent() + &amounts.lent();
         amounts.kinds().iter().map(|kind| (self.0[kind].clone(), amounts[kind])).collect()
     }
 }

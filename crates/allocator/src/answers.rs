@@ -10,6 +10,7 @@ use offerd_resources::Resources;
 
 use crate::amounts::{Amounts, GPUS};
 use crate::books::{Grant, Stage};
+use crate::borrowing::Loan;
 use crate::drf::Place;
 use crate::gpus;
 use crate::timers::Timer;
@@ -44,6 +45,8 @@ pub enum BadAnswer {
     SplitGpus,
     /// One has constraints, and its demand has no offer among them, or none with a slot for it.
     NotItsOffer,
+    /// A borrowed offer is not alone, or a task's demand does not take the class of the offers.
+    WrongClass,
 }
 
 /// A framework's record of wasting what it is given.
@@ -86,6 +89,7 @@ impl Allocator {
         now: Time,
     ) -> Result<Vec<GrantKey>, BadAnswer> {
         self.now = now;
+        let tasks = &self.served_by(offers, tasks)?;
         self.check_constraints(offers, tasks)?;
         let &Grant { agent, member, .. } = &self.grants[offers[0]];
         let framework = self.members[member].framework;
@@ -141,6 +145,23 @@ impl Allocator {
             self.settle(demand);
         }
         Ok(booked)
+    }
+
+    /// The tasks, each with that sibling of its demand which offers like these serve.
+    fn served_by<'a>(
+        &self,
+        offers: &[GrantKey],
+        tasks: &[NewTask<'a>],
+    ) -> Result<Vec<NewTask<'a>>, BadAnswer> {
+        let offered = self.grants[offers[0]].demand;
+        if offers.len() > 1 && offers.iter().any(|&offer| self.grants[offer].is_borrowed()) {
+            return Err(BadAnswer::WrongClass);
+        }
+        let serve = |task: &NewTask<'a>| {
+            let demand = self.sibling_with(task.demand, self.demands[offered].loan)?;
+            Some(NewTask { demand, ..*task })
+        };
+        tasks.iter().map(serve).collect::<Option<_>>().ok_or(BadAnswer::WrongClass)
     }
 
     /// Constraints are tested when an offer is made, so only a demand's own offers are known to meet them.
@@ -347,7 +368,10 @@ impl Allocator {
     /// To decline one offer of a gang is to decline them all.
     fn note_offer_declined(&mut self, offer: GrantKey, filter: Duration, now: Time) {
         for offer in self.unit(offer).collect::<Vec<_>>() {
-            self.note_declined(self.grants[offer].demand, self.grants[offer].agent, filter, now);
+            let &Grant { demand, agent, .. } = &self.grants[offer];
+            for demand in self.siblings_of(demand).collect::<Vec<_>>() {
+                self.note_declined(demand, agent, filter, now);
+            }
         }
     }
 
@@ -388,6 +412,8 @@ impl Allocator {
         if !shape.kinds.is_empty() && shape.resources == *task.resources {
             return Some(shape.amounts.clone());
         }
-        self.kinds.amounts(task.resources).map(Arc::new)
+        let amounts = shape.terms.loan.book(self.kinds.amounts(task.resources)?);
+        // With no cpus it would have borrowed nothing.
+        (shape.borrows() == (Loan::in_books(&amounts) != Loan::None)).then(|| Arc::new(amounts))
     }
 }

@@ -50,7 +50,16 @@ impl Allocator {
                 agent.grants.iter().all(|&grant| self.grants[grant].agent == key),
                 "{key:?} lists a stray grant"
             );
-            // Only adopted tasks can pass the capacity, and then nothing more of that kind is given.
+            let borrowers = agent
+                .grants
+                .iter()
+                .map(|&grant| &self.grants[grant])
+                .filter(|grant| grant.is_borrowed() && grant.stage != Stage::Leaving);
+            ensure!(
+                agent.borrowers == borrowers.fold(Amounts::ZERO, |sum, grant| sum + &grant.amounts),
+                "the borrowers of {key:?} are off"
+            );
+            // Only adopted tasks and borrowers can pass the capacity, and then nothing more of that kind is given.
             let (occupied, held) = (agent.books.occupied(), self.held_on(key));
             let over = |stage, taken: &Amounts| {
                 agent.books[stage].kinds().iter().any(|kind| taken[kind] > agent.capacity[kind])
@@ -154,7 +163,7 @@ impl Allocator {
                 shape.resources
             );
             for (agent_key, agent) in self.agents.iter().filter(|_| !shape.dormant) {
-                let allowed = shape.fits_in(&agent.capacity)
+                let allowed = shape.fits_in(&agent.most())
                     && shape.terms.unmeetable(agent_key, &self.domains).is_none()
                     && shape.terms.failed(agent_key, &self.domains, &self.labels).is_none();
                 let right = agent.room == agent.free()
@@ -169,6 +178,7 @@ impl Allocator {
     }
 
     fn audit_demands(&self) -> Result<(), String> {
+        ensure!(self.audit_siblings(), "siblings have shared out their count wrongly");
         for (key, demand) in &self.demands {
             let slots: u64 = demand.offers.iter().map(|&(_, offer)| self.grants[offer].slots).sum();
             ensure!(slots == demand.offered, "{key:?} has miscounted its offers");

@@ -9,10 +9,10 @@
 //! Half the weight goes to the shapes that are waiting now, and half to those of `mix.rs`. Floating
 //! point only ranks the agents: whether a task fits is never decided here.
 
-use offerd_resources::{MAX_KINDS, UNIT};
+use offerd_resources::UNIT;
 
 use crate::agents::Agent;
-use crate::amounts::{Amounts, GPUS, KindSet};
+use crate::amounts::{Amounts, GPUS, KindSet, PLACES};
 use crate::fluid::Vector;
 use crate::{AgentKey, Allocator, ShapeKey, gpus};
 
@@ -70,7 +70,7 @@ impl Room {
 impl Pattern {
     pub(crate) fn new(shape: &Amounts, worth: &Vector) -> Self {
         let kinds: KindSet = shape.kinds().iter().filter(|&kind| kind != GPUS).collect();
-        let mut reciprocals = [0.0; MAX_KINDS];
+        let mut reciprocals = [0.0; PLACES];
         kinds.iter().for_each(|kind| reciprocals[kind] = (shape[kind] as f64).recip());
         Self { kinds, reciprocals, gpus: shape[GPUS], worth: worth_of(shape, worth) }
     }
@@ -112,7 +112,7 @@ impl Allocator {
         let (task, worth, kinds) =
             (&*self.shapes[key].amounts, &self.scale.worth, self.scale.total.kinds());
         let waiting = self.shapes.following().filter(|&(other, shape)| {
-            other != key && shape.is_awaited() && !shape.kinds.is_empty()
+            other != key && shape.is_awaited() && !shape.kinds.is_empty() && !shape.borrows()
         });
         let waiting: Vec<_> = waiting
             .take(WAITING)

@@ -23,7 +23,8 @@ const LONGEST_BAR: Duration = Duration::from_secs(3600);
 /// After this many losses in one situation, time alone no longer lifts the bar.
 const LOSSES_IN_A_CIRCLE: u32 = 3;
 
-pub(crate) type Bars = BTreeMap<DemandId, Bar>;
+/// By the id, and whether it was as a borrower that the demand lost.
+pub(crate) type Bars = BTreeMap<(DemandId, bool), Bar>;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Bar {
@@ -45,7 +46,9 @@ impl Allocator {
     /// The end of a bar that is in force. It is past if time alone does not lift it.
     pub(crate) fn barred_until(&self, key: DemandKey, now: Time) -> Option<Time> {
         let demand = &self.demands[key];
-        let bar = self.frameworks[demand.framework].bars.get(&demand.tags.demand)?;
+        let bar = self.frameworks[demand.framework]
+            .bars
+            .get(&(demand.tags.demand.clone(), demand.borrows()))?;
         bar.is_in_force(&self.claims, now).then_some(bar.until)
     }
 
@@ -53,14 +56,15 @@ impl Allocator {
     pub(crate) fn bar_loser(&mut self, victim: GrantKey, now: Time) {
         let (grant, Claims { situation, natural_ends, .. }) = (&self.grants[victim], &self.claims);
         let bars = &mut self.frameworks[self.members[grant.member].framework].bars;
-        let losses = match bars.get(&grant.tags.demand).filter(|bar| bar.situation == *situation) {
+        let loser = (grant.tags.demand.clone(), grant.is_borrowed());
+        let losses = match bars.get(&loser).filter(|bar| bar.situation == *situation) {
             Some(bar) if bar.is_in_force(&self.claims, now) => return,
             Some(bar) => bar.losses.saturating_add(1),
             None => 1,
         };
         let until = now + doubling(FIRST_BAR, losses, LONGEST_BAR);
         bars.insert(
-            grant.tags.demand.clone(),
+            loser,
             Bar { situation: *situation, losses, until, natural_ends: *natural_ends },
         );
         if bars.len() > limits::DEMANDS
@@ -74,7 +78,11 @@ impl Allocator {
     pub(crate) fn note_came_or_went(&mut self, key: DemandKey) {
         let demand = &self.demands[key];
         self.nesting.stale = true;
-        if self.frameworks[demand.framework].bars.contains_key(&demand.tags.demand) {
+        let bars = &self.frameworks[demand.framework].bars;
+        if [false, true]
+            .iter()
+            .any(|&borrows| bars.contains_key(&(demand.tags.demand.clone(), borrows)))
+        {
             self.claims.note_change();
         } else {
             self.claims.note_new_situation();

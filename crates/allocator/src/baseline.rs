@@ -24,6 +24,10 @@ pub enum Baseline {
     FirstFit,
     /// Each task goes on the agent that has the least room, of all that have enough.
     BestFit,
+    /// Agents lend nothing.
+    NoLending,
+    /// Agents lend whenever cpus look free, whatever their tasks wait for.
+    NoGuard,
 }
 
 impl Baseline {
@@ -33,6 +37,10 @@ impl Baseline {
         Time::from_micros(
             (at.as_micros() + 1).next_multiple_of((interval.as_micros() as u64).max(1)),
         )
+    }
+
+    pub(crate) fn delays(self) -> bool {
+        matches!(self, Self::None | Self::NoLending | Self::NoGuard)
     }
 
     pub(crate) fn revokes(self) -> bool {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use offerd_model::{Class, Time};
 use offerd_resources::Resources;
 
-use crate::amounts::Amounts;
+use crate::amounts::{Amounts, LENT_CPUS};
 use crate::gpus::Portion;
 use crate::labels::{Count, Tags};
 use crate::{AgentKey, Allocator, DemandKey, GrantKey, GuaranteeKey, MemberKey};
@@ -91,8 +91,16 @@ impl Grant {
         Self { gpus, ..self.clone() }
     }
 
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.amounts[LENT_CPUS] > 0
+    }
+
     pub(crate) fn class(&self) -> Class {
-        if self.guarantee.is_some() { Class::Guaranteed } else { Class::Revocable }
+        match self.guarantee {
+            Some(_) => Class::Guaranteed,
+            None if self.is_borrowed() => Class::Borrowed,
+            None => Class::Revocable,
+        }
     }
 
     /// What it adds to the counts of its labels, times `sign`.
@@ -149,7 +157,9 @@ impl Index<Stage> for Books {
 pub struct Holdings {
     /// Held by tasks, those that are stopping included.
     pub allocated: Resources,
-    /// On offer, or in holds.
+    /// Lent to tasks, beyond that.
+    pub borrowed: Resources,
+    /// On offer, or in holds. What is lent is left out.
     pub offered: Resources,
 }
 
@@ -166,8 +176,9 @@ impl Allocator {
             offered += &(books[Stage::Offer] + &books[Stage::Hold]);
         }
         Holdings {
-            allocated: self.kinds.resources(&allocated),
-            offered: self.kinds.resources(&offered),
+            allocated: self.kinds.resources(&allocated.unlent()),
+            borrowed: self.kinds.resources(&allocated.lent()),
+            offered: self.kinds.resources(&offered.unlent()),
         }
     }
 
@@ -213,6 +224,12 @@ impl Allocator {
     pub(crate) fn charge(&mut self, key: GrantKey, guarantee: Option<GuaranteeKey>) {
         self.index_grant(key, false);
         self.grants[key].guarantee = guarantee;
+        self.index_grant(key, true);
+    }
+
+    pub(crate) fn set_amounts(&mut self, key: GrantKey, amounts: Arc<Amounts>) {
+        self.index_grant(key, false);
+        self.grants[key].amounts = amounts;
         self.index_grant(key, true);
     }
 
@@ -263,7 +280,7 @@ impl Allocator {
 
     /// Adds `amounts` to every sum that a grant is part of, or takes them off.
     fn post(&mut self, key: GrantKey, amounts: &Amounts, add: bool) {
-        let &Grant { stage, agent, member, guarantee, .. } = &self.grants[key];
+        let &Grant { stage, agent, member, demand, guarantee, .. } = &self.grants[key];
         let enter = |sum: &mut Amounts| if add { *sum += amounts } else { *sum -= amounts };
         let own_role = self.members[member].role;
         for books in [
@@ -273,6 +290,12 @@ impl Allocator {
             &mut self.roles[own_role].books,
         ] {
             enter(&mut books.0[stage as usize]);
+        }
+        if stage != Stage::Leaving && self.grants[key].is_borrowed() {
+            enter(&mut self.agents[agent].borrowers);
+        }
+        if stage < Stage::Running {
+            self.siblings.note_change(self.demands[demand].lead);
         }
         let mut next = Some(own_role);
         while let Some(key) = next {

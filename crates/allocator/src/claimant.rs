@@ -91,7 +91,14 @@ impl Allocator {
         let (own, kinds) = (claimant.demand.role, claimant.shape.kinds);
         let anyone =
             claimant.guarantees.iter().any(|&guarantee| self.guarantees[guarantee].agent.is_none());
-        let above = self.order.ranking.iter().rev().take_while(move |&&(rank, _)| {
+        // `search.rs` finds the borrowers that are in an ordinary claimant's way by their agents.
+        let ranking = self
+            .order
+            .ranking
+            .iter()
+            .rev()
+            .skip_while(|(rank, _)| rank.is_borrowing() && !claimant.demand.borrows());
+        let above = ranking.take_while(move |&&(rank, _)| {
             anyone || (claimant.by_rank && rank > claimant.rank_with_task)
         });
         let roles =

@@ -14,7 +14,7 @@ use crate::amounts::Amounts;
 use crate::balance::{WAITING, worth_of};
 use crate::placement::CHOICES;
 use crate::shapes::Shape;
-use crate::{AgentKey, Allocator, Baseline, DemandKey};
+use crate::{AgentKey, Allocator, DemandKey};
 
 /// When tasks have lately ended by themselves.
 #[derive(Debug, Clone, Default)]
@@ -39,7 +39,8 @@ impl Allocator {
     pub(crate) fn passes_up(&mut self, key: DemandKey, agent: AgentKey, now: Time) -> bool {
         let (demand, delay) = (&self.demands[key], self.settings.balance_delay);
         let shape = &self.shapes[demand.shape];
-        let may = self.baseline == Baseline::None
+        let may = self.baseline.delays()
+            && !shape.borrows()
             && shape.terms.strategy == Strategy::Balance
             && shape.fits.len() <= CHOICES
             && self.turnover.last_but_one.is_some_and(|at| now < at + delay)
@@ -59,7 +60,7 @@ impl Allocator {
         let (own, room, worth) =
             (self.demands[key].shape, &self.agents[agent].room, &self.scale.worth);
         let rivals = self.shapes.following().filter(|&(other, shape)| {
-            other != own && shape.queued > 0 && shape.fits.contains(agent)
+            other != own && !shape.borrows() && shape.queued > 0 && shape.fits.contains(agent)
         });
         let rivals = rivals
             .take(WAITING)

@@ -9,6 +9,7 @@ use crate::agent_set::AgentSet;
 use crate::amounts::Amounts;
 use crate::answers::Conduct;
 use crate::bars::Bars;
+use crate::borrowing::Loan;
 use crate::claims::Claim;
 use crate::drf::Place;
 use crate::gathering::Gathering;
@@ -33,6 +34,9 @@ pub(crate) struct Framework {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Demand {
+    /// Itself, or the first of its siblings.
+    pub(crate) lead: DemandKey,
+    pub(crate) loan: Loan,
     pub(crate) framework: FrameworkKey,
     pub(crate) role: RoleKey,
     pub(crate) member: MemberKey,
@@ -74,10 +78,15 @@ impl Demand {
         self.gang.unwrap_or(1)
     }
 
+    pub(crate) fn borrows(&self) -> bool {
+        self.loan != Loan::None
+    }
+
     pub(crate) fn takes_guarantee(&self) -> bool {
         self.classes.contains(Class::Guaranteed)
     }
 
+    /// Whether it is served by its rank. A borrower is, among borrowers.
     pub(crate) fn takes_revocable(&self) -> bool {
         self.classes.contains(Class::Revocable)
     }
@@ -117,25 +126,27 @@ impl Allocator {
         self.sum_holdings(members.map(|&member| &self.members[member].books))
     }
 
-    /// The roles in which a framework has a demand or a task, in no order.
-    pub fn framework_roles(&self, key: FrameworkKey) -> impl Iterator<Item = &RoleName> {
-        self.frameworks[key].members.keys().map(|&role| &self.roles[role].name)
+    /// The roles in which a framework has a demand or a task, by name.
+    pub fn framework_roles(&self, key: FrameworkKey) -> BTreeSet<&RoleName> {
+        self.frameworks[key].members.keys().map(|&role| &self.roles[role].name).collect()
     }
 
-    /// Adds a demand for `wanted` more launches, in place of the count that is stated.
-    pub fn add_demand(
+    /// With no `lead`, it is the lead.
+    pub(crate) fn add_sibling(
         &mut self,
         framework: FrameworkKey,
         stated: &offerd_model::Demand,
+        loan: Loan,
+        lead: Option<DemandKey>,
         wanted: Option<u64>,
-        now: Time,
     ) -> DemandKey {
-        self.now = now;
-        let member = self.member_key(framework, &stated.role.clone().unwrap_or_default());
+        let member = self.member_key(framework, &stated.role.clone().unwrap_or_default(), loan);
         let tags = self.labels.tags(framework, &stated.id, &stated.placement.labels, None);
         let mut labels = tags.labels.clone();
-        let ladder = self.build_ladder(stated, &tags, &mut labels);
-        let key = self.demands.insert(Demand {
+        let ladder = self.build_ladder(stated, loan, &tags, &mut labels);
+        let key = self.demands.insert_with_key(|key| Demand {
+            lead: lead.unwrap_or(key),
+            loan,
             framework,
             role: self.members[member].role,
             member,
@@ -145,7 +156,7 @@ impl Allocator {
             tags,
             labels,
             gang: stated.placement.gang.map(u64::from),
-            classes: stated.classes,
+            classes: if loan == Loan::None { stated.classes } else { Classes::REVOCABLE },
             wanted,
             unfinished: false,
             offered: 0,
@@ -153,7 +164,7 @@ impl Allocator {
             holds: BTreeSet::new(),
             filters: TimedSet::default(),
             place: Place::Idle,
-            waiting_since: now,
+            waiting_since: self.now,
             passing_since: None,
             turn: 0,
             entitled: None,
@@ -167,20 +178,13 @@ impl Allocator {
         key
     }
 
-    /// Changes how many more launches a counted demand wants, and clears a demand's filters.
-    pub fn restate_demand(&mut self, key: DemandKey, wanted: Option<u64>, now: Time) {
-        self.now = now;
+    pub(crate) fn restate_sibling(&mut self, key: DemandKey, wanted: Option<u64>) {
         let demand = &mut self.demands[key];
-        assert_eq!(demand.wanted.is_some(), wanted.is_some(), "that is another demand");
         demand.wanted = wanted;
         self.nesting.stale = true;
         demand.filters.clear(&mut self.timers, |agent| Timer::Unfilter(key, agent));
-        let had_holds = !demand.holds.is_empty();
         self.unpark(key);
         self.settle(key);
-        if had_holds && wanted == Some(0) {
-            self.note_wasted_hold(self.demands[key].framework, now);
-        }
     }
 
     /// Counts a launch that was refused. It uses up the demand like any other.
@@ -189,8 +193,7 @@ impl Allocator {
         self.settle(key);
     }
 
-    /// Ends a demand, with its offers and holds. Its tasks run on.
-    pub fn withdraw_demand(&mut self, key: DemandKey, now: Time) {
+    pub(crate) fn withdraw_sibling(&mut self, key: DemandKey, now: Time) {
         let demand = &mut self.demands[key];
         let (framework, member) = (demand.framework, demand.member);
         let wasted = !demand.holds.is_empty()
@@ -209,12 +212,8 @@ impl Allocator {
         self.drop_member_if_idle(member);
     }
 
-    /// Launches that a demand wants and has no offer for. `None` if it is open-ended.
-    pub fn unmet(&self, key: DemandKey) -> Option<u64> {
-        self.demands[key].unmet()
-    }
-
     pub(crate) fn count_launch(&mut self, key: DemandKey) {
+        self.siblings.count_launch(self.demands[key].lead);
         if let Some(wanted) = &mut self.demands[key].wanted {
             *wanted = wanted.saturating_sub(1);
         }

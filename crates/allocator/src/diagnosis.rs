@@ -47,11 +47,13 @@ pub struct Diagnosis {
     pub unused_guarantee: Option<Resources>,
     /// For a gang: how many of its tasks fit in the room that is free.
     pub free_seats: Option<u64>,
+    /// What agents lend and nobody has borrowed.
+    pub unborrowed: Resources,
 }
 
 impl Allocator {
     /// Whether no amount of waiting can help a demand: only a change of agents or policy.
-    pub fn is_hopeless(&self, key: DemandKey) -> bool {
+    pub(crate) fn is_hopeless(&self, key: DemandKey) -> bool {
         let (demand, serving) = (&self.demands[key], self.serving(key));
         let covered = |guarantee| {
             self.guarantees[guarantee].covers(&self.guarantees[guarantee].size, &serving)
@@ -62,16 +64,18 @@ impl Allocator {
     }
 
     /// Whether a demand is hopeless, or no agent meets its musts as things stand.
-    pub fn is_ruled_out(&self, key: DemandKey) -> bool {
-        self.shapes[self.demands[key].loosest()].allowed.is_empty() || self.is_hopeless(key)
+    pub fn is_ruled_out(&self, lead: DemandKey) -> bool {
+        self.siblings_of(lead).all(|key| {
+            self.shapes[self.demands[key].loosest()].allowed.is_empty() || self.is_hopeless(key)
+        })
     }
 
     /// The waiting demands of a role and of those beneath it, the first in line ahead.
     pub fn waiting_in(&self, name: &RoleName) -> Vec<DemandKey> {
         let family = self.role_keys.get(name).into_iter().flat_map(|&key| self.family(key));
         let mut waiting: Vec<_> = family
-            .flat_map(|role| self.own_demands(role))
-            .filter(|&key| self.demands[key].unmet() != Some(0))
+            .flat_map(|role| self.own_leads(role))
+            .filter(|&key| self.unmet(key) != Some(0))
             .collect();
         waiting.sort_by_cached_key(|&key| self.standing(key));
         waiting
@@ -171,7 +175,7 @@ impl Allocator {
             others_hold_revocable: self
                 .roles
                 .iter()
-                .any(|(key, role)| key != demand.role && revocable(role)),
+                .any(|(key, role)| key != demand.role && !role.is_borrower() && revocable(role)),
             unused_guarantee: self
                 .guarantees_of(demand.role)
                 .next()
@@ -179,6 +183,9 @@ impl Allocator {
             free_seats: demand.gang.map(|size| {
                 self.seat_in_free_room(shape, size, shape.fits.iter()).err().unwrap_or(size)
             }),
+            unborrowed: self
+                .kinds
+                .resources(&self.borrowing.lendable.saturating_sub(&self.books.all().lent())),
             weight_factor: self.weight_factor(claimant, now),
         }
     }
@@ -234,6 +241,7 @@ impl Allocator {
                     .cloned(),
             ),
             Err(Obstacle::TooSmall(kind)) => short(Cause::TooSmall, kind),
+            Err(Obstacle::NotLent(kind)) => short(Cause::NotLent, kind),
             Err(Obstacle::Constraint) => (Cause::Constraint, None),
             Err(Obstacle::Filtered) => (Cause::Declined, None),
             Err(Obstacle::NoGuarantee) => (Cause::NoGuarantee, None),
@@ -298,6 +306,7 @@ impl Allocator {
             }
             Standing::Barred(until) if can_make_room => (Wait::LostATask, until),
             _ if self.limit_short_for(key, Books::all).is_some() => (Wait::Limit, None),
+            _ if demand.borrows() => (Wait::Lending, None),
             _ => (Wait::Room, None),
         }
     }

@@ -8,12 +8,10 @@
 //! would be revoked for the difference. But between events everything grows in a straight line, so
 //! this goes from event to event. It is the only floating point here, and nothing is booked by it.
 
-use offerd_resources::MAX_KINDS;
-
-use crate::amounts::KindSet;
+use crate::amounts::{KindSet, PLACES};
 
 /// A fraction of the cluster's total of each kind.
-pub(crate) type Vector = [f64; MAX_KINDS];
+pub(crate) type Vector = [f64; PLACES];
 
 /// Figures that differ by less than this fraction are equal.
 const TOLERANCE: f64 = 1e-9;
@@ -69,7 +67,7 @@ impl Fluid {
 
     pub(crate) fn new(kinds: KindSet, counted: KindSet) -> Self {
         let mut fluid = Self { nodes: Vec::new(), kinds, live: counted };
-        fluid.add_node(Self::ROOT, 1.0, [1.0; MAX_KINDS]);
+        fluid.add_node(Self::ROOT, 1.0, [1.0; PLACES]);
         fluid
     }
 
@@ -78,7 +76,7 @@ impl Fluid {
         if let Some(parent) = self.nodes.get_mut(parent) {
             parent.children.push(index);
         }
-        let (has, step) = ([0.0; MAX_KINDS], Step::default());
+        let (has, step) = ([0.0; PLACES], Step::default());
         self.nodes.push(Node {
             parent,
             children: Vec::new(),
@@ -108,7 +106,7 @@ impl Fluid {
             (0..self.nodes.len()).filter(|&node| self.nodes[node].growing).collect();
         let mut work = 0;
         // Far more events than there can be, in case rounding keeps one from being passed.
-        for _ in 0..=self.nodes.len() * MAX_KINDS * MAX_KINDS {
+        for _ in 0..=self.nodes.len() * PLACES * PLACES {
             self.stop_what_cannot_grow(&mut growing);
             if growing.is_empty() {
                 break;
@@ -192,7 +190,7 @@ impl Fluid {
         // A child that can grow without rising in rank stays the lowest, so it is fed alone.
         let level = growing().any(|child| reaches(lowest, rank(child)) && child.step.slope == 0.0);
 
-        let (mut flow, mut room) = ([0.0; MAX_KINDS], f64::INFINITY);
+        let (mut flow, mut room) = ([0.0; PLACES], f64::INFINITY);
         for &child in &children {
             let child = &mut self.nodes[child];
             match (child.growing, reaches(lowest, rank(child))) {
@@ -233,7 +231,7 @@ mod tests {
         let kinds = (0..3).collect();
         let mut fluid = Fluid::new(kinds, kinds);
         for _ in 0..random.usize(2..10) {
-            let mut limit = [f64::INFINITY; MAX_KINDS];
+            let mut limit = [f64::INFINITY; PLACES];
             limit[0] = if random.u8(..5) == 0 { random.f64() } else { f64::INFINITY };
             fluid.add_node(random.usize(..fluid.nodes.len()), 0.5 + 3.0 * random.f64(), limit);
         }

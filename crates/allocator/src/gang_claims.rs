@@ -32,7 +32,7 @@ impl Allocator {
         let most = STRETCH + self.demands[key].size() as usize;
         let onward: Vec<_> = shape.allowed.cycle(scan.next, &[]).take(most).collect();
         let members = self.likely_members(&claimant, budget);
-        if members.is_empty() && guarantees.is_empty() {
+        if members.is_empty() && guarantees.is_empty() && !self.may_evict(&claimant) {
             return scan.give_up();
         }
         let likely = self.likely_grants(&members).map(|grant| grant.agent).take(most);

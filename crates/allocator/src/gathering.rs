@@ -75,6 +75,10 @@ impl Allocator {
     pub(crate) fn note_placement(&mut self, key: DemandKey, agent: AgentKey) {
         let (demand, natural_ends) = (&mut self.demands[key], self.claims.natural_ends);
         demand.gathering.restart(natural_ends);
+        // What a borrower takes, it takes from nobody in line.
+        if demand.borrows() {
+            return;
+        }
         let (rank, share) = (self.roles[demand.role].rank, self.members[demand.member].share);
         if self.evidence.placements.len() == PLACEMENTS {
             self.evidence.placements.pop_front();
@@ -136,6 +140,7 @@ impl Allocator {
         let may = demand.holds.is_empty()
             && gathering.until <= now
             && demand.takes_revocable()
+            && !demand.borrows()
             && self.frameworks[demand.framework].conduct.no_claims_until <= now
             && self.limit_short_for(key, Books::held).is_none();
         let (rank, share) = (self.roles[demand.role].rank, self.members[demand.member].share);

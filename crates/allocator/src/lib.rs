@@ -19,6 +19,7 @@
 //! | how nested roles are ranked | `nesting.rs`, `fluid.rs` |
 //! | what a guarantee covers, and who gets it | `guarantees.rs`, `entitled.rs`, `promotion.rs` |
 //! | how a limit holds | `limits.rs` |
+//! | how idle resources are borrowed | `borrowing.rs`, `siblings.rs` |
 //! | why a demand waits | `diagnosis.rs` |
 //!
 //! No decision scans the agents, the roles or the tasks. Demands of one shape share the set of
@@ -35,6 +36,7 @@ mod balance;
 mod bars;
 mod baseline;
 mod books;
+mod borrowing;
 mod buckets;
 mod claimant;
 mod claims;
@@ -61,11 +63,13 @@ mod preferences;
 mod promotion;
 mod rank;
 mod rehearsal;
+mod resize;
 mod roles;
 mod round;
 mod search;
 mod seating;
 mod shapes;
+mod siblings;
 mod tasks;
 mod terms;
 mod timers;
@@ -83,6 +87,7 @@ pub use answers::{BadAnswer, NewTask};
 pub use baseline::Baseline;
 pub use books::Holdings;
 pub use diagnosis::Diagnosis;
+pub use resize::BadResize;
 pub use roles::RoleStanding;
 
 slotmap::new_key_type! {
@@ -173,6 +178,7 @@ pub struct Allocator {
     members: SlotMap<MemberKey, roles::Member>,
     frameworks: SlotMap<FrameworkKey, demands::Framework>,
     demands: SlotMap<DemandKey, demands::Demand>,
+    siblings: siblings::Siblings,
     shapes: shapes::Shapes,
     grants: SlotMap<GrantKey, books::Grant>,
     /// The tasks of each gang, under its first task.
@@ -187,6 +193,7 @@ pub struct Allocator {
     turnover: delay::Turnover,
 
     nesting: nesting::Nesting,
+    borrowing: borrowing::Borrowing,
     limits: limits::Limits,
     guarantees: guarantees::Guarantees,
     promotions: promotion::Promotions,

@@ -14,7 +14,7 @@ use crate::{Allocator, DemandKey, Grounds, RoleKey};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Limit {
-    /// `u64::MAX` of a kind that it does not name.
+    /// `u64::MAX` of a kind that it does not name. As much again may be borrowed.
     pub(crate) most: Amounts,
     /// The demands to look at again when the role gives something up.
     waiting: BTreeSet<DemandKey>,
@@ -47,7 +47,7 @@ impl Allocator {
             let mut most = Amounts::MAX;
             named.iter().for_each(|kind| most[kind] = amounts[kind]);
             self.limits.suspect.insert(key);
-            Box::new(Limit { most, waiting: BTreeSet::new() })
+            Box::new(Limit { most: most.all_lent(), waiting: BTreeSet::new() })
         });
     }
 

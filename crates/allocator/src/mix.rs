@@ -45,8 +45,11 @@ struct Group {
 
 impl Mix {
     pub(crate) fn sight(&mut self, shape: &mut Shape) {
-        shape.sightings += 1;
-        self.news += 1;
+        // Borrowers yield, so no room is kept for them.
+        if !shape.borrows() {
+            shape.sightings += 1;
+            self.news += 1;
+        }
     }
 
     pub(crate) fn collect_from(&mut self, shape: &mut Shape) {

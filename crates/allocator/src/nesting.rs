@@ -9,10 +9,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use offerd_model::{RoleName, Time};
-use offerd_resources::{MAX_KINDS, UNIT};
+use offerd_resources::UNIT;
 
-use crate::amounts::Amounts;
+use crate::amounts::{Amounts, LENT_CPUS, PLACES};
 use crate::books::{Books, Stage};
+use crate::borrowing::Loan;
 use crate::fluid::{self, Fluid, Vector};
 use crate::rank::Weighting;
 use crate::{Allocator, RoleKey};
@@ -43,13 +44,16 @@ impl Allocator {
         if self.nesting.due_at().is_none_or(|at| at > now) {
             return;
         }
-        let (fluid, leaves, work) = self.fill_fluid();
-        for (role, leaf) in leaves {
-            let top = self.lineage(role).last().unwrap_or(role);
-            self.set_weighting(
-                role,
-                Weighting::part_of(self.roles[top].policy.weight, fluid.nodes[leaf].part_of_top),
-            );
+        let mut work = 0;
+        for borrowing in [false, true].into_iter().take(1 + usize::from(self.borrowing.roles > 0)) {
+            let (fluid, leaves, done) = self.fill_fluid(borrowing);
+            work += done;
+            for (role, leaf) in leaves {
+                let top = &self.roles[self.lineage(role).last().unwrap_or(role)];
+                let weighting =
+                    Weighting::part_of(top.policy.weight, fluid.nodes[leaf].part_of_top);
+                self.set_weighting(role, if borrowing { weighting.borrowing() } else { weighting });
+            }
         }
         self.nesting.stale = false;
         self.nesting.rested_at = now
@@ -59,7 +63,7 @@ impl Allocator {
     /// For each role that has frameworks: the share that they would have if resources could be
     /// divided at will, given the policy and all that everyone holds and wants.
     pub fn fair_shares(&self) -> BTreeMap<RoleName, f64> {
-        let (fluid, leaves, _) = self.fill_fluid();
+        let (fluid, leaves, _) = self.fill_fluid(false);
         let share = |leaf: usize| fluid::share(&fluid.nodes[leaf].has, self.scale.counted);
         leaves
             .into_iter()
@@ -74,13 +78,17 @@ impl Allocator {
         };
         self.roles
             .values()
-            .filter(|role| !role.members.is_empty())
+            .filter(|role| !role.members.is_empty() && !role.is_borrower())
             .map(|role| (role.name.clone(), share(&role.books)))
             .collect()
     }
 
-    fn fill_fluid(&self) -> (Fluid, Vec<(RoleKey, usize)>, usize) {
-        let mut fluid = Fluid::new(self.scale.total.kinds(), self.scale.counted);
+    /// With `borrowing` it is the lent cpus that are shared out, and among the roles' borrowers.
+    fn fill_fluid(&self, borrowing: bool) -> (Fluid, Vec<(RoleKey, usize)>, usize) {
+        let lent = self.borrowing.lendable.all_lent().only([LENT_CPUS].into_iter().collect());
+        let (total, counted) =
+            if borrowing { (lent, lent.kinds()) } else { (self.scale.total, self.scale.counted) };
+        let mut fluid = Fluid::new(total.kinds(), counted);
         let (mut nodes, mut leaves) = (slotmap::SecondaryMap::new(), Vec::new());
         // By name, a parent comes before its children.
         for &key in self.role_keys.values() {
@@ -89,17 +97,18 @@ impl Allocator {
             let limit = role
                 .limit
                 .as_ref()
-                .map_or([f64::INFINITY; MAX_KINDS], |limit| self.fractions(&limit.most));
+                .map_or([f64::INFINITY; PLACES], |limit| fractions(&limit.most, &total));
             let node = fluid.add_node(
                 parent,
                 role.policy.weight.thousandths() as f64 / UNIT as f64,
                 limit,
             );
             nodes.insert(key, node);
-            if !role.members.is_empty() {
+            let own = if borrowing { role.borrower } else { Some(key) };
+            if let Some(key) = own.filter(|&own| !self.roles[own].members.is_empty()) {
                 let leaf =
                     if role.children.is_empty() { node } else { fluid.add_node(node, 1.0, limit) };
-                let demand = self.fluid_demand(key);
+                let demand = self.fluid_demand(key, &total);
                 fluid.set_demand(leaf, demand, self.guaranteed_part(key, &demand));
                 leaves.push((key, leaf));
             }
@@ -109,13 +118,14 @@ impl Allocator {
     }
 
     /// Leaving tasks count, as they will be wanted again. Offers and holds are among what is wanted.
-    fn fluid_demand(&self, key: RoleKey) -> Vector {
+    fn fluid_demand(&self, key: RoleKey, total: &Amounts) -> Vector {
         let books = &self.roles[key].books;
-        let mut sum = self.fractions(&(books[Stage::Running] + &books[Stage::Leaving]));
+        let mut sum = fractions(&(books[Stage::Running] + &books[Stage::Leaving]), total);
         for demand in self
             .own_demands(key)
             .filter(|&demand| !self.is_hopeless(demand))
             .map(|demand| &self.demands[demand])
+            .filter(|demand| demand.loan != Loan::CpusAndMem)
         {
             // What takes only guaranteed resources can grow no further than its offers and holds.
             let most = if demand.takes_revocable() {
@@ -125,7 +135,7 @@ impl Allocator {
             };
             let count = demand.wanted.unwrap_or(COUNTLESS).min(most) as f64;
             sum.iter_mut()
-                .zip(self.fractions(&self.shapes[demand.shape].amounts))
+                .zip(fractions(&self.shapes[demand.shape].amounts, total))
                 .for_each(|(sum, each)| *sum += count * each);
         }
         sum
@@ -134,14 +144,18 @@ impl Allocator {
     /// The fraction of a role's demand that guarantees give it, whatever its rank.
     fn guaranteed_part(&self, key: RoleKey, demand: &Vector) -> f64 {
         let given = self.fractions(&self.roles[key].guaranteed);
-        let asked = self.scale.total.kinds().iter().filter(|&kind| demand[kind] > 0.0);
+        let asked = (0..PLACES).filter(|&kind| demand[kind] > 0.0);
         asked.map(|kind| given[kind] / demand[kind]).fold(1.0, f64::min)
     }
 
     pub(crate) fn fractions(&self, amounts: &Amounts) -> Vector {
-        std::array::from_fn(|kind| match self.scale.total[kind] {
-            0 => 0.0,
-            total => amounts[kind] as f64 / total as f64,
-        })
+        fractions(amounts, &self.scale.total)
     }
+}
+
+fn fractions(amounts: &Amounts, total: &Amounts) -> Vector {
+    std::array::from_fn(|kind| match total[kind] {
+        0 => 0.0,
+        total => amounts[kind] as f64 / total as f64,
+    })
 }

@@ -10,7 +10,7 @@ use offerd_model::Strategy;
 
 use crate::agent_set::AgentSet;
 use crate::agents::Agent;
-use crate::amounts::{Amounts, GPUS};
+use crate::amounts::{Amounts, GPUS, LENT_CPUS};
 use crate::buckets::Filing;
 use crate::domains::Domains;
 use crate::labels::Labels;
@@ -135,6 +135,12 @@ impl Allocator {
                 let candidates: Vec<_> =
                     shape.fits.cycle(self.balance_cursor, &refused).take(choices).collect();
                 self.balance_cursor = candidates.last()?.index() + 1;
+                if self.shapes[shape_key].borrows() {
+                    // Where it is least likely to be evicted.
+                    return candidates
+                        .into_iter()
+                        .min_by_key(|&agent| Reverse(self.agents[agent].room[LENT_CPUS]));
+                }
                 return self.least_stranding(shape_key, &candidates);
             }
         }?;

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use offerd_model::{Constraint, Time};
 
+use crate::borrowing::Loan;
 use crate::drf::Place;
 use crate::labels::Tags;
 use crate::terms::Terms;
@@ -28,6 +29,7 @@ impl Allocator {
     pub(crate) fn build_ladder(
         &mut self,
         stated: &offerd_model::Demand,
+        loan: Loan,
         tags: &Tags,
         acquired: &mut Vec<LabelKey>,
     ) -> Vec<Rung> {
@@ -44,7 +46,7 @@ impl Allocator {
                 &mut self.labels,
                 acquired,
             );
-            Rung { shape: self.acquire_shape(&stated.shape, terms), wait }
+            Rung { shape: self.acquire_shape(&stated.shape, Terms { loan, ..terms }), wait }
         };
         waits.into_iter().map(Some).chain([None]).map(rung).collect()
     }

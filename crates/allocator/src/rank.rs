@@ -9,12 +9,19 @@
 use offerd_model::Weight;
 use offerd_resources::UNIT;
 
-use crate::amounts::{Amounts, KindSet};
+use crate::amounts::{Amounts, KindSet, LENT_CPUS};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank(u128);
 
+/// Added to a borrower's rank. No ordinary rank comes near it.
+const BORROWING: u128 = 1 << 120;
+
 impl Rank {
+    pub(crate) fn is_borrowing(self) -> bool {
+        self.0 >= BORROWING
+    }
+
     pub(crate) fn times(self, factor: u128) -> u128 {
         self.0.saturating_mul(factor)
     }
@@ -32,6 +39,7 @@ pub(crate) struct Weighting {
     weight: Weight,
     /// In units of `1 / UNSTRETCHED`.
     stretch: u64,
+    borrows: bool,
 }
 
 const UNSTRETCHED: u64 = 1 << 20;
@@ -40,7 +48,17 @@ const LEAST_PART: f64 = 1e-9;
 
 impl Weighting {
     pub(crate) fn part_of(weight: Weight, part: f64) -> Self {
-        Self { weight, stretch: (UNSTRETCHED as f64 / part.clamp(LEAST_PART, 1.0)).round() as u64 }
+        let stretch = (UNSTRETCHED as f64 / part.clamp(LEAST_PART, 1.0)).round() as u64;
+        Self { weight, stretch, borrows: false }
+    }
+
+    /// The same for a role's borrower.
+    pub(crate) fn borrowing(self) -> Self {
+        Self { borrows: true, ..self }
+    }
+
+    pub(crate) fn borrows(self) -> bool {
+        self.borrows
     }
 
     /// For people to read. No decision uses it.
@@ -51,7 +69,7 @@ impl Weighting {
 
 impl From<Weight> for Weighting {
     fn from(weight: Weight) -> Self {
-        Self { weight, stretch: UNSTRETCHED }
+        Self { weight, stretch: UNSTRETCHED, borrows: false }
     }
 }
 
@@ -90,11 +108,12 @@ impl Scale {
         &self,
         kinds: KindSet,
         held: &Amounts,
-        Weighting { weight, stretch }: Weighting,
+        Weighting { weight, stretch, borrows }: Weighting,
     ) -> Rank {
         let (held, total) = self.dominant(kinds, held);
         let exact = (held << 64) / (total * u128::from(weight.thousandths()));
-        Rank(exact.saturating_mul(stretch.into()) / u128::from(UNSTRETCHED))
+        let stretched = exact.saturating_mul(stretch.into()) / u128::from(UNSTRETCHED);
+        Rank(stretched + if borrows { BORROWING } else { 0 })
     }
 
     /// The rank at weight 1, which orders the frameworks within a role.
@@ -113,7 +132,7 @@ impl Scale {
         &self,
         kind: usize,
         rank: Rank,
-        Weighting { weight, stretch }: Weighting,
+        Weighting { weight, stretch, .. }: Weighting,
     ) -> u64 {
         // The rank was rounded down, so the holdings that reach it exactly lie just under rank + 1.
         let scaled = (rank.times(UNSTRETCHED.into()) / u128::from(stretch) + 1)
@@ -122,8 +141,13 @@ impl Scale {
         (scaled.saturating_sub(1) >> 64) as u64
     }
 
+    /// Of a borrower only what is lent counts. It is measured against the cluster's totals, since
+    /// what agents lend changes all the time and would reorder everyone.
     fn dominant(&self, kinds: KindSet, held: &Amounts) -> (u128, u128) {
-        largest_fraction(self.counted.and(kinds), held, &self.total)
+        if held[LENT_CPUS] == 0 {
+            return largest_fraction(self.counted.and(kinds), held, &self.total);
+        }
+        largest_fraction(self.total.kinds(), &held.only(kinds).lent(), &self.total)
     }
 }
 

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::amounts::Amounts;
 use crate::books::{Books, VictimOrder};
+use crate::borrowing::Loan;
 use crate::drf::Queue;
 use crate::limits::Limit;
 use crate::rank::{Rank, Weighting};
@@ -15,7 +16,7 @@ use crate::{
     Allocator, DemandKey, FrameworkKey, GuaranteeKey, Holdings, MemberKey, RoleKey, ShapeKey,
 };
 
-/// It exists while it has a policy, a member or a child.
+/// It exists while it has a policy, a member, a child or a borrower.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Role {
     pub(crate) name: RoleName,
@@ -23,6 +24,8 @@ pub(crate) struct Role {
     configured: bool,
     pub(crate) parent: Option<RoleKey>,
     pub(crate) children: BTreeSet<RoleKey>,
+    /// See `borrowing.rs`. It has this role as its parent, and is not among the children.
+    pub(crate) borrower: Option<RoleKey>,
 
     /// Of its own members.
     pub(crate) books: Books,
@@ -48,6 +51,16 @@ pub(crate) struct Role {
     pub(crate) members: BTreeSet<(Rank, MemberKey)>,
     pub(crate) queues: FxHashMap<ShapeKey, Queue>,
     pub(crate) unordered: bool,
+}
+
+impl Role {
+    pub(crate) fn borrower(name: RoleName, of: RoleKey, weighting: Weighting, rank: Rank) -> Self {
+        Self { name, parent: Some(of), weighting, rank, ..Self::default() }
+    }
+
+    pub(crate) fn is_borrower(&self) -> bool {
+        self.weighting.borrows()
+    }
 }
 
 /// One framework in one role. It exists while it has a demand or a grant.
@@ -90,10 +103,7 @@ impl Allocator {
         let role = &mut self.roles[key];
         role.configured = policy.is_some();
         role.policy = policy.unwrap_or_default();
-        if role.parent.is_none() && role.children.is_empty() {
-            let weighting = role.policy.weight.into();
-            self.set_weighting(key, weighting);
-        }
+        self.weigh_if_flat(key);
         self.resolve_limit(key);
         self.restate_guarantees(key);
         self.policy_changed();
@@ -112,24 +122,36 @@ impl Allocator {
             .get(name)
             .into_iter()
             .flat_map(|&key| self.family(key))
-            .map(|key| &self.roles[key].name)
+            .map(|key| &self.roles[key])
+            .filter(|role| !role.is_borrower())
+            .map(|role| &role.name)
     }
 
     /// Where a role stands, if it exists.
     pub fn role(&self, name: &RoleName) -> Option<RoleStanding> {
         let key = *self.role_keys.get(name)?;
         let (role, family) = (&self.roles[key], self.family(key));
-        let demands = family.iter().flat_map(|&role| self.own_demands(role));
+        let demands = family.iter().flat_map(|&role| self.own_leads(role));
+        let owners =
+            family.iter().map(|&role| &self.roles[role]).filter(|role| !role.is_borrower());
+        let held = owners.fold(Amounts::ZERO, |sum, role| sum + &role.books.held());
         Some(RoleStanding {
             policy: role.policy.clone(),
-            share: self.scale.share_as_float(&role.family.held()),
+            share: self.scale.share_as_float(&held),
             holdings: self.sum_holdings([&role.family]),
             tasks: family.iter().map(|&role| self.roles[role].tasks).sum(),
             waiting: demands
-                .map(|demand| self.demands[demand].unmet().unwrap_or(1))
+                .map(|demand| self.unmet(demand).unwrap_or(1))
                 .fold(0, u64::saturating_add),
             revocations: family.iter().map(|&role| self.roles[role].revocations).sum(),
         })
+    }
+
+    /// What a role's own frameworks have, and their number of tasks.
+    pub fn own_holdings(&self, name: &RoleName) -> (Holdings, u64) {
+        let role = self.role_keys.get(name).map(|&key| &self.roles[key]);
+        let both = role.into_iter().chain(role.and_then(|role| Some(&self.roles[role.borrower?])));
+        (self.sum_holdings(both.clone().map(|role| &role.books)), both.map(|role| role.tasks).sum())
     }
 
     /// A role, and then each above it.
@@ -141,14 +163,19 @@ impl Allocator {
         self.lineage(key).any(|above| above == ancestor)
     }
 
-    /// A role, and all beneath it.
+    /// A role and all beneath it, with their borrowers.
     pub(crate) fn family(&self, key: RoleKey) -> Vec<RoleKey> {
         let (mut family, mut next) = (vec![key], 0);
         while let Some(&role) = family.get(next) {
-            family.extend(&self.roles[role].children);
+            family.extend(self.roles[role].children.iter().chain(&self.roles[role].borrower));
             next += 1;
         }
         family
+    }
+
+    /// The demands as their frameworks know them.
+    pub(crate) fn own_leads(&self, key: RoleKey) -> impl Iterator<Item = DemandKey> {
+        self.own_demands(key).filter(|&demand| self.demands[demand].lead == demand)
     }
 
     pub(crate) fn own_demands(&self, key: RoleKey) -> impl Iterator<Item = DemandKey> {
@@ -156,6 +183,16 @@ impl Allocator {
             .members
             .iter()
             .flat_map(|&(_, member)| self.members[member].demands.iter().copied())
+    }
+
+    /// The weights of the other roles are worked out in `nesting.rs`.
+    fn weigh_if_flat(&mut self, key: RoleKey) {
+        let role = &self.roles[key];
+        if role.parent.is_none() && role.children.is_empty() {
+            let (weighting, borrower) = (Weighting::from(role.policy.weight), role.borrower);
+            self.set_weighting(key, weighting);
+            borrower.into_iter().for_each(|key| self.set_weighting(key, weighting.borrowing()));
+        }
     }
 
     pub(crate) fn set_weighting(&mut self, key: RoleKey, weighting: Weighting) {
@@ -171,8 +208,14 @@ impl Allocator {
     }
 
     /// Finds or makes a member. The caller must give it a demand or a grant.
-    pub(crate) fn member_key(&mut self, framework: FrameworkKey, role: &RoleName) -> MemberKey {
+    pub(crate) fn member_key(
+        &mut self,
+        framework: FrameworkKey,
+        role: &RoleName,
+        loan: Loan,
+    ) -> MemberKey {
         let role = self.role_key(role);
+        let role = if loan == Loan::None { role } else { self.borrower_of(role) };
         *self.frameworks[framework].members.entry(role).or_insert_with(|| {
             let member = self.members.insert(Member { framework, role, ..Member::default() });
             self.roles[role].members.insert((Rank::default(), member));
@@ -210,18 +253,24 @@ impl Allocator {
 
     fn drop_role_if_idle(&mut self, key: RoleKey) {
         let role = &self.roles[key];
-        if role.configured || !role.members.is_empty() || !role.children.is_empty() {
+        if role.configured
+            || !role.members.is_empty()
+            || !role.children.is_empty()
+            || role.borrower.is_some()
+        {
             return;
         }
-        self.role_keys.remove(&role.name);
+        if !role.is_borrower() {
+            self.role_keys.remove(&role.name);
+        }
         self.order.ranking.remove(&(role.rank, key));
         let Some(parent) = self.roles.remove(key).and_then(|role| role.parent) else { return };
-        self.nesting.nested_roles -= 1;
-        let role = &mut self.roles[parent];
-        role.children.remove(&key);
-        if role.parent.is_none() && role.children.is_empty() {
-            let weighting = role.policy.weight.into();
-            self.set_weighting(parent, weighting);
+        if self.roles[parent].borrower.take_if(|borrower| *borrower == key).is_some() {
+            self.borrowing.roles -= 1;
+        } else {
+            self.nesting.nested_roles -= 1;
+            self.roles[parent].children.remove(&key);
+            self.weigh_if_flat(parent);
         }
         self.drop_role_if_idle(parent);
     }

@@ -70,6 +70,9 @@ impl Allocator {
         loop {
             self.tend_guarantees();
             self.wake_loosened_limits();
+            if self.share_out_a_count() {
+                continue;
+            }
             let Some(agent) = self.agents.pop_touched() else { break };
             self.fill_holds(agent, now);
             self.refit(agent);
@@ -86,7 +89,8 @@ impl Allocator {
         loop {
             for shape in self.shapes.take_awake() {
                 if let Some(head) = self.servable_head(shape) {
-                    contenders += self.shapes[shape].queued;
+                    contenders +=
+                        if self.shapes[shape].borrows() { 0 } else { self.shapes[shape].queued };
                     heads.push(Reverse((head, shape)));
                 }
             }
@@ -179,11 +183,12 @@ impl Allocator {
         if (demand.wanted.is_some() && !whole_agents) || shape.goes_by_slot() {
             return shape.amounts.clone();
         }
-        let mut free = agent.free().least(&self.headroom(demand.role));
+        let mut free = agent.free().unlent().least(&self.headroom(demand.role));
         free[GPUS] = free[GPUS].min(agent.gpus.free().filter(|&free| free == UNIT).sum());
         free.kinds().iter().for_each(|kind| free[kind] -= free[kind] % self.kinds.grain(kind));
         let rival_in_role = (role.queues[&demand.shape].demands.len() > 1).then_some(role.rank);
         let rival_of_shape = shape.roles.iter().nth(1).map(|(position, _)| position.rank);
+        let rival_of_other_shape = rival_of_other_shape.filter(|rank| !rank.is_borrowing());
         let ceiling =
             [rival_in_role, rival_of_shape, rival_of_other_shape].into_iter().flatten().min();
         let enough_for_all =
@@ -278,7 +283,7 @@ impl Allocator {
             };
             self.decisions.push(Decision::Offer {
                 offer,
-                demand,
+                demand: self.demands[demand].lead,
                 agent,
                 resources,
                 class: grant.class(),

@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 
 use offerd_model::{Time, limits};
 
+use crate::amounts::LENT_CPUS;
 use crate::books::Grant;
 use crate::claimant::Claimant;
 use crate::victims::{Obstacle, Plan};
@@ -139,11 +140,11 @@ impl Allocator {
             return Found::Room(vec![plan]);
         }
         let members = self.likely_members(claimant, budget);
-        if members.is_empty() {
+        let harmless = self.room_on_its_way(claimant, members.is_empty(), budget, now);
+        if members.is_empty() && harmless.is_none() {
             return scan.give_up();
         }
-        let plan = self
-            .room_on_its_way(claimant, budget, now)
+        let plan = harmless
             .or_else(|| self.search_likely(claimant, &members, goal, scan.found_on, budget, now))
             .or_else(|| self.search_onward(claimant, scan, budget, now));
         scan.found_on = plan.as_ref().map(|plan| plan.agent);
@@ -164,16 +165,36 @@ impl Allocator {
         grants.map(|&(.., Reverse(grant))| &self.grants[grant])
     }
 
-    /// Tasks on their way out count as gone, so room that they will leave needs no victim.
+    /// Tasks on their way out count as gone, so room that they will leave needs no victim. Failing
+    /// that, room that borrowers must yield. A claimant that outranks nobody has a claim only to that.
     fn room_on_its_way(
         &self,
         claimant: &Claimant<'_>,
+        outranks_nobody: bool,
         budget: &mut Budget,
         now: Time,
     ) -> Option<Plan> {
-        let agent =
-            claimant.shape.fits_soon.cycle(0, &[claimant.demand.filters.agents()]).next()?;
-        self.try_agent(claimant, agent, budget, now).filter(|plan| plan.victims.is_empty())
+        let evicts = self.may_evict(claimant);
+        if outranks_nobody && !evicts {
+            return None;
+        }
+        let filters = [claimant.demand.filters.agents()];
+        let agents = claimant
+            .shape
+            .fits_soon
+            .cycle(0, &filters)
+            .filter(|&agent| !outranks_nobody || self.agents[agent].books.all()[LENT_CPUS] > 0);
+        let yields = |&victim: &_| evicts && self.grants[victim].is_borrowed();
+        agents
+            .take(if self.borrowing.roles > 0 { PLANS } else { 1 })
+            .filter_map(|agent| self.try_agent(claimant, agent, budget, now))
+            .filter(|plan| plan.victims.iter().all(yields))
+            .min_by_key(|plan| plan.victims.len())
+    }
+
+    /// Whether there are borrowers, and they yield to this claimant whatever its rank.
+    pub(crate) fn may_evict(&self, claimant: &Claimant<'_>) -> bool {
+        self.borrowing.roles > 0 && !claimant.demand.borrows()
     }
 
     fn search_likely(

@@ -88,7 +88,7 @@ impl Allocator {
         let rooms = shape
             .capable
             .iter()
-            .map(|agent| (agent, shape.slots_in_whole_devices(&self.agents[agent].capacity)));
+            .map(|agent| (agent, shape.slots_in_whole_devices(&self.agents[agent].most())));
         shape.terms.gang.map_or(!shape.capable.is_empty(), |size| {
             self.seat(shape, size.into(), rooms, Cluster::Empty).is_ok()
         })

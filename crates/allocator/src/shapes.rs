@@ -17,7 +17,8 @@ use slotmap::SlotMap;
 use crate::agent_set::AgentSet;
 use crate::agents::Agent;
 use crate::amounts::{Amounts, GPUS, KindSet};
-use crate::books::Stage;
+
+use crate::borrowing::Loan;
 use crate::buckets::Buckets;
 use crate::domains::Domains;
 use crate::drf::Position;
@@ -42,7 +43,7 @@ pub(crate) struct Shape {
     pub(crate) fits: AgentSet,
     /// The same in order, for `spread` and `pack`.
     pub(crate) buckets: Buckets,
-    /// Those that will have room for it once their leaving tasks are gone.
+    /// Those that would have room for it with their leaving tasks and their borrowers gone.
     pub(crate) fits_soon: AgentSet,
     /// Roles with a queued demand of this shape, in DRF order.
     pub(crate) roles: BTreeSet<(Position, RoleKey)>,
@@ -99,6 +100,10 @@ impl Shape {
         self.fits_in(&agent.room) && gpus::slots(agent.gpus.free(), self.amounts[GPUS]) > 0
     }
 
+    pub(crate) fn borrows(&self) -> bool {
+        self.terms.loan != Loan::None
+    }
+
     pub(crate) fn is_awaited(&self) -> bool {
         self.queued + self.parked.len() + self.entitled.len() > 0
     }
@@ -107,7 +112,10 @@ impl Shape {
     pub(crate) fn goes_by_slot(&self) -> bool {
         let spreads =
             self.terms.own.is_some() && self.terms.strategy != offerd_model::Strategy::Pack;
-        spreads || self.terms.is_capped() || !self.amounts[GPUS].is_multiple_of(UNIT)
+        spreads
+            || self.borrows()
+            || self.terms.is_capped()
+            || !self.amounts[GPUS].is_multiple_of(UNIT)
     }
 
     pub(crate) fn likeness(&self) -> Likeness {
@@ -118,8 +126,7 @@ impl Shape {
     }
 
     fn qualify(&mut self, key: AgentKey, agent: &Agent, domains: &Domains) {
-        let capable =
-            self.fits_in(&agent.capacity) && self.terms.unmeetable(key, domains).is_none();
+        let capable = self.fits_in(&agent.most()) && self.terms.unmeetable(key, domains).is_none();
         self.capable.set(key, capable);
         self.allowed.set(key, capable);
     }
@@ -261,6 +268,7 @@ impl Allocator {
     fn resolve_shape(&mut self, key: ShapeKey) {
         let shape = &mut self.shapes[key];
         let Some(amounts) = self.kinds.amounts(&shape.resources) else { return };
+        let amounts = shape.terms.loan.book(amounts);
         (shape.amounts, shape.kinds) = (Arc::new(amounts), amounts.kinds());
         for (key, agent) in self.agents.iter() {
             shape.qualify(key, agent, &self.domains);
@@ -268,7 +276,7 @@ impl Allocator {
                 continue;
             }
             shape.refit(key, agent, &self.domains, &self.labels);
-            if agent.had_leaving {
+            if agent.was_yielding {
                 shape.refit_soon(key, &agent.free_soon());
             }
         }
@@ -290,10 +298,10 @@ impl Allocator {
         let agents = self.agents.len();
         let agent = &mut self.agents[key];
         agent.room = agent.free();
-        agent.load = placement::load(&agent.capacity, &agent.room);
-        let has_leaving = agent.books[Stage::Leaving] != Amounts::ZERO;
-        let had_leaving = std::mem::replace(&mut agent.had_leaving, has_leaving);
-        let free_soon = (has_leaving || had_leaving).then(|| agent.free_soon());
+        agent.load = placement::load(&agent.capacity.unlent(), &agent.room);
+        let is_yielding = agent.is_yielding();
+        let was_yielding = std::mem::replace(&mut agent.was_yielding, is_yielding);
+        let free_soon = (is_yielding || was_yielding).then(|| agent.free_soon());
         let mut gained = Vec::new();
         self.shapes.following.retain(|&shape_key| {
             let shape = &mut self.shapes.all[shape_key];
@@ -328,7 +336,7 @@ impl Allocator {
             for key in agents {
                 let agent = &self.agents[key];
                 gained.extend(shape.refit(key, agent, &self.domains, &self.labels).then_some(key));
-                if agent.had_leaving {
+                if agent.was_yielding {
                     shape.refit_soon(key, &agent.free_soon());
                 }
             }

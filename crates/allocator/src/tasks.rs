@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use offerd_model::{Class, RescindReason, TaskRecord, Time, limits};
 
-use crate::amounts::GPUS;
+use crate::amounts::{CPUS, GPUS};
 use crate::books::{Grant, Stage};
+use crate::borrowing::Loan;
 use crate::gpus::{self, Portion};
 use crate::terms::Check;
 use crate::timers::Timer;
@@ -22,8 +23,10 @@ impl Allocator {
         task: &TaskRecord,
     ) -> Result<GrantKey, CapacityError> {
         assert!(!self.agents[agent].online, "offers on the agent might no longer fit");
-        let amounts = Arc::new(self.admit(&task.allocated, self.books.occupied())?);
-        let member = self.member_key(framework, &task.role);
+        let amounts = self.admit(&task.allocated, self.books.occupied())?;
+        let loan = if amounts[CPUS] > 0 { Loan::on_record(&task.borrowed) } else { Loan::None };
+        let amounts = Arc::new(loan.book(amounts));
+        let member = self.member_key(framework, &task.role, loan);
         let tags = self.labels.tags(framework, &task.demand, &task.labels, task.gang);
         let mut grant = Grant::new(
             Stage::Running,
@@ -39,7 +42,7 @@ impl Allocator {
             task.gpus.iter().filter(|&&device| u64::from(device) < limits::GPUS).take(count);
         grant.gpus = devices.map(|&device| Portion { device: device as usize, amount }).collect();
         grant.priority = task.priority;
-        grant.takes_guarantee = task.classes.contains(Class::Guaranteed);
+        grant.takes_guarantee = loan == Loan::None && task.classes.contains(Class::Guaranteed);
         let key = self.add_grant(grant);
         tags.labels.iter().for_each(|&label| self.labels.release(label));
         self.note_adopted(key, task.class);
@@ -93,16 +96,18 @@ impl Allocator {
     /// As [`Allocator::stop_task`], and counts it among its role's revocations.
     pub fn revoke_task(&mut self, task: GrantKey) {
         let grant = &self.grants[task];
-        self.roles[self.members[grant.member].role].revocations +=
-            u64::from(grant.stage == Stage::Running);
+        let own = self.members[grant.member].role;
+        // A borrower goes with its last task, and the count must not.
+        let role = self.roles[own].parent.filter(|_| grant.is_borrowed()).unwrap_or(own);
+        self.roles[role].revocations += u64::from(grant.stage == Stage::Running);
         self.stop_task(task);
     }
 
     /// Frees a task's room.
     pub fn end_task(&mut self, task: GrantKey) {
-        let stage = self.remove_grant(task).stage;
-        assert!(stage >= Stage::Running, "that is an offer");
-        if stage == Stage::Running {
+        let grant = self.remove_grant(task);
+        assert!(grant.stage >= Stage::Running, "that is an offer");
+        if grant.stage == Stage::Running && !grant.is_borrowed() {
             self.claims.note_natural_end();
         }
         self.nesting.stale = true;

@@ -7,6 +7,7 @@
 use offerd_model::constraint::{Rule, Test};
 use offerd_model::{AttributeName, Strategy};
 
+use crate::borrowing::Loan;
 use crate::domains::{Domain, Domains};
 use crate::labels::{Labels, Name, Tags};
 use crate::{AgentKey, LabelKey};
@@ -21,6 +22,7 @@ pub(crate) struct Terms {
     /// The demand's own label, if the strategy counts it.
     pub(crate) own: Option<LabelKey>,
     pub(crate) gang: Option<u32>,
+    pub(crate) loan: Loan,
 }
 
 /// A rule on how many grants with a label are in an agent's domain.

@@ -12,6 +12,7 @@
 //!    that is guaranteed.
 //! 5. A gang is one victim, on whichever agents it is.
 //! 6. A claimant takes no task that it must be near.
+//! 7. Borrowers rank above everyone else, so they go first, and have no `min-run`.
 //!
 //! One more test keeps a steady cluster steady. Offers go by rank *before* the task, so the last
 //! slot can go to a role that then ranks high enough for rule 2; it would be revoked, win the next
@@ -50,6 +51,7 @@ pub(crate) struct Plan {
 pub(crate) enum Obstacle {
     Offline,
     TooSmall(usize),
+    NotLent(usize),
     Constraint,
     Filtered,
     NoGuarantee,
@@ -91,16 +93,19 @@ impl Allocator {
         if !agent.online {
             return Err(Obstacle::Offline);
         }
-        if !shape.fits_in(&agent.capacity) {
-            return Err(Obstacle::TooSmall(
-                shape.amounts.saturating_sub(&agent.capacity).kinds().iter().next().unwrap_or(0),
-            ));
+        let short_of = |all| shape.amounts.saturating_sub(all).kinds().iter().next().unwrap_or(0);
+        let most = agent.most();
+        if !shape.fits_in(&most) {
+            return Err(Obstacle::TooSmall(short_of(&most)));
         }
         // Not by `shape.allowed`, which lags while a gang's plans are tried out.
         if !shape.capable.contains(key)
             || shape.terms.failed(key, &self.domains, &self.labels).is_some()
         {
             return Err(Obstacle::Constraint);
+        }
+        if !shape.fits_in(&agent.capacity) {
+            return Err(Obstacle::NotLent(short_of(&agent.capacity)));
         }
         if claimant.demand.filters.agents().contains(key) {
             return Err(Obstacle::Filtered);
@@ -314,6 +319,9 @@ impl Allocator {
     fn safe_until(&self, grant: &Grant) -> Option<Time> {
         if grant.stage != Stage::Running {
             return (!grant.min_run.is_zero()).then_some(Time::from_micros(u64::MAX));
+        }
+        if grant.is_borrowed() {
+            return None;
         }
         let stated = self
             .lineage(self.members[grant.member].role)

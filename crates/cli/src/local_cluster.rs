@@ -7,10 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use futures_util::future::{join_all, select_all};
 use offerd_client::{Access, Client};
+use offerd_jobs::{Controls, Job, Progress};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStdin, Command};
+use tokio::sync::{mpsc, watch};
 
 use crate::failure::AlreadyReported;
+use crate::signals::StopSignals;
 
 const START_TIMEOUT: Duration = Duration::from_secs(20);
 const FIRST_PORT: u32 = 31000;
@@ -23,6 +26,7 @@ pub(crate) struct Layout<'a> {
     pub(crate) agents: u8,
     /// For each agent.
     pub(crate) resources: Option<&'a str>,
+    pub(crate) lend_warmup: Option<Duration>,
 }
 
 /// The master is first.
@@ -46,6 +50,56 @@ impl Daemon {
         self.tether = None;
         _ = self.child.wait().await;
     }
+}
+
+/// Plays something out on a cluster in a temporary folder, and cleans up however that ends.
+pub(crate) async fn with_throwaway<T>(
+    agents: u8,
+    resources: Option<&str>,
+    lend_warmup: Option<Duration>,
+    play: impl AsyncFnOnce(Client, Vec<u32>) -> Result<T>,
+) -> Result<T> {
+    let folder = tempfile::Builder::new().prefix("offerd-").tempdir()?;
+    let layout = Layout {
+        data_dir: folder.path(),
+        listen: "127.0.0.1:0".into(),
+        agents,
+        resources,
+        lend_warmup,
+    };
+    let (mut signals, mut cluster) = (StopSignals::catch()?, LocalCluster::default());
+    let show = async {
+        let client = cluster.start(&layout).await?;
+        let agents = cluster.0[1..].iter().filter_map(|agent| agent.child.id()).collect();
+        tokio::select! {
+            outcome = play(client, agents) => outcome,
+            error = cluster.failure() => Err(error),
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = show => outcome,
+        _ = signals.next() => Err(anyhow::anyhow!("it was interrupted, and has cleaned up")),
+    };
+    cluster.stop().await;
+    let outcome = outcome?;
+    folder.close()?;
+    Ok(outcome)
+}
+
+/// Runs a job whose output nobody reads. A message on `interrupts` stops it.
+pub(crate) async fn run_unseen(
+    client: Client,
+    job: Job,
+    interrupts: mpsc::Receiver<()>,
+) -> Result<Progress, offerd_client::Error> {
+    let (notices, mut unread) = mpsc::channel(1);
+    tokio::spawn(async move { while unread.recv().await.is_some() {} });
+    offerd_jobs::run(
+        &client,
+        job,
+        Controls { notices, progress: watch::Sender::default(), interrupts },
+    )
+    .await
 }
 
 impl LocalCluster {
@@ -129,5 +183,10 @@ fn agent(layout: &Layout<'_>, number: u8) -> Result<Command> {
     agent.arg("--access").arg(layout.data_dir.join("agent.access"));
     agent.arg("--work-dir").arg(layout.data_dir.join("agents").join(&name));
     agent.args(["--name", &name, "--resources", &resources, "--host", "127.0.0.1"]);
+    agent.args(
+        layout
+            .lend_warmup
+            .map(|time| format!("--lend-warmup={}", offerd_client::format_duration(time))),
+    );
     Ok(agent)
 }

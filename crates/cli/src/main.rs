@@ -14,7 +14,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    agent, config, demo, dev, explain, framework, master, offer, role, run, sim, status, task,
+    agent, bench, config, demo, dev, explain, framework, master, offer, role, run, sim, status,
+    task, usage,
 };
 use crate::target::Target;
 
@@ -43,6 +44,8 @@ enum Command {
     Status(render::Format),
     /// Say why a role or a framework has what it has, and what would change that
     Explain(explain::Args),
+    /// Rank frameworks by the allocation that they leave idle, and suggest shapes
+    Usage(usage::Args),
     /// Set and see what each tenant is owed
     #[command(subcommand)]
     Role(role::Command),
@@ -66,6 +69,9 @@ enum Command {
     Config(config::Command),
     /// Try a policy on a simulated cluster, from a scenario or a trace
     Sim(Box<sim::Args>),
+    /// Measure offerd on this machine, on a private cluster
+    #[command(subcommand)]
+    Bench(bench::Command),
     /// The parent of an agent's tasks. The agent starts it
     #[command(hide = true)]
     Keeper,
@@ -95,10 +101,12 @@ fn execute(Cli { command, target }: Cli) -> anyhow::Result<ExitCode> {
 async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => return run::execute(*args, target).await,
+        Command::Bench(command) => bench::execute(command).await?,
         Command::Demo => demo::execute().await?,
         Command::Dev(args) => dev::execute(args).await?,
         Command::Status(format) => status::execute(format, target).await?,
         Command::Explain(args) => explain::execute(args, target).await?,
+        Command::Usage(args) => usage::execute(args, target).await?,
         Command::Role(command) => role::execute(command, target).await?,
         Command::Task(command) => task::execute(command, target).await?,
         Command::Agent(command) => agent::execute(command, target).await?,

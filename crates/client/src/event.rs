@@ -1,7 +1,7 @@
 use offerd_model::explanation::DemandExplanation;
 use offerd_model::{Offer, OfferId, RescindReason, TaskUpdate};
 
-use crate::Error;
+use crate::{Error, ResizeRefused};
 
 /// What a [`Framework`](crate::Framework) hears. Only offers need an answer.
 #[derive(Debug, Clone, PartialEq)]
@@ -17,12 +17,14 @@ pub enum Event {
         /// Why.
         reason: RescindReason,
     },
-    /// A task has come to another state or class, and has not ended.
+    /// A task has come to another state, class or size, and has not ended.
     TaskUpdated(TaskUpdate),
     /// A task is being revoked. Its status says why, and when it gets SIGKILL.
     Revoking(TaskUpdate),
     /// A task has ended. This comes exactly once for each launch.
     TaskEnded(TaskUpdate),
+    /// A task was not resized.
+    ResizeRefused(ResizeRefused),
     /// Why a demand waits. It answers [`Framework::explain`](crate::Framework::explain), and also
     /// comes unasked for a demand that no amount of waiting can help, or whose constraints no
     /// agent meets.

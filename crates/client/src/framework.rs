@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::framework::{self, Call};
+use offerd_model::framework::{self, Call, Resize};
 use offerd_model::limits;
 use offerd_proto::{Access, Connection, v1};
 use prost::Message;
@@ -11,8 +11,8 @@ use tokio::task::JoinSet;
 use crate::ledger::Ledger;
 use crate::stream::{Arrival, Calls, keep_open};
 use crate::{
-    Demand, DemandId, Error, ErrorKind, Event, FrameworkId, LaunchId, Offer, Subscription, TaskId,
-    TaskSpec,
+    Demand, DemandId, Error, ErrorKind, Event, FrameworkId, LaunchId, Offer, Resources,
+    Subscription, TaskId, TaskSpec,
 };
 
 /// Events read ahead of [`Framework::next`].
@@ -195,6 +195,27 @@ impl Framework {
     /// Ends a task, with `grace` in place of its own. It can be called right after the launch.
     pub fn kill(&mut self, launch: LaunchId, grace: Option<Duration>) {
         self.ledger.kill(launch, grace);
+        self.flush();
+    }
+
+    /// Hands back part of what a running task has. `resources` are the new amounts of the kinds that
+    /// they name. Have the task free its memory first: a size below what it uses is refused.
+    ///
+    /// The answer is an [`Event::TaskUpdated`] with the new size, or an [`Event::ResizeRefused`].
+    /// If the connection breaks first there may be neither, and the task is as it was.
+    pub fn shrink(&mut self, task: TaskId, resources: Resources) {
+        self.ledger.resize(Resize { task, resources, offer: None });
+        self.flush();
+    }
+
+    /// As [`Framework::shrink`], but the task can grow by what `offer` holds, and the rest of that
+    /// goes back. The offer must be on the task's agent. It uses up one launch of its demand.
+    pub fn grow(&mut self, task: TaskId, resources: Resources, offer: &Offer) {
+        self.ledger.resize(Resize {
+            task,
+            resources,
+            offer: Some((offer.id, offer.demand.clone())),
+        });
         self.flush();
     }
 

@@ -5,13 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use offerd_model::framework::{self, Accept, Call, Launch, Reconcile};
+use offerd_model::framework::{self, Accept, Call, Launch, Reconcile, Resize};
 use offerd_model::{
     Class, Demand, DemandId, LaunchId, Offer, OfferId, RescindReason, TaskSpec, TaskState,
     TaskUpdate, Term,
 };
 
-use crate::{Error, Event};
+use crate::{Error, Event, Resources};
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
@@ -51,7 +51,7 @@ impl Stated {
 #[derive(Debug)]
 struct Open {
     question: Reconcile,
-    state: Option<(TaskState, Class)>,
+    state: Option<(TaskState, Class, Resources)>,
     /// Whether the master knows of it, or will say so unasked, on the present stream.
     listed: bool,
     kill: Option<Kill>,
@@ -138,6 +138,14 @@ impl Ledger {
         self.calls.push(Call::Decline { offers: vec![offer], filter });
     }
 
+    pub(crate) fn resize(&mut self, resize: Resize) {
+        if let Some((offer, demand)) = &resize.offer {
+            self.offers.remove(offer);
+            self.demands.get_mut(demand).into_iter().for_each(|stated| stated.launched += 1);
+        }
+        self.calls.push(Call::Resize(resize));
+    }
+
     /// If the task's id is not known yet, the kill is sent when it is.
     pub(crate) fn kill(&mut self, launch: LaunchId, grace: Option<Duration>) {
         if let Some(open) = self.open.get_mut(&launch) {
@@ -175,6 +183,9 @@ impl Ledger {
                 );
             }
             framework::Event::Waiting(why) => self.events.push_back(Event::Waiting(why)),
+            framework::Event::ResizeRefused(refused) => {
+                self.events.push_back(Event::ResizeRefused(refused))
+            }
             framework::Event::Update(update) => self.updated(update),
         }
     }
@@ -219,13 +230,14 @@ impl Ledger {
             };
             Open { question, state: None, listed: true, kill: None }
         });
-        if !open.listed || open.state.is_some_and(|(state, _)| state == TaskState::Unknown) {
+        if !open.listed || matches!(open.state, Some((TaskState::Unknown, ..))) {
             // A restarted master drops a kill of a task whose agent has not come back yet.
             open.kill.iter_mut().for_each(|kill| kill.sent = false);
         }
         (open.question.task, open.listed) = (Some(update.id), true);
         self.calls.extend(open.unsent_kill());
-        if open.state.replace((state, update.class)) != Some((state, update.class)) {
+        let new = (state, update.class, update.allocated.clone());
+        if open.state.replace(new.clone()) != Some(new) {
             let revoked = update
                 .status
                 .reason

@@ -37,23 +37,26 @@ pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use framework::Framework;
 pub use listing::Listing;
+pub use offerd_model::agent::Isolation;
 pub use offerd_model::explanation::{
     AgentCount, Cause, DemandExplanation, Explanation, Rival, RoleExplanation, Wait,
 };
 pub use offerd_model::files::{format_roles, parse_roles};
-pub use offerd_model::framework::Subscription;
+pub use offerd_model::framework::{ResizeRefused, Subscription};
 pub use offerd_model::outcome::{
     ChangeOptions, Forecast, RevocationForecast, RoleDiff, RolesChanged, ShareForecast,
 };
+pub use offerd_model::usage_views::{Suggestion, UsageSample, UsageView};
 pub use offerd_model::views::{
     AgentState, AgentView, ClusterView, DemandView, FrameworkView, RoleView, SettingView,
     TaskFilter, TaskView,
 };
 pub use offerd_model::{
-    AgentName, AttributeName, Attributes, Class, Classes, Constraint, CpuSpeed, Demand, DemandId,
-    FrameworkId, Invalid, Label, LaunchId, Offer, OfferId, OutputChunk, OutputPosition, Placement,
-    Reason, RescindReason, RoleChange, RoleName, RolePolicy, Status, Strategy, TaskId, TaskRecord,
-    TaskSpec, TaskState, TaskUpdate, Term, Time, Usage, Weight, format_duration, parse_duration,
+    AgentName, AttributeName, Attributes, Class, Classes, Constraint, Consumed, CpuSpeed, Demand,
+    DemandId, FrameworkId, HostLoad, Invalid, Label, LaunchId, Lending, LendingState, Lends, Offer,
+    OfferId, OutputChunk, OutputPosition, Placement, Pressure, Reason, RescindReason, RoleChange,
+    RoleName, RolePolicy, Status, Strategy, TaskId, TaskRecord, TaskSpec, TaskState, TaskUpdate,
+    Term, Time, Usage, Weight, format_duration, parse_duration,
 };
 pub use offerd_proto::{Access, AccessError, MasterAddress};
 pub use offerd_resources::{Inventory, Kind, ParseError, Ports, Resources};

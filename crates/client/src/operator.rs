@@ -13,7 +13,7 @@ use crate::{
     Access, AgentName, AgentView, ChangeOptions, ClusterView, Error, ErrorKind, Explanation,
     Framework, FrameworkId, FrameworkView, Listing, Offer, OfferId, OutputChunk, OutputPosition,
     RoleChange, RoleName, RolePolicy, RoleView, RolesChanged, SettingView, Subscription,
-    TaskFilter, TaskId, TaskView,
+    TaskFilter, TaskId, TaskView, UsageView,
 };
 
 /// Longer than the longest wait for output.
@@ -190,6 +190,20 @@ impl Client {
             wait: convert::put_duration(wait),
         };
         call(self.service().read_output(request)).await.map(Into::into)
+    }
+
+    /// What each framework has left idle over the last ten minutes, oldest first.
+    pub async fn usage_by_framework(&self) -> Result<Listing<UsageView>, Error> {
+        self.usage(v1::ListUsageRequest { by_role: false }).await
+    }
+
+    /// What each role has left idle over the last ten minutes, by name.
+    pub async fn usage_by_role(&self) -> Result<Listing<UsageView>, Error> {
+        self.usage(v1::ListUsageRequest { by_role: true }).await
+    }
+
+    async fn usage(&self, request: v1::ListUsageRequest) -> Result<Listing<UsageView>, Error> {
+        Ok(Listing::new(call(self.service().list_usage(request)).await?, |page| page.summaries))
     }
 
     /// The cluster's settings.

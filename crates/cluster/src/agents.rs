@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use offerd_allocator::AgentKey;
 use offerd_model::agent::{AgentSpec, Order, Report};
-use offerd_model::{AgentName, Reason, Status, TaskId, TaskState, Time, Usage};
+use offerd_model::{AgentName, HostLoad, Lending, Reason, Status, TaskId, TaskState, Time, Usage};
 use offerd_resources::Resources;
 
 use crate::ports::TakenPorts;
@@ -32,6 +32,8 @@ pub(crate) struct Agent {
     pub(crate) ports: TakenPorts,
     pub(crate) used: Usage,
     pub(crate) host_used: Usage,
+    pub(crate) host_load: HostLoad,
+    pub(crate) lending: Lending,
 }
 
 impl Agent {
@@ -46,6 +48,8 @@ impl Agent {
             ports: TakenPorts::default(),
             used: Usage::default(),
             host_used: Usage::default(),
+            host_load: HostLoad::default(),
+            lending: Lending::default(),
         }
     }
 }
@@ -57,14 +61,7 @@ impl Cluster {
         self.agents[key.index()].last_heard = now;
         match report {
             Report::Status(task, status) => self.handle_status(key, task, status, now),
-            Report::Usage { host, tasks } => {
-                self.agents[key.index()].host_used = host;
-                for (id, usage) in tasks {
-                    if self.tasks.get(&id).is_some_and(|task| task.agent == key && task.is_live()) {
-                        self.set_usage(id, usage);
-                    }
-                }
-            }
+            Report::Usage(sample) => self.take_in_measurements(key, *sample, now),
         }
     }
 
@@ -100,6 +97,7 @@ impl Cluster {
     pub(crate) fn disconnect_agent(&mut self, key: AgentKey, closed: Option<Closed>, now: Time) {
         let agent = &mut self.agents[key.index()];
         let Some(link) = agent.link.take() else { return };
+        agent.lending.lendable = Resources::default();
         let agent = agent.spec.name.clone();
         self.agent_links.remove(&link);
         self.outputs.extend(closed.map(|why| Output::Close(link, why)));
@@ -144,7 +142,7 @@ impl Cluster {
     fn mark_unreachable(&mut self, key: AgentKey, now: Time) {
         self.disconnect_agent(key, Some(Closed::Silent), now);
         let agent = &mut self.agents[key.index()];
-        (agent.check_at, agent.host_used) = (None, Usage::default());
+        (agent.check_at, agent.host_used, agent.host_load) = Default::default();
         let name = agent.spec.name.clone();
         for id in self.live_tasks_among(&self.agents[key.index()].tasks) {
             self.unbook(id);

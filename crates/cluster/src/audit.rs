@@ -1,6 +1,6 @@
 //! Checks the cluster's records against the allocator's books, for tests and simulations.
 
-use offerd_model::{TaskState, Usage};
+use offerd_model::{Class, TaskState, Usage};
 use offerd_resources::Resources;
 
 use crate::Cluster;
@@ -28,6 +28,10 @@ impl Cluster {
                         task.record.gpus == self.allocator.devices(grant),
                         "a task's gpus are not those in the books",
                     )?;
+                    check(
+                        task.record.borrowed == self.allocator.borrowed(grant),
+                        "a task's loan is not that in the books",
+                    )?;
                     allocated = allocated.saturating_add(&task.record.allocated);
                     booked += 1;
                 }
@@ -35,7 +39,8 @@ impl Cluster {
             live_tasks += live.len() as u64;
             check(live.len() as u64 == agent.live_tasks, "an agent has miscounted its tasks")?;
             check(ports == agent.ports, "an agent's ports are not those of its tasks")?;
-            let in_books = self.allocator.agent_holdings(key).allocated;
+            let holdings = self.allocator.agent_holdings(key);
+            let in_books = holdings.allocated.saturating_add(&holdings.borrowed);
             check(
                 allocated.without_zeros() == in_books,
                 "an agent's tasks do not add up to its books",
@@ -53,6 +58,7 @@ impl Cluster {
         let offered = self
             .offers
             .values()
+            .filter(|offer| offer.class != Class::Borrowed)
             .fold(Resources::default(), |sum, offer| sum.saturating_add(&offer.resources));
         check(self.allocator.holdings().offered.contains(&offered), "an offer is not in the books")
     }

@@ -15,20 +15,26 @@ impl Cluster {
     /// `subject` is a role, else a framework's id, else the name of just one framework.
     pub fn explain(&mut self, subject: &str, now: Time) -> Result<Explanation, Error> {
         self.advance(now);
-        let (mut roles, waiting): (Vec<RoleName>, _) =
-            match subject.parse().ok().filter(|role| self.allocator.role(role).is_some()) {
-                Some(role) => (
-                    self.allocator.family_names(&role).cloned().collect(),
-                    self.allocator.waiting_in(&role),
-                ),
-                None => {
-                    let framework = &self.frameworks[&self.find_framework(subject.trim())?];
-                    let demands = framework.demands.values().map(|demand| demand.key);
-                    let waiting =
-                        demands.filter(|&demand| self.allocator.unmet(demand) != Some(0)).collect();
-                    (self.allocator.framework_roles(framework.key).cloned().collect(), waiting)
-                }
-            };
+        let (mut roles, waiting): (Vec<RoleName>, _) = match subject
+            .parse()
+            .ok()
+            .filter(|role| self.allocator.role(role).is_some())
+        {
+            Some(role) => (
+                self.allocator.family_names(&role).cloned().collect(),
+                self.allocator.waiting_in(&role),
+            ),
+            None => {
+                let framework = &self.frameworks[&self.find_framework(subject.trim())?];
+                let demands = framework.demands.values().map(|demand| demand.key);
+                let waiting =
+                    demands.filter(|&demand| self.allocator.unmet(demand) != Some(0)).collect();
+                (
+                    self.allocator.framework_roles(framework.key).into_iter().cloned().collect(),
+                    waiting,
+                )
+            }
+        };
         let fair_shares = self.allocator.fair_shares();
         roles.sort();
         if roles.iter().any(|role| fair_shares.contains_key(role)) {

@@ -13,6 +13,8 @@ use offerd_model::{
 };
 
 use crate::demands::Demand;
+use crate::suggestions::Footprints;
+use crate::usage::History;
 use crate::{Closed, Cluster, Error, Link, Notice, Output, Timer, next};
 
 #[derive(Debug, Clone)]
@@ -26,6 +28,8 @@ pub(crate) struct Framework {
     pub(crate) tasks: BTreeSet<TaskId>,
     pub(crate) live_tasks: u64,
     pub(crate) used: Usage,
+    pub(crate) history: History,
+    pub(crate) footprints: Footprints,
     /// Its questions about launches, by the agent that must register before they can be answered.
     pub(crate) questions: BTreeMap<AgentName, Vec<Reconcile>>,
     pub(crate) open_questions: usize,
@@ -110,6 +114,7 @@ impl Cluster {
                 self.acknowledge(task)
             }
             Call::Kill { .. } | Call::Acknowledge(_) => {}
+            Call::Resize(resize) => self.resize(id, resize, now),
             Call::Reconcile(question) => self.reconcile(id, question, now)?,
             Call::Explain(demand) => self.ask_why(id, &demand),
             Call::Teardown => {
@@ -163,6 +168,8 @@ impl Cluster {
             tasks: BTreeSet::new(),
             live_tasks: 0,
             used: Usage::default(),
+            history: History::default(),
+            footprints: Footprints::default(),
             questions: BTreeMap::new(),
             open_questions: 0,
         };

@@ -89,7 +89,7 @@ impl Cluster {
         let gang =
             self.tasks.range(first..).take_while(|(_, task)| task.record.gang == Some(first));
         let rest = gang
-            .filter(|(_, task)| task.status.state != TaskState::Stopping)
+            .filter(|&(&other, task)| other != id && task.status.state != TaskState::Stopping)
             .map(|(&other, _)| other);
         for other in rest.collect::<Vec<_>>() {
             self.stop_task(

@@ -139,7 +139,8 @@ impl Cluster {
                     "a launch has constraints, so it needs a slot in an offer for its own demand"
                         .into()
                 }
-                BadAnswer::ExceedsOffers => {
+                BadAnswer::WrongClass => "a borrowed offer is accepted by itself, and only for a demand that borrows; other offers only for one that takes more than borrowed resources".into(),
+BadAnswer::ExceedsOffers => {
                     let sum = |sum: Resources, more| sum.saturating_add(more);
                     let needed =
                         tasks.iter().map(|task| task.resources).fold(Resources::default(), sum);
@@ -203,6 +204,8 @@ impl Cluster {
             class: self.allocator.class(grant),
             classes,
             allocated,
+            borrowed: self.allocator.borrowed(grant),
+            lends: spec.lends,
             ports,
             gpus: self.allocator.devices(grant),
             labels,
@@ -221,6 +224,7 @@ impl Cluster {
             cwd: spec.cwd,
             timeout: spec.timeout,
             discard_output: spec.discard_output,
+            cap_cpus: spec.cap_cpus,
         }
     }
 
@@ -240,6 +244,7 @@ impl Cluster {
             agent: agent.map(|agent| self.agents[agent.index()].spec.name.clone()),
             ports: Vec::new(),
             class: Class::Revocable,
+            allocated: Resources::default(),
             status,
         };
         self.tell(id, Event::Update(update.into()));

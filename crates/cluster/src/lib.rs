@@ -25,7 +25,10 @@ mod ports;
 mod promises;
 mod reconcile;
 mod registration;
+mod resize;
+mod suggestions;
 mod tasks;
+mod usage;
 mod views;
 mod wording;
 
@@ -82,6 +85,7 @@ pub struct Cluster {
     history: VecDeque<TaskId>,
 
     totals: Totals,
+    histories: usage::Histories,
     timers: BTreeSet<(Time, Timer)>,
     outputs: Vec<Output>,
 }
@@ -145,6 +149,7 @@ impl Cluster {
             task_ids: FxHashMap::default(),
             history: VecDeque::new(),
             totals: Totals::default(),
+            histories: usage::Histories::default(),
             timers: BTreeSet::new(),
             outputs: Vec::new(),
         }

@@ -17,7 +17,7 @@ pub(crate) struct OpenOffer {
     pub(crate) demand: DemandKey,
     pub(crate) agent: AgentKey,
     pub(crate) resources: Resources,
-    class: Class,
+    pub(crate) class: Class,
     made_at: Time,
 }
 

@@ -11,6 +11,8 @@ use offerd_model::{
     Class, FrameworkId, Invalid, Reason, Status, TaskId, TaskState, TaskUpdateParts, Time, limits,
 };
 
+use offerd_resources::Resources;
+
 use crate::{Cluster, Timer, next};
 
 impl Cluster {
@@ -104,6 +106,7 @@ impl Cluster {
             agent: Some(question.agent),
             ports: Vec::new(),
             class: Class::Revocable,
+            allocated: Resources::default(),
             status,
         };
         self.tell(id, Event::Update(update.into()));

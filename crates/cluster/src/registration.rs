@@ -105,7 +105,7 @@ impl Cluster {
         let id = record.id;
         if !self.tasks.contains_key(&id) && id.term() < self.term {
             self.ensure_framework(record.framework, record.failover_timeout, now);
-            self.insert_task(Task::new(record, key, status.since));
+            self.insert_task(Task::new(record.clone(), key, status.since));
         }
         let ours = self.tasks.get(&id).is_some_and(|task| task.agent == key && task.is_live());
         let accounted_for = status.state.is_terminal() || (ours && self.book_adopted(id));
@@ -116,6 +116,10 @@ impl Cluster {
         }
         self.handle_status(key, id, status, now);
         if ours && self.tasks.get(&id).is_some_and(Task::is_live) {
+            if self.tasks[&id].record != record {
+                // It missed an amendment.
+                self.order(key, Order::Amend(self.tasks[&id].record.clone()));
+            }
             self.resume_stop(id, now);
         }
     }

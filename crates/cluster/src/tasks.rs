@@ -9,9 +9,12 @@ use std::time::Duration;
 use offerd_allocator::{AgentKey, GrantKey};
 use offerd_model::agent::{Order, Stop};
 use offerd_model::framework::Event;
-use offerd_model::{Class, Reason, Status, TaskId, TaskRecord, TaskState, Time, Usage, limits};
+use offerd_model::{
+    Class, Consumed, Reason, Status, TaskId, TaskRecord, TaskState, Time, Usage, limits,
+};
 
 use crate::frameworks::Presence;
+use crate::usage::History;
 use crate::{Cluster, Error, Notice};
 
 #[derive(Debug, Clone)]
@@ -26,6 +29,7 @@ pub(crate) struct Task {
     /// Its `stopping` status, once it has been told to stop. Kept to tell its agent again.
     stopping: Option<Box<Status>>,
     pub(crate) used: Usage,
+    pub(crate) consumed: Consumed,
 }
 
 impl Task {
@@ -39,6 +43,7 @@ impl Task {
             has_run: false,
             stopping: None,
             used: Usage::default(),
+            consumed: Consumed::default(),
         }
     }
 
@@ -109,19 +114,20 @@ impl Cluster {
         }
 
         if old.is_none() && is_revocation(reason) {
-            grant.into_iter().for_each(|grant| self.allocator.revoke_task(grant));
-            self.totals.revocations += 1;
-            self.note(Notice::TaskRevoked {
-                task: id,
-                role: record.role.clone(),
-                agent: record.agent.clone(),
-                why,
-            });
+            self.count_revocation(id, why);
         }
         self.task_mut(id).stopping = Some(Box::new(status));
         if grant.is_some() {
             self.send_stop(id, now);
         }
+    }
+
+    fn count_revocation(&mut self, id: TaskId, why: String) {
+        let Task { record, grant, .. } = &self.tasks[&id];
+        let (role, agent) = (record.role.clone(), record.agent.clone());
+        grant.iter().for_each(|&grant| self.allocator.revoke_task(grant));
+        self.totals.revocations += 1;
+        self.note(Notice::TaskRevoked { task: id, role, agent, why });
     }
 
     /// When an agent registers with a task that ought to be stopping.
@@ -170,6 +176,11 @@ impl Cluster {
             return;
         };
         task.has_run = true;
+        if status.reason == Some(Reason::Evicted) && task.stopping.is_none() {
+            self.count_revocation(id, status.message.clone());
+            self.revoke_rest_of_gang(id, "was evicted", now);
+        }
+        let task = self.task_mut(id);
         match (status.state, &task.stopping) {
             (TaskState::Killed | TaskState::Revoked, Some(stopping)) => {
                 let reason = stopping.reason.unwrap_or(Reason::Other);
@@ -179,7 +190,7 @@ impl Cluster {
             }
             (state, _) if state.is_terminal() => self.end_task(id, status, now),
             (TaskState::Stopping, None) => {
-                // An earlier master stopped it.
+                // Its agent stopped it, or an earlier master.
                 status.kill_at.get_or_insert(now);
                 task.stopping = Some(Box::new(status));
                 self.send_stop(id, now);
@@ -197,6 +208,9 @@ impl Cluster {
         agent.tasks.insert(id);
         agent.live_tasks += 1;
         agent.ports.take(&task.record);
+        if !self.histories.roles.contains_key(&task.record.role) {
+            self.histories.roles.insert(task.record.role.clone(), History::default());
+        }
         let framework = self.framework_mut(task.record.framework);
         framework.tasks.insert(id);
         framework.live_tasks += 1;
@@ -204,8 +218,13 @@ impl Cluster {
         self.tasks.insert(id, task);
     }
 
-    pub(crate) fn end_task(&mut self, id: TaskId, status: Status, now: Time) {
+    pub(crate) fn end_task(&mut self, id: TaskId, mut status: Status, now: Time) {
         self.unbook(id);
+        let task = self.tasks.get_mut(&id).expect("a task outlives all that names it");
+        task.consumed = task.consumed.at_least(status.consumed.unwrap_or_default());
+        status.consumed = task.has_run.then_some(task.consumed);
+        let framework = self.frameworks.get_mut(&task.record.framework);
+        framework.into_iter().for_each(|framework| framework.footprints.note(task, now));
         let mishap = match status.state {
             TaskState::Lost => Some("was lost"),
             TaskState::NeverStarted => Some("never started"),
@@ -281,27 +300,16 @@ impl Cluster {
     }
 
     pub(crate) fn set_class(&mut self, id: TaskId, class: Class) {
-        let task = self.task_mut(id);
-        Arc::make_mut(&mut task.record).class = class;
-        let status = task.status.clone();
-        self.set_status(id, status);
+        self.amend(id, |record| Arc::make_mut(record).class = class);
     }
 
-    pub(crate) fn set_usage(&mut self, id: TaskId, new: Usage) {
+    /// Changes a task's record, and tells its agent and its framework.
+    pub(crate) fn amend(&mut self, id: TaskId, change: impl FnOnce(&mut Arc<TaskRecord>)) {
         let task = self.task_mut(id);
-        let old = std::mem::replace(&mut task.used, new);
-        if old == new {
-            return;
-        }
-        let (record, agent) = (task.record.clone(), task.agent);
-        self.agents[agent.index()].used.replace_part(old, new);
-        self.framework_mut(record.framework).used.replace_part(old, new);
-        self.totals.used.replace_part(old, new);
-        let by_role = self.totals.used_by_role.entry(record.role.clone()).or_default();
-        by_role.replace_part(old, new);
-        if *by_role == Usage::default() {
-            self.totals.used_by_role.remove(&record.role);
-        }
+        change(&mut task.record);
+        let (agent, record, status) = (task.agent, task.record.clone(), task.status.clone());
+        self.order(agent, Order::Amend(record));
+        self.set_status(id, status);
     }
 
     pub(crate) fn live_tasks_among<'a>(
@@ -311,7 +319,7 @@ impl Cluster {
         ids.into_iter().copied().filter(|id| self.tasks[id].is_live()).collect()
     }
 
-    fn task_mut(&mut self, id: TaskId) -> &mut Task {
+    pub(crate) fn task_mut(&mut self, id: TaskId) -> &mut Task {
         self.tasks.get_mut(&id).expect("a task outlives all that names it")
     }
 }

@@ -34,9 +34,18 @@ fn page<K: Ord + Clone, V, T>(
     after: Option<K>,
     view: impl Fn(&K, &V) -> Option<T>,
 ) -> Page<T, K> {
+    page_of(PAGE_ENTRIES, map, after, view)
+}
+
+pub(crate) fn page_of<K: Ord + Clone, V, T>(
+    most: usize,
+    map: &BTreeMap<K, V>,
+    after: Option<K>,
+    view: impl Fn(&K, &V) -> Option<T>,
+) -> Page<T, K> {
     let start = after.map_or(Bound::Unbounded, Bound::Excluded);
-    let entries: Vec<_> = map.range((start, Bound::Unbounded)).take(PAGE_ENTRIES).collect();
-    let next = entries.get(PAGE_ENTRIES - 1).map(|&(key, _)| key.clone());
+    let entries: Vec<_> = map.range((start, Bound::Unbounded)).take(most).collect();
+    let next = entries.get(most - 1).map(|&(key, _)| key.clone());
     Page { items: entries.into_iter().filter_map(|(key, value)| view(key, value)).collect(), next }
 }
 
@@ -57,7 +66,9 @@ impl Cluster {
             tasks: self.totals.live_tasks,
             revocations: self.totals.revocations,
             capacity: self.allocator.capacity(),
+            lendable: self.allocator.lendable(),
             allocated: holdings.allocated,
+            borrowed: holdings.borrowed,
             offered: holdings.offered,
             used: self.totals.used,
         }
@@ -77,6 +88,7 @@ impl Cluster {
             configured: self.policy.roles.contains_key(name),
             share: standing.share,
             allocated: standing.holdings.allocated,
+            borrowed: standing.holdings.borrowed,
             offered: standing.holdings.offered,
             used,
             tasks: standing.tasks,
@@ -161,9 +173,14 @@ impl Cluster {
             ports: agent.spec.ports.clone(),
             reservations: self.reservations.get(&agent.spec.name).cloned().unwrap_or_default(),
             allocated: holdings.allocated,
+            borrowed: holdings.borrowed,
             offered: holdings.offered,
             used: agent.used,
             host_used: agent.host_used,
+            host_load: agent.host_load,
+            lending: agent.lending.clone(),
+            isolation: agent.spec.isolation,
+            isolation_reason: agent.spec.isolation_reason.clone(),
             tasks: agent.live_tasks,
             last_heard: agent.last_heard,
         }
@@ -177,8 +194,7 @@ impl Cluster {
             Presence::Removed => return None,
         };
         let holdings = self.allocator.framework_holdings(framework.key);
-        let mut roles: Vec<_> = self.allocator.framework_roles(framework.key).cloned().collect();
-        roles.sort();
+        let roles = self.allocator.framework_roles(framework.key).into_iter().cloned().collect();
         let demands = framework.demands.iter().map(|(id, demand)| DemandViewParts {
             id: id.clone(),
             role: demand.role.clone(),
@@ -194,6 +210,7 @@ impl Cluster {
             roles,
             demands: demands.map(Into::into).collect(),
             allocated: holdings.allocated,
+            borrowed: holdings.borrowed,
             offered: holdings.offered,
             used: framework.used,
             tasks: framework.live_tasks,
@@ -203,6 +220,7 @@ impl Cluster {
 }
 
 fn task_view(task: &Task) -> TaskView {
-    TaskViewParts { record: task.record.clone(), status: task.status.clone(), used: task.used }
-        .into()
+    let mut status = task.status.clone();
+    status.consumed = task.has_run.then_some(task.consumed);
+    TaskViewParts { record: task.record.clone(), status, used: task.used }.into()
 }

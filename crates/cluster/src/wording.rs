@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use offerd_allocator::Diagnosis;
 use offerd_model::explanation::{Cause, Wait};
-use offerd_model::{Classes, Time, format_duration};
+use offerd_model::{Class, Classes, Time, format_duration};
 use offerd_resources::{Kind, Thousandths};
 
 use crate::Policy;
@@ -99,6 +99,9 @@ impl Wording<'_> {
                 "its framework has wasted offers or holds, and is backing off{}",
                 timed(" for")
             ),
+            Wait::Lending => {
+                format!("it takes only borrowed resources, and no agent lends room for a {serving}")
+            }
             Wait::Declined => "there is room, and its framework has declined it".into(),
             Wait::Claim => format!(
                 "it is owed room, which is taken back for it{} unless tasks end first",
@@ -195,6 +198,9 @@ impl Wording<'_> {
                 "Nothing is needed. A role's `--max-grace` caps how long its tasks take to stop."
                     .into(),
             ),
+            (Wait::Lending, _) => {
+                advice.push("`offerd agent list` shows what each agent lends.".into())
+            }
             (Wait::Gathering, _) => advice.push("Smaller tasks would start sooner.".into()),
             (Wait::Room | Wait::LostATask, _) => self.advise_on_a_full_cluster(&mut advice),
             _ => {}
@@ -263,6 +269,17 @@ impl Wording<'_> {
             advice.push(format!(
                 "A guarantee takes room whatever the ranks: `offerd role set {role} --guarantee \
                  RES`."
+            ));
+        }
+
+        let (idle, needed) =
+            (self.diagnosis.unborrowed.get(&Kind::CPUS), self.demand.shape.get(&Kind::CPUS));
+        if self.demand.classes.contains(Class::Borrowed) {
+            advice.push("It also borrows, and no agent lends room for it: `offerd agent list` shows what each lends.".into());
+        } else if (1..=idle).contains(&needed) && self.demand.classes != Classes::GUARANTEED {
+            advice.push(format!(
+                "Agents lend {} idle cpus, which `--borrow` would take too.",
+                Thousandths(idle)
             ));
         }
 

@@ -32,6 +32,8 @@ fn agent(memory: u64, cpus: u32) -> AgentSpec {
         ports: "[80,90-91]".parse().unwrap(),
         attributes: Attributes::default(),
         cpu_speed: Default::default(),
+        isolation: Default::default(),
+        isolation_reason: String::new(),
     }
 }
 

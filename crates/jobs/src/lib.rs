@@ -75,6 +75,8 @@ pub enum Notice {
     },
     /// Some of a task's output could not be fetched.
     OutputLost(Box<TaskUpdate>, Error),
+    /// So many bytes of a task's output were dropped by its agent before they were fetched.
+    OutputDropped(Box<TaskUpdate>, u64),
     /// An attempt did not succeed. This follows its output.
     Setback {
         /// How it ended.

@@ -216,6 +216,10 @@ impl Follower {
 
     async fn take_in(&mut self, chunk: offerd_client::OutputChunk) {
         self.position = chunk.next;
+        if chunk.skipped > 0 {
+            let dropped = Notice::OutputDropped(self.task.clone().into(), chunk.skipped);
+            _ = self.shared.notices.send(dropped).await;
+        }
         let (stdout, stderr) = match self.shared.mode {
             Mode::WholeLines => (
                 whole_lines(&mut self.held[0], &chunk.stdout),

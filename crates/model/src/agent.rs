@@ -8,9 +8,25 @@ use offerd_resources::{Kind, Ports, Resources, UNIT};
 
 use crate::names::check_label;
 use crate::{
-    AgentName, AttributeName, Attributes, CpuSpeed, Invalid, Reason, Status, TaskId, TaskRecord,
-    Term, Usage, limits,
+    AgentName, AttributeName, Attributes, Consumed, CpuSpeed, HostLoad, Invalid, Lending, Reason,
+    Status, TaskId, TaskRecord, Term, Usage, limits,
 };
+
+coded_enum! {
+    /// How an agent keeps tasks to what they were allocated.
+    #[derive(Default)]
+    pub enum Isolation {
+        /// A way that this release does not know.
+        Other = (-1, "other"),
+        /// It does not: it is of a release that cannot.
+        #[default]
+        Unconfined = (0, "unconfined"),
+        /// By process groups, priorities and a watchdog on memory.
+        Processes = (1, "processes"),
+        /// By a cgroup for each task.
+        Cgroup = (2, "cgroup"),
+    }
+}
 
 /// How an agent presents itself.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,6 +49,10 @@ pub struct AgentSpec {
     pub attributes: Attributes,
     /// How fast its cpus are.
     pub cpu_speed: CpuSpeed,
+    /// How it confines tasks.
+    pub isolation: Isolation,
+    /// Why in that way, for people.
+    pub isolation_reason: String,
 }
 
 impl AgentSpec {
@@ -80,12 +100,20 @@ pub enum Report {
     /// A task has changed state.
     Status(TaskId, Status),
     /// Measurements. They also show that the agent is alive.
-    Usage {
-        /// Of the whole machine.
-        host: Usage,
-        /// Of each task whose use has changed.
-        tasks: Vec<(TaskId, Usage)>,
-    },
+    Usage(Box<Measurements>),
+}
+
+/// One sample of an agent's.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Measurements {
+    /// Of the whole machine.
+    pub host: Usage,
+    /// Likewise.
+    pub load: HostLoad,
+    /// What the agent lends as a result.
+    pub lending: Lending,
+    /// Of each task whose figures have changed.
+    pub tasks: Vec<(TaskId, Usage, Consumed)>,
 }
 
 /// From the master.
@@ -100,6 +128,8 @@ pub enum Order {
     },
     /// Start a task.
     Start(Start),
+    /// A task's class or resources have changed. This replaces its record.
+    Amend(Arc<TaskRecord>),
     /// End a task.
     Stop(Stop),
     /// The end of a task has been acknowledged.
@@ -119,6 +149,8 @@ pub struct Start {
     pub timeout: Option<Duration>,
     /// Whether to throw its output away.
     pub discard_output: bool,
+    /// Whether to hold it to its cpus.
+    pub cap_cpus: bool,
 }
 
 /// Send SIGTERM, and SIGKILL after the grace. A second one can only bring SIGKILL forward.

@@ -7,6 +7,8 @@ coded_enum! {
         Revocable = (1, "revocable"),
         /// It is within its role's guarantee, and is never revoked for another's sake.
         Guaranteed = (2, "guaranteed"),
+        /// It uses cpus that other tasks hold and leave idle, and is evicted when they are needed.
+        Borrowed = (3, "borrowed"),
     }
 }
 
@@ -19,9 +21,17 @@ impl Classes {
     pub const GUARANTEED: Self = Self::only(Class::Guaranteed);
     /// Only revocable resources. Its tasks leave the guarantee to others, and are never promoted.
     pub const REVOCABLE: Self = Self::only(Class::Revocable);
+    /// Only borrowed resources. Its tasks start only where an agent lends.
+    pub const BORROWED: Self = Self::only(Class::Borrowed);
 
     const fn only(class: Class) -> Self {
         Self(1 << class as u32)
+    }
+
+    /// These, and `class` too.
+    #[must_use]
+    pub const fn with(self, class: Class) -> Self {
+        Self(self.0 | Self::only(class).0)
     }
 
     /// Whether `class` is one of them.

@@ -87,6 +87,9 @@ impl Demand {
         if self.classes.contains(Class::Other) {
             return Err(Invalid::new("the demand takes a class that this release does not know"));
         }
+        if self.classes.contains(Class::Borrowed) && self.shape.get(&Kind::CPUS) == 0 {
+            return Err(Invalid::new("a task with no cpus has nothing to borrow: give it some"));
+        }
         if self.placement.gang.is_some() && self.count.is_none() {
             return Err(Invalid::new("a gang cannot be open-ended: give the demand a count"));
         }
@@ -95,7 +98,8 @@ impl Demand {
     }
 }
 
-pub(crate) fn check_shape(shape: &Resources) -> Result<(), Invalid> {
+/// Checks the resources of one task.
+pub fn check_shape(shape: &Resources) -> Result<(), Invalid> {
     let problem = if shape.iter().all(|(kind, amount)| amount == 0 || *kind == Kind::PORTS) {
         "asks for nothing: give it some cpus or mem"
     } else if shape.iter().count() > MAX_KINDS

@@ -40,6 +40,8 @@ coded_enum! {
         Preference = (13, "preference"),
         /// The master has restarted, and its constraints count tasks that agents may yet report.
         Restart = (14, "restart"),
+        /// It takes only borrowed resources, and no agent lends enough.
+        Lending = (15, "lending"),
     }
 }
 
@@ -76,6 +78,8 @@ coded_enum! {
         Constraint = (13, "constraint"),
         /// Room is being made for it there.
         Held = (14, "held"),
+        /// It does not lend enough of a resource now.
+        NotLent = (15, "not_lent"),
     }
 }
 
@@ -115,6 +119,7 @@ impl std::fmt::Display for AgentCount {
             Cause::Full => write!(f, "not enough {kind} free"),
             Cause::CanMakeRoom => write!(f, "room can be made by revocation"),
             Cause::Held => write!(f, "room is being made for it"),
+            Cause::NotLent => write!(f, "not enough {kind} lent"),
             Cause::HasRoom => write!(f, "room is free"),
             Cause::Constraint => {
                 write!(f, "ruled out by `{}`", self.constraint.as_deref().unwrap_or_default())

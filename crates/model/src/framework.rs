@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use offerd_resources::Resources;
+
 use crate::explanation::DemandExplanation;
 use crate::names::check_label;
 use crate::{
-    AgentName, Demand, DemandId, FrameworkId, Invalid, LaunchId, Offer, OfferId, RescindReason,
-    TaskId, TaskSpec, TaskUpdate, Term,
+    AgentName, Demand, DemandId, FrameworkId, Invalid, LaunchId, Offer, OfferId, Reason,
+    RescindReason, TaskId, TaskSpec, TaskUpdate, Term,
 };
 
 /// How a framework presents itself.
@@ -59,6 +61,8 @@ pub enum Call {
         /// Replaces the task's own grace.
         grace: Option<Duration>,
     },
+    /// Changes what a running task has.
+    Resize(Resize),
     /// Confirms that a task's terminal update has been dealt with.
     Acknowledge(TaskId),
     /// Asks after a launch that the master did not list when the framework subscribed.
@@ -91,6 +95,29 @@ pub struct Launch {
     pub spec: TaskSpec,
 }
 
+/// New resources for a task.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Resize {
+    /// The task.
+    pub task: TaskId,
+    /// The new amounts. A kind that is not named stays as it is.
+    pub resources: Resources,
+    /// To grow: an offer on the task's agent, and its demand, of which this uses up one launch.
+    pub offer: Option<(OfferId, DemandId)>,
+}
+
+record! {
+    /// A task keeps the resources that it had.
+    pub struct ResizeRefused from ResizeRefusedParts {
+        /// The task.
+        pub task: TaskId,
+        /// [`Reason::OfferGone`] if another offer may do, else [`Reason::InvalidLaunch`].
+        pub reason: Reason,
+        /// The reason in words, for people.
+        pub message: String,
+    }
+}
+
 /// What a framework remembers of a launch.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Reconcile {
@@ -119,6 +146,7 @@ impl Reconcile {
 
 /// From the master.
 #[derive(Debug, Clone, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "the large variant is the common one")]
 pub enum Event {
     /// The first event. An update for each of the framework's tasks follows.
     Subscribed {
@@ -140,6 +168,8 @@ pub enum Event {
     },
     /// Where a task stands.
     Update(TaskUpdate),
+    /// A resize was not made.
+    ResizeRefused(ResizeRefused),
     /// Why a demand waits: because the framework asked, or because waiting cannot help it.
     Waiting(Box<DemandExplanation>),
 }

@@ -19,6 +19,7 @@ pub mod explanation;
 pub mod files;
 pub mod framework;
 mod ids;
+mod lending;
 pub mod limits;
 mod names;
 mod offer;
@@ -31,14 +32,17 @@ mod spec;
 mod status;
 mod task;
 mod time;
+mod usage;
+pub mod usage_views;
 pub mod views;
 
 pub use class::{Class, Classes};
 pub use constraint::Constraint;
 pub use cpu_speed::CpuSpeed;
-pub use demand::Demand;
+pub use demand::{Demand, check_shape};
 pub use error::Invalid;
 pub use ids::{FrameworkId, LaunchId, OfferId, TaskId, Term};
+pub use lending::{Lending, LendingParts, LendingState, Lends};
 pub use names::{AgentName, AttributeName, Attributes, DemandId, Label, RoleName};
 pub use offer::{Offer, OfferParts, RescindReason};
 pub use output::{OutputChunk, OutputChunkParts, OutputPosition};
@@ -47,5 +51,8 @@ pub use role::{RoleChange, RolePolicy, Weight};
 pub use settings::{SettingKey, Settings};
 pub use spec::TaskSpec;
 pub use status::{Reason, Status, StatusParts, TaskState};
-pub use task::{TaskRecord, TaskRecordParts, TaskUpdate, TaskUpdateParts, Usage, UsageParts};
+pub use task::{TaskRecord, TaskRecordParts, TaskUpdate, TaskUpdateParts};
 pub use time::{Time, format_duration, parse_duration};
+pub use usage::{
+    Consumed, ConsumedParts, HostLoad, HostLoadParts, Pressure, PressureParts, Usage, UsageParts,
+};

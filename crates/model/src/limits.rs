@@ -95,3 +95,12 @@ pub const GANG: u32 = 1024;
 
 /// Bytes in those addresses. Linux refuses a variable over 128 KiB.
 pub const PEERS_BYTES: usize = 120 << 10;
+
+/// Samples of use that the master keeps for each framework and role: ten minutes' worth.
+pub const USAGE_SAMPLES: usize = 60;
+
+/// The time between them.
+pub const USAGE_EVERY: Duration = Duration::from_secs(10);
+
+/// Ended tasks of a framework, and again running ones, that its suggested shapes go by.
+pub const SUGGESTION_TASKS: usize = 64;

@@ -58,5 +58,7 @@ coded_enum! {
         Policy = (8, "policy"),
         /// Another offer of its gang has ended.
         Gang = (9, "gang"),
+        /// It was of borrowed resources, and the agent no longer lends so much.
+        NoLongerLent = (10, "no_longer_lent"),
     }
 }

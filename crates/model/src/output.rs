@@ -14,6 +14,8 @@ record! {
         pub stdout: Vec<u8>,
         /// From its standard error.
         pub stderr: Vec<u8>,
+        /// Bytes before these that the agent had already dropped, to keep within its cap.
+        pub skipped: u64,
         /// Where the next read starts.
         pub next: OutputPosition,
         /// Whether this is all that the task has written so far.

@@ -5,7 +5,7 @@ use offerd_resources::Resources;
 
 use crate::demand::check_shape;
 use crate::names::check_label;
-use crate::{Invalid, limits};
+use crate::{Invalid, Lends, limits};
 
 /// What a framework wants run.
 #[derive(Debug, Clone, PartialEq)]
@@ -34,6 +34,10 @@ pub struct TaskSpec {
     pub timeout: Option<Duration>,
     /// Whether to throw the task's output away.
     pub discard_output: bool,
+    /// Whether what it leaves idle may be lent to other tasks.
+    pub lends: Lends,
+    /// Whether it is held to its cpus even while others are idle. Only a cgroup can do that.
+    pub cap_cpus: bool,
 }
 
 impl TaskSpec {
@@ -72,6 +76,8 @@ impl TaskSpec {
             grace: Self::DEFAULT_GRACE,
             timeout: None,
             discard_output: false,
+            lends: Lends::default(),
+            cap_cpus: false,
         }
     }
 
@@ -94,6 +100,7 @@ impl TaskSpec {
         check_label(&self.name, "a task's name")?;
         check_label(self.user.as_deref().unwrap_or_default(), "a user's name")?;
         self.resources.as_ref().map_or(Ok(()), check_shape)?;
+        self.lends.validate()?;
         if self.command.first().is_none_or(String::is_empty) {
             return Err(Invalid::new("the command is empty: name a program"));
         }

@@ -1,4 +1,4 @@
-use crate::Time;
+use crate::{Consumed, Time};
 
 coded_enum! {
     /// Where a task is in its life. It reaches exactly one terminal state.
@@ -74,6 +74,12 @@ coded_enum! {
         Limit = (17, "limit"),
         /// Another task of its gang was revoked or lost, or never started.
         Gang = (18, "gang"),
+        /// It used more memory than it was allocated, or its machine ran out.
+        OutOfMemory = (19, "out_of_memory"),
+        /// Its sandbox took more disk than it was allocated.
+        OutOfDisk = (20, "out_of_disk"),
+        /// It was a borrower, and its agent took the loan back.
+        Evicted = (21, "evicted"),
     }
 }
 
@@ -85,8 +91,9 @@ impl Reason {
             | Self::Guarantee
             | Self::Limit
             | Self::Gang
+            | Self::Evicted
             | Self::RevokedByOperator => TaskState::Revoked,
-            Self::TimedOut => TaskState::Failed,
+            Self::TimedOut | Self::OutOfMemory | Self::OutOfDisk => TaskState::Failed,
             Self::AgentForgot => TaskState::Lost,
             _ => TaskState::Killed,
         }
@@ -111,8 +118,10 @@ record! {
         pub exit_code: Option<i32>,
         /// The signal, if one ended the process.
         pub signal: Option<i32>,
-        /// The bytes of output that the agent kept, once the task has ended.
+        /// The bytes of output that it wrote, once the task has ended.
         pub output_bytes: u64,
+        /// All that it used, once it has ended. An operator's view has what it has used so far.
+        pub consumed: Option<Consumed>,
     }
 }
 
@@ -128,6 +137,7 @@ impl Status {
             exit_code: None,
             signal: None,
             output_bytes: 0,
+            consumed: None,
         }
     }
 

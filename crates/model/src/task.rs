@@ -1,14 +1,14 @@
 use std::time::Duration;
 
-use offerd_resources::{Kind, Resources};
+use offerd_resources::Resources;
 
 use crate::{
-    AgentName, Class, Classes, DemandId, FrameworkId, Label, LaunchId, RoleName, Status, TaskId,
-    Time,
+    AgentName, Class, Classes, DemandId, FrameworkId, Label, LaunchId, Lends, RoleName, Status,
+    TaskId, Time,
 };
 
 record! {
-    /// What was fixed about a task when it was launched.
+    /// A task as it was launched. Only its class and its resources can change.
     ///
     /// The agent keeps it beside the process, so a master can rebuild its books from its agents.
     /// The environment is not here, as it may hold secrets.
@@ -34,13 +34,18 @@ record! {
         pub role: RoleName,
         /// Where it runs.
         pub agent: AgentName,
-        /// How firmly it holds its resources. This alone can change, by promotion or a change of policy.
+        /// How firmly it holds its resources. It changes by promotion or a change of policy.
         pub class: Class,
         /// The classes that its demand took.
         #[serde(skip)]
         pub classes: Classes,
-        /// Its resources.
+        /// Its resources. Its framework can resize it.
         pub allocated: Resources,
+        /// The part of them that other tasks hold and have lent.
+        pub borrowed: Resources,
+        /// What it says of lending its own.
+        #[serde(skip)]
+        pub lends: Lends,
         /// The ports that it was given.
         pub ports: Vec<u16>,
         /// The indices of the GPU devices that it was given.
@@ -82,6 +87,8 @@ record! {
         pub ports: Vec<u16>,
         /// How firmly it holds its resources.
         pub class: Class,
+        /// Its resources. Empty if it never started, or is not known to the master.
+        pub allocated: Resources,
         /// Its state.
         pub status: Status,
     }
@@ -99,41 +106,8 @@ impl TaskRecord {
             agent: Some(self.agent.clone()),
             ports: self.ports.clone(),
             class: self.class,
+            allocated: self.allocated.clone(),
             status,
         }
-    }
-}
-
-record! {
-    /// What an agent measured.
-    #[derive(Copy, Default, Eq)]
-    pub struct Usage from UsageParts {
-        /// CPU time used per second over the last sample, in thousandths of a cpu.
-        pub cpus: u64,
-        /// Memory in bytes, without page cache.
-        pub mem: u64,
-    }
-}
-
-impl Usage {
-    /// Within a sum, replaces the part `old` by `new`.
-    ///
-    /// It wraps, so the sum is right again once an agent's absurd figure has left it.
-    #[doc(hidden)]
-    pub fn replace_part(&mut self, old: Self, new: Self) {
-        self.cpus = self.cpus.wrapping_sub(old.cpus).wrapping_add(new.cpus);
-        self.mem = self.mem.wrapping_sub(old.mem).wrapping_add(new.mem);
-    }
-}
-
-impl From<Usage> for Resources {
-    fn from(usage: Usage) -> Self {
-        [(Kind::CPUS, usage.cpus), (Kind::MEM, usage.mem)].into_iter().collect()
-    }
-}
-
-impl serde::Serialize for Usage {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        Resources::from(*self).serialize(serializer)
     }
 }

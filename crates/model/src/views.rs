@@ -9,9 +9,10 @@ use std::sync::Arc;
 use offerd_resources::{Ports, Resources};
 use serde::Serialize;
 
+use crate::agent::Isolation;
 use crate::{
-    AgentName, Attributes, CpuSpeed, DemandId, FrameworkId, Placement, RoleName, RolePolicy,
-    Status, TaskRecord, Term, Time, Usage,
+    AgentName, Attributes, CpuSpeed, DemandId, FrameworkId, HostLoad, Lending, Placement, RoleName,
+    RolePolicy, Status, TaskRecord, Term, Time, Usage,
 };
 
 record! {
@@ -40,6 +41,10 @@ record! {
         pub capacity: Resources,
         /// Held by tasks.
         pub allocated: Resources,
+        /// What the agents lend, out of what is allocated.
+        pub lendable: Resources,
+        /// Lent to tasks. It is not in `allocated` a second time.
+        pub borrowed: Resources,
         /// On offer, or in holds.
         pub offered: Resources,
         /// Used by tasks.
@@ -62,6 +67,8 @@ record! {
         pub share: f64,
         /// Held by its tasks.
         pub allocated: Resources,
+        /// Lent to its tasks, beyond that.
+        pub borrowed: Resources,
         /// On offer to it, or in its holds.
         pub offered: Resources,
         /// Used by its tasks.
@@ -113,12 +120,22 @@ record! {
         pub reservations: BTreeMap<RoleName, Resources>,
         /// Held by its tasks.
         pub allocated: Resources,
+        /// Lent to tasks. It is not in `allocated` a second time.
+        pub borrowed: Resources,
         /// On offer, or in holds.
         pub offered: Resources,
         /// Used by its tasks.
         pub used: Usage,
         /// Used by everything on its machine.
         pub host_used: Usage,
+        /// What its machine has left, and waits for.
+        pub host_load: HostLoad,
+        /// What it lends.
+        pub lending: Lending,
+        /// How it confines tasks.
+        pub isolation: Isolation,
+        /// Why in that way, for people.
+        pub isolation_reason: String,
         /// Its tasks that have not ended.
         pub tasks: u64,
         /// When the master last heard from it.
@@ -161,6 +178,8 @@ record! {
         pub demands: Vec<DemandView>,
         /// Held by its tasks.
         pub allocated: Resources,
+        /// Lent to its tasks, beyond that.
+        pub borrowed: Resources,
         /// On offer to it, or in its holds.
         pub offered: Resources,
         /// Used by its tasks.

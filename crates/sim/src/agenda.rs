@@ -12,6 +12,8 @@ pub(crate) enum Happening {
     Answer(FrameworkIndex, Vec<Offer>),
     /// A task's process exits.
     Exit(AgentIndex, TaskId),
+    /// An agent measures its tasks.
+    Sample(AgentIndex),
 }
 
 /// Names a planned happening, so that it can be called off.

@@ -5,13 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use offerd_cluster::Link;
-use offerd_model::agent::{AgentSpec, KnownTask, Stop};
+use offerd_lending::Lender;
+use offerd_model::agent::{AgentSpec, Isolation, KnownTask, Measurements, Stop};
 use offerd_model::{Attributes, CpuSpeed, Reason, Status, TaskId, TaskRecord, TaskState, Time};
 use offerd_resources::{Kind, Resources, UNIT};
 
 use crate::AgentIndex;
 use crate::agenda::{Agenda, Happening, Slot};
+use crate::load::{Uses, contend};
+use crate::meter::Meter;
 use crate::work::Process;
+
+pub(crate) const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Agent {
@@ -19,15 +24,23 @@ pub(crate) struct Agent {
     pub(crate) spec: AgentSpec,
     pub(crate) link: Option<Link>,
     tasks: BTreeMap<TaskId, Task>,
+    /// Without what is borrowed.
     in_use: Resources,
     /// Thousandths of each gpu.
     gpus_in_use: Vec<u64>,
+    disk_speed: Option<u64>,
+    pub(crate) lender: Option<Lender>,
+    /// Whether its next sample is planned.
+    pub(crate) is_sampling: bool,
+    /// In its last sample.
+    pub(crate) used_cpus: u64,
 }
 
 #[derive(Debug, Clone)]
 struct Task {
     known: KnownTask,
     stop_time: Duration,
+    uses: Arc<Uses>,
     exit: Option<Slot>,
 }
 
@@ -40,6 +53,8 @@ pub struct Machine {
     pub attributes: Attributes,
     /// It makes no difference to how long a task runs.
     pub cpu_speed: CpuSpeed,
+    /// The bytes per second that its disk can do. `None` is any number.
+    pub disk_speed: Option<u64>,
 }
 
 impl From<Resources> for Machine {
@@ -51,7 +66,7 @@ impl From<Resources> for Machine {
 /// An agent named `agent-N`, with N counted from zero.
 pub(crate) fn spec(
     index: usize,
-    Machine { capacity, attributes, cpu_speed }: Machine,
+    Machine { capacity, attributes, cpu_speed, .. }: Machine,
 ) -> AgentSpec {
     let name = format!("agent-{index}");
     let ports = u16::try_from(capacity.get(&Kind::PORTS) / UNIT).unwrap_or(u16::MAX);
@@ -65,11 +80,13 @@ pub(crate) fn spec(
         ports: [1..=ports].into_iter().collect(),
         attributes,
         cpu_speed,
+        isolation: Isolation::Cgroup,
+        isolation_reason: String::new(),
     }
 }
 
 impl Agent {
-    pub(crate) fn new(index: AgentIndex, spec: AgentSpec) -> Self {
+    pub(crate) fn new(index: AgentIndex, spec: AgentSpec, disk_speed: Option<u64>) -> Self {
         let gpus_in_use = vec![0; (spec.capacity.get(&Kind::GPUS) / UNIT) as usize];
         Self {
             index,
@@ -78,6 +95,10 @@ impl Agent {
             link: None,
             tasks: BTreeMap::new(),
             in_use: Resources::default(),
+            disk_speed,
+            lender: None,
+            is_sampling: false,
+            used_cpus: 0,
         }
     }
 
@@ -93,13 +114,7 @@ impl Agent {
         now: Time,
     ) -> Status {
         let id = record.id;
-        let free = self.spec.capacity.saturating_sub(&self.in_use);
-        assert!(
-            free.contains(&record.allocated),
-            "{id} takes {} past its capacity",
-            self.spec.name
-        );
-        self.in_use = self.in_use.saturating_add(&record.allocated);
+        self.take_room(&record);
         let gpus = record.allocated.get(&Kind::GPUS);
         assert_eq!(
             record.gpus.len() as u64,
@@ -119,9 +134,76 @@ impl Agent {
             .map(|duration| agenda.plan(now + duration, Happening::Exit(self.index, id)));
         let status = Status::new(TaskState::Running, now);
         let known = KnownTask { record, status: status.clone() };
-        let earlier = self.tasks.insert(id, Task { known, stop_time: process.stop_time, exit });
+        let earlier = self
+            .tasks
+            .insert(id, Task { known, stop_time: process.stop_time, uses: process.uses, exit });
         assert!(earlier.is_none(), "{id} was started twice");
         status
+    }
+
+    fn take_room(&mut self, task: &TaskRecord) {
+        let (free, own) = (self.spec.capacity.saturating_sub(&self.in_use), own_part(task));
+        assert!(free.contains(&own), "{} takes {} past its capacity", task.id, self.spec.name);
+        self.in_use = self.in_use.saturating_add(&own);
+    }
+
+    pub(crate) fn amend(&mut self, record: Arc<TaskRecord>, meter: &mut Meter, now: Time) {
+        let Some(task) =
+            self.tasks.get_mut(&record.id).filter(|task| !task.known.status.state.is_terminal())
+        else {
+            return;
+        };
+        let old = std::mem::replace(&mut task.known.record, record.clone());
+        meter.task_resized(&old, &record, now);
+        self.in_use = self.in_use.saturating_sub(&own_part(&old));
+        self.take_room(&record);
+    }
+
+    /// Lets a second of its tasks' work pass, and evicts as the real agent would. Also returns the
+    /// tasks that are now stopping.
+    pub(crate) fn sample(
+        &mut self,
+        agenda: &mut Agenda,
+        meter: &mut Meter,
+        random: &mut fastrand::Rng,
+        now: Time,
+    ) -> (Measurements, Vec<(TaskId, Status)>) {
+        let mut live: Vec<_> =
+            self.tasks.values_mut().filter(|task| !task.known.status.state.is_terminal()).collect();
+        let age = |task: &Task| now - task.known.record.launched_at;
+        let wishes: Vec<_> =
+            live.iter().map(|task| (&*task.known.record, &*task.uses, age(task))).collect();
+        let (host, efforts) = contend(&self.spec.capacity, self.disk_speed, &wishes, random);
+        (self.used_cpus, self.is_sampling) = (host.used.cpus, !live.is_empty());
+        for (task, effort) in live.iter_mut().zip(&efforts) {
+            let span = age(task).min(SAMPLE_EVERY);
+            meter.task_worked(&task.known.record, effort, span, now);
+            let is_slowed = effort.pace < 1.0 && task.known.status.state == TaskState::Running;
+            if let Some(slot @ (at, _)) = task.exit.filter(|_| is_slowed) {
+                agenda.call_off(slot);
+                let exit = Happening::Exit(self.index, task.known.record.id);
+                task.exit = Some(agenda.plan(at + span.mul_f64(1.0 - effort.pace), exit));
+            }
+        }
+
+        let mut report =
+            Measurements { host: host.used, load: host.load, ..Measurements::default() };
+        let Some(lender) = &mut self.lender else { return (report, Vec::new()) };
+        let seen = live.iter().zip(&efforts).map(|(task, effort)| offerd_lending::Task {
+            record: &task.known.record,
+            age: age(task),
+            used: Some(effort.used),
+            waited: 0,
+            is_stopping: task.known.status.state == TaskState::Stopping,
+        });
+        let verdict = lender.observe(&host, &seen.collect::<Vec<_>>(), now);
+        report.lending = verdict.lending;
+        let evict = |(task, _)| {
+            let grace = self.tasks[&task].known.record.grace.min(offerd_lending::EVICTION_GRACE);
+            self.stop(&Stop { task, reason: Reason::Evicted, grace }, agenda, now);
+            (task, self.tasks[&task].known.status.clone())
+        };
+        (report, verdict.evictions.into_iter().map(evict).collect())
     }
 
     pub(crate) fn stop(&mut self, stop: &Stop, agenda: &mut Agenda, now: Time) {
@@ -142,7 +224,7 @@ impl Agent {
 
     pub(crate) fn exit(&mut self, id: TaskId, now: Time) -> &KnownTask {
         let known = &mut self.tasks.get_mut(&id).expect("a task is kept until it has exited").known;
-        self.in_use = self.in_use.saturating_sub(&known.record.allocated);
+        self.in_use = self.in_use.saturating_sub(&own_part(&known.record));
         let each = known.record.allocated.get(&Kind::GPUS).min(UNIT);
         known.record.gpus.iter().for_each(|&gpu| self.gpus_in_use[gpu as usize] -= each);
         known.status = match known.status.reason {
@@ -156,4 +238,8 @@ impl Agent {
         let ended = self.tasks.remove(&id).is_none_or(|task| task.known.status.state.is_terminal());
         assert!(ended, "{id} was to be forgotten while it ran");
     }
+}
+
+fn own_part(task: &TaskRecord) -> Resources {
+    task.allocated.saturating_sub(&task.borrowed)
 }

@@ -8,7 +8,7 @@ use offerd_model::{DemandId, Invalid, RoleChange, RoleName, SettingKey, limits};
 
 use crate::report::Run;
 use crate::timeline::Timeline;
-use crate::{Answer, FrameworkIndex, Machine, Work, World};
+use crate::{Answer, FrameworkIndex, LendingConfig, Machine, Work, World};
 
 /// The shares are looked at about this often in a run of the expected length.
 const SAMPLES: u32 = 5000;
@@ -53,6 +53,8 @@ pub struct Experiment {
     /// `None` runs until nothing is left to happen.
     pub(crate) duration: Option<Duration>,
     pub(crate) roles: BTreeSet<RoleName>,
+    /// `None` if agents do not measure.
+    pub(crate) lending: Option<LendingConfig>,
     steps: Vec<(Duration, Step)>,
     frameworks: usize,
     works: usize,
@@ -116,7 +118,8 @@ impl Experiment {
 
     /// Runs it. `progress` hears the fraction that is done, a few thousand times.
     pub fn run(&self, baseline: Baseline, mut progress: impl FnMut(f64)) -> Result<Run, Invalid> {
-        let mut world = World::new(self.seed).under(baseline);
+        let mut world =
+            self.lending.into_iter().fold(World::new(self.seed).under(baseline), World::measuring);
         let mut cast =
             Cast { frameworks: vec![None; self.frameworks], works: vec![None; self.works] };
         let expected = self
@@ -139,7 +142,7 @@ impl Experiment {
                 cast.play(step, &mut world)?;
             }
             world.run_to(sample_at);
-            timeline.sample(world.cluster(), start, span);
+            timeline.sample(&world, start, span);
             start += span;
             progress(start.div_duration_f64(expected).min(1.0));
         }

@@ -171,6 +171,7 @@ impl Framework {
             stream.launched += 1;
             let mut spec = TaskSpec::new(["model"]);
             (spec.priority, spec.grace) = (stream.work.priority, stream.work.grace);
+            spec.lends = stream.work.lends.clone();
             accept.launches.push(Launch {
                 id: LaunchId(launches.serial),
                 demand: stream.id.clone(),

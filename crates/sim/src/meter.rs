@@ -5,15 +5,19 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use offerd_model::agent::KnownTask;
-use offerd_model::{Offer, OfferId, RoleName, TaskRecord, TaskState, Time};
+use offerd_model::{Class, Offer, OfferId, RoleName, TaskRecord, TaskState, Time};
 use offerd_resources::{Kind, UNIT};
 use rustc_hash::FxHashMap;
+
+use crate::load::Effort;
 
 /// One role's figures since the start of the run.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Tally {
     /// Tasks running now.
     pub running: u64,
+    /// Those of them that are borrowers.
+    pub borrowing: u64,
     /// Tasks that ran to their end.
     pub finished: u64,
     /// Tasks that were revoked.
@@ -26,6 +30,8 @@ pub struct Tally {
     pub offered_cpu_seconds: f64,
     /// CPU-seconds that the revoked tasks had run for.
     pub lost_cpu_seconds: f64,
+    /// Those of `cpu_seconds` in which tasks waited for a disk or a cpu, in a world that measures.
+    pub stalled_cpu_seconds: f64,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -99,8 +105,28 @@ impl Meter {
         let account = self.account(&task.role, now);
         account.running_cpus += task.allocated.get(&Kind::CPUS);
         account.tally.running += 1;
+        account.tally.borrowing += u64::from(task.class == Class::Borrowed);
         if let Some(submitted) = submitted {
             account.waits.0 += (now - submitted).as_micros() as u64;
+        }
+    }
+
+    pub(crate) fn task_resized(&mut self, old: &TaskRecord, new: &TaskRecord, now: Time) {
+        let account = self.account(&new.role, now);
+        account.running_cpus += new.allocated.get(&Kind::CPUS);
+        account.running_cpus -= old.allocated.get(&Kind::CPUS);
+    }
+
+    pub(crate) fn task_worked(
+        &mut self,
+        task: &TaskRecord,
+        effort: &Effort,
+        span: Duration,
+        now: Time,
+    ) {
+        if effort.pace < 1.0 {
+            let stalled = cpu_seconds(task.allocated.get(&Kind::CPUS), span) * (1.0 - effort.pace);
+            self.account(&task.role, now).tally.stalled_cpu_seconds += stalled;
         }
     }
 
@@ -109,6 +135,7 @@ impl Meter {
         let account = self.account(&record.role, now);
         account.running_cpus -= cpus;
         account.tally.running -= 1;
+        account.tally.borrowing -= u64::from(record.class == Class::Borrowed);
         account.tally.finished += u64::from(status.state == TaskState::Finished);
         if status.state == TaskState::Revoked {
             account.tally.revoked += 1;

@@ -72,10 +72,13 @@ fn section(run: &Run, first: &Run) -> Markup {
     let utilisation = run.utilisation.keys().map(|kind| {
         line(kind.name(), false, &|at| at.utilisation.get(kind).copied().unwrap_or(0.0))
     });
+    let used = run
+        .measured
+        .map(|_| line("cpus used", true, &|at| at.measured.unwrap_or_default().cpus_used));
     html! {
         h2 { "Policy: " (run.policy) }
         div.plots {
-            (plot(run, "Utilisation", &utilisation.collect::<Vec<_>>()))
+            (plot(run, "Utilisation", &utilisation.chain(used).collect::<Vec<_>>()))
             (plot(run, "Fairness error", &[line("", false, &|at| at.fairness_error)]))
             @for role in first.largest_roles().into_iter().take(PLOTTED) {
                 (plot(run, &format!("Role {}", role.name), &[

@@ -37,6 +37,8 @@ pub struct Run {
     pub fairness_error: f64,
     /// See [`Averages::utilisation`].
     pub utilisation: BTreeMap<Kind, f64>,
+    /// `None` unless the scenario says what tasks use.
+    pub measured: Option<Measured>,
     /// Of all roles together.
     #[serde(flatten)]
     pub tasks: Tasks,
@@ -82,8 +84,19 @@ pub struct Averages {
     pub fairness_error: f64,
     /// The fraction of each resource that tasks held.
     pub utilisation: BTreeMap<Kind, f64>,
+    /// `None` unless the scenario says what tasks use.
+    pub measured: Option<Measured>,
     /// The shares.
     pub roles: BTreeMap<RoleName, Shares>,
+}
+
+/// What agents measured, on average.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Measured {
+    /// The fraction of the cluster's cpus that tasks really used.
+    pub cpus_used: f64,
+    /// The tasks that ran on borrowed cpus.
+    pub borrowers: f64,
 }
 
 /// What became of tasks.
@@ -99,6 +112,8 @@ pub struct Tasks {
     pub cpu_seconds: f64,
     /// Those of the revoked attempts.
     pub lost_cpu_seconds: f64,
+    /// Those in which tasks waited for a disk or a cpu.
+    pub stalled_cpu_seconds: f64,
     /// `None` if no task started, or all came from an endless supply.
     pub waits: Option<Waits>,
 }
@@ -124,6 +139,8 @@ pub(crate) fn policy_name(baseline: Baseline) -> String {
         Baseline::NoDelay => "no delay".into(),
         Baseline::FirstFit => "first fit".into(),
         Baseline::BestFit => "best fit".into(),
+        Baseline::NoLending => "no lending".into(),
+        Baseline::NoGuard => "no guard".into(),
     }
 }
 
@@ -140,6 +157,7 @@ impl Run {
             seconds: world.elapsed().as_secs_f64(),
             fairness_error: whole.fairness_error,
             utilisation: whole.utilisation,
+            measured: whole.measured,
             tasks: Tasks::of(world, timeline.roles),
             roles: whole.roles.into_iter().map(role).collect(),
             timeline: timeline.averages(usize::MAX),
@@ -165,6 +183,7 @@ impl Tasks {
             tasks.revocations += tally.revoked;
             tasks.cpu_seconds += tally.cpu_seconds;
             tasks.lost_cpu_seconds += tally.lost_cpu_seconds;
+            tasks.stalled_cpu_seconds += tally.stalled_cpu_seconds;
             world.waits(role).into_iter().for_each(|more| waits += &more.0);
         }
         let at = |quantile| waits.value_at_quantile(quantile) as f64 / 1e6;
@@ -193,6 +212,7 @@ pub const RUN_COLUMNS: &[Column<Run>] = &[
             .collect::<Vec<_>>()
             .join(", ")
     }),
+    ("CPUS USED", |run| run.measured.map(|all| percent(all.cpus_used)).unwrap_or_default()),
     ("FINISHED", |run| run.tasks.finished.to_string()),
     ("WAIT P50 / P99", |run| run.tasks.wait_cell()),
     ("REVOKED", |run| run.tasks.revocations.to_string()),
@@ -214,6 +234,10 @@ pub const ROLE_COLUMNS: &[Column<RoleRun>] = &[
     ("WAIT P50 / P99", |role| role.tasks.wait_cell()),
     ("REVOKED", |role| role.tasks.revocations.to_string()),
     ("WORK LOST", |role| role.tasks.lost_cell()),
+    ("STALLED", |RoleRun { tasks, .. }| {
+        let stalled = Some(tasks.stalled_cpu_seconds).filter(|&stalled| stalled > 0.0);
+        stalled.map(|stalled| percent(stalled / tasks.cpu_seconds)).unwrap_or_default()
+    }),
 ];
 
 impl Tasks {

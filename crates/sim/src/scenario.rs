@@ -1,19 +1,21 @@
 //! Scenario files. `docs/simulator.md` describes them for users.
 
 mod notes;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use offerd_model::files::{RoleTables, Span, Text, error_at, line_at, parse_toml};
 use offerd_model::{
-    Attributes, Classes, Constraint, CpuSpeed, Demand, Invalid, Label, Placement, RoleName,
+    Attributes, Class, Classes, Constraint, CpuSpeed, Demand, Invalid, Label, Placement, RoleName,
     SettingKey, Settings, Strategy, TaskSpec, limits,
 };
 use offerd_resources::Resources;
 use serde::Deserialize;
 use toml::Spanned;
 
+use self::usage::{CpusUsed, LendingTable, Rate};
 use crate::experiment::{Experiment, MAX_AGENTS, MAX_RUNNING, Step};
 use crate::work::spread;
 use crate::{Machine, Work};
@@ -35,6 +37,7 @@ struct Scenario {
     settings: SettingsTable,
     #[serde(default)]
     roles: RoleTables,
+    lending: Option<LendingTable>,
     agents: Vec<Spanned<AgentsTable>>,
     frameworks: Vec<Spanned<FrameworksTable>>,
     #[serde(default)]
@@ -51,6 +54,7 @@ struct AgentsTable {
     attributes: BTreeMap<String, Text<String>>,
     #[serde(default)]
     cpu_speed: Text<CpuSpeed>,
+    disk_speed: Option<Text<Rate>>,
     #[serde(default)]
     arrives: Text<Span>,
 }
@@ -90,6 +94,15 @@ struct FrameworksTable {
     #[serde(default)]
     labels: Vec<Text<Label>>,
     gang: Option<u32>,
+    #[serde(default)]
+    borrow: bool,
+    uses: Option<CpusUsed>,
+    uses_mem: Option<f64>,
+    #[serde(default)]
+    noise: f64,
+    disk_rate: Option<Text<Rate>>,
+    lend: Option<bool>,
+    expected_use: Option<Text<Resources>>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -97,6 +110,7 @@ struct FrameworksTable {
 enum OnlyClass {
     Guaranteed,
     Revocable,
+    Borrowed,
 }
 
 #[derive(Deserialize)]
@@ -129,6 +143,7 @@ pub fn parse_scenario(text: &str, seed: Option<u64>) -> Result<Experiment, Inval
         ));
     }
     let mut experiment = Experiment::new(seed.or(scenario.seed).unwrap_or(DEFAULT_SEED), Some(end));
+    experiment.lending = scenario.lending_config();
     let mut agents = 0_u64;
     for table in &scenario.agents {
         let (at, table) = (table.span().start, table.get_ref());
@@ -170,7 +185,12 @@ impl AgentsTable {
         let attributes = Attributes::new(
             self.attributes.iter().map(|(name, Text(value))| (name.clone(), value.clone())),
         )?;
-        Ok(Machine { capacity: self.resources.0.clone(), attributes, cpu_speed: self.cpu_speed.0 })
+        Ok(Machine {
+            capacity: self.resources.0.clone(),
+            attributes,
+            cpu_speed: self.cpu_speed.0,
+            disk_speed: self.disk_speed.map(|Text(Rate(speed))| speed),
+        })
     }
 }
 
@@ -199,7 +219,9 @@ impl FrameworksTable {
     fn check(&self, agents: &[Spanned<AgentsTable>]) -> Result<(), Invalid> {
         let mut demand = Demand::counted("0".parse()?, self.shape.0.clone(), 1);
         (demand.count, demand.placement) = ((!self.open_ended).then_some(1), self.placement());
+        demand.classes = self.classes();
         demand.validate()?;
+        self.lends().validate()?;
         let most = self
             .tasks
             .filter(|_| self.every.is_none())
@@ -254,23 +276,35 @@ impl FrameworksTable {
         placement
     }
 
-    fn work(&self) -> Work {
-        Work {
+    fn borrows(&self) -> bool {
+        self.classes().contains(Class::Borrowed)
+    }
+
+    fn classes(&self) -> Classes {
+        let classes = match self.class {
+            Some(OnlyClass::Guaranteed) => Classes::GUARANTEED,
+            Some(OnlyClass::Revocable) => Classes::REVOCABLE,
+            Some(OnlyClass::Borrowed) => Classes::BORROWED,
+            None => Classes::default(),
+        };
+        if self.borrow { classes.with(Class::Borrowed) } else { classes }
+    }
+
+    fn work(&self) -> Result<Work, Invalid> {
+        Ok(Work {
+            uses: self.uses()?.into(),
+            lends: self.lends(),
             placement: self.placement(),
             shape: self.shape.0.clone(),
             tasks: self.tasks.map(u64::from),
             open_ended: self.open_ended,
             duration: self.duration.map(time),
             jitter: self.jitter,
-            classes: match self.class {
-                Some(OnlyClass::Guaranteed) => Classes::GUARANTEED,
-                Some(OnlyClass::Revocable) => Classes::REVOCABLE,
-                None => Classes::default(),
-            },
+            classes: self.classes(),
             priority: self.priority,
             grace: self.grace.map_or(TaskSpec::DEFAULT_GRACE, time),
             stop_time: time(self.stop_time),
-        }
+        })
     }
 
     fn add_to(
@@ -286,7 +320,7 @@ impl FrameworksTable {
                 &self.role.0,
                 self.answers_in.map_or(DEFAULT_ANSWER, time),
             )?;
-            let work = experiment.add_work(arrives, framework, self.work())?;
+            let work = experiment.add_work(arrives, framework, self.work()?)?;
             let later = |&at: &Duration| Some(at + spread(time(self.every?), self.jitter, random));
             for at in std::iter::successors(Some(arrives), later)
                 .skip(1)

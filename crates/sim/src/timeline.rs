@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use offerd_cluster::Cluster;
 use offerd_model::RoleName;
 use offerd_resources::Kind;
 
-use crate::report::{Averages, Shares};
+use crate::World;
+use crate::report::{Averages, Measured, Shares};
 
 /// A run that outlasts twice this many stretches has them merged in pairs.
 const STRETCHES: u32 = 200;
@@ -18,6 +18,7 @@ struct Sums {
     seconds: f64,
     fairness_error: f64,
     utilisation: BTreeMap<Kind, f64>,
+    measured: Option<Measured>,
     roles: BTreeMap<RoleName, Shares>,
 }
 
@@ -27,6 +28,11 @@ impl Sums {
         self.fairness_error += other.fairness_error * times;
         for (kind, part) in &other.utilisation {
             *self.utilisation.entry(kind.clone()).or_default() += part * times;
+        }
+        if let Some(more) = other.measured {
+            let sum = self.measured.get_or_insert_default();
+            sum.cpus_used += more.cpus_used * times;
+            sum.borrowers += more.borrowers * times;
         }
         for (role, more) in &other.roles {
             let sum = self.roles.entry(role.clone()).or_default();
@@ -44,8 +50,8 @@ impl Sums {
     fn averages(&self, from: f64) -> Averages {
         let mut mean = Self::default();
         mean.add(self, self.seconds.recip());
-        let Self { fairness_error, utilisation, roles, .. } = mean;
-        Averages { from, to: from + self.seconds, fairness_error, utilisation, roles }
+        let Self { fairness_error, utilisation, measured, roles, .. } = mean;
+        Averages { from, to: from + self.seconds, fairness_error, utilisation, measured, roles }
     }
 }
 
@@ -62,7 +68,8 @@ impl<'a> Timeline<'a> {
     }
 
     /// Takes the cluster as it stands for the whole of `span`.
-    pub(crate) fn sample(&mut self, cluster: &Cluster, start: Duration, span: Duration) {
+    pub(crate) fn sample(&mut self, world: &World, start: Duration, span: Duration) {
+        let cluster = world.cluster();
         let (fair, allocated, status) =
             (cluster.fair_shares(), cluster.allocated_shares(), cluster.status(""));
         let shares = |role: &RoleName| {
@@ -81,6 +88,10 @@ impl<'a> Timeline<'a> {
                 .map(|role| (role.fair_share - role.share).max(0.0))
                 .sum(),
             utilisation: status.capacity.iter().map(used).collect(),
+            measured: world.used_cpus().map(|used| Measured {
+                cpus_used: used as f64 / status.capacity.get(&Kind::CPUS).max(1) as f64,
+                borrowers: self.roles.iter().map(|role| world.tally(role).borrowing as f64).sum(),
+            }),
             roles,
         };
         if start >= self.width * 2 * STRETCHES {

@@ -1,9 +1,12 @@
 //! What a model framework wants run.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::{Classes, Placement, TaskSpec, Time};
+use offerd_model::{Classes, Lends, Placement, TaskSpec, Time};
 use offerd_resources::Resources;
+
+use crate::Uses;
 
 /// Tasks of one shape, which become one demand. A task that is revoked or lost is wanted again.
 #[derive(Debug, Clone, PartialEq)]
@@ -28,6 +31,10 @@ pub struct Work {
     pub grace: Duration,
     /// How long a task takes to exit after SIGTERM. It is spread by `jitter` too.
     pub stop_time: Duration,
+    /// What a task uses, in a world that [measures](crate::World::measuring).
+    pub uses: Arc<Uses>,
+    /// What it says of lending.
+    pub lends: Lends,
 }
 
 impl Work {
@@ -44,6 +51,8 @@ impl Work {
             priority: 0,
             grace: TaskSpec::DEFAULT_GRACE,
             stop_time: Duration::ZERO,
+            uses: Arc::default(),
+            lends: Lends::default(),
         }
     }
 
@@ -53,6 +62,7 @@ impl Work {
             duration: batch.duration.or_else(|| self.duration.map(&mut spread)),
             stop_time: spread(self.stop_time),
             submitted: batch.submitted,
+            uses: self.uses.clone(),
         }
     }
 }
@@ -72,15 +82,12 @@ pub(crate) struct Batch {
 }
 
 /// How one task's process behaves.
-#[derive(Debug, Clone, Copy)]
+/// The default never ends.
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Process {
+    pub(crate) uses: Arc<Uses>,
     pub(crate) duration: Option<Duration>,
     pub(crate) stop_time: Duration,
     /// Until it first starts.
     pub(crate) submitted: Option<Time>,
-}
-
-impl Process {
-    pub(crate) const ENDLESS: Self =
-        Self { duration: None, stop_time: Duration::ZERO, submitted: None };
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use offerd_cluster::{Baseline, Change, Cluster, Error, Link, Output, Policy};
+use offerd_lending::Lender;
 use offerd_model::agent::{Order, Report};
 use offerd_model::framework::{Call, Event, Subscription};
 use offerd_model::{
@@ -10,11 +11,11 @@ use offerd_model::{
 };
 
 use crate::agenda::{Agenda, Happening};
-use crate::agent::Agent;
+use crate::agent::{Agent, SAMPLE_EVERY};
 use crate::framework::{Framework, Launches};
 use crate::meter::{Meter, WaitTimes};
-use crate::work::{Batch, Process};
-use crate::{Answer, Machine, Tally, Work};
+use crate::work::Batch;
+use crate::{Answer, LendingConfig, Machine, Tally, Work};
 
 /// Names a model agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,6 +43,9 @@ pub struct World {
     launches: Launches,
     meter: Meter,
     audited: bool,
+    baseline: Baseline,
+    /// `None` if agents do not measure.
+    lending: Option<LendingConfig>,
 }
 
 impl World {
@@ -62,6 +66,8 @@ impl World {
             launches: Launches::default(),
             meter: Meter::default(),
             audited: false,
+            baseline: Baseline::None,
+            lending: None,
         }
     }
 
@@ -76,7 +82,21 @@ impl World {
     #[must_use]
     pub fn under(mut self, baseline: Baseline) -> Self {
         self.cluster.set_baseline(baseline);
+        self.baseline = baseline;
         self
+    }
+
+    /// Has agents measure what their tasks use each second, and lend. It comes before any agent. Such
+    /// a world is at rest only when it has no tasks.
+    #[must_use]
+    pub fn measuring(mut self, lending: LendingConfig) -> Self {
+        self.lending = Some(lending);
+        self
+    }
+
+    /// The thousandths of a cpu that all tasks use, if agents measure.
+    pub fn used_cpus(&self) -> Option<u64> {
+        self.lending.map(|_| self.agents.iter().map(|agent| agent.used_cpus).sum())
     }
 
     /// The cluster, for its listings.
@@ -126,8 +146,14 @@ impl World {
 
     /// Adds an agent named `agent-N`, with N counted from zero.
     pub fn add_agent(&mut self, machine: impl Into<Machine>) -> Result<AgentIndex, Error> {
-        let index = AgentIndex(self.agents.len());
-        self.agents.push(Agent::new(index, crate::agent::spec(index.0, machine.into())));
+        let (index, machine): (_, Machine) = (AgentIndex(self.agents.len()), machine.into());
+        let mut agent =
+            Agent::new(index, crate::agent::spec(index.0, machine.clone()), machine.disk_speed);
+        let guard = self.baseline != Baseline::NoGuard;
+        let lending = self.lending.filter(|_| self.baseline != Baseline::NoLending);
+        agent.lender =
+            lending.map(|config| Lender::new(LendingConfig { guard, ..config }, &machine.capacity));
+        self.agents.push(agent);
         self.connect_agent(index).map(|()| index)
     }
 
@@ -144,6 +170,13 @@ impl World {
         let agent = &mut self.agents[index.0];
         agent.link = Some(link);
         self.cluster.register(link, agent.spec.clone(), agent.known_tasks(), self.now)
+    }
+
+    /// Makes a report in an agent's name, if it is connected.
+    pub fn report(&mut self, agent: AgentIndex, report: Report) {
+        if let Some(link) = self.agents[agent.0].link {
+            self.cluster.handle_report(link, report, self.now);
+        }
     }
 
     /// Adds a framework, with no work yet.
@@ -275,20 +308,26 @@ impl World {
                     calls.into_iter().for_each(|call| self.call(framework, call));
                 }
             }
+            Happening::Sample(agent) => self.sample(agent),
             Happening::Exit(agent, task) => {
-                let agent = &mut self.agents[agent.0];
-                let link = agent.link;
-                let ended = agent.exit(task, self.now);
-                self.meter.task_ended(ended, self.now);
-                if let Some(link) = link {
-                    self.cluster.handle_report(
-                        link,
-                        Report::Status(task, ended.status.clone()),
-                        self.now,
-                    );
-                }
+                let ended = self.agents[agent.0].exit(task, self.now).clone();
+                self.meter.task_ended(&ended, self.now);
+                self.report(agent, Report::Status(task, ended.status));
             }
         }
+    }
+
+    fn sample(&mut self, index: AgentIndex) {
+        let agent = &mut self.agents[index.0];
+        let (sample, evicted) =
+            agent.sample(&mut self.agenda, &mut self.meter, &mut self.random, self.now);
+        if agent.is_sampling {
+            self.agenda.plan(self.now + SAMPLE_EVERY, Happening::Sample(index));
+        }
+        self.report(index, Report::Usage(sample.into()));
+        evicted
+            .into_iter()
+            .for_each(|(task, status)| self.report(index, Report::Status(task, status)));
     }
 
     fn deliver(&mut self, output: Output) {
@@ -302,7 +341,8 @@ impl World {
     }
 
     fn deliver_order(&mut self, link: Link, order: Order) {
-        let agent = &mut self.agents[self.links[link.0 as usize]];
+        let index = AgentIndex(self.links[link.0 as usize]);
+        let agent = &mut self.agents[index.0];
         match order {
             _ if agent.link != Some(link) => {}
             Order::Registered { .. } => {}
@@ -310,11 +350,15 @@ impl World {
                 let (id, launch) = (start.record.id, start.record.launch);
                 let mut process = self.launches.open.get_mut(&launch);
                 let submitted = process.as_mut().and_then(|process| process.submitted.take());
-                let process = process.copied().unwrap_or(Process::ENDLESS);
+                let process = process.cloned().unwrap_or_default();
+                if self.lending.is_some() && !std::mem::replace(&mut agent.is_sampling, true) {
+                    self.agenda.plan(self.now + SAMPLE_EVERY, Happening::Sample(index));
+                }
                 self.meter.task_started(&start.record, submitted, self.now);
                 let status = agent.start(start.record, process, &mut self.agenda, self.now);
                 self.cluster.handle_report(link, Report::Status(id, status), self.now);
             }
+            Order::Amend(record) => agent.amend(record, &mut self.meter, self.now),
             Order::Stop(stop) => agent.stop(&stop, &mut self.agenda, self.now),
             Order::Forget(task) => agent.forget(task),
         }

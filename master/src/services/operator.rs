@@ -25,7 +25,7 @@ impl Services {
     /// Streams a listing. The cluster is asked for a page only when the caller is ready for it.
     fn list<View, Key, Item, Batch>(
         &self,
-        page: impl Fn(&Cluster, Option<Key>) -> Page<View, Key> + Send + Sync + 'static,
+        page: impl Fn(&Cluster, Option<Key>, Time) -> Page<View, Key> + Send + Sync + 'static,
         pack: fn(Vec<Item>) -> Batch,
     ) -> Reply<Replies<Batch>>
     where
@@ -40,7 +40,7 @@ impl Services {
             async move {
                 let Some(after) = after else { return Ok::<_, Status>(None) };
                 let Page { items, next } =
-                    driver.ask(move |state, _| page(&state.cluster, after)).await?;
+                    driver.ask(move |state, now| page(&state.cluster, after, now)).await?;
                 let batches: Vec<_> = offerd_proto::batches(items.into_iter().map(Into::into))
                     .map(pack)
                     .map(Ok)
@@ -68,6 +68,7 @@ impl OperatorService for Services {
     type ListFrameworksStream = Replies<v1::FrameworkPage>;
     type ListOffersStream = Replies<v1::OfferPage>;
     type ListTasksStream = Replies<v1::TaskPage>;
+    type ListUsageStream = Replies<v1::UsagePage>;
 
     async fn get_cluster(&self, _: Request<v1::GetClusterRequest>) -> Reply<v1::Cluster> {
         let address = self.address.clone();
@@ -75,7 +76,7 @@ impl OperatorService for Services {
     }
 
     async fn list_roles(&self, _: Request<v1::ListRolesRequest>) -> Reply<Self::ListRolesStream> {
-        self.list(Cluster::roles, |roles| v1::RolePage { roles })
+        self.list(|cluster, after, _| cluster.roles(after), |roles| v1::RolePage { roles })
     }
 
     async fn set_role(&self, request: Request<v1::SetRoleRequest>) -> Reply<v1::RolesChanged> {
@@ -124,7 +125,7 @@ impl OperatorService for Services {
         &self,
         _: Request<v1::ListAgentsRequest>,
     ) -> Reply<Self::ListAgentsStream> {
-        self.list(Cluster::agents, |agents| v1::AgentPage { agents })
+        self.list(|cluster, after, _| cluster.agents(after), |agents| v1::AgentPage { agents })
     }
 
     async fn get_agent(&self, request: Request<v1::GetAgentRequest>) -> Reply<v1::Agent> {
@@ -136,7 +137,10 @@ impl OperatorService for Services {
         &self,
         _: Request<v1::ListFrameworksRequest>,
     ) -> Reply<Self::ListFrameworksStream> {
-        self.list(Cluster::frameworks, |frameworks| v1::FrameworkPage { frameworks })
+        self.list(
+            |cluster, after, _| cluster.frameworks(after),
+            |frameworks| v1::FrameworkPage { frameworks },
+        )
     }
 
     async fn teardown_framework(
@@ -152,7 +156,7 @@ impl OperatorService for Services {
         &self,
         _: Request<v1::ListOffersRequest>,
     ) -> Reply<Self::ListOffersStream> {
-        self.list(Cluster::offers, |offers| v1::OfferPage { offers })
+        self.list(|cluster, after, _| cluster.offers(after), |offers| v1::OfferPage { offers })
     }
 
     async fn rescind_offer(
@@ -170,7 +174,7 @@ impl OperatorService for Services {
     ) -> Reply<Self::ListTasksStream> {
         let filter = TaskFilter::try_from(request.into_inner()).map_err(invalid)?;
         self.list(
-            move |cluster, after| cluster.tasks(&filter, after),
+            move |cluster, after, _| cluster.tasks(&filter, after),
             |tasks| v1::TaskPage { tasks },
         )
     }
@@ -221,6 +225,18 @@ impl OperatorService for Services {
         match self.driver.ask(pass_on).await??.await.map_err(|_| gone())? {
             OutputAnswer::Chunk(chunk) => Ok(Response::new(chunk)),
             OutputAnswer::Error(message) => Err(Status::internal(message)),
+        }
+    }
+
+    async fn list_usage(
+        &self,
+        request: Request<v1::ListUsageRequest>,
+    ) -> Reply<Self::ListUsageStream> {
+        let pack = |summaries| v1::UsagePage { summaries };
+        if request.get_ref().by_role {
+            self.list(Cluster::usage_by_role, pack)
+        } else {
+            self.list(Cluster::usage_by_framework, pack)
         }
     }
 

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use offerd_model::agent::{AgentSpec, KnownTask, Order, Report, Start, Stop};
-use offerd_model::{Attributes, Invalid, Term};
+use offerd_model::agent::{AgentSpec, KnownTask, Measurements, Order, Report, Start, Stop};
+use offerd_model::{Attributes, Consumed, Invalid, TaskId, Term, Usage, limits};
 use offerd_resources::{Kind, UNIT};
 
-use super::common::{bookable, reason, usage};
+use super::common::{bookable, reason};
 use super::placement::{cpu_speed, put_cpu_speed};
+use super::usage::{host_load, isolation, usage};
 use super::{duration, field, non_empty, ports, put_attributes, put_duration, put_ports};
 use crate::v1;
 use crate::v1::agent_order::Order as WireOrder;
@@ -35,6 +36,8 @@ pub fn encode_registration(spec: &AgentSpec, known: Vec<KnownTask>) -> Vec<v1::A
         attributes: put_attributes(&spec.attributes),
         task_count: known.len() as u32,
         cpu_speed: put_cpu_speed(spec.cpu_speed),
+        isolation: spec.isolation.code(),
+        isolation_reason: spec.isolation_reason.clone(),
     };
     let known = known.into_iter().map(|task| {
         WireReport::KnownTask(v1::KnownTask {
@@ -48,7 +51,9 @@ pub fn encode_registration(spec: &AgentSpec, known: Vec<KnownTask>) -> Vec<v1::A
 impl TryFrom<v1::Register> for AgentSpec {
     type Error = Invalid;
 
-    fn try_from(wire: v1::Register) -> Result<Self, Invalid> {
+    fn try_from(mut wire: v1::Register) -> Result<Self, Invalid> {
+        wire.isolation_reason
+            .truncate(wire.isolation_reason.floor_char_boundary(limits::STATUS_MESSAGE_BYTES));
         let ports = ports(&wire.ports)?;
         let spec = Self {
             name: wire.name.parse()?,
@@ -62,6 +67,8 @@ impl TryFrom<v1::Register> for AgentSpec {
             ports,
             attributes: Attributes::new(wire.attributes)?,
             cpu_speed: cpu_speed(wire.cpu_speed)?,
+            isolation: isolation(wire.isolation),
+            isolation_reason: wire.isolation_reason,
         };
         spec.validate().map(|()| spec)
     }
@@ -87,15 +94,20 @@ pub fn encode_report(report: Report) -> Vec<v1::AgentReport> {
                 .into(),
             ]
         }
-        Report::Usage { host, tasks } => {
+        Report::Usage(sample) => {
+            let Measurements { host, load, lending, tasks } = *sample;
             let parts =
                 tasks.chunks(TASKS_PER_USAGE_REPORT).chain(tasks.is_empty().then_some(&[][..]));
             let part = |tasks: &[_]| {
-                let task = |&(id, usage): &(offerd_model::TaskId, offerd_model::Usage)| {
-                    v1::TaskUsage { task_id: id.to_string(), usage: Some(usage.into()) }
+                let task = |&(id, usage, consumed): &(TaskId, Usage, Consumed)| v1::TaskUsage {
+                    task_id: id.to_string(),
+                    usage: Some(usage.into()),
+                    consumed: Some(consumed.into()),
                 };
                 WireReport::Usage(v1::UsageReport {
                     host: Some(host.into()),
+                    load: Some(load.into()),
+                    lending: Some((&lending).into()),
                     tasks: tasks.iter().map(task).collect(),
                 })
             };
@@ -113,14 +125,19 @@ impl TryFrom<WireReport> for Report {
                 Ok(Self::Status(wire.task_id.parse()?, field(wire.status)?))
             }
             WireReport::Usage(wire) => {
-                let tasks = wire
-                    .tasks
-                    .into_iter()
-                    .map(|task| Ok((task.task_id.parse()?, usage(task.usage))));
-                Ok(Self::Usage {
+                let tasks = wire.tasks.into_iter().map(|task| {
+                    Ok((
+                        task.task_id.parse()?,
+                        usage(task.usage),
+                        task.consumed.unwrap_or_default().into(),
+                    ))
+                });
+                Ok(Self::Usage(Box::new(Measurements {
                     host: usage(wire.host),
+                    load: host_load(wire.load),
+                    lending: field(wire.lending)?,
                     tasks: tasks.collect::<Result<_, Invalid>>()?,
-                })
+                })))
             }
             _ => Err(Invalid::new("a report is out of place")),
         }
@@ -140,7 +157,9 @@ impl From<Order> for WireOrder {
                 cwd: start.cwd.unwrap_or_default(),
                 timeout: start.timeout.and_then(put_duration),
                 discard_output: start.discard_output,
+                cap_cpus: start.cap_cpus,
             }),
+            Order::Amend(record) => Self::Amend(v1::AmendOrder { record: Some((&*record).into()) }),
             Order::Stop(stop) => Self::Stop(v1::StopOrder {
                 task_id: stop.task.to_string(),
                 reason: stop.reason.code(),
@@ -168,7 +187,9 @@ impl TryFrom<WireOrder> for Order {
                 cwd: non_empty(wire.cwd),
                 timeout: duration(wire.timeout)?,
                 discard_output: wire.discard_output,
+                cap_cpus: wire.cap_cpus,
             }),
+            WireOrder::Amend(wire) => Self::Amend(Arc::new(field(wire.record)?)),
             WireOrder::Stop(wire) => Self::Stop(Stop {
                 task: wire.task_id.parse()?,
                 reason: reason(wire.reason),

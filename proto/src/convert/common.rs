@@ -3,14 +3,15 @@
 use offerd_model::{
     Attributes, Class, Classes, Invalid, LaunchId, Offer, OfferParts, OutputChunk,
     OutputChunkParts, OutputPosition, Reason, Status, StatusParts, TaskRecord, TaskRecordParts,
-    TaskState, Usage, UsageParts, limits,
+    TaskState, limits,
 };
 use offerd_resources::{Kind, MAX_AMOUNT, MAX_KINDS, Resources};
 
 use super::placement::{cpu_speed, put_cpu_speed};
+use super::usage::put_lends;
 use super::{
     duration, field, names, non_empty, optional, optional_time, port_list, put_attributes,
-    put_duration, put_names, put_optional, put_port_list, put_time, time,
+    put_duration, put_names, put_optional, put_port_list, put_resources, put_time, time,
 };
 use crate::v1;
 
@@ -40,17 +41,6 @@ pub(super) fn bookable(wire: Option<v1::Resources>) -> Result<Resources, Invalid
         return Err(Invalid::new(format!("\"{resources}\" is too large")));
     }
     Ok(resources)
-}
-
-impl From<Usage> for v1::Usage {
-    fn from(usage: Usage) -> Self {
-        Self { cpus: usage.cpus, mem: usage.mem }
-    }
-}
-
-pub(super) fn usage(wire: Option<v1::Usage>) -> Usage {
-    let v1::Usage { cpus, mem } = wire.unwrap_or_default();
-    UsageParts { cpus, mem }.into()
 }
 
 pub(super) fn class(code: i32) -> Class {
@@ -121,6 +111,7 @@ impl From<Status> for v1::Status {
             exit_code: status.exit_code,
             signal: status.signal,
             output_bytes: status.output_bytes,
+            consumed: status.consumed.map(Into::into),
         }
     }
 }
@@ -140,6 +131,7 @@ impl TryFrom<v1::Status> for Status {
             exit_code: wire.exit_code,
             signal: wire.signal,
             output_bytes: wire.output_bytes,
+            consumed: wire.consumed.map(Into::into),
         };
         Ok(status.into())
     }
@@ -160,6 +152,8 @@ impl From<&TaskRecord> for v1::TaskRecord {
             class: record.class.code(),
             classes: put_classes(record.classes),
             allocated: Some((&record.allocated).into()),
+            borrowed: put_resources(&record.borrowed),
+            lends: put_lends(&record.lends),
             ports: put_port_list(&record.ports),
             gpus: record.gpus.clone(),
             labels: put_names(&record.labels),
@@ -190,6 +184,8 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
             class: class(wire.class),
             classes: classes(&wire.classes),
             allocated: bookable(wire.allocated)?,
+            borrowed: bookable(wire.borrowed)?,
+            lends: field(wire.lends)?,
             ports: port_list(wire.ports)?,
             gpus: wire.gpus,
             labels: names(&wire.labels)?,
@@ -217,6 +213,7 @@ impl From<v1::OutputChunk> for OutputChunk {
         OutputChunkParts {
             stdout: wire.stdout,
             stderr: wire.stderr,
+            skipped: wire.skipped,
             next,
             caught_up: wire.caught_up,
             end: wire.end,

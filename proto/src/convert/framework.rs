@@ -1,14 +1,17 @@
 //! The messages of `framework.proto`.
 
-use offerd_model::framework::{Accept, Call, Event, Launch, Reconcile, Subscription};
+use offerd_model::framework::{
+    Accept, Call, Event, Launch, Reconcile, Resize, ResizeRefusedParts, Subscription,
+};
 use offerd_model::{
     Demand, Invalid, LaunchId, Offer, RescindReason, TaskSpec, TaskUpdate, TaskUpdateParts, Term,
 };
 
-use super::common::{class, classes, put_classes};
+use super::common::{bookable, class, classes, put_classes, reason};
+use super::usage::put_lends;
 use super::{
     duration, each, field, names, non_empty, optional, port_list, put_duration, put_names,
-    put_optional, put_port_list,
+    put_optional, put_port_list, put_resources,
 };
 use crate::v1::framework_call::Call as WireCall;
 use crate::v1::framework_event::Event as WireEvent;
@@ -60,6 +63,15 @@ impl From<Call> for v1::FrameworkCall {
                 task_id: task.to_string(),
                 grace: grace.and_then(put_duration),
             }),
+            Call::Resize(Resize { task, resources, offer }) => {
+                let (offer, demand) = offer.unzip();
+                WireCall::Resize(v1::Resize {
+                    task_id: task.to_string(),
+                    resources: Some((&resources).into()),
+                    offer_id: put_optional(offer),
+                    demand_id: put_optional(demand),
+                })
+            }
             Call::Acknowledge(task) => {
                 WireCall::Acknowledge(v1::Acknowledge { task_id: task.to_string() })
             }
@@ -104,6 +116,13 @@ impl TryFrom<v1::FrameworkCall> for Call {
             WireCall::Kill(wire) => {
                 Self::Kill { task: wire.task_id.parse()?, grace: duration(wire.grace)? }
             }
+            WireCall::Resize(wire) => Self::Resize(Resize {
+                task: wire.task_id.parse()?,
+                resources: bookable(wire.resources)?,
+                offer: optional(&wire.offer_id)?
+                    .map(|offer| wire.demand_id.parse().map(|demand| (offer, demand)))
+                    .transpose()?,
+            }),
             WireCall::Acknowledge(wire) => Self::Acknowledge(wire.task_id.parse()?),
             WireCall::Reconcile(wire) => Self::Reconcile(Reconcile {
                 launch: LaunchId(wire.launch_id),
@@ -160,6 +179,8 @@ impl From<Launch> for v1::Launch {
             grace: put_duration(spec.grace),
             timeout: spec.timeout.and_then(put_duration),
             discard_output: spec.discard_output,
+            lends: put_lends(&spec.lends),
+            cap_cpus: spec.cap_cpus,
         };
         Self { launch_id: id.0, demand_id: demand.to_string(), task: Some(task) }
     }
@@ -179,6 +200,8 @@ impl TryFrom<v1::Launch> for Launch {
         spec.grace = duration(task.grace)?.unwrap_or(TaskSpec::DEFAULT_GRACE);
         spec.timeout = duration(task.timeout)?;
         spec.discard_output = task.discard_output;
+        spec.lends = field(task.lends)?;
+        spec.cap_cpus = task.cap_cpus;
         Ok(Self { id: LaunchId(wire.launch_id), demand: wire.demand_id.parse()?, spec })
     }
 }
@@ -206,6 +229,11 @@ pub fn encode_event(event: Event, wire: &mut Vec<v1::FrameworkEvent>) {
                 reason: reason.code(),
             }));
         }
+        Event::ResizeRefused(refused) => push(WireEvent::ResizeRefused(v1::ResizeRefused {
+            task_id: refused.task.to_string(),
+            reason: refused.reason.code(),
+            message: refused.message,
+        })),
         Event::Waiting(why) => push(WireEvent::Waiting((*why).into())),
         Event::Update(update) => push(WireEvent::Update(update.into())),
     }
@@ -234,6 +262,12 @@ impl EventDecoder {
                 offer: wire.offer_id.parse()?,
                 reason: RescindReason::from_code(wire.reason).unwrap_or(RescindReason::Other),
             },
+            WireEvent::ResizeRefused(wire) => {
+                let (task, reason) = (wire.task_id.parse()?, reason(wire.reason));
+                Event::ResizeRefused(
+                    ResizeRefusedParts { task, reason, message: wire.message }.into(),
+                )
+            }
             WireEvent::Waiting(wire) => Event::Waiting(Box::new(wire.try_into()?)),
             WireEvent::Update(wire) => Event::Update(wire.try_into()?),
         }))
@@ -251,6 +285,7 @@ impl From<TaskUpdate> for v1::TaskUpdate {
             agent: put_optional(update.agent),
             ports: put_port_list(&update.ports),
             class: update.class.code(),
+            allocated: put_resources(&update.allocated),
             status: Some(update.status.into()),
         }
     }
@@ -269,6 +304,7 @@ impl TryFrom<v1::TaskUpdate> for TaskUpdate {
             agent: optional(&wire.agent)?,
             ports: port_list(wire.ports)?,
             class: class(wire.class),
+            allocated: field(wire.allocated)?,
             status: field(wire.status)?,
         };
         Ok(update.into())

@@ -11,6 +11,7 @@ mod placement;
 mod policy;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -121,6 +122,11 @@ fn resources_by<K: FromStr<Err = Invalid> + Ord>(
     wire: BTreeMap<String, v1::Resources>,
 ) -> Result<BTreeMap<K, Resources>, Invalid> {
     wire.into_iter().map(|(key, resources)| Ok((key.parse()?, resources.try_into()?))).collect()
+}
+
+/// Nothing at all is left unset, which keeps it off the wire.
+fn put_resources(resources: &Resources) -> Option<v1::Resources> {
+    (!resources.is_zero()).then(|| resources.into())
 }
 
 fn put_resources_by(map: &BTreeMap<impl ToString, Resources>) -> BTreeMap<String, v1::Resources> {

@@ -9,8 +9,8 @@ use offerd_model::views::{
 };
 use offerd_model::{Attributes, Invalid, Term};
 
-use super::common::usage;
 use super::placement::{cpu_speed, placement_to_show, put_cpu_speed};
+use super::usage::{host_load, isolation, usage};
 use super::{
     each, field, names, optional, optional_time, ports, put_attributes, put_names, put_optional,
     put_ports, put_resources_by, put_time, resources_by, time,
@@ -24,6 +24,7 @@ impl From<ClusterView> for v1::Cluster {
             version: view.version,
             term: view.term.0,
             started_at: put_time(view.started_at),
+            lendable: Some((&view.lendable).into()),
             agents: view.agents,
             unreachable_agents: view.unreachable_agents,
             frameworks: view.frameworks,
@@ -31,6 +32,7 @@ impl From<ClusterView> for v1::Cluster {
             revocations: view.revocations,
             capacity: Some((&view.capacity).into()),
             allocated: Some((&view.allocated).into()),
+            borrowed: Some((&view.borrowed).into()),
             offered: Some((&view.offered).into()),
             used: Some(view.used.into()),
         }
@@ -46,6 +48,7 @@ impl TryFrom<v1::Cluster> for ClusterView {
             version: wire.version,
             term: Term(wire.term),
             started_at: time(wire.started_at),
+            lendable: field(wire.lendable)?,
             agents: wire.agents,
             unreachable_agents: wire.unreachable_agents,
             frameworks: wire.frameworks,
@@ -53,6 +56,7 @@ impl TryFrom<v1::Cluster> for ClusterView {
             revocations: wire.revocations,
             capacity: field(wire.capacity)?,
             allocated: field(wire.allocated)?,
+            borrowed: field(wire.borrowed)?,
             offered: field(wire.offered)?,
             used: usage(wire.used),
         };
@@ -68,6 +72,7 @@ impl From<RoleView> for v1::Role {
             configured: view.configured,
             share: view.share,
             allocated: Some((&view.allocated).into()),
+            borrowed: Some((&view.borrowed).into()),
             offered: Some((&view.offered).into()),
             used: Some(view.used.into()),
             tasks: view.tasks,
@@ -87,6 +92,7 @@ impl TryFrom<v1::Role> for RoleView {
             configured: wire.configured,
             share: wire.share,
             allocated: field(wire.allocated)?,
+            borrowed: field(wire.borrowed)?,
             offered: field(wire.offered)?,
             used: usage(wire.used),
             tasks: wire.tasks,
@@ -111,9 +117,14 @@ impl From<AgentView> for v1::Agent {
             ports: put_ports(&view.ports),
             reservations: put_resources_by(&view.reservations),
             allocated: Some((&view.allocated).into()),
+            borrowed: Some((&view.borrowed).into()),
             offered: Some((&view.offered).into()),
             used: Some(view.used.into()),
             host_used: Some(view.host_used.into()),
+            host_load: Some(view.host_load.into()),
+            lending: Some((&view.lending).into()),
+            isolation: view.isolation.code(),
+            isolation_reason: view.isolation_reason,
             tasks: view.tasks,
             last_heard: put_time(view.last_heard),
         }
@@ -136,9 +147,14 @@ impl TryFrom<v1::Agent> for AgentView {
             ports: ports(&wire.ports)?,
             reservations: resources_by(wire.reservations)?,
             allocated: field(wire.allocated)?,
+            borrowed: field(wire.borrowed)?,
             offered: field(wire.offered)?,
             used: usage(wire.used),
             host_used: usage(wire.host_used),
+            host_load: host_load(wire.host_load),
+            lending: field(wire.lending)?,
+            isolation: isolation(wire.isolation),
+            isolation_reason: wire.isolation_reason,
             tasks: wire.tasks,
             last_heard: time(wire.last_heard),
         };
@@ -184,6 +200,7 @@ impl From<FrameworkView> for v1::Framework {
             roles: put_names(&view.roles),
             demands: view.demands.into_iter().map(Into::into).collect(),
             allocated: Some((&view.allocated).into()),
+            borrowed: Some((&view.borrowed).into()),
             offered: Some((&view.offered).into()),
             used: Some(view.used.into()),
             tasks: view.tasks,
@@ -203,6 +220,7 @@ impl TryFrom<v1::Framework> for FrameworkView {
             roles: names(&wire.roles)?,
             demands: each(wire.demands)?,
             allocated: field(wire.allocated)?,
+            borrowed: field(wire.borrowed)?,
             offered: field(wire.offered)?,
             used: usage(wire.used),
             tasks: wire.tasks,

@@ -1,11 +1,12 @@
 use std::time::Duration;
 
+use offerd_model::agent::Isolation;
 use offerd_model::explanation::{Cause, Wait};
-use offerd_model::framework::{Accept, Call, Event, Launch};
+use offerd_model::framework::{Accept, Call, Event, Launch, Resize};
 use offerd_model::views::AgentState;
 use offerd_model::{
-    Attributes, Class, Constraint, Demand, LaunchId, Offer, OfferId, OfferParts, Reason,
-    RescindReason, Status, Strategy, TaskSpec, TaskState, Term, Time, limits,
+    Attributes, Class, Constraint, Demand, LaunchId, LendingState, Lends, Offer, OfferId,
+    OfferParts, Reason, RescindReason, Status, Strategy, TaskSpec, TaskState, Term, Time, limits,
 };
 use prost::Message;
 
@@ -31,6 +32,8 @@ fn every_enum_has_the_same_numbers_and_words_in_the_model_and_on_the_wire() {
     check!(Cause, "CAUSE");
     check!(Class, "CLASS");
     check!(AgentState, "AGENT_STATE");
+    check!(LendingState, "LENDING_STATE");
+    check!(Isolation, "ISOLATION");
 }
 
 #[test]
@@ -41,7 +44,8 @@ fn every_field_of_a_call_survives_the_wire() {
     (spec.user, spec.cwd) = (Some("nobody".into()), Some("/tmp".into()));
     (spec.priority, spec.grace, spec.timeout) =
         (-3, Duration::ZERO, Some(Duration::from_millis(1500)));
-    spec.discard_output = true;
+    (spec.discard_output, spec.cap_cpus) = (true, true);
+    spec.lends = Lends::Beyond("cpus=0".parse().unwrap());
     let launch = Launch { id: LaunchId(u64::MAX), demand: "d".parse().unwrap(), spec };
     let demand = Demand::counted("d".parse().unwrap(), "mem=1G".parse().unwrap(), 0)
         .in_role("a/b".parse().unwrap());
@@ -63,6 +67,11 @@ fn every_field_of_a_call_survives_the_wire() {
                 .constrained(near.preferred_for(Duration::ZERO)),
         ),
         Call::SetDemand(demand.taking(offerd_model::Classes::GUARANTEED)),
+        Call::Resize(Resize {
+            task: "t1-1".parse().unwrap(),
+            resources: "cpus=2,disk=0".parse().unwrap(),
+            offer: Some((OfferId::new(Term(9), 1), "d".parse().unwrap())),
+        }),
         Call::Accept(Accept {
             offers: vec![OfferId::new(Term(9), 1)],
             launches: vec![launch],

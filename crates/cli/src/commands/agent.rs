@@ -1,17 +1,13 @@
-use std::path::PathBuf;
-
 use anyhow::{Result, bail};
 use offerd_client::{
-    AgentName, AgentState, AgentView, Attributes, Client, CpuSpeed, Invalid, Inventory, Kind,
+    AgentName, AgentState, AgentView, Client, CpuSpeed, HostLoad, Invalid, Kind, LendingState,
     Resources, RoleChange, RoleName,
 };
 
-use super::key_value;
+use super::agent_start::{Start, serve};
 use super::role_changes::Options;
-use crate::logging::Logging;
-use crate::render::{Column, Format, ago, beside, resources};
-use crate::signals::StopSignals;
-use crate::target::{Target, default_data_dir};
+use crate::render::{Column, Format, ago, amount, beside, percent, resources, usage};
+use crate::target::Target;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -51,36 +47,6 @@ pub(crate) enum Command {
     },
 }
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct Start {
-    /// The agent's name in the cluster [default: this host's name]
-    #[arg(long)]
-    name: Option<AgentName>,
-    /// The folder for sandboxes and output [default: agents/NAME in the default data folder]
-    #[arg(long, value_name = "DIR")]
-    work_dir: Option<PathBuf>,
-    /// What to offer, in place of what is detected, as cpus=8,mem=32GiB,ports=31000-32000
-    #[arg(long, value_name = "RES")]
-    resources: Option<Inventory>,
-    /// What to keep back from what is detected, as cpus=0.5,mem=1GiB
-    #[arg(long, value_name = "RES")]
-    system_reserve: Option<Resources>,
-    /// An attribute for constraints to test, as rack=a. Can be repeated
-    #[arg(long, value_name = "K=V", value_parser = key_value)]
-    attribute: Vec<(String, String)>,
-    /// How fast its cpus are against those of other agents, for constraints such as cpu-speed>=1.5
-    #[arg(long, value_name = "X", default_value_t, allow_negative_numbers = true)]
-    cpu_speed: CpuSpeed,
-    /// The name or IPv4 address by which other machines reach its tasks [default: this host's name]
-    #[arg(long)]
-    host: Option<String>,
-    #[command(flatten)]
-    logging: Logging,
-    /// Stop, and kill every task, when standard input ends
-    #[arg(long, hide = true)]
-    tethered: bool,
-}
-
 const COLUMNS: &[Column<AgentView>] = &[
     ("NAME", |agent| agent.name.to_string()),
     ("STATE", state),
@@ -98,6 +64,17 @@ const COLUMNS: &[Column<AgentView>] = &[
             String::new()
         }
     }),
+    ("CPUS BORROWED / LENT", |agent| match agent.lending.state {
+        LendingState::Off | LendingState::Lending
+            if agent.borrowed.is_zero() && agent.lending.lendable.is_zero() =>
+        {
+            String::new()
+        }
+        LendingState::Off | LendingState::Lending => {
+            beside([&agent.borrowed, &agent.lending.lendable], &Kind::CPUS)
+        }
+        stopped => format!("{} / {stopped}", amount(&agent.borrowed, &Kind::CPUS)),
+    }),
     ("ATTRIBUTES", attributes),
 ];
 
@@ -106,6 +83,10 @@ const FIELDS: &[Column<AgentView>] = &[
     ("State", state),
     ("Host", |agent| agent.host.clone()),
     ("Version", |agent| agent.version.clone()),
+    ("Isolation", |agent| match agent.isolation_reason.as_str() {
+        "" => agent.isolation.to_string(),
+        why => format!("{}, since {why}", agent.isolation),
+    }),
     ("Attributes", attributes),
     ("Last heard", |agent| format!("{} ago", ago(agent.last_heard))),
     ("Tasks", |agent| agent.tasks.to_string()),
@@ -121,8 +102,29 @@ const FIELDS: &[Column<AgentView>] = &[
     }),
     ("Allocated", |agent| resources(&agent.allocated)),
     ("On offer", |agent| resources(&agent.offered)),
-    ("Used by tasks", |agent| format!("{:#}", Resources::from(agent.used))),
-    ("Used by host", |agent| format!("{:#}", Resources::from(agent.host_used))),
+    ("Lending", |agent| match agent.lending.state {
+        LendingState::Lending if agent.lending.lendable.is_zero() => {
+            "on, with nothing to spare now".into()
+        }
+        LendingState::Lending => resources(&agent.lending.lendable),
+        LendingState::Off => "off".into(),
+        stopped => format!("stopped: {}", stopped.description()),
+    }),
+    ("Borrowed", |agent| resources(&agent.borrowed)),
+    ("Used by tasks", |agent| usage(agent.used)),
+    ("Used by host", |agent| usage(agent.host_used)),
+    ("Host's cpus", |agent| {
+        let HostLoad { idle, iowait, steal, .. } = agent.host_load;
+        let [busy, idle, iowait, steal] =
+            [agent.host_used.cpus, idle, iowait, steal].map(|cpus| Kind::CPUS.format_rounded(cpus));
+        format!("{busy} busy, {idle} idle, {iowait} iowait, {steal} steal")
+    }),
+    ("Host's pressure", |agent| {
+        let Some(pressure) = agent.host_load.pressure else { return String::new() };
+        let [cpu, mem, io] =
+            [pressure.cpu, pressure.mem, pressure.io].map(|part| percent(part as f64 / 1000.0));
+        format!("cpu {cpu}, memory {mem}, io {io}")
+    }),
 ];
 
 fn state(agent: &AgentView) -> String {
@@ -207,21 +209,4 @@ fn only_reserver(mut agent: AgentView) -> Result<RoleName> {
             agent.name
         ),
     }
-}
-
-async fn serve(start: Start, target: &Target) -> Result<()> {
-    start.logging.start();
-    let name = start.name.map_or_else(|| offerd_agent::host_name().parse(), Ok)?;
-    let work_dir = match start.work_dir {
-        Some(folder) => folder,
-        None => default_data_dir("--work-dir")?.join("agents").join(name.as_str()),
-    };
-    let mut config =
-        offerd_agent::Config::new(target.agent_access()?, name, work_dir, vec!["keeper".into()]);
-    config.resources = start.resources.unwrap_or_default();
-    config.system_reserve = start.system_reserve.unwrap_or_default();
-    config.attributes = Attributes::new(start.attribute)?;
-    (config.cpu_speed, config.tethered) = (start.cpu_speed, start.tethered);
-    config.host = start.host.unwrap_or(config.host);
-    Ok(offerd_agent::run(config, StopSignals::catch()?.or_tether(start.tethered)).await?)
 }

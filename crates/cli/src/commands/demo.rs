@@ -2,16 +2,15 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use offerd_client::{ChangeOptions, Client, RoleChange, TaskFilter, TaskSpec, TaskState};
-use offerd_jobs::{Controls, Job};
-use tokio::sync::{mpsc, watch};
+use offerd_jobs::Job;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use crate::local_cluster::{Layout, LocalCluster};
+use crate::local_cluster::{run_unseen, with_throwaway};
 use crate::render::say;
-use crate::signals::StopSignals;
 
 const AGENTS: u8 = 5;
 const CPUS: u64 = 4 * AGENTS as u64;
@@ -21,32 +20,11 @@ const STEP_TIMEOUT: Duration = Duration::from_secs(20);
 const PAUSE: Duration = Duration::from_millis(1200);
 
 pub(crate) async fn execute() -> Result<()> {
-    let folder = tempfile::Builder::new().prefix("offerd-demo-").tempdir()?;
-    let layout = Layout {
-        data_dir: folder.path(),
-        listen: "127.0.0.1:0".into(),
-        agents: AGENTS,
-        resources: Some("cpus=4,mem=4GiB"),
+    say!("Starting a master and {AGENTS} agents with 4 cpus each, as processes on this machine.")?;
+    let play = async |client, _| {
+        Demo { client, jobs: JoinSet::new(), started: Instant::now() }.play().await
     };
-    let (mut signals, mut cluster) = (StopSignals::catch()?, LocalCluster::default());
-    let show = async {
-        say!(
-            "Starting a master and {AGENTS} agents with 4 cpus each, as processes on this machine."
-        )?;
-        let client = cluster.start(&layout).await?;
-        let mut demo = Demo { client, jobs: JoinSet::new(), started: Instant::now() };
-        tokio::select! {
-            outcome = demo.play() => outcome,
-            error = cluster.failure() => Err(error),
-        }
-    };
-    let outcome = tokio::select! {
-        outcome = show => outcome,
-        _ = signals.next() => Err(anyhow!("the demo was interrupted, and has cleaned up")),
-    };
-    cluster.stop().await;
-    outcome?;
-    folder.close()?;
+    with_throwaway(AGENTS, Some("cpus=4,mem=4GiB"), None, play).await?;
     Ok(say!("\nAll stopped and removed. To try it yourself, run `offerd dev`.")?)
 }
 
@@ -92,17 +70,7 @@ impl Demo {
         let mut job =
             Job::new(TaskSpec::new(["sleep", "600"]).named(role), "cpus=1,mem=1GiB".parse()?, CPUS);
         job.role = Some(role.parse()?);
-        let client = self.client.clone();
-        self.jobs.spawn(async move {
-            let (notices, mut unread) = mpsc::channel(1);
-            tokio::spawn(async move { while unread.recv().await.is_some() {} });
-            let controls = Controls {
-                notices,
-                progress: watch::Sender::default(),
-                interrupts: mpsc::channel(1).1,
-            };
-            offerd_jobs::run(&client, job, controls).await
-        });
+        self.jobs.spawn(run_unseen(self.client.clone(), job, mpsc::channel(1).1));
         Ok(())
     }
 

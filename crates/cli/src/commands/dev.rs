@@ -1,7 +1,8 @@
 use std::net::TcpListener;
+use std::time::Duration;
 
 use anyhow::Result;
-use offerd_client::{Inventory, MasterAddress, ParseError};
+use offerd_client::{Inventory, MasterAddress, ParseError, parse_duration};
 
 use crate::local_cluster::{Layout, LocalCluster};
 use crate::render::{count_of, remark, resources};
@@ -22,6 +23,9 @@ pub(crate) struct Args {
     /// What each agent offers, as cpus=4,mem=8GiB
     #[arg(long, value_name = "RES", value_parser = inventory)]
     resources: Option<String>,
+    /// How long a new task counts as fully used, before what it leaves idle is lent [default: 2m]
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    lend_warmup: Option<Duration>,
     /// Where the master listens [default: 127.0.0.1:7050, or any free port]
     #[arg(long, value_name = "ADDR")]
     listen: Option<MasterAddress>,
@@ -42,6 +46,7 @@ pub(crate) async fn execute(args: Args) -> Result<()> {
         listen,
         agents: args.agents,
         resources: args.resources.as_deref(),
+        lend_warmup: args.lend_warmup,
     };
 
     let (mut signals, mut cluster) = (StopSignals::catch()?, LocalCluster::default());

@@ -1,7 +1,7 @@
 use anyhow::Result;
 use offerd_client::{FrameworkId, FrameworkView, Kind};
 
-use crate::render::{Column, Format, beside, others, say};
+use crate::render::{Column, Format, beside, others, resources, say};
 use crate::target::Target;
 
 #[derive(Debug, clap::Subcommand)]
@@ -36,6 +36,7 @@ const COLUMNS: &[Column<FrameworkView>] = &[
         beside([&framework.used.into(), &framework.allocated], &Kind::MEM)
     }),
     ("ALSO ALLOCATED", |framework| others(&framework.allocated)),
+    ("BORROWED", |framework| resources(&framework.borrowed)),
 ];
 
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {

@@ -1,6 +1,8 @@
 //! One file for each command or noun: its flags, and what it does.
 
 pub(crate) mod agent;
+mod agent_start;
+pub(crate) mod bench;
 pub(crate) mod config;
 pub(crate) mod demo;
 pub(crate) mod dev;
@@ -17,8 +19,13 @@ pub(crate) mod sim;
 mod sim_openb;
 pub(crate) mod status;
 pub(crate) mod task;
+pub(crate) mod usage;
 
-use offerd_client::Invalid;
+use offerd_client::{Invalid, Kind, ParseError};
+
+fn amount_of(kind: Kind) -> impl Fn(&str) -> Result<u64, ParseError> + Clone {
+    move |text| kind.parse_amount(text)
+}
 
 fn key_value(text: &str) -> Result<(String, String), Invalid> {
     let (key, value) =

@@ -68,6 +68,7 @@ const COLUMNS: &[Column<RoleView>] = &[
     ("CPUS USED / ALLOCATED", |role| beside([&role.used.into(), &role.allocated], &Kind::CPUS)),
     ("MEM USED / ALLOCATED", |role| beside([&role.used.into(), &role.allocated], &Kind::MEM)),
     ("ALSO ALLOCATED", |role| others(&role.allocated)),
+    ("BORROWED", |role| resources(&role.borrowed)),
     ("GUARANTEE", |role| format!("{:#}", role.policy.guarantee)),
     ("RESERVED", |role| {
         resources(

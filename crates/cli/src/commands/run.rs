@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use nix::unistd::{User, geteuid};
 use offerd_client::{
-    Classes, Invalid, Kind, ParseError, Resources, RoleName, TaskSpec, parse_duration,
+    Class, Classes, Invalid, Kind, Lends, Resources, RoleName, TaskSpec, parse_duration,
 };
 use offerd_jobs::{Controls, Job, Progress};
 use tokio::sync::{mpsc, watch};
 
+use super::amount_of;
 use super::run_display::Display;
 use crate::render::{count_of, remark};
 use crate::signals::StopSignals;
@@ -46,6 +47,19 @@ pub(crate) struct Args {
     /// Take only revocable resources, and leave the role's guarantee to its other jobs
     #[arg(long, conflicts_with = "guaranteed")]
     revocable: bool,
+    /// When nothing else is free, also run on cpus that other tasks leave idle. Such a task gets only
+    /// the CPU time that nobody else wants, and is evicted and run again when its cpus are needed
+    #[arg(long, conflicts_with = "guaranteed")]
+    borrow: bool,
+    /// What a task will use, as cpus=0.5. The rest can be lent at once, with no warm-up
+    #[arg(long, value_name = "RES")]
+    expected_use: Option<Resources>,
+    /// Lend nothing of what a task leaves idle
+    #[arg(long, conflicts_with = "expected_use")]
+    no_lend: bool,
+    /// Hold each task to its cpus even while others are idle, on agents that have cgroups
+    #[arg(long)]
+    cap_cpus: bool,
     /// The time from SIGTERM to SIGKILL when a task is stopped
     #[arg(long, value_name = "DUR", value_parser = parse_duration, default_value = "10s")]
     grace: Duration,
@@ -91,10 +105,6 @@ struct Shape {
     /// Any resources for each task, as disk=10GiB,licences=1
     #[arg(long, value_name = "RES")]
     resources: Option<Resources>,
-}
-
-fn amount_of(kind: Kind) -> impl Fn(&str) -> Result<u64, ParseError> + Clone {
-    move |text| kind.parse_amount(text)
 }
 
 fn count(text: &str) -> Result<u64, Invalid> {
@@ -162,7 +172,12 @@ impl Args {
                     .into(),
             );
         }
-        task.discard_output = self.discard_output;
+        (task.discard_output, task.cap_cpus) = (self.discard_output, self.cap_cpus);
+        task.lends = if self.no_lend {
+            Lends::Never
+        } else {
+            self.expected_use.map_or(Lends::AfterWarmup, Lends::Beyond)
+        };
         let defaults = if self.placement.gang { DEFAULT_SHAPE_IN_A_GANG } else { DEFAULT_SHAPE };
         let mut job = Job::new(task, self.shape.resolve(defaults)?, self.count);
         job.placement = self.placement.resolve(self.count);
@@ -172,6 +187,9 @@ impl Args {
             (_, true) => Classes::REVOCABLE,
             _ => Classes::default(),
         };
+        if self.borrow {
+            job.classes = job.classes.with(Class::Borrowed);
+        }
         Ok(job)
     }
 }

@@ -10,7 +10,7 @@ use offerd_jobs::{Notice, Progress};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
-use crate::render::remark;
+use crate::render::{dropped_output, remark};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 
@@ -82,6 +82,7 @@ impl Display {
             Notice::OutputLost(task, error) => {
                 self.remark(&format!("some output of {} is missing: {error}", name(&task)))
             }
+            Notice::OutputDropped(task, bytes) => self.remark(&dropped_output(&name(&task), bytes)),
             Notice::Setback { task, again } => {
                 self.remark(&format!(
                     "{} {}{}",

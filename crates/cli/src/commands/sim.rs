@@ -70,6 +70,12 @@ struct Options {
     /// Also run with each task on the agent that has the least room
     #[arg(long)]
     best_fit: bool,
+    /// Also run with agents that lend nothing
+    #[arg(long)]
+    no_lending: bool,
+    /// Also run with agents that lend whenever cpus look free, whatever their tasks wait for
+    #[arg(long)]
+    no_guard: bool,
     /// Also run as Mesos did: whole agents offered at this interval, and no revocation. Can be repeated
     #[arg(long, value_name = "DUR", value_parser = interval)]
     fixed_interval: Vec<Duration>,
@@ -141,6 +147,8 @@ impl Options {
             .chain(self.no_delay.then_some(Baseline::NoDelay))
             .chain(self.first_fit.then_some(Baseline::FirstFit))
             .chain(self.best_fit.then_some(Baseline::BestFit))
+            .chain(self.no_lending.then_some(Baseline::NoLending))
+            .chain(self.no_guard.then_some(Baseline::NoGuard))
             .collect()
     }
 }
@@ -191,12 +199,18 @@ fn print(report: &Report) -> Result<()> {
 fn print_over_time(run: &Run, first: &Run) -> Result<()> {
     let roles: Vec<_> =
         first.largest_roles().into_iter().take(ROLES_OVER_TIME).map(|role| &role.name).collect();
-    let headings = roles.iter().map(|role| format!("{role} / FAIR"));
+    let measured =
+        run.measured.into_iter().flat_map(|_| ["CPUS USED", "BORROWERS"].map(String::from));
+    let headings = roles.iter().map(|role| format!("{role} / FAIR")).chain(measured);
     let rows = run.overview.iter().map(|at| {
         let shares = roles.iter().map(|&role| {
             format!("{} / {}", percent(at.roles[role].share), percent(at.roles[role].fair_share))
         });
-        [rough_time(at.to)].into_iter().chain(shares).collect()
+        let measured = at
+            .measured
+            .into_iter()
+            .flat_map(|at| [percent(at.cpus_used), format!("{:.0}", at.borrowers)]);
+        [rough_time(at.to)].into_iter().chain(shares).chain(measured).collect()
     });
     render::grid(
         [["UNTIL".to_owned()].into_iter().chain(headings).collect()].into_iter().chain(rows),

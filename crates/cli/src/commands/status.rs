@@ -1,7 +1,7 @@
 use anyhow::Result;
 use offerd_client::{ClusterView, Kind, Resources};
 
-use crate::render::{self, Column, Format, ago, amount, say};
+use crate::render::{self, Column, Format, ago, amount, resources, say};
 use crate::target::Target;
 
 const FIELDS: &[Column<ClusterView>] = &[
@@ -15,6 +15,13 @@ const FIELDS: &[Column<ClusterView>] = &[
     ("Frameworks", |cluster| cluster.frameworks.to_string()),
     ("Tasks", |cluster| cluster.tasks.to_string()),
     ("Revocations", |cluster| cluster.revocations.to_string()),
+    ("Lending", |cluster| match (resources(&cluster.lendable), resources(&cluster.borrowed)) {
+        (lendable, borrowed) if borrowed.is_empty() => lendable,
+        (lendable, borrowed) if lendable.is_empty() => {
+            format!("nothing more; borrowers have {borrowed}")
+        }
+        (lendable, borrowed) => format!("{lendable}; borrowers have {borrowed}"),
+    }),
 ];
 
 pub(crate) async fn execute(format: Format, target: &Target) -> Result<()> {

@@ -3,11 +3,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 use offerd_client::{
-    AgentName, Client, FrameworkId, Kind, OutputPosition, Resources, RoleName, TaskFilter, TaskId,
-    TaskState, TaskView, format_duration, parse_duration,
+    AgentName, Client, FrameworkId, Kind, OutputPosition, RoleName, TaskFilter, TaskId, TaskState,
+    TaskView, format_duration, parse_duration,
 };
 
-use crate::render::{Column, Format, ago, beside, command_line, others, resources, say};
+use crate::render::{
+    Column, Format, ago, beside, command_line, dropped_output, others, remark, resources, say,
+    size, usage,
+};
 use crate::target::Target;
 
 #[derive(Debug, clap::Subcommand)]
@@ -98,7 +101,16 @@ const FIELDS: &[Column<TaskView>] = &[
     ("Priority", |task| task.record.priority.to_string()),
     ("Grace", |task| format_duration(task.record.grace)),
     ("Allocated", |task| resources(&task.record.allocated)),
-    ("Used", |task| format!("{:#}", Resources::from(task.used))),
+    ("Borrowed", |task| resources(&task.record.borrowed)),
+    ("Used", |task| if task.status.state.is_terminal() { String::new() } else { usage(task.used) }),
+    ("Consumed", |task| {
+        let Some(all) = task.status.consumed else { return String::new() };
+        let [peak, read, written] = [all.peak_mem, all.read, all.written].map(size);
+        format!(
+            "{:.2}s of CPU time, {peak} of memory at its peak, {read} read, {written} written",
+            all.cpu_time.as_secs_f64()
+        )
+    }),
     ("Ports", |task| listed(&task.record.ports)),
     ("GPUs", |task| listed(&task.record.gpus)),
     ("Labels", |task| listed(&task.record.labels)),
@@ -135,6 +147,9 @@ async fn logs(client: &Client, id: TaskId, agent: Option<AgentName>, follow: boo
     let mut position = OutputPosition::default();
     loop {
         let chunk = client.read_output(id, agent.as_ref(), position, wait).await?;
+        if chunk.skipped > 0 {
+            remark!("offerd: {}", dropped_output(&format!("task {id}"), chunk.skipped));
+        }
         io::stdout().write_all(&chunk.stdout)?;
         io::stdout().flush()?;
         io::stderr().write_all(&chunk.stderr)?;

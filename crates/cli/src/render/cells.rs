@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use offerd_client::{Kind, Resources, Time};
+use offerd_client::{Kind, Resources, Time, Usage};
 
 /// Escapes whatever could drive a terminal, break a line or reorder one.
 pub(crate) fn printable(text: &str) -> String {
@@ -36,6 +36,28 @@ pub(crate) fn resources(resources: &Resources) -> String {
 /// The kinds that have no column of their own.
 pub(crate) fn others(all: &Resources) -> String {
     resources(&all.with(Kind::CPUS, 0).with(Kind::MEM, 0))
+}
+
+pub(crate) fn size(bytes: u64) -> String {
+    Kind::MEM.format_rounded(bytes)
+}
+
+/// Cpus and memory, and the rest if there is any.
+pub(crate) fn usage(used: Usage) -> String {
+    let disk =
+        [(used.disk, " of disk"), (used.read_rate, "/s read"), (used.write_rate, "/s written")];
+    let disk = disk
+        .into_iter()
+        .filter(|&(bytes, _)| bytes > 0)
+        .map(|(bytes, what)| format!(", {}{what}", size(bytes)));
+    format!("{:#}{}", Resources::from(used), disk.collect::<String>())
+}
+
+pub(crate) fn dropped_output(task: &str, bytes: u64) -> String {
+    format!(
+        "{} of the output of {task} are missing here: its agent keeps only the last --max-output",
+        size(bytes)
+    )
 }
 
 pub(crate) fn percent(fraction: f64) -> String {

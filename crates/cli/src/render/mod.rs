@@ -10,7 +10,8 @@ use offerd_client::Listing;
 use serde::Serialize;
 
 pub(crate) use cells::{
-    ago, amount, beside, command_line, count_of, others, percent, printable, resources,
+    ago, amount, beside, command_line, count_of, dropped_output, others, percent, printable,
+    resources, size, usage,
 };
 
 /// Writes a line to standard output. Unlike `println!`, it returns an error if that is closed.

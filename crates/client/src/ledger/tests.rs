@@ -57,6 +57,7 @@ fn tell(ledger: &mut Ledger, launch: LaunchId, state: TaskState) -> (Vec<Call>, 
     ledger.calls.clear();
     let (status, agent) = (Status::new(state, Time::default()), Some(offer().agent));
     let update = TaskUpdateParts {
+        allocated: Default::default(),
         id: task(launch),
         launch,
         name: String::new(),

@@ -2,12 +2,13 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
+use offerd_model::agent::{Measurements, Report};
 use offerd_model::explanation::{Cause, Explanation, Wait};
 use offerd_model::framework::{Accept, Call, Event, Launch};
 use offerd_model::views::{RoleView, TaskFilter, TaskView};
-use offerd_model::{Attributes, Class, LaunchId, Offer, RoleChange, TaskSpec, TaskUpdate};
+use offerd_model::{Attributes, Class, Classes, LaunchId, Offer, RoleChange, TaskSpec, TaskUpdate};
 use offerd_resources::Resources;
-use offerd_sim::{Answer, FrameworkIndex, Machine, Tally, Work, World};
+use offerd_sim::{AgentIndex, Answer, FrameworkIndex, Machine, Tally, Work, World};
 
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
 pub(crate) const PROMPTLY: Answer = Answer::Launch(Duration::from_millis(1));
@@ -57,6 +58,15 @@ pub(crate) fn placed(mut work: Work, terms: &str) -> Work {
 /// Work whose tasks end after so many seconds.
 pub(crate) fn lasting(seconds: f64, work: Work) -> Work {
     Work { duration: Some(secs(seconds)), ..work }
+}
+
+/// Work that also takes borrowed resources.
+pub(crate) fn borrowing(work: Work) -> Work {
+    Work { classes: work.classes.with(Class::Borrowed), ..work }
+}
+
+pub(crate) fn only_borrowing(work: Work) -> Work {
+    Work { classes: Classes::BORROWED, ..work }
 }
 
 pub(crate) fn in_rack(rack: &str, capacity: &str) -> Machine {
@@ -118,6 +128,13 @@ impl Case {
                 check(&case);
             }
         }
+    }
+
+    /// Has an agent say that it lends this, whatever its tasks use.
+    pub(crate) fn lend(&mut self, agent: AgentIndex, lendable: &str) {
+        let mut sample = Measurements::default();
+        sample.lending.lendable = resources(lendable);
+        self.report(agent, Report::Usage(sample.into()));
     }
 
     pub(crate) fn change_role(&mut self, role: &str, edit: impl FnOnce(&mut RoleChange)) {

@@ -21,7 +21,12 @@ fn for_each_seed(check: impl Fn(u64) + std::panic::RefUnwindSafe) {
 
 fn for_each_storm(check: impl Fn(Storm) + std::panic::RefUnwindSafe) {
     for_each_seed(|seed| {
-        [false, true].into_iter().for_each(|with_placement| check(Storm::new(seed, with_placement)))
+        for (with_placement, with_lending) in [(false, false), (true, false), (seed % 2 == 0, true)]
+        {
+            let mut storm = Storm::new(seed, with_placement);
+            storm.with_lending = with_lending;
+            check(storm);
+        }
     });
 }
 
@@ -46,7 +51,10 @@ fn no_agent_is_overbooked_and_the_books_return_to_zero() {
         storm.case.rest();
         let status = storm.case.cluster().status("");
         assert!(
-            status.tasks == 0 && status.allocated.is_zero() && status.offered.is_zero(),
+            status.tasks == 0
+                && status.allocated.is_zero()
+                && status.borrowed.is_zero()
+                && status.offered.is_zero(),
             "{status:?}"
         );
     });

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use offerd_model::constraint::Test;
+use offerd_model::framework::{Call, Resize};
 use offerd_model::views::TaskView;
-use offerd_model::{Classes, DemandId, SettingKey, TaskState};
+use offerd_model::{Class, Classes, DemandId, SettingKey, TaskState};
 use offerd_resources::{Kind, Resources};
 use offerd_sim::{AgentIndex, Answer, FrameworkIndex, Work, World};
 
@@ -49,6 +50,8 @@ pub(crate) struct Storm {
     pub(crate) random: Rng,
     /// Whether demands have constraints, gangs and parts of gpus.
     with_placement: bool,
+    /// Whether agents lend, demands borrow and tasks shrink.
+    pub(crate) with_lending: bool,
     /// All the work, each with a label of its own: `work-N`.
     works: Vec<Work>,
     killed: bool,
@@ -64,6 +67,7 @@ impl Storm {
             case,
             random: Rng::with_seed(seed),
             with_placement,
+            with_lending: false,
             works: vec![],
             killed: false,
             agents: vec![],
@@ -105,7 +109,13 @@ impl Storm {
             ..Work::new(shape(random))
         };
         let work = if self.with_placement { place_at_random(work, random) } else { work };
-        let work = placed(work, &format!("label work-{}", self.works.len()));
+        let mut work = placed(work, &format!("label work-{}", self.works.len()));
+        if self.with_lending {
+            work.classes = pick(
+                random,
+                &[work.classes, work.classes.with(Class::Borrowed), Classes::BORROWED],
+            );
+        }
         self.works.push(work.clone());
         let framework = pick(random, &self.frameworks);
         self.demands.push((framework, self.case.add_work(framework, work)));
@@ -164,9 +174,26 @@ impl Storm {
                 self.add_work(for_ever);
             }
         }
+        if self.with_lending {
+            self.lend_and_shrink();
+        }
         if self.random.u8(..3) > 0 {
             self.case.run_for(secs(pick(&mut self.random, &[0.0, 0.05, 1.0, 7.0])));
             self.check_placement();
+        }
+    }
+
+    fn lend_and_shrink(&mut self) {
+        let random = &mut self.random;
+        let lendable = format!("cpus={},mem={}GiB", random.u8(..12), pick(random, &[0, 0, 8]));
+        self.case.lend(pick(random, &self.agents), &lendable);
+        if let Some(task) = random.choice(self.case.tasks()).filter(|_| random.u8(..4) == 0) {
+            let resize =
+                Resize { task: task.record.id, resources: resources("cpus=0.5"), offer: None };
+            // Only its own framework is heeded.
+            self.frameworks
+                .iter()
+                .for_each(|&framework| self.case.call(framework, Call::Resize(resize.clone())));
         }
     }
 

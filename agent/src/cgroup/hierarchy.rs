@@ -1,0 +1,112 @@
+//! Finds out whether the agent has been given a cgroup, and lays it out.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use offerd_model::{AgentName, Class, TaskId, TaskRecord};
+use procfs::process::Process;
+
+use super::{TaskCgroup, naming, read, write};
+
+const DAEMONS: &str = "daemons";
+/// How long killed processes are waited for.
+const DYING_TIME: Duration = Duration::from_secs(3);
+const NEEDED: [&str; 3] = ["cpu", "memory", "pids"];
+
+#[derive(Debug, Clone)]
+pub(crate) struct Hierarchy {
+    base: PathBuf,
+    tasks: PathBuf,
+    borrowed: PathBuf,
+}
+
+impl Hierarchy {
+    /// Moves this process into `daemons`. An error says why there are no cgroups to be had.
+    ///
+    /// Nothing marks a cgroup as delegated on every system. So one is taken to be the agent's if the
+    /// agent may write to it and is alone in it, or is in its `daemons` already. A login session's or
+    /// the machine's root is therefore never touched.
+    pub(crate) fn claim(agent: &AgentName) -> Result<Self, String> {
+        let own = own_cgroup().ok_or("no cgroup v2 file system is mounted")?;
+        let base = own.parent().filter(|_| own.ends_with(DAEMONS)).unwrap_or(&own);
+        let (controllers, shown) = (read(base, "cgroup.controllers"), base.display());
+        let controllers: Vec<_> = controllers.split_whitespace().collect();
+        if let Some(missing) = NEEDED.iter().find(|needed| !controllers.contains(needed)) {
+            return Err(format!("its cgroup {shown} has no {missing} controller"));
+        }
+        if !base.join("cgroup.type").exists() {
+            return Err("it is in the machine's root cgroup, which is not its own".into());
+        }
+        let pid = std::process::id().to_string();
+        if read(base, "cgroup.procs").lines().any(|other| other != pid) {
+            return Err(format!("it shares its cgroup {shown} with other processes"));
+        }
+        let [tasks, borrowed] =
+            ["tasks", "borrowed"].map(|kind| base.join(format!("{agent}.{kind}")));
+        let hierarchy = Self { base: base.into(), tasks, borrowed };
+        let wanted = NEEDED.into_iter().chain(controllers.contains(&"io").then_some("io"));
+        let enable = wanted.map(|controller| format!("+{controller} ")).collect::<String>();
+        hierarchy
+            .lay_out(&pid, &enable)
+            .map_err(|error| format!("its cgroup is not delegated to it ({error})"))?;
+        Ok(hierarchy)
+    }
+
+    pub(crate) fn base(&self) -> &Path {
+        &self.base
+    }
+
+    pub(crate) fn path_for(&self, task: &TaskRecord) -> PathBuf {
+        let parent = if task.class == Class::Borrowed { &self.borrowed } else { &self.tasks };
+        parent.join(task.id.to_string())
+    }
+
+    /// Kills and removes what a keeper that has died left behind.
+    pub(crate) async fn clear_all_but(&self, is_known: impl Fn(TaskId) -> bool) {
+        let entries =
+            [&self.tasks, &self.borrowed].into_iter().flat_map(fs::read_dir).flatten().flatten();
+        let unknown = entries.filter(|entry| {
+            entry
+                .file_name()
+                .to_str()
+                .and_then(|name| name.parse().ok())
+                .is_some_and(|id| !is_known(id))
+        });
+        let left: Vec<_> = unknown.map(|entry| TaskCgroup::at(entry.path())).collect();
+        left.iter().for_each(TaskCgroup::kill);
+        let deadline = Instant::now() + DYING_TIME;
+        while !left.iter().all(TaskCgroup::is_empty) && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        left.iter().for_each(TaskCgroup::remove);
+    }
+
+    fn lay_out(&self, pid: &str, enable: &str) -> io::Result<()> {
+        let create =
+            |path: &Path| DirBuilder::new().recursive(true).create(path).map_err(naming(path));
+        let daemons = self.base.join(DAEMONS);
+        create(&daemons)?;
+        write(&daemons, "cgroup.procs", pid)?;
+        for parent in [&self.base, &self.tasks, &self.borrowed] {
+            create(parent)?;
+            write(parent, "cgroup.subtree_control", enable)?;
+        }
+        // Linux has had `cpu.idle` since 5.15, and refuses a weight once it is set.
+        write(&self.borrowed, "cpu.idle", 1).or_else(|_| write(&self.borrowed, "cpu.weight", 1))?;
+        // Only some disk schedulers have weights.
+        _ = write(&self.borrowed, "io.weight", 1);
+        Ok(())
+    }
+}
+
+fn own_cgroup() -> Option<PathBuf> {
+    let me = Process::myself().ok()?;
+    let own = me.cgroups().ok()?.into_iter().find(|cgroup| cgroup.hierarchy == 0)?;
+    let mounts = me.mountinfo().ok()?.into_iter().filter(|mount| mount.fs_type == "cgroup2");
+    let mut paths = mounts.filter_map(|mount| {
+        Some(mount.mount_point.join(Path::new(&own.pathname).strip_prefix(&mount.root).ok()?))
+    });
+    paths.next().map(|path| path.components().collect())
+}

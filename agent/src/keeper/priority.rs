@@ -1,0 +1,67 @@
+//! Makes a borrower give way to every other process.
+
+use std::collections::VecDeque;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::Pid;
+use tokio::time::Instant;
+
+/// For `ioprio_set`, from `linux/ioprio.h`.
+const IOPRIO_WHO_PROCESS: libc::c_long = 1;
+const IOPRIO_IDLE: libc::c_long = 3 << 13;
+/// Without root, the kernel changes one autogroup in each tenth of a second.
+const AUTOGROUP_EVERY: Duration = Duration::from_millis(110);
+
+/// For a child before `exec`. All its descendants inherit it.
+///
+/// Only the CPU priority must be had. Sandboxes around the agent often forbid the other two.
+#[expect(unsafe_code, reason = "neither rustix nor nix has these two calls")]
+pub(super) fn yield_to_all() -> Result<(), Errno> {
+    if let Ok(file) = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty()) {
+        _ = rustix::io::write(file, b"1000");
+    }
+    let priority: libc::c_int = 0;
+    // SAFETY: the first takes only numbers. The second reads the kernel's `sched_param`, which is one int.
+    let failed = unsafe {
+        libc::syscall(libc::SYS_ioprio_set, IOPRIO_WHO_PROCESS, 0, IOPRIO_IDLE);
+        libc::syscall(libc::SYS_sched_setscheduler, 0, libc::SCHED_IDLE, &raw const priority) < 0
+    };
+    if failed { Err(Errno::from_raw_os_error(nix::errno::Errno::last_raw())) } else { Ok(()) }
+}
+
+/// Borrowers whose sessions are yet to be given the lowest weight.
+///
+/// Outside any cpu cgroup, a kernel with autogroups shares cpus evenly between sessions, and a
+/// process's own priority counts only within its session.
+#[derive(Debug, Default)]
+pub(super) struct Autogroups {
+    waiting: VecDeque<Pid>,
+    retry_at: Option<Instant>,
+}
+
+impl Autogroups {
+    pub(super) fn lower_later(&mut self, leader: Pid) {
+        self.waiting.push_back(leader);
+    }
+
+    pub(super) fn due_at(&self) -> Option<Instant> {
+        self.retry_at
+    }
+
+    /// `is_running` keeps it off a pid that has been used again.
+    pub(super) fn advance(&mut self, is_running: impl Fn(Pid) -> bool, now: Instant) {
+        self.retry_at.take_if(|at| *at <= now);
+        while let Some(&pid) = self.waiting.front().filter(|_| self.retry_at.is_none()) {
+            let path = format!("/proc/{}/autogroup", pid.as_raw_pid());
+            match is_running(pid).then(|| std::fs::write(path, "19")) {
+                Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {
+                    self.retry_at = Some(now + AUTOGROUP_EVERY)
+                }
+                _ => drop(self.waiting.pop_front()),
+            }
+        }
+    }
+}

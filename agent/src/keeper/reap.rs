@@ -1,0 +1,40 @@
+//! Collects a child that has exited, with the kernel's count of what it used.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use offerd_model::{Consumed, ConsumedParts};
+use rustix::process::Pid;
+
+use super::protocol::Outcome;
+
+/// The unit of `ru_inblock` and `ru_oublock`.
+const BLOCK_BYTES: u64 = 512;
+
+pub(super) enum Reaped {
+    /// What it consumed includes the descendants that it has waited for. The peak is that of the largest.
+    Child(Pid, Option<Outcome>, Consumed),
+    NoneHasExited,
+    Childless,
+}
+
+#[expect(unsafe_code, reason = "neither rustix nor nix has wait4")]
+pub(super) fn reap() -> Reaped {
+    let (mut status, mut used) = (0, libc::rusage::default());
+    // SAFETY: both pointers are to live values of the types that the call fills in.
+    let pid = unsafe { libc::wait4(-1, &raw mut status, libc::WNOHANG, &raw mut used) };
+    let Some(pid) = Pid::from_raw(pid.max(0)) else {
+        return if pid == 0 { Reaped::NoneHasExited } else { Reaped::Childless };
+    };
+    let status = ExitStatus::from_raw(status);
+    let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    let consumed = ConsumedParts {
+        cpu_time: time(used.ru_utime) + time(used.ru_stime),
+        peak_mem: (used.ru_maxrss as u64) << 10,
+        read: used.ru_inblock as u64 * BLOCK_BYTES,
+        written: used.ru_oublock as u64 * BLOCK_BYTES,
+    };
+    let outcome = status.code().map(Outcome::Exited).or(status.signal().map(Outcome::Signaled));
+    Reaped::Child(pid, outcome, consumed.into())
+}

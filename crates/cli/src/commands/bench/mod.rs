@@ -1,0 +1,72 @@
+//! Benchmarks, each on a private cluster on this machine, and beside a baseline from the same run.
+
+mod lending;
+mod overhead;
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use offerd_client::{Client, TaskFilter, TaskState, TaskView};
+use offerd_jobs::Job;
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+
+use crate::local_cluster::run_unseen;
+
+const START_TIMEOUT: Duration = Duration::from_secs(90);
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// The machine's CPU use and the owners' throughput, with and without borrowers. It needs an idle machine
+    Lending(lending::Args),
+    /// The CPU time that an agent takes with sleeping tasks, and with none
+    Overhead(overhead::Args),
+    /// A task of `bench lending`
+    #[command(hide = true)]
+    Work(lending::Work),
+}
+
+pub(crate) async fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Lending(args) => lending::execute(args).await,
+        Command::Overhead(args) => overhead::execute(args).await,
+        Command::Work(work) => work.run(),
+    }
+}
+
+/// A job whose tasks run until they are stopped.
+struct Background {
+    tasks: Vec<TaskView>,
+    stop: mpsc::Sender<()>,
+    running: JoinHandle<Result<offerd_jobs::Progress, offerd_client::Error>>,
+}
+
+impl Background {
+    /// Returns once all its tasks run. They are known by the job's name.
+    async fn start(client: &Client, job: Job) -> Result<Self> {
+        let ((stop, interrupts), deadline) = (mpsc::channel(1), Instant::now() + START_TIMEOUT);
+        let (name, count) = (job.task.name.clone(), job.count as usize);
+        let running = tokio::spawn(run_unseen(client.clone(), job, interrupts));
+        loop {
+            let mut tasks = client.tasks(&TaskFilter::default()).await?.all().await?;
+            tasks
+                .retain(|task| task.record.name == name && task.status.state == TaskState::Running);
+            if tasks.len() == count {
+                return Ok(Self { tasks, stop, running });
+            }
+            if running.is_finished() || Instant::now() > deadline {
+                bail!(
+                    "only {} of {count} {name} tasks have started: run this on an idle machine",
+                    tasks.len()
+                );
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    async fn stop(self) -> Result<offerd_jobs::Progress> {
+        self.stop.send(()).await?;
+        Ok(self.running.await??)
+    }
+}

@@ -6,11 +6,14 @@
 
 mod cgroup;
 mod confinement;
+#[doc(hidden)]
+pub mod custody;
 mod environment;
 mod error;
 mod keeper;
 mod master_link;
 mod measure;
+mod orphans;
 mod output;
 mod sandboxes;
 mod segments;
@@ -106,6 +109,12 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// Zero if the kernel does not say.
+fn boot() -> u64 {
+    let id = procfs::sys::kernel::random::boot_id().unwrap_or_default();
+    u128::from_str_radix(&id.trim().replace('-', ""), 16).map_or(0, |id| id as u64)
+}
+
 /// Runs an agent until `stop` completes. It waits for a master that is down, and returns an error
 /// only if a master refuses it or its own machine fails it.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
@@ -115,24 +124,23 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     let confiner = Confiner::new(config.confinement, &config.name)?;
     let (isolation, isolation_reason) = confiner.isolation();
     let spec = AgentSpec {
-        name: config.name,
         instance: work_dir.instance()?,
-        memory: 0,
+        boot: boot(),
         host: config.host,
-        version: env!("CARGO_PKG_VERSION").into(),
-        capacity,
         ports,
         attributes: measure::with_gpu_model(config.attributes),
         cpu_speed: config.cpu_speed,
         isolation,
         isolation_reason,
+        ..AgentSpec::new(config.name, capacity)
     };
     spec.validate()?;
     tracing::info!(name = %spec.name, capacity = %format_args!("{:#}", spec.capacity), work_dir = ?work_dir.path(), "agent is starting");
     tracing::info!(isolation = %spec.isolation, why = spec.isolation_reason, "confining tasks");
 
     let launch = keeper::Launch { arguments: config.keeper_arguments, tethered: config.tethered };
-    let tasks = Tasks::adopt(work_dir.clone(), launch, confiner).await?;
+    let tasks =
+        Tasks::adopt(work_dir.clone(), launch, confiner, work_dir.term(&config.access.ca)).await?;
     let lender = config.lending.map(|lending| Lender::new(lending, &spec.capacity));
     let supervisor = Supervisor::new(work_dir.clone(), config.retention, lender);
     let mut agent = Agent::new(spec, config.access, work_dir, tasks, supervisor);

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use offerd_model::limits;
 use offerd_proto::v1::agent_service_client::AgentServiceClient;
-use offerd_proto::{Access, ConnectError, Connection, v1};
+use offerd_proto::{ConnectError, Connection, Leader, Masters, v1};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tonic::{Code, Streaming};
@@ -19,8 +19,8 @@ pub(crate) enum Broken {
     Lost(String),
     /// The master will not have this agent as it is set up.
     Refused(String),
-    /// An agent with a copy of its work folder has taken its place.
-    Replaced(String),
+    /// It has been removed, or an agent with a copy of its work folder has taken its place.
+    Dismissed(String),
 }
 
 impl From<tonic::Status> for Broken {
@@ -31,36 +31,37 @@ impl From<tonic::Status> for Broken {
             | Code::PermissionDenied
             | Code::InvalidArgument
             | Code::FailedPrecondition => Self::Refused(message),
-            Code::Aborted => {
-                Self::Replaced(format!("{message}: give each agent its own --name and --work-dir"))
-            }
+            Code::Aborted => Self::Dismissed(message),
             _ => Self::Lost(message),
         }
     }
 }
 
 pub(crate) enum MasterLink {
-    Dialling(BoxFuture<'static, Result<Connection, Broken>>),
+    Dialling(BoxFuture<'static, Result<Leader, Broken>>),
     Open {
         reports: mpsc::Sender<v1::AgentReport>,
         orders: BoxStream<'static, tonic::Result<v1::AgentOrders>>,
+        successor: BoxFuture<'static, Leader>,
         /// They end with the stream.
         answers: JoinSet<()>,
     },
 }
 
 pub(crate) enum Heard {
-    /// [`MasterLink::open`] must follow.
-    Answered(Connection),
+    /// By the first master, or by a later one than the present. [`MasterLink::open`] must follow.
+    Answered(Box<Leader>),
     Orders(Vec<v1::AgentOrder>),
 }
 
 impl MasterLink {
-    pub(crate) fn dial_after(pause: Duration, access: Access) -> Self {
+    pub(crate) fn dial_after(pause: Duration, masters: Masters) -> Self {
         let dial = async move {
             tokio::time::sleep(pause).await;
-            offerd_proto::connect(&access).await.map_err(|error| match error {
-                ConnectError::Unreachable(_) => Broken::Lost(error.to_string()),
+            masters.dial().await.map_err(|error| match error {
+                ConnectError::Unreachable(_) | ConnectError::NoLeader(_) => {
+                    Broken::Lost(error.to_string())
+                }
                 ConnectError::Untrusted(_) => Broken::Refused(error.to_string()),
             })
         };
@@ -68,7 +69,11 @@ impl MasterLink {
     }
 
     /// Reports can be sent at once, and follow the registration.
-    pub(crate) fn open(connection: Connection, registration: Vec<v1::AgentReport>) -> Self {
+    pub(crate) fn open(
+        leader: Leader,
+        masters: Masters,
+        registration: Vec<v1::AgentReport>,
+    ) -> Self {
         let (reports, mut queue) = mpsc::channel(limits::OUTBOX_MESSAGES);
         let outbound = stream::iter(registration)
             .chain(stream::poll_fn(move |context| queue.poll_recv(context)));
@@ -76,7 +81,8 @@ impl MasterLink {
 
         Self::Open {
             reports,
-            orders: stream::once(attach(connection, batches)).try_flatten().boxed(),
+            orders: stream::once(attach(leader.connection.clone(), batches)).try_flatten().boxed(),
+            successor: async move { masters.successor(&leader).await }.boxed(),
             answers: JoinSet::new(),
         }
     }
@@ -108,10 +114,13 @@ impl MasterLink {
     /// Safe to cancel. After an error, the link must be replaced.
     pub(crate) async fn next(&mut self) -> Result<Heard, Broken> {
         match self {
-            Self::Dialling(dial) => dial.await.map(Heard::Answered),
-            Self::Open { orders, .. } => match orders.try_next().await? {
-                Some(batch) => Ok(Heard::Orders(batch.orders)),
-                None => Err(Broken::Lost("the master ended the stream".into())),
+            Self::Dialling(dial) => dial.await.map(|leader| Heard::Answered(leader.into())),
+            Self::Open { orders, successor, .. } => tokio::select! {
+                batch = orders.try_next() => match batch? {
+                    Some(batch) => Ok(Heard::Orders(batch.orders)),
+                    None => Err(Broken::Lost("the master ended the stream".into())),
+                },
+                leader = successor => Ok(Heard::Answered(leader.into())),
             },
         }
     }

@@ -1,16 +1,17 @@
 //! The agent's main loop: register, follow orders, report, and register again when that breaks.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use offerd_model::agent::{AgentSpec, Order, Report};
-use offerd_model::{Invalid, TaskId};
+use offerd_model::agent::{AgentSpec, Report};
+use offerd_model::{Invalid, TaskId, Term};
 use offerd_proto::convert::{self, encode_registration, encode_report};
 use offerd_proto::v1::agent_order::Order as WireOrder;
-use offerd_proto::{Access, Backoff, Connection, v1};
+use offerd_proto::{Access, Backoff, Leader, Masters, v1};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
+use crate::custody::{Duty, Replaced};
 use crate::master_link::{Broken, Heard, MasterLink};
 use crate::supervisor::Supervisor;
 use crate::tasks::Tasks;
@@ -22,7 +23,11 @@ const REMIND_EVERY: Duration = Duration::from_secs(60);
 
 pub(crate) struct Agent {
     spec: AgentSpec,
-    access: Access,
+    masters: Masters,
+    ca: String,
+    /// The term in the work folder, and the release of the master last reached.
+    kept_term: Term,
+    master_version: String,
     work_dir: Arc<WorkDir>,
     tasks: Tasks,
     supervisor: Supervisor,
@@ -34,6 +39,12 @@ pub(crate) struct Agent {
     warned_at: Option<Instant>,
 }
 
+impl From<Replaced> for Broken {
+    fn from(replaced: Replaced) -> Self {
+        Self::Lost(replaced.to_string())
+    }
+}
+
 impl Agent {
     pub(crate) fn new(
         spec: AgentSpec,
@@ -42,10 +53,15 @@ impl Agent {
         tasks: Tasks,
         supervisor: Supervisor,
     ) -> Self {
+        let (ca, masters) = (access.ca.clone(), Masters::new(access));
+        masters.admit(tasks.custody.term);
         Self {
-            link: MasterLink::dial_after(Duration::ZERO, access.clone()),
+            link: MasterLink::dial_after(Duration::ZERO, masters.clone()),
             spec,
-            access,
+            masters,
+            ca,
+            kept_term: tasks.custody.term,
+            master_version: String::new(),
             work_dir,
             tasks,
             supervisor,
@@ -73,11 +89,11 @@ impl Agent {
         let outcome = tokio::select! {
             heard = self.link.next() => heard.and_then(|heard| self.hear(heard)),
             change = self.tasks.next_change() => match change {
-                Some((id, status)) => {
-                    if status.state.is_terminal() {
-                        self.supervisor.note_end(&self.tasks.all()[&id]);
+                Some(report) => {
+                    if let Report::Status(id, status) = &report && status.state.is_terminal() {
+                        self.supervisor.note_end(&self.tasks.all()[id]);
                     }
-                    self.link.send(encode_report(Report::Status(id, status)))
+                    self.link.send(encode_report(report))
                 }
                 None => {
                     self.tasks.replace_keeper().await?;
@@ -103,34 +119,42 @@ impl Agent {
     fn start_over(&mut self, broken: Broken) -> Result<(), Error> {
         match broken {
             Broken::Refused(why) if !self.was_admitted => return Err(Error::Refused(why)),
-            Broken::Replaced(why) => return Err(Error::Refused(why)),
+            Broken::Dismissed(why) => return Err(Error::Refused(why)),
             _ if self.warned_at.is_some_and(|at| at.elapsed() < REMIND_EVERY) => {}
             Broken::Lost(why) | Broken::Refused(why) => {
                 warn!("{why}; trying again");
                 self.warned_at = Some(Instant::now());
             }
         }
-        self.link = MasterLink::dial_after(self.backoff.next_pause(), self.access.clone());
+        self.link = MasterLink::dial_after(self.backoff.next_pause(), self.masters.clone());
         self.is_admitted = false;
         Ok(())
     }
 
     fn hear(&mut self, heard: Heard) -> Result<(), Broken> {
-        match heard {
-            Heard::Answered(connection) => self.register(connection),
-            Heard::Orders(orders) => {
-                let mut known = orders.into_iter().filter_map(|order| order.order);
-                return known.try_for_each(|order| self.obey(order));
-            }
+        let outcome = match heard {
+            Heard::Answered(leader) => self.register(*leader),
+            Heard::Orders(orders) => orders
+                .into_iter()
+                .filter_map(|order| order.order)
+                .try_for_each(|order| self.obey(order)),
+        };
+        if self.kept_term < self.tasks.custody.term {
+            self.kept_term = self.tasks.custody.term;
+            self.masters.admit(self.kept_term);
+            self.work_dir.keep_term(self.kept_term, &self.ca);
         }
-        Ok(())
+        outcome
     }
 
-    fn register(&mut self, connection: Connection) {
-        self.spec.memory = self.tasks.memory();
-        (self.spec.isolation, self.spec.isolation_reason) = self.tasks.isolation();
+    fn register(&mut self, leader: Leader) -> Result<(), Broken> {
+        self.tasks.describe(&mut self.spec);
+        let (spec, known) =
+            self.tasks.custody.register(&self.spec, leader.term, SystemTime::now().into())?;
+        (self.is_admitted, self.master_version) = (false, leader.version.clone());
         self.link =
-            MasterLink::open(connection, encode_registration(&self.spec, self.tasks.known()));
+            MasterLink::open(leader, self.masters.clone(), encode_registration(&spec, known));
+        Ok(())
     }
 
     fn obey(&mut self, order: WireOrder) -> Result<(), Broken> {
@@ -140,24 +164,25 @@ impl Agent {
         if let WireOrder::Output(read) = order {
             return self.read_output(read).map_err(garbled);
         }
-        match order.try_into().map_err(garbled)? {
-            Order::Registered { report_every, .. } => {
+        match self.tasks.custody.obey(order.try_into().map_err(garbled)?)? {
+            Some(Duty::Report(every)) => {
                 if !std::mem::replace(&mut self.is_admitted, true) {
-                    info!(tasks = self.tasks.all().len(), "registered with the master");
+                    let (tasks, term) = (self.tasks.all().len(), self.tasks.custody.term.0);
+                    info!(tasks, term, version = self.master_version, "registered with the master");
                 }
                 (self.backoff, self.was_admitted, self.warned_at) =
                     (Backoff::default(), true, None);
-                self.supervisor.report_afresh(report_every);
+                self.supervisor.report_afresh(every);
             }
-            Order::Start(start) => {
-                let id = start.record.id;
-                if let Some(failure) = self.tasks.start(start) {
-                    self.link.send(encode_report(Report::Status(id, failure)))?;
-                }
+            Some(Duty::Spawn(start)) => {
+                self.link.send(self.tasks.spawn(start).map(encode_report).unwrap_or_default())?
             }
-            Order::Amend(record) => self.tasks.amend(record),
-            Order::Stop(stop) => self.tasks.stop(stop.task, stop.reason, String::new(), stop.grace),
-            Order::Forget(task) => self.tasks.forget(task),
+            Some(Duty::Amend(record)) => self.tasks.amend(&record),
+            Some(Duty::Stop(stop)) => {
+                self.tasks.stop(stop.task, stop.reason, String::new(), stop.grace)
+            }
+            Some(Duty::Forget(task)) => self.tasks.forget(&task),
+            None => {}
         }
         Ok(())
     }

@@ -7,41 +7,37 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use offerd_model::agent::{Isolation, KnownTask, Start};
-use offerd_model::{Reason, Status, TaskId, TaskRecord, TaskState, Time};
+use offerd_model::agent::{AgentSpec, Isolation, KnownTask, Report, Start};
+use offerd_model::{Invalid, Reason, Status, TaskId, TaskRecord, TaskState, Term, Time, VERSION};
 use offerd_proto::v1;
 use offerd_resources::Kind;
 use prost::Message;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio_util::sync::CancellationToken;
 
-use crate::Error;
 use crate::cgroup::TaskCgroup;
 use crate::confinement::Confiner;
+use crate::custody::{self, Custody};
 use crate::environment::Environment;
 use crate::keeper::protocol::{self, Progress, Request};
 use crate::keeper::{Keeper, Launch};
 use crate::measure::ProcessTable;
 use crate::status::status;
 use crate::work_dir::WorkDir;
+use crate::{Error, orphans};
+
+pub(crate) type Task = custody::Task<Process>;
 
 #[derive(Debug)]
 pub(crate) struct Tasks {
+    pub(crate) custody: Custody<Process>,
     keeper: Keeper,
     launch: Launch,
     work_dir: Arc<WorkDir>,
     environment: Environment,
     confiner: Confiner,
-    tasks: BTreeMap<TaskId, Task>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Task {
-    pub(crate) known: KnownTask,
-    /// Until the task ends.
-    pub(crate) process: Option<Process>,
-    /// Cancelled when it ends, for those who follow its output.
-    ended: CancellationToken,
+    /// For the tasks under way whose output has been asked for. Each is cancelled when its task ends.
+    followed: BTreeMap<TaskId, CancellationToken>,
 }
 
 #[derive(Debug)]
@@ -51,28 +47,20 @@ pub(crate) struct Process {
     pub(crate) started_at: Time,
 }
 
-impl Task {
-    fn new(record: Arc<TaskRecord>) -> Self {
-        let status = Status::new(TaskState::Starting, record.launched_at);
-        Self { known: KnownTask { record, status }, process: None, ended: CancellationToken::new() }
-    }
-
-    fn set_status(&mut self, status: Status) {
-        if status.state.is_terminal() {
-            self.process = None;
-            self.ended.cancel();
-        }
-        self.known.status = status;
-    }
-
-    fn take_in(&mut self, progress: &Progress) {
+impl Process {
+    fn of(progress: &Progress) -> Option<Self> {
+        let leader = Pid::from_raw(progress.pid).filter(|_| progress.end.is_none())?;
         let cgroup = (!progress.cgroup.is_empty())
             .then(|| TaskCgroup::at(OsString::from_vec(progress.cgroup.clone()).into()));
-        let started_at = Time::from_micros(progress.started_at);
-        self.process =
-            Pid::from_raw(progress.pid).map(|leader| Process { leader, cgroup, started_at });
-        self.set_status(status(progress, &self.known.record));
+        Some(Self { leader, cgroup, started_at: Time::from_micros(progress.started_at) })
     }
+}
+
+fn kept_task(progress: &Progress) -> Result<Task, Invalid> {
+    let record = v1::TaskRecord::decode(progress.record.as_slice());
+    let record: TaskRecord = record.map_err(|error| Invalid::new(error.to_string()))?.try_into()?;
+    let known = KnownTask { status: status(progress, &record), record: Arc::new(record) };
+    Ok(Task { known, process: Process::of(progress) })
 }
 
 impl Tasks {
@@ -81,60 +69,56 @@ impl Tasks {
         work_dir: Arc<WorkDir>,
         launch: Launch,
         confiner: Confiner,
+        term: Term,
     ) -> Result<Self, Error> {
         let (keeper, kept) = Keeper::attach(&work_dir, &launch).await?;
-        let mut tasks = BTreeMap::new();
-        for progress in kept {
-            let record = v1::TaskRecord::decode(progress.record.as_slice());
-            let record: TaskRecord = record
-                .map_err(|error| offerd_model::Invalid::new(error.to_string()))?
-                .try_into()?;
-            tasks.entry(record.id).or_insert(Task::new(Arc::new(record))).take_in(&progress);
-        }
-        if let Some(cgroups) = confiner.cgroups() {
-            cgroups.clear_all_but(|id| tasks.contains_key(&id)).await;
-        }
-        Ok(Self {
+        let mut tasks = Self {
+            custody: Custody::new(term),
             keeper,
             launch,
             work_dir,
             environment: Environment::of_this_process(),
             confiner,
-            tasks,
-        })
+            followed: BTreeMap::new(),
+        };
+        tasks.take_over(&kept).await.map(|()| tasks)
     }
 
     /// Ends what is left of the tasks of a keeper that has died, and starts another.
     pub(crate) async fn replace_keeper(&mut self) -> Result<(), Error> {
         let table = ProcessTable::read();
-        for task in self.tasks.values_mut() {
-            let groups = task
-                .process
-                .iter()
-                .flat_map(|process| table.tree(process.leader.as_raw_pid()))
-                .filter_map(|process| Pid::from_raw(process.group));
-            groups.for_each(|group| _ = kill_process_group(group, Signal::KILL));
-            task.ended.cancel();
+        let processes = self.all().values().filter_map(|task| task.process.as_ref());
+        let trees = processes.flat_map(|process| table.tree(process.leader.as_raw_pid()));
+        for group in trees.filter_map(|process| Pid::from_raw(process.group)) {
+            _ = kill_process_group(group, Signal::KILL);
         }
-        let mut ended = std::mem::take(&mut self.tasks);
-        ended.retain(|_, task| task.known.status.state.is_terminal());
-        *self =
-            Self::adopt(self.work_dir.clone(), self.launch.clone(), self.confiner.clone()).await?;
-        self.tasks.append(&mut ended);
+        std::mem::take(&mut self.followed).values().for_each(CancellationToken::cancel);
+        let (keeper, kept) = Keeper::attach(&self.work_dir, &self.launch).await?;
+        self.keeper = keeper;
+        self.take_over(&kept).await
+    }
+
+    async fn take_over(&mut self, kept: &[Progress]) -> Result<(), Error> {
+        self.custody.adopt(kept.iter().map(kept_task).collect::<Result<Vec<_>, _>>()?);
+        if let Some(cgroups) = self.confiner.cgroups() {
+            cgroups.clear_all_but(|id| self.all().contains_key(&id)).await;
+        }
+        if kept.is_empty() {
+            orphans::kill_all(&self.work_dir);
+        }
         Ok(())
     }
 
-    pub(crate) fn memory(&self) -> u64 {
-        self.keeper.memory()
-    }
-
-    pub(crate) fn known(&self) -> Vec<KnownTask> {
-        self.tasks.values().map(|task| task.known.clone()).collect()
+    /// Fills in what depends on the keeper.
+    pub(crate) fn describe(&self, spec: &mut AgentSpec) {
+        (spec.memory, spec.keeper_version) =
+            (self.keeper.greeting.memory, self.keeper.greeting.version.clone());
+        (spec.isolation, spec.isolation_reason) = self.isolation();
     }
 
     /// What is in force for new tasks, and why.
-    pub(crate) fn isolation(&self) -> (Isolation, String) {
-        if self.keeper.confines() {
+    fn isolation(&self) -> (Isolation, String) {
+        if self.keeper.greeting.confines {
             return self.confiner.isolation();
         }
         (
@@ -144,40 +128,32 @@ impl Tasks {
     }
 
     pub(crate) fn keeper_confines(&self) -> bool {
-        self.keeper.confines()
+        self.keeper.greeting.confines
     }
 
-    /// Whether the keeper is of an earlier release, and could now be replaced at no cost.
+    /// Whether the keeper is of another release, and could now be replaced at no cost.
     pub(crate) fn keeper_can_retire(&self) -> bool {
-        !self.keeper.confines() && self.tasks.is_empty()
+        self.keeper.greeting.version != VERSION && self.all().is_empty() && !self.keeper.is_own()
     }
 
     /// With those that have ended and are not forgotten yet.
     pub(crate) fn all(&self) -> &BTreeMap<TaskId, Task> {
-        &self.tasks
+        &self.custody.tasks
     }
 
-    /// `None` for a task that has been forgotten, and so has ended.
-    pub(crate) fn ended(&self, id: TaskId) -> Option<CancellationToken> {
-        self.tasks.get(&id).map(|task| task.ended.clone())
+    /// `None` for a task that has ended.
+    pub(crate) fn ended(&mut self, id: TaskId) -> Option<CancellationToken> {
+        self.all().get(&id).filter(|task| !task.known.status.state.is_terminal())?;
+        Some(self.followed.entry(id).or_default().clone())
     }
 
-    /// Returns a status only if the task has failed already.
-    pub(crate) fn start(&mut self, start: Start) -> Option<Status> {
+    /// Returns a report only if the task has failed already.
+    pub(crate) fn spawn(&mut self, start: Start) -> Option<Report> {
         let id = start.record.id;
-        if self.tasks.contains_key(&id) {
-            return None;
-        }
-        let mut task = Task::new(start.record.clone());
-        let failure =
-            self.spawn_request(start).map(|spawn| self.keeper.send(Request::Spawn(spawn))).err();
-        let failure = failure.map(|why| {
-            Status::new(TaskState::Failed, SystemTime::now().into())
-                .because(Reason::BadCommand, why)
-        });
-        failure.iter().for_each(|status| task.set_status(status.clone()));
-        self.tasks.insert(id, task);
-        failure
+        let why =
+            self.spawn_request(start).map(|spawn| self.keeper.send(Request::Spawn(spawn))).err()?;
+        let status = Status::new(TaskState::Failed, SystemTime::now().into());
+        self.custody.note(id, status.because(Reason::BadCommand, why), None)
     }
 
     /// `message` is for a reason of the agent's own.
@@ -187,34 +163,32 @@ impl Tasks {
         self.keeper.send(Request::Stop(protocol::Stop { task, reason, grace_micros, message }));
     }
 
-    pub(crate) fn amend(&mut self, record: Arc<TaskRecord>) {
-        let Some(task) = self.tasks.get_mut(&record.id) else { return };
+    pub(crate) fn amend(&self, record: &TaskRecord) {
         self.keeper.send(Request::Amend(protocol::Amend {
             task: record.id.to_string(),
-            record: v1::TaskRecord::from(&*record).encode_to_vec(),
+            record: v1::TaskRecord::from(record).encode_to_vec(),
             cpus: record.allocated.get(&Kind::CPUS),
             mem: record.allocated.get(&Kind::MEM),
         }));
-        task.known.record = record;
     }
 
-    pub(crate) fn forget(&mut self, id: TaskId) {
-        let Some(status) = self.tasks.get(&id).map(|task| &task.known.status) else { return };
-        if status.state.is_terminal() {
-            self.work_dir.tidy(id, status.output_bytes > 0);
-            self.tasks.remove(&id);
-            self.keeper.send(Request::Forget(id.to_string()));
-        }
+    pub(crate) fn forget(&self, KnownTask { record, status }: &KnownTask) {
+        self.work_dir.tidy(record.id, status.output_bytes > 0);
+        self.keeper.send(Request::Forget(record.id.to_string()));
     }
 
     /// The next change of a task's state. `None` if the keeper has died. Safe to cancel.
-    pub(crate) async fn next_change(&mut self) -> Option<(TaskId, Status)> {
+    pub(crate) async fn next_change(&mut self) -> Option<Report> {
         loop {
             let progress = self.keeper.next().await?;
-            if let Some(task) = progress.task.parse().ok().and_then(|id| self.tasks.get_mut(&id)) {
-                task.take_in(&progress);
-                return Some((task.known.record.id, task.known.status.clone()));
+            let Some(task) = progress.task.parse().ok().and_then(|id| self.all().get(&id)) else {
+                continue;
+            };
+            let (id, status) = (task.known.record.id, status(&progress, &task.known.record));
+            if status.state.is_terminal() {
+                self.followed.remove(&id).iter().for_each(CancellationToken::cancel);
             }
+            return self.custody.note(id, status, Process::of(&progress));
         }
     }
 
@@ -226,10 +200,10 @@ impl Tasks {
 
     /// Lets go of the keeper. If that ends it, waits until it has gone.
     pub(crate) async fn detach(self) {
-        let ends = self.launch.tethered || self.tasks.is_empty();
+        let ends = self.launch.tethered || self.all().is_empty();
         if !ends {
             tracing::info!(
-                tasks = self.tasks.len(),
+                tasks = self.all().len(),
                 "tasks run on, and the next agent in this work folder adopts them"
             );
         }

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! private/instance     a random number that tells this agent from another of its name
+//! private/term         the highest term that it has seen, and the CA of that cluster
 //! private/keeper.sock  the keeper's socket, and keeper.log beside it
 //! tasks/ID/            a task's sandbox
 //! output/ID.out, .err  a task's output, out of the task's own reach. See `segments.rs`
@@ -13,7 +14,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use offerd_model::TaskId;
+use offerd_model::{TaskId, Term};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
 use crate::error::file_error;
@@ -62,6 +63,20 @@ impl WorkDir {
             fs::write(&path, format!("{instance}\n")).map(|()| instance)
         };
         kept.map_or_else(mint, Ok).map_err(file_error(&path))
+    }
+
+    /// Terms of another cluster, with another CA, do not count.
+    pub(crate) fn term(&self, ca: &str) -> Term {
+        let text = fs::read_to_string(self.path.join("private/term")).unwrap_or_default();
+        let kept = text.split_once('\n').filter(|(_, cluster)| *cluster == ca);
+        Term(kept.and_then(|(term, _)| term.parse().ok()).unwrap_or(0))
+    }
+
+    /// It only backs up the masters' leases, so a full disk need not keep the agent out of service.
+    pub(crate) fn keep_term(&self, term: Term, ca: &str) {
+        if let Err(error) = fs::write(self.path.join("private/term"), format!("{}\n{ca}", term.0)) {
+            tracing::warn!(%error, "cannot write the master's term to the work folder");
+        }
     }
 
     /// By way of the open folder, since a socket's path can have only 107 bytes.

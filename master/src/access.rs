@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
+use offerd_model::limits;
 use offerd_proto::{Access, MasterAddress};
 use ring::rand::SystemRandom;
 use serde::{Deserialize, Serialize};
@@ -12,8 +13,6 @@ use tonic::{Request, Status};
 
 use crate::Error;
 use crate::data_dir::DataDir;
-use crate::records::{self, Stored};
-use crate::store::Store;
 
 /// What a token may do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,8 +43,34 @@ impl Credentials {
         self.0.insert(hash, credential);
     }
 
-    fn of(&self, token: &str) -> Option<Credential> {
+    pub(crate) fn of(&self, token: &str) -> Option<Credential> {
         self.0.get(&hash(token)).copied()
+    }
+}
+
+/// Those that a leader honours.
+#[derive(Debug, Clone)]
+pub(crate) struct SharedCredentials(Arc<RwLock<Credentials>>);
+
+impl From<Credentials> for SharedCredentials {
+    fn from(credentials: Credentials) -> Self {
+        Self(Arc::new(credentials.into()))
+    }
+}
+
+impl SharedCredentials {
+    pub(crate) fn has(&self, hash: &str) -> bool {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).0.contains_key(hash)
+    }
+
+    pub(crate) fn set(&self, hash: &str, credential: Option<Credential>) {
+        let all = &mut self.0.write().unwrap_or_else(PoisonError::into_inner).0;
+        all.remove(hash);
+        all.extend(credential.map(|credential| (hash.into(), credential)));
+    }
+
+    fn of(&self, token: &str) -> Option<Credential> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner).of(token)
     }
 }
 
@@ -56,7 +81,7 @@ fn hash(token: &str) -> String {
 /// Lets through the calls whose token is of one kind, or with `None` of any.
 #[derive(Debug, Clone)]
 pub(crate) struct Guard {
-    pub(crate) credentials: Arc<Credentials>,
+    pub(crate) credentials: SharedCredentials,
     pub(crate) needs: Option<Credential>,
 }
 
@@ -85,66 +110,98 @@ impl Interceptor for Guard {
     }
 }
 
-/// The address at which others are to dial a master that listens at `bound`.
-pub(crate) fn advertised_address(
-    stated: Option<&str>,
-    bound: SocketAddr,
-) -> Result<MasterAddress, Error> {
-    let system = rustix::system::uname();
-    let host_name = system.nodename().to_string_lossy();
-    match stated.or(bound.ip().is_unspecified().then_some(&host_name)) {
-        Some(text) => Ok(MasterAddress::with_default_port(text, bound.port())?),
-        None => Ok(bound.into()),
-    }
+#[derive(Debug, Clone)]
+pub(crate) struct Addresses {
+    pub(crate) bound: SocketAddr,
+    /// Where others are to dial this master.
+    pub(crate) advertised: MasterAddress,
 }
 
-/// Makes sure that both access files exist and name this address. A file that is there keeps its
-/// token. One that is missing gets a new token, and copies of the old one stay valid.
-pub(crate) fn issue_files(
-    data_dir: &DataDir,
-    store: &Store,
-    stored: &mut Stored,
-    advertised: &MasterAddress,
-    bound: SocketAddr,
-) -> Result<(), Error> {
-    for credential in [Credential::Agent, Credential::Operator] {
-        let old = Access::load(data_dir.path(credential.file_name())).ok();
-        let token = match old
-            .as_ref()
-            .filter(|old| stored.credentials.of(&old.token) == Some(credential))
-        {
-            Some(old) => old.token.clone(),
-            None => mint(store, &mut stored.credentials, credential)?,
+impl Addresses {
+    pub(crate) fn new(stated: Option<&str>, bound: SocketAddr) -> Result<Self, Error> {
+        let system = rustix::system::uname();
+        let host_name = system.nodename().to_string_lossy();
+        let advertised = match stated.or(bound.ip().is_unspecified().then_some(&host_name)) {
+            Some(text) => MasterAddress::with_default_port(text, bound.port())?,
+            None => bound.into(),
         };
-        let mut masters = vec![advertised.clone()];
-        if credential == Credential::Operator {
-            // On the master's own host, commands work even if the advertised address does not.
-            let local = if bound.ip().is_unspecified() {
-                (Ipv4Addr::LOCALHOST, bound.port()).into()
-            } else {
-                bound
-            };
-            masters.push(local.into());
-            masters.dedup();
-        }
-        let access = Access::new(masters, stored.authority.certificate.clone(), token);
-        if old.as_ref() != Some(&access) {
-            data_dir.write_secret(credential.file_name(), &access.to_toml())?;
-        }
+        Ok(Self { bound, advertised })
     }
-    Ok(())
+
+    /// On the master's own host, commands work even if the advertised address does not.
+    fn local(&self) -> MasterAddress {
+        let is_everywhere = self.bound.ip().is_unspecified();
+        if is_everywhere { (Ipv4Addr::LOCALHOST, self.bound.port()).into() } else { self.bound }
+            .into()
+    }
 }
 
-fn mint(
-    store: &Store,
-    credentials: &mut Credentials,
-    credential: Credential,
-) -> Result<String, Error> {
+const KINDS: [Credential; 2] = [Credential::Agent, Credential::Operator];
+
+/// Those of a master's own access files, in the order of `KINDS`.
+pub(crate) struct Tokens([String; 2]);
+
+impl Tokens {
+    /// A file that is there keeps its token if that `is_valid`. Copies of a missing one stay valid too.
+    pub(crate) fn kept_or_new(
+        data_dir: &DataDir,
+        is_valid: impl Fn(&Access, Credential) -> bool,
+    ) -> Result<Self, Error> {
+        let [agent, operator] = KINDS.map(|kind| {
+            load(data_dir, kind)
+                .filter(|access| is_valid(access, kind))
+                .map_or_else(mint, |access| Ok(access.token))
+        });
+        Ok(Self([agent?, operator?]))
+    }
+
+    /// The CA of the cluster that a data folder belongs to.
+    pub(crate) fn ca_in(data_dir: &DataDir) -> Option<String> {
+        KINDS.into_iter().find_map(|kind| load(data_dir, kind)).map(|access| access.ca)
+    }
+
+    pub(crate) fn credentials(&self) -> BTreeMap<String, Credential> {
+        self.0.iter().map(|token| hash(token)).zip(KINDS).collect()
+    }
+
+    pub(crate) fn agent_access(&self, masters: Vec<MasterAddress>, ca: &str) -> Access {
+        Access::new(masters, ca.into(), self.0[0].clone())
+    }
+
+    /// With `others`, it is one of several masters. Those that a file names stay in it, as they may only be down.
+    pub(crate) fn write_files(
+        &self,
+        data_dir: &DataDir,
+        ca: &str,
+        addresses: &Addresses,
+        others: Option<&[MasterAddress]>,
+    ) -> Result<(), Error> {
+        for (kind, token) in KINDS.into_iter().zip(&self.0) {
+            let old = load(data_dir, kind);
+            let earlier = old.iter().filter(|_| others.is_some()).flat_map(|old| &old.masters);
+            let local = (kind == Credential::Operator).then(|| addresses.local());
+            let mut masters = vec![addresses.advertised.clone()];
+            for address in local.iter().chain(others.unwrap_or_default()).chain(earlier) {
+                if !masters.contains(address) && masters.len() < limits::MASTERS {
+                    masters.push(address.clone());
+                }
+            }
+            let access = Access::new(masters, ca.into(), token.clone());
+            if old.as_ref() != Some(&access) {
+                data_dir.write_secret(kind.file_name(), access.to_toml())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn load(data_dir: &DataDir, kind: Credential) -> Option<Access> {
+    Access::load(data_dir.path(kind.file_name())).ok()
+}
+
+fn mint() -> Result<String, Error> {
     let random = ring::rand::generate::<[u8; 32]>(&SystemRandom::new());
-    let token = hex::encode(
+    Ok(hex::encode(
         random.map_err(|_| Error::Internal("the system gave no random bytes".into()))?.expose(),
-    );
-    store.write(&[records::put_credential(&hash(&token), &credential)])?;
-    credentials.insert(hash(&token), credential);
-    Ok(token)
+    ))
 }

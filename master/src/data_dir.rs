@@ -1,11 +1,16 @@
 //! The data folder, which one master holds at a time.
 
-use std::fs::{DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use crate::Error;
+use crate::store::Embedded;
+
+const STORE: &str = "store.redb";
+/// While it is there, an embedded store beside it is out of date.
+const ON_ETCD: &str = "on-etcd";
 
 #[derive(Debug)]
 pub(crate) struct DataDir {
@@ -33,8 +38,35 @@ impl DataDir {
         }
     }
 
-    pub(crate) fn store_path(&self) -> PathBuf {
-        self.path("store.redb")
+    pub(crate) fn store(&self) -> Embedded {
+        Embedded::at(self.path(STORE))
+    }
+
+    pub(crate) fn copy_store(&self, name: &str) -> Result<PathBuf, Error> {
+        let path = self.path(STORE);
+        self.write_secret(name, fs::read(&path).map_err(file_error(&path))?)?;
+        Ok(self.path(name))
+    }
+
+    pub(crate) fn is_on_etcd(&self) -> bool {
+        self.path(ON_ETCD).exists()
+    }
+
+    /// A master that left etcd behind would lead beside the others, with the same CA.
+    pub(crate) fn check_not_on_etcd(&self) -> Result<(), Error> {
+        if self.is_on_etcd() { Err(Error::OnEtcd(self.path.clone())) } else { Ok(()) }
+    }
+
+    pub(crate) fn mark_on_etcd(&self) -> Result<(), Error> {
+        if self.is_on_etcd() {
+            return Ok(());
+        }
+        self.write_secret(ON_ETCD, "The state of this cluster is in etcd.\n")
+    }
+
+    pub(crate) fn unmark_on_etcd(&self) -> Result<(), Error> {
+        let path = self.path(ON_ETCD);
+        if self.is_on_etcd() { fs::remove_file(&path).map_err(file_error(&path)) } else { Ok(()) }
     }
 
     pub(crate) fn path(&self, name: &str) -> PathBuf {
@@ -42,11 +74,11 @@ impl DataDir {
     }
 
     /// Replaces a file whole and durably, with mode 0600.
-    pub(crate) fn write_secret(&self, name: &str, text: &str) -> Result<(), Error> {
+    pub(crate) fn write_secret(&self, name: &str, bytes: impl AsRef<[u8]>) -> Result<(), Error> {
         let path = self.path(name);
         let write = || {
             let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
-            file.write_all(text.as_bytes())?;
+            file.write_all(bytes.as_ref())?;
             file.as_file().sync_all()?;
             file.persist(&path)?;
             self.folder.sync_all()

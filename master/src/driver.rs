@@ -7,15 +7,16 @@
 use std::collections::HashMap;
 use std::time::SystemTime;
 
-use offerd_cluster::{Closed, Cluster, Link, Output, Policy};
+use offerd_cluster::{Closed, Cluster, Link, Output, Record, Stored, Ticket};
 use offerd_model::agent::Order;
 use offerd_model::framework::Event;
 use offerd_model::{Term, Time};
 use offerd_proto::v1;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
+use crate::leadership::Office;
 use crate::notices;
 use crate::outbox::Outbox;
 use crate::output_reads::OutputReads;
@@ -39,6 +40,11 @@ pub(crate) struct State {
     pub(crate) agents: HashMap<Link, AgentLink>,
     pub(crate) frameworks: HashMap<Link, Outbox<Event>>,
     links: u64,
+    /// The cluster asks for one write at a time, so there is always room.
+    to_store: mpsc::Sender<Vec<Record>>,
+    waiting: Vec<(Ticket, oneshot::Sender<Result<(), String>>)>,
+    /// Why this master may not be the leader any more.
+    doubt: Option<String>,
 }
 
 #[derive(Debug)]
@@ -51,6 +57,16 @@ impl State {
     pub(crate) fn new_link(&mut self) -> Link {
         self.links += 1;
         Link(self.links)
+    }
+
+    /// Waits for a write, and says why if it fails.
+    pub(crate) fn outcome_of(
+        &mut self,
+        ticket: Ticket,
+    ) -> impl Future<Output = Result<(), String>> + use<> {
+        let (sender, outcome) = oneshot::channel();
+        self.waiting.push((ticket, sender));
+        async { outcome.await.unwrap_or_else(|_| Err(stopping().message().into())) }
     }
 
     /// Ends a connection from the master's side, or notes that the peer has.
@@ -103,13 +119,26 @@ impl State {
             Output::Close(link, why) => {
                 let end = match why {
                     Closed::Done => Ok(()),
-                    Closed::TornDown | Closed::Replaced => Err(Status::aborted(why.to_string())),
-                    Closed::Silent => Err(Status::unavailable(why.to_string())),
+                    Closed::TornDown
+                    | Closed::TakenOver
+                    | Closed::Replaced
+                    | Closed::AgentRemoved => Err(Status::aborted(why.to_string())),
+                    Closed::Silent | Closed::Unstored(_) => {
+                        Err(Status::unavailable(why.to_string()))
+                    }
                     Closed::Invalid(message) => Err(Status::invalid_argument(message)),
                 };
                 self.close(link, end);
             }
             Output::Notice(notice) => notices::log(&notice),
+            Output::Write(records) => match self.doubt.clone().filter(|_| !records.is_empty()) {
+                Some(doubt) => self.cluster.written(Err(doubt), now),
+                None => drop(self.to_store.try_send(records)),
+            },
+            Output::Written(ticket, outcome) => {
+                let answered = self.waiting.extract_if(.., |(awaited, _)| *awaited <= ticket);
+                answered.for_each(|(_, waiting)| drop(waiting.send(outcome.clone())));
+            }
         }
     }
 }
@@ -118,40 +147,61 @@ impl State {
 pub(crate) struct Driver {
     state: State,
     jobs: mpsc::Receiver<Job>,
+    office: watch::Receiver<Office>,
     /// The wall clock is read once, so a step in it cannot fire or delay a timer.
     epoch: (Instant, Time),
 }
 
 impl Driver {
-    pub(crate) fn new(term: Term, policy: Policy, is_first: bool) -> (Self, Handle) {
+    pub(crate) fn new(
+        term: Term,
+        stored: Stored,
+        office: watch::Receiver<Office>,
+        to_store: mpsc::Sender<Vec<Record>>,
+    ) -> (Self, Handle) {
         let epoch = (Instant::now(), SystemTime::now().into());
-        let mut cluster = Cluster::new(term, policy, epoch.1);
-        if !is_first {
-            cluster.expect_earlier_tasks();
-        }
         let (sender, jobs) = mpsc::channel(QUEUE);
-        let state = State { cluster, agents: HashMap::new(), frameworks: HashMap::new(), links: 0 };
-        (Self { state, jobs, epoch }, Handle(sender))
+        let state = State {
+            cluster: Cluster::recover(term, stored, epoch.1),
+            agents: HashMap::new(),
+            frameworks: HashMap::new(),
+            links: 0,
+            to_store,
+            waiting: Vec::new(),
+            doubt: None,
+        };
+        (Self { state, jobs, office, epoch }, Handle(sender))
     }
 
     pub(crate) async fn run(mut self) {
         let (started, epoch) = self.epoch;
         let mut burst = Vec::new();
         loop {
-            let receive = self.jobs.recv_many(&mut burst, QUEUE);
-            let received = match self.state.cluster.next_deadline() {
-                Some(deadline) => {
-                    tokio::time::timeout_at(started + (deadline - epoch), receive).await.ok()
-                }
-                None => Some(receive.await),
-            };
-            if received == Some(0) {
-                return;
+            let deadline =
+                self.state.cluster.next_deadline().map(|deadline| started + (deadline - epoch));
+            tokio::select! {
+                received = self.jobs.recv_many(&mut burst, QUEUE) => if received == 0 { return; },
+                () = sleep_until(deadline.unwrap_or(started)), if deadline.is_some() => {}
+                Ok(()) = self.office.changed(), if self.state.doubt.is_some() => {}
             }
+            self.check_office();
             let now = epoch + started.elapsed();
             burst.drain(..).for_each(|job| job(&mut self.state, now));
             self.state.advance(now);
         }
+    }
+
+    /// Before each burst, so that a master which was frozen past its lease does nothing when it thaws.
+    fn check_office(&mut self) {
+        let doubt = self.office.borrow_and_update().doubt();
+        match (&self.state.doubt, &doubt) {
+            (None, None) => return,
+            (None, Some(doubt)) => tracing::warn!("{doubt}"),
+            (Some(_), None) => tracing::info!("this master is sure that it leads again"),
+            (Some(_), Some(_)) => {}
+        }
+        self.state.cluster.suspend(doubt.clone());
+        self.state.doubt = doubt;
     }
 }
 
@@ -185,5 +235,5 @@ impl Handle {
 }
 
 pub(crate) fn stopping() -> Status {
-    Status::unavailable("the master is stopping")
+    Status::unavailable("the master is stopping, or no longer leads")
 }

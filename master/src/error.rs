@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use offerd_model::Invalid;
 use offerd_proto::MasterAddress;
 
+use crate::records::{FORMAT, Unreadable};
+
 /// Why a master cannot start or go on. Each message is one line, and ends with the next step.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -23,18 +25,73 @@ pub enum Error {
     File { path: PathBuf, source: io::Error },
 
     #[error(
-        "cannot use the store {path:?} ({problem}): check its disk, or restore the data folder from a backup"
+        "{place} is damaged ({problem}), and has been left as it is: replace it with `offerd master restore FILE --force`"
     )]
-    Store { path: PathBuf, problem: String },
+    Damaged { place: String, problem: String },
 
     #[error(
-        "the store {path:?} has format {found}, and this release knows {known} at most: run a later offerd"
+        "{place} has format {found}, and this release knows {FORMAT} at most: run a later offerd"
     )]
-    NewerFormat { path: PathBuf, found: u32, known: u32 },
+    NewerFormat { place: String, found: u32 },
+
+    #[error("cannot write to the store {path:?} ({problem}): check its disk, and try again")]
+    Unwritable { path: PathBuf, problem: String },
+
+    #[error(
+        "etcd cannot be reached ({url}: {problem}): check that most of its members are up, and the --etcd flags"
+    )]
+    EtcdAway { url: String, problem: String },
+
+    #[error(
+        "etcd refuses the master ({url}: {problem}): check etcd's users and alarms, and the --etcd flags"
+    )]
+    EtcdRefused { url: String, problem: String },
+
+    #[error("{0}")]
+    Election(String),
+
+    #[error("another master has taken over: try again")]
+    Deposed,
+
+    #[error(
+        "the data folder {0:?} belongs to a cluster on etcd: give --etcd, or bring the cluster back here with `offerd master restore`"
+    )]
+    OnEtcd(PathBuf),
+
+    #[error(
+        "the data folder {path:?} belongs to a cluster, and {place} is empty: move the cluster there with `offerd master backup` and `restore`, or choose another folder with --data-dir"
+    )]
+    NotInEtcd { path: PathBuf, place: String },
+
+    #[error(
+        "the data folder {path:?} belongs to another cluster than {place}: choose another with --data-dir or --etcd-prefix"
+    )]
+    OtherCluster { path: PathBuf, place: String },
+
+    #[error("{0} holds no cluster: check --data-dir or --etcd-prefix")]
+    NoCluster(String),
+
+    #[error("{0} already holds a cluster: add --force to replace it")]
+    Occupied(String),
+
+    #[error("a master is running on {0}: stop them all first")]
+    MastersRunning(String),
+
+    #[error("{path:?} is not a whole backup ({problem}): name a file from `offerd master backup`")]
+    NotABackup { path: PathBuf, problem: String },
 
     #[error(transparent)]
     Invalid(#[from] Invalid),
 
     #[error("{0}: this is a bug in offerd, please report it")]
     Internal(String),
+}
+
+impl Error {
+    pub(crate) fn unreadable(place: String, problem: Unreadable) -> Self {
+        match problem {
+            Unreadable::Newer(found) => Self::NewerFormat { place, found },
+            Unreadable::Damaged(problem) => Self::Damaged { place, problem },
+        }
+    }
 }

@@ -2,16 +2,27 @@
 //!
 //! One task, in `driver.rs`, owns the cluster. The services decode and check what peers send, hand
 //! it to that task, and encode what comes back. So the task does nothing but decide.
+//!
+//! `leadership.rs` runs those for one term. `alone.rs` does so once, on the embedded store, and
+//! `elected.rs` whenever etcd elects this master.
 
 mod access;
+mod alone;
 mod authority;
+mod backup;
 mod data_dir;
+mod door;
 mod driver;
+mod elected;
+mod election;
 mod error;
+mod etcd;
+mod leadership;
 mod notices;
 mod outbox;
 mod output_reads;
-mod records;
+#[doc(hidden)]
+pub mod records;
 mod server;
 mod services;
 mod store;
@@ -19,20 +30,17 @@ mod store;
 use std::future::Future;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use offerd_proto::{DEFAULT_PORT, MasterAddress};
 use tokio::net::TcpListener;
-use tokio::sync::oneshot;
 
+pub use backup::{Backup, Place, back_up};
 pub use error::Error;
+pub use etcd::{EtcdConfig, EtcdUrl};
 
+use crate::access::Addresses;
 use crate::data_dir::DataDir;
-use crate::driver::Driver;
-use crate::store::Store;
-
-/// How long calls that are under way have to finish when the master stops.
-const DRAIN: Duration = Duration::from_secs(2);
+use crate::etcd::Etcd;
 
 /// How to run a master.
 #[derive(Debug, Clone)]
@@ -44,6 +52,8 @@ pub struct Config {
     pub listen: MasterAddress,
     /// The `HOST` or `HOST:PORT` to write in the access files, if not the one listened on.
     pub advertise: Option<String>,
+    /// With it, this is one of several masters, and the store is there.
+    pub etcd: Option<EtcdConfig>,
 }
 
 impl Config {
@@ -53,49 +63,33 @@ impl Config {
             data_dir,
             listen: SocketAddr::from(([127, 0, 0, 1], DEFAULT_PORT)).into(),
             advertise: None,
+            etcd: None,
         }
     }
 }
 
 /// Runs a master until `stop` completes. Tasks run on when it stops.
 ///
-/// `ready` is called once the access files exist and connections are accepted.
+/// `ready` is called once the access files exist and connections are accepted. It needs tokio's
+/// runtime with several threads.
 pub async fn run(
     config: Config,
     ready: impl FnOnce(),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
+    let etcd = config.etcd.map(Etcd::new).transpose()?;
     // Nothing is created or changed until both the folder and the port are known to be free.
     let locked = DataDir::lock_if_present(&config.data_dir)?;
     let listen_error = |source| Error::Listen { address: config.listen.clone(), source };
     let listener = TcpListener::bind(config.listen.to_string()).await.map_err(listen_error)?;
     let bound = listener.local_addr().map_err(listen_error)?;
-    let advertised = access::advertised_address(config.advertise.as_deref(), bound)?;
+    let addresses = Addresses::new(config.advertise.as_deref(), bound)?;
     let data_dir = locked.map_or_else(|| DataDir::create(&config.data_dir), Ok)?;
 
-    let store = Store::open(&data_dir.store_path())?;
-    let mut stored = records::begin_term(&store)?;
-    access::issue_files(&data_dir, &store, &mut stored, &advertised, bound)?;
-    let identity = stored.authority.certify(advertised.host())?;
-
-    let (driver, handle) = Driver::new(stored.term, stored.policy, stored.is_new);
-    let mut driving = tokio::spawn(driver.run());
-    let (stop_serving, stopped) = oneshot::channel();
-    let services = services::Services::new(handle.clone(), store, advertised.to_string());
-    let mut serving =
-        tokio::spawn(server::serve(listener, identity, stored.credentials, services, stopped));
-    tracing::info!(address = %bound, data_dir = ?config.data_dir, term = stored.term.0, "master is ready");
-    ready();
-
-    tokio::select! {
-        () = stop => {}
-        ended = &mut driving => return Err(Error::Internal(format!("the cluster's task ended: {ended:?}"))),
-        ended = &mut serving => return Err(Error::Internal(format!("the server ended: {ended:?}"))),
+    match etcd {
+        Some(etcd) => elected::run(etcd, data_dir, listener, addresses, ready, stop).await?,
+        None => alone::run(data_dir, listener, addresses, ready, stop).await?,
     }
-    drop(stop_serving);
-    driving.abort();
-    _ = tokio::time::timeout(DRAIN, &mut serving).await;
-    serving.abort();
     tracing::info!("master has stopped");
     Ok(())
 }

@@ -1,33 +1,37 @@
 //! The gRPC server: TLS, limits, and which token opens which service.
 
 use std::error::Error;
-use std::sync::Arc;
+use std::io;
 use std::time::Duration;
 
+use futures_util::Stream;
 use offerd_proto::v1::agent_service_server::{self, AgentServiceServer};
 use offerd_proto::v1::framework_service_server::{self, FrameworkServiceServer};
+use offerd_proto::v1::leader_service_server::LeaderServiceServer;
 use offerd_proto::v1::operator_service_server::{self, OperatorServiceServer};
 use offerd_proto::{DESCRIPTORS, transport};
-use tokio::net::TcpListener;
-use tokio::sync::oneshot;
-use tonic::service::interceptor::InterceptedService;
-use tonic::transport::server::TcpIncoming;
+use tokio::net::TcpStream;
+use tokio::sync::{oneshot, watch};
+use tonic::Status;
+use tonic::service::interceptor::{InterceptedService, InterceptorLayer};
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic_health::ServingStatus;
 
-use crate::access::{Credential, Credentials, Guard};
+use crate::access::{Credential, Guard, SharedCredentials};
 use crate::services::Services;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Until a call's first answer. A stream lasts as long as it likes after that.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// A refused peer must dial again to find a leader, and some never would.
+const REFUSED_FOR: Duration = Duration::from_secs(1);
 const STREAMS_PER_CONNECTION: u32 = 256;
 
 /// Serves until the sender of `stop` is dropped and the calls under way have ended.
 pub(crate) async fn serve(
-    listener: TcpListener,
+    incoming: impl Stream<Item = io::Result<TcpStream>>,
     identity: Identity,
-    credentials: Credentials,
+    credentials: SharedCredentials,
     services: Services,
     stop: oneshot::Receiver<()>,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
@@ -44,7 +48,6 @@ pub(crate) async fn serve(
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let credentials = Arc::new(credentials);
     let guard = |needs| Guard { credentials: credentials.clone(), needs };
 
     Server::builder()
@@ -63,6 +66,7 @@ pub(crate) async fn serve(
             services.clone(),
             guard(Some(Credential::Operator)),
         ))
+        .add_service(LeaderServiceServer::with_interceptor(services.clone(), guard(None)))
         .add_service(OperatorServiceServer::with_interceptor(
             services,
             guard(Some(Credential::Operator)),
@@ -70,9 +74,23 @@ pub(crate) async fn serve(
         .add_service(InterceptedService::new(health, guard(None)))
         .add_service(InterceptedService::new(reflection().build_v1()?, guard(None)))
         .add_service(InterceptedService::new(reflection().build_v1alpha()?, guard(None)))
-        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), async {
-            _ = stop.await
-        })
+        .serve_with_incoming_shutdown(incoming, async { _ = stop.await })
         .await?;
     Ok(())
+}
+
+/// Answers every call with why there is no leader.
+pub(crate) async fn refuse(
+    incoming: impl Stream<Item = io::Result<TcpStream>>,
+    identity: Identity,
+    why: watch::Receiver<String>,
+) -> Result<(), tonic::transport::Error> {
+    Server::builder()
+        .tls_config(ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT))?
+        .max_connection_age(REFUSED_FOR)
+        .max_connection_age_grace(REFUSED_FOR)
+        .layer(InterceptorLayer::new(move |_| Err(Status::unavailable(why.borrow().clone()))))
+        .add_service(tonic_health::server::health_reporter().1)
+        .serve_with_incoming(incoming)
+        .await
 }

@@ -1,6 +1,10 @@
-//! Dialling a master.
+//! Dialling one master. `masters.rs` chooses which.
 
 use std::error::Error;
+use std::io::{
+    self,
+    ErrorKind::{ConnectionReset, InvalidData, UnexpectedEof},
+};
 use std::time::Duration;
 
 use tonic::metadata::AsciiMetadataValue;
@@ -30,7 +34,7 @@ pub mod transport {
 }
 
 /// For TCP, TLS and HTTP/2 together, at each address.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A connection to one master, for any of the generated clients. Clones share it.
 pub type Connection = InterceptedService<Channel, Bearer>;
@@ -54,40 +58,43 @@ pub enum ConnectError {
         "cannot reach a master at {0}: start it with `offerd master start` or `offerd dev`, or give its address with --master"
     )]
     Unreachable(String),
+    /// A master answered, and does not lead. Trying again may help.
+    #[error("{0}")]
+    NoLeader(String),
     /// The access file does not fit what answered.
     #[error("{0}: use an access file from that master's data folder")]
     Untrusted(String),
 }
 
-/// Connects to the first of the masters that answers.
-pub async fn connect(access: &Access) -> Result<Connection, ConnectError> {
+/// A failure of `Unreachable` is only the address and the cause.
+pub(crate) async fn connect_to(
+    master: &MasterAddress,
+    access: &Access,
+) -> Result<Connection, ConnectError> {
     let mut token: AsciiMetadataValue =
         format!("Bearer {}", access.token).parse().map_err(|_| {
             ConnectError::Untrusted("the token has characters that no token has".into())
         })?;
     token.set_sensitive(true);
-
-    let (mut failures, mut untrusted) = (Vec::new(), None);
-    for master in &access.masters {
-        let endpoint = endpoint(master, &access.ca).map_err(|error| {
-            ConnectError::Untrusted(format!("the CA cannot be used ({})", root_cause(&error)))
-        })?;
-        let cause = match tokio::time::timeout(CONNECT_TIMEOUT, endpoint.connect()).await {
-            Ok(Ok(channel)) => return Ok(InterceptedService::new(channel, Bearer(token))),
-            Ok(Err(error)) if is_tls_failure(&error) => {
-                untrusted = Some(format!(
-                    "{master} is not a master of this cluster ({})",
-                    root_cause(&error)
-                ));
-                continue;
-            }
-            Ok(Err(error)) => root_cause(&error),
-            Err(_) => "no answer in 5 s".into(),
-        };
-        failures.push(format!("{master} ({cause})"));
-    }
-    Err(untrusted
-        .map_or_else(|| ConnectError::Unreachable(failures.join(" or ")), ConnectError::Untrusted))
+    let endpoint = endpoint(master, &access.ca).map_err(|error| {
+        ConnectError::Untrusted(format!("the CA cannot be used ({})", root_cause(&error)))
+    })?;
+    let channel = match endpoint.connect().await {
+        // A standby does that when the leader changes, and then has the new one.
+        Err(error) if has_io_error(&error, &[UnexpectedEof, ConnectionReset]) => {
+            endpoint.connect().await
+        }
+        channel => channel,
+    };
+    channel.map(|channel| InterceptedService::new(channel, Bearer(token))).map_err(|error| {
+        let cause = root_cause(&error);
+        // rustls reports a bad certificate, and a peer that speaks no TLS, as invalid data.
+        if has_io_error(&error, &[InvalidData]) {
+            ConnectError::Untrusted(format!("{master} is not a master of this cluster ({cause})"))
+        } else {
+            ConnectError::Unreachable(format!("{master} ({cause})"))
+        }
+    })
 }
 
 fn endpoint(master: &MasterAddress, ca: &str) -> Result<Endpoint, tonic::transport::Error> {
@@ -119,12 +126,16 @@ pub fn describe(status: &Status) -> String {
 }
 
 /// The last of an error's chain of causes. The first is only ever "transport error".
-fn root_cause(error: &(dyn Error + 'static)) -> String {
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     causes(error).last().unwrap_or(error).to_string()
 }
 
-/// rustls reports a bad certificate, and a peer that speaks no TLS, as invalid data.
-fn is_tls_failure(error: &(dyn Error + 'static)) -> bool {
-    let mut io_errors = causes(error).filter_map(|cause| cause.downcast_ref::<std::io::Error>());
-    io_errors.any(|error| error.kind() == std::io::ErrorKind::InvalidData)
+/// Whether a call failed for want of a connection, so that no master has seen it.
+pub fn was_never_sent(status: &Status) -> bool {
+    causes(status).any(|cause| cause.is::<tonic::ConnectError>())
+}
+
+fn has_io_error(error: &(dyn Error + 'static), kinds: &[io::ErrorKind]) -> bool {
+    let mut io_errors = causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>());
+    io_errors.any(|error| kinds.contains(&error.kind()))
 }

@@ -10,11 +10,15 @@ mod backoff;
 mod batch;
 mod connect;
 pub mod convert;
+mod masters;
 
 pub use access::{Access, AccessError, DEFAULT_PORT, MasterAddress};
 pub use backoff::Backoff;
 pub use batch::{batched, batches};
-pub use connect::{Bearer, ConnectError, Connection, SERVER_NAME, connect, describe, transport};
+pub use connect::{
+    Bearer, ConnectError, Connection, SERVER_NAME, describe, root_cause, transport, was_never_sent,
+};
+pub use masters::{HEARTBEAT_EVERY, Leader, Masters};
 
 /// The types and stubs generated from `offerd/v1/*.proto`.
 #[allow(missing_docs, clippy::large_enum_variant, reason = "generated")]
@@ -24,3 +28,8 @@ pub mod v1 {
 
 /// The encoded descriptors of the protocol, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+
+/// Connects to the leader.
+pub async fn connect(access: &Access) -> Result<Connection, ConnectError> {
+    Ok(Masters::new(access.clone()).dial().await?.connection)
+}

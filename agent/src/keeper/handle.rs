@@ -29,8 +29,7 @@ pub(crate) struct Launch {
 #[derive(Debug)]
 pub(crate) struct Keeper {
     channel: Channel,
-    memory: u64,
-    confines: bool,
+    pub(crate) greeting: Greeting,
     /// If this agent started it.
     child: Option<Child>,
 }
@@ -72,22 +71,18 @@ impl Keeper {
         channel.send(&Envelope {
             request: Some(Request::Attach(Attach { tethered: launch.tethered })),
         });
-        let Some(Greeting { memory, tasks: count, confines }) = channel.receive().await else {
+        let Some(greeting) = channel.receive::<Greeting>().await else {
             return Ok(None);
         };
         let mut tasks = Vec::new();
-        for _ in 0..count {
+        for _ in 0..greeting.tasks {
             tasks.push(channel.receive().await.ok_or(io::ErrorKind::UnexpectedEof)?);
         }
-        Ok(Some((Self { channel, memory, confines, child: None }, tasks)))
+        Ok(Some((Self { channel, greeting, child: None }, tasks)))
     }
 
-    pub(crate) fn memory(&self) -> u64 {
-        self.memory
-    }
-
-    pub(crate) fn confines(&self) -> bool {
-        self.confines
+    pub(crate) fn is_own(&self) -> bool {
+        self.child.is_some()
     }
 
     pub(crate) fn send(&self, request: Request) {

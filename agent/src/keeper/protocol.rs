@@ -146,6 +146,9 @@ pub(crate) struct Greeting {
     /// Whether it heeds `cgroup`, `limits`, `yields` and `max_output`. The first release did not.
     #[prost(bool, tag = "3")]
     pub(crate) confines: bool,
+    /// Its release of offerd. Empty from those that do not say.
+    #[prost(string, tag = "4")]
+    pub(crate) version: String,
 }
 
 /// All that has happened to a task. Times are microseconds since the Unix epoch.

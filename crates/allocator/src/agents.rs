@@ -40,11 +40,24 @@ pub enum CapacityError {
     TooMuch,
 }
 
+/// Why an agent that is offline is so. It matters only to a diagnosis.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Absence {
+    /// It has no connection.
+    #[default]
+    Disconnected,
+    /// It is to get no new tasks.
+    Draining,
+    /// It is no longer in the cluster.
+    Removed,
+}
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Agent {
     /// With what it lends now.
     pub(crate) capacity: Amounts,
     pub(crate) online: bool,
+    pub(crate) absence: Absence,
     pub(crate) books: Books,
     /// The part of what is held here that borrowers hold.
     pub(crate) borrowers: Amounts,
@@ -199,6 +212,11 @@ impl Allocator {
             }
         }
         self.set_lendable(key, &Resources::default());
+    }
+
+    /// Says why an agent is offline whenever it is.
+    pub fn set_absence(&mut self, key: AgentKey, absence: Absence) {
+        self.agents[key].absence = absence;
     }
 
     /// The capacity of all agents.

@@ -122,10 +122,12 @@ pub(crate) enum Standing {
 impl Allocator {
     pub(crate) fn review_claims(&mut self, now: Time) {
         self.claims.wake = None;
-        let ripe = if self.baseline.revokes() { self.test_claims(now) } else { Vec::new() };
+        let is_whole = !self.is_view_partial();
+        let ripe =
+            if is_whole && self.baseline.revokes() { self.test_claims(now) } else { Vec::new() };
         self.claims.reviewed = Some((now, self.claims.version));
         self.press_claims(ripe, now);
-        if !self.baseline.offers_whole_agents() {
+        if is_whole && !self.baseline.offers_whole_agents() {
             let unclaiming =
                 self.claims.waiting.iter().copied().filter(|&key| self.ripens_at(key).is_none());
             self.gather_for(unclaiming.collect(), now);

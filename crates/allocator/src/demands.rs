@@ -262,7 +262,7 @@ impl Allocator {
         demand.unmet() != Some(0)
             && self.frameworks[demand.framework].conduct.no_offers_until.is_none()
             && (demand.gang.is_none() || demand.offered == 0)
-            && self.awaits_recount(key).is_none()
+            && !self.awaits_recount(key)
     }
 
     pub(crate) fn line_up(&mut self, key: DemandKey) {

@@ -17,7 +17,7 @@ use crate::claimant::Claimant;
 use crate::claims::Standing;
 use crate::roles::Role;
 use crate::victims::Obstacle;
-use crate::{AgentKey, Allocator, DemandKey, RoleKey};
+use crate::{Absence, AgentKey, Allocator, DemandKey, RoleKey};
 
 /// The full agents on which making room is tried.
 const EXAMINED: usize = 1000;
@@ -132,7 +132,8 @@ impl Allocator {
             claimant.shape = musts;
         }
         let (mut counts, mut examined, mut safe_until) = (BTreeMap::<_, u64>::new(), 0, None);
-        for (agent, _) in self.agents.iter() {
+        for (agent, _) in self.agents.iter().filter(|(_, agent)| agent.absence != Absence::Removed)
+        {
             let (cause, resource) =
                 self.verdict(key, &claimant, agent, &mut examined, &mut safe_until, now);
             let terms = &claimant.shape.terms;
@@ -230,6 +231,7 @@ impl Allocator {
         };
         match plan {
             Ok(_) => (Cause::CanMakeRoom, None),
+            Err(Obstacle::Offline) if host.absence == Absence::Draining => (Cause::Draining, None),
             Err(Obstacle::Offline) => (Cause::Disconnected, None),
             Err(Obstacle::TooSmall(_)) if shape.kinds.is_empty() => (
                 Cause::TooSmall,
@@ -286,7 +288,9 @@ impl Allocator {
             _ if musts.capable.is_empty() && any(Cause::Constraint) => (Wait::Constraint, None),
             _ if !self.could_ever_fit(musts) => (Wait::NeverFits, None),
             _ if conduct.no_offers_until.is_some() => (Wait::BackOff, conduct.no_offers_until),
-            _ if self.awaits_recount(key).is_some() => (Wait::Restart, self.recounting),
+            _ if self.awaits_recount(key) || (self.is_view_partial() && !self.has_room(key)) => {
+                (Wait::Restart, self.recount_ends_by())
+            }
             _ if !self.is_servable(key) => (Wait::Nothing, None),
             _ if demand.gathering.hold.is_some() => (Wait::Gathering, Some(demand.gathering.until)),
             _ if !demand.holds.is_empty() => (Wait::Victims, None),

@@ -20,6 +20,7 @@
 //! | what a guarantee covers, and who gets it | `guarantees.rs`, `entitled.rs`, `promotion.rs` |
 //! | how a limit holds | `limits.rs` |
 //! | how idle resources are borrowed | `borrowing.rs`, `siblings.rs` |
+//! | what waits after the master has restarted | `recount.rs` |
 //! | why a demand waits | `diagnosis.rs` |
 //!
 //! No decision scans the agents, the roles or the tasks. Demands of one shape share the set of
@@ -62,6 +63,7 @@ mod placement;
 mod preferences;
 mod promotion;
 mod rank;
+mod recount;
 mod rehearsal;
 mod resize;
 mod roles;
@@ -82,7 +84,7 @@ use offerd_resources::Resources;
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
-pub use agents::{AgentKey, CapacityError};
+pub use agents::{Absence, AgentKey, CapacityError};
 pub use answers::{BadAnswer, NewTask};
 pub use baseline::Baseline;
 pub use books::Holdings;
@@ -185,8 +187,7 @@ pub struct Allocator {
     gangs: FxHashMap<TaskId, BTreeSet<GrantKey>>,
     domains: domains::Domains,
     labels: labels::Labels,
-    /// Until then, tasks may be running that are not in the books.
-    recounting: Option<Time>,
+    recount: recount::Recount,
     mix: mix::Mix,
     /// Where `balance` looks next. A shape's own cursor would start anew with each short job.
     balance_cursor: usize,
@@ -227,10 +228,13 @@ impl Allocator {
         self.now = now;
         self.turnover.note(self.claims.natural_ends, now);
         self.fire_timers(now);
+        self.tend_recount();
         self.resize_guarantees();
         self.charge_adopted();
         self.tend_guarantees();
-        self.enforce_limits();
+        if !self.is_view_partial() {
+            self.enforce_limits();
+        }
         self.reweigh(now);
         self.offer_free_room(now);
         if self.claims.are_due(now) {

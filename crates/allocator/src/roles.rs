@@ -99,6 +99,7 @@ pub struct RoleStanding {
 impl Allocator {
     /// Sets a role's policy, or with `None` puts it back to the default.
     pub fn set_role(&mut self, name: &RoleName, policy: Option<RolePolicy>) {
+        self.recount.policy_changed = true;
         let key = self.role_key(name);
         let role = &mut self.roles[key];
         role.configured = policy.is_some();

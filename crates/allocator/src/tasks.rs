@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use offerd_model::{Class, RescindReason, TaskRecord, Time, limits};
+use offerd_model::{Class, RescindReason, TaskRecord, limits};
 
 use crate::amounts::{CPUS, GPUS};
 use crate::books::{Grant, Stage};
 use crate::borrowing::Loan;
 use crate::gpus::{self, Portion};
-use crate::terms::Check;
-use crate::timers::Timer;
 use crate::{
     AgentKey, Allocator, CapacityError, Decision, DemandKey, FrameworkKey, GrantKey, Grounds,
 };
@@ -49,28 +47,6 @@ impl Allocator {
         self.suspect_limits_over(self.members[member].role);
         self.nesting.stale = true;
         Ok(key)
-    }
-
-    /// Until `end`, holds back the demands whose musts count tasks on other agents than the one on
-    /// offer, since not all of those are adopted yet. It comes before any demand.
-    pub fn recount_until(&mut self, end: Time) {
-        self.recounting = Some(end);
-        self.timers.insert((end, Timer::EndRecount));
-    }
-
-    pub(crate) fn awaits_recount(&self, key: DemandKey) -> Option<Time> {
-        self.recounting.filter(|_| {
-            self.shapes[self.demands[key].loosest()]
-                .terms
-                .checks
-                .iter()
-                .any(Check::could_miss_tasks)
-        })
-    }
-
-    pub(crate) fn end_recount(&mut self) {
-        self.recounting = None;
-        self.demands.keys().collect::<Vec<_>>().into_iter().for_each(|demand| self.settle(demand));
     }
 
     /// The indices of a task's GPU devices, in order.

@@ -46,7 +46,7 @@ pub(crate) fn parse_file<T>(
         as u64
         > MAX_BYTES
     {
-        bail!("{path:?} is over {} MiB: name a TOML file", MAX_BYTES >> 20);
+        bail!("{path:?} is over {} MiB: check that it is the right file", MAX_BYTES >> 20);
     }
     parse(&text).map_err(|error| in_file(path, &error))
 }

@@ -16,6 +16,8 @@ use crate::failure::AlreadyReported;
 use crate::signals::StopSignals;
 
 const START_TIMEOUT: Duration = Duration::from_secs(20);
+const PREFIX: &str = "local-";
+const HOST: &str = "127.0.0.1";
 const FIRST_PORT: u32 = 31000;
 const PORTS_PER_AGENT: u32 = 100;
 
@@ -120,11 +122,18 @@ impl LocalCluster {
             .context("the master has no pipe")?;
         ready.read_u8().await.map_err(|_| AlreadyReported)?;
 
+        let client =
+            Client::connect(Access::load(layout.data_dir.join("operator.access"))?).await?;
+        // Those of an earlier run have gone, and their tasks with them.
+        let earlier = client.agents().await?.all().await?;
+        for agent in earlier.iter().filter(|agent| {
+            agent.host == HOST && agent.name.as_str().starts_with(PREFIX) && !agent.connected
+        }) {
+            client.remove_agent(&agent.name).await?;
+        }
         for number in 1..=layout.agents {
             self.0.push(Daemon::spawn(&mut agent(layout, number)?)?);
         }
-        let client =
-            Client::connect(Access::load(layout.data_dir.join("operator.access"))?).await?;
         let registered = async {
             while client.status().await?.agents < layout.agents.into() {
                 tokio::time::sleep(Duration::from_millis(10)).await;
@@ -173,7 +182,7 @@ fn daemon(kind: &str) -> Command {
 }
 
 fn agent(layout: &Layout<'_>, number: u8) -> Result<Command> {
-    let name = format!("local-{number}");
+    let name = format!("{PREFIX}{number}");
     let mut resources = layout.resources.unwrap_or_default().to_owned();
     if resources.parse::<offerd_client::Inventory>()?.ports.is_none() {
         let first = FIRST_PORT + u32::from(number - 1) * PORTS_PER_AGENT;
@@ -182,7 +191,7 @@ fn agent(layout: &Layout<'_>, number: u8) -> Result<Command> {
     let mut agent = daemon("agent");
     agent.arg("--access").arg(layout.data_dir.join("agent.access"));
     agent.arg("--work-dir").arg(layout.data_dir.join("agents").join(&name));
-    agent.args(["--name", &name, "--resources", &resources, "--host", "127.0.0.1"]);
+    agent.args(["--name", &name, "--resources", &resources, "--host", HOST]);
     agent.args(
         layout
             .lend_warmup

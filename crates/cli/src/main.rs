@@ -52,10 +52,10 @@ enum Command {
     /// See, stop and read the output of tasks
     #[command(subcommand)]
     Task(task::Command),
-    /// Run an agent, or see the agents
+    /// Run an agent, or see and drain the agents
     #[command(subcommand)]
     Agent(agent::Command),
-    /// Run a master
+    /// Run a master, or back up and restore what it stores
     #[command(subcommand)]
     Master(Box<master::Command>),
     /// See and tear down frameworks
@@ -110,7 +110,7 @@ async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode>
         Command::Role(command) => role::execute(command, target).await?,
         Command::Task(command) => task::execute(command, target).await?,
         Command::Agent(command) => agent::execute(command, target).await?,
-        Command::Master(command) => master::execute(*command).await?,
+        Command::Master(command) => master::execute(*command, target).await?,
         Command::Framework(command) => framework::execute(command, target).await?,
         Command::Offer(command) => offer::execute(command, target).await?,
         Command::Config(command) => config::execute(command, target).await?,

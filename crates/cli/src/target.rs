@@ -1,6 +1,6 @@
 //! How a command finds its cluster.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use offerd_client::{Access, Client, MasterAddress};
@@ -20,6 +20,10 @@ impl Target {
     pub(crate) async fn connect(&self) -> Result<Client> {
         let access = self.access.as_ref().map_or_else(Access::find, Access::load)?;
         Ok(Client::connect(self.redirect(access)).await?)
+    }
+
+    pub(crate) async fn connect_by(&self, access: &Path) -> Result<Client> {
+        Ok(Client::connect(self.redirect(Access::load(access)?)).await?)
     }
 
     /// An agent on the master's own host falls back on the agent's file, not the operator's.

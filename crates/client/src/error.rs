@@ -65,10 +65,10 @@ impl Error {
     }
 
     pub(crate) fn from_connect(error: ConnectError) -> Self {
-        let kind = if matches!(error, ConnectError::Unreachable(_)) {
-            ErrorKind::Unavailable
-        } else {
+        let kind = if matches!(error, ConnectError::Untrusted(_)) {
             ErrorKind::Denied
+        } else {
+            ErrorKind::Unavailable
         };
         Self::new(kind, error.to_string())
     }

@@ -1,14 +1,14 @@
-use std::sync::Arc;
 use std::time::Duration;
 
 use offerd_model::framework::{self, Call, Resize};
 use offerd_model::limits;
-use offerd_proto::{Access, Connection, v1};
+use offerd_proto::v1;
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::ledger::Ledger;
+use crate::route::Route;
 use crate::stream::{Arrival, Calls, keep_open};
 use crate::{
     Demand, DemandId, Error, ErrorKind, Event, FrameworkId, LaunchId, Offer, Resources,
@@ -21,8 +21,8 @@ const READ_AHEAD: usize = 4096;
 const ENVELOPE_BYTES: usize = 64;
 const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A scheduler's session with the cluster. It lasts across broken connections and restarts of the
-/// master.
+/// A scheduler's session with the cluster. It lasts across broken connections, and restarts and
+/// changes of the master.
 ///
 /// Keep calling [`Framework::next`]. The other methods only queue a call, and return at once.
 ///
@@ -34,22 +34,16 @@ pub struct Framework {
     ledger: Ledger,
     calls: Calls,
     arrivals: mpsc::Receiver<Arrival>,
-    /// The end that `next` returned last. Asking for another event acknowledges it.
-    handed_over: Option<TaskId>,
     ended: Option<Result<(), Error>>,
     _stream: JoinSet<()>,
 }
 
 impl Framework {
-    pub(crate) async fn subscribe(
-        access: Arc<Access>,
-        connection: Connection,
-        subscription: Subscription,
-    ) -> Result<Self, Error> {
+    pub(crate) async fn subscribe(route: Route, subscription: Subscription) -> Result<Self, Error> {
         subscription.validate()?;
         let (sender, mut arrivals) = mpsc::channel(READ_AHEAD);
         let mut stream = JoinSet::new();
-        stream.spawn(keep_open(access, connection, subscription, sender));
+        stream.spawn(keep_open(route, subscription, sender));
         match arrivals.recv().await {
             Some(Arrival::Opened(
                 calls,
@@ -57,15 +51,7 @@ impl Framework {
             )) => {
                 let mut ledger = Ledger::new(fastrand::u64(..));
                 ledger.hear(first);
-                Ok(Self {
-                    id,
-                    ledger,
-                    calls,
-                    arrivals,
-                    handed_over: None,
-                    ended: None,
-                    _stream: stream,
-                })
+                Ok(Self { id, ledger, calls, arrivals, ended: None, _stream: stream })
             }
             Some(Arrival::Ended(Err(error))) => Err(error),
             _ => Err(Error::new(ErrorKind::Other, "the master did not confirm the subscription")),
@@ -84,13 +70,10 @@ impl Framework {
     ///
     /// An error is final: the framework was torn down, taken over or refused.
     pub async fn next(&mut self) -> Result<Event, Error> {
-        self.ledger.calls.extend(self.handed_over.take().map(Call::Acknowledge));
         loop {
+            let event = self.ledger.next_event();
             self.flush();
-            if let Some(event) = self.ledger.events.pop_front() {
-                if let Event::TaskEnded(task) = &event {
-                    self.handed_over = Some(task.id);
-                }
+            if let Some(event) = event {
                 return Ok(event);
             }
             if let Some(end) = self.ended.clone() {

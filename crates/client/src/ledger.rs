@@ -1,20 +1,23 @@
 //! What a framework has said and heard, so that a broken stream loses and repeats nothing.
 //!
-//! It does no I/O: things go in, and calls and events come out.
+//! It does no I/O: things go in, and calls and events come out. It is public, and hidden, for the
+//! simulation of faults.
+
+#![expect(missing_docs, reason = "`Framework` has the same calls, and documents them")]
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use offerd_model::framework::{self, Accept, Call, Launch, Reconcile, Resize};
 use offerd_model::{
-    Class, Demand, DemandId, LaunchId, Offer, OfferId, RescindReason, TaskSpec, TaskState,
+    Class, Demand, DemandId, LaunchId, Offer, OfferId, RescindReason, TaskId, TaskSpec, TaskState,
     TaskUpdate, Term,
 };
 
 use crate::{Error, Event, Resources};
 
 #[derive(Debug, Default)]
-pub(crate) struct Ledger {
+pub struct Ledger {
     /// `None` before the first stream.
     term: Option<Term>,
     demands: BTreeMap<DemandId, Stated>,
@@ -27,8 +30,10 @@ pub(crate) struct Ledger {
     launches: u64,
     /// Launches of such a process, whose end has been heard.
     inherited_ends: BTreeSet<LaunchId>,
-    pub(crate) calls: Vec<Call>,
-    pub(crate) events: VecDeque<Event>,
+    /// The end that was passed on last. Asking for another event acknowledges it.
+    handed_over: Option<TaskId>,
+    pub calls: Vec<Call>,
+    events: VecDeque<Event>,
 }
 
 #[derive(Debug)]
@@ -71,7 +76,7 @@ impl Open {
 }
 
 impl Ledger {
-    pub(crate) fn new(first_launch: u64) -> Self {
+    pub fn new(first_launch: u64) -> Self {
         Self { first_launch, ..Self::default() }
     }
 
@@ -79,7 +84,7 @@ impl Ledger {
         self.demands.get(id).map(|stated| &stated.demand)
     }
 
-    pub(crate) fn set_demand(&mut self, demand: Demand) {
+    pub fn set_demand(&mut self, demand: Demand) {
         let new = || Stated { demand: demand.clone(), launched: 0, launched_on_earlier_streams: 0 };
         let stated = self.demands.entry(demand.id.clone()).or_insert_with(new);
         stated.demand = demand;
@@ -92,7 +97,7 @@ impl Ledger {
     }
 
     /// The accept is not made until it is passed to [`Ledger::accept`].
-    pub(crate) fn draft_accept(
+    pub fn draft_accept(
         &self,
         offers: &[Offer],
         tasks: impl IntoIterator<Item = (DemandId, TaskSpec)>,
@@ -111,7 +116,7 @@ impl Ledger {
     }
 
     /// The caller sends it. Launches fill the slots of the offers in order, as those of a gang do.
-    pub(crate) fn accept(&mut self, accept: &Accept, offers: &[Offer]) {
+    pub fn accept(&mut self, accept: &Accept, offers: &[Offer]) {
         let slots =
             offers.iter().flat_map(|offer| std::iter::repeat_n(offer, offer.slots as usize));
         accept.offers.iter().for_each(|offer| _ = self.offers.remove(offer));
@@ -133,7 +138,7 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn decline(&mut self, offer: OfferId, filter: Duration) {
+    pub fn decline(&mut self, offer: OfferId, filter: Duration) {
         self.offers.remove(&offer);
         self.calls.push(Call::Decline { offers: vec![offer], filter });
     }
@@ -147,15 +152,24 @@ impl Ledger {
     }
 
     /// If the task's id is not known yet, the kill is sent when it is.
-    pub(crate) fn kill(&mut self, launch: LaunchId, grace: Option<Duration>) {
+    pub fn kill(&mut self, launch: LaunchId, grace: Option<Duration>) {
         if let Some(open) = self.open.get_mut(&launch) {
             open.kill = Some(Kill { grace, sent: false });
             self.calls.extend(open.unsent_kill());
         }
     }
 
-    pub(crate) fn open_launches(&self) -> impl Iterator<Item = LaunchId> {
+    pub fn open_launches(&self) -> impl Iterator<Item = LaunchId> {
         self.open.keys().copied()
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.calls.extend(self.handed_over.take().map(Call::Acknowledge));
+        let event = self.events.pop_front()?;
+        if let Event::TaskEnded(task) = &event {
+            self.handed_over = Some(task.id);
+        }
+        Some(event)
     }
 
     pub(crate) fn stream_broke(&mut self, error: Error) {
@@ -166,7 +180,7 @@ impl Ledger {
         self.events.push_back(Event::Disconnected(error));
     }
 
-    pub(crate) fn hear(&mut self, event: framework::Event) {
+    pub fn hear(&mut self, event: framework::Event) {
         match event {
             framework::Event::Subscribed { term, .. } => self.subscribed(term),
             framework::Event::Synced => {
@@ -208,8 +222,15 @@ impl Ledger {
         let (launch, state) = (update.launch, update.status.state);
         let own = launch.0.wrapping_sub(self.first_launch) < self.launches;
         if !self.open.contains_key(&launch) && (own || self.inherited_ends.contains(&launch)) {
-            // Its end was passed on before, and the acknowledgement was lost.
-            return self.calls.extend(state.is_terminal().then_some(Call::Acknowledge(update.id)));
+            // Its end was passed on before. Either the acknowledgement was lost, or it was given up for lost
+            // and has turned up. Then nobody would ever end it.
+            let task = update.id;
+            return self.calls.extend(match state {
+                TaskState::Starting | TaskState::Running => {
+                    Some(Call::Kill { task, grace: Some(Duration::ZERO) })
+                }
+                state => state.is_terminal().then_some(Call::Acknowledge(task)),
+            });
         }
         if state.is_terminal() {
             self.open.remove(&launch);

@@ -31,11 +31,14 @@ mod framework;
 mod ledger;
 mod listing;
 mod operator;
+mod route;
 mod stream;
 
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use framework::Framework;
+#[doc(hidden)]
+pub use ledger::Ledger;
 pub use listing::Listing;
 pub use offerd_model::agent::Isolation;
 pub use offerd_model::explanation::{
@@ -48,8 +51,8 @@ pub use offerd_model::outcome::{
 };
 pub use offerd_model::usage_views::{Suggestion, UsageSample, UsageView};
 pub use offerd_model::views::{
-    AgentState, AgentView, ClusterView, DemandView, FrameworkView, RoleView, SettingView,
-    TaskFilter, TaskView,
+    AgentState, AgentView, ClusterView, DemandView, FrameworkView, MasterView, RoleView,
+    SettingView, TaskFilter, TaskView,
 };
 pub use offerd_model::{
     AgentName, AttributeName, Attributes, Class, Classes, Constraint, Consumed, CpuSpeed, Demand,

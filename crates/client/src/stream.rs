@@ -1,15 +1,13 @@
 //! Keeps a framework's stream open, in a task of its own. It only moves messages.
 
-use std::sync::Arc;
-
 use futures_util::stream::{self, Stream, StreamExt};
 use offerd_model::framework::{Event, Subscription};
 use offerd_proto::convert::EventDecoder;
 use offerd_proto::v1::framework_service_client::FrameworkServiceClient;
-use offerd_proto::{Access, Backoff, Connection, v1};
+use offerd_proto::{Backoff, Connection, Masters, v1};
 use tokio::sync::mpsc;
 
-use crate::operator::call;
+use crate::route::{Route, in_time, replaced};
 use crate::{Error, ErrorKind};
 
 /// Where to put calls for one stream. Sending cannot wait, as a framework's methods do not. What
@@ -26,23 +24,32 @@ pub(crate) enum Arrival {
     Ended(Result<(), Error>),
 }
 
-/// A failure of the first stream is final, so that a program says at once that it cannot start.
+/// Until it has subscribed it tries only twice, so that a program says at once that it cannot start.
 pub(crate) async fn keep_open(
-    access: Arc<Access>,
-    first: Connection,
+    route: Route,
     mut subscription: Subscription,
     arrivals: mpsc::Sender<Arrival>,
 ) {
-    let (mut connection, mut backoff, mut subscribed) = (Ok(first), Backoff::default(), false);
+    let (mut leader, mut backoff, mut subscribed) =
+        (route.leader().await, Backoff::default(), false);
+    let mut is_first = true;
     let end = loop {
-        let mut opened = false;
-        let end = match connection {
-            Ok(connection) => relay(connection, &mut subscription, &arrivals, &mut opened).await,
-            Err(error) => Err(error),
+        let (mut opened, mut successor) = (false, None);
+        let end = match &leader {
+            Ok(leader) => tokio::select! {
+                end = relay(leader.connection.clone(), &route.masters, &mut subscription, &arrivals, &mut opened) => end,
+                next = route.masters.successor(leader) => {
+                    successor = Some(next);
+                    Err(replaced())
+                }
+            },
+            Err(error) => Err(error.clone()),
         };
         subscribed |= opened;
+        // The client's connection may be to a master that has gone since its last call.
+        let may_retry = subscribed || (std::mem::take(&mut is_first) && leader.is_ok());
         match end {
-            Err(error) if subscribed && error.kind() == ErrorKind::Unavailable => {
+            Err(error) if may_retry && error.kind() == ErrorKind::Unavailable => {
                 if opened {
                     backoff = Backoff::default();
                     _ = arrivals.send(Arrival::Broke(error)).await;
@@ -50,8 +57,13 @@ pub(crate) async fn keep_open(
             }
             end => break end,
         }
-        tokio::time::sleep(backoff.next_pause()).await;
-        connection = offerd_proto::connect(&access).await.map_err(Error::from_connect);
+        leader = match successor {
+            Some(successor) => Ok(successor),
+            None => {
+                tokio::time::sleep(backoff.next_pause()).await;
+                route.dial().await
+            }
+        };
     };
     _ = arrivals.send(Arrival::Ended(end)).await;
 }
@@ -64,21 +76,26 @@ fn outbound() -> (Calls, impl Stream<Item = v1::FrameworkCalls> + Send) {
 
 async fn relay(
     connection: Connection,
+    masters: &Masters,
     subscription: &mut Subscription,
     arrivals: &mpsc::Sender<Arrival>,
     opened: &mut bool,
 ) -> Result<(), Error> {
     let (calls, outbound) = outbound();
-    _ = calls.send((&*subscription).into());
-    let mut inbound = call(FrameworkServiceClient::new(connection).subscribe(outbound)).await?;
+    _ = calls.send((&subscription.next_attempt()).into());
+    let mut inbound = in_time(FrameworkServiceClient::new(connection).subscribe(outbound)).await?;
 
     let (mut calls, mut decoder) = (Some(calls), EventDecoder::default());
     while let Some(batch) = inbound.message().await.map_err(Error::from_status)? {
         for wire in batch.events {
             let Some(event) = decoder.decode(wire).map_err(Error::garbled)? else { continue };
             let arrival = match (&event, calls.take()) {
-                (&Event::Subscribed { framework, .. }, Some(calls)) => {
-                    (subscription.resume, *opened) = (Some(framework), true);
+                (&Event::Subscribed { term, .. }, _) if !masters.admit(term) => {
+                    return Err(replaced());
+                }
+                (&Event::Subscribed { framework, incarnation, .. }, Some(calls)) => {
+                    subscription.confirm(framework, incarnation);
+                    *opened = true;
                     Arrival::Opened(calls, event)
                 }
                 _ => Arrival::Event(event),

@@ -9,11 +9,14 @@ use std::time::Duration;
 
 use offerd_allocator::AgentKey;
 use offerd_model::agent::{AgentSpec, Order, Report};
-use offerd_model::{AgentName, HostLoad, Lending, Reason, Status, TaskId, TaskState, Time, Usage};
+use offerd_model::{
+    AgentName, HostLoad, Lending, Reason, Status, TaskId, TaskState, Term, Time, Usage,
+};
 use offerd_resources::Resources;
 
 use crate::ports::TakenPorts;
-use crate::{Closed, Cluster, Error, Link, Notice, Output, Timer};
+use crate::stored::{Key, StoredAgent};
+use crate::{Closed, Cluster, Error, Link, Notice, Output, Ticket, Timer};
 
 const REPORT_EVERY: Duration = Duration::from_secs(1);
 /// An agent reports at least this often within `agent-timeout`.
@@ -22,8 +25,16 @@ const REPORTS_PER_TIMEOUT: u32 = 4;
 #[derive(Debug, Clone)]
 pub(crate) struct Agent {
     pub(crate) spec: AgentSpec,
+    /// These two are as in [`StoredAgent`].
+    pub(crate) joined: TaskId,
+    pub(crate) remembers_since: Term,
+    /// The write that stores `joined`. It is sent nothing before that.
+    pub(crate) ticket: Ticket,
+    /// Whether it has told this master of its tasks.
+    pub(crate) has_registered: bool,
     pub(crate) link: Option<Link>,
     pub(crate) last_heard: Time,
+    pub(crate) registered_at: Time,
     /// When its silence is next checked. `None` once it is unreachable.
     pub(crate) check_at: Option<Time>,
     /// Its tasks, until their ends are acknowledged.
@@ -40,8 +51,13 @@ impl Agent {
     pub(crate) fn new(spec: AgentSpec, now: Time) -> Self {
         Self {
             spec,
+            joined: TaskId::new(Term::default(), 0),
+            remembers_since: Term::default(),
+            ticket: Ticket::default(),
+            has_registered: false,
             link: None,
             last_heard: now,
+            registered_at: now,
             check_at: None,
             tasks: BTreeSet::new(),
             live_tasks: 0,
@@ -50,6 +66,19 @@ impl Agent {
             host_used: Usage::default(),
             host_load: HostLoad::default(),
             lending: Lending::default(),
+        }
+    }
+
+    pub(crate) fn is_awaited(&self) -> bool {
+        self.check_at.is_some() && !self.has_registered
+    }
+
+    pub(crate) fn to_store(&self) -> StoredAgent {
+        StoredAgent {
+            spec: AgentSpec { stamp: Time::default(), ..self.spec.clone() },
+            joined: self.joined,
+            remembers_since: self.remembers_since,
+            silent_since: self.check_at.is_none().then_some(self.last_heard),
         }
     }
 }
@@ -70,9 +99,7 @@ impl Cluster {
     pub fn output_link(&self, task: TaskId, agent: Option<&AgentName>) -> Result<Link, Error> {
         let key = match (self.tasks.get(&task), agent) {
             (Some(task), _) => task.agent,
-            (None, Some(name)) => {
-                *self.agent_keys.get(name).ok_or_else(|| Error::no_such("agent", name))?
-            }
+            (None, Some(name)) => self.agent_key(name)?,
             (None, None) => {
                 return Err(Error::NotFound(format!(
                     "the master knows no task {task}: see `offerd task list`, or name its agent with --agent"
@@ -86,6 +113,10 @@ impl Cluster {
                 agent.spec.name
             ))
         })
+    }
+
+    pub(crate) fn agent_key(&self, name: &AgentName) -> Result<AgentKey, Error> {
+        self.agent_keys.get(name).copied().ok_or_else(|| Error::no_such("agent", name))
     }
 
     pub(crate) fn order(&mut self, agent: AgentKey, order: Order) {
@@ -132,7 +163,7 @@ impl Cluster {
         }
     }
 
-    fn check_silence_at(&mut self, key: AgentKey, at: Time) {
+    pub(crate) fn check_silence_at(&mut self, key: AgentKey, at: Time) {
         if let Some(old) = self.agents[key.index()].check_at.replace(at) {
             self.timers.remove(&(old, Timer::AgentSilence(key)));
         }
@@ -141,9 +172,7 @@ impl Cluster {
 
     fn mark_unreachable(&mut self, key: AgentKey, now: Time) {
         self.disconnect_agent(key, Some(Closed::Silent), now);
-        let agent = &mut self.agents[key.index()];
-        (agent.check_at, agent.host_used, agent.host_load) = Default::default();
-        let name = agent.spec.name.clone();
+        let name = self.agents[key.index()].spec.name.clone();
         for id in self.live_tasks_among(&self.agents[key.index()].tasks) {
             self.unbook(id);
             let message = format!("agent {name} is unreachable");
@@ -152,9 +181,23 @@ impl Cluster {
                 Status::new(TaskState::Unknown, now).because(Reason::AgentUnreachable, message),
             );
         }
+        self.stop_counting(key, now);
+        self.journal.mark(Key::Agent(name.clone()));
+        self.note(Notice::AgentUnreachable { agent: name });
+    }
+
+    /// Takes the capacity of an agent that is offline out of the books, unless it is out already.
+    pub(crate) fn stop_counting(&mut self, key: AgentKey, now: Time) {
+        let agent = &mut self.agents[key.index()];
+        let was_awaited = agent.is_awaited();
+        let Some(at) = agent.check_at.take() else { return };
+        (agent.host_used, agent.host_load) = Default::default();
+        self.timers.remove(&(at, Timer::AgentSilence(key)));
         self.allocator.set_capacity(key, &Resources::default()).expect("nothing is never too much");
         self.totals.unreachable_agents += 1;
         self.prospects_changed = true;
-        self.note(Notice::AgentUnreachable { agent: name });
+        if was_awaited {
+            self.note_return(true, now);
+        }
     }
 }

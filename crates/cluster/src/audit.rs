@@ -52,6 +52,15 @@ impl Cluster {
             live_tasks == self.totals.live_tasks && live_tasks == by_framework,
             "the tasks are miscounted",
         )?;
+        let listed = || self.agent_keys.values().map(|key| &self.agents[key.index()]);
+        let absent = (
+            listed().filter(|agent| agent.is_awaited()).count() as u64,
+            listed().filter(|agent| agent.check_at.is_none()).count() as u64,
+        );
+        check(
+            absent == (self.recovery.awaited, self.totals.unreachable_agents),
+            "the absent agents are miscounted",
+        )?;
         check(booked == self.task_ids.len(), "a grant has no task")?;
         check(used == self.totals.used, "the usage is not the sum of the tasks'")?;
         check(self.offers.len() == self.offer_ids.len(), "an offer has no grant")?;

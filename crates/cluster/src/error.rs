@@ -12,6 +12,12 @@ pub enum Error {
     /// It cannot be done as the cluster now stands.
     #[error("{0}")]
     Conflict(String),
+    /// It may succeed later, or at another master.
+    #[error("{0}")]
+    Unavailable(String),
+    /// Another process has taken the framework over.
+    #[error("{}", crate::Closed::TakenOver)]
+    TakenOver,
 }
 
 impl Error {

@@ -14,6 +14,9 @@ use crate::{Cluster, Error};
 impl Cluster {
     /// `subject` is a role, else a framework's id, else the name of just one framework.
     pub fn explain(&mut self, subject: &str, now: Time) -> Result<Explanation, Error> {
+        if let Some(why) = &self.suspended {
+            return Err(Error::Unavailable(why.clone()));
+        }
         self.advance(now);
         let (mut roles, waiting): (Vec<RoleName>, _) = match subject
             .parse()

@@ -1,4 +1,4 @@
-//! Frameworks: subscribing, losing the connection, and being torn down.
+//! Frameworks: their calls, losing the connection, and being removed.
 //!
 //! Demands and offers belong to a connection and end with it. Tasks belong to the framework, and
 //! outlive its connection for its failover timeout.
@@ -7,21 +7,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use offerd_allocator::FrameworkKey;
-use offerd_model::framework::{Call, Event, Reconcile, Subscription};
-use offerd_model::{
-    AgentName, DemandId, FrameworkId, Invalid, Reason, TaskId, Time, Usage, limits,
-};
+use offerd_model::framework::{Call, Event, Reconcile, Return};
+use offerd_model::{AgentName, DemandId, FrameworkId, Invalid, Reason, TaskId, Time, Usage};
 
 use crate::demands::Demand;
+use crate::stored::{Key, StoredFramework};
 use crate::suggestions::Footprints;
 use crate::usage::History;
-use crate::{Closed, Cluster, Error, Link, Notice, Output, Timer, next};
+use crate::{Closed, Cluster, Error, Link, Notice, Output, Ticket, Timer};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Framework {
     pub(crate) key: FrameworkKey,
     pub(crate) name: String,
+    pub(crate) version: String,
     pub(crate) failover_timeout: Duration,
+    /// The latest subscription that was let in.
+    pub(crate) holder: Return,
+    /// The write that first stores it.
+    ticket: Ticket,
     pub(crate) presence: Presence,
     pub(crate) demands: BTreeMap<DemandId, Demand>,
     /// Its tasks, until their ends are acknowledged.
@@ -45,36 +49,6 @@ pub(crate) enum Presence {
 }
 
 impl Cluster {
-    /// A framework has connected. Returns its id.
-    pub fn subscribe(
-        &mut self,
-        link: Link,
-        subscription: Subscription,
-        now: Time,
-    ) -> Result<FrameworkId, Error> {
-        subscription.validate()?;
-        let id = self.identify(subscription.resume)?;
-        self.ensure_framework(id, subscription.failover_timeout, now);
-        self.disconnect_framework(id, Some(Closed::Replaced), now);
-        self.set_presence(id, Presence::Connected(link));
-        let framework = self.framework_mut(id);
-        framework.name.clone_from(&subscription.name);
-        framework.failover_timeout = subscription.failover_timeout;
-        self.note(Notice::FrameworkSubscribed { framework: id, name: subscription.name });
-
-        self.tell(id, Event::Subscribed { framework: id, term: self.term });
-        let tasks = self.frameworks[&id].tasks.iter().map(|task| &self.tasks[task]);
-        let updates = tasks.map(|task| Event::Update(task.record.update(task.status.clone())));
-        self.outputs.extend(updates.map(|event| Output::Event(link, event)));
-        self.tell(id, Event::Synced);
-        Ok(id)
-    }
-
-    /// How many updates a framework is sent when it subscribes.
-    pub fn tasks_to_list(&self, id: FrameworkId) -> usize {
-        self.frameworks.get(&id).map_or(0, |framework| framework.tasks.len())
-    }
-
     /// Takes in what a framework says. A call that no race can excuse closes its connection.
     pub fn handle_call(&mut self, link: Link, call: Call, now: Time) {
         let Some(&id) = self.framework_links.get(&link) else { return };
@@ -125,44 +99,43 @@ impl Cluster {
         Ok(())
     }
 
-    fn identify(&mut self, resume: Option<FrameworkId>) -> Result<FrameworkId, Error> {
-        if let Some(id) = resume.filter(|&id| self.was_removed(id)) {
-            return Err(Error::NotFound(format!(
-                "framework {id} was torn down or outstayed its failover timeout: subscribe as a new one"
-            )));
-        }
-        if self.frameworks.len() >= limits::FRAMEWORKS
-            && resume.is_none_or(|id| !self.frameworks.contains_key(&id))
-        {
-            return Err(Error::Conflict(format!(
-                "the master has {} frameworks, which is the most: tear some down",
-                limits::FRAMEWORKS
-            )));
-        }
-        Ok(resume.unwrap_or_else(|| FrameworkId::new(self.term, next(&mut self.serials.framework))))
-    }
-
-    fn was_removed(&self, id: FrameworkId) -> bool {
+    pub(crate) fn was_removed(&self, id: FrameworkId) -> bool {
         match self.frameworks.get(&id) {
             Some(framework) => framework.presence == Presence::Removed,
-            None => id.term() >= self.term || self.removed_frameworks.contains(&id),
+            None => id.term() >= self.whole_since || self.removed_frameworks.contains(&id),
         }
     }
 
-    /// Makes sure that there is a framework of this id, as one that is away if it is new.
+    /// For a task that an agent reports. A framework that the store cannot know of is taken to be away.
     pub(crate) fn ensure_framework(
         &mut self,
         id: FrameworkId,
         failover_timeout: Duration,
         now: Time,
     ) {
-        if self.frameworks.contains_key(&id) {
-            return;
+        if !self.frameworks.contains_key(&id) {
+            self.add_framework(
+                id,
+                failover_timeout,
+                (!self.was_removed(id)).then_some(now + failover_timeout),
+            );
         }
+    }
+
+    /// It is away until `away_until`, or else has been removed.
+    pub(crate) fn add_framework(
+        &mut self,
+        id: FrameworkId,
+        failover_timeout: Duration,
+        away_until: Option<Time>,
+    ) {
         let framework = Framework {
             key: self.allocator.add_framework(),
             name: String::new(),
+            version: String::new(),
             failover_timeout,
+            holder: Return { incarnation: 0, attempt: 0 },
+            ticket: away_until.map(|_| self.journal.mark(Key::Framework(id))).unwrap_or_default(),
             presence: Presence::Removed,
             demands: BTreeMap::new(),
             tasks: BTreeSet::new(),
@@ -174,8 +147,17 @@ impl Cluster {
             open_questions: 0,
         };
         self.frameworks.insert(id, framework);
-        if !self.removed_frameworks.contains(&id) {
-            self.set_presence(id, Presence::Away(now + failover_timeout));
+        away_until.into_iter().for_each(|until| self.set_presence(id, Presence::Away(until)));
+    }
+
+    pub(crate) fn framework_to_store(&self, id: FrameworkId) -> Option<StoredFramework> {
+        match self.frameworks.get(&id).filter(|framework| framework.presence != Presence::Removed) {
+            Some(framework) => Some(StoredFramework::Present {
+                name: framework.name.clone(),
+                failover_timeout: framework.failover_timeout,
+                incarnation: framework.holder.incarnation,
+            }),
+            None => self.removed_frameworks.contains(&id).then_some(StoredFramework::Removed),
         }
     }
 
@@ -196,25 +178,44 @@ impl Cluster {
         for demand in demands {
             self.withdraw_demand(id, &demand, now);
         }
+        if matches!(closed, Some(Closed::Done | Closed::TornDown)) {
+            self.journal.gate(link);
+        }
         match closed {
             Some(why) => self.outputs.push(Output::Close(link, why)),
             None => self.note(Notice::FrameworkDisconnected { framework: id }),
         }
     }
 
-    /// Removes a framework that is away.
+    /// Removes a framework that is away. The ends of its tasks are kept until that is stored, or a
+    /// later master could let it return and call them never started.
     pub(crate) fn remove_framework(&mut self, id: FrameworkId, now: Time) {
         let (tasks, live) = (self.frameworks[&id].tasks.clone(), self.frameworks[&id].live_tasks);
         self.note(Notice::FrameworkRemoved { framework: id, tasks: live });
-        for task in tasks {
-            self.stop_orphan(task, now);
-            self.acknowledge(task);
-        }
-        if id.term() < self.term {
+        tasks.into_iter().for_each(|task| self.stop_orphan(task, now));
+        if id.term() < self.whole_since {
             self.removed_frameworks.insert(id);
         }
         self.set_presence(id, Presence::Removed);
-        self.drop_framework_if_done(id);
+        self.removals.insert(id, self.journal.mark(Key::Framework(id)));
+        if !self.journal.has_store {
+            self.finish_removals();
+        }
+    }
+
+    pub(crate) fn finish_removals(&mut self) {
+        let stored = self.removals.extract_if(.., |_, ticket| self.journal.is_stored(*ticket));
+        for (id, _) in stored.collect::<Vec<_>>() {
+            self.frameworks[&id].tasks.clone().into_iter().for_each(|task| self.acknowledge(task));
+            self.drop_framework_if_done(id);
+        }
+    }
+
+    /// Nobody has heard the id of a new framework that could not be stored.
+    pub(crate) fn remove_if_never_stored(&mut self, id: FrameworkId, now: Time) {
+        if id.term() == self.term && !self.journal.is_stored(self.frameworks[&id].ticket) {
+            self.remove_framework(id, now);
+        }
     }
 
     pub(crate) fn drop_framework_if_done(&mut self, id: FrameworkId) {
@@ -235,7 +236,7 @@ impl Cluster {
         self.frameworks.get_mut(&id).expect("a framework outlives all that names it")
     }
 
-    fn set_presence(&mut self, id: FrameworkId, presence: Presence) {
+    pub(crate) fn set_presence(&mut self, id: FrameworkId, presence: Presence) {
         match std::mem::replace(&mut self.framework_mut(id).presence, presence) {
             Presence::Connected(link) => _ = self.framework_links.remove(&link),
             Presence::Away(until) => _ = self.timers.remove(&(until, Timer::Failover(id))),

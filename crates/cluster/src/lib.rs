@@ -4,28 +4,34 @@
 //!
 //! 1. passes in what peers and operators say, with the time;
 //! 2. calls [`Cluster::advance`] after each burst of input, and at [`Cluster::next_deadline`];
-//! 3. sends what [`Cluster::take_outputs`] returns, in order;
-//! 4. stores a [`Change`] of policy durably *before* it calls [`Cluster::apply`].
+//! 3. carries out what [`Cluster::take_outputs`] returns, in order;
+//! 4. calls [`Cluster::written`] when the store has answered.
 //!
 //! Nothing that a peer says can make it panic, and the same input always gives the same output.
 
 mod agents;
 mod audit;
 mod demands;
+mod draining;
 mod dry_run;
 mod error;
 mod explain;
 mod frameworks;
 mod gangs;
+mod journal;
 mod launches;
 mod offers;
+mod operator_stops;
 mod output;
 mod policy;
 mod ports;
 mod promises;
 mod reconcile;
+mod recovery;
 mod registration;
 mod resize;
+mod stored;
+mod subscription;
 mod suggestions;
 mod tasks;
 mod usage;
@@ -42,9 +48,11 @@ use rustc_hash::FxHashMap;
 
 pub use dry_run::{DryRun, Rehearsed};
 pub use error::Error;
+pub use journal::Ticket;
 pub use offerd_allocator::Baseline;
 pub use output::{Closed, Link, Notice, Output};
 pub use policy::{Change, Policy};
+pub use stored::{Drain, Record, Stored, StoredAgent, StoredFramework, StoredStop};
 pub use views::Page;
 
 /// The state of a cluster, as its leading master knows it.
@@ -57,16 +65,26 @@ pub struct Cluster {
     /// The policy's reservations, by agent.
     reservations: policy::Reservations,
     allocator: Allocator,
+    journal: journal::Journal,
+    recovery: recovery::Recovery,
+    /// See [`Stored::whole_since`].
+    whole_since: Term,
+    /// Why it is doing nothing of its own accord.
+    suspended: Option<String>,
 
     /// Indexed by [`AgentKey::index`].
     agents: Vec<agents::Agent>,
     agent_keys: BTreeMap<AgentName, AgentKey>,
+    /// The places of those removed in this term, which they take again if they rejoin.
+    removed_agents: BTreeMap<AgentName, AgentKey>,
     agent_links: FxHashMap<Link, AgentKey>,
     frameworks: BTreeMap<FrameworkId, frameworks::Framework>,
     framework_links: FxHashMap<Link, FrameworkId>,
-    /// Frameworks of earlier terms that were removed in this one. One of this term that is not in
-    /// `frameworks` needs no such mark.
+    /// See [`StoredFramework::Removed`].
     removed_frameworks: BTreeSet<FrameworkId>,
+    /// Frameworks whose removal is not stored yet.
+    removals: BTreeMap<FrameworkId, Ticket>,
+    operator_stops: BTreeMap<(AgentName, TaskId), StoredStop>,
     /// Gangs of earlier terms that have lost a task. Agents yet to register may have others.
     broken_gangs: BTreeSet<TaskId>,
     /// Frameworks with a question that only an agent yet to register can answer.
@@ -114,10 +132,14 @@ enum Timer {
     Failover(FrameworkId),
     /// Agents that have not registered in this term are overdue.
     Overdue,
+    /// No agent has come back for a while.
+    Lull,
+    DrainDeadline(AgentKey),
+    RetryWrite,
 }
 
 impl Cluster {
-    /// An empty cluster. `term` must be higher than that of any earlier master of it.
+    /// An empty cluster with no store.
     pub fn new(term: Term, policy: Policy, now: Time) -> Self {
         let mut allocator = Allocator::default();
         allocator.configure(policy.settings.clone());
@@ -131,6 +153,13 @@ impl Cluster {
             reservations: policy.reservations(),
             policy,
             allocator,
+            journal: journal::Journal::default(),
+            recovery: recovery::Recovery::default(),
+            whole_since: Term::default(),
+            suspended: None,
+            removed_agents: BTreeMap::new(),
+            removals: BTreeMap::new(),
+            operator_stops: BTreeMap::new(),
             agents: Vec::new(),
             agent_keys: BTreeMap::new(),
             agent_links: FxHashMap::default(),
@@ -155,13 +184,17 @@ impl Cluster {
         }
     }
 
-    /// Says that an earlier master may have left tasks running, on agents that are yet to register.
-    pub fn expect_earlier_tasks(&mut self) {
-        self.allocator.recount_until(self.started_at + self.policy.settings.agent_timeout);
+    /// With a reason, stops it from allocating and from acting on deadlines, for a master that may
+    /// have been replaced. It still takes in what peers say. `None` lets it go on.
+    pub fn suspend(&mut self, why: Option<String>) {
+        self.suspended = why;
     }
 
     /// Acts on every deadline up to `now`, and allocates.
     pub fn advance(&mut self, now: Time) {
+        if self.suspended.is_some() {
+            return;
+        }
         while let Some(&(at, timer)) = self.timers.first()
             && at <= now
         {
@@ -169,6 +202,9 @@ impl Cluster {
             match timer {
                 Timer::AgentSilence(agent) => self.check_silence(agent, now),
                 Timer::Overdue => self.report_overdue(now),
+                Timer::Lull => self.note_lull(),
+                Timer::DrainDeadline(agent) => self.drain_deadline_came(agent, now),
+                Timer::RetryWrite => self.journal.retry(),
                 Timer::Failover(framework) => self.remove_framework(framework, now),
             }
         }
@@ -190,6 +226,7 @@ impl Cluster {
             .into_iter()
             .chain(self.allocator.next_deadline())
             .min()
+            .filter(|_| self.suspended.is_none())
     }
 
     /// A connection has ended. Nothing happens if the cluster has closed it already.
@@ -199,11 +236,6 @@ impl Cluster {
         } else if let Some(&framework) = self.framework_links.get(&link) {
             self.disconnect_framework(framework, None, now);
         }
-    }
-
-    /// What there is to send, in order.
-    pub fn take_outputs(&mut self) -> Vec<Output> {
-        std::mem::take(&mut self.outputs)
     }
 
     fn note(&mut self, notice: Notice) {

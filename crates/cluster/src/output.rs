@@ -5,6 +5,8 @@ use offerd_model::framework::Event;
 use offerd_model::{AgentName, FrameworkId, RoleName, TaskId};
 use offerd_resources::Resources;
 
+use crate::{Record, Ticket};
+
 /// The driver's name for one connection of an agent or framework. It never uses one twice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Link(pub u64);
@@ -20,6 +22,19 @@ pub enum Output {
     Close(Link, Closed),
     /// Tell the operator.
     Notice(Notice),
+    /// Store these, all or none, and then call [`Cluster::written`](crate::Cluster::written).
+    Write(Vec<Record>),
+    /// Answer the operators who wait for this write.
+    Written(Ticket, Result<(), String>),
+}
+
+impl Output {
+    pub(crate) fn link(&self) -> Option<Link> {
+        match self {
+            Self::Order(link, _) | Self::Event(link, _) | Self::Close(link, _) => Some(*link),
+            Self::Notice(_) | Self::Write(_) | Self::Written(..) => None,
+        }
+    }
 }
 
 /// Why the cluster ended a connection.
@@ -31,9 +46,22 @@ pub enum Closed {
     /// An operator tore the framework down.
     #[error("an operator tore this framework down")]
     TornDown,
-    /// The same peer has connected again.
-    #[error("another connection has taken this one's place")]
+    /// The framework has subscribed again. If anyone still listens, that was another process.
+    #[error("another process has taken this framework over")]
+    TakenOver,
+    /// The agent has registered again. If anyone still listens, that was another process.
+    #[error(
+        "an agent with a copy of this one's work folder has taken its place: give each its own --name and --work-dir"
+    )]
     Replaced,
+    /// An operator removed the agent.
+    #[error(
+        "an operator has removed this agent from the cluster: start it again to have it rejoin"
+    )]
+    AgentRemoved,
+    /// What the peer asked for could not be stored.
+    #[error("{0}")]
+    Unstored(String),
     /// The agent said nothing for `agent-timeout`.
     #[error("the agent was silent for too long")]
     Silent,

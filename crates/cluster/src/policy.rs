@@ -8,7 +8,7 @@ use offerd_model::outcome::{RoleDiff, RoleDiffParts};
 use offerd_model::{AgentName, RoleChange, RoleName, RolePolicy, SettingKey, Settings, Time};
 use offerd_resources::Resources;
 
-use crate::{Cluster, Error};
+use crate::{Cluster, Drain, Error, Record};
 
 /// All that operators have set.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -17,6 +17,8 @@ pub struct Policy {
     pub roles: BTreeMap<RoleName, RolePolicy>,
     /// The settings.
     pub settings: Settings,
+    /// The agents that are draining.
+    pub drains: BTreeMap<AgentName, Drain>,
 }
 
 pub(crate) type Reservations = BTreeMap<AgentName, BTreeMap<RoleName, Resources>>;
@@ -42,6 +44,25 @@ pub enum Change {
     Roles(Vec<RoleDiff>),
     /// The new settings, which differ from the old in this key.
     Setting(SettingKey, Settings),
+    /// An agent is drained, or resumed.
+    Drain(AgentName, Option<Drain>),
+    /// An agent is removed.
+    RemoveAgent(AgentName),
+}
+
+impl Change {
+    pub(crate) fn records(&self) -> Vec<Record> {
+        match self.clone() {
+            Self::Roles(diffs) => {
+                diffs.into_iter().map(|diff| Record::Role(diff.name, diff.after)).collect()
+            }
+            Self::Setting(key, settings) => vec![Record::Setting(key, settings)],
+            Self::Drain(agent, drain) => vec![Record::Drain(agent, drain)],
+            Self::RemoveAgent(agent) => {
+                vec![Record::Drain(agent.clone(), None), Record::Agent(agent, None)]
+            }
+        }
+    }
 }
 
 /// For the log.
@@ -54,6 +75,9 @@ impl fmt::Display for Change {
                 all => write!(f, "{} roles", all.len()),
             },
             Self::Setting(key, settings) => write!(f, "{} = {}", key.as_str(), settings.get(*key)),
+            Self::Drain(agent, Some(_)) => write!(f, "agent {agent} drained"),
+            Self::Drain(agent, None) => write!(f, "agent {agent} resumed"),
+            Self::RemoveAgent(agent) => write!(f, "agent {agent} removed"),
         }
     }
 }
@@ -120,7 +144,7 @@ impl Cluster {
         Ok(Change::Setting(key, settings))
     }
 
-    /// Puts a stored change into effect.
+    /// Puts a change into effect at once. A cluster with a store takes [`Cluster::propose`] instead.
     pub fn apply(&mut self, change: Change, now: Time) {
         self.prospects_changed = true;
         match change {
@@ -132,6 +156,8 @@ impl Cluster {
                 self.reservations = self.policy.reservations();
                 self.carry_out_decisions(now);
             }
+            Change::Drain(agent, drain) => self.set_drain(agent, drain, now),
+            Change::RemoveAgent(agent) => self.remove_agent(&agent, now),
             Change::Setting(key, settings) => {
                 self.allocator.configure(settings.clone());
                 self.policy.settings = settings;

@@ -3,7 +3,8 @@
 //! The master keeps every task of its own term until the end is acknowledged, so a launch of this
 //! term that it does not know never arrived. For a launch of an earlier term only the agent knows,
 //! and the question waits until that agent has registered. After `agent-timeout` the framework
-//! hears that the state is unknown.
+//! hears that the state is unknown. If the agent does not list it, and has forgotten nothing since that
+//! term, it never started.
 
 use offerd_allocator::AgentKey;
 use offerd_model::framework::{Event, Reconcile};
@@ -23,7 +24,17 @@ impl Cluster {
         now: Time,
     ) -> Result<(), Invalid> {
         question.validate()?;
-        if question.term == self.term || self.agent_keys.contains_key(&question.agent) {
+        if question.term > self.term {
+            return Err(Invalid::new("the launch is of a later term than this master's"));
+        }
+        let is_settled = match self.agent_keys.get(&question.agent) {
+            Some(key) => self.agents[key.index()].has_registered,
+            None => {
+                question.term >= self.whole_since
+                    || self.removed_agents.contains_key(&question.agent)
+            }
+        };
+        if question.term == self.term || is_settled {
             self.answer_reconcile(id, question, now);
             return Ok(());
         }
@@ -44,11 +55,7 @@ impl Cluster {
     /// The questions stay open. A framework may hear this more than once.
     pub(crate) fn report_overdue(&mut self, now: Time) {
         for id in self.reconciling.clone() {
-            let questions = self.frameworks[&id]
-                .questions
-                .values()
-                .flatten()
-                .filter(|question| question.task.is_some());
+            let questions = self.frameworks[&id].questions.values().flatten();
             for question in questions.cloned().collect::<Vec<_>>() {
                 let message = format!(
                     "agent {} has not come back since the master restarted",
@@ -77,19 +84,30 @@ impl Cluster {
     }
 
     fn answer_reconcile(&mut self, id: FrameworkId, question: Reconcile, now: Time) {
-        let on_agent =
-            self.agent_keys.get(&question.agent).map(|key| &self.agents[key.index()].tasks);
-        let mut records = on_agent.into_iter().flatten().map(|task| &self.tasks[task].record);
+        let on_agent = self.agent_keys.get(&question.agent).map(|key| &self.agents[key.index()]);
+        let mut records = on_agent
+            .into_iter()
+            .flat_map(|agent| &agent.tasks)
+            .map(|task| &self.tasks[task].record);
         if records.any(|task| task.framework == id && task.launch == question.launch) {
             // It was adopted after the framework subscribed, and an update went out then.
             return;
         }
-        let status = if question.term == self.term && question.task.is_none() {
-            Status::new(TaskState::NeverStarted, now)
-                .because(Reason::NotDelivered, "the connection broke before the launch was booked")
-        } else {
-            Status::new(TaskState::Lost, now)
-                .because(Reason::AgentForgot, "its agent does not have it")
+        let never_started =
+            |why| Status::new(TaskState::NeverStarted, now).because(Reason::NotDelivered, why);
+        let lost = Status::new(TaskState::Lost, now);
+        let status = match on_agent {
+            _ if question.term == self.term && question.task.is_none() => {
+                never_started("the connection broke before the launch was booked")
+            }
+            Some(agent)
+                if (agent.remembers_since.max(self.whole_since)..self.term)
+                    .contains(&question.term) =>
+            {
+                never_started("the master went away before the launch reached the agent")
+            }
+            Some(_) => lost.because(Reason::AgentForgot, "its agent does not have it"),
+            None => lost.because(Reason::AgentRemoved, "its agent is no longer in the cluster"),
         };
         self.answer_with(id, question, status);
     }

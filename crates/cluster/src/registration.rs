@@ -8,11 +8,40 @@ use std::time::Duration;
 
 use offerd_allocator::AgentKey;
 use offerd_model::agent::{AgentSpec, KnownTask, Order, Stop};
-use offerd_model::{Invalid, Reason, Status, TaskId, TaskState, Time};
+use offerd_model::{Invalid, Reason, Status, TaskId, TaskState, Term, Time};
 
 use crate::agents::Agent;
+use crate::stored::Key;
 use crate::tasks::Task;
-use crate::{Closed, Cluster, Error, Link, Notice};
+use crate::{Change, Closed, Cluster, Error, Link, Notice};
+
+/// For so long after a registration, one with an earlier stamp is taken to have been overtaken by it.
+/// After that it is more likely that the agent's clock was set back.
+const OVERTAKEN_WITHIN: Duration = Duration::from_secs(60);
+
+/// What an agent can know of the launches that were sent to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Recall {
+    /// It lists all that reached it.
+    All,
+    Forgot,
+    Rebooted,
+    /// It is new, or has another work folder than the agent that they were sent to.
+    Stranger,
+}
+
+impl Recall {
+    fn between(old: &AgentSpec, new: &AgentSpec) -> Self {
+        match (old.instance == new.instance, old.memory == new.memory) {
+            (true, true) => Self::All,
+            // The same keeper, though the file with its instance was lost.
+            (false, true) if new.memory != 0 => Self::All,
+            (false, _) => Self::Stranger,
+            _ if old.boot != new.boot && old.boot != 0 && new.boot != 0 => Self::Rebooted,
+            _ => Self::Forgot,
+        }
+    }
+}
 
 impl Cluster {
     /// An agent has connected, and `known` is every task that it has.
@@ -31,10 +60,14 @@ impl Cluster {
             .into());
         }
         let facts = spec.facts();
-        let (key, remembers) = self.admit_agent(spec, now)?;
+        self.check_newcomer(&spec, now)?;
+        let (key, recall) = self.admit_agent(spec, now)?;
         self.allocator.describe_agent(key, facts);
         let agent = &mut self.agents[key.index()];
-        (agent.link, agent.last_heard) = (Some(link), now);
+        (agent.link, agent.last_heard, agent.registered_at) = (Some(link), now, now);
+        if !self.journal.is_stored(agent.ticket) {
+            self.journal.gate(link);
+        }
         let notice = Notice::AgentRegistered {
             agent: agent.spec.name.clone(),
             capacity: agent.spec.capacity.clone(),
@@ -44,68 +77,116 @@ impl Cluster {
         self.agent_links.insert(link, key);
         self.start_watching(key, now);
 
-        self.end_missing_tasks(key, &known, remembers, now);
+        self.end_missing_tasks(key, &known, recall, now);
         for task in known {
             self.take_in(key, task, now);
         }
-        self.allocator.set_online(key, true);
+        self.heed_drain(key, now);
         self.prospects_changed = true;
         self.answer_reconciles_about(key, now);
         Ok(())
     }
 
-    /// Leaves the agent offline. Also says whether it would remember every launch that reached it.
-    fn admit_agent(&mut self, spec: AgentSpec, now: Time) -> Result<(AgentKey, bool), Error> {
-        let too_much = |error| Invalid::new(format!("{error}: leave it out with --resources"));
-        let Some(&key) = self.agent_keys.get(&spec.name) else {
-            let key = self.allocator.add_agent(&spec.name, &spec.capacity).map_err(too_much)?;
-            self.agent_keys.insert(spec.name.clone(), key);
-            self.agents.push(Agent::new(spec, now));
-            return Ok((key, false));
+    fn check_newcomer(&self, spec: &AgentSpec, now: Time) -> Result<(), Error> {
+        let (name, Some(key)) = (&spec.name, self.agent_keys.get(&spec.name)) else {
+            return Ok(());
         };
         let old = &self.agents[key.index()];
         if old.link.is_some() && old.spec.instance != spec.instance {
             return Err(Error::Conflict(format!(
-                "another agent named {} is connected, from {}: give this one its own --name",
-                spec.name, old.spec.host
+                "another agent named {name} is connected, from {}: give this one its own --name",
+                old.spec.host
             )));
         }
-        self.disconnect_agent(key, Some(Closed::Replaced), now);
-        self.allocator.set_capacity(key, &spec.capacity).map_err(too_much)?;
-        let agent = &mut self.agents[key.index()];
-        self.totals.unreachable_agents -= u64::from(agent.check_at.is_none());
-        let remembers = (agent.spec.instance, agent.spec.memory) == (spec.instance, spec.memory);
-        agent.spec = spec;
-        Ok((key, remembers))
+        // Its list would lack what was launched since, and the master would call that never started.
+        let is_overtaken = old.spec.instance == spec.instance
+            && (Time::from_micros(1)..old.spec.stamp).contains(&spec.stamp)
+            && now < old.registered_at + OVERTAKEN_WITHIN;
+        if is_overtaken {
+            return Err(Error::Unavailable(
+                "the master has a later registration of this agent".into(),
+            ));
+        }
+        if self
+            .journal
+            .changes()
+            .any(|change| matches!(change, Change::RemoveAgent(agent) if agent == name))
+        {
+            return Err(Error::Unavailable("an operator is removing this agent".into()));
+        }
+        Ok(())
     }
 
-    fn end_missing_tasks(
-        &mut self,
-        key: AgentKey,
-        known: &[KnownTask],
-        remembers: bool,
-        now: Time,
-    ) {
+    /// Leaves the agent offline.
+    fn admit_agent(&mut self, spec: AgentSpec, now: Time) -> Result<(AgentKey, Recall), Error> {
+        let too_much = |error| Invalid::new(format!("{error}: leave it out with --resources"));
+        let listed = self.agent_keys.get(&spec.name).copied();
+        let key = match listed.or(self.removed_agents.get(&spec.name).copied()) {
+            Some(key) => {
+                self.disconnect_agent(key, Some(Closed::Replaced), now);
+                self.allocator.set_capacity(key, &spec.capacity).map_err(too_much)?;
+                key
+            }
+            None => {
+                let key = self.allocator.add_agent(&spec.name, &spec.capacity).map_err(too_much)?;
+                self.agents.push(Agent::new(spec.clone(), now));
+                key
+            }
+        };
+        let (name, agent) = (spec.name.clone(), &mut self.agents[key.index()]);
+        let recall = listed.map_or(Recall::Stranger, |_| Recall::between(&agent.spec, &spec));
+        let (before, was_awaited) = (agent.to_store(), agent.is_awaited());
+        let was_unreachable = listed.is_some() && agent.check_at.is_none();
+        let is_back_again = std::mem::replace(&mut agent.has_registered, true);
+        agent.spec = spec;
+        if recall != Recall::All {
+            agent.remembers_since = Term(self.term.0 + u64::from(is_back_again));
+        }
+        if recall == Recall::Stranger {
+            agent.joined = TaskId::new(self.term, self.serials.task + 1);
+            agent.ticket = self.journal.mark(Key::Agent(name.clone()));
+            self.removed_agents.remove(&name);
+            self.agent_keys.insert(name, key);
+        } else if was_unreachable || agent.to_store() != before {
+            self.journal.mark(Key::Agent(name));
+        }
+        self.totals.unreachable_agents -= u64::from(was_unreachable);
+        if !is_back_again {
+            self.note_return(was_awaited, now);
+        }
+        Ok((key, recall))
+    }
+
+    fn end_missing_tasks(&mut self, key: AgentKey, known: &[KnownTask], recall: Recall, now: Time) {
         let known: BTreeSet<TaskId> = known.iter().map(|task| task.record.id).collect();
         for id in self.live_tasks_among(self.agents[key.index()].tasks.difference(&known)) {
-            let status = if remembers && !self.tasks[&id].has_run {
+            let status = if recall == Recall::All && !self.tasks[&id].has_run {
                 Status::new(TaskState::NeverStarted, now).because(
                     Reason::NotDelivered,
                     "the agent's connection broke before the launch arrived",
                 )
             } else {
-                Status::new(TaskState::Lost, now)
-                    .because(Reason::AgentForgot, "the agent came back without it")
+                let why = if recall == Recall::Rebooted {
+                    "its machine was rebooted"
+                } else {
+                    "the agent came back without it"
+                };
+                Status::new(TaskState::Lost, now).because(Reason::AgentForgot, why)
             };
             self.end_task(id, status, now);
         }
+        let name = self.agents[key.index()].spec.name.clone();
+        self.drop_operator_stops(&name, |id| !known.contains(&id));
     }
 
     fn take_in(&mut self, key: AgentKey, KnownTask { record, status }: KnownTask, now: Time) {
         let id = record.id;
-        if !self.tasks.contains_key(&id) && id.term() < self.term {
+        // It was reported lost when its agent was removed or replaced.
+        let is_given_up = id.term() >= self.whole_since && id < self.agents[key.index()].joined;
+        if !self.tasks.contains_key(&id) && id.term() < self.term && !is_given_up {
             self.ensure_framework(record.framework, record.failover_timeout, now);
             self.insert_task(Task::new(record.clone(), key, status.since));
+            self.recall_operator_stop(id, now);
         }
         let ours = self.tasks.get(&id).is_some_and(|task| task.agent == key && task.is_live());
         let accounted_for = status.state.is_terminal() || (ours && self.book_adopted(id));

@@ -15,7 +15,7 @@ use offerd_model::{
 
 use crate::frameworks::Presence;
 use crate::usage::History;
-use crate::{Cluster, Error, Notice};
+use crate::{Cluster, Notice};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Task {
@@ -47,6 +47,10 @@ impl Task {
         }
     }
 
+    pub(crate) fn kill_at(&self) -> Option<Time> {
+        self.stopping.as_ref()?.kill_at
+    }
+
     pub(crate) fn is_live(&self) -> bool {
         !self.status.state.is_terminal()
     }
@@ -57,34 +61,6 @@ fn is_revocation(reason: Reason) -> bool {
 }
 
 impl Cluster {
-    /// Ends a task, for an operator. Its framework hears that it was killed.
-    pub fn kill(&mut self, id: TaskId, grace: Option<Duration>, now: Time) -> Result<(), Error> {
-        self.stop_for_operator(id, Reason::KilledByOperator, grace, now)
-    }
-
-    /// Takes a task's resources back, for an operator. Its framework will most likely run it again.
-    /// A gang is revoked whole.
-    pub fn revoke(&mut self, id: TaskId, grace: Option<Duration>, now: Time) -> Result<(), Error> {
-        self.stop_for_operator(id, Reason::RevokedByOperator, grace, now)?;
-        self.revoke_rest_of_gang(id, "was revoked by an operator", now);
-        Ok(())
-    }
-
-    fn stop_for_operator(
-        &mut self,
-        id: TaskId,
-        reason: Reason,
-        grace: Option<Duration>,
-        now: Time,
-    ) -> Result<(), Error> {
-        let task = self.tasks.get(&id).ok_or_else(|| Error::no_such("task", id))?;
-        if !task.is_live() {
-            return Err(Error::Conflict(format!("task {id} has already ended ({})", task.status)));
-        }
-        self.stop_task(id, reason, "an operator asked".into(), grace, now);
-        Ok(())
-    }
-
     pub(crate) fn stop_orphan(&mut self, id: TaskId, now: Time) {
         self.stop_task(id, Reason::FrameworkRemoved, "its framework was removed".into(), None, now);
     }
@@ -243,7 +219,8 @@ impl Cluster {
         self.totals.live_tasks -= 1;
         let framework = self.framework_mut(record.framework);
         framework.live_tasks -= 1;
-        if framework.presence == Presence::Removed {
+        if framework.presence == Presence::Removed && !self.removals.contains_key(&record.framework)
+        {
             self.acknowledge(id);
             self.drop_framework_if_done(record.framework);
         }
@@ -256,6 +233,9 @@ impl Cluster {
             return;
         }
         let (agent, framework) = (task.agent, task.record.framework);
+        if !self.operator_stops.is_empty() {
+            self.drop_operator_stops(&task.record.agent.clone(), |other| other == id);
+        }
         self.framework_mut(framework).tasks.remove(&id);
         self.agents[agent.index()].tasks.remove(&id);
         self.order(agent, Order::Forget(id));

@@ -55,13 +55,17 @@ impl Cluster {
         let holdings = self.allocator.holdings();
         let listed =
             self.frameworks.values().filter(|framework| framework.presence != Presence::Removed);
+        let unreachable_agents = self.totals.unreachable_agents + self.recovery.awaited;
         ClusterViewParts {
             leader: leader.into(),
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: offerd_model::VERSION.into(),
+            standbys: Vec::new(),
+            suspended: self.suspended.clone(),
             term: self.term,
             started_at: self.started_at,
-            agents: self.agents.len() as u64 - self.totals.unreachable_agents,
-            unreachable_agents: self.totals.unreachable_agents,
+            agents: self.agent_keys.len() as u64 - unreachable_agents,
+            unreachable_agents,
+            awaited_agents: self.recovery.awaited,
             frameworks: listed.count() as u64,
             tasks: self.totals.live_tasks,
             revocations: self.totals.revocations,
@@ -107,10 +111,7 @@ impl Cluster {
 
     /// One agent.
     pub fn agent(&self, name: &AgentName) -> Result<AgentView, Error> {
-        self.agent_keys
-            .get(name)
-            .map(|&key| self.agent_view(key))
-            .ok_or_else(|| Error::no_such("agent", name))
+        self.agent_key(name).map(|key| self.agent_view(key))
     }
 
     /// The agents, by name.
@@ -157,13 +158,18 @@ impl Cluster {
 
     fn agent_view(&self, key: AgentKey) -> AgentView {
         let (agent, holdings) = (&self.agents[key.index()], self.allocator.agent_holdings(key));
+        let drain = self.policy.drains.get(&agent.spec.name);
         AgentViewParts {
             name: agent.spec.name.clone(),
-            state: if agent.check_at.is_some() {
-                AgentState::Active
-            } else {
-                AgentState::Unreachable
+            state: match drain {
+                _ if agent.check_at.is_none() || agent.is_awaited() => AgentState::Unreachable,
+                Some(_) => AgentState::Draining,
+                None => AgentState::Active,
             },
+            awaited: agent.is_awaited(),
+            draining: drain.is_some(),
+            drain_deadline: drain.and_then(|drain| drain.deadline),
+            keeper_version: agent.spec.keeper_version.clone(),
             connected: agent.link.is_some(),
             host: agent.spec.host.clone(),
             version: agent.spec.version.clone(),
@@ -206,6 +212,7 @@ impl Cluster {
             id,
             name: framework.name.clone(),
             connected: removed_at.is_none(),
+            version: framework.version.clone(),
             removed_at,
             roles,
             demands: demands.map(Into::into).collect(),

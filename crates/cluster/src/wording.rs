@@ -66,9 +66,8 @@ impl Wording<'_> {
                 )
             }
             Wait::Restart => format!(
-                "the master has restarted, and its constraints count tasks that agents may yet \
-                 report{}",
-                timed(", for")
+                "the master has restarted, and waits{} for agents to report their tasks",
+                timed(" up to")
             ),
             Wait::Preference => format!(
                 "there is room, and it waits{} for an agent that meets {}",
@@ -121,6 +120,7 @@ impl Wording<'_> {
                 format!("it has lately lost a task, so it takes only free room{}", timed(" for"))
             }
             _ if self.all_are(Cause::Disconnected) => "no agent is connected".into(),
+            _ if self.all_are(Cause::Draining) => "every agent is draining".into(),
             _ if let Some((seats, size)) =
                 self.diagnosis.free_seats.zip(self.demand.placement.gang) =>
             {
@@ -159,8 +159,9 @@ impl Wording<'_> {
                  it wants to be near."
                     .into(),
             ),
-            (Wait::Restart, _) => advice
-                .push("Nothing is needed. The wait is `agent-timeout` from the restart.".into()),
+            (Wait::Restart, _) => advice.push(
+                "Nothing is needed. `offerd agent list` shows the agents that are awaited.".into(),
+            ),
             (Wait::Constraint, _) => advice.push(
                 "Loosen the constraint, or add an agent that meets it. `offerd agent list` shows \
                  the attributes."
@@ -205,9 +206,15 @@ impl Wording<'_> {
             (Wait::Room | Wait::LostATask, _) => self.advise_on_a_full_cluster(&mut advice),
             _ => {}
         }
-        if matches!(self.diagnosis.wait, Wait::Room | Wait::LostATask | Wait::Constraint)
-            && self.any_is(Cause::Disconnected)
-        {
+        let lacks_agents =
+            matches!(self.diagnosis.wait, Wait::Room | Wait::LostATask | Wait::Constraint);
+        if lacks_agents && self.any_is(Cause::Draining) {
+            advice.insert(
+                0,
+                "Put a draining agent back in service: `offerd agent resume NAME`.".into(),
+            );
+        }
+        if lacks_agents && self.any_is(Cause::Disconnected) {
             advice.insert(
                 0,
                 "Bring back the agents that are not connected: `offerd agent list` shows them."

@@ -28,8 +28,6 @@ pub(crate) struct Batch {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Sequel {
     pub(crate) again: bool,
-    /// The launches to ask for now.
-    pub(crate) more: u64,
     /// It is the first of a gang to go wrong, so the others are to be killed.
     pub(crate) spoils_gang: bool,
     /// It ended because of such a task, or after it.
@@ -86,7 +84,7 @@ impl Batch {
                 self.progress.last_failure = Some(status.clone());
             }
         }
-        Sequel { again, more: again.into(), spoils_gang: false, follows: false }
+        Sequel { again, spoils_gang: false, follows: false }
     }
 
     /// The next attempt waits until all of this one has gone.
@@ -97,12 +95,9 @@ impl Batch {
             self.spoilt = Some((status.clone(), self.deserves_another_try(0, status)));
         }
         let again = !self.stopping && self.spoilt.as_ref().is_some_and(|&(_, again)| again);
-        let mut sequel =
-            Sequel { again, more: 0, spoils_gang, follows: self.spoilt.is_some() && !spoils_gang };
+        let sequel = Sequel { again, spoils_gang, follows: self.spoilt.is_some() && !spoils_gang };
         match self.spoilt.take_if(|_| self.progress.running == 0) {
-            Some(_) if again => {
-                (self.fresh, self.progress.succeeded, sequel.more) = (0, 0, self.count)
-            }
+            Some(_) if again => (self.fresh, self.progress.succeeded) = (0, 0),
             Some((cause, _)) => {
                 (self.progress.failed, self.progress.last_failure) =
                     (self.count - self.progress.succeeded, Some(cause))
@@ -121,12 +116,13 @@ impl Batch {
         self.stopping
     }
 
-    pub(crate) fn has_waiting(&self) -> bool {
-        !self.stopping && (self.fresh < self.count || !self.again.is_empty())
+    /// The launches that it wants now.
+    pub(crate) fn waiting(&self) -> u64 {
+        if self.stopping { 0 } else { self.count - self.fresh + self.again.len() as u64 }
     }
 
     pub(crate) fn is_over(&self) -> bool {
-        self.progress.running == 0 && !self.has_waiting()
+        self.progress.running == 0 && self.waiting() == 0
     }
 
     fn deserves_another_try(&mut self, index: u64, status: &Status) -> bool {
@@ -172,8 +168,9 @@ mod tests {
         let mut batch = Batch::new(3, 1, true);
         let mut attempt = |ends: [TaskState; 3]| {
             assert_eq!([(); 4].map(|()| batch.launch()), [Some(0), Some(1), Some(2), None]);
-            ends.map(|state| batch.ended(0, &Status::new(state, Time::default())))
-                .map(|sequel| (sequel.spoils_gang, sequel.more))
+            ends.map(|state| {
+                (batch.ended(0, &Status::new(state, Time::default())).spoils_gang, batch.waiting())
+            })
         };
         assert_eq!(attempt([Finished, Revoked, Failed]), [(false, 0), (true, 0), (false, 3)]);
         assert_eq!(attempt([Failed, Failed, Killed]), [(true, 0), (false, 0), (false, 3)]);

@@ -2,9 +2,14 @@
 //!
 //! It uses nothing but the client library.
 
+mod absences;
 mod batch;
 mod output;
 mod run;
+#[doc(hidden)]
+pub mod scheduler;
+
+use std::time::Duration;
 
 use offerd_client::{
     Classes, DemandExplanation, Error, Placement, Resources, RoleName, Status, TaskSpec, TaskUpdate,
@@ -30,6 +35,9 @@ pub struct Job {
     pub retries: u32,
     /// On which agents its tasks go. A gang must be the whole job, and is tried again as a whole.
     pub placement: Placement,
+    /// How long a task's agent may be unreachable before the task is run elsewhere. `None` is four
+    /// times the cluster's `agent-timeout`.
+    pub give_up_after: Option<Duration>,
 }
 
 impl Job {
@@ -43,6 +51,7 @@ impl Job {
             classes: Classes::default(),
             retries: 0,
             placement: Placement::default(),
+            give_up_after: None,
         }
     }
 }

@@ -4,18 +4,21 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use offerd_client::{
-    AgentName, Client, Demand, DemandId, Error, Event, Framework, Invalid, Offer, Subscription,
-    TaskState, TaskUpdate, Wait,
+    AgentName, Client, Error, Event, Framework, Offer, Subscription, TaskState, TaskUpdate, Time,
+    Wait, parse_duration,
 };
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::batch::{Batch, Sequel};
 use crate::output::{Mode, Outputs};
+use crate::scheduler::{End, Scheduler};
 use crate::{Job, Notice, Progress};
 
-/// The tasks of one accept take up no more than this, which is well within a message.
-const ACCEPT_BYTES: usize = 2 << 20;
+/// By default, an attempt may be unknown for so many times `agent-timeout`.
+const PATIENCE_FACTOR: u32 = 4;
+/// If the master does not say in time what that is.
+const USUAL_AGENT_TIMEOUT: Duration = Duration::from_secs(60);
+const SETTINGS_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long tasks may wait with no offer before the master is asked why. The gap then doubles.
 const FIRST_QUESTION: Duration = Duration::from_secs(1);
 const LONGEST_GAP: Duration = Duration::from_secs(60);
@@ -38,12 +41,8 @@ pub struct Controls {
 
 /// Runs a job until every task has succeeded or failed for good, or until it is stopped.
 pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progress, Error> {
-    job.task.validate()?;
-    let mut demand = Demand::counted("tasks".parse()?, job.shape.clone(), job.count);
-    (demand.role, demand.classes, demand.placement) =
-        (job.role.clone(), job.classes, job.placement.clone());
-    demand.validate()?;
-    check_gang(&job)?;
+    let scheduler = Scheduler::new(job)?;
+    let job = &scheduler.job;
     let mode = match job.count {
         _ if job.task.discard_output => Mode::Discard,
         1 => Mode::AsItComes,
@@ -51,24 +50,24 @@ pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progre
     };
     let mut run = Run {
         framework: client.subscribe(Subscription::new(&job.task.name)).await?,
-        demand: demand.id.clone(),
-        batch: Batch::new(job.count, job.retries, job.placement.gang.is_some()),
+        client: client.clone(),
+        started: Instant::now(),
+        knows_patience: job.give_up_after.is_some(),
         outputs: Outputs::new(client.clone(), mode, controls.notices.clone()),
         ask_at: Instant::now() + FIRST_QUESTION,
         gap: FIRST_QUESTION,
         told: None,
         away: BTreeSet::new(),
-        give_up_at: None,
-        job,
+        leave_at: None,
+        scheduler,
         controls,
     };
-    run.framework.set_demand(demand)?;
     run.drive().await?;
 
     // The job's outcome stands even if the master has gone by now.
     let teardown = async {
         if let Err(error) = run.framework.teardown().await
-            && run.batch.progress.running > 0
+            && run.scheduler.batch.progress.running > 0
         {
             _ = run.controls.notices.send(Notice::LeftRunning(error)).await;
         }
@@ -78,27 +77,16 @@ pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progre
         _ = finish => {}
         Some(()) = run.controls.interrupts.recv() => {}
     }
-    Ok(run.batch.progress)
-}
-
-fn check_gang(job: &Job) -> Result<(), Invalid> {
-    match job.placement.gang {
-        Some(size) if u64::from(size) != job.count => {
-            Err(Invalid::new("a gang must be all the tasks of its job"))
-        }
-        Some(size) if size as usize * job.task.size() > ACCEPT_BYTES => Err(Invalid::new(format!(
-            "the commands and variables of a gang can have {} MiB together: use fewer tasks or variables",
-            ACCEPT_BYTES >> 20
-        ))),
-        _ => Ok(()),
-    }
+    Ok(run.scheduler.batch.progress)
 }
 
 struct Run {
-    job: Job,
+    scheduler: Scheduler,
+    client: Client,
     framework: Framework,
-    demand: DemandId,
-    batch: Batch,
+    /// The scheduler's time counts from here.
+    started: Instant,
+    knows_patience: bool,
     outputs: Outputs,
     controls: Controls,
     /// When to ask why tasks are waiting, and the gap before that.
@@ -109,45 +97,58 @@ struct Run {
     /// The agents that the user has been told are away.
     away: BTreeSet<AgentName>,
     /// Once it is stopping: when to stop waiting for the tasks.
-    give_up_at: Option<Instant>,
+    leave_at: Option<Instant>,
 }
 
 impl Run {
     async fn drive(&mut self) -> Result<(), Error> {
-        while !self.batch.is_over() {
+        loop {
+            let now = self.now();
+            self.scheduler.advance(&mut self.framework, now)?;
+            self.pass_on_ends();
+            self.controls.progress.send_replace(self.scheduler.batch.progress.clone());
+            if self.scheduler.is_over() {
+                return Ok(());
+            }
+            let (due, is_stopping) =
+                (self.scheduler.next_deadline(), self.scheduler.batch.is_stopping());
             tokio::select! {
-                event = self.framework.next() => self.handle(event?)?,
+                event = self.framework.next() => self.handle(event?).await?,
                 Some(()) = self.controls.interrupts.recv() => {
-                    if self.batch.is_stopping() {
+                    if is_stopping {
                         self.stop(Some(Duration::ZERO));
-                        break;
+                        return Ok(());
                     }
                     self.stop(None);
-                    if !self.batch.is_over() {
+                    if !self.scheduler.is_over() {
                         self.tell(Notice::Stopping);
                     }
                 }
-                () = self.controls.notices.closed(), if !self.batch.is_stopping() => self.stop(None),
-                () = sleep_until(self.give_up_at.unwrap_or(self.ask_at)), if self.give_up_at.is_some() => break,
-                () = sleep_until(self.ask_at), if self.batch.has_waiting() => {
-                    self.framework.explain(&self.demand);
+                () = self.controls.notices.closed(), if !is_stopping => self.stop(None),
+                () = sleep_until(self.leave_at.unwrap_or(self.ask_at)), if self.leave_at.is_some() => return Ok(()),
+                () = sleep(LONGEST_GAP.min(due.unwrap_or(now) - now)), if due.is_some() => {}
+                () = sleep_until(self.ask_at), if !is_stopping && self.scheduler.waiting() > 0 => {
+                    self.framework.explain(&self.scheduler.demand.id);
                     self.ask_after((self.gap * 2).min(LONGEST_GAP));
                 }
             }
-            self.controls.progress.send_replace(self.batch.progress.clone());
         }
-        Ok(())
+    }
+
+    fn now(&self) -> Time {
+        Time::default() + self.started.elapsed()
     }
 
     fn ask_after(&mut self, gap: Duration) {
         (self.ask_at, self.gap) = (Instant::now() + gap, gap);
     }
 
-    fn handle(&mut self, event: Event) -> Result<(), Error> {
+    async fn handle(&mut self, event: Event) -> Result<(), Error> {
         match event {
             Event::Offers(offers) => return self.launch(&offers),
-            Event::TaskUpdated(task) => self.updated(task),
-            Event::TaskEnded(task) => self.ended(task),
+            Event::TaskUpdated(task) | Event::Revoking(task) | Event::TaskEnded(task) => {
+                self.updated(task).await
+            }
             // A job with more tasks than fit waits all the time, and is told so once.
             Event::Waiting(why)
                 if why.wait != Wait::Nothing && self.told.replace(why.wait) != Some(why.wait) =>
@@ -161,8 +162,16 @@ impl Run {
         Ok(())
     }
 
-    fn updated(&mut self, task: TaskUpdate) {
-        let Some(agent) = task.agent.clone() else { return };
+    async fn updated(&mut self, task: TaskUpdate) {
+        if task.status.state == TaskState::Unknown
+            && !std::mem::replace(&mut self.knows_patience, true)
+        {
+            self.scheduler.patience =
+                agent_timeout(&self.client).await.unwrap_or(USUAL_AGENT_TIMEOUT) * PATIENCE_FACTOR;
+        }
+        let now = self.now();
+        let counts = self.scheduler.updated(&task, &mut self.framework, now);
+        let Some(agent) = task.agent.clone().filter(|_| counts) else { return };
         match task.status.state {
             TaskState::Unknown if self.away.insert(agent.clone()) => {
                 self.tell(Notice::AgentAway(task.into()))
@@ -181,58 +190,34 @@ impl Run {
             return Ok(());
         }
         self.ask_after(if self.told.is_some() { LONGEST_GAP } else { FIRST_QUESTION });
-        if self.job.placement.gang.is_some() {
-            let indices = std::iter::from_fn(|| self.batch.launch());
-            return self
-                .framework
-                .accept_gang(offers, indices.map(|index| self.job.task.clone().with_index(index)))
-                .map(drop);
-        }
-        let most = (ACCEPT_BYTES / self.job.task.size()).max(1) as u64;
-        for offer in offers {
-            let indices = (0..offer.slots.min(most)).map_while(|_| self.batch.launch());
-            self.framework
-                .accept(offer, indices.map(|index| self.job.task.clone().with_index(index)))?;
-        }
-        Ok(())
+        let now = self.now();
+        self.scheduler.offered(offers, &mut self.framework, now)
     }
 
-    fn ended(&mut self, task: TaskUpdate) {
-        let Sequel { again, more, spoils_gang, follows } =
-            self.batch.ended(task.index, &task.status);
-        if spoils_gang && !self.batch.is_stopping() {
-            self.kill_all(None);
+    fn pass_on_ends(&mut self) {
+        for End { task, again, is_routine } in self.scheduler.ends.drain(..) {
+            if again {
+                self.ask_at = self.ask_at.max(Instant::now() + FIRST_QUESTION);
+            }
+            let notice =
+                (!is_routine).then(|| Notice::Setback { task: task.clone().into(), again });
+            self.outputs.task_ended(task, notice);
         }
-        if more > 0 {
-            self.framework.demand_more(&self.demand, more);
-            self.ask_at = self.ask_at.max(Instant::now() + FIRST_QUESTION);
-        }
-        let routine = match task.status.state {
-            TaskState::Finished => true,
-            TaskState::NeverStarted => again,
-            _ => self.batch.is_stopping(),
-        };
-        let notice =
-            (!routine && !follows).then(|| Notice::Setback { task: task.clone().into(), again });
-        self.outputs.task_ended(task, notice);
     }
 
     fn stop(&mut self, grace: Option<Duration>) {
-        self.batch.stop();
-        self.give_up_at = Some(Instant::now() + self.job.task.grace + STOP_MARGIN);
-        self.framework.withdraw_demand(&self.demand);
-        self.kill_all(grace);
-    }
-
-    fn kill_all(&mut self, grace: Option<Duration>) {
-        self.framework
-            .open_launches()
-            .into_iter()
-            .for_each(|launch| self.framework.kill(launch, grace));
+        self.leave_at = Some(Instant::now() + self.scheduler.job.task.grace + STOP_MARGIN);
+        self.framework.withdraw_demand(&self.scheduler.demand.id);
+        self.scheduler.stop(&mut self.framework, grace);
     }
 
     /// Never waits for the reader, or a full pipe would leave offers unanswered.
     fn tell(&self, notice: Notice) {
         _ = self.controls.notices.try_send(notice);
     }
+}
+
+async fn agent_timeout(client: &Client) -> Option<Duration> {
+    let settings = timeout(SETTINGS_TIMEOUT, client.settings()).await.ok()?.ok()?;
+    parse_duration(&settings.into_iter().find(|setting| setting.key == "agent-timeout")?.value).ok()
 }

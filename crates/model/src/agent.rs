@@ -9,7 +9,7 @@ use offerd_resources::{Kind, Ports, Resources, UNIT};
 use crate::names::check_label;
 use crate::{
     AgentName, AttributeName, Attributes, Consumed, CpuSpeed, HostLoad, Invalid, Lending, Reason,
-    Status, TaskId, TaskRecord, Term, Usage, limits,
+    Status, TaskId, TaskRecord, Term, Time, Usage, limits,
 };
 
 coded_enum! {
@@ -37,10 +37,16 @@ pub struct AgentSpec {
     pub instance: u64,
     /// Random, and new whenever the agent may have forgotten a task.
     pub memory: u64,
+    /// New whenever its machine starts. Zero if it does not say.
+    pub boot: u64,
+    /// Its clock when it listed its tasks. It rises from each registration to the next.
+    pub stamp: Time,
     /// Its host name.
     pub host: String,
     /// Its release of offerd.
     pub version: String,
+    /// That of its keeper, which can be older. Empty if that does not say.
+    pub keeper_version: String,
     /// What it has for tasks. `ports` is the count of [`AgentSpec::ports`].
     pub capacity: Resources,
     /// The port numbers that it has for tasks.
@@ -56,6 +62,26 @@ pub struct AgentSpec {
 }
 
 impl AgentSpec {
+    /// An agent of this release with no ports or attributes, and every number zero.
+    pub fn new(name: AgentName, capacity: Resources) -> Self {
+        Self {
+            host: name.to_string(),
+            name,
+            instance: 0,
+            memory: 0,
+            boot: 0,
+            stamp: Time::default(),
+            version: crate::VERSION.into(),
+            keeper_version: String::new(),
+            capacity,
+            ports: Ports::default(),
+            attributes: Attributes::default(),
+            cpu_speed: CpuSpeed::default(),
+            isolation: Isolation::default(),
+            isolation_reason: String::new(),
+        }
+    }
+
     /// All that constraints can test: its attributes, its name and its speed.
     pub fn facts(&self) -> BTreeMap<AttributeName, String> {
         let speed = self.cpu_speed.to_string();
@@ -74,6 +100,7 @@ impl AgentSpec {
             ));
         }
         check_label(&self.version, "a version")?;
+        check_label(&self.keeper_version, "a version")?;
         let gpus = self.capacity.get(&Kind::GPUS);
         if !gpus.is_multiple_of(UNIT) || gpus > limits::GPUS * UNIT {
             return Err(Invalid::new(format!(

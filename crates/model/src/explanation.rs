@@ -38,7 +38,7 @@ coded_enum! {
         Constraint = (12, "constraint"),
         /// There is room, and it waits a while for room on an agent that it prefers.
         Preference = (13, "preference"),
-        /// The master has restarted, and its constraints count tasks that agents may yet report.
+        /// The master has restarted, and what it may have depends on tasks that agents may yet report.
         Restart = (14, "restart"),
         /// It takes only borrowed resources, and no agent lends enough.
         Lending = (15, "lending"),
@@ -80,6 +80,8 @@ coded_enum! {
         Held = (14, "held"),
         /// It does not lend enough of a resource now.
         NotLent = (15, "not_lent"),
+/// It is being drained.
+Draining = (16, "draining"),
     }
 }
 
@@ -106,6 +108,7 @@ impl std::fmt::Display for AgentCount {
         match self.cause {
             Cause::Other => write!(f, "ruled out"),
             Cause::Disconnected => write!(f, "not connected"),
+            Cause::Draining => write!(f, "draining"),
             Cause::TooSmall => write!(f, "not enough {kind}, even when empty"),
             Cause::Declined => write!(f, "declined by the framework"),
             Cause::NoGuarantee => write!(f, "no unused guarantee holds there"),

@@ -21,6 +21,19 @@ pub struct Subscription {
     pub resume: Option<FrameworkId>,
     /// How long the framework's tasks outlive its connection.
     pub failover_timeout: Duration,
+    #[doc(hidden)]
+    pub returning: Option<Return>,
+    #[doc(hidden)]
+    pub version: String,
+}
+
+/// Tells a process that connects again from one that takes the framework over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Return {
+    /// From the last [`Event::Subscribed`] that it heard.
+    pub incarnation: u64,
+    /// It rises from each of its subscriptions to the next.
+    pub attempt: u64,
 }
 
 impl Subscription {
@@ -29,12 +42,34 @@ impl Subscription {
 
     /// A new framework with this name.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), resume: None, failover_timeout: Self::DEFAULT_FAILOVER_TIMEOUT }
+        Self {
+            name: name.into(),
+            resume: None,
+            failover_timeout: Self::DEFAULT_FAILOVER_TIMEOUT,
+            returning: None,
+            version: crate::VERSION.into(),
+        }
     }
 
     /// Checks what the master would check.
     pub fn validate(&self) -> Result<(), Invalid> {
-        check_label(&self.name, "a framework's name")
+        check_label(&self.name, "a framework's name")?;
+        check_label(&self.version, "a version")
+    }
+
+    /// From now on it is that of a process which returns.
+    #[doc(hidden)]
+    pub fn confirm(&mut self, framework: FrameworkId, incarnation: u64) {
+        let attempt = self.returning.map_or(0, |earlier| earlier.attempt);
+        (self.resume, self.returning) = (Some(framework), Some(Return { incarnation, attempt }));
+    }
+
+    /// What to send on a new stream.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn next_attempt(&mut self) -> Self {
+        self.returning.iter_mut().for_each(|returning| returning.attempt += 1);
+        self.clone()
     }
 }
 
@@ -154,6 +189,8 @@ pub enum Event {
         framework: FrameworkId,
         /// The master's term.
         term: Term,
+        /// It rises whenever a process takes the framework over.
+        incarnation: u64,
     },
     /// Every task that the master knew at [`Event::Subscribed`] has been listed.
     Synced,

@@ -56,3 +56,6 @@ pub use time::{Time, format_duration, parse_duration};
 pub use usage::{
     Consumed, ConsumedParts, HostLoad, HostLoadParts, Pressure, PressureParts, Usage, UsageParts,
 };
+
+/// This release of offerd.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

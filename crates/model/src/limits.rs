@@ -104,3 +104,6 @@ pub const USAGE_EVERY: Duration = Duration::from_secs(10);
 
 /// Ended tasks of a framework, and again running ones, that its suggested shapes go by.
 pub const SUGGESTION_TASKS: usize = 64;
+
+/// Addresses of masters that a peer learns beyond its own, or that an access file gathers.
+pub const MASTERS: usize = 16;

@@ -80,6 +80,10 @@ coded_enum! {
         OutOfDisk = (20, "out_of_disk"),
         /// It was a borrower, and its agent took the loan back.
         Evicted = (21, "evicted"),
+/// Its agent was being drained, and the deadline came.
+Drained = (22, "drained"),
+/// An operator removed its agent from the cluster.
+AgentRemoved = (23, "agent_removed"),
     }
 }
 
@@ -92,9 +96,10 @@ impl Reason {
             | Self::Limit
             | Self::Gang
             | Self::Evicted
+            | Self::Drained
             | Self::RevokedByOperator => TaskState::Revoked,
             Self::TimedOut | Self::OutOfMemory | Self::OutOfDisk => TaskState::Failed,
-            Self::AgentForgot => TaskState::Lost,
+            Self::AgentForgot | Self::AgentRemoved => TaskState::Lost,
             _ => TaskState::Killed,
         }
     }

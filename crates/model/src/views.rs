@@ -27,17 +27,23 @@ record! {
         pub term: Term,
         /// When it started.
         pub started_at: Time,
-        /// Agents whose resources are in `capacity`.
+        /// The other masters that are running.
+        pub standbys: Vec<MasterView>,
+        /// Why it offers nothing and takes no changes for now, if that is so.
+        pub suspended: Option<String>,
+        /// Agents that are active or draining.
         pub agents: u64,
         /// Agents that are unreachable.
         pub unreachable_agents: u64,
+        /// Those of them that this master still expects back after its start.
+        pub awaited_agents: u64,
         /// Frameworks, connected or not.
         pub frameworks: u64,
         /// Tasks that have not ended.
         pub tasks: u64,
         /// Tasks revoked in this term.
         pub revocations: u64,
-        /// What the reachable agents have.
+        /// What the reachable and the awaited agents have.
         pub capacity: Resources,
         /// Held by tasks.
         pub allocated: Resources,
@@ -49,6 +55,17 @@ record! {
         pub offered: Resources,
         /// Used by tasks.
         pub used: Usage,
+    }
+}
+
+record! {
+    /// One of several masters.
+    #[derive(Eq, Serialize)]
+    pub struct MasterView from MasterViewParts {
+        /// Its address.
+        pub address: String,
+        /// Its release of offerd.
+        pub version: String,
     }
 }
 
@@ -89,8 +106,10 @@ coded_enum! {
         Other = (0, "other"),
         /// Its resources are offered while it is connected.
         Active = (1, "active"),
-        /// It has been silent for `agent-timeout`, and its resources no longer count.
+        /// It has been silent for `agent-timeout`, or since the master started.
         Unreachable = (2, "unreachable"),
+        /// It gets no new tasks until an operator resumes it.
+        Draining = (3, "draining"),
     }
 }
 
@@ -104,10 +123,18 @@ record! {
         pub state: AgentState,
         /// Whether it has a connection to the master now.
         pub connected: bool,
+/// Whether it is unreachable only since the master started, and still counts as capacity.
+pub awaited: bool,
+/// Whether it is being drained, even if it is unreachable.
+pub draining: bool,
+/// When the tasks that are left on it are revoked.
+pub drain_deadline: Option<Time>,
         /// Its host name.
         pub host: String,
         /// Its release of offerd.
         pub version: String,
+/// That of its keeper, which is replaced only once it has no tasks. Empty if it does not say.
+pub keeper_version: String,
         /// Its attributes.
         pub attributes: Attributes,
         /// How fast its cpus are.
@@ -170,6 +197,8 @@ record! {
         pub name: String,
         /// Whether it has a connection to the master now.
         pub connected: bool,
+/// The release of its client library. Empty if it does not say.
+pub version: String,
         /// When it is torn down unless it connects again.
         pub removed_at: Option<Time>,
         /// The roles in which it has a demand or a task.

@@ -71,17 +71,11 @@ pub(crate) fn spec(
     let name = format!("agent-{index}");
     let ports = u16::try_from(capacity.get(&Kind::PORTS) / UNIT).unwrap_or(u16::MAX);
     AgentSpec {
-        name: name.parse().expect("the name is a word"),
-        instance: 0,
-        memory: 0,
-        host: name,
-        version: String::new(),
-        capacity,
         ports: [1..=ports].into_iter().collect(),
         attributes,
         cpu_speed,
         isolation: Isolation::Cgroup,
-        isolation_reason: String::new(),
+        ..AgentSpec::new(name.parse().expect("the name is a word"), capacity)
     }
 }
 

@@ -336,7 +336,7 @@ impl World {
             Output::Event(link, event) => {
                 self.deliver_event(FrameworkIndex(self.links[link.0 as usize]), event)
             }
-            Output::Close(..) | Output::Notice(_) => {}
+            Output::Close(..) | Output::Notice(_) | Output::Write(_) | Output::Written(..) => {}
         }
     }
 

@@ -1,11 +1,12 @@
-//! Changes of policy, for real or as a dry run.
+//! Operators' changes, which are answered once they are stored, and dry runs of them.
 
 use offerd_cluster::{Change, Cluster};
+use offerd_model::Time;
 use offerd_model::outcome::{RoleDiff, RolesChanged, RolesChangedParts};
 use tonic::Status;
 
-use super::{Services, internal};
-use crate::records;
+use super::{Services, internal, refused};
+use crate::driver::State;
 
 impl Services {
     pub(super) async fn change_roles(
@@ -14,7 +15,7 @@ impl Services {
         dry_run: bool,
     ) -> Result<RolesChanged, Status> {
         if !dry_run {
-            let plan = |cluster: &Cluster| {
+            let plan = |cluster: &Cluster, _| {
                 plan(cluster).map(|diffs| (Change::Roles(diffs.clone()), diffs))
             };
             return Ok(RolesChangedParts {
@@ -39,23 +40,43 @@ impl Services {
     /// Allocation goes on while the disk works.
     pub(super) async fn change<P: Send + 'static, T: Send + 'static>(
         &self,
-        plan: impl FnOnce(&Cluster) -> Result<(Change, P), offerd_cluster::Error> + Send + 'static,
+        plan: impl FnOnce(&Cluster, Time) -> Result<(Change, P), offerd_cluster::Error> + Send + 'static,
         report: impl FnOnce(&Cluster, P) -> T + Send + 'static,
     ) -> Result<T, Status> {
-        let (this, store) = (self.clone(), self.store.clone().lock_owned().await);
+        let (this, alone) = (self.clone(), self.changing.clone().lock_owned().await);
         let steps = async move {
-            let (change, planned) = this.ask(|cluster, _| plan(cluster)).await?;
-            let writes = records::put_change(&change);
-            let stored = tokio::task::spawn_blocking(move || store.write(&writes).map(|()| store));
-            let _store = stored.await.map_err(internal)?.map_err(internal)?;
-            tracing::info!(%change, "policy changed");
-            this.ask(|cluster, now| {
-                cluster.apply(change, now);
-                Ok(report(cluster, planned))
-            })
-            .await
+            let propose = |state: &mut State, now| {
+                let (change, planned) = plan(&state.cluster, now).map_err(refused)?;
+                let (words, ticket) = (change.to_string(), state.cluster.propose(change));
+                Ok::<_, Status>((words, planned, state.outcome_of(ticket)))
+            };
+            let (change, planned, stored) = this.driver.ask(propose).await??;
+            stored.await.map_err(Status::unavailable)?;
+            tracing::info!(change, "policy changed");
+            let report = this.ask(|cluster, _| Ok(report(cluster, planned))).await;
+            drop(alone);
+            report
         };
-        // In a task of its own: a caller that hangs up must not leave a change stored and unapplied.
+        // In a task of its own: a caller that hangs up must not let the next change be planned too soon.
         tokio::spawn(steps).await.map_err(internal)?
+    }
+
+    /// For stopping tasks, which must work even when the disk is full: it acts first, and then stores.
+    pub(super) async fn act<T: Send + 'static>(
+        &self,
+        action: impl FnOnce(&mut Cluster, Time) -> Result<T, offerd_cluster::Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        let act = |state: &mut State, now| {
+            let done = action(&mut state.cluster, now).map_err(refused)?;
+            let ticket = state.cluster.checkpoint();
+            Ok::<_, Status>((done, state.outcome_of(ticket)))
+        };
+        let (done, stored) = self.driver.ask(act).await??;
+        let unstored = |why| {
+            Status::unavailable(format!(
+                "it is being done, but a change of master could undo it: {why}"
+            ))
+        };
+        stored.await.map(|()| done).map_err(unstored)
     }
 }

@@ -1,8 +1,9 @@
-//! The three services of `offerd.v1`.
+//! The services of `offerd.v1`.
 
 mod agent;
 mod changes;
 mod framework;
+mod leader;
 mod operator;
 mod peer;
 
@@ -10,11 +11,12 @@ use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use offerd_cluster::Cluster;
-use offerd_model::Invalid;
-use tokio::sync::Mutex;
+use offerd_model::{Invalid, Term};
+use tokio::sync::{Mutex, watch};
 use tonic::{Response, Status};
 
 use crate::driver::Handle;
+use crate::leadership::Office;
 use crate::store::Store;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -23,21 +25,23 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 #[derive(Debug, Clone)]
 pub(crate) struct Services {
     driver: Handle,
-    /// Locked from the planning of a change until it is applied.
     store: Arc<Mutex<Store>>,
+    /// Locked from the planning of a change until it is applied.
+    changing: Arc<Mutex<()>>,
     /// Locked while a copy of the allocator exists, which may be large.
     dry_run: Arc<Mutex<()>>,
-    address: Arc<str>,
+    term: Term,
+    office: watch::Receiver<Office>,
 }
 
 impl Services {
-    pub(crate) fn new(driver: Handle, store: Store, address: String) -> Self {
-        Self {
-            driver,
-            store: Arc::new(Mutex::new(store)),
-            dry_run: Arc::default(),
-            address: address.into(),
-        }
+    pub(crate) fn new(
+        driver: Handle,
+        store: Arc<Mutex<Store>>,
+        term: Term,
+        office: watch::Receiver<Office>,
+    ) -> Self {
+        Self { driver, store, changing: Arc::default(), dry_run: Arc::default(), term, office }
     }
 
     /// Runs a request that the cluster may refuse.
@@ -60,6 +64,8 @@ fn refused(error: offerd_cluster::Error) -> Status {
         offerd_cluster::Error::Invalid(error) => invalid(error),
         offerd_cluster::Error::NotFound(message) => Status::not_found(message),
         offerd_cluster::Error::Conflict(message) => Status::failed_precondition(message),
+        offerd_cluster::Error::Unavailable(message) => Status::unavailable(message),
+        offerd_cluster::Error::TakenOver => Status::aborted(error.to_string()),
     }
 }
 

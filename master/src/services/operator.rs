@@ -3,17 +3,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use offerd_cluster::{Cluster, Error, Page};
+use offerd_cluster::{Change, Cluster, Error, Page};
 use offerd_model::views::TaskFilter;
 use offerd_model::{AgentName, Invalid, RoleChange, RoleName, SettingKey, TaskId, Time, limits};
 use offerd_proto::v1::operator_service_server::OperatorService;
 use offerd_proto::v1::output_report::Result as OutputAnswer;
 use offerd_proto::{convert, v1};
 use prost::Message;
+use tokio::task::block_in_place;
 use tonic::{Request, Response, Status};
 
 use super::{Replies, Reply, Services, invalid, refused};
+use crate::backup;
 use crate::driver::{AgentMail, State};
+use crate::leadership::Office;
 
 type Stop = fn(&mut Cluster, TaskId, Option<Duration>, Time) -> Result<(), Error>;
 
@@ -51,11 +54,21 @@ impl Services {
         Ok(Response::new(pages.try_flatten().boxed()))
     }
 
+    async fn change_agent(
+        &self,
+        name: AgentName,
+        plan: impl FnOnce(&Cluster, &AgentName, Time) -> Result<Change, Error> + Send + 'static,
+    ) -> Reply<v1::Agent> {
+        let plan = |cluster: &Cluster, now| Ok((plan(cluster, &name, now)?, name));
+        let agent = self.change(plan, |cluster, name| cluster.agent(&name)).await?;
+        Ok(Response::new(agent.map_err(refused)?.into()))
+    }
+
     async fn stop_task(&self, request: v1::StopTaskRequest, stop: Stop) -> Reply<v1::Task> {
         let (id, grace) =
             (parse(&request.task_id)?, convert::duration(request.grace).map_err(invalid)?);
         let task = self
-            .ask(move |cluster, now| stop(cluster, id, grace, now).and_then(|()| cluster.task(id)))
+            .act(move |cluster, now| stop(cluster, id, grace, now).and_then(|()| cluster.task(id)))
             .await?;
         Ok(Response::new(task.into()))
     }
@@ -69,10 +82,13 @@ impl OperatorService for Services {
     type ListOffersStream = Replies<v1::OfferPage>;
     type ListTasksStream = Replies<v1::TaskPage>;
     type ListUsageStream = Replies<v1::UsagePage>;
+    type BackupStream = Replies<v1::BackupPiece>;
 
     async fn get_cluster(&self, _: Request<v1::GetClusterRequest>) -> Reply<v1::Cluster> {
-        let address = self.address.clone();
-        Ok(Response::new(self.ask(move |cluster, _| Ok(cluster.status(&address))).await?.into()))
+        let Office { address, standbys, .. } = self.office.borrow().clone();
+        let mut view = self.ask(move |cluster, _| Ok(cluster.status(&address.to_string()))).await?;
+        view.standbys = standbys;
+        Ok(Response::new(view.into()))
     }
 
     async fn list_roles(&self, _: Request<v1::ListRolesRequest>) -> Reply<Self::ListRolesStream> {
@@ -133,6 +149,43 @@ impl OperatorService for Services {
         Ok(Response::new(self.ask(move |cluster, _| cluster.agent(&name)).await?.into()))
     }
 
+    async fn drain_agent(&self, request: Request<v1::DrainAgentRequest>) -> Reply<v1::Agent> {
+        let deadline = convert::duration(request.get_ref().deadline).map_err(invalid)?;
+        let plan = move |cluster: &Cluster, name: &_, now| {
+            cluster.plan_drain(name, deadline.map(|after| now + after))
+        };
+        self.change_agent(parse(&request.get_ref().name)?, plan).await
+    }
+
+    async fn resume_agent(&self, request: Request<v1::ResumeAgentRequest>) -> Reply<v1::Agent> {
+        self.change_agent(parse(&request.get_ref().name)?, |cluster, name, _| {
+            cluster.plan_resume(name)
+        })
+        .await
+    }
+
+    async fn remove_agent(
+        &self,
+        request: Request<v1::RemoveAgentRequest>,
+    ) -> Reply<v1::RemoveAgentResponse> {
+        let name = parse(&request.get_ref().name)?;
+        self.change(move |cluster, _| Ok((cluster.plan_remove_agent(&name)?, ())), |_, ()| ())
+            .await?;
+        Ok(Response::new(v1::RemoveAgentResponse {}))
+    }
+
+    async fn backup(&self, _: Request<v1::BackupRequest>) -> Reply<Self::BackupStream> {
+        let entries = self.store.lock().await.read_all().await;
+        let file = entries
+            .and_then(|entries| block_in_place(|| backup::encode(&entries, "the store".into())));
+        let file = file.map_err(|error| Status::unavailable(error.to_string()))?;
+        let pieces: Vec<_> = file
+            .chunks(limits::MESSAGE_BYTES / 4)
+            .map(|data| Ok(v1::BackupPiece { data: data.into() }))
+            .collect();
+        Ok(Response::new(stream::iter(pieces).boxed()))
+    }
+
     async fn list_frameworks(
         &self,
         _: Request<v1::ListFrameworksRequest>,
@@ -148,7 +201,7 @@ impl OperatorService for Services {
         request: Request<v1::TeardownFrameworkRequest>,
     ) -> Reply<v1::TeardownFrameworkResponse> {
         let id = parse(&request.get_ref().framework_id)?;
-        self.ask(move |cluster, now| cluster.teardown(id, now)).await?;
+        self.act(move |cluster, now| cluster.teardown(id, now)).await?;
         Ok(Response::new(v1::TeardownFrameworkResponse {}))
     }
 
@@ -250,7 +303,7 @@ impl OperatorService for Services {
         let request = request.into_inner();
         let key = parse(&request.key)?;
         let plan =
-            move |cluster: &Cluster| Ok((cluster.plan_set_setting(key, &request.value)?, key));
+            move |cluster: &Cluster, _| Ok((cluster.plan_set_setting(key, &request.value)?, key));
         Ok(Response::new(self.change(plan, Cluster::setting).await?.into()))
     }
 }

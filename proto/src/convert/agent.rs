@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use offerd_model::agent::{AgentSpec, KnownTask, Measurements, Order, Report, Start, Stop};
-use offerd_model::{Attributes, Consumed, Invalid, TaskId, Term, Usage, limits};
+use offerd_model::{Attributes, Consumed, Invalid, TaskId, Term, Time, Usage, limits};
 use offerd_resources::{Kind, UNIT};
 
 use super::common::{bookable, reason};
@@ -29,6 +29,9 @@ pub fn encode_registration(spec: &AgentSpec, known: Vec<KnownTask>) -> Vec<v1::A
         name: spec.name.to_string(),
         instance: spec.instance,
         memory: spec.memory,
+        boot: spec.boot,
+        stamp: spec.stamp.as_micros(),
+        keeper_version: spec.keeper_version.clone(),
         host: spec.host.clone(),
         version: spec.version.clone(),
         capacity: Some((&spec.capacity).into()),
@@ -59,6 +62,9 @@ impl TryFrom<v1::Register> for AgentSpec {
             name: wire.name.parse()?,
             instance: wire.instance,
             memory: wire.memory,
+            boot: wire.boot,
+            stamp: Time::from_micros(wire.stamp),
+            keeper_version: wire.keeper_version,
             host: wire.host,
             version: wire.version,
             capacity: bookable(wire.capacity)?

@@ -1,7 +1,7 @@
 //! The messages of `framework.proto`.
 
 use offerd_model::framework::{
-    Accept, Call, Event, Launch, Reconcile, Resize, ResizeRefusedParts, Subscription,
+    Accept, Call, Event, Launch, Reconcile, Resize, ResizeRefusedParts, Return, Subscription,
 };
 use offerd_model::{
     Demand, Invalid, LaunchId, Offer, RescindReason, TaskSpec, TaskUpdate, TaskUpdateParts, Term,
@@ -23,6 +23,9 @@ impl From<&Subscription> for v1::FrameworkCall {
             name: subscription.name.clone(),
             framework_id: put_optional(subscription.resume),
             failover_timeout: put_duration(subscription.failover_timeout),
+            incarnation: subscription.returning.map_or(0, |returning| returning.incarnation),
+            attempt: subscription.returning.map_or(0, |returning| returning.attempt),
+            version: subscription.version.clone(),
         };
         Self { call: Some(WireCall::Subscribe(subscribe)) }
     }
@@ -39,6 +42,9 @@ impl TryFrom<v1::FrameworkCall> for Subscription {
         subscription.resume = optional(&wire.framework_id)?;
         subscription.failover_timeout =
             duration(wire.failover_timeout)?.unwrap_or(Self::DEFAULT_FAILOVER_TIMEOUT);
+        subscription.returning = (wire.incarnation != 0)
+            .then_some(Return { incarnation: wire.incarnation, attempt: wire.attempt });
+        subscription.version = wire.version;
         Ok(subscription)
     }
 }
@@ -210,10 +216,11 @@ impl TryFrom<v1::Launch> for Launch {
 pub fn encode_event(event: Event, wire: &mut Vec<v1::FrameworkEvent>) {
     let mut push = |event| wire.push(v1::FrameworkEvent { event: Some(event) });
     match event {
-        Event::Subscribed { framework, term } => {
+        Event::Subscribed { framework, term, incarnation } => {
             push(WireEvent::Subscribed(v1::Subscribed {
                 framework_id: framework.to_string(),
                 term: term.0,
+                incarnation,
             }));
         }
         Event::Synced => push(WireEvent::Synced(v1::Synced {})),
@@ -250,9 +257,11 @@ impl EventDecoder {
     pub fn decode(&mut self, wire: v1::FrameworkEvent) -> Result<Option<Event>, Invalid> {
         let Some(event) = wire.event else { return Ok(None) };
         Ok(Some(match event {
-            WireEvent::Subscribed(wire) => {
-                Event::Subscribed { framework: wire.framework_id.parse()?, term: Term(wire.term) }
-            }
+            WireEvent::Subscribed(wire) => Event::Subscribed {
+                framework: wire.framework_id.parse()?,
+                term: Term(wire.term),
+                incarnation: wire.incarnation,
+            },
             WireEvent::Synced(_) => Event::Synced,
             WireEvent::Offers(wire) => {
                 self.offers.append(&mut each(wire.offers)?);

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use offerd_model::views::{
     AgentState, AgentView, AgentViewParts, ClusterView, ClusterViewParts, DemandView,
-    DemandViewParts, FrameworkView, FrameworkViewParts, RoleView, RoleViewParts, SettingView,
-    SettingViewParts, TaskFilter, TaskView, TaskViewParts,
+    DemandViewParts, FrameworkView, FrameworkViewParts, MasterView, MasterViewParts, RoleView,
+    RoleViewParts, SettingView, SettingViewParts, TaskFilter, TaskView, TaskViewParts,
 };
 use offerd_model::{Attributes, Invalid, Term};
 
 use super::placement::{cpu_speed, placement_to_show, put_cpu_speed};
 use super::usage::{host_load, isolation, usage};
 use super::{
-    each, field, names, optional, optional_time, ports, put_attributes, put_names, put_optional,
-    put_ports, put_resources_by, put_time, resources_by, time,
+    each, field, names, non_empty, optional, optional_time, ports, put_attributes, put_each,
+    put_names, put_optional, put_ports, put_resources_by, put_time, resources_by, time,
 };
 use crate::v1;
 
@@ -27,6 +27,9 @@ impl From<ClusterView> for v1::Cluster {
             lendable: Some((&view.lendable).into()),
             agents: view.agents,
             unreachable_agents: view.unreachable_agents,
+            awaited_agents: view.awaited_agents,
+            standbys: put_each(view.standbys),
+            suspended: view.suspended.unwrap_or_default(),
             frameworks: view.frameworks,
             tasks: view.tasks,
             revocations: view.revocations,
@@ -51,6 +54,9 @@ impl TryFrom<v1::Cluster> for ClusterView {
             lendable: field(wire.lendable)?,
             agents: wire.agents,
             unreachable_agents: wire.unreachable_agents,
+            awaited_agents: wire.awaited_agents,
+            standbys: put_each(wire.standbys),
+            suspended: non_empty(wire.suspended),
             frameworks: wire.frameworks,
             tasks: wire.tasks,
             revocations: wire.revocations,
@@ -61,6 +67,18 @@ impl TryFrom<v1::Cluster> for ClusterView {
             used: usage(wire.used),
         };
         Ok(view.into())
+    }
+}
+
+impl From<MasterView> for v1::Master {
+    fn from(view: MasterView) -> Self {
+        Self { address: view.address, version: view.version }
+    }
+}
+
+impl From<v1::Master> for MasterView {
+    fn from(wire: v1::Master) -> Self {
+        MasterViewParts { address: wire.address, version: wire.version }.into()
     }
 }
 
@@ -109,6 +127,10 @@ impl From<AgentView> for v1::Agent {
             name: view.name.to_string(),
             state: view.state.code(),
             connected: view.connected,
+            awaited: view.awaited,
+            draining: view.draining,
+            drain_deadline: view.drain_deadline.and_then(put_time),
+            keeper_version: view.keeper_version,
             host: view.host,
             version: view.version,
             attributes: put_attributes(&view.attributes),
@@ -139,6 +161,10 @@ impl TryFrom<v1::Agent> for AgentView {
             name: wire.name.parse()?,
             state: AgentState::from_code(wire.state).unwrap_or(AgentState::Other),
             connected: wire.connected,
+            awaited: wire.awaited,
+            draining: wire.draining,
+            drain_deadline: optional_time(wire.drain_deadline),
+            keeper_version: wire.keeper_version,
             host: wire.host,
             version: wire.version,
             attributes: Attributes::new(wire.attributes)?,
@@ -196,6 +222,7 @@ impl From<FrameworkView> for v1::Framework {
             id: view.id.to_string(),
             name: view.name,
             connected: view.connected,
+            version: view.version,
             removed_at: view.removed_at.and_then(put_time),
             roles: put_names(&view.roles),
             demands: view.demands.into_iter().map(Into::into).collect(),
@@ -216,6 +243,7 @@ impl TryFrom<v1::Framework> for FrameworkView {
             id: wire.id.parse()?,
             name: wire.name,
             connected: wire.connected,
+            version: wire.version,
             removed_at: optional_time(wire.removed_at),
             roles: names(&wire.roles)?,
             demands: each(wire.demands)?,

@@ -4,6 +4,7 @@ use offerd_client::{
     Resources, RoleChange, RoleName,
 };
 
+use super::agent_drain::{Drain, drain, remove, resume};
 use super::agent_start::{Start, serve};
 use super::role_changes::Options;
 use crate::render::{Column, Format, ago, amount, beside, percent, resources, usage};
@@ -24,6 +25,14 @@ pub(crate) enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Give an agent no new tasks, as before maintenance. That lasts through restarts, until `resume`
+    Drain(Drain),
+    /// Give a draining agent tasks again
+    Resume { name: AgentName },
+    /// Forget an agent that is gone for good, or stop one that is drained
+    ///
+    /// Its tasks are reported lost. If it comes back, it joins as a new agent and they are killed.
+    Remove { name: AgentName },
     /// Guarantee a role resources on this agent. Others use them while the role does not
     Reserve {
         name: AgentName,
@@ -75,6 +84,7 @@ const COLUMNS: &[Column<AgentView>] = &[
         }
         stopped => format!("{} / {stopped}", amount(&agent.borrowed, &Kind::CPUS)),
     }),
+    ("VERSION", version),
     ("ATTRIBUTES", attributes),
 ];
 
@@ -82,7 +92,8 @@ const FIELDS: &[Column<AgentView>] = &[
     ("Name", |agent| agent.name.to_string()),
     ("State", state),
     ("Host", |agent| agent.host.clone()),
-    ("Version", |agent| agent.version.clone()),
+    ("Drain deadline", |agent| agent.drain_deadline.map(|at| at.to_string()).unwrap_or_default()),
+    ("Version", version),
     ("Isolation", |agent| match agent.isolation_reason.as_str() {
         "" => agent.isolation.to_string(),
         why => format!("{}, since {why}", agent.isolation),
@@ -128,10 +139,22 @@ const FIELDS: &[Column<AgentView>] = &[
 ];
 
 fn state(agent: &AgentView) -> String {
-    if agent.connected || agent.state == AgentState::Unreachable {
-        agent.state.to_string()
-    } else {
-        format!("{} (disconnected)", agent.state)
+    let is_unreachable = agent.state == AgentState::Unreachable;
+    let notes = [
+        (agent.awaited, " (awaited)"),
+        (is_unreachable && agent.draining, " (draining)"),
+        (!is_unreachable && !agent.connected, " (disconnected)"),
+    ];
+    notes
+        .iter()
+        .filter(|(holds, _)| *holds)
+        .fold(agent.state.to_string(), |state, (_, note)| state + note)
+}
+
+fn version(agent: &AgentView) -> String {
+    match agent.keeper_version.as_str() {
+        keeper if keeper.is_empty() || keeper == agent.version => agent.version.clone(),
+        keeper => format!("{} (keeper {keeper})", agent.version),
     }
 }
 
@@ -157,6 +180,9 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
         Command::Show { name, format } => {
             format.show(&target.connect().await?.agent(&name).await?, FIELDS)
         }
+        Command::Drain(args) => drain(args, &target.connect().await?).await,
+        Command::Resume { name } => resume(&name, &target.connect().await?).await,
+        Command::Remove { name } => remove(&name, &target.connect().await?).await,
         Command::Reserve { name, role, resources, options } => {
             let client = target.connect().await?;
             let kept = match resources {

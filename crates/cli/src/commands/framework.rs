@@ -37,6 +37,7 @@ const COLUMNS: &[Column<FrameworkView>] = &[
     }),
     ("ALSO ALLOCATED", |framework| others(&framework.allocated)),
     ("BORROWED", |framework| resources(&framework.borrowed)),
+    ("VERSION", |framework| framework.version.clone()),
 ];
 
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {

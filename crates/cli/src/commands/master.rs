@@ -2,12 +2,15 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use offerd_client::MasterAddress;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 
+use super::backup::{Store, backup, restore};
+use super::etcd_flags::EtcdFlags;
 use crate::logging::Logging;
 use crate::render::say;
 use crate::signals::StopSignals;
-use crate::target::default_data_dir;
+use crate::target::{Target, default_data_dir};
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -15,7 +18,29 @@ pub(crate) enum Command {
     ///
     /// Once it is ready, the data folder has operator.access and agent.access. Tasks run on while
     /// the master is down.
-    Start(Start),
+Start(Box<Start>),
+    /// Save all that the cluster stores to a file
+    ///
+    /// It asks the master that is running. With --data-dir or --etcd it needs none.
+    Backup {
+        /// The file to write, or - for standard output
+        file: PathBuf,
+        #[command(flatten)]
+        store: Store,
+    },
+    /// Put a backup in a store that no master is running on
+    ///
+    /// That is the default data folder, unless --data-dir or --etcd is given. It also moves a cluster
+    /// from one store to the other. Tasks run on meanwhile.
+    Restore {
+        /// The file to read, or - for standard input
+        file: PathBuf,
+        /// Replace a cluster that is there
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        store: Store,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -34,9 +59,25 @@ pub(crate) struct Start {
     /// Print a line when ready, and stop when standard input ends
     #[arg(long, hide = true)]
     tethered: bool,
+    #[command(flatten)]
+    etcd: EtcdFlags,
 }
 
-pub(crate) async fn execute(Command::Start(start): Command) -> Result<()> {
+pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
+    // A limit on the size of files must fail one write, as a full disk does, and not end the process.
+    let _caught = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
+    let outcome = match command {
+        Command::Start(start) => serve(*start).await,
+        Command::Backup { file, store } => backup(&file, store, target).await,
+        Command::Restore { file, force, store } => restore(&file, store, force).await,
+    };
+    outcome.map_err(|error| match error.downcast_ref() {
+        Some(offerd_master::Error::Invalid(invalid)) => invalid.clone().into(),
+        _ => error,
+    })
+}
+
+async fn serve(start: Start) -> Result<()> {
     start.logging.start();
     // Every agent takes a file descriptor, and the soft limit is often 1,024.
     let most = getrlimit(Resource::Nofile).maximum;
@@ -45,7 +86,8 @@ pub(crate) async fn execute(Command::Start(start): Command) -> Result<()> {
     let mut config = offerd_master::Config::new(
         start.data_dir.map_or_else(|| default_data_dir("--data-dir"), Ok)?,
     );
-    (config.listen, config.advertise) = (start.listen, start.advertise);
+    (config.listen, config.advertise, config.etcd) =
+        (start.listen, start.advertise, start.etcd.resolve()?);
     let ready = || _ = start.tethered.then(|| say!("ready"));
     Ok(offerd_master::run(config, ready, StopSignals::catch()?.or_tether(start.tethered)).await?)
 }

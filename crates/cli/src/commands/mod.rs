@@ -1,11 +1,14 @@
 //! One file for each command or noun: its flags, and what it does.
 
 pub(crate) mod agent;
+mod agent_drain;
 mod agent_start;
+mod backup;
 pub(crate) mod bench;
 pub(crate) mod config;
 pub(crate) mod demo;
 pub(crate) mod dev;
+mod etcd_flags;
 pub(crate) mod explain;
 pub(crate) mod framework;
 pub(crate) mod master;

@@ -69,6 +69,10 @@ pub(crate) struct Args {
     /// How many more times to try a task that fails
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
+    /// Run a task elsewhere when its agent has been unreachable for so long, or `never`. It may then
+    /// run twice [default: four times agent-timeout]
+    #[arg(long, value_name = "DUR", value_parser = patience)]
+    give_up_after: Option<Duration>,
     /// Set a variable, or with a bare name pass on yours. Can be repeated
     #[arg(long, value_name = "K=V", value_parser = variable)]
     env: Vec<(String, String)>,
@@ -113,6 +117,10 @@ fn count(text: &str) -> Result<u64, Invalid> {
         .ok()
         .filter(|&count| count > 0)
         .ok_or_else(|| Invalid::text(text, "is not a count: use a whole number from 1"))
+}
+
+fn patience(text: &str) -> Result<Duration, Invalid> {
+    if text.trim().eq_ignore_ascii_case("never") { Ok(Duration::MAX) } else { parse_duration(text) }
 }
 
 fn variable(text: &str) -> Result<(String, String), Invalid> {
@@ -181,7 +189,7 @@ impl Args {
         let defaults = if self.placement.gang { DEFAULT_SHAPE_IN_A_GANG } else { DEFAULT_SHAPE };
         let mut job = Job::new(task, self.shape.resolve(defaults)?, self.count);
         job.placement = self.placement.resolve(self.count);
-        (job.role, job.retries) = (self.role, self.retries);
+        (job.role, job.retries, job.give_up_after) = (self.role, self.retries, self.give_up_after);
         job.classes = match (self.guaranteed, self.revocable) {
             (true, _) => Classes::GUARANTEED,
             (_, true) => Classes::REVOCABLE,

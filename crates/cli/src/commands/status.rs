@@ -8,9 +8,23 @@ const FIELDS: &[Column<ClusterView>] = &[
     ("Leader", |cluster| {
         format!("{} (offerd {}, up {})", cluster.leader, cluster.version, ago(cluster.started_at))
     }),
-    ("Agents", |cluster| match cluster.unreachable_agents {
-        0 => cluster.agents.to_string(),
-        unreachable => format!("{}, and {unreachable} unreachable", cluster.agents),
+    ("Suspended", |cluster| cluster.suspended.clone().unwrap_or_default()),
+    ("Standbys", |cluster| {
+        let each = cluster
+            .standbys
+            .iter()
+            .map(|master| format!("{} (offerd {})", master.address, master.version));
+        each.collect::<Vec<_>>().join(", ")
+    }),
+    ("Agents", |cluster| {
+        let absent = [
+            (cluster.awaited_agents, "awaited"),
+            (cluster.unreachable_agents.saturating_sub(cluster.awaited_agents), "unreachable"),
+        ];
+        let absent = absent.iter().filter(|(count, _)| *count > 0);
+        absent.fold(cluster.agents.to_string(), |text, (count, state)| {
+            format!("{text}, and {count} {state}")
+        })
     }),
     ("Frameworks", |cluster| cluster.frameworks.to_string()),
     ("Tasks", |cluster| cluster.tasks.to_string()),

@@ -1,10 +1,10 @@
 use std::io::{self, Write};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use offerd_client::{
-    AgentName, Client, FrameworkId, Kind, OutputPosition, RoleName, TaskFilter, TaskId, TaskState,
-    TaskView, format_duration, parse_duration,
+    AgentName, Client, ErrorKind, FrameworkId, Kind, OutputPosition, RoleName, TaskFilter, TaskId,
+    TaskState, TaskView, format_duration, parse_duration,
 };
 
 use crate::render::{
@@ -143,10 +143,30 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
 }
 
 async fn logs(client: &Client, id: TaskId, agent: Option<AgentName>, follow: bool) -> Result<()> {
+    const OUTAGE: Duration = Duration::from_secs(60);
+    const RETRY_EVERY: Duration = Duration::from_millis(500);
+    // A later master may not remember a task that has ended.
+    let agent = match agent {
+        None if follow => client.task(id).await.ok().map(|task| task.record.agent.clone()),
+        agent => agent,
+    };
     let wait = if follow { Duration::from_secs(10) } else { Duration::ZERO };
-    let mut position = OutputPosition::default();
+    let (mut position, mut last_read) = (OutputPosition::default(), None::<Instant>);
     loop {
-        let chunk = client.read_output(id, agent.as_ref(), position, wait).await?;
+        let chunk = match client.read_output(id, agent.as_ref(), position, wait).await {
+            // The master or the agent may be restarting.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::Unavailable | ErrorKind::Conflict | ErrorKind::NotFound
+                ) && last_read.is_some_and(|at| at.elapsed() < OUTAGE) =>
+            {
+                tokio::time::sleep(RETRY_EVERY).await;
+                continue;
+            }
+            chunk => chunk?,
+        };
+        last_read = Some(Instant::now());
         if chunk.skipped > 0 {
             remark!("offerd: {}", dropped_output(&format!("task {id}"), chunk.skipped));
         }
@@ -163,9 +183,9 @@ async fn logs(client: &Client, id: TaskId, agent: Option<AgentName>, follow: boo
 fn report_stop(task: &TaskView) -> Result<()> {
     let (id, agent) = (task.record.id, &task.record.agent);
     Ok(match task.status.state {
-        TaskState::Unknown => say!(
-            "Agent {agent} is unreachable. Task {id} is stopped when it returns, unless the master restarts first"
-        ),
+        TaskState::Unknown => {
+            say!("Agent {agent} is unreachable. Task {id} is stopped when it returns")
+        }
         _ => say!("Task {id} is {}", task.status),
     }?)
 }

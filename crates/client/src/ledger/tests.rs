@@ -20,6 +20,7 @@ fn resubscribe(ledger: &mut Ledger, term: u64) {
     ledger.hear(framework::Event::Subscribed {
         framework: "f1-1".parse().unwrap(),
         term: Term(term),
+        incarnation: 1,
     });
     ledger.events.clear();
 }

@@ -1,0 +1,93 @@
+//! The way to whichever master leads, which all the clones of a client share.
+
+use std::future::Future;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use offerd_model::Term;
+use offerd_proto::{Access, Connection, Leader, Masters};
+
+use crate::{Error, ErrorKind};
+
+/// Longer than the longest wait for output.
+const CALL_TIMEOUT: Duration = Duration::from_secs(45);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Route {
+    pub(crate) masters: Masters,
+    /// `None` once it has failed.
+    leader: Arc<Mutex<Option<Leader>>>,
+    /// Held while dialling, so that calls which fail together make one new connection.
+    dialling: Arc<tokio::sync::Mutex<()>>,
+}
+
+impl Route {
+    pub(crate) fn new(access: Access) -> Self {
+        Self { masters: Masters::new(access), leader: Arc::default(), dialling: Arc::default() }
+    }
+
+    pub(crate) async fn leader(&self) -> Result<Leader, Error> {
+        let _alone = self.dialling.lock().await;
+        let is_current =
+            |leader: &Leader| leader.term.is_none_or(|term| term >= self.masters.term());
+        let known = self.known().clone().filter(is_current);
+        match known {
+            Some(leader) => Ok(leader),
+            None => self.dial().await,
+        }
+    }
+
+    /// Makes a new connection, which later calls use too.
+    pub(crate) async fn dial(&self) -> Result<Leader, Error> {
+        let leader = self.masters.dial().await.map_err(Error::from_connect)?;
+        *self.known() = Some(leader.clone());
+        Ok(leader)
+    }
+
+    /// A request that could not be sent is sent again on a new connection. One that may have arrived is not.
+    pub(crate) async fn call<T, F: Future<Output = tonic::Result<tonic::Response<T>>>>(
+        &self,
+        request: impl Fn(Connection) -> F,
+    ) -> Result<T, Error> {
+        let mut is_last_try = false;
+        loop {
+            let Leader { connection, term, .. } = self.leader().await?;
+            let answer = tokio::select! {
+                biased;
+                answer = tokio::time::timeout(CALL_TIMEOUT, request(connection)) => answer,
+                () = self.masters.passed(term.unwrap_or(Term(u64::MAX))) => return Err(replaced()),
+            };
+            let (error, was_never_sent) = match answer {
+                Ok(Ok(response)) => return Ok(response.into_inner()),
+                Ok(Err(status)) => {
+                    (Error::from_status(status.clone()), offerd_proto::was_never_sent(&status))
+                }
+                Err(_) => (silent(), false),
+            };
+            self.known().take_if(|_| error.kind() == ErrorKind::Unavailable);
+            if std::mem::replace(&mut is_last_try, true) || !was_never_sent {
+                return Err(error);
+            }
+        }
+    }
+
+    fn known(&self) -> MutexGuard<'_, Option<Leader>> {
+        self.leader.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// For a call that is not made by [`Route::call`].
+pub(crate) async fn in_time<T>(
+    call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
+) -> Result<T, Error> {
+    let response = tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| silent())?;
+    response.map(tonic::Response::into_inner).map_err(Error::from_status)
+}
+
+pub(crate) fn replaced() -> Error {
+    Error::new(ErrorKind::Unavailable, "another master has taken over")
+}
+
+fn silent() -> Error {
+    Error::new(ErrorKind::Unavailable, "the master did not answer in 45 s: look at its log")
+}

@@ -1,0 +1,64 @@
+//! The only master of a cluster, on the embedded store.
+
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tonic::transport::server::TcpIncoming;
+
+use crate::Error;
+use crate::access::{Addresses, Tokens};
+use crate::data_dir::DataDir;
+use crate::leadership::{Leadership, Office};
+use crate::records::{Contents, FORMAT};
+use crate::store::Store;
+
+pub(crate) async fn run(
+    data_dir: DataDir,
+    listener: TcpListener,
+    addresses: Addresses,
+    ready: impl FnOnce(),
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    data_dir.check_not_on_etcd()?;
+    let store = data_dir.store();
+    let entries = store.read_all()?;
+    let contents = if entries.is_empty() {
+        Contents::new()?
+    } else {
+        Contents::decode(&entries).map_err(|problem| Error::unreadable(store.place(), problem))?
+    };
+    if contents.format < FORMAT {
+        let copy = data_dir.copy_store(&format!("store.format-{}.redb", contents.format))?;
+        tracing::info!(
+            ?copy,
+            "upgrading the store's format, and keeping a copy for the earlier release"
+        );
+    }
+    let tokens = Tokens::kept_or_new(&data_dir, |access, kind| {
+        contents.credentials.of(&access.token) == Some(kind)
+    })?;
+    let ca = contents.authority.certificate.clone();
+    let office = Office {
+        address: addresses.advertised.clone(),
+        standbys: Vec::new(),
+        sure_until: None,
+        trouble: None,
+    };
+    let (_office, office) = watch::channel(office);
+    let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+    let mut leadership =
+        Leadership::begin(Store::Embedded(store), contents, tokens.credentials(), office, incoming)
+            .await?;
+
+    let serve = async {
+        tokens.write_files(&data_dir, &ca, &addresses, None)?;
+        tracing::info!(address = %addresses.bound, data_dir = ?data_dir.path(""), term = leadership.term.0, "master is ready");
+        ready();
+        tokio::select! {
+            () = stop => Ok(()),
+            error = leadership.failure() => Err(error),
+        }
+    };
+    let outcome = serve.await;
+    leadership.end().await;
+    outcome
+}

@@ -1,0 +1,333 @@
+//! One of several masters on etcd. It stands by, leads when it is elected, and stands by again.
+//!
+//! A leader that cannot renew its lease is *suspended*: it keeps its connections and answers
+//! questions, but starts and changes nothing. So a hiccup of etcd's costs the cluster nothing. It steps
+//! down when it learns, from etcd or from the other masters, that another has taken over.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
+use futures_util::stream::{self, Stream};
+use offerd_model::views::MasterViewParts;
+use offerd_proto::{MasterAddress, Masters};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep};
+use tracing::{info, warn};
+
+use crate::access::{Addresses, Tokens};
+use crate::authority::Authority;
+use crate::data_dir::DataDir;
+use crate::door::{self, Entrance, Route, Way};
+use crate::election::{Candidate, Member, Seat, View};
+use crate::etcd::Etcd;
+use crate::leadership::{Leadership, Office};
+use crate::records::{self, Contents};
+use crate::store::{Fenced, Store, read_some_of_etcd};
+use crate::{Error, server};
+
+/// How long a master that has never joined waits for etcd. Its flags are more likely wrong than etcd down.
+const FIRST_CONTACT: Duration = Duration::from_secs(10);
+
+pub(crate) async fn run(
+    mut etcd: Etcd,
+    data_dir: DataDir,
+    listener: TcpListener,
+    addresses: Addresses,
+    ready: impl FnOnce(),
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let mut stop = std::pin::pin!(stop);
+    let ca = tokio::select! {
+        ca = first_contact(&mut etcd, &data_dir) => ca?,
+        () = &mut stop => return Ok(()),
+    };
+    let tokens = Tokens::kept_or_new(&data_dir, |access, _| Some(&access.ca) == ca.as_ref())?;
+    let member = Member {
+        address: addresses.advertised.to_string(),
+        version: offerd_model::VERSION.into(),
+        credentials: tokens.credentials(),
+    };
+    let (mut candidate, view) = (Candidate::new(etcd.clone(), &member), watch::Sender::default());
+    let mut master = Master {
+        etcd,
+        data_dir,
+        addresses,
+        tokens,
+        ca,
+        route: watch::Sender::default(),
+        why_not: watch::Sender::default(),
+        reign: None,
+        last_seat: 0,
+        known_seat: 0,
+        filed: None,
+    };
+    let door = tokio::spawn(door::admit(listener, master.route.subscribe()));
+    let outcome = tokio::select! {
+        () = stop => Ok(()),
+        Err(error) = master.follow(view.subscribe(), ready) => Err(error),
+        never = candidate.stand(&view) => match never {},
+    };
+    door.abort();
+    let ending = master.reign.take().map(|reign| reign.leadership.end());
+    candidate.resign().await;
+    OptionFuture::from(ending).await;
+    outcome
+}
+
+/// The CA of the cluster in etcd, if there is one yet. It must be that of the data folder.
+async fn first_contact(etcd: &mut Etcd, data_dir: &DataDir) -> Result<Option<String>, Error> {
+    let (deadline, mut has_warned) = (Instant::now() + FIRST_CONTACT, false);
+    let ca = loop {
+        match authority(etcd).await {
+            Err(error @ Error::EtcdAway { .. })
+                if data_dir.is_on_etcd() || Instant::now() < deadline =>
+            {
+                (!std::mem::replace(&mut has_warned, true)).then(|| warn!("{error}; trying again"));
+                sleep(Duration::from_millis(200)).await;
+            }
+            found => break found?.map(|authority| authority.certificate),
+        }
+    };
+    check_cluster(etcd, data_dir, Tokens::ca_in(data_dir).as_ref(), ca.as_ref()).map(|()| ca)
+}
+
+async fn authority(etcd: &mut Etcd) -> Result<Option<Authority>, Error> {
+    let entries = read_some_of_etcd(etcd, &records::IDENTITY).await?;
+    let found =
+        entries.contains_key(records::IDENTITY[0]).then(|| records::identify(&entries)).transpose();
+    Ok(found
+        .map_err(|problem| Error::unreadable(etcd.place(), problem))?
+        .map(|(_, authority)| authority))
+}
+
+/// Otherwise a mistyped prefix would start a new cluster, and overwrite the access files of the old.
+fn check_cluster(
+    etcd: &Etcd,
+    data_dir: &DataDir,
+    own: Option<&String>,
+    stored: Option<&String>,
+) -> Result<(), Error> {
+    let (path, place) = (data_dir.path(""), etcd.place());
+    match (own, stored) {
+        (Some(_), None) => Err(Error::NotInEtcd { path, place }),
+        (Some(own), Some(stored)) if own != stored => Err(Error::OtherCluster { path, place }),
+        _ => Ok(()),
+    }
+}
+
+struct Master {
+    etcd: Etcd,
+    data_dir: DataDir,
+    addresses: Addresses,
+    tokens: Tokens,
+    /// `None` until the cluster has one.
+    ca: Option<String>,
+    route: watch::Sender<Route>,
+    /// What a peer is told when there is no leader for it.
+    why_not: watch::Sender<String>,
+    reign: Option<Reign>,
+    /// The last seat in which it has led. It leads only once in each.
+    last_seat: i64,
+    /// The last seat of another's that it has logged.
+    known_seat: i64,
+    /// The other masters in the access files, once those are written.
+    filed: Option<Vec<MasterAddress>>,
+}
+
+struct Reign {
+    leadership: Leadership,
+    office: watch::Sender<Office>,
+    entrance: Entrance,
+    /// While it is suspended: ends when another master answers with a later term.
+    search: Option<BoxFuture<'static, ()>>,
+}
+
+impl Master {
+    async fn follow(
+        &mut self,
+        mut views: watch::Receiver<View>,
+        ready: impl FnOnce(),
+    ) -> Result<Infallible, Error> {
+        let mut ready = Some(ready);
+        loop {
+            let is_replaced = match &mut self.reign {
+                Some(Reign { leadership, search, .. }) => tokio::select! {
+                    _ = views.changed() => false,
+                    Some(()) = OptionFuture::from(search.as_mut()) => true,
+                    error = leadership.failure() => return Err(error),
+                },
+                None => views.changed().await.is_err(),
+            };
+            let mut view = views.borrow_and_update().clone();
+            let own = view
+                .seat
+                .as_ref()
+                .filter(|seat| seat.own_until.is_some())
+                .map(|seat| seat.revision);
+            if let Some(reign) = self.reign.take_if(|_| is_replaced || own != Some(self.last_seat))
+            {
+                warn!(term = reign.leadership.term.0, "this master no longer leads");
+                tokio::spawn(reign.leadership.end());
+            }
+            self.publish(&view);
+            match self.act(&view, own).await {
+                Ok(()) => {}
+                Err(
+                    error @ (Error::EtcdAway { .. } | Error::EtcdRefused { .. } | Error::Deposed),
+                ) => {
+                    (*self.why_not.borrow() != no_leader(&error.to_string()))
+                        .then(|| warn!("{error}"));
+                    view.trouble = Some(error.to_string());
+                }
+                Err(error) => return Err(error),
+            }
+            self.publish(&view);
+            if let Some(ready) = ready.take_if(|_| self.filed.is_some()) {
+                info!(address = %self.addresses.bound, data_dir = ?self.data_dir.path(""), "master is ready");
+                ready();
+            }
+        }
+    }
+
+    /// All that needs etcd.
+    async fn act(&mut self, view: &View, own: Option<i64>) -> Result<(), Error> {
+        if view.trouble.is_some() {
+            return Ok(());
+        }
+        if let Some(seat) = own.filter(|&seat| seat != self.last_seat) {
+            self.lead(seat, view).await?;
+        }
+        if let Some(reign) = &self.reign {
+            for other in &view.others {
+                reign.leadership.honour(&other.credentials).await?;
+            }
+        }
+        self.file_access(view).await
+    }
+
+    async fn lead(&mut self, seat: i64, view: &View) -> Result<(), Error> {
+        let mut store = Store::Etcd(Fenced::new(self.etcd.clone(), seat).into());
+        let entries = store.read_all().await?;
+        let stored = (!entries.is_empty()).then(|| Contents::decode(&entries)).transpose();
+        let stored = stored.map_err(|problem| Error::unreadable(self.etcd.place(), problem))?;
+        let stored_ca = stored.as_ref().map(|contents| &contents.authority.certificate);
+        check_cluster(&self.etcd, &self.data_dir, self.ca.as_ref(), stored_ca)?;
+
+        let (office, (entrance, incoming)) = (watch::Sender::new(self.office(view)), entrance());
+        let contents = stored.map_or_else(Contents::new, Ok)?;
+        let leadership = Leadership::begin(
+            store,
+            contents,
+            self.tokens.credentials(),
+            office.subscribe(),
+            incoming,
+        )
+        .await?;
+        info!(term = leadership.term.0, "this master leads");
+        (self.reign, self.last_seat) =
+            (Some(Reign { leadership, office, entrance, search: None }), seat);
+        Ok(())
+    }
+
+    /// Writes the access files once the leader honours them, and again when a master joins.
+    async fn file_access(&mut self, view: &View) -> Result<(), Error> {
+        if self.filed.is_none() {
+            let keys: Vec<_> = self
+                .tokens
+                .credentials()
+                .keys()
+                .map(|hash| records::credential_key(hash))
+                .collect();
+            if read_some_of_etcd(&mut self.etcd, &keys).await?.len() < keys.len() {
+                return Ok(());
+            }
+            let Some(authority) = authority(&mut self.etcd).await? else { return Ok(()) };
+            let (refusal, incoming) = entrance();
+            let identity = authority.certify(self.addresses.advertised.host())?;
+            tokio::spawn(server::refuse(incoming, identity, self.why_not.subscribe()));
+            self.route.send_modify(|route| route.refusal = Some(refusal));
+            self.data_dir.mark_on_etcd()?;
+            self.ca = Some(authority.certificate);
+        }
+        let others = other_addresses(view);
+        if self.filed.as_ref() != Some(&others) {
+            let ca = self.ca.as_deref().unwrap_or_default();
+            let written =
+                self.tokens.write_files(&self.data_dir, ca, &self.addresses, Some(&others));
+            match self.filed.replace(others) {
+                Some(_) => written.unwrap_or_else(|error| warn!("{error}")),
+                None => written?,
+            }
+        }
+        Ok(())
+    }
+
+    fn publish(&mut self, view: &View) {
+        let (office, own_address) = (self.office(view), self.addresses.advertised.to_string());
+        let mut cause = "an election is under way: try again shortly".to_owned();
+        let way = match (&mut self.reign, &view.seat) {
+            (Some(reign), _) => {
+                let search = || {
+                    let access = self.tokens.agent_access(
+                        other_addresses(view),
+                        self.ca.as_deref().unwrap_or_default(),
+                    );
+                    let term = reign.leadership.term;
+                    async move { drop(Masters::new(access).later_than(term).await) }.boxed()
+                };
+                reign.search = office.doubt().map(|_| reign.search.take().unwrap_or_else(search));
+                reign.office.send_replace(office);
+                Some(Way::Here(reign.entrance.clone()))
+            }
+            (None, Some(Seat { revision, holder, own_until: None })) => {
+                if std::mem::replace(&mut self.known_seat, *revision) != *revision {
+                    info!(leader = holder.address, "this master stands by");
+                }
+                cause = format!(
+                    "this one cannot reach it at {}: check that master, and its --advertise",
+                    holder.address
+                );
+                (holder.address != own_address)
+                    .then(|| Way::Onward(holder.address.clone(), *revision))
+            }
+            (None, _) => None,
+        };
+        self.why_not.send_replace(no_leader(view.trouble.as_ref().unwrap_or(&cause)));
+        self.route.send_if_modified(|route| {
+            let before = (route.seat(), route.is_hopeful);
+            (route.way, route.is_hopeful) = (way, view.trouble.is_none());
+            before != (route.seat(), route.is_hopeful)
+        });
+    }
+
+    fn office(&self, view: &View) -> Office {
+        let standby = |other: &Member| {
+            MasterViewParts { address: other.address.clone(), version: other.version.clone() }
+                .into()
+        };
+        Office {
+            address: self.addresses.advertised.clone(),
+            standbys: view.others.iter().map(standby).collect(),
+            sure_until: Some(
+                view.seat.as_ref().and_then(|seat| seat.own_until).unwrap_or_else(Instant::now),
+            ),
+            trouble: view.trouble.clone(),
+        }
+    }
+}
+
+fn no_leader(cause: &str) -> String {
+    format!("tasks run on, but the cluster has no leader to be had, since {cause}")
+}
+
+fn other_addresses(view: &View) -> Vec<MasterAddress> {
+    view.others.iter().filter_map(|other| other.address.parse().ok()).collect()
+}
+
+/// Each connection in the queue has a descriptor, which bounds it.
+fn entrance() -> (Entrance, impl Stream<Item = std::io::Result<TcpStream>> + use<>) {
+    let (entrance, mut queue) = mpsc::unbounded_channel();
+    (entrance, stream::poll_fn(move |context| queue.poll_recv(context).map(|next| next.map(Ok))))
+}

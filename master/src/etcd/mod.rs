@@ -1,0 +1,228 @@
+//! A client for the few calls of etcd's v3 API that the master needs.
+
+mod config;
+pub(crate) mod wire;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::{self, StreamExt};
+use offerd_model::Invalid;
+use prost::Message;
+use tokio::time::{Instant, sleep, timeout};
+use tonic::client::Grpc;
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Request, Status};
+use tonic_prost::ProstCodec;
+
+pub use self::config::{EtcdConfig, EtcdUrl};
+use self::wire::{
+    AuthenticateRequest, AuthenticateResponse, KeyValue, Lease, LeaseGrantRequest, LeaseRequest,
+    RangeRequest, RangeResponse, TxnRequest, TxnResponse,
+};
+use crate::Error;
+
+/// What there is beneath a cluster's prefix. It is part of the stored format.
+pub(crate) mod keys {
+    /// The records.
+    pub(crate) const RECORDS: &str = "records/";
+    /// A large write on its way there.
+    pub(crate) const REDO: &str = "redo/";
+    /// How many transactions the leader has sent.
+    pub(crate) const COUNTER: &str = "transactions";
+    /// Keys that last as long as their masters' leases: the next two.
+    pub(crate) const ELECTION: &str = "election/";
+    pub(crate) const LEADER: &str = "leader";
+    pub(crate) const MASTERS: &str = "masters/";
+
+    /// The counter's value, which etcd compares as text.
+    pub(crate) fn count(transactions: u64) -> Vec<u8> {
+        format!("{transactions:020}").into()
+    }
+}
+
+const PAGE_KEYS: i64 = 2000;
+const RETRY_EVERY: Duration = Duration::from_millis(100);
+
+/// How long one member may take to answer, and for how long the members are tried in turn.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Patience {
+    each: Duration,
+    all: Duration,
+}
+
+impl Patience {
+    /// Enough to ride out an election of etcd's own.
+    pub(crate) const FULL: Self =
+        Self { each: Duration::from_secs(3), all: Duration::from_secs(5) };
+    /// For a call that is made again shortly, and must get through within a lease.
+    pub(crate) const BRIEF: Self = Self { each: Duration::from_secs(1), all: Duration::ZERO };
+}
+
+/// A clone goes its own way from one member to the next.
+#[derive(Debug, Clone)]
+pub(crate) struct Etcd {
+    config: Arc<EtcdConfig>,
+    endpoints: Vec<Endpoint>,
+    member: usize,
+    channel: Option<Channel>,
+    token: Option<AsciiMetadataValue>,
+}
+
+impl Etcd {
+    pub(crate) fn new(mut config: EtcdConfig) -> Result<Self, Invalid> {
+        config.prefix = format!("{}/", config.prefix.trim().trim_end_matches('/'));
+        if config.urls.is_empty() || config.prefix == "/" {
+            return Err(Invalid::new("etcd needs a URL, and a prefix such as /offerd"));
+        }
+        let endpoints =
+            config.urls.iter().map(|url| config.endpoint(url)).collect::<Result<_, _>>()?;
+        Ok(Self { config: Arc::new(config), endpoints, member: 0, channel: None, token: None })
+    }
+
+    pub(crate) fn place(&self) -> String {
+        format!("the store under {:?} in etcd", self.config.prefix)
+    }
+
+    pub(crate) fn key(&self, folder: &str, name: &str) -> String {
+        format!("{}{folder}{name}", self.config.prefix)
+    }
+
+    /// The keys that start with `start`, by the rest of each, as of one moment.
+    pub(crate) async fn read(
+        &mut self,
+        start: &str,
+        patience: Patience,
+    ) -> Result<BTreeMap<String, KeyValue>, Error> {
+        let (start, mut found) = (self.key(start, ""), BTreeMap::new());
+        let mut request = RangeRequest {
+            key: start.clone().into(),
+            range_end: wire::end_of(&start),
+            limit: PAGE_KEYS,
+            revision: 0,
+        };
+        loop {
+            let page: RangeResponse =
+                self.call("/etcdserverpb.KV/Range", || request.clone(), patience).await?;
+            if request.revision == 0 {
+                request.revision = page.header.unwrap_or_default().revision;
+            }
+            for pair in page.kvs {
+                request.key = [&pair.key[..], &[0]].concat();
+                found.insert(
+                    String::from_utf8_lossy(pair.key.get(start.len()..).unwrap_or_default()).into(),
+                    pair,
+                );
+            }
+            if !page.more {
+                return Ok(found);
+            }
+        }
+    }
+
+    /// Whether its comparisons held. `request` is called for each attempt, and earlier ones may have held too.
+    pub(crate) async fn transact(
+        &mut self,
+        request: impl FnMut() -> TxnRequest,
+    ) -> Result<bool, Error> {
+        let response: TxnResponse =
+            self.call("/etcdserverpb.KV/Txn", request, Patience::FULL).await?;
+        Ok(response.succeeded)
+    }
+
+    pub(crate) async fn grant_lease(&mut self) -> Result<Lease, Error> {
+        let seconds = self.config.lease.as_secs_f64().ceil() as i64;
+        self.call(
+            "/etcdserverpb.Lease/LeaseGrant",
+            || LeaseGrantRequest { seconds },
+            Patience::FULL,
+        )
+        .await
+    }
+
+    pub(crate) async fn renew_lease(&mut self, id: i64) -> Result<Lease, Error> {
+        self.call("/etcdserverpb.Lease/LeaseKeepAlive", || LeaseRequest { id }, Patience::BRIEF)
+            .await
+    }
+
+    pub(crate) async fn revoke_lease(&mut self, id: i64) -> Result<(), Error> {
+        self.call("/etcdserverpb.Lease/LeaseRevoke", || LeaseRequest { id }, Patience::BRIEF).await
+    }
+
+    async fn call<M: Message + 'static, Answer: Message + Default + 'static>(
+        &mut self,
+        path: &'static str,
+        mut request: impl FnMut() -> M,
+        patience: Patience,
+    ) -> Result<Answer, Error> {
+        let (deadline, mut may_log_in_again) =
+            (Instant::now() + patience.all, self.config.login.is_some());
+        loop {
+            let status = match timeout(patience.each, self.attempt(path, request())).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(status)) => status,
+                Err(_) => Status::unavailable("it did not answer in time"),
+            };
+            let (url, cause) =
+                (self.config.urls[self.member].to_string(), offerd_proto::root_cause(&status));
+            let is_broken = std::error::Error::source(&status).is_some();
+            let problem = if is_broken { cause } else { status.message().into() };
+            if is_broken
+                || matches!(
+                    status.code(),
+                    Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled | Code::Unknown
+                )
+            {
+                (self.member, self.channel, self.token) =
+                    ((self.member + 1) % self.endpoints.len(), None, None);
+                if Instant::now() >= deadline {
+                    return Err(Error::EtcdAway { url, problem });
+                }
+                sleep(RETRY_EVERY).await;
+            } else if self.token.take().is_none() || !std::mem::take(&mut may_log_in_again) {
+                // A token lapses with time, and at any change to etcd's users.
+                return Err(Error::EtcdRefused { url, problem });
+            }
+        }
+    }
+
+    async fn attempt<M: Message + 'static, Answer: Message + Default + 'static>(
+        &mut self,
+        path: &'static str,
+        request: M,
+    ) -> Result<Answer, Status> {
+        if let (Some((name, password)), None) = (self.config.login.clone(), &self.token) {
+            let answer: AuthenticateResponse = self
+                .send("/etcdserverpb.Auth/Authenticate", AuthenticateRequest { name, password })
+                .await?;
+            self.token = answer.token.parse().ok();
+            self.token.iter_mut().for_each(|token| token.set_sensitive(true));
+        }
+        self.send(path, request).await
+    }
+
+    /// On the wire, a unary call is a stream of one message. So this serves for renewals too.
+    async fn send<M: Message + 'static, Answer: Message + Default + 'static>(
+        &mut self,
+        path: &'static str,
+        message: M,
+    ) -> Result<Answer, Status> {
+        let channel =
+            self.channel.get_or_insert_with(|| self.endpoints[self.member].connect_lazy());
+        let mut grpc = Grpc::new(channel.clone()).max_decoding_message_size(usize::MAX);
+        let mut request = Request::new(stream::iter([message]));
+        // A member that is cut off from the others then fails at once.
+        request.metadata_mut().insert("hasleader", AsciiMetadataValue::from_static("true"));
+        self.token
+            .iter()
+            .for_each(|token| _ = request.metadata_mut().insert("token", token.clone()));
+        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+        let answers =
+            grpc.streaming(request, PathAndQuery::from_static(path), ProstCodec::default()).await?;
+        let mut answers: Vec<_> = answers.into_inner().collect().await;
+        answers.pop().unwrap_or_else(|| Err(Status::unavailable("it gave no answer")))
+    }
+}

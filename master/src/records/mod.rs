@@ -1,0 +1,290 @@
+//! What a store holds. Every value is JSON, and `values.rs` has its fields.
+//!
+//! | Key | Value | Since format |
+//! |---|---|---|
+//! | `format` | The version of this layout. | 1 |
+//! | `term` | The term of the last master that led. | 1 |
+//! | `authority` | The CA's certificate and key. | 1 |
+//! | `credential/HASH` | What the token with this SHA-256 may do. | 1 |
+//! | `role/NAME` | A role's policy, as text by the names of the flags of `role set`. | 1 |
+//! | `setting/KEY` | A setting that has been set, as text. | 1 |
+//! | `whole-since` | See [`Stored::whole_since`]. Without it, that is the next term. | 2 |
+//! | `agent/NAME`, `drain/NAME` | An agent, and that it is draining. | 2 |
+//! | `framework/ID` | A framework. | 2 |
+//! | `stop/AGENT/TASK` | An operator's kill or revocation. | 2 |
+//!
+//! `tests/samples` has a store of each format. This module does no I/O, and the simulation of faults
+//! runs it too.
+
+mod values;
+
+use std::collections::BTreeMap;
+use std::error::Error as StdError;
+
+use offerd_cluster::{Record, Stored};
+use offerd_model::{Term, Time};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use self::values::{AgentRecord, DrainRecord, FrameworkRecord, RoleRecord, StopRecord};
+use crate::access::{Credential, Credentials};
+use crate::authority::Authority;
+
+/// Goes up whenever an earlier release would misread the store, or lose part of it.
+pub(crate) const FORMAT: u32 = 2;
+const WHOLE_SINCE: &str = "whole-since";
+
+/// A whole store.
+pub type Entries = BTreeMap<String, Vec<u8>>;
+/// A key and its new value, or `None` to delete it.
+pub type Write = (String, Option<Vec<u8>>);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    Newer(u32),
+    Damaged(String),
+}
+
+#[derive(Debug)]
+pub struct Contents {
+    pub term: Term,
+    pub cluster: Stored,
+    pub(crate) format: u32,
+    pub(crate) authority: Authority,
+    pub(crate) credentials: Credentials,
+}
+
+impl Contents {
+    /// Those of a new cluster.
+    pub fn new() -> Result<Self, crate::Error> {
+        Ok(Self {
+            term: Term(0),
+            cluster: Stored::default(),
+            format: FORMAT,
+            authority: Authority::generate()?,
+            credentials: Credentials::default(),
+        })
+    }
+
+    /// All of a store, or nothing.
+    pub fn decode(entries: &Entries) -> Result<Self, Unreadable> {
+        let (format, authority) = identify(entries)?;
+        let mut contents = Self {
+            term: Term(get(entries, "term")?),
+            cluster: Stored::default(),
+            format,
+            authority,
+            credentials: Credentials::default(),
+        };
+        let whole_since = entries.contains_key(WHOLE_SINCE).then(|| get(entries, WHOLE_SINCE));
+        contents.cluster.whole_since = Term(whole_since.transpose()?.unwrap_or(u64::MAX));
+        for (key, value) in entries {
+            if let Some((kind, name)) = key.split_once('/') {
+                contents
+                    .decode_named(kind, name, value)
+                    .map_err(|error| Unreadable::Damaged(format!("{key}: {error}")))?;
+            }
+        }
+        Ok(contents)
+    }
+
+    /// Moves on to the next term, which starts once the result is stored. That also upgrades the format.
+    pub fn begin_term(&mut self, now: Time) -> Vec<Write> {
+        // Following the clock keeps ids unique even if the store is lost, or restored from a backup.
+        self.term = Term((now - Time::default()).as_secs().max(self.term.0.saturating_add(1)));
+        self.cluster.whole_since = self.cluster.whole_since.min(self.term);
+        vec![
+            put("format", &FORMAT),
+            put("term", &self.term.0),
+            put(WHOLE_SINCE, &self.cluster.whole_since.0),
+            put("authority", &self.authority),
+        ]
+    }
+
+    fn decode_named(
+        &mut self,
+        kind: &str,
+        name: &str,
+        value: &[u8],
+    ) -> Result<(), Box<dyn StdError>> {
+        use serde_json::from_slice as read;
+        let Stored { policy, agents, frameworks, stops, .. } = &mut self.cluster;
+        match kind {
+            "credential" => self.credentials.insert(name.into(), read(value)?),
+            "role" => _ = policy.roles.insert(name.parse()?, read::<RoleRecord>(value)?.policy()?),
+            "setting" => policy.settings.set(name.parse()?, &read::<String>(value)?)?,
+            "drain" => _ = policy.drains.insert(name.parse()?, read::<DrainRecord>(value)?.into()),
+            "agent" => {
+                _ = agents.insert(name.parse()?, read::<AgentRecord>(value)?.agent(name.parse()?)?)
+            }
+            "framework" => {
+                _ = frameworks.insert(name.parse()?, read::<FrameworkRecord>(value)?.framework()?)
+            }
+            "stop" => {
+                let (agent, task) = name.split_once('/').ok_or("it names no task")?;
+                stops.insert((agent.parse()?, task.parse()?), read::<StopRecord>(value)?.into());
+            }
+            _ => return Err("this format has no such record".into()),
+        }
+        Ok(())
+    }
+}
+
+/// The keys that [`identify`] needs.
+pub(crate) const IDENTITY: [&str; 2] = ["format", "authority"];
+
+/// The format of a store, if this release knows it, and the CA of its cluster.
+pub(crate) fn identify(entries: &Entries) -> Result<(u32, Authority), Unreadable> {
+    match get(entries, "format")? {
+        format @ ..=FORMAT => Ok((format, get(entries, "authority")?)),
+        format => Err(Unreadable::Newer(format)),
+    }
+}
+
+/// Readies a backup to replace `old`. The cluster may have gained agents and frameworks since it was made.
+pub(crate) fn for_restore(mut backup: Entries, old: &Entries) -> Entries {
+    backup.remove(WHOLE_SINCE);
+    if get::<u64>(old, "term").ok() > get(&backup, "term").ok() {
+        backup.insert("term".into(), old["term"].clone());
+    }
+    backup
+}
+
+pub fn encode(record: &Record) -> Write {
+    fn entry<'a, T, Value: From<&'a T> + Serialize>(key: String, value: Option<&'a T>) -> Write {
+        value.map_or((key.clone(), None), |value| put(key, &Value::from(value)))
+    }
+    match record {
+        Record::Role(name, policy) => {
+            entry::<_, RoleRecord>(format!("role/{name}"), policy.as_ref())
+        }
+        Record::Setting(key, settings) => {
+            put(format!("setting/{}", key.as_str()), &settings.get(*key))
+        }
+        Record::Drain(name, drain) => {
+            entry::<_, DrainRecord>(format!("drain/{name}"), drain.as_ref())
+        }
+        Record::Agent(name, agent) => {
+            entry::<_, AgentRecord>(format!("agent/{name}"), agent.as_deref())
+        }
+        Record::Framework(id, framework) => {
+            entry::<_, FrameworkRecord>(format!("framework/{id}"), framework.as_ref())
+        }
+        Record::Stop(agent, task, stop) => {
+            entry::<_, StopRecord>(format!("stop/{agent}/{task}"), stop.as_ref())
+        }
+    }
+}
+
+pub fn apply(entries: &mut Entries, writes: impl IntoIterator<Item = Write>) {
+    for (key, value) in writes {
+        match value {
+            Some(value) => entries.insert(key, value),
+            None => entries.remove(&key),
+        };
+    }
+}
+
+pub(crate) fn credential_key(hash: &str) -> String {
+    format!("credential/{hash}")
+}
+
+pub(crate) fn put_credential(hash: &str, credential: Credential) -> Write {
+    put(credential_key(hash), &credential)
+}
+
+fn get<T: DeserializeOwned>(entries: &Entries, key: &str) -> Result<T, Unreadable> {
+    let value = entries.get(key).ok_or_else(|| Unreadable::Damaged(format!("{key} is missing")))?;
+    serde_json::from_slice(value).map_err(|error| Unreadable::Damaged(format!("{key}: {error}")))
+}
+
+fn put(key: impl Into<String>, value: &impl Serialize) -> Write {
+    (key.into(), Some(serde_json::to_vec(value).expect("records have only text keys")))
+}
+
+#[cfg(test)]
+mod tests {
+    use offerd_cluster::StoredAgent;
+    use offerd_model::Attributes;
+    use offerd_model::agent::{AgentSpec, Isolation};
+
+    use super::*;
+
+    fn store_with(records: &[Write]) -> Entries {
+        let mut entries = Entries::new();
+        apply(&mut entries, Contents::new().unwrap().begin_term(Time::default()));
+        apply(&mut entries, records.to_vec());
+        entries
+    }
+
+    fn raw(key: &str, value: &str) -> Write {
+        (key.into(), Some(value.into()))
+    }
+
+    #[test]
+    fn a_policy_is_read_as_it_was_written() {
+        let records = [
+            raw(
+                "role/eng/a",
+                r#"{"weight":"3.2","max-grace":"5s","guarantee":"cpus=4,gpus=0","limit":"mem=1GiB","min-run":"1m","reservations":{"n1":"gpus=2"}}"#,
+            ),
+            raw("setting/revoke-after", r#""2s""#),
+        ];
+        let policy = Contents::decode(&store_with(&records)).unwrap().cluster.policy;
+        let (name, role) = policy.roles.into_iter().next().unwrap();
+        assert_eq!(
+            format!("{name}: {role}"),
+            "eng/a: weight 3.2, guarantee cpus=4,gpus=0, limit mem=1GiB, min-run 1m, max-grace 5s, gpus=2 reserved on n1"
+        );
+        assert_eq!(policy.settings.revoke_after.as_secs(), 2);
+        assert_eq!(encode(&Record::Role(name, Some(role))), records[0]);
+    }
+
+    #[test]
+    fn every_field_of_an_agent_survives_the_store() {
+        let capacity = "cpus=0.001,mem=1000000007B,ports=65535,licences=2.5".parse().unwrap();
+        let spec = AgentSpec {
+            instance: u64::MAX,
+            memory: 2,
+            boot: 3,
+            keeper_version: "0.0.1".into(),
+            ports: "1-65535".parse().unwrap(),
+            attributes: Attributes::new([("rack".into(), "é \"a\"".into())]).unwrap(),
+            cpu_speed: "1.25".parse().unwrap(),
+            isolation: Isolation::Cgroup,
+            isolation_reason: "why".into(),
+            ..AgentSpec::new("n1.example".parse().unwrap(), capacity)
+        };
+        let silent_since = Some(Time::from_micros(7));
+        let agent = StoredAgent {
+            spec,
+            joined: "t5-6".parse().unwrap(),
+            remembers_since: Term(4),
+            silent_since,
+        };
+        let write = encode(&Record::Agent(agent.spec.name.clone(), Some(agent.clone().into())));
+        let agents = Contents::decode(&store_with(&[write])).unwrap().cluster.agents;
+        assert_eq!(Vec::from_iter(agents.into_values()), [agent]);
+    }
+
+    #[test]
+    fn a_term_is_above_the_last_even_if_the_clock_has_gone_back_or_a_backup_is_restored() {
+        let later = store_with(&[raw("term", "99000000000")]);
+        for entries in [for_restore(store_with(&[]), &later), later] {
+            let mut contents = Contents::decode(&entries).unwrap();
+            contents.begin_term(Time::default());
+            assert_eq!(contents.term.0, 99_000_000_001);
+        }
+    }
+
+    #[test]
+    fn a_store_that_cannot_be_read_whole_is_refused() {
+        let refusal = |key, value| Contents::decode(&store_with(&[raw(key, value)])).unwrap_err();
+        assert_eq!(refusal("format", "3"), Unreadable::Newer(3));
+        for (key, value) in [("role/a", "{"), ("job/1", "{}"), ("drain/a", r#"{"later":1}"#)] {
+            assert!(
+                matches!(refusal(key, value), Unreadable::Damaged(why) if why.starts_with(key))
+            );
+        }
+    }
+}

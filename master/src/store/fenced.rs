@@ -1,0 +1,153 @@
+//! The store of a cluster with several masters: keys in etcd, which only the leader can write.
+//!
+//! Each transaction holds only if the leader's key is still the one that this master created for its
+//! term. It also raises a counter, so one that timed out and arrives late cannot undo a later one.
+//!
+//! etcd limits a transaction. A larger write is first put in a redo log, which counts once its last
+//! key is there. Whoever reads the store applies a log that counts, and the leader clears it away.
+
+use prost::Message;
+
+use crate::Error;
+use crate::etcd::wire::{Compare, Op, TxnRequest};
+use crate::etcd::{Etcd, Patience, keys};
+use crate::records::{self, Entries, Write};
+
+/// Within etcd's default limits, of 128 and 1.5 MiB.
+const TRANSACTION_OPS: usize = 120;
+const TRANSACTION_BYTES: usize = 1 << 20;
+const COMMITTED: &str = "committed";
+
+#[derive(Debug)]
+pub(crate) struct Fenced {
+    etcd: Etcd,
+    /// The revision at which the leader's key was created.
+    seat: i64,
+    transactions: u64,
+    may_have_log: bool,
+}
+
+impl Fenced {
+    pub(crate) fn new(etcd: Etcd, seat: i64) -> Self {
+        Self { etcd, seat, transactions: 0, may_have_log: true }
+    }
+
+    pub(crate) async fn read_all(&mut self) -> Result<Entries, Error> {
+        read_all(&mut self.etcd).await
+    }
+
+    pub(crate) async fn write(&mut self, writes: &[Write]) -> Result<(), Error> {
+        self.clear_log().await?;
+        let op = |(key, value): &Write| {
+            let key = self.etcd.key(keys::RECORDS, key);
+            value.clone().map_or(Op::delete(key.clone()), |value| Op::put(key, value, 0))
+        };
+        let parts = split(writes.iter().map(op));
+        if let [only] = &parts[..] {
+            return self.transact(only).await;
+        }
+        let page = |(number, success)| {
+            let key = self.etcd.key(keys::REDO, &format!("{number:08}"));
+            Op::put(key, TxnRequest { compare: Vec::new(), success }.encode_to_vec(), 0)
+        };
+        let last = Op::put(self.etcd.key(keys::REDO, COMMITTED), Vec::new(), 0);
+        let log = split(parts.into_iter().enumerate().map(page).chain([last]));
+        self.may_have_log = true;
+        for part in log {
+            self.transact(&part).await?;
+        }
+        if let Err(error) = self.clear_log().await {
+            tracing::warn!(%error, "a large write is stored, and is yet to be put in its place");
+        }
+        Ok(())
+    }
+
+    async fn clear_log(&mut self) -> Result<(), Error> {
+        if self.may_have_log {
+            let log = self.etcd.read(keys::REDO, Patience::FULL).await?;
+            for part in
+                logged(&self.etcd, &log.into_iter().map(|(key, pair)| (key, pair.value)).collect())?
+            {
+                self.transact(&part).await?;
+            }
+            self.transact(&[Op::delete_beneath(self.etcd.key(keys::REDO, ""))]).await?;
+            self.may_have_log = false;
+        }
+        Ok(())
+    }
+
+    async fn transact(&mut self, ops: &[Op]) -> Result<(), Error> {
+        let (leader, counter) =
+            (self.etcd.key(keys::ELECTION, keys::LEADER), self.etcd.key("", keys::COUNTER));
+        let attempt = || {
+            self.transactions += 1;
+            let count = keys::count(self.transactions);
+            TxnRequest {
+                compare: vec![
+                    Compare::created_at(leader.clone(), self.seat),
+                    Compare::below(counter.clone(), count.clone()),
+                ],
+                success: ops.iter().cloned().chain([Op::put(counter.clone(), count, 0)]).collect(),
+            }
+        };
+        if self.etcd.transact(attempt).await? { Ok(()) } else { Err(Error::Deposed) }
+    }
+}
+
+/// The records as of one moment.
+pub(crate) async fn read_all(etcd: &mut Etcd) -> Result<Entries, Error> {
+    let (mut entries, mut log) = (Entries::new(), Entries::new());
+    for (key, pair) in etcd.read("", Patience::FULL).await? {
+        if let Some(key) = key.strip_prefix(keys::RECORDS) {
+            entries.insert(key.into(), pair.value);
+        } else if let Some(key) = key.strip_prefix(keys::REDO) {
+            log.insert(key.into(), pair.value);
+        }
+    }
+    let prefix = etcd.key(keys::RECORDS, "");
+    let writes = logged(etcd, &log)?.into_iter().flatten().filter_map(Op::into_write);
+    records::apply(
+        &mut entries,
+        writes.filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?.into(), value))),
+    );
+    Ok(entries)
+}
+
+/// Those of these records that are there. One that is only in the redo log is not.
+pub(crate) async fn read_some(
+    etcd: &mut Etcd,
+    wanted: &[impl AsRef<str>],
+) -> Result<Entries, Error> {
+    let mut entries = Entries::new();
+    for key in wanted.iter().map(AsRef::as_ref) {
+        let found = etcd.read(&format!("{}{key}", keys::RECORDS), Patience::FULL).await?.remove("");
+        entries.extend(found.map(|pair| (key.into(), pair.value)));
+    }
+    Ok(entries)
+}
+
+/// The transactions of a log, if it counts.
+fn logged(etcd: &Etcd, log: &Entries) -> Result<Vec<Vec<Op>>, Error> {
+    let pages = log.iter().filter(|(key, _)| *key != COMMITTED && log.contains_key(COMMITTED));
+    let parts = pages.map(|(_, page)| TxnRequest::decode(page.as_slice()).map(|part| part.success));
+    parts.collect::<Result<_, _>>().map_err(|error| {
+        Error::unreadable(etcd.place(), records::Unreadable::Damaged(error.to_string()))
+    })
+}
+
+fn split(ops: impl Iterator<Item = Op>) -> Vec<Vec<Op>> {
+    let (mut parts, mut bytes) = (Vec::<Vec<Op>>::new(), 0);
+    for op in ops {
+        bytes += op.encoded_len();
+        match parts.last_mut() {
+            Some(part) if part.len() < TRANSACTION_OPS && bytes <= TRANSACTION_BYTES => {
+                part.push(op)
+            }
+            _ => {
+                bytes = op.encoded_len();
+                parts.push(vec![op]);
+            }
+        }
+    }
+    parts
+}

@@ -1,0 +1,244 @@
+//! Finding the leader among the masters, and noticing when another has taken its place.
+//!
+//! A standby passes connections on to the leader, so any address will do. What a peer must do itself is
+//! refuse an older term, and not wait for ever on a leader that has frozen or been cut off.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::stream::{self, FuturesUnordered, StreamExt};
+use offerd_model::{Term, limits};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tonic::{Code, Streaming};
+
+use crate::connect::{CONNECT_TIMEOUT, connect_to};
+use crate::v1::leader_service_client::LeaderServiceClient;
+use crate::{Access, Backoff, ConnectError, Connection, MasterAddress, describe, v1};
+
+/// How often an elected leader shows that it still leads.
+pub const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
+/// After so long with no heartbeat, the other masters are tried.
+const SILENCE: Duration = Duration::from_secs(2);
+/// The pauses between those tries grow to this, as they can go on for as long as etcd is down.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The head start of each address over the next.
+const HEAD_START: Duration = Duration::from_millis(200);
+/// A connection through a standby is kept if the leader does not answer directly in this time.
+const SHORTCUT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// The masters of a cluster, and the highest term heard from any. Clones share both.
+#[derive(Debug, Clone)]
+pub struct Masters(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    access: Access,
+    /// Those of the access file, and then those that leaders have named.
+    addresses: Mutex<Vec<MasterAddress>>,
+    term: watch::Sender<Term>,
+}
+
+/// A connection that reached the leader.
+#[derive(Debug, Clone)]
+pub struct Leader {
+    /// For any of the generated clients.
+    pub connection: Connection,
+    /// `None` from a release that does not say, or if the token is refused.
+    pub term: Option<Term>,
+    /// Its release of offerd, where it gives its term.
+    pub version: String,
+    dialled: MasterAddress,
+    own_address: Option<MasterAddress>,
+    is_elected: bool,
+}
+
+impl Masters {
+    /// Those of an access file.
+    pub fn new(access: Access) -> Self {
+        Self(Arc::new(Shared {
+            addresses: Mutex::new(access.masters.clone()),
+            access,
+            term: watch::Sender::default(),
+        }))
+    }
+
+    /// Notes a term. Returns false if it is below one that has been heard.
+    pub fn admit(&self, term: Term) -> bool {
+        self.0
+            .term
+            .send_if_modified(|highest| std::mem::replace(highest, term.max(*highest)) < term);
+        self.term() <= term
+    }
+
+    /// The highest term that has been heard.
+    pub fn term(&self) -> Term {
+        *self.0.term.borrow()
+    }
+
+    /// Waits until a higher term than `term` has been heard.
+    pub async fn passed(&self, term: Term) {
+        _ = self.0.term.subscribe().wait_for(|&highest| highest > term).await;
+    }
+
+    /// Connects to the leader, by the first address that leads to it.
+    pub async fn dial(&self) -> Result<Leader, ConnectError> {
+        self.dial_from(Term::default()).await
+    }
+
+    /// Waits until a leader with a higher term than this one's answers.
+    pub async fn successor(&self, leader: &Leader) -> Leader {
+        let Some(term) = leader.term.filter(|_| leader.is_elected) else {
+            return std::future::pending().await;
+        };
+        let heartbeats =
+            stream::once(watch_leader(leader.connection.clone())).flat_map(stream::iter).flatten();
+        let mut heartbeats = std::pin::pin!(
+            heartbeats.map(Result::ok).flat_map(stream::iter).chain(stream::pending())
+        );
+        loop {
+            let search = async {
+                sleep(SILENCE).await;
+                self.later_than(term).await
+            };
+            tokio::select! {
+                Some(heartbeat) = heartbeats.next() => self.learn(&leader.dialled, &heartbeat),
+                successor = search => return successor,
+            }
+        }
+    }
+
+    /// Tries the masters until one with a higher term than `term` answers.
+    pub async fn later_than(&self, term: Term) -> Leader {
+        let mut backoff = Backoff::up_to(LONGEST_PAUSE);
+        loop {
+            if let Ok(leader @ Leader { term: Some(_), .. }) =
+                self.dial_from(Term(term.0 + 1)).await
+            {
+                return leader;
+            }
+            sleep(backoff.next_pause()).await;
+        }
+    }
+
+    async fn dial_from(&self, least: Term) -> Result<Leader, ConnectError> {
+        let mut untried = self.addresses().clone().into_iter();
+        let (mut attempts, mut failures) = (FuturesUnordered::new(), Vec::new());
+        loop {
+            attempts.extend(untried.next().map(|address| self.attempt(address, least)));
+            tokio::select! {
+                outcome = attempts.next() => match outcome {
+                    Some(Ok(leader)) => return Ok(self.cut_short(leader, least).await),
+                    Some(Err(failure)) => failures.push(failure),
+                    None => return Err(sum_up(failures)),
+                },
+                () = sleep(HEAD_START), if untried.len() > 0 => {}
+            }
+        }
+    }
+
+    /// A standby in between is one more thing that can fail.
+    async fn cut_short(&self, leader: Leader, least: Term) -> Leader {
+        let is_better = |own: &MasterAddress| {
+            leader.is_elected && *own != leader.dialled && self.addresses().contains(own)
+        };
+        match leader.own_address.clone().filter(is_better) {
+            Some(own) => timeout(SHORTCUT_TIMEOUT, self.attempt(own, least))
+                .await
+                .ok()
+                .and_then(Result::ok)
+                .unwrap_or(leader),
+            None => leader,
+        }
+    }
+
+    async fn attempt(&self, dialled: MasterAddress, least: Term) -> Result<Leader, ConnectError> {
+        let greet = async {
+            let connection = connect_to(&dialled, &self.0.access).await?;
+            let first = async { watch_leader(connection.clone()).await?.message().await };
+            match first.await {
+                Ok(greeting) => Ok((connection, greeting)),
+                // The call that follows meets a bad token too, and reports it as usual.
+                Err(status)
+                    if matches!(status.code(), Code::Unimplemented | Code::Unauthenticated) =>
+                {
+                    Ok((connection, None))
+                }
+                Err(status) => Err(ConnectError::NoLeader(describe(&status))),
+            }
+        };
+        let silent = |_| ConnectError::Unreachable(format!("{dialled} (no answer in 5 s)"));
+        let (connection, greeting) = timeout(CONNECT_TIMEOUT, greet).await.map_err(silent)??;
+        let term = greeting.as_ref().map(|greeting| Term(greeting.term));
+        if let Some(term) = term.filter(|&term| term < least || !self.admit(term)) {
+            return Err(ConnectError::NoLeader(format!(
+                "the master at {dialled} has been replaced (its term is {}, and {} has been seen): stop it",
+                term.0,
+                self.term().0
+            )));
+        }
+        let greeting = greeting.unwrap_or_default();
+        self.learn(&dialled, &greeting);
+        let v1::Master { address, version } = greeting.master.unwrap_or_default();
+        Ok(Leader {
+            connection,
+            term,
+            version,
+            dialled,
+            own_address: address.parse().ok(),
+            is_elected: greeting.elected,
+        })
+    }
+
+    /// A peer that came by another address than the masters give, as through a proxy, keeps to its own.
+    fn learn(&self, dialled: &MasterAddress, leader: &v1::Leader) {
+        let named = leader
+            .master
+            .iter()
+            .chain(&leader.standbys)
+            .filter_map(|master| master.address.parse().ok());
+        let named: Vec<MasterAddress> = named.collect();
+        if named.contains(dialled) {
+            let mut addresses = self.addresses();
+            addresses.retain(|old| !named.contains(old) || self.0.access.masters.contains(old));
+            let stated = self.0.access.masters.len();
+            addresses.splice(
+                stated..stated,
+                named.into_iter().filter(|new| !self.0.access.masters.contains(new)),
+            );
+            addresses.truncate(stated + limits::MASTERS);
+        }
+    }
+
+    fn addresses(&self) -> MutexGuard<'_, Vec<MasterAddress>> {
+        self.0.addresses.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn watch_leader(connection: Connection) -> tonic::Result<Streaming<v1::Leader>> {
+    Ok(LeaderServiceClient::new(connection)
+        .watch_leader(v1::WatchLeaderRequest {})
+        .await?
+        .into_inner())
+}
+
+/// A master's own words say the most. A stranger at one address is final only if there is no other.
+fn sum_up(failures: Vec<ConnectError>) -> ConnectError {
+    let (mut causes, mut untrusted, mut any_is_down) = (Vec::new(), None, false);
+    for failure in failures {
+        match &failure {
+            ConnectError::NoLeader(_) => return failure,
+            ConnectError::Unreachable(cause) => {
+                any_is_down = true;
+                causes.push(cause.clone());
+            }
+            ConnectError::Untrusted(cause) => {
+                causes.push(format!("where {cause}"));
+                untrusted = Some(failure);
+            }
+        }
+    }
+    untrusted
+        .filter(|_| !any_is_down)
+        .unwrap_or_else(|| ConnectError::Unreachable(causes.join(" or ")))
+}

@@ -61,11 +61,19 @@ impl Allocator {
             );
             // Only adopted tasks and borrowers can pass the capacity, and then nothing more of that kind is given.
             let (occupied, held) = (agent.books.occupied(), self.held_on(key));
-            let over = |stage, taken: &Amounts| {
-                agent.books[stage].kinds().iter().any(|kind| taken[kind] > agent.capacity[kind])
+            // A gathering hold waits for such tasks to end, as for any others.
+            let made_room = agent.books[Stage::Hold] - &self.gathering_on(key);
+            let over = |given: &Amounts, taken: &Amounts| {
+                given.kinds().iter().any(|kind| taken[kind] > agent.capacity[kind])
             };
-            ensure!(!over(Stage::Offer, &occupied), "{key:?} is on offer past its capacity");
-            ensure!(!over(Stage::Hold, &held), "{key:?} has a hold that can never fill");
+            ensure!(
+                !over(&agent.books[Stage::Offer], &occupied),
+                "{key:?} is on offer past its capacity"
+            );
+            ensure!(
+                !over(&made_room, &held) && agent.capacity.contains(&self.gathering_on(key)),
+                "{key:?} has a hold that can never fill"
+            );
             let mut devices = agent.gpus.clone();
             agent
                 .grants

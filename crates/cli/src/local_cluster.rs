@@ -36,19 +36,25 @@ pub(crate) struct Layout<'a> {
 pub(crate) struct LocalCluster(Vec<Daemon>);
 
 #[derive(Debug)]
-struct Daemon {
-    child: Child,
+pub(crate) struct Daemon {
+    pub(crate) child: Child,
     /// The daemon stops when this is closed.
     tether: Option<ChildStdin>,
 }
 
 impl Daemon {
-    fn spawn(command: &mut Command) -> Result<Self> {
+    pub(crate) fn spawn(command: &mut Command) -> Result<Self> {
         let mut child = command.spawn().context("cannot start a daemon")?;
         Ok(Self { tether: child.stdin.take(), child })
     }
 
-    async fn stop(&mut self) {
+    /// For a master.
+    pub(crate) async fn until_ready(&mut self) -> Result<()> {
+        let output = self.child.stdout.as_mut().context("the master has no pipe")?;
+        Ok(output.read_u8().await.map(drop).map_err(|_| AlreadyReported)?)
+    }
+
+    pub(crate) async fn stop(&mut self) {
         self.tether = None;
         _ = self.child.wait().await;
     }
@@ -107,21 +113,13 @@ pub(crate) async fn run_unseen(
 impl LocalCluster {
     /// Returns once every agent has registered.
     pub(crate) async fn start(&mut self, layout: &Layout<'_>) -> Result<Client> {
-        let mut master = daemon("master");
+        let mut master = daemon("master", "--tethered");
         master
             .arg("--data-dir")
             .arg(layout.data_dir)
             .args(["--listen", &layout.listen])
             .stdout(Stdio::piped());
-        let mut ready = self
-            .0
-            .push_mut(Daemon::spawn(&mut master)?)
-            .child
-            .stdout
-            .take()
-            .context("the master has no pipe")?;
-        ready.read_u8().await.map_err(|_| AlreadyReported)?;
-
+        self.0.push_mut(Daemon::spawn(&mut master)?).until_ready().await?;
         let client =
             Client::connect(Access::load(layout.data_dir.join("operator.access"))?).await?;
         // Those of an earlier run have gone, and their tasks with them.
@@ -169,14 +167,11 @@ impl LocalCluster {
     }
 }
 
-fn daemon(kind: &str) -> Command {
+/// `tether` is the flag that has it stop when its standard input ends.
+pub(crate) fn daemon(kind: &str, tether: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
     // In a group of its own, so that Ctrl-C reaches only this process, which stops them in order.
-    command
-        .arg0("offerd")
-        .args([kind, "start", "--tethered"])
-        .process_group(0)
-        .stdin(Stdio::piped());
+    command.arg0("offerd").args([kind, "start", tether]).process_group(0).stdin(Stdio::piped());
     command.env("OFFERD_LOG", std::env::var_os("OFFERD_LOG").unwrap_or_else(|| "warn".into()));
     command
 }
@@ -188,7 +183,7 @@ fn agent(layout: &Layout<'_>, number: u8) -> Result<Command> {
         let first = FIRST_PORT + u32::from(number - 1) * PORTS_PER_AGENT;
         resources.push_str(&format!(",ports={first}-{}", first + PORTS_PER_AGENT - 1));
     }
-    let mut agent = daemon("agent");
+    let mut agent = daemon("agent", "--tethered");
     agent.arg("--access").arg(layout.data_dir.join("agent.access"));
     agent.arg("--work-dir").arg(layout.data_dir.join("agents").join(&name));
     agent.args(["--name", &name, "--resources", &resources, "--host", HOST]);

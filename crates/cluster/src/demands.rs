@@ -20,6 +20,8 @@ pub(crate) struct Demand {
     /// Whether its framework has been told that it is ruled out.
     pub(crate) told_ruled_out: bool,
     pub(crate) launched: u64,
+    /// Those of them that were refused, and that the allocator has not been told of.
+    uncounted: u64,
 }
 
 impl Cluster {
@@ -34,14 +36,18 @@ impl Cluster {
         let (counted, classes) = (stated.count.is_some(), stated.classes);
         let framework = &self.frameworks[&id];
         let (framework_key, old) = (framework.key, framework.demands.get(&stated.id));
-        let launched = old.map_or(0, |old| old.launched);
+        let (launched, uncounted) = old.map_or((0, 0), |old| (old.launched, old.uncounted));
         let wanted = stated.count.map(|count| count.saturating_sub(launched));
         match old {
             Some(old)
                 if (&old.role, &old.shape, old.counted, old.classes, &old.placement)
                     == (&role, &shape, counted, classes, &stated.placement) =>
             {
-                self.allocator.restate_demand(old.key, wanted, now);
+                self.allocator.restate_demand(
+                    old.key,
+                    wanted.map(|wanted| wanted.saturating_add(uncounted)),
+                    now,
+                );
                 self.unchecked.insert(old.key);
                 return Ok(());
             }
@@ -68,9 +74,34 @@ impl Cluster {
                 counted,
                 told_ruled_out: false,
                 launched,
+                uncounted: 0,
             },
         );
         Ok(())
+    }
+
+    /// A refused launch counts, but not at the cost of an offer that is out. The framework may be
+    /// accepting that one already, and be refused in turn, which would cost it the next, for ever.
+    pub(crate) fn note_refused_launch(&mut self, id: FrameworkId, demand: &DemandId) {
+        if let Some(demand) = self.framework_mut(id).demands.get_mut(demand) {
+            (demand.launched, demand.uncounted) = (demand.launched + 1, demand.uncounted + 1);
+            let key = demand.key;
+            self.refusals.insert(key);
+        }
+    }
+
+    /// Before each round, so that nothing more is offered for such launches.
+    pub(crate) fn count_refused_launches(&mut self) {
+        self.refusals.retain(|&key| {
+            let Some((id, name)) = self.demand_owners.get(&key) else { return false };
+            let demand =
+                self.frameworks.get_mut(id).and_then(|framework| framework.demands.get_mut(name));
+            let uncounted = &mut demand.expect("a demand's owner has it").uncounted;
+            let counted = self.allocator.unmet(key).unwrap_or(u64::MAX).min(*uncounted);
+            (0..counted).for_each(|_| self.allocator.count_refused_launch(key));
+            *uncounted -= counted;
+            *uncounted > 0
+        });
     }
 
     pub(crate) fn withdraw_demand(&mut self, id: FrameworkId, demand: &DemandId, now: Time) {

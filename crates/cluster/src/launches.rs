@@ -230,11 +230,7 @@ BadAnswer::ExceedsOffers => {
 
     /// A refusal is not kept: a framework that misses it gets the same answer by reconciling.
     fn refuse(&mut self, id: FrameworkId, agent: Option<AgentKey>, launch: Launch, status: Status) {
-        if let Some(demand) = self.framework_mut(id).demands.get_mut(&launch.demand) {
-            demand.launched += 1;
-            let key = demand.key;
-            self.allocator.count_refused_launch(key);
-        }
+        self.note_refused_launch(id, &launch.demand);
         let update = TaskUpdateParts {
             id: TaskId::new(self.term, next(&mut self.serials.task)),
             launch: launch.id,

@@ -90,6 +90,8 @@ pub struct Cluster {
     /// Frameworks with a question that only an agent yet to register can answer.
     reconciling: BTreeSet<FrameworkId>,
     demand_owners: FxHashMap<DemandKey, (FrameworkId, DemandId)>,
+    /// Demands with refused launches that are yet to be counted.
+    refusals: BTreeSet<DemandKey>,
     /// Demands to explain to their frameworks after the next round.
     unexplained: BTreeSet<DemandKey>,
     /// Demands that may have lost all prospect of being met. After a change of agents or policy, all may.
@@ -169,6 +171,7 @@ impl Cluster {
             broken_gangs: BTreeSet::new(),
             reconciling: BTreeSet::new(),
             demand_owners: FxHashMap::default(),
+            refusals: BTreeSet::new(),
             unexplained: BTreeSet::new(),
             unchecked: BTreeSet::new(),
             prospects_changed: false,
@@ -208,6 +211,7 @@ impl Cluster {
                 Timer::Failover(framework) => self.remove_framework(framework, now),
             }
         }
+        self.count_refused_launches();
         self.allocator.allocate(now);
         self.carry_out_decisions(now);
         self.tell_why(now);

@@ -49,6 +49,13 @@ impl Cluster {
             }
         }
         cluster.journal.has_store = true;
+        // The last master may have ended between removing an agent and its stops.
+        let stopping = cluster.operator_stops.keys().map(|(agent, _)| agent.clone());
+        for agent in
+            stopping.filter(|agent| !cluster.agent_keys.contains_key(agent)).collect::<Vec<_>>()
+        {
+            cluster.drop_operator_stops(&agent, |_| true);
+        }
         let awaited = cluster.recovery.awaited;
         cluster.recovery = Recovery {
             expected: awaited,

@@ -43,6 +43,11 @@ impl Recall {
     }
 }
 
+/// Whether a task was reported lost when its agent was removed or replaced.
+fn is_given_up(task: TaskId, agent_joined: TaskId, whole_since: Term) -> bool {
+    task.term() >= whole_since && task < agent_joined
+}
+
 impl Cluster {
     /// An agent has connected, and `known` is every task that it has.
     pub fn register(
@@ -175,14 +180,16 @@ impl Cluster {
             };
             self.end_task(id, status, now);
         }
-        let name = self.agents[key.index()].spec.name.clone();
-        self.drop_operator_stops(&name, |id| !known.contains(&id));
+        let (agent, whole_since) = (&self.agents[key.index()], self.whole_since);
+        let (name, joined) = (agent.spec.name.clone(), agent.joined);
+        self.drop_operator_stops(&name, |id| {
+            !known.contains(&id) || is_given_up(id, joined, whole_since)
+        });
     }
 
     fn take_in(&mut self, key: AgentKey, KnownTask { record, status }: KnownTask, now: Time) {
         let id = record.id;
-        // It was reported lost when its agent was removed or replaced.
-        let is_given_up = id.term() >= self.whole_since && id < self.agents[key.index()].joined;
+        let is_given_up = is_given_up(id, self.agents[key.index()].joined, self.whole_since);
         if !self.tasks.contains_key(&id) && id.term() < self.term && !is_given_up {
             self.ensure_framework(record.framework, record.failover_timeout, now);
             self.insert_task(Task::new(record.clone(), key, status.since));

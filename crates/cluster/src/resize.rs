@@ -28,12 +28,16 @@ impl Cluster {
         if outcome.is_err() {
             self.decline(id, offer.as_slice(), Duration::ZERO, now);
         }
-        if let Some(demand) =
-            demand.and_then(|demand| self.framework_mut(id).demands.get_mut(&demand))
-        {
-            demand.launched += 1;
-            let key = demand.key;
-            outcome.is_err().then(|| self.allocator.count_refused_launch(key));
+        match demand {
+            Some(demand) if outcome.is_err() => self.note_refused_launch(id, &demand),
+            Some(demand) => {
+                _ = self
+                    .framework_mut(id)
+                    .demands
+                    .entry(demand)
+                    .and_modify(|demand| demand.launched += 1)
+            }
+            None => {}
         }
         if let Err((reason, message)) = outcome {
             let refused = ResizeRefusedParts { task: resize.task, reason, message };

@@ -44,6 +44,9 @@ pub(crate) struct Start {
     /// Stop, and kill every task, when standard input ends
     #[arg(long, hide = true)]
     tethered: bool,
+    /// Stop when standard input ends, and leave the tasks running
+    #[arg(long, hide = true)]
+    until_eof: bool,
     #[command(flatten)]
     isolation: IsolationFlags,
     #[command(flatten)]
@@ -142,5 +145,9 @@ pub(super) async fn serve(start: Start, target: &Target) -> Result<()> {
     config.host = start.host.unwrap_or(config.host);
     (config.confinement, config.retention) = start.isolation.resolve();
     config.lending = start.lending.resolve();
-    Ok(offerd_agent::run(config, StopSignals::catch()?.or_tether(start.tethered)).await?)
+    Ok(offerd_agent::run(
+        config,
+        StopSignals::catch()?.or_tether(start.tethered || start.until_eof),
+    )
+    .await?)
 }

@@ -18,7 +18,7 @@ pub(crate) enum Command {
     ///
     /// Once it is ready, the data folder has operator.access and agent.access. Tasks run on while
     /// the master is down.
-Start(Box<Start>),
+    Start(Box<Start>),
     /// Save all that the cluster stores to a file
     ///
     /// It asks the master that is running. With --data-dir or --etcd it needs none.

@@ -1,7 +1,10 @@
 //! Benchmarks, each on a private cluster on this machine, and beside a baseline from the same run.
 
+mod failover;
 mod lending;
 mod overhead;
+mod rig;
+mod soak;
 
 use std::time::Duration;
 
@@ -22,6 +25,10 @@ pub(crate) enum Command {
     Lending(lending::Args),
     /// The CPU time that an agent takes with sleeping tasks, and with none
     Overhead(overhead::Args),
+    /// The time until offers flow again when the leader of three masters stops, dies or freezes. It needs etcd in PATH
+    Failover(failover::Args),
+    /// Run many tasks while masters and agents get kill -9, and check that each ran once
+    Soak(soak::Args),
     /// A task of `bench lending`
     #[command(hide = true)]
     Work(lending::Work),
@@ -31,6 +38,8 @@ pub(crate) async fn execute(command: Command) -> Result<()> {
     match command {
         Command::Lending(args) => lending::execute(args).await,
         Command::Overhead(args) => overhead::execute(args).await,
+        Command::Failover(args) => failover::execute(args).await,
+        Command::Soak(args) => soak::execute(args).await,
         Command::Work(work) => work.run(),
     }
 }

@@ -1,166 +1,8 @@
-//! Agents, frameworks and masters come and go. The test plays every peer, message by message.
+use offerd_cluster::{Closed, Output};
+use offerd_model::framework::{Accept, Call, Event, Launch, Subscription};
+use offerd_model::{Demand, LaunchId, Reason, TaskSpec, TaskState};
 
-use std::time::Duration;
-
-use offerd_cluster::{Closed, Cluster, Link, Output, Policy};
-use offerd_model::agent::{AgentSpec, KnownTask, Order, Report};
-use offerd_model::framework::{Accept, Call, Event, Launch, Reconcile, Subscription};
-use offerd_model::{
-    Attributes, Demand, FrameworkId, LaunchId, Reason, Status, TaskId, TaskSpec, TaskState, Term,
-    Time,
-};
-
-const AGENT: Link = Link(1);
-const FRAMEWORK: Link = Link(2);
-/// For whichever of them connects again.
-const AGAIN: Link = Link(3);
-
-struct Stage {
-    cluster: Cluster,
-    now: Time,
-    framework: Option<FrameworkId>,
-}
-
-fn agent(memory: u64, cpus: u32) -> AgentSpec {
-    AgentSpec {
-        name: "a".parse().unwrap(),
-        instance: 1,
-        memory,
-        host: "h".into(),
-        version: String::new(),
-        capacity: format!("cpus={cpus},gpus=2,ports=3").parse().unwrap(),
-        ports: "[80,90-91]".parse().unwrap(),
-        attributes: Attributes::default(),
-        cpu_speed: Default::default(),
-        isolation: Default::default(),
-        isolation_reason: String::new(),
-    }
-}
-
-fn running(task: &KnownTask) -> KnownTask {
-    in_state(task, TaskState::Running)
-}
-
-fn in_state(task: &KnownTask, state: TaskState) -> KnownTask {
-    KnownTask { record: task.record.clone(), status: Status::new(state, Time::default()) }
-}
-
-impl Stage {
-    /// An agent and a framework are connected.
-    fn new() -> Self {
-        let mut stage = Self {
-            cluster: Cluster::new(Term(1), Policy::default(), Time::default()),
-            now: Time::default(),
-            framework: None,
-        };
-        stage.register(AGENT, agent(1, 8), vec![]);
-        stage.subscribe(FRAMEWORK);
-        stage.outputs();
-        stage
-    }
-
-    fn restart_master(&mut self) {
-        self.cluster = Cluster::new(Term(2), Policy::default(), self.now);
-        self.cluster.expect_earlier_tasks();
-    }
-
-    fn register(&mut self, link: Link, spec: AgentSpec, known: Vec<KnownTask>) {
-        self.cluster.register(link, spec, known, self.now).unwrap();
-    }
-
-    fn subscribe(&mut self, link: Link) {
-        let mut subscription = Subscription::new("f");
-        subscription.resume = self.framework;
-        self.framework = Some(self.cluster.subscribe(link, subscription, self.now).unwrap());
-    }
-
-    fn call(&mut self, link: Link, call: Call) {
-        self.cluster.handle_call(link, call, self.now);
-    }
-
-    fn report(&mut self, task: &KnownTask) {
-        self.cluster.handle_report(
-            AGENT,
-            Report::Status(task.record.id, task.status.clone()),
-            self.now,
-        );
-    }
-
-    /// The tasks as the agent is told to start them.
-    fn launch<const N: usize>(&mut self, shape: &str) -> [KnownTask; N] {
-        let demand = Demand::counted("d".parse().unwrap(), shape.parse().unwrap(), N as u64);
-        self.call(FRAMEWORK, Call::SetDemand(demand.clone()));
-        let [Output::Event(_, Event::Offers(offers))] = &self.outputs()[..] else {
-            panic!("there should be one offer")
-        };
-        let launch =
-            |id| Launch { id: LaunchId(id), demand: demand.id.clone(), spec: TaskSpec::new(["x"]) };
-        let accept = Accept {
-            offers: vec![offers[0].id],
-            launches: (0..N as u64).map(launch).collect(),
-            filter: Duration::ZERO,
-        };
-        self.call(FRAMEWORK, Call::Accept(accept));
-        let started = self.outputs().into_iter().filter_map(|output| match output {
-            Output::Order(_, Order::Start(start)) => Some(KnownTask {
-                record: start.record,
-                status: Status::new(TaskState::Starting, self.now),
-            }),
-            _ => None,
-        });
-        started.collect::<Vec<_>>().try_into().unwrap()
-    }
-
-    fn outputs(&mut self) -> Vec<Output> {
-        self.cluster.advance(self.now);
-        assert_eq!(self.cluster.audit(), Ok(()));
-        self.cluster
-            .take_outputs()
-            .into_iter()
-            .filter(|output| !matches!(output, Output::Notice(_)))
-            .collect()
-    }
-
-    /// What was said about tasks, in short.
-    fn heard(&mut self) -> Vec<String> {
-        let short = |output| match output {
-            Output::Event(_, Event::Update(update)) => {
-                Some(format!("{} is {}", update.launch.0, update.status.state))
-            }
-            Output::Order(_, Order::Stop(stop)) => {
-                Some(format!("stop {}: {}", stop.task, stop.reason))
-            }
-            Output::Order(_, Order::Forget(task)) => Some(format!("forget {task}")),
-            _ => None,
-        };
-        self.outputs().into_iter().filter_map(short).collect()
-    }
-
-    fn after(&mut self, seconds: u64) -> Vec<String> {
-        self.now = self.now + Duration::from_secs(seconds);
-        self.heard()
-    }
-
-    fn allocated(&self) -> String {
-        self.cluster.status("").allocated.to_string()
-    }
-
-    fn ask_after(&mut self, launch: u64, task: Option<TaskId>) {
-        let (agent, demand) = ("a".parse().unwrap(), "d".parse().unwrap());
-        self.call(
-            AGAIN,
-            Call::Reconcile(Reconcile {
-                launch: LaunchId(launch),
-                term: Term(1),
-                agent,
-                task,
-                demand,
-                name: String::new(),
-                index: 0,
-            }),
-        );
-    }
-}
+use crate::stage::{AGAIN, AGENT, FRAMEWORK, Stage, agent, in_rack, in_state, running};
 
 #[test]
 fn tasks_get_distinct_ports_and_gpus() {
@@ -247,22 +89,24 @@ fn a_framework_that_stays_away_has_its_tasks_killed_and_cannot_return() {
 fn a_launch_that_never_reached_the_master_never_started() {
     let mut stage = Stage::new();
     stage.subscribe(AGAIN);
-    assert!(stage.outputs().contains(&Output::Close(FRAMEWORK, Closed::Replaced)));
+    assert!(stage.outputs().contains(&Output::Close(FRAMEWORK, Closed::TakenOver)));
     stage.ask_after(5, None);
     assert_eq!(stage.heard(), ["5 is never_started"]);
 }
 
 #[test]
 fn after_a_restart_only_the_agent_can_say_what_became_of_a_launch() {
-    let mut stage = Stage::new();
-    let [there, gone] = stage.launch("cpus=1");
-    stage.restart_master();
-    stage.subscribe(AGAIN);
-    stage.ask_after(0, None);
-    stage.ask_after(1, Some(gone.record.id));
-    assert_eq!(stage.heard(), [""; 0]);
-    stage.register(AGENT, agent(1, 8), vec![running(&there)]);
-    assert_eq!(stage.heard(), ["0 is running", "1 is lost"]);
+    for (memory, state) in [(1, "never_started"), (2, "lost")] {
+        let mut stage = Stage::new();
+        let [there, gone] = stage.launch("cpus=1");
+        stage.restart_master();
+        stage.subscribe(AGAIN);
+        stage.ask_after(0, None);
+        stage.ask_after(1, Some(gone.record.id));
+        assert_eq!(stage.heard(), [""; 0]);
+        stage.register(AGENT, agent(memory, 8), vec![running(&there)]);
+        assert_eq!(stage.heard(), ["0 is running".into(), format!("1 is {state}")]);
+    }
 }
 
 #[test]
@@ -276,15 +120,12 @@ fn an_operators_kill_outranks_a_revocation_so_that_the_task_is_not_run_again() {
     assert_eq!((status.state, status.reason), (TaskState::Killed, Some(Reason::KilledByOperator)));
 }
 
-fn in_rack(name: &str) -> AgentSpec {
-    let attributes = Attributes::new([("rack".into(), "r".into())]).unwrap();
-    AgentSpec { name: name.parse().unwrap(), attributes, ..agent(1, 8) }
-}
-
 #[test]
 fn after_a_restart_a_cap_per_rack_waits_for_the_tasks_of_agents_that_are_not_back() {
     for (cap, waits) in [("max 1 per rack", true), ("max 1 per agent", false)] {
         let mut stage = Stage::new();
+        stage.register(AGAIN, in_rack("b"), vec![]);
+        stage.outputs();
         stage.restart_master();
         stage.register(AGENT, in_rack("a"), vec![]);
         stage.subscribe(FRAMEWORK);
@@ -295,8 +136,7 @@ fn after_a_restart_a_cap_per_rack_waits_for_the_tasks_of_agents_that_are_not_bac
         if waits {
             let why = stage.cluster.explain("default", stage.now).unwrap().demands.remove(0);
             assert!(why.summary.contains("has restarted"), "{why:?}");
-            stage.now = why.until.unwrap();
-            stage.register(AGAIN, in_rack("a"), vec![]);
+            stage.register(AGAIN, in_rack("b"), vec![]);
             stage.outputs();
             assert_eq!(stage.cluster.offers(None).items.len(), 1);
         }
@@ -312,7 +152,7 @@ fn a_task_that_a_new_master_finds_after_its_gang_has_broken_is_revoked() {
         let record = std::sync::Arc::make_mut(&mut task.record);
         (record.gang, record.agent) = (Some(first), agent.parse().unwrap());
     }
-    stage.restart_master();
+    stage.restore();
     stage.register(AGENT, in_rack("a"), vec![tasks[0].clone()]);
     stage.cluster.revoke(first, None, stage.now).unwrap();
     stage.outputs();
@@ -345,4 +185,40 @@ fn a_port_that_is_in_use_is_passed_over() {
     stage.outputs();
     let [next] = stage.launch("cpus=1,ports=2");
     assert_eq!(next.record.ports, [91, 80]);
+}
+
+#[test]
+fn a_refused_launch_counts_but_does_not_take_back_the_offer_that_replaced_its_own() {
+    let mut stage = Stage::new();
+    stage.want(FRAMEWORK, "r", 1);
+    let first = stage.cluster.offers(None).items[0].id;
+    stage.cluster.rescind(first, stage.now).unwrap();
+    stage.after(1);
+    let second = stage.cluster.offers(None).items;
+    let launches =
+        vec![Launch { id: LaunchId(0), demand: "r".parse().unwrap(), spec: TaskSpec::new(["x"]) }];
+    stage.call(
+        FRAMEWORK,
+        Call::Accept(Accept { offers: vec![first], launches, filter: Default::default() }),
+    );
+    assert!(matches!(&stage.outputs()[..], [Output::Event(_, Event::Update(_))]));
+    assert_eq!(stage.cluster.offers(None).items, second);
+
+    stage.call(FRAMEWORK, Call::Decline { offers: vec![second[0].id], filter: Default::default() });
+    stage.after(1);
+    assert_eq!([1, 2].map(|count| stage.want(FRAMEWORK, "r", count)), [0, 1]);
+}
+
+#[test]
+fn a_reboot_is_named_as_the_cause_of_a_loss() {
+    let mut stage = Stage::new();
+    let booted = |boot| offerd_model::agent::AgentSpec { boot, ..agent(boot, 8) };
+    stage.register(AGENT, booted(1), vec![]);
+    stage.outputs();
+    let [task] = stage.launch("cpus=1");
+    stage.register(AGAIN, booted(2), vec![]);
+    assert_eq!(
+        stage.cluster.task(task.record.id).unwrap().status.to_string(),
+        "lost: its machine was rebooted"
+    );
 }

@@ -1,0 +1,194 @@
+//! Machines: the agent's real logic, on a model keeper that outlives it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+use offerd_agent::custody::{Custody, Duty, Task};
+use offerd_client::Kind;
+use offerd_cluster::{Closed, Error};
+use offerd_model::agent::{AgentSpec, KnownTask, Order, Report, Start, Stop};
+use offerd_model::{Reason, Status, TaskId, TaskState, Term, Time};
+
+use crate::network::{Down, Peer, Up};
+use crate::world::{Bug, Step, Verdict, World};
+
+pub(crate) struct Machine {
+    pub(crate) spec: AgentSpec,
+    /// `None` while the agent is down.
+    pub(crate) agent: Option<Custody<()>>,
+    pub(crate) keeper: BTreeMap<TaskId, KnownTask>,
+    /// In the work folder.
+    term: Term,
+}
+
+impl Machine {
+    pub(crate) fn new(index: usize, rng: &mut Rng) -> Self {
+        let mut spec = AgentSpec::new(format!("n{index}").parse().unwrap(), Default::default());
+        (spec.instance, spec.memory, spec.boot) = (rng.u64(1..), rng.u64(1..), rng.u64(1..));
+        Self { spec, agent: None, keeper: BTreeMap::new(), term: Term(0) }
+    }
+
+    pub(crate) fn running(&self) -> impl Iterator<Item = &KnownTask> {
+        self.keeper.values().filter(|task| !task.status.state.is_terminal())
+    }
+}
+
+impl World {
+    /// Each time with whatever capacity.
+    pub(crate) fn start_agent(&mut self, index: usize) -> Verdict {
+        let machine = &mut self.machines[index];
+        if machine.agent.is_none() {
+            machine.spec.capacity = format!("cpus={}", self.rng.u8(2..=5)).parse().unwrap();
+            let kept =
+                machine.keeper.values().map(|known| Task { known: known.clone(), process: None });
+            machine.agent.insert(Custody::new(machine.term)).adopt(kept);
+            self.after(0..100, Step::Dial(Peer::Agent(index)));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn crash_agent(&mut self, index: usize) {
+        self.hang_up(Peer::Agent(index));
+        let machine = &mut self.machines[index];
+        machine.agent = None;
+        // A keeper with no tasks exits with its agent.
+        if machine.keeper.is_empty() {
+            machine.spec.memory = self.rng.u64(1..);
+        }
+        let longest = [1000, 40_000][self.rng.usize(..2)];
+        self.after(10..longest, Step::StartAgent(index));
+    }
+
+    pub(crate) fn reboot(&mut self, index: usize) {
+        let memory = self.machines[index].spec.memory;
+        self.machines[index].keeper.clear();
+        self.machines[index].spec.boot += 1;
+        self.crash_agent(index);
+        if self.bug == Some(Bug::KeeperHidesAReboot) {
+            self.machines[index].spec.memory = memory;
+        }
+    }
+
+    pub(crate) fn registration(&mut self, index: usize, term: Term) -> Option<Up> {
+        let machine = &mut self.machines[index];
+        let agent = machine.agent.as_mut()?;
+        if self.bug == Some(Bug::AgentIgnoresTerms) {
+            agent.term = Term(0);
+        }
+        let (mut spec, mut known) = agent.register(&machine.spec, Some(term), self.now).ok()?;
+        machine.term = agent.term;
+        match self.bug {
+            Some(Bug::RegistrationsHaveNoStamps) => spec.stamp = Time::default(),
+            Some(Bug::AgentHidesATask) => drop(known.pop()),
+            _ => {}
+        }
+        Some(Up::Register(spec.into(), known))
+    }
+
+    pub(crate) fn report_usage(&mut self, index: usize) -> Verdict {
+        self.send_up(Peer::Agent(index), Up::Report(Report::Usage(Box::default())));
+        Ok(())
+    }
+
+    pub(crate) fn agent_hears(&mut self, index: usize, message: Down) -> Verdict {
+        match message {
+            Down::Order(order) => return self.obey(index, order),
+            Down::Closed(Some(Closed::AgentRemoved)) => self.crash_agent(index),
+            Down::Closed(Some(Closed::Replaced)) => {
+                return Err(format!("agent {index} was taken for a copy of itself"));
+            }
+            Down::Closed(_) | Down::Refused(Error::Unavailable(_)) => {
+                self.hang_up(Peer::Agent(index))
+            }
+            other => return Err(format!("agent {index} got {other:?}")),
+        }
+        Ok(())
+    }
+
+    fn obey(&mut self, index: usize, order: Order) -> Verdict {
+        let machine = &mut self.machines[index];
+        let duty = match machine.agent.as_mut().unwrap().obey(order.clone()) {
+            Ok(duty) => duty,
+            Err(replaced) => {
+                return Err(format!("agent {index} registered, and then found that {replaced}"));
+            }
+        };
+        match (duty, order) {
+            (Some(Duty::Spawn(start)), _) => return self.spawn(index, start),
+            (None, Order::Start(start)) if self.bug == Some(Bug::AgentObeysRepeats) => {
+                return self.spawn(index, start);
+            }
+            (Some(Duty::Amend(record)), _) => {
+                _ = machine.keeper.entry(record.id).and_modify(|task| task.record = record)
+            }
+            (Some(Duty::Stop(stop)), _) => return self.stop(index, &stop),
+            (Some(Duty::Forget(task)), _) => _ = machine.keeper.remove(&task.record.id),
+            (Some(Duty::Report(_)) | None, _) => {}
+        }
+        Ok(())
+    }
+
+    /// The command says how many milliseconds it runs for at most, if it ends.
+    fn spawn(&mut self, index: usize, Start { record, .. }: Start) -> Verdict {
+        if self.mishap(100) {
+            self.crash_agent(index);
+            return Ok(());
+        }
+        let (id, machine) = (record.id, &mut self.machines[index]);
+        self.checker.note_start(&record)?;
+        let status = Status::new(TaskState::Running, self.now);
+        machine.keeper.insert(id, KnownTask { record: record.clone(), status: status.clone() });
+        let taken: u64 = machine.running().map(|task| task.record.allocated.get(&Kind::CPUS)).sum();
+        if taken > machine.spec.capacity.get(&Kind::CPUS) {
+            return Err(format!("{id} passes the capacity of agent {index}"));
+        }
+        record.command[0]
+            .parse()
+            .into_iter()
+            .for_each(|longest| self.after(0..longest, Step::Exit(index, id)));
+        self.change(index, id, status);
+        self.mishap(100).then(|| self.reboot(index));
+        Ok(())
+    }
+
+    fn stop(&mut self, index: usize, &Stop { task: id, reason, grace }: &Stop) -> Verdict {
+        let Some(task) = self.machines[index].running().find(|task| task.record.id == id) else {
+            return Ok(());
+        };
+        if task.status.state == TaskState::Running {
+            let mut status = Status::new(TaskState::Stopping, self.now).because(reason, "");
+            status.kill_at = Some(self.now + grace);
+            self.change(index, id, status);
+        }
+        if grace == Duration::ZERO {
+            return self.exit(index, id);
+        }
+        self.after(0..grace.as_millis() as u64 + 1, Step::Exit(index, id));
+        Ok(())
+    }
+
+    pub(crate) fn exit(&mut self, index: usize, id: TaskId) -> Verdict {
+        let Some(task) = self.machines[index].running().find(|task| task.record.id == id) else {
+            return Ok(());
+        };
+        let status = match task.status.reason {
+            Some(reason) => Status::new(reason.state_when_stopped(), self.now).because(reason, ""),
+            None => {
+                self.checker.note_success(&task.record);
+                Status::new(TaskState::Finished, self.now).because(Reason::Exited, "")
+            }
+        };
+        self.change(index, id, status);
+        Ok(())
+    }
+
+    fn change(&mut self, index: usize, id: TaskId, status: Status) {
+        let machine = &mut self.machines[index];
+        machine.keeper.get_mut(&id).unwrap().status = status.clone();
+        if let Some(report) = machine.agent.as_mut().and_then(|agent| agent.note(id, status, None))
+        {
+            self.send_up(Peer::Agent(index), Up::Report(report));
+        }
+    }
+}

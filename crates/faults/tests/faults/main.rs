@@ -1,0 +1,109 @@
+//! Runs the real logic of the master, the agent, the client library and `offerd run` on a virtual clock,
+//! with a model network, store and keeper that fail at random. `checker.rs` has what must always hold,
+//! and `healing.rs` what must hold once the faults have stopped.
+//!
+//! `OFFERD_TEST_SEEDS=N` tries more seeds. `OFFERD_TEST_SEED=N` replays one, and prints each step.
+
+mod agent;
+mod checker;
+mod framework;
+mod healing;
+mod master;
+mod mischief;
+mod network;
+mod operator;
+mod world;
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+
+use crate::world::{Bug, World};
+
+fn variable(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap())
+}
+
+/// What happened, by kind, or what went wrong.
+fn simulate(
+    seed: u64,
+    bug: Option<Bug>,
+    is_traced: bool,
+) -> Result<BTreeMap<&'static str, u64>, String> {
+    let mut world = World::new(seed, bug, is_traced);
+    let outcome =
+        catch_unwind(AssertUnwindSafe(|| world.run())).unwrap_or(Err("it panicked".into()));
+    outcome.map_err(|problem| {
+        format!("at {:?}: {problem}. OFFERD_TEST_SEED={seed} replays it", world.elapsed())
+    })?;
+    Ok(world.checker.tally)
+}
+
+#[test]
+fn nothing_is_lost_or_done_twice_and_the_cluster_converges() {
+    if let Some(seed) = variable("OFFERD_TEST_SEED") {
+        return drop(simulate(seed, None, true).unwrap_or_else(|failure| panic!("{failure}")));
+    }
+    let seeds = variable("OFFERD_TEST_SEEDS").unwrap_or(1000);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let (sum, failures) = (Mutex::new(BTreeMap::<_, u64>::new()), Mutex::new(BTreeMap::new()));
+    let share = |first| {
+        for seed in (first..seeds).step_by(threads) {
+            match simulate(seed, None, false) {
+                Ok(tally) => tally.into_iter().for_each(|(what, count)| {
+                    *sum.lock().unwrap().entry(what).or_default() += count
+                }),
+                Err(failure) => drop(failures.lock().unwrap().insert(seed, failure)),
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        (0..threads as u64).for_each(|first| drop(scope.spawn(move || share(first))))
+    });
+    let (sum, failures) = (sum.into_inner().unwrap(), failures.into_inner().unwrap());
+    failures.values().take(20).for_each(|failure| println!("{failure}"));
+    assert_eq!(failures.len(), 0, "so many seeds failed");
+    println!("{sum:#?}");
+    // A simulation in which these never came about would pass for nothing.
+    for what in [
+        "agent removed",
+        "attempt given up",
+        "drained",
+        "finished",
+        "lost",
+        "never_started",
+        "overtaken",
+        "revoked",
+        "shut out",
+        "write failed",
+        "write fenced",
+        "write stored in spite of its error",
+    ] {
+        assert!(sum.get(what).is_some_and(|&count| count >= seeds / 200), "too few of: {what}");
+    }
+}
+
+#[test]
+fn a_seed_replays() {
+    assert_eq!(simulate(7, None, false), simulate(7, None, false));
+}
+
+#[test]
+fn the_checker_catches_planted_bugs() {
+    for (bug, symptom) in [
+        (Bug::AnswersBeforeStoring, "was acknowledged"),
+        (Bug::StoreIsNotFenced, "was acknowledged"),
+        (Bug::AgentIgnoresTerms, "never started"),
+        (Bug::RegistrationsHaveNoStamps, "never started"),
+        (Bug::KeeperHidesAReboot, "never started"),
+        (Bug::AgentHidesATask, "capacity"),
+        (Bug::AgentObeysRepeats, "started twice"),
+        (Bug::FrameworkReturnsAsATakeover, "taken over"),
+    ] {
+        let is_caught =
+            |seed| simulate(seed, Some(bug), false).is_err_and(|failure| failure.contains(symptom));
+        let seed = (0..3000).find(|&seed| is_caught(seed));
+        println!("{bug:?}: caught by seed {seed:?}");
+        assert!(seed.is_some(), "{bug:?} went unnoticed");
+    }
+}

@@ -1,0 +1,62 @@
+//! The faults, each at a random time. Others strike in the middle of a launch, a write or a dial.
+
+use crate::network::Peer;
+use crate::world::{Step, Verdict, World};
+
+impl World {
+    pub(crate) fn make_mischief(&mut self) -> Verdict {
+        if !self.is_faulty() {
+            return Ok(());
+        }
+        self.after(0..3000, Step::Mischief);
+        let (machine, leader) = (self.rng.usize(..self.machines.len()), self.store.seat);
+        let running: Vec<_> =
+            (0..self.processes.len()).filter(|&index| self.processes[index].is_running).collect();
+        let service = running.iter().copied().rfind(|&index| !self.processes[index].is_job());
+        let process = self.rng.choice(running).filter(|_| self.rng.u8(..3) == 0);
+        let peer = process.map_or(Peer::Agent(machine), Peer::Framework);
+        let fault = self.rng.u8(..22);
+        self.trace(format_args!("fault {fault}, for {peer:?} or agent {machine}"));
+        match fault {
+            0 | 1 => self
+                .network
+                .connection_of(peer)
+                .into_iter()
+                .for_each(|connection| self.cut(connection)),
+            2 | 3 => self.hang_up(peer),
+            4 | 5 => self.hold_up(peer, fault == 4),
+            6 => self.partition(peer, None),
+            7 => self.partition(peer, Some(leader)),
+            8 | 9 => self.crash_agent(machine),
+            10 => self.reboot(machine),
+            11 | 12 => return self.crash_master(leader),
+            13 => {
+                self.freeze_master(leader);
+                self.rng.bool().then(|| self.after(2000..4000, Step::Elect));
+            }
+            14 => return self.elect(),
+            15 => {
+                self.store.failing_until = self.within(0..6000);
+                self.at(self.now, Step::Suspend(leader, true));
+                self.at(self.store.failing_until, Step::Suspend(leader, false));
+            }
+            16 | 17 => match service {
+                Some(index) => {
+                    let id = self.processes[index].id();
+                    match self.rng.u8(..3) {
+                        0 => self.end_process(index),
+                        1 => self.partition(Peer::Framework(index), None),
+                        _ => {}
+                    }
+                    id.filter(|_| fault == 16)
+                        .into_iter()
+                        .for_each(|id| self.start_service(Some(id)));
+                }
+                None => self.start_service(None),
+            },
+            18 => self.start_job(),
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -19,6 +19,10 @@ use tempfile::{NamedTempFile, TempDir};
 /// Only ever reached by a test that is failing.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
+/// A script that runs until the file `go` is there. It also ends if the test has gone, for an agent that is not tethered.
+pub(crate) const UNTIL_GO: &str =
+    "echo $$ >> $T/pid$OFFERD_TASK_INDEX; until test -e $T/go || ! test -d $T; do sleep 0.05; done";
+
 /// Waits until `look` gives `goal`.
 #[track_caller]
 pub(crate) fn until_eq<T: PartialEq<G> + Debug, G: Debug>(goal: G, mut look: impl FnMut() -> T) {
@@ -91,7 +95,7 @@ impl Outcome {
     }
 }
 
-/// An `offerd` process, which is ended when this is dropped.
+/// A process, which is ended when this is dropped.
 pub(crate) struct Process {
     child: Child,
     output: [NamedTempFile; 2],
@@ -157,6 +161,17 @@ impl Drop for Process {
         _ = self.child.kill();
         _ = self.child.wait();
     }
+}
+
+pub(crate) fn dying_with_the_test(program: &str) -> Command {
+    let mut command = Command::new(program);
+    #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
+    // SAFETY: it is one system call.
+    unsafe {
+        command
+            .pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?))
+    };
+    command
 }
 
 fn read(path: &Path) -> String {
@@ -280,7 +295,7 @@ impl Cluster {
     pub(crate) fn command(&self, line: &str) -> Command {
         let (words, script) =
             line.split_once(" $ ").map_or((line, None), |(words, script)| (words, Some(script)));
-        let mut command = Command::new(env!("CARGO_BIN_EXE_offerd"));
+        let mut command = dying_with_the_test(env!("CARGO_BIN_EXE_offerd"));
         command.args(words.split_whitespace());
         if let Some(script) = script {
             command
@@ -293,13 +308,6 @@ impl Cluster {
             .env_remove("OFFERD_LOG")
             .env("OFFERD_DATA_DIR", self.path("data"));
         command.env("TMPDIR", self.folder.path()).env("SECRET_OF_THE_AGENT", "1");
-        #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
-        // SAFETY: it is one system call.
-        unsafe {
-            command.pre_exec(|| {
-                Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
-            })
-        };
         command
     }
 
@@ -325,6 +333,15 @@ impl Cluster {
     #[track_caller]
     pub(crate) fn list(&self, noun: &str) -> Vec<Value> {
         self.json(&format!("{noun} list")).as_array().unwrap().clone()
+    }
+
+    /// One field of each, as text.
+    #[track_caller]
+    pub(crate) fn column(&self, noun: &str, field: &str) -> Vec<String> {
+        let text = |item: &Value| {
+            item[field].as_str().map_or_else(|| item[field].to_string(), String::from)
+        };
+        self.list(noun).iter().map(text).collect()
     }
 
     /// The running tasks of each role.

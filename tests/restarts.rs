@@ -3,12 +3,10 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
+use offerd_client::{Demand, Event, Subscription, TaskSpec};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Cluster, is_alive, until_eq};
-
-const UNTIL_GO: &str =
-    "echo $$ > $T/pid$OFFERD_TASK_INDEX; until test -e $T/go; do sleep 0.02; done";
+use crate::harness::{Cluster, UNTIL_GO, is_alive, next_where, until_eq};
 
 #[test]
 fn a_master_killed_right_after_a_change_has_it_and_finds_its_tasks_again() {
@@ -82,19 +80,107 @@ fn an_agent_started_before_its_master_waits_for_it() {
 }
 
 #[test]
-fn an_exit_status_from_while_the_agent_was_dead_is_reported() {
+fn a_new_agent_adopts_the_tasks_with_the_exit_status_and_the_output_from_the_gap() {
     let mut cluster = Cluster::with_agents(0, "");
-    let mut first = cluster.start_agent("a --resources cpus=1,mem=1GiB");
-    // This agent is not tethered, so the task ends by itself if the test has gone.
-    let mut run = cluster.start("run $ echo $$ > $T/pid; until test -e $T/go || ! test -d $T; do sleep 0.02; done; echo bye; exit 7");
-    let pid = cluster.number_in("pid");
+    let mut first = cluster.start_agent("a --until-eof --resources cpus=2,mem=2GiB");
+    let mut other = cluster.start(&format!("run $ {UNTIL_GO}"));
+    let mut run = cluster.start("run $ echo $$ > $T/pid; until test -e $T/end || ! test -d $T; do sleep 0.02; done; echo bye; exit 7");
+    let pids = ["pid", "pid0"].map(|name| cluster.number_in(name));
     first.end_with(Signal::KILL);
-    cluster.write("go", "");
-    until_eq(false, || is_alive(pid));
+    cluster.write("end", "");
+    until_eq(false, || is_alive(pids[0]));
 
-    cluster.agents.push(cluster.start_agent("a --tethered --resources cpus=1,mem=1GiB"));
+    cluster.agents.push(cluster.start_agent("a --tethered --resources cpus=2,mem=2GiB"));
     let outcome = run.wait();
     assert_eq!((outcome.code, outcome.stdout.as_str()), (7, "bye\n"));
+    cluster.only_task();
+    cluster.write("go", "");
+    other.wait().succeeded();
+    assert_eq!(cluster.number_in("pid0"), pids[1]);
+}
+
+#[test]
+fn when_an_agent_and_its_keeper_both_die_the_next_kills_what_they_left_and_nothing_else() {
+    let mut cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB,other=1");
+    let _bystander =
+        cluster.start("run --resources other=1 $ echo $$ > $T/bystander; exec sleep 600");
+    let bystander = cluster.number_in("bystander");
+    let mut first = cluster.start_agent("a --until-eof --resources cpus=1,mem=1GiB");
+    let mut run = cluster.start(&format!(
+        "run $ test -e $T/keeper && exit; echo $PPID > $T/keeper; setsid sh -c '{UNTIL_GO}' & wait"
+    ));
+    let [keeper, orphan] = ["keeper", "pid0"].map(|name| cluster.number_in(name));
+    until_eq([2], || cluster.running(["default"]));
+    first.end_with(Signal::KILL);
+    kill_process(Pid::from_raw(keeper).unwrap(), Signal::KILL).unwrap();
+    until_eq([false, true], || [keeper, orphan].map(is_alive));
+
+    cluster.agents.push(cluster.start_agent("a --tethered --resources cpus=1,mem=1GiB"));
+    assert!(run.wait().stderr.contains(" lost: "));
+    until_eq([false, true], || [orphan, bystander].map(is_alive));
+}
+
+#[test]
+fn an_agent_comes_back_larger_or_smaller_with_its_tasks() {
+    let mut cluster = Cluster::with_agents(0, "");
+    let mut agent = cluster.start_agent("a --until-eof --resources cpus=8,mem=1TiB");
+    let _run = cluster.start(&format!("run -n 6 $ {UNTIL_GO}"));
+    until_eq([6], || cluster.running(["default"]));
+    let (ids, mut more) = (cluster.column("task", "id"), cluster.start("run --cpus 6 -- true"));
+
+    agent.end_with(Signal::TERM);
+    let mut agent =
+        cluster.start_agent("a --until-eof --resources cpus=12,mem=1TiB --attribute rack=b");
+    more.wait().succeeded();
+    agent.end_with(Signal::KILL);
+    cluster.agents.push(cluster.start_agent("a --tethered --resources cpus=4,mem=1TiB"));
+    until_eq(4, || cluster.list("agent")[0]["capacity"]["cpus"].clone());
+    cluster.ok("config set revoke-after 1h");
+    let mut more = cluster.start("run -- true");
+    until_eq(true, || more.stderr().contains("waiting"));
+    assert_eq!(cluster.column("task", "id"), ids);
+    cluster.write("go", "");
+    more.wait().succeeded();
+}
+
+#[tokio::test]
+async fn the_tasks_of_a_dead_framework_are_charged_and_then_killed_by_a_later_master() {
+    let mut cluster = Cluster::with_agents(2, "cpus=1");
+    let mut subscription = Subscription::new("mortal");
+    subscription.failover_timeout = std::time::Duration::from_secs(10);
+    let mut framework = cluster.client().await.subscribe(subscription).await.unwrap();
+    let demand = Demand::counted("d".parse().unwrap(), "cpus=1".parse().unwrap(), 2);
+    framework.set_demand(demand.in_role("r".parse().unwrap())).unwrap();
+    let offers = next_where(&mut framework, |event| {
+        if let Event::Offers(offers) = event { Some(offers) } else { None }
+    })
+    .await;
+    for offer in &offers {
+        let script =
+            format!("echo $$ > {}; exec sleep 600", cluster.path(offer.agent.as_str()).display());
+        framework.accept(offer, [TaskSpec::new(["sh", "-c", &script])]).unwrap();
+    }
+    next_where(&mut framework, |event| matches!(event, Event::TaskUpdated(_)).then_some(())).await;
+    let pids = ["agent-0", "agent-1"].map(|name| cluster.number_in(name));
+    drop(framework);
+    cluster.agents[1].signal(Signal::STOP);
+    cluster.kill_master();
+    cluster.start_master();
+
+    until_eq([1], || cluster.running(["r"]));
+    assert_eq!(cluster.column("framework", "name"), ["mortal"]);
+    assert_eq!(cluster.list("role")[0]["allocated"]["cpus"], 1);
+    until_eq([false, true], || pids.map(is_alive));
+    cluster.kill_master();
+    cluster.start_master();
+    cluster.agents[1].signal(Signal::CONT);
+    until_eq([false, false], || pids.map(is_alive));
+}
+
+#[test]
+fn every_task_of_a_short_soak_runs_once() {
+    let outcome = Cluster::unstarted().json("bench soak --tasks 2500");
+    assert!(outcome["wrong"] == 0 && outcome["master_kills"].as_u64() > Some(0), "{outcome}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use offerd_cluster::StoredFramework;
 use offerd_model::{Time, VERSION};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -62,7 +63,9 @@ impl Backup {
             Err(Unreadable::Damaged(problem)) => return Err(not_a_backup(problem)),
             Err(newer) => return Err(Error::unreadable(format!("the backup {path:?}"), newer)),
         };
-        let counts = [stored.policy.roles.len(), stored.agents.len(), stored.frameworks.len()];
+        let frameworks =
+            stored.frameworks.values().filter(|&framework| *framework != StoredFramework::Removed);
+        let counts = [stored.policy.roles.len(), stored.agents.len(), frameworks.count()];
         Ok(Self { entries, made_at: file.made_at, counts })
     }
 

@@ -1,0 +1,6 @@
+//! Several masters on a real etcd. These need `etcd` and `etcdctl` in `PATH`, and run with
+//! `cargo test --workspace --test system -- --ignored etcd::`.
+
+mod failover;
+mod rig;
+mod setup;

@@ -1,0 +1,118 @@
+use std::net::Ipv4Addr;
+use std::process::Command;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use crate::harness::{Cluster, Process, dying_with_the_test, until, until_eq};
+
+/// On a loopback address of this process's own, and below the ports that the system hands out.
+pub(super) fn new_address() -> String {
+    static PORT: AtomicU16 = AtomicU16::new(20_000);
+    format!("{}:{}", host(), PORT.fetch_add(1, Ordering::Relaxed))
+}
+
+pub(super) fn host() -> Ipv4Addr {
+    Ipv4Addr::from_bits(Ipv4Addr::new(127, 64, 0, 0).to_bits() + std::process::id())
+}
+
+/// One member.
+pub(super) struct Etcd {
+    pub(super) url: String,
+    pub(super) process: Option<Process>,
+    arguments: Vec<String>,
+    /// For `etcdctl`.
+    pub(super) flags: String,
+}
+
+impl Etcd {
+    /// They have not been started.
+    pub(super) fn members<const N: usize>(
+        cluster: &Cluster,
+        scheme: &str,
+        flags: &str,
+    ) -> [Self; N] {
+        let peers = [(); N].map(|()| format!("http://{}", new_address()));
+        let all: Vec<_> =
+            peers.iter().enumerate().map(|(number, peer)| format!("m{number}={peer}")).collect();
+        std::array::from_fn(|number| {
+            let (url, peer) = (format!("{scheme}://{}", new_address()), &peers[number]);
+            let line = format!(
+                "--name m{number} --data-dir {} --listen-client-urls {url} --advertise-client-urls {url} \
+                 --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} --initial-cluster {} {flags}",
+                cluster.path(&format!("etcd-{number}")).display(),
+                all.join(",")
+            );
+            Self {
+                url,
+                process: None,
+                arguments: line.split_whitespace().map(String::from).collect(),
+                flags: String::new(),
+            }
+        })
+    }
+
+    pub(super) fn plain(cluster: &Cluster) -> Self {
+        let [mut etcd] = Self::members(cluster, "http", "");
+        etcd.start();
+        etcd.ctl("endpoint health");
+        etcd
+    }
+
+    pub(super) fn start(&mut self) {
+        assert!(
+            Command::new("etcd").arg("--version").output().is_ok(),
+            "etcd is missing: install Debian's etcd-server"
+        );
+        let mut command = dying_with_the_test("etcd");
+        command.args(&self.arguments);
+        self.process = Some(Process::start(command));
+    }
+
+    /// It tries until that succeeds.
+    #[track_caller]
+    pub(super) fn ctl(&self, line: &str) -> String {
+        until(|| {
+            let mut command = Command::new("etcdctl");
+            command
+                .env("ETCDCTL_API", "3")
+                .args(["--endpoints", &self.url])
+                .args(format!("{} {line}", self.flags).split_whitespace());
+            let output =
+                command.output().expect("etcdctl is missing: install Debian's etcd-client");
+            output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
+        })
+    }
+}
+
+/// The first has the cluster's default data folder.
+pub(super) struct Master {
+    pub(super) address: String,
+    pub(super) data_dir: String,
+    pub(super) process: Process,
+}
+
+impl Master {
+    pub(super) fn start(cluster: &Cluster, number: usize, etcd: &str) -> Self {
+        Self::start_at(cluster, number, new_address(), etcd)
+    }
+
+    /// `etcd` is the URLs, and then any flags.
+    pub(super) fn start_at(cluster: &Cluster, number: usize, address: String, etcd: &str) -> Self {
+        let data_dir = cluster
+            .path(&if number == 0 { "data".into() } else { format!("data-{number}") })
+            .display()
+            .to_string();
+        let process = cluster.start(&format!(
+            "master start --tethered --listen {address} --data-dir {data_dir} --etcd {etcd}"
+        ));
+        until_eq("ready\n", || process.stdout());
+        Self { address, data_dir, process }
+    }
+}
+
+/// Empty while there is none.
+pub(super) fn leader(cluster: &Cluster, flags: &str) -> String {
+    let status: serde_json::Value =
+        serde_json::from_str(&cluster.offerd(&format!("status --json {flags}")).stdout)
+            .unwrap_or_default();
+    status["leader"].as_str().filter(|_| status["suspended"].is_null()).unwrap_or_default().into()
+}

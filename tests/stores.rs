@@ -1,0 +1,172 @@
+//! The embedded store: its formats, its backups, and disks that fail it.
+
+use std::fs;
+use std::io::Read;
+
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+use crate::harness::{Cluster, UNTIL_GO, is_alive, until_eq};
+
+const BACKUP: &str = include_str!("samples/format-2.backup.json");
+const STORES: [&[u8]; 2] =
+    [include_bytes!("samples/format-1.redb.gz"), include_bytes!("samples/format-2.redb.gz")];
+const START: &str = "master start --tethered --listen 127.0.0.1:0";
+
+fn unzipped(format: usize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    flate2::read::GzDecoder::new(STORES[format - 1]).read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+fn with_store(bytes: &[u8]) -> Cluster {
+    let cluster = Cluster::unstarted();
+    fs::create_dir(cluster.path("data")).unwrap();
+    fs::write(cluster.path("data/store.redb"), bytes).unwrap();
+    cluster
+}
+
+/// With the access file of the cluster that the samples are of.
+fn assert_is_the_sample(cluster: &mut Cluster, format: usize) {
+    cluster.start_master();
+    let access = cluster.write("old.access", include_str!("samples/operator.access"));
+    let export = cluster.ok(&format!("role export --access {access} --master {}", cluster.address));
+    let roles = offerd_client::parse_roles(&export)
+        .unwrap()
+        .into_iter()
+        .map(|(name, role)| format!("{name}: {role}"));
+    assert_eq!(
+        Vec::from_iter(roles),
+        [
+            "eng/a: weight 3.2, guarantee cpus=1, limit mem=4GiB, min-run 1m, max-grace 5s",
+            "ops: weight 1, gpus=1 reserved on n1"
+        ]
+    );
+    assert_eq!(cluster.column("config", "value")[0], "2s");
+    if format >= 2 {
+        let agent = cluster.json("agent show n1");
+        assert_eq!(
+            [&agent["host"], &agent["attributes"]["rack"], &agent["drain_deadline"]],
+            ["n1.example", "a", "2026-12-26T10:21:40.688Z"]
+        );
+        assert_eq!(cluster.column("framework", "name"), ["sample"]);
+        assert!(cluster.ok("master backup -").contains("stop/n1/ttqnbby-3"));
+    }
+}
+
+#[test]
+fn a_store_of_each_format_opens_whole_and_an_earlier_one_is_kept_for_the_way_back() {
+    for format in 1..=STORES.len() {
+        let mut cluster = with_store(&unzipped(format));
+        assert_is_the_sample(&mut cluster, format);
+        cluster.kill_master();
+        assert_is_the_sample(&mut cluster, format);
+        let kept = fs::read(cluster.path(&format!("data/store.format-{format}.redb"))).ok();
+        assert!(kept == (format < STORES.len()).then(|| unzipped(format)));
+    }
+}
+
+#[test]
+fn a_damaged_or_newer_store_is_refused_untouched_and_a_backup_replaces_it() {
+    let whole = unzipped(2);
+    let mut flipped = whole.clone();
+    let places = whole.windows(3).enumerate().filter(|(_, bytes)| bytes == b"3.2");
+    places.for_each(|(at, _)| flipped[at] = b'4');
+    let newer = {
+        let cluster = with_store(&whole);
+        let database = redb::Database::open(cluster.path("data/store.redb")).unwrap();
+        let transaction = database.begin_write().unwrap();
+        transaction
+            .open_table(redb::TableDefinition::<&str, &[u8]>::new("records"))
+            .unwrap()
+            .insert("format", &b"99"[..])
+            .unwrap();
+        transaction.commit().unwrap();
+        drop(database);
+        fs::read(cluster.path("data/store.redb")).unwrap()
+    };
+    for (bytes, cause) in [
+        (&flipped[..], "is damaged"),
+        (&whole[..9000], "is damaged"),
+        (b"", "is damaged"),
+        (&newer, "has format 99"),
+    ] {
+        let mut cluster = with_store(bytes);
+        cluster.offerd(START).failed(1, &[cause]);
+        assert!(fs::read(cluster.path("data/store.redb")).unwrap() == bytes);
+        assert_eq!(fs::read_dir(cluster.path("data")).unwrap().count(), 1);
+
+        let restore =
+            format!("master restore {}", cluster.write("backup", &BACKUP.replace('\n', "\r\n")));
+        cluster.offerd(&restore).failed(1, &["--force"]);
+        cluster.ok(&format!("{restore} --force"));
+        assert_is_the_sample(&mut cluster, 2);
+    }
+}
+
+#[test]
+fn a_backup_that_is_cut_short_or_changed_restores_nothing() {
+    let cluster = Cluster::unstarted();
+    for (text, cause) in [
+        (&BACKUP[..500], "EOF"),
+        (&BACKUP.replace("3.2", "4.2"), "checksum"),
+        ("[roles]", "not a whole backup"),
+    ] {
+        cluster
+            .offerd(&format!("master restore {}", cluster.write("backup", text)))
+            .failed(1, &[cause]);
+        assert!(!cluster.path("data").exists());
+    }
+}
+
+#[test]
+fn a_cluster_comes_back_from_a_backup_with_the_tasks_that_started_since() {
+    let mut cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    cluster.ok("role set kept --weight 2");
+    let [file, data] = ["backup", "data"].map(|name| cluster.path(name).display().to_string());
+    cluster.ok(&format!("master backup {file} --data-dir {data}"));
+    cluster
+        .offerd(&format!("master restore {file} --force"))
+        .failed(1, &["another master is using"]);
+    cluster.ok("role set kept --weight 3");
+    let mut run = cluster.start(&format!("run --role kept $ {UNTIL_GO}"));
+    let pid = cluster.number_in("pid0");
+    cluster.kill_master();
+    assert!(cluster.ok(&format!("master backup - --data-dir {data}")).contains(r#""weight": "3""#));
+
+    fs::remove_file(cluster.path("data/store.redb")).unwrap();
+    cluster.ok(&format!("master restore {file}"));
+    cluster.start_master();
+    until_eq([1], || cluster.running(["kept"]));
+    assert_eq!((cluster.column("role", "weight"), is_alive(pid)), (vec!["2".into()], true));
+    cluster.write("go", "");
+    run.wait().succeeded();
+}
+
+#[test]
+fn a_full_disk_fails_the_calls_that_need_it_and_no_others() {
+    let mut cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    cluster.ok("role set a --weight 2");
+    let mut run = cluster.start(&format!("run --role a -n 3 $ {UNTIL_GO}"));
+    cluster.only_task();
+    let master = Pid::from_raw(cluster.master.as_ref().unwrap().pid());
+    let limit_files_to =
+        |bytes| prlimit(master, Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
+
+    limit_files_to(Some(4096));
+    cluster
+        .offerd("role set a --weight 3")
+        .failed(1, &["cannot write to the store", "check its disk"]);
+    cluster.offerd("run -- true").failed(1, &["cannot write to the store"]);
+    assert_eq!(cluster.column("role", "weight"), ["2"]);
+    cluster.write("go", "");
+    run.wait().succeeded();
+
+    limit_files_to(None);
+    cluster.ok("role set b --weight 4");
+    cluster.kill_master();
+    cluster.start_master();
+    assert_eq!(
+        (cluster.column("role", "weight"), cluster.list("framework").len()),
+        (vec!["2".into(), "4".into()], 0)
+    );
+}

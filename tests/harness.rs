@@ -219,6 +219,8 @@ pub(crate) struct Cluster {
     pub(crate) agents: Vec<Process>,
     pub(crate) master: Option<Process>,
     pub(crate) address: String,
+    /// The binary that commands run.
+    pub(crate) program: String,
     folder: TempDir,
     _turn: Turn,
 }
@@ -230,6 +232,7 @@ impl Cluster {
             agents: Vec::new(),
             master: None,
             address: "127.0.0.1:0".into(),
+            program: env!("CARGO_BIN_EXE_offerd").into(),
             folder: TempDir::new().unwrap(),
             _turn: Turn::shared(),
         }
@@ -295,7 +298,7 @@ impl Cluster {
     pub(crate) fn command(&self, line: &str) -> Command {
         let (words, script) =
             line.split_once(" $ ").map_or((line, None), |(words, script)| (words, Some(script)));
-        let mut command = dying_with_the_test(env!("CARGO_BIN_EXE_offerd"));
+        let mut command = dying_with_the_test(&self.program);
         command.args(words.split_whitespace());
         if let Some(script) = script {
             command

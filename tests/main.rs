@@ -21,4 +21,5 @@ mod run;
 mod simulating;
 mod stores;
 mod trying_out;
+mod upgrade;
 mod usage;

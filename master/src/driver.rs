@@ -184,15 +184,15 @@ impl Driver {
                 () = sleep_until(deadline.unwrap_or(started)), if deadline.is_some() => {}
                 Ok(()) = self.office.changed(), if self.state.doubt.is_some() => {}
             }
-            self.check_office();
             let now = epoch + started.elapsed();
+            self.check_office(now);
             burst.drain(..).for_each(|job| job(&mut self.state, now));
             self.state.advance(now);
         }
     }
 
     /// Before each burst, so that a master which was frozen past its lease does nothing when it thaws.
-    fn check_office(&mut self) {
+    fn check_office(&mut self, now: Time) {
         let doubt = self.office.borrow_and_update().doubt();
         match (&self.state.doubt, &doubt) {
             (None, None) => return,
@@ -200,7 +200,7 @@ impl Driver {
             (Some(_), None) => tracing::info!("this master is sure that it leads again"),
             (Some(_), Some(_)) => {}
         }
-        self.state.cluster.suspend(doubt.clone());
+        self.state.cluster.suspend(doubt.clone(), now);
         self.state.doubt = doubt;
     }
 }

@@ -1,7 +1,7 @@
 //! One of several masters on etcd. It stands by, leads when it is elected, and stands by again.
 //!
 //! A leader that cannot renew its lease is *suspended*: it keeps its connections and answers
-//! questions, but starts and changes nothing. So a hiccup of etcd's costs the cluster nothing. It steps
+//! questions, but starts nothing and takes no changes. So a hiccup of etcd's costs the cluster nothing. It steps
 //! down when it learns, from etcd or from the other masters, that another has taken over.
 
 use std::convert::Infallible;
@@ -12,7 +12,8 @@ use futures_util::stream::{self, Stream};
 use offerd_model::views::MasterViewParts;
 use offerd_proto::{MasterAddress, Masters};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
@@ -38,7 +39,10 @@ pub(crate) async fn run(
     ready: impl FnOnce(),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let mut stop = std::pin::pin!(stop);
+    let (mut stop, route, mut door) =
+        (std::pin::pin!(stop), watch::Sender::default(), JoinSet::new());
+    // Until there is a certificate to answer with, it closes each connection, so that peers try the next master.
+    door.spawn(door::admit(listener, route.subscribe()));
     let ca = tokio::select! {
         ca = first_contact(&mut etcd, &data_dir) => ca?,
         () = &mut stop => return Ok(()),
@@ -56,22 +60,30 @@ pub(crate) async fn run(
         addresses,
         tokens,
         ca,
-        route: watch::Sender::default(),
+        route,
         why_not: watch::Sender::default(),
         reign: None,
         last_seat: 0,
         known_seat: 0,
         filed: None,
     };
-    let door = tokio::spawn(door::admit(listener, master.route.subscribe()));
+    let (views, (resign, resigning)) = (view.subscribe(), oneshot::channel::<()>());
+    // In a task of its own, since loading a large store must not hold up the lease.
+    let standing = tokio::spawn(async move {
+        tokio::select! {
+            _ = resigning => {}
+            never = candidate.stand(&view) => match never {},
+        }
+        candidate.resign().await;
+    });
     let outcome = tokio::select! {
         () = stop => Ok(()),
-        Err(error) = master.follow(view.subscribe(), ready) => Err(error),
-        never = candidate.stand(&view) => match never {},
+        Err(error) = master.follow(views, ready) => Err(error),
     };
-    door.abort();
+    drop(door);
     let ending = master.reign.take().map(|reign| reign.leadership.end());
-    candidate.resign().await;
+    drop(resign);
+    _ = standing.await;
     OptionFuture::from(ending).await;
     outcome
 }
@@ -154,12 +166,14 @@ impl Master {
         loop {
             let is_replaced = match &mut self.reign {
                 Some(Reign { leadership, search, .. }) => tokio::select! {
-                    _ = views.changed() => false,
-                    Some(()) = OptionFuture::from(search.as_mut()) => true,
+                    seen = views.changed() => seen.map(|()| false),
+                    Some(()) = OptionFuture::from(search.as_mut()) => Ok(true),
                     error = leadership.failure() => return Err(error),
                 },
-                None => views.changed().await.is_err(),
+                None => views.changed().await.map(|()| false),
             };
+            let is_replaced =
+                is_replaced.map_err(|_| Error::Internal("the election has ended".into()))?;
             let mut view = views.borrow_and_update().clone();
             let own = view
                 .seat

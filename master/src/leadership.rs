@@ -42,7 +42,9 @@ impl Office {
                 .trouble
                 .as_deref()
                 .unwrap_or("its lease in etcd has run out: try again shortly");
-            format!("tasks run on, but the master starts and changes nothing, since {cause}")
+            format!(
+                "tasks run on, but the master starts nothing and takes no changes, since {cause}"
+            )
         })
     }
 }

@@ -9,14 +9,14 @@ use std::time::Duration;
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use offerd_model::{Term, limits};
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Streaming};
 
 use crate::connect::{CONNECT_TIMEOUT, connect_to};
 use crate::v1::leader_service_client::LeaderServiceClient;
 use crate::{Access, Backoff, ConnectError, Connection, MasterAddress, describe, v1};
 
-/// How often an elected leader shows that it still leads.
+/// How often an elected leader shows that it is there.
 pub const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
 /// After so long with no heartbeat, the other masters are tried.
 const SILENCE: Duration = Duration::from_secs(2);
@@ -96,14 +96,25 @@ impl Masters {
         let mut heartbeats = std::pin::pin!(
             heartbeats.map(Result::ok).flat_map(stream::iter).chain(stream::pending())
         );
+        let mut ask_at = None;
         loop {
             let search = async {
                 sleep(SILENCE).await;
                 self.later_than(term).await
             };
-            tokio::select! {
-                Some(heartbeat) = heartbeats.next() => self.learn(&leader.dialled, &heartbeat),
+            let heartbeat = tokio::select! {
+                Some(heartbeat) = heartbeats.next() => heartbeat,
                 successor = search => return successor,
+            };
+            self.learn(&leader.dialled, &heartbeat);
+            // All its peers hear this at once, and their tries all land on it while etcd is down.
+            let later = || Instant::now() + LONGEST_PAUSE.mul_f64(0.1 + fastrand::f64());
+            ask_at = heartbeat.suspended.then(|| ask_at.unwrap_or_else(later));
+            if ask_at.take_if(|at| *at <= Instant::now()).is_some()
+                && let Ok(successor @ Leader { term: Some(_), .. }) =
+                    self.dial_from(Term(term.0 + 1)).await
+            {
+                return successor;
             }
         }
     }

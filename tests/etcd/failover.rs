@@ -114,7 +114,7 @@ fn while_etcd_is_down_tasks_run_on_questions_are_answered_and_changes_are_refuse
     let (masters, run, pid) = busy(&mut cluster, [etcd.url.as_str(); 2]);
     etcd.process.take().unwrap().end_with(Signal::KILL);
     cluster.offerd("role set a --weight 2").failed(1, &["etcd cannot be reached"]);
-    until_eq(true, || cluster.ok("status").contains("starts and changes nothing"));
+    until_eq(true, || cluster.ok("status").contains("starts nothing and takes no changes"));
     for master in &masters {
         cluster
             .offerd(&format!("run --master {} -- true", master.address))
@@ -164,6 +164,25 @@ fn the_loss_of_any_one_member_of_etcd_fails_no_change() {
         member.start();
         member.ctl("endpoint health");
     }
+}
+
+#[test]
+#[ignore = "it needs etcd"]
+fn a_master_whose_first_write_fails_begins_its_term_when_etcd_takes_it() {
+    let cluster = Cluster::unstarted();
+    // The election's keys fit, and the CA does not.
+    let [mut etcd] = Etcd::members(&cluster, "http", "--max-request-bytes 900");
+    etcd.start();
+    etcd.ctl("endpoint health");
+    let master = cluster.start(&format!(
+        "master start --tethered --listen 127.0.0.1:0 --etcd {} --etcd-lease 1h",
+        etcd.url
+    ));
+    until_eq(true, || master.stderr().contains("request is too large"));
+    etcd.process.take().unwrap().end_with(Signal::KILL);
+    etcd.arguments.truncate(etcd.arguments.len() - 2);
+    etcd.start();
+    until_eq("ready\n", || master.stdout());
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub(super) fn host() -> Ipv4Addr {
 pub(super) struct Etcd {
     pub(super) url: String,
     pub(super) process: Option<Process>,
-    arguments: Vec<String>,
+    pub(super) arguments: Vec<String>,
     /// For `etcdctl`.
     pub(super) flags: String,
 }

@@ -35,7 +35,8 @@ impl Cluster {
         offers.retain(|offer| self.offers.get(offer).is_some_and(|offer| offer.framework == id));
         let agent = offers.first().map(|offer| self.offers[offer].agent);
         let never_started = Status::new(TaskState::NeverStarted, now);
-        let refusal = if agent.is_some() && offers.len() == named.len() {
+        let refusal = if agent.is_some() && offers.len() == named.len() && self.suspended.is_none()
+        {
             match self.book_accept(id, &offers, &launches, filter, now) {
                 Ok(booking) => {
                     offers.iter().for_each(|&offer| drop(self.close_offer(offer)));

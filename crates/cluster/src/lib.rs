@@ -189,8 +189,10 @@ impl Cluster {
 
     /// With a reason, stops it from allocating and from acting on deadlines, for a master that may
     /// have been replaced. It still takes in what peers say. `None` lets it go on.
-    pub fn suspend(&mut self, why: Option<String>) {
-        self.suspended = why;
+    pub fn suspend(&mut self, why: Option<String>, now: Time) {
+        if std::mem::replace(&mut self.suspended, why).is_some() && self.suspended.is_none() {
+            self.restart_failover_timeouts(now);
+        }
     }
 
     /// Acts on every deadline up to `now`, and allocates.

@@ -9,6 +9,7 @@ use offerd_model::{Term, Time};
 use offerd_resources::Resources;
 
 use crate::agents::Agent;
+use crate::frameworks::Presence;
 use crate::stored::{Stored, StoredAgent, StoredFramework};
 use crate::{Cluster, Timer};
 
@@ -79,6 +80,19 @@ impl Cluster {
             self.timers.remove(&(self.recovery.last_return + LULL, Timer::Lull));
             self.timers.insert((now + LULL, Timer::Lull));
             self.recovery.last_return = now;
+        }
+    }
+
+    /// No process could take a framework over while the master was suspended.
+    pub(crate) fn restart_failover_timeouts(&mut self, now: Time) {
+        let away = self
+            .frameworks
+            .iter()
+            .filter(|(_, framework)| matches!(framework.presence, Presence::Away(_)));
+        for (id, timeout) in
+            away.map(|(&id, framework)| (id, framework.failover_timeout)).collect::<Vec<_>>()
+        {
+            self.set_presence(id, Presence::Away(now + timeout.max(LEAST_FAILOVER)));
         }
     }
 

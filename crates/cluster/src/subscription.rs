@@ -72,6 +72,9 @@ impl Cluster {
     }
 
     fn check_resume(&self, id: FrameworkId, returning: Option<Return>) -> Result<(), Error> {
+        if self.removals.contains_key(&id) {
+            return Err(Error::Unavailable(format!("framework {id} is being removed")));
+        }
         if self.was_removed(id) {
             return Err(Error::NotFound(format!(
                 "framework {id} was torn down or outstayed its failover timeout: subscribe as a new one"

@@ -124,11 +124,14 @@ impl Cluster {
         else {
             return;
         };
-        let stop = Stop {
-            task: id,
-            reason: status.reason.unwrap_or(Reason::Other),
-            grace: status.kill_at.unwrap_or(now) - now,
+        let reason = match status.reason.unwrap_or(Reason::Other) {
+            // An agent from before drains would tell a later master that the task was killed.
+            Reason::Drained if self.agents[agent.index()].spec.stamp == Time::default() => {
+                Reason::RevokedByOperator
+            }
+            reason => reason,
         };
+        let stop = Stop { task: id, reason, grace: status.kill_at.unwrap_or(now) - now };
         self.allocator.stop_task(grant);
         self.order(agent, Order::Stop(stop));
         self.set_status(id, *status);

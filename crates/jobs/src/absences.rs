@@ -15,7 +15,8 @@ const LAST_CALL: Duration = Duration::from_secs(10);
 #[derive(Debug, Default)]
 pub(crate) struct Absences {
     absent: BTreeMap<LaunchId, Absence>,
-    due: BTreeSet<(Time, LaunchId)>,
+    /// Those that are not overdue: by when they went, and then by when they had their last call.
+    waiting: [BTreeSet<(Time, LaunchId)>; 2],
     overdue: BTreeSet<LaunchId>,
     /// Until their real ends are heard.
     given_up: BTreeSet<LaunchId>,
@@ -24,13 +25,13 @@ pub(crate) struct Absences {
 #[derive(Debug)]
 struct Absence {
     task: TaskUpdate,
-    due_at: Time,
+    since: Time,
     has_had_last_call: bool,
 }
 
 impl Absences {
     /// Takes in any update. Returns false if it is of an attempt that has been given up.
-    pub(crate) fn note(&mut self, task: &TaskUpdate, due_at: Time) -> bool {
+    pub(crate) fn note(&mut self, task: &TaskUpdate, now: Time) -> bool {
         let (launch, state) = (task.launch, task.status.state);
         if self.given_up.contains(&launch) {
             state.is_terminal().then(|| self.given_up.remove(&launch));
@@ -39,19 +40,30 @@ impl Absences {
         if state != TaskState::Unknown {
             self.remove(launch);
         } else if let Entry::Vacant(entry) = self.absent.entry(launch) {
-            entry.insert(Absence { task: task.clone(), due_at, has_had_last_call: false });
-            self.due.insert((due_at, launch));
+            entry.insert(Absence { task: task.clone(), since: now, has_had_last_call: false });
+            self.waiting[0].insert((now, launch));
         }
         true
     }
 
-    pub(crate) fn next_deadline(&self) -> Option<Time> {
-        self.due.first().map(|&(at, _)| at)
+    pub(crate) fn is_empty(&self) -> bool {
+        self.absent.is_empty()
     }
 
-    pub(crate) fn advance(&mut self, now: Time) {
-        let due = self.due.extract_if(..=(now, LaunchId(u64::MAX)), |_| true);
-        self.overdue.extend(due.map(|(_, launch)| launch));
+    pub(crate) fn next_deadline(&self, patience: Duration) -> Option<Time> {
+        self.waiting
+            .iter()
+            .zip([patience, LAST_CALL])
+            .filter_map(|(waiting, wait)| Some(waiting.first()?.0 + wait))
+            .min()
+    }
+
+    pub(crate) fn advance(&mut self, patience: Duration, now: Time) {
+        for (waiting, wait) in self.waiting.iter_mut().zip([patience, LAST_CALL]) {
+            while waiting.first().is_some_and(|&(since, _)| since + wait <= now) {
+                self.overdue.extend(waiting.pop_first().map(|(_, launch)| launch));
+            }
+        }
     }
 
     pub(crate) fn overdue(&self) -> u64 {
@@ -64,8 +76,8 @@ impl Absences {
             let absence = self.absent.get_mut(launch).expect("what is overdue is absent");
             let stays = std::mem::replace(&mut absence.has_had_last_call, true);
             if !stays {
-                absence.due_at = now + LAST_CALL;
-                self.due.insert((absence.due_at, *launch));
+                absence.since = now;
+                self.waiting[1].insert((now, *launch));
             }
             stays
         });
@@ -80,7 +92,7 @@ impl Absences {
 
     fn remove(&mut self, launch: LaunchId) -> Option<TaskUpdate> {
         let absence = self.absent.remove(&launch)?;
-        self.due.remove(&(absence.due_at, launch));
+        self.waiting[usize::from(absence.has_had_last_call)].remove(&(absence.since, launch));
         self.overdue.remove(&launch);
         Some(absence.task)
     }

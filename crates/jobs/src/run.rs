@@ -8,17 +8,12 @@ use offerd_client::{
     Wait, parse_duration,
 };
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::output::{Mode, Outputs};
 use crate::scheduler::{End, Scheduler};
 use crate::{Job, Notice, Progress};
 
-/// By default, an attempt may be unknown for so many times `agent-timeout`.
-const PATIENCE_FACTOR: u32 = 4;
-/// If the master does not say in time what that is.
-const USUAL_AGENT_TIMEOUT: Duration = Duration::from_secs(60);
-const SETTINGS_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long tasks may wait with no offer before the master is asked why. The gap then doubles.
 const FIRST_QUESTION: Duration = Duration::from_secs(1);
 const LONGEST_GAP: Duration = Duration::from_secs(60);
@@ -50,9 +45,9 @@ pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progre
     };
     let mut run = Run {
         framework: client.subscribe(Subscription::new(&job.task.name)).await?,
-        client: client.clone(),
+
         started: Instant::now(),
-        knows_patience: job.give_up_after.is_some(),
+
         outputs: Outputs::new(client.clone(), mode, controls.notices.clone()),
         ask_at: Instant::now() + FIRST_QUESTION,
         gap: FIRST_QUESTION,
@@ -62,7 +57,7 @@ pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progre
         scheduler,
         controls,
     };
-    run.drive().await?;
+    run.drive(client).await?;
 
     // The job's outcome stands even if the master has gone by now.
     let teardown = async {
@@ -82,11 +77,9 @@ pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progre
 
 struct Run {
     scheduler: Scheduler,
-    client: Client,
     framework: Framework,
     /// The scheduler's time counts from here.
     started: Instant,
-    knows_patience: bool,
     outputs: Outputs,
     controls: Controls,
     /// When to ask why tasks are waiting, and the gap before that.
@@ -101,7 +94,8 @@ struct Run {
 }
 
 impl Run {
-    async fn drive(&mut self) -> Result<(), Error> {
+    async fn drive(&mut self, client: &Client) -> Result<(), Error> {
+        let mut agent_timeout = std::pin::pin!(agent_timeout(client));
         loop {
             let now = self.now();
             self.scheduler.advance(&mut self.framework, now)?;
@@ -113,7 +107,8 @@ impl Run {
             let (due, is_stopping) =
                 (self.scheduler.next_deadline(), self.scheduler.batch.is_stopping());
             tokio::select! {
-                event = self.framework.next() => self.handle(event?).await?,
+                event = self.framework.next() => self.handle(event?)?,
+                timeout = &mut agent_timeout, if self.scheduler.needs_agent_timeout() => self.scheduler.set_agent_timeout(timeout),
                 Some(()) = self.controls.interrupts.recv() => {
                     if is_stopping {
                         self.stop(Some(Duration::ZERO));
@@ -143,11 +138,11 @@ impl Run {
         (self.ask_at, self.gap) = (Instant::now() + gap, gap);
     }
 
-    async fn handle(&mut self, event: Event) -> Result<(), Error> {
+    fn handle(&mut self, event: Event) -> Result<(), Error> {
         match event {
             Event::Offers(offers) => return self.launch(&offers),
             Event::TaskUpdated(task) | Event::Revoking(task) | Event::TaskEnded(task) => {
-                self.updated(task).await
+                self.updated(task)
             }
             // A job with more tasks than fit waits all the time, and is told so once.
             Event::Waiting(why)
@@ -162,13 +157,7 @@ impl Run {
         Ok(())
     }
 
-    async fn updated(&mut self, task: TaskUpdate) {
-        if task.status.state == TaskState::Unknown
-            && !std::mem::replace(&mut self.knows_patience, true)
-        {
-            self.scheduler.patience =
-                agent_timeout(&self.client).await.unwrap_or(USUAL_AGENT_TIMEOUT) * PATIENCE_FACTOR;
-        }
+    fn updated(&mut self, task: TaskUpdate) {
         let now = self.now();
         let counts = self.scheduler.updated(&task, &mut self.framework, now);
         let Some(agent) = task.agent.clone().filter(|_| counts) else { return };
@@ -217,7 +206,16 @@ impl Run {
     }
 }
 
-async fn agent_timeout(client: &Client) -> Option<Duration> {
-    let settings = timeout(SETTINGS_TIMEOUT, client.settings()).await.ok()?.ok()?;
-    parse_duration(&settings.into_iter().find(|setting| setting.key == "agent-timeout")?.value).ok()
+/// It asks until a master answers.
+async fn agent_timeout(client: &Client) -> Duration {
+    loop {
+        let mut settings = client.settings().await.into_iter().flatten();
+        match settings
+            .find(|setting| setting.key == "agent-timeout")
+            .map(|setting| parse_duration(&setting.value))
+        {
+            Some(Ok(timeout)) => return timeout,
+            _ => sleep(FIRST_QUESTION).await,
+        }
+    }
 }

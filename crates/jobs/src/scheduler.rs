@@ -15,6 +15,8 @@ use crate::batch::{Batch, Sequel};
 
 /// The tasks of one accept take up no more than this, which is well within a message.
 const ACCEPT_BYTES: usize = 2 << 20;
+/// By default, an attempt may be unknown for so many times `agent-timeout`.
+const PATIENCE_FACTOR: u32 = 4;
 
 /// The calls of a [`Framework`] that a job makes.
 pub trait Session {
@@ -50,7 +52,7 @@ pub struct Scheduler {
     pub(crate) demand: Demand,
     pub(crate) batch: Batch,
     /// How long an attempt may be unknown before it is overdue.
-    pub patience: Duration,
+    patience: Option<Duration>,
     launched: u64,
     absences: Absences,
     /// The attempts that have ended or been given up, for the caller to take.
@@ -79,7 +81,7 @@ impl Scheduler {
         Ok(Self {
             demand,
             batch: Batch::new(job.count, job.retries, job.placement.gang.is_some()),
-            patience: job.give_up_after.unwrap_or(Duration::MAX),
+            patience: job.give_up_after,
             launched: 0,
             absences: Absences::default(),
             ends: Vec::new(),
@@ -92,12 +94,21 @@ impl Scheduler {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.absences.next_deadline()
+        self.absences.next_deadline(self.patience?)
+    }
+
+    /// Whether it must know that setting to tell when to give up.
+    pub fn needs_agent_timeout(&self) -> bool {
+        self.patience.is_none() && !self.absences.is_empty()
+    }
+
+    pub fn set_agent_timeout(&mut self, timeout: Duration) {
+        self.patience.get_or_insert(timeout * PATIENCE_FACTOR);
     }
 
     /// To be called at first, after every other call, and at the next deadline.
     pub fn advance(&mut self, session: &mut impl Session, now: Time) -> Result<(), Error> {
-        self.absences.advance(now);
+        self.patience.into_iter().for_each(|patience| self.absences.advance(patience, now));
         // The rest of a gang holds room that it cannot use, so it does not wait for more.
         while self.job.placement.gang.is_some() && self.give_up(session) {}
         let count = Some(self.launched.saturating_add(self.waiting()));
@@ -123,7 +134,7 @@ impl Scheduler {
 
     /// Takes in any update. Returns false if it is of an attempt that has been given up.
     pub fn updated(&mut self, task: &TaskUpdate, session: &mut impl Session, now: Time) -> bool {
-        let counts = self.absences.note(task, now + self.patience);
+        let counts = self.absences.note(task, now);
         if counts && task.status.state.is_terminal() {
             self.end(task.clone(), session);
         }

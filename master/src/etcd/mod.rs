@@ -5,6 +5,7 @@ pub(crate) mod wire;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
@@ -31,7 +32,7 @@ pub(crate) mod keys {
     pub(crate) const RECORDS: &str = "records/";
     /// A large write on its way there.
     pub(crate) const REDO: &str = "redo/";
-    /// How many transactions the leader has sent.
+    /// It rises with each of the leader's transactions.
     pub(crate) const COUNTER: &str = "transactions";
     /// Keys that last as long as their masters' leases: the next two.
     pub(crate) const ELECTION: &str = "election/";
@@ -55,18 +56,20 @@ pub(crate) struct Patience {
 }
 
 impl Patience {
-    /// Enough to ride out an election of etcd's own.
+    /// Enough to ride out an election of etcd's own. Every member is tried.
     pub(crate) const FULL: Self =
         Self { each: Duration::from_secs(3), all: Duration::from_secs(5) };
     /// For a call that is made again shortly, and must get through within a lease.
     pub(crate) const BRIEF: Self = Self { each: Duration::from_secs(1), all: Duration::ZERO };
 }
 
-/// A clone goes its own way from one member to the next.
+/// Clones have a connection each, and all move on from a member that fails one of them.
 #[derive(Debug, Clone)]
 pub(crate) struct Etcd {
     config: Arc<EtcdConfig>,
     endpoints: Vec<Endpoint>,
+    preferred: Arc<AtomicUsize>,
+    /// The one that `channel` and `token` are for.
     member: usize,
     channel: Option<Channel>,
     token: Option<AsciiMetadataValue>,
@@ -80,7 +83,14 @@ impl Etcd {
         }
         let endpoints =
             config.urls.iter().map(|url| config.endpoint(url)).collect::<Result<_, _>>()?;
-        Ok(Self { config: Arc::new(config), endpoints, member: 0, channel: None, token: None })
+        Ok(Self {
+            config: Arc::new(config),
+            endpoints,
+            preferred: Arc::default(),
+            member: 0,
+            channel: None,
+            token: None,
+        })
     }
 
     pub(crate) fn place(&self) -> String {
@@ -160,7 +170,12 @@ impl Etcd {
     ) -> Result<Answer, Error> {
         let (deadline, mut may_log_in_again) =
             (Instant::now() + patience.all, self.config.login.is_some());
+        let mut untried = if patience.all.is_zero() { 1 } else { self.endpoints.len() };
         loop {
+            let preferred = self.preferred.load(Ordering::Relaxed);
+            if preferred != self.member {
+                (self.member, self.channel, self.token) = (preferred, None, None);
+            }
             let status = match timeout(patience.each, self.attempt(path, request())).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(status)) => status,
@@ -176,9 +191,15 @@ impl Etcd {
                     Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled | Code::Unknown
                 )
             {
-                (self.member, self.channel, self.token) =
-                    ((self.member + 1) % self.endpoints.len(), None, None);
-                if Instant::now() >= deadline {
+                let next = (self.member + 1) % self.endpoints.len();
+                _ = self.preferred.compare_exchange(
+                    self.member,
+                    next,
+                    Ordering::Relaxed,
+                    Ordering::Relaxed,
+                );
+                (self.channel, self.token, untried) = (None, None, untried.saturating_sub(1));
+                if untried == 0 && Instant::now() >= deadline {
                     return Err(Error::EtcdAway { url, problem });
                 }
                 sleep(RETRY_EVERY).await;

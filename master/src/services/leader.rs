@@ -17,12 +17,8 @@ impl LeaderService for Services {
         let first = self.describe_leader();
         let heartbeats = stream::unfold(first.elected.then(|| self.clone()), async |this| {
             let this = this?;
-            loop {
-                tokio::time::timeout(HEARTBEAT_EVERY, this.driver.stopped()).await.err()?;
-                if this.office.borrow().doubt().is_none() {
-                    return Some((this.describe_leader(), Some(this)));
-                }
-            }
+            tokio::time::timeout(HEARTBEAT_EVERY, this.driver.stopped()).await.err()?;
+            Some((this.describe_leader(), Some(this)))
         });
         Ok(Response::new(stream::iter([first]).chain(heartbeats).map(Ok).boxed()))
     }
@@ -37,6 +33,7 @@ impl Services {
                 address: office.address.to_string(),
                 version: VERSION.into(),
             }),
+            suspended: office.doubt().is_some(),
             elected: office.sure_until.is_some(),
             standbys: office.standbys.iter().cloned().map(Into::into).collect(),
         }

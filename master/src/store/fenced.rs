@@ -6,6 +6,8 @@
 //! etcd limits a transaction. A larger write is first put in a redo log, which counts once its last
 //! key is there. Whoever reads the store applies a log that counts, and the leader clears it away.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use prost::Message;
 
 use crate::Error;
@@ -18,18 +20,20 @@ const TRANSACTION_OPS: usize = 120;
 const TRANSACTION_BYTES: usize = 1 << 20;
 const COMMITTED: &str = "committed";
 
+/// For the whole process, since a master may need several tries to begin in one seat.
+static TRANSACTIONS: AtomicU64 = AtomicU64::new(1);
+
 #[derive(Debug)]
 pub(crate) struct Fenced {
     etcd: Etcd,
     /// The revision at which the leader's key was created.
     seat: i64,
-    transactions: u64,
     may_have_log: bool,
 }
 
 impl Fenced {
     pub(crate) fn new(etcd: Etcd, seat: i64) -> Self {
-        Self { etcd, seat, transactions: 0, may_have_log: true }
+        Self { etcd, seat, may_have_log: true }
     }
 
     pub(crate) async fn read_all(&mut self) -> Result<Entries, Error> {
@@ -80,8 +84,7 @@ impl Fenced {
         let (leader, counter) =
             (self.etcd.key(keys::ELECTION, keys::LEADER), self.etcd.key("", keys::COUNTER));
         let attempt = || {
-            self.transactions += 1;
-            let count = keys::count(self.transactions);
+            let count = keys::count(TRANSACTIONS.fetch_add(1, Ordering::Relaxed));
             TxnRequest {
                 compare: vec![
                     Compare::created_at(leader.clone(), self.seat),

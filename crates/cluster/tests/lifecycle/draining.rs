@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use offerd_model::AgentName;
+use offerd_model::agent::AgentSpec;
+use offerd_model::{AgentName, Time};
 
 use crate::stage::{AGAIN, AGENT, FRAMEWORK, Stage, agent, running};
 
@@ -25,13 +26,22 @@ fn a_draining_agent_keeps_its_tasks_and_gets_no_more_until_it_is_resumed() {
 
 #[test]
 fn a_deadline_outlives_the_master_and_is_ended_by_a_resume() {
-    for (is_resumed, heard) in [(false, vec!["stop t1-1: drained"]), (true, vec![])] {
+    // An agent with no stamp is of a release that knows no drains.
+    for (stamp, is_resumed, heard) in [
+        (1, false, vec!["stop t1-1: drained"]),
+        (0, false, vec!["stop t1-1: revoked_by_operator"]),
+        (1, true, vec![]),
+    ] {
         let mut stage = Stage::new();
         let [task] = stage.launch("cpus=1");
         let deadline = stage.now + Duration::from_secs(30);
         stage.change(|cluster| cluster.plan_drain(&a(), Some(deadline)));
         stage.restart_master();
-        stage.register(AGENT, agent(1, 8), vec![running(&task)]);
+        stage.register(
+            AGENT,
+            AgentSpec { stamp: Time::from_micros(stamp), ..agent(1, 8) },
+            vec![running(&task)],
+        );
         assert_eq!(stage.after(29), [""; 0]);
         is_resumed.then(|| stage.change(|cluster| cluster.plan_resume(&a())));
         assert_eq!(stage.after(1), heard);

@@ -43,13 +43,13 @@ fn what_could_not_be_stored_is_stored_once_it_can_be() {
 fn a_suspended_master_offers_nothing_and_gives_nobody_up() {
     let mut stage = Stage::new();
     stage.launch::<1>("cpus=1");
-    stage.cluster.suspend(Some("no etcd".into()));
+    stage.cluster.suspend(Some("no etcd".into()), stage.now);
     stage.cluster.link_lost(FRAMEWORK, stage.now);
     stage.now = stage.now + std::time::Duration::from_secs(3600);
     stage.cluster.advance(stage.now);
     assert!(stage.cluster.take_outputs().iter().all(|output| matches!(output, Output::Notice(_))));
     assert_eq!((stage.cluster.next_deadline(), stage.cluster.status("").agents), (None, 1));
-    stage.cluster.suspend(None);
+    stage.cluster.suspend(None, stage.now);
     stage.outputs();
-    assert_eq!(stage.cluster.status("").agents, 0);
+    assert_eq!([stage.cluster.status("").agents, stage.cluster.status("").frameworks], [0, 1]);
 }

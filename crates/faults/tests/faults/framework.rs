@@ -177,6 +177,7 @@ impl World {
                 self.end_process(index);
             }
             Down::Refused(Error::NotFound(_)) if process.is_tearing_down || !process.is_job() => {
+                process.id().into_iter().for_each(|id| self.checker.note_torn_down(id));
                 self.end_process(index)
             }
             Down::Closed(Some(Closed::TakenOver)) | Down::Refused(Error::TakenOver)

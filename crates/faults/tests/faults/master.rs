@@ -157,7 +157,7 @@ impl World {
             }
             Step::Suspend(_, is_suspended) => {
                 master.is_suspended = is_suspended;
-                master.cluster.suspend(is_suspended.then(|| "it has lost the store".into()));
+                master.cluster.suspend(is_suspended.then(|| "it has lost the store".into()), now);
                 return Ok(());
             }
             _ => return Ok(()),

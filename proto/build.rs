@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=offerd");
-    let files =
-        ["framework", "agent", "operator", "leader"].map(|name| format!("offerd/v1/{name}.proto"));
+    let files = ["framework", "agent", "operator", "leader", "job"]
+        .map(|name| format!("offerd/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     let out_dir = PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out_dir.join("descriptors.bin"), prost::Message::encode_to_vec(&descriptors))?;

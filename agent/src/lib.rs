@@ -10,6 +10,7 @@ mod confinement;
 pub mod custody;
 mod environment;
 mod error;
+mod files;
 mod keeper;
 mod master_link;
 mod measure;
@@ -31,7 +32,7 @@ use std::sync::Arc;
 use offerd_lending::Lender;
 use offerd_model::agent::AgentSpec;
 use offerd_model::{AgentName, Attributes, CpuSpeed};
-use offerd_proto::Access;
+use offerd_proto::{Access, Masters};
 use offerd_resources::{Inventory, Resources};
 
 pub use confinement::Confinement;
@@ -139,11 +140,12 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     tracing::info!(isolation = %spec.isolation, why = spec.isolation_reason, "confining tasks");
 
     let launch = keeper::Launch { arguments: config.keeper_arguments, tethered: config.tethered };
-    let tasks =
-        Tasks::adopt(work_dir.clone(), launch, confiner, work_dir.term(&config.access.ca)).await?;
+    let (ca, masters) = (config.access.ca.clone(), Masters::new(config.access));
+    masters.admit(work_dir.term(&ca));
+    let tasks = Tasks::adopt(work_dir.clone(), launch, confiner, masters.clone()).await?;
     let lender = config.lending.map(|lending| Lender::new(lending, &spec.capacity));
     let supervisor = Supervisor::new(work_dir.clone(), config.retention, lender);
-    let mut agent = Agent::new(spec, config.access, work_dir, tasks, supervisor);
+    let mut agent = Agent::new(spec, masters, ca, work_dir, tasks, supervisor);
     let outcome = tokio::select! {
         () = stop => Ok(()),
         error = agent.run() => Err(error),

@@ -7,7 +7,7 @@ use offerd_model::agent::{AgentSpec, Report};
 use offerd_model::{Invalid, TaskId, Term};
 use offerd_proto::convert::{self, encode_registration, encode_report};
 use offerd_proto::v1::agent_order::Order as WireOrder;
-use offerd_proto::{Access, Backoff, Leader, Masters, v1};
+use offerd_proto::{Backoff, Leader, Masters, v1};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -48,13 +48,12 @@ impl From<Replaced> for Broken {
 impl Agent {
     pub(crate) fn new(
         spec: AgentSpec,
-        access: Access,
+        masters: Masters,
+        ca: String,
         work_dir: Arc<WorkDir>,
         tasks: Tasks,
         supervisor: Supervisor,
     ) -> Self {
-        let (ca, masters) = (access.ca.clone(), Masters::new(access));
-        masters.admit(tasks.custody.term);
         Self {
             link: MasterLink::dial_after(Duration::ZERO, masters.clone()),
             spec,
@@ -178,9 +177,9 @@ impl Agent {
                 self.link.send(self.tasks.spawn(start).map(encode_report).unwrap_or_default())?
             }
             Some(Duty::Amend(record)) => self.tasks.amend(&record),
-            Some(Duty::Stop(stop)) => {
-                self.tasks.stop(stop.task, stop.reason, String::new(), stop.grace)
-            }
+            Some(Duty::Stop(stop)) => self
+                .link
+                .send(self.tasks.obey_stop(&stop).map(encode_report).unwrap_or_default())?,
             Some(Duty::Forget(task)) => self.tasks.forget(&task),
             None => {}
         }

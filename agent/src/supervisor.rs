@@ -13,6 +13,7 @@ use offerd_resources::Kind;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, sleep_until};
 
+use crate::files;
 use crate::measure::{Meter, Reading, Sample, Subject, cpus};
 use crate::sandboxes::{self, Retention};
 use crate::status::over_limit;
@@ -237,6 +238,9 @@ impl Supervisor {
                     0 => {}
                     tasks => tracing::info!(tasks, "removed old sandboxes and output"),
                 }
+            }
+            if is_due || is_low() {
+                files::collect(&work_dir, is_low);
             }
             let sizing = Instant::now();
             let sizes = running

@@ -7,18 +7,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use offerd_model::agent::{AgentSpec, Isolation, KnownTask, Report, Start};
-use offerd_model::{Invalid, Reason, Status, TaskId, TaskRecord, TaskState, Term, Time, VERSION};
-use offerd_proto::v1;
+use offerd_model::agent::{AgentSpec, Isolation, KnownTask, Report, Start, Stop};
+use offerd_model::{Invalid, Reason, Status, TaskId, TaskRecord, TaskState, Time, VERSION};
+use offerd_proto::{Masters, v1};
 use offerd_resources::Kind;
 use prost::Message;
 use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use crate::cgroup::TaskCgroup;
 use crate::confinement::Confiner;
 use crate::custody::{self, Custody};
 use crate::environment::Environment;
+use crate::files::{Failure, Staged, Stager};
 use crate::keeper::protocol::{self, Progress, Request};
 use crate::keeper::{Keeper, Launch};
 use crate::measure::ProcessTable;
@@ -38,6 +40,10 @@ pub(crate) struct Tasks {
     confiner: Confiner,
     /// For the tasks under way whose output has been asked for. Each is cancelled when its task ends.
     followed: BTreeMap<TaskId, CancellationToken>,
+    stager: Stager,
+    /// The tasks that wait for their files, which the keeper does not know yet.
+    waiting: BTreeMap<TaskId, (Start, AbortHandle)>,
+    staging: JoinSet<(TaskId, Result<Staged, Failure>)>,
 }
 
 #[derive(Debug)]
@@ -69,11 +75,14 @@ impl Tasks {
         work_dir: Arc<WorkDir>,
         launch: Launch,
         confiner: Confiner,
-        term: Term,
+        masters: Masters,
     ) -> Result<Self, Error> {
         let (keeper, kept) = Keeper::attach(&work_dir, &launch).await?;
         let mut tasks = Self {
-            custody: Custody::new(term),
+            custody: Custody::new(masters.term()),
+            stager: Stager::new(work_dir.clone(), masters),
+            waiting: BTreeMap::new(),
+            staging: JoinSet::new(),
             keeper,
             launch,
             work_dir,
@@ -93,6 +102,8 @@ impl Tasks {
             _ = kill_process_group(group, Signal::KILL);
         }
         std::mem::take(&mut self.followed).values().for_each(CancellationToken::cancel);
+        self.waiting.clear();
+        self.staging.abort_all();
         let (keeper, kept) = Keeper::attach(&self.work_dir, &self.launch).await?;
         self.keeper = keeper;
         self.take_over(&kept).await
@@ -114,6 +125,7 @@ impl Tasks {
         (spec.memory, spec.keeper_version) =
             (self.keeper.greeting.memory, self.keeper.greeting.version.clone());
         (spec.isolation, spec.isolation_reason) = self.isolation();
+        spec.takes_files = self.keeper.greeting.takes_files;
     }
 
     /// What is in force for new tasks, and why.
@@ -150,10 +162,54 @@ impl Tasks {
     /// Returns a report only if the task has failed already.
     pub(crate) fn spawn(&mut self, start: Start) -> Option<Report> {
         let id = start.record.id;
-        let why =
-            self.spawn_request(start).map(|spawn| self.keeper.send(Request::Spawn(spawn))).err()?;
-        let status = Status::new(TaskState::Failed, SystemTime::now().into());
-        self.custody.note(id, status.because(Reason::BadCommand, why), None)
+        let Some(files) = start.files.clone() else { return self.hand_over(start, Staged(None)) };
+        let owner = match self.environment.account(start.record.user.as_deref()) {
+            Ok(account) => account.map(|account| (account.uid, account.gid)),
+            Err(why) => {
+                return self.end_unstarted(id, TaskState::Failed, (Reason::BadCommand, why));
+            }
+        };
+        let stage = self.stager.stage(id, files, owner);
+        self.waiting.insert(id, (start, self.staging.spawn(async move { (id, stage.await) })));
+        None
+    }
+
+    /// Returns a report only if the task was still waiting for its files.
+    pub(crate) fn obey_stop(&mut self, &Stop { task, reason, grace }: &Stop) -> Option<Report> {
+        let Some((_, staging)) = self.waiting.remove(&task) else {
+            self.stop(task, reason, String::new(), grace);
+            return None;
+        };
+        staging.abort();
+        self.end_unstarted(task, reason.state_when_stopped(), (reason, String::new()))
+    }
+
+    fn hand_over(&mut self, start: Start, mut staged: Staged) -> Option<Report> {
+        let id = start.record.id;
+        match self.spawn_request(start) {
+            Ok(spawn) => {
+                let staged = staged.0.take().unwrap_or_default().into_os_string().into_vec();
+                self.keeper.send(Request::Spawn(protocol::Spawn { staged, ..spawn }));
+                None
+            }
+            Err(why) => self.end_unstarted(id, TaskState::Failed, (Reason::BadCommand, why)),
+        }
+    }
+
+    fn end_unstarted(
+        &mut self,
+        id: TaskId,
+        state: TaskState,
+        (reason, why): Failure,
+    ) -> Option<Report> {
+        self.note(id, Status::new(state, SystemTime::now().into()).because(reason, why), None)
+    }
+
+    fn note(&mut self, id: TaskId, status: Status, process: Option<Process>) -> Option<Report> {
+        if status.state.is_terminal() {
+            self.followed.remove(&id).iter().for_each(CancellationToken::cancel);
+        }
+        self.custody.note(id, status, process)
     }
 
     /// `message` is for a reason of the agent's own.
@@ -180,15 +236,30 @@ impl Tasks {
     /// The next change of a task's state. `None` if the keeper has died. Safe to cancel.
     pub(crate) async fn next_change(&mut self) -> Option<Report> {
         loop {
-            let progress = self.keeper.next().await?;
-            let Some(task) = progress.task.parse().ok().and_then(|id| self.all().get(&id)) else {
-                continue;
+            let report = tokio::select! {
+                progress = self.keeper.next() => self.take_in(&progress?),
+                Some(staged) = self.staging.join_next() => staged.ok().and_then(|(id, staged)| self.go_on(id, staged)),
             };
-            let (id, status) = (task.known.record.id, status(&progress, &task.known.record));
-            if status.state.is_terminal() {
-                self.followed.remove(&id).iter().for_each(CancellationToken::cancel);
+            if report.is_some() {
+                return report;
             }
-            return self.custody.note(id, status, Process::of(&progress));
+        }
+    }
+
+    fn take_in(&mut self, progress: &Progress) -> Option<Report> {
+        let record = &self.all().get(&progress.task.parse().ok()?)?.known.record;
+        self.note(record.id, status(progress, record), Process::of(progress))
+    }
+
+    /// The task may have been amended meanwhile.
+    fn go_on(&mut self, id: TaskId, staged: Result<Staged, Failure>) -> Option<Report> {
+        let (start, _) = self.waiting.remove(&id)?;
+        match staged {
+            Ok(staged) => self.hand_over(
+                Start { record: self.all().get(&id)?.known.record.clone(), ..start },
+                staged,
+            ),
+            Err(failure) => self.end_unstarted(id, TaskState::Failed, failure),
         }
     }
 

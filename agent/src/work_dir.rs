@@ -4,6 +4,7 @@
 //! private/instance     a random number that tells this agent from another of its name
 //! private/term         the highest term that it has seen, and the CA of that cluster
 //! private/keeper.sock  the keeper's socket, and keeper.log beside it
+//! private/files/       archives of the files that tasks name, and private/staging/ their copies
 //! tasks/ID/            a task's sandbox
 //! output/ID.out, .err  a task's output, out of the task's own reach. See `segments.rs`
 //! ```
@@ -84,6 +85,14 @@ impl WorkDir {
         format!("/proc/self/fd/{}/keeper.sock", self.private.as_raw_fd()).into()
     }
 
+    pub(crate) fn archives(&self) -> PathBuf {
+        self.path.join("private/files")
+    }
+
+    pub(crate) fn staging(&self) -> PathBuf {
+        self.path.join("private/staging")
+    }
+
     pub(crate) fn keeper_log(&self) -> PathBuf {
         self.path.join("private/keeper.log")
     }
@@ -105,6 +114,8 @@ impl WorkDir {
     /// Removes the sandbox of a task that has ended, if it left nothing there. What it did leave is
     /// dated, since its age counts from now.
     pub(crate) fn tidy(&self, task: TaskId, has_output: bool) {
+        // It is still there if the keeper could not move it.
+        _ = fs::remove_dir_all(self.staging().join(task.to_string()));
         let sandbox = self.sandbox(task);
         let kept = fs::remove_dir(&sandbox).is_err().then_some(sandbox);
         let output = self.output(task).into_iter().filter(|_| has_output);

@@ -164,8 +164,10 @@ impl Tokens {
         self.0.iter().map(|token| hash(token)).zip(KINDS).collect()
     }
 
-    pub(crate) fn agent_access(&self, masters: Vec<MasterAddress>, ca: &str) -> Access {
-        Access::new(masters, ca.into(), self.0[0].clone())
+    /// With which this master calls on others.
+    pub(crate) fn access(&self, masters: Vec<MasterAddress>, ca: &str) -> Access {
+        let [_, operator] = &self.0;
+        Access::new(masters, ca.into(), operator.clone())
     }
 
     /// With `others`, it is one of several masters. Those that a file names stay in it, as they may only be down.

@@ -9,7 +9,7 @@ use crate::access::{Addresses, Tokens};
 use crate::data_dir::DataDir;
 use crate::leadership::{Leadership, Office};
 use crate::records::{Contents, FORMAT};
-use crate::store::Store;
+use crate::store::{Extent, Store};
 
 pub(crate) async fn run(
     data_dir: DataDir,
@@ -20,7 +20,7 @@ pub(crate) async fn run(
 ) -> Result<(), Error> {
     data_dir.check_not_on_etcd()?;
     let store = data_dir.store();
-    let entries = store.read_all()?;
+    let entries = store.read_all(Extent::WithoutPieces)?;
     let contents = if entries.is_empty() {
         Contents::new()?
     } else {
@@ -45,9 +45,15 @@ pub(crate) async fn run(
     };
     let (_office, office) = watch::channel(office);
     let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-    let mut leadership =
-        Leadership::begin(Store::Embedded(store), contents, tokens.credentials(), office, incoming)
-            .await?;
+    let mut leadership = Leadership::begin(
+        Store::Embedded(store),
+        contents,
+        tokens.credentials(),
+        office,
+        data_dir.archive(),
+        incoming,
+    )
+    .await?;
 
     let serve = async {
         tokens.write_files(&data_dir, &ca, &addresses, None)?;

@@ -14,7 +14,7 @@ use crate::data_dir::DataDir;
 use crate::election::{Candidate, Member, View};
 use crate::etcd::{Etcd, Patience, keys};
 use crate::records::{self, Contents, Entries, Unreadable, Write};
-use crate::store::{Fenced, read_etcd};
+use crate::store::{Extent, Fenced, read_etcd};
 use crate::{Error, EtcdConfig};
 
 /// Where a cluster's state is kept.
@@ -43,8 +43,8 @@ pub struct Backup {
     entries: Entries,
     /// When it was made, in RFC 3339.
     pub made_at: String,
-    /// How many roles with a policy, agents and frameworks it has.
-    pub counts: [usize; 3],
+    /// How many roles with a policy, agents, frameworks and jobs it has.
+    pub counts: [usize; 4],
 }
 
 impl Backup {
@@ -58,14 +58,15 @@ impl Backup {
         }
         let entries =
             file.records.into_iter().map(|(key, value)| (key, value.to_string().into())).collect();
-        let stored = match Contents::decode(&entries) {
-            Ok(contents) => contents.cluster,
+        let (stored, jobs) = match Contents::decode(&entries) {
+            Ok(contents) => (contents.cluster, contents.jobs),
             Err(Unreadable::Damaged(problem)) => return Err(not_a_backup(problem)),
             Err(newer) => return Err(Error::unreadable(format!("the backup {path:?}"), newer)),
         };
         let frameworks =
             stored.frameworks.values().filter(|&framework| *framework != StoredFramework::Removed);
-        let counts = [stored.policy.roles.len(), stored.agents.len(), frameworks.count()];
+        let counts =
+            [stored.policy.roles.len(), stored.agents.len(), frameworks.count(), jobs.len()];
         Ok(Self { entries, made_at: file.made_at, counts })
     }
 
@@ -82,7 +83,7 @@ impl Backup {
 
     fn restore_embedded(self, data_dir: &DataDir, force: bool) -> Result<Option<PathBuf>, Error> {
         let mut store = data_dir.store();
-        let old = store.read_all();
+        let old = store.read_all(Extent::Whole);
         let is_occupied = !old.as_ref().is_ok_and(Entries::is_empty);
         if is_occupied && !force {
             return Err(Error::Occupied(store.place()));
@@ -114,7 +115,7 @@ impl Backup {
                 return Err(trouble.map_or(Error::MastersRunning(place), Error::Election));
             };
             let mut store = Fenced::new(etcd, seat.revision);
-            let old = store.read_all().await?;
+            let old = store.read_all(Extent::Whole).await?;
             if !old.is_empty() && !force {
                 return Err(Error::Occupied(place));
             }
@@ -146,11 +147,11 @@ pub async fn back_up(place: Place) -> Result<Vec<u8>, Error> {
             let data_dir = DataDir::lock_if_present(&path)?
                 .ok_or_else(|| Error::NoCluster(format!("the folder {path:?}")))?;
             data_dir.check_not_on_etcd()?;
-            encode(&data_dir.store().read_all()?, data_dir.store().place())
+            encode(&data_dir.store().read_all(Extent::Whole)?, data_dir.store().place())
         }
         Place::Etcd(config) => {
             let mut etcd = Etcd::new(config)?;
-            encode(&read_etcd(&mut etcd).await?, etcd.place())
+            encode(&read_etcd(&mut etcd, Extent::Whole).await?, etcd.place())
         }
     }
 }

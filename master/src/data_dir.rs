@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use crate::Error;
+use crate::history::Archive;
 use crate::store::Embedded;
 
 const STORE: &str = "store.redb";
@@ -40,6 +41,10 @@ impl DataDir {
 
     pub(crate) fn store(&self) -> Embedded {
         Embedded::at(self.path(STORE))
+    }
+
+    pub(crate) fn archive(&self) -> Archive {
+        Archive::at(self.path("history"))
     }
 
     pub(crate) fn copy_store(&self, name: &str) -> Result<PathBuf, Error> {

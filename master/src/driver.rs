@@ -5,17 +5,19 @@
 //! reading, and HTTP/2's flow control slows the peers.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use offerd_cluster::{Closed, Cluster, Link, Output, Record, Stored, Ticket};
 use offerd_model::agent::Order;
-use offerd_model::framework::Event;
+use offerd_model::framework::{Event, Subscription};
 use offerd_model::{Term, Time};
 use offerd_proto::v1;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
+use crate::history::Recorder;
 use crate::leadership::Office;
 use crate::notices;
 use crate::outbox::Outbox;
@@ -42,9 +44,8 @@ pub(crate) struct State {
     links: u64,
     /// The cluster asks for one write at a time, so there is always room.
     to_store: mpsc::Sender<Vec<Record>>,
+    recorder: Arc<Recorder>,
     waiting: Vec<(Ticket, oneshot::Sender<Result<(), String>>)>,
-    /// Why this master may not be the leader any more.
-    doubt: Option<String>,
 }
 
 #[derive(Debug)]
@@ -57,6 +58,20 @@ impl State {
     pub(crate) fn new_link(&mut self) -> Link {
         self.links += 1;
         Link(self.links)
+    }
+
+    /// For a framework on the network, and for one in this process.
+    pub(crate) fn admit_framework(
+        &mut self,
+        link: Link,
+        subscription: Subscription,
+        mut outbox: Outbox<Event>,
+        now: Time,
+    ) -> Result<(), offerd_cluster::Error> {
+        let id = self.cluster.subscribe(link, subscription, now)?;
+        outbox.widen(self.cluster.tasks_to_list(id));
+        self.frameworks.insert(link, outbox);
+        Ok(())
     }
 
     /// Waits for a write, and says why if it fails.
@@ -131,10 +146,8 @@ impl State {
                 self.close(link, end);
             }
             Output::Notice(notice) => notices::log(&notice),
-            Output::Write(records) => match self.doubt.clone().filter(|_| !records.is_empty()) {
-                Some(doubt) => self.cluster.written(Err(doubt), now),
-                None => drop(self.to_store.try_send(records)),
-            },
+            Output::History(entry) => self.recorder.add(entry),
+            Output::Write(records) => drop(self.to_store.try_send(records)),
             Output::Written(ticket, outcome) => {
                 let answered = self.waiting.extract_if(.., |(awaited, _)| *awaited <= ticket);
                 answered.for_each(|(_, waiting)| drop(waiting.send(outcome.clone())));
@@ -148,6 +161,8 @@ pub(crate) struct Driver {
     state: State,
     jobs: mpsc::Receiver<Job>,
     office: watch::Receiver<Office>,
+    /// Why this master may not be the leader any more.
+    doubt: Option<String>,
     /// The wall clock is read once, so a step in it cannot fire or delay a timer.
     epoch: (Instant, Time),
 }
@@ -158,6 +173,7 @@ impl Driver {
         stored: Stored,
         office: watch::Receiver<Office>,
         to_store: mpsc::Sender<Vec<Record>>,
+        recorder: Arc<Recorder>,
     ) -> (Self, Handle) {
         let epoch = (Instant::now(), SystemTime::now().into());
         let (sender, jobs) = mpsc::channel(QUEUE);
@@ -167,10 +183,10 @@ impl Driver {
             frameworks: HashMap::new(),
             links: 0,
             to_store,
+            recorder,
             waiting: Vec::new(),
-            doubt: None,
         };
-        (Self { state, jobs, office, epoch }, Handle(sender))
+        (Self { state, jobs, office, doubt: None, epoch }, Handle(sender))
     }
 
     pub(crate) async fn run(mut self) {
@@ -182,7 +198,7 @@ impl Driver {
             tokio::select! {
                 received = self.jobs.recv_many(&mut burst, QUEUE) => if received == 0 { return; },
                 () = sleep_until(deadline.unwrap_or(started)), if deadline.is_some() => {}
-                Ok(()) = self.office.changed(), if self.state.doubt.is_some() => {}
+                Ok(()) = self.office.changed(), if self.doubt.is_some() => {}
             }
             let now = epoch + started.elapsed();
             self.check_office(now);
@@ -194,14 +210,14 @@ impl Driver {
     /// Before each burst, so that a master which was frozen past its lease does nothing when it thaws.
     fn check_office(&mut self, now: Time) {
         let doubt = self.office.borrow_and_update().doubt();
-        match (&self.state.doubt, &doubt) {
+        match (&self.doubt, &doubt) {
             (None, None) => return,
             (None, Some(doubt)) => tracing::warn!("{doubt}"),
             (Some(_), None) => tracing::info!("this master is sure that it leads again"),
             (Some(_), Some(_)) => {}
         }
         self.state.cluster.suspend(doubt.clone(), now);
-        self.state.doubt = doubt;
+        self.doubt = doubt;
     }
 }
 

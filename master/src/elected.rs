@@ -25,8 +25,8 @@ use crate::election::{Candidate, Member, Seat, View};
 use crate::etcd::Etcd;
 use crate::leadership::{Leadership, Office};
 use crate::records::{self, Contents};
-use crate::store::{Fenced, Store, read_some_of_etcd};
-use crate::{Error, server};
+use crate::store::{Extent, Fenced, Store, read_some_of_etcd};
+use crate::{Error, history, server};
 
 /// How long a master that has never joined waits for etcd. Its flags are more likely wrong than etcd down.
 const FIRST_CONTACT: Duration = Duration::from_secs(10);
@@ -64,7 +64,7 @@ pub(crate) async fn run(
         why_not: watch::Sender::default(),
         reign: None,
         last_seat: 0,
-        known_seat: 0,
+        copying: None,
         filed: None,
     };
     let (views, (resign, resigning)) = (view.subscribe(), oneshot::channel::<()>());
@@ -142,8 +142,8 @@ struct Master {
     reign: Option<Reign>,
     /// The last seat in which it has led. It leads only once in each.
     last_seat: i64,
-    /// The last seat of another's that it has logged.
-    known_seat: i64,
+    /// The seat of the master whose history it copies.
+    copying: Option<(i64, JoinSet<()>)>,
     /// The other masters in the access files, once those are written.
     filed: Option<Vec<MasterAddress>>,
 }
@@ -197,6 +197,7 @@ impl Master {
                 }
                 Err(error) => return Err(error),
             }
+            self.stand_by(&view);
             self.publish(&view);
             if let Some(ready) = ready.take_if(|_| self.filed.is_some()) {
                 info!(address = %self.addresses.bound, data_dir = ?self.data_dir.path(""), "master is ready");
@@ -223,7 +224,7 @@ impl Master {
 
     async fn lead(&mut self, seat: i64, view: &View) -> Result<(), Error> {
         let mut store = Store::Etcd(Fenced::new(self.etcd.clone(), seat).into());
-        let entries = store.read_all().await?;
+        let entries = store.read_all(Extent::WithoutPieces).await?;
         let stored = (!entries.is_empty()).then(|| Contents::decode(&entries)).transpose();
         let stored = stored.map_err(|problem| Error::unreadable(self.etcd.place(), problem))?;
         let stored_ca = stored.as_ref().map(|contents| &contents.authority.certificate);
@@ -236,6 +237,7 @@ impl Master {
             contents,
             self.tokens.credentials(),
             office.subscribe(),
+            self.data_dir.archive(),
             incoming,
         )
         .await?;
@@ -278,16 +280,31 @@ impl Master {
         Ok(())
     }
 
+    fn stand_by(&mut self, view: &View) {
+        let seat = view.seat.as_ref().filter(|seat| seat.own_until.is_none());
+        self.copying.take_if(|(revision, _)| seat.is_none_or(|seat| seat.revision != *revision));
+        if let (None, Some(Seat { revision, holder, .. }), Some(ca)) =
+            (&self.copying, seat, &self.ca)
+        {
+            info!(leader = holder.address, "this master stands by");
+            let (access, mut task) = (
+                self.tokens.access(holder.address.parse().into_iter().collect(), ca),
+                JoinSet::new(),
+            );
+            task.spawn(history::copy_from(access, self.data_dir.archive()));
+            self.copying = Some((*revision, task));
+        }
+    }
+
     fn publish(&mut self, view: &View) {
         let (office, own_address) = (self.office(view), self.addresses.advertised.to_string());
         let mut cause = "an election is under way: try again shortly".to_owned();
         let way = match (&mut self.reign, &view.seat) {
             (Some(reign), _) => {
                 let search = || {
-                    let access = self.tokens.agent_access(
-                        other_addresses(view),
-                        self.ca.as_deref().unwrap_or_default(),
-                    );
+                    let access = self
+                        .tokens
+                        .access(other_addresses(view), self.ca.as_deref().unwrap_or_default());
                     let term = reign.leadership.term;
                     async move { drop(Masters::new(access).later_than(term).await) }.boxed()
                 };
@@ -296,9 +313,6 @@ impl Master {
                 Some(Way::Here(reign.entrance.clone()))
             }
             (None, Some(Seat { revision, holder, own_until: None })) => {
-                if std::mem::replace(&mut self.known_seat, *revision) != *revision {
-                    info!(leader = holder.address, "this master stands by");
-                }
                 cause = format!(
                     "this one cannot reach it at {}: check that master, and its --advertise",
                     holder.address

@@ -1,4 +1,4 @@
-//! One term of a master: the driver, the writer of its store, and the server.
+//! One term of a master: the driver, the writers of its store and history, its jobs, and the server.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,15 +9,17 @@ use futures_util::Stream;
 use offerd_model::Term;
 use offerd_model::views::MasterView;
 use tokio::net::TcpStream;
-use tokio::sync::{Mutex, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 
 use crate::access::{Credential, SharedCredentials};
 use crate::driver::{Driver, Handle};
+use crate::history::{Archive, Recorder};
+use crate::jobs::{Runner, Shelf};
 use crate::records::{self, Contents};
 use crate::services::Services;
-use crate::store::Store;
+use crate::store::{SharedStore, Store};
 use crate::{Error, server};
 
 /// How long calls that are under way have to finish when a term ends.
@@ -52,7 +54,8 @@ impl Office {
 #[derive(Debug)]
 pub(crate) struct Leadership {
     pub(crate) term: Term,
-    store: Arc<Mutex<Store>>,
+    store: SharedStore,
+    recorder: Arc<Recorder>,
     credentials: SharedCredentials,
     workers: JoinSet<()>,
     serving: JoinHandle<String>,
@@ -66,6 +69,7 @@ impl Leadership {
         mut contents: Contents,
         own_credentials: BTreeMap<String, Credential>,
         office: watch::Receiver<Office>,
+        archive: Archive,
         incoming: impl Stream<Item = io::Result<TcpStream>> + Send + 'static,
     ) -> Result<Self, Error> {
         let identity = contents.authority.certify(office.borrow().address.host())?;
@@ -76,19 +80,50 @@ impl Leadership {
         }
         store.write(&writes).await?;
 
-        let (store, credentials) =
-            (Arc::new(Mutex::new(store)), SharedCredentials::from(contents.credentials));
+        let (store, credentials) = (
+            SharedStore::new(store, office.clone()),
+            SharedCredentials::from(contents.credentials),
+        );
+        let recorder = Arc::new(Recorder::new(
+            archive.clone(),
+            contents.term,
+            &contents.cluster.policy.settings,
+        ));
         let (to_store, writes) = mpsc::channel(1);
-        let (driver, handle) =
-            Driver::new(contents.term, contents.cluster, office.clone(), to_store);
+        let (driver, handle) = Driver::new(
+            contents.term,
+            contents.cluster,
+            office.clone(),
+            to_store,
+            recorder.clone(),
+        );
         let mut workers = JoinSet::new();
         workers.spawn(driver.run());
         workers.spawn(keep_stored(store.clone(), writes, handle.clone()));
+        workers.spawn(recorder.clone().keep_writing(handle.clone()));
+        let shelf = Arc::new(Shelf::new(store.clone(), contents.files));
+        let (runner, jobs) = Runner::new(
+            contents.term,
+            contents.jobs,
+            store.clone(),
+            shelf.clone(),
+            handle.clone(),
+        )?;
+        workers.spawn(runner.run());
         let (stop_serving, stopped) = oneshot::channel();
-        let services = Services::new(handle, store.clone(), contents.term, office);
+        let services =
+            Services::new(handle, store.clone(), contents.term, office, jobs, shelf, archive);
         let serve = server::serve(incoming, identity, credentials.clone(), services, stopped);
         let serving = tokio::spawn(async { format!("{:?}", serve.await) });
-        Ok(Self { term: contents.term, store, credentials, workers, serving, stop_serving })
+        Ok(Self {
+            term: contents.term,
+            store,
+            recorder,
+            credentials,
+            workers,
+            serving,
+            stop_serving,
+        })
     }
 
     /// Makes the tokens of a standby's access files valid.
@@ -120,10 +155,11 @@ impl Leadership {
 
     /// It stops acting at once. The result waits for the calls that are under way.
     pub(crate) fn end(self) -> impl Future<Output = ()> {
-        let Self { mut workers, mut serving, stop_serving, .. } = self;
+        let Self { mut workers, mut serving, stop_serving, recorder, .. } = self;
         drop(stop_serving);
         workers.abort_all();
         async move {
+            recorder.flush().await;
             if !serving.is_finished() {
                 _ = tokio::time::timeout(DRAIN, &mut serving).await;
             }
@@ -133,14 +169,14 @@ impl Leadership {
 }
 
 async fn keep_stored(
-    store: Arc<Mutex<Store>>,
+    store: SharedStore,
     mut writes: mpsc::Receiver<Vec<offerd_cluster::Record>>,
     driver: Handle,
 ) {
     let mut is_failing = false;
     while let Some(records) = writes.recv().await {
         let writes: Vec<_> = records.iter().map(records::encode).collect();
-        let outcome = store.lock().await.write(&writes).await.map_err(|error| error.to_string());
+        let outcome = store.write(&writes).await;
         match (&outcome, std::mem::replace(&mut is_failing, outcome.is_err())) {
             (Err(error), false) => tracing::error!("{error}"),
             (Ok(()), true) => tracing::info!("the store takes writes again"),

@@ -17,6 +17,8 @@ mod elected;
 mod election;
 mod error;
 mod etcd;
+mod history;
+mod jobs;
 mod leadership;
 mod notices;
 mod outbox;

@@ -10,6 +10,9 @@ pub(crate) fn log(notice: &Notice) {
         }
         Notice::AgentDisconnected { agent } => info!(%agent, "agent disconnected"),
         Notice::AgentUnreachable { agent } => warn!(%agent, "agent is unreachable"),
+        Notice::AgentSetAside { agent, why, until } => {
+            warn!(%agent, why, %until, "agent is set aside")
+        }
         Notice::FrameworkSubscribed { framework, name } => {
             info!(%framework, name, "framework subscribed")
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::Stream;
 use offerd_proto::v1::agent_service_server::{self, AgentServiceServer};
 use offerd_proto::v1::framework_service_server::{self, FrameworkServiceServer};
+use offerd_proto::v1::job_service_server::{self, JobServiceServer};
 use offerd_proto::v1::leader_service_server::LeaderServiceServer;
 use offerd_proto::v1::operator_service_server::{self, OperatorServiceServer};
 use offerd_proto::{DESCRIPTORS, transport};
@@ -39,6 +40,7 @@ pub(crate) async fn serve(
     for name in [
         agent_service_server::SERVICE_NAME,
         framework_service_server::SERVICE_NAME,
+        job_service_server::SERVICE_NAME,
         operator_service_server::SERVICE_NAME,
     ] {
         reporter.set_service_status(name, ServingStatus::Serving).await;
@@ -67,6 +69,10 @@ pub(crate) async fn serve(
             guard(Some(Credential::Operator)),
         ))
         .add_service(LeaderServiceServer::with_interceptor(services.clone(), guard(None)))
+        .add_service(JobServiceServer::with_interceptor(
+            services.clone(),
+            guard(Some(Credential::Operator)),
+        ))
         .add_service(OperatorServiceServer::with_interceptor(
             services,
             guard(Some(Credential::Operator)),

@@ -82,6 +82,9 @@ pub(crate) struct Spawn {
     /// The bytes to keep of each stream. Zero is all.
     #[prost(uint64, tag = "15")]
     pub(crate) max_output: u64,
+    /// A folder that is to become the sandbox. Empty makes a new one.
+    #[prost(bytes, tag = "16")]
+    pub(crate) staged: Vec<u8>,
 }
 
 /// For a cgroup.
@@ -149,6 +152,9 @@ pub(crate) struct Greeting {
     /// Its release of offerd. Empty from those that do not say.
     #[prost(string, tag = "4")]
     pub(crate) version: String,
+    /// Whether it heeds `staged`.
+    #[prost(bool, tag = "5")]
+    pub(crate) takes_files: bool,
 }
 
 /// All that has happened to a task. Times are microseconds since the Unix epoch.

@@ -130,6 +130,7 @@ impl Server {
                     memory: self.memory,
                     tasks: tasks.len() as u64,
                     confines: true,
+                    takes_files: true,
                     version: offerd_model::VERSION.into(),
                 });
                 tasks.for_each(|progress| agent.send(&progress));

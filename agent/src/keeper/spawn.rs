@@ -23,6 +23,9 @@ use crate::segments::Rotating;
 /// any real one, to say which step failed.
 const SETTING_UP: i32 = 1 << 16;
 const ENTERING_FOLDER: i32 = 1 << 17;
+const LEAST_FREE_BYTES: u64 = 64 << 10;
+/// With less memory in its cgroup, a task can be to blame for there being none to start it in.
+const ENOUGH_TO_START: u64 = 16 << 20;
 
 pub(super) fn path(bytes: &[u8]) -> &Path {
     OsStr::from_bytes(bytes).as_ref()
@@ -39,7 +42,7 @@ pub(super) fn spawn(
     };
     let account = request.account.as_ref();
     let sandbox = path(&request.sandbox);
-    create_sandbox(sandbox, account).map_err(|error| {
+    create_sandbox(sandbox, path(&request.staged), account).map_err(|error| {
         Outcome::Fault(format!("cannot create the sandbox {sandbox:?} ({error})"))
     })?;
     let cgroup =
@@ -93,7 +96,15 @@ pub(super) fn spawn(
         .map_err(|error| blame(&error, request, path(folder)))
 }
 
-fn create_sandbox(sandbox: &Path, account: Option<&Account>) -> io::Result<()> {
+fn create_sandbox(sandbox: &Path, staged: &Path, account: Option<&Account>) -> io::Result<()> {
+    // A folder may still fit where nothing of use does, and the task would be blamed.
+    let disk = rustix::fs::statvfs(sandbox.parent().unwrap_or(sandbox))?;
+    if disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < LEAST_FREE_BYTES {
+        return Err(Errno::NOSPC.into());
+    }
+    if staged != "" {
+        return std::fs::rename(staged, sandbox);
+    }
     DirBuilder::new().mode(0o700).create(sandbox)?;
     account.map_or(Ok(()), |account| chown(sandbox, Some(account.uid), Some(account.gid)))
 }
@@ -153,6 +164,12 @@ fn blame(error: &io::Error, request: &Spawn, folder: &Path) -> Outcome {
             "cannot enter the sandbox {folder:?} ({cause}): give the agent a --work-dir that the task's user can reach"
         )),
         SETTING_UP.. => Outcome::Fault(format!("cannot set up a process ({cause})")),
+        _ if error.kind() == ErrorKind::OutOfMemory
+            && !request.cgroup.is_empty()
+            && (1..ENOUGH_TO_START).contains(&request.limits.unwrap_or_default().mem) =>
+        {
+            Outcome::NotRunnable(format!("cannot run {program:?} ({error}): give it more memory"))
+        }
         _ if out_of_means => Outcome::Fault(format!("cannot start a process ({error})")),
         _ if error.kind() == ErrorKind::NotFound
             && program.contains('/')

@@ -48,6 +48,8 @@ pub enum Absence {
     Disconnected,
     /// It is to get no new tasks.
     Draining,
+    /// It keeps failing to start tasks.
+    SetAside,
     /// It is no longer in the cluster.
     Removed,
 }

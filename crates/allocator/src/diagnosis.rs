@@ -232,6 +232,7 @@ impl Allocator {
         match plan {
             Ok(_) => (Cause::CanMakeRoom, None),
             Err(Obstacle::Offline) if host.absence == Absence::Draining => (Cause::Draining, None),
+            Err(Obstacle::Offline) if host.absence == Absence::SetAside => (Cause::SetAside, None),
             Err(Obstacle::Offline) => (Cause::Disconnected, None),
             Err(Obstacle::TooSmall(_)) if shape.kinds.is_empty() => (
                 Cause::TooSmall,

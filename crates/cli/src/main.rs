@@ -14,8 +14,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    agent, bench, config, demo, dev, explain, framework, master, offer, role, run, sim, status,
-    task, usage,
+    agent, bench, config, demo, dev, explain, framework, job, master, offer, role, run, sim,
+    status, task, usage,
 };
 use crate::target::Target;
 
@@ -38,14 +38,17 @@ enum Command {
     Demo,
     /// Run a master and agents on this machine until Ctrl-C
     Dev(dev::Args),
-    /// Run a command on the cluster, once or many times, and wait for it
+    /// Run a command on the cluster, once or many times
     Run(Box<run::Args>),
     /// Show the leader, and what the cluster has, has allocated and uses
     Status(render::Format),
     /// Say why a role or a framework has what it has, and what would change that
     Explain(explain::Args),
-    /// Rank frameworks by the allocation that they leave idle, and suggest shapes
+    /// Rank frameworks by the allocation that they leave idle, or sum up what roles have used
     Usage(usage::Args),
+    /// See, wait for, kill and retry the jobs of `run --detach`
+    #[command(subcommand)]
+    Job(job::Command),
     /// Set and see what each tenant is owed
     #[command(subcommand)]
     Role(role::Command),
@@ -101,6 +104,7 @@ fn execute(Cli { command, target }: Cli) -> anyhow::Result<ExitCode> {
 async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => return run::execute(*args, target).await,
+        Command::Job(command) => return job::execute(command, target).await,
         Command::Bench(command) => bench::execute(command).await?,
         Command::Demo => demo::execute().await?,
         Command::Dev(args) => dev::execute(args).await?,

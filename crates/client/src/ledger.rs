@@ -80,6 +80,17 @@ impl Ledger {
         Self { first_launch, ..Self::default() }
     }
 
+    /// For a launch that an earlier process wrote down before it sent it. It comes before the first stream.
+    pub fn inherit(&mut self, question: Reconcile) {
+        self.open
+            .insert(question.launch, Open { question, state: None, listed: false, kill: None });
+    }
+
+    /// What it would ask after a launch whose end has not been heard.
+    pub fn question(&self, launch: LaunchId) -> Option<&Reconcile> {
+        self.open.get(&launch).map(|open| &open.question)
+    }
+
     pub(crate) fn demand(&self, id: &DemandId) -> Option<&Demand> {
         self.demands.get(id).map(|stated| &stated.demand)
     }
@@ -91,7 +102,7 @@ impl Ledger {
         self.calls.push(stated.call());
     }
 
-    pub(crate) fn withdraw_demand(&mut self, id: &DemandId) {
+    pub fn withdraw_demand(&mut self, id: &DemandId) {
         self.demands.remove(id);
         self.calls.push(Call::WithdrawDemand(id.clone()));
     }

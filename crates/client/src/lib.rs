@@ -28,6 +28,7 @@
 mod error;
 mod event;
 mod framework;
+mod jobs;
 mod ledger;
 mod listing;
 mod operator;
@@ -37,15 +38,19 @@ mod stream;
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use framework::Framework;
+pub use jobs::Accounts;
 #[doc(hidden)]
 pub use ledger::Ledger;
 pub use listing::Listing;
+pub use offerd_files::Files;
 pub use offerd_model::agent::Isolation;
 pub use offerd_model::explanation::{
     AgentCount, Cause, DemandExplanation, Explanation, Rival, RoleExplanation, Wait,
 };
 pub use offerd_model::files::{format_roles, parse_roles};
 pub use offerd_model::framework::{ResizeRefused, Subscription};
+pub use offerd_model::history::{Account, Hours, Setbacks, Waited};
+pub use offerd_model::job::{JobSpec, JobState, JobView};
 pub use offerd_model::outcome::{
     ChangeOptions, Forecast, RevocationForecast, RoleDiff, RolesChanged, ShareForecast,
 };
@@ -56,10 +61,11 @@ pub use offerd_model::views::{
 };
 pub use offerd_model::{
     AgentName, AttributeName, Attributes, Class, Classes, Constraint, Consumed, CpuSpeed, Demand,
-    DemandId, FrameworkId, HostLoad, Invalid, Label, LaunchId, Lending, LendingState, Lends, Offer,
-    OfferId, OutputChunk, OutputPosition, Placement, Pressure, Reason, RescindReason, RoleChange,
-    RoleName, RolePolicy, Status, Strategy, TaskId, TaskRecord, TaskSpec, TaskState, TaskUpdate,
-    Term, Time, Usage, Weight, format_duration, parse_duration,
+    DemandId, FilesId, FrameworkId, HostLoad, Invalid, JobId, Label, LaunchId, Lending,
+    LendingState, Lends, Offer, OfferId, OutputChunk, OutputPosition, Placement, Pressure, Reason,
+    RescindReason, RoleChange, RoleName, RolePolicy, Status, Strategy, TaskId, TaskRecord,
+    TaskSpec, TaskState, TaskUpdate, Term, Time, Usage, Weight, format_duration, parse_duration,
+    parse_since,
 };
 pub use offerd_proto::{Access, AccessError, MasterAddress};
 pub use offerd_resources::{Inventory, Kind, ParseError, Ports, Resources};

@@ -30,7 +30,7 @@ macro_rules! call {
 /// A connection to a cluster. Clones share it. If it breaks, the next call finds the leader again.
 #[derive(Debug, Clone)]
 pub struct Client {
-    route: Route,
+    pub(crate) route: Route,
 }
 
 impl Client {
@@ -127,7 +127,7 @@ impl Client {
         )?)
     }
 
-    /// Ends a drain.
+    /// Ends a drain, or the wait of an agent that is set aside.
     pub async fn resume_agent(&self, name: &AgentName) -> Result<AgentView, Error> {
         decode(call!(self, resume_agent, v1::ResumeAgentRequest { name: name.to_string() })?)
     }
@@ -172,7 +172,7 @@ impl Client {
         }))
     }
 
-    /// One task, if it is under way or has lately ended.
+    /// One task, if it is under way or in the history.
     pub async fn task(&self, id: TaskId) -> Result<TaskView, Error> {
         decode(call!(self, get_task, v1::GetTaskRequest { task_id: id.to_string() })?)
     }
@@ -255,6 +255,6 @@ fn stop_request(id: TaskId, grace: Option<Duration>) -> v1::StopTaskRequest {
     v1::StopTaskRequest { task_id: id.to_string(), grace: grace.and_then(convert::put_duration) }
 }
 
-fn decode<Wire, T: TryFrom<Wire, Error = Invalid>>(wire: Wire) -> Result<T, Error> {
+pub(crate) fn decode<Wire, T: TryFrom<Wire, Error = Invalid>>(wire: Wire) -> Result<T, Error> {
     wire.try_into().map_err(Error::garbled)
 }

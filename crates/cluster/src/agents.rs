@@ -15,6 +15,7 @@ use offerd_model::{
 use offerd_resources::Resources;
 
 use crate::ports::TakenPorts;
+use crate::set_aside::Health;
 use crate::stored::{Key, StoredAgent};
 use crate::{Closed, Cluster, Error, Link, Notice, Output, Ticket, Timer};
 
@@ -45,6 +46,7 @@ pub(crate) struct Agent {
     pub(crate) host_used: Usage,
     pub(crate) host_load: HostLoad,
     pub(crate) lending: Lending,
+    pub(crate) health: Health,
 }
 
 impl Agent {
@@ -66,6 +68,7 @@ impl Agent {
             host_used: Usage::default(),
             host_load: HostLoad::default(),
             lending: Lending::default(),
+            health: Health::default(),
         }
     }
 
@@ -75,7 +78,7 @@ impl Agent {
 
     pub(crate) fn to_store(&self) -> StoredAgent {
         StoredAgent {
-            spec: AgentSpec { stamp: Time::default(), ..self.spec.clone() },
+            spec: AgentSpec { stamp: Time::default(), takes_files: false, ..self.spec.clone() },
             joined: self.joined,
             remembers_since: self.remembers_since,
             silent_since: self.check_at.is_none().then_some(self.last_heard),

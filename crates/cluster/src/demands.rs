@@ -8,6 +8,7 @@ use offerd_model::{Classes, DemandId, FrameworkId, Invalid, Placement, RoleName,
 use offerd_resources::Resources;
 
 use crate::Cluster;
+use crate::history::Spell;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Demand {
@@ -22,6 +23,7 @@ pub(crate) struct Demand {
     pub(crate) launched: u64,
     /// Those of them that were refused, and that the allocator has not been told of.
     uncounted: u64,
+    pub(crate) spell: Spell,
 }
 
 impl Cluster {
@@ -48,7 +50,9 @@ impl Cluster {
                     wanted.map(|wanted| wanted.saturating_add(uncounted)),
                     now,
                 );
-                self.unchecked.insert(old.key);
+                let key = old.key;
+                self.unchecked.insert(key);
+                self.note_wanting(key, now);
                 return Ok(());
             }
             Some(_) => self.withdraw_demand(id, &stated.id, now),
@@ -75,8 +79,10 @@ impl Cluster {
                 told_ruled_out: false,
                 launched,
                 uncounted: 0,
+                spell: Spell::default(),
             },
         );
+        self.note_wanting(key, now);
         Ok(())
     }
 
@@ -105,6 +111,9 @@ impl Cluster {
     }
 
     pub(crate) fn withdraw_demand(&mut self, id: FrameworkId, demand: &DemandId, now: Time) {
+        if let Some(key) = self.frameworks[&id].demands.get(demand).map(|demand| demand.key) {
+            self.record_wait(key, None, now);
+        }
         if let Some(demand) = self.framework_mut(id).demands.remove(demand) {
             self.allocator.withdraw_demand(demand.key, now);
             self.demand_owners.remove(&demand.key);

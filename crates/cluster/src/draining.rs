@@ -31,6 +31,9 @@ impl Cluster {
 
     pub(crate) fn set_drain(&mut self, name: AgentName, drain: Option<Drain>, now: Time) {
         let Some(&key) = self.agent_keys.get(&name) else { return };
+        if drain.is_none() {
+            self.end_rest(key, now);
+        }
         let old = match drain {
             Some(drain) => self.policy.drains.insert(name, drain),
             None => self.policy.drains.remove(&name),
@@ -38,20 +41,21 @@ impl Cluster {
         if let Some(deadline) = old.and_then(|old| old.deadline) {
             self.timers.remove(&(deadline, Timer::DrainDeadline(key)));
         }
-        self.heed_drain(key, now);
+        self.update_service(key, now);
     }
 
-    /// Puts an agent online if it is connected and not draining.
-    pub(crate) fn heed_drain(&mut self, key: AgentKey, now: Time) {
+    /// Puts an agent online if it is connected, and neither draining nor set aside.
+    pub(crate) fn update_service(&mut self, key: AgentKey, now: Time) {
         let agent = &self.agents[key.index()];
         let drain = self.policy.drains.get(&agent.spec.name);
         let deadline = drain.and_then(|drain| drain.deadline);
         self.timers.extend(deadline.map(|at| (at, Timer::DrainDeadline(key))));
-        self.allocator.set_absence(
-            key,
-            if drain.is_some() { Absence::Draining } else { Absence::Disconnected },
-        );
-        self.allocator.set_online(key, agent.link.is_some() && drain.is_none());
+        let absence = match (drain, &agent.health.set_aside) {
+            (Some(_), _) => Some(Absence::Draining),
+            (None, set_aside) => set_aside.as_ref().map(|_| Absence::SetAside),
+        };
+        self.allocator.set_absence(key, absence.unwrap_or(Absence::Disconnected));
+        self.allocator.set_online(key, agent.link.is_some() && absence.is_none());
         self.carry_out_decisions(now);
     }
 

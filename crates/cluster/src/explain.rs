@@ -2,7 +2,7 @@
 
 use offerd_allocator::DemandKey;
 use offerd_model::explanation::{
-    DemandExplanation, DemandExplanationParts, Explanation, ExplanationParts,
+    DemandExplanation, DemandExplanationParts, Explanation, ExplanationParts, Wait,
 };
 use offerd_model::framework::Event;
 use offerd_model::{DemandId, FrameworkId, Invalid, RoleName, Time, limits};
@@ -89,7 +89,13 @@ impl Cluster {
         }
         for key in std::mem::take(&mut self.unexplained) {
             if let Some(&(framework, _)) = self.demand_owners.get(&key) {
-                self.tell(framework, Event::Waiting(self.explain_demand(key, now).into()));
+                let why = self.explain_demand(key, now);
+                self.record_wait(
+                    key,
+                    (why.wait != Wait::Nothing).then(|| (why.wait, why.summary.clone())),
+                    now,
+                );
+                self.tell(framework, Event::Waiting(why.into()));
             }
         }
     }

@@ -78,6 +78,16 @@ impl Cluster {
             ));
         }
         launches.iter().try_for_each(|launch| launch.spec.validate())?;
+        let mut agents =
+            offers.iter().map(|offer| &self.agents[self.offers[offer].agent.index()].spec);
+        if let Some(agent) = agents.find(|agent| !agent.takes_files)
+            && launches.iter().any(|launch| launch.spec.files.is_some())
+        {
+            return Err(Invalid::new(format!(
+                "agent {0} or its keeper is too old to copy files: upgrade it, or keep off it with the constraint agent!={0}",
+                agent.name
+            )));
+        }
         let offered = offers.iter().map(|offer| &self.demand_owners[&self.offers[offer].demand].1);
         let mut demands = offered.chain(launches.iter().map(|launch| &launch.demand));
         match demands.find(|&demand| {
@@ -226,6 +236,7 @@ BadAnswer::ExceedsOffers => {
             timeout: spec.timeout,
             discard_output: spec.discard_output,
             cap_cpus: spec.cap_cpus,
+            files: spec.files,
         }
     }
 

@@ -18,6 +18,7 @@ mod error;
 mod explain;
 mod frameworks;
 mod gangs;
+mod history;
 mod journal;
 mod launches;
 mod offers;
@@ -30,6 +31,7 @@ mod reconcile;
 mod recovery;
 mod registration;
 mod resize;
+mod set_aside;
 mod stored;
 mod subscription;
 mod suggestions;
@@ -137,6 +139,7 @@ enum Timer {
     /// No agent has come back for a while.
     Lull,
     DrainDeadline(AgentKey),
+    EndRest(AgentKey),
     RetryWrite,
 }
 
@@ -209,6 +212,7 @@ impl Cluster {
                 Timer::Overdue => self.report_overdue(now),
                 Timer::Lull => self.note_lull(),
                 Timer::DrainDeadline(agent) => self.drain_deadline_came(agent, now),
+                Timer::EndRest(agent) => self.end_rest(agent, now),
                 Timer::RetryWrite => self.journal.retry(),
                 Timer::Failover(framework) => self.remove_framework(framework, now),
             }

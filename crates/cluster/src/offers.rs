@@ -70,6 +70,7 @@ impl Cluster {
                     batches.entry(framework).or_default().push(self.describe_offer(id, &offer));
                     self.offers.insert(id, offer);
                     self.offer_ids.insert(grant, id);
+                    self.record_wait(demand, None, now);
                 }
                 Decision::Rescind { offer, reason } => {
                     let offer = self.offer_ids[&offer];

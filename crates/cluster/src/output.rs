@@ -2,7 +2,8 @@
 
 use offerd_model::agent::Order;
 use offerd_model::framework::Event;
-use offerd_model::{AgentName, FrameworkId, RoleName, TaskId};
+use offerd_model::history::Entry;
+use offerd_model::{AgentName, FrameworkId, RoleName, TaskId, Time};
 use offerd_resources::Resources;
 
 use crate::{Record, Ticket};
@@ -22,6 +23,8 @@ pub enum Output {
     Close(Link, Closed),
     /// Tell the operator.
     Notice(Notice),
+    /// Add this to the history.
+    History(Entry),
     /// Store these, all or none, and then call [`Cluster::written`](crate::Cluster::written).
     Write(Vec<Record>),
     /// Answer the operators who wait for this write.
@@ -32,7 +35,7 @@ impl Output {
     pub(crate) fn link(&self) -> Option<Link> {
         match self {
             Self::Order(link, _) | Self::Event(link, _) | Self::Close(link, _) => Some(*link),
-            Self::Notice(_) | Self::Write(_) | Self::Written(..) => None,
+            Self::Notice(_) | Self::History(_) | Self::Write(_) | Self::Written(..) => None,
         }
     }
 }
@@ -77,6 +80,7 @@ pub enum Notice {
     AgentRegistered { agent: AgentName, capacity: Resources, tasks: usize },
     AgentDisconnected { agent: AgentName },
     AgentUnreachable { agent: AgentName },
+    AgentSetAside { agent: AgentName, why: String, until: Time },
     FrameworkSubscribed { framework: FrameworkId, name: String },
     FrameworkDisconnected { framework: FrameworkId },
     FrameworkRemoved { framework: FrameworkId, tasks: u64 },

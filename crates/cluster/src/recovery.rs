@@ -122,6 +122,6 @@ impl Cluster {
         } else {
             self.totals.unreachable_agents += 1;
         }
-        self.heed_drain(key, now);
+        self.update_service(key, now);
     }
 }

@@ -86,7 +86,7 @@ impl Cluster {
         for task in known {
             self.take_in(key, task, now);
         }
-        self.heed_drain(key, now);
+        self.update_service(key, now);
         self.prospects_changed = true;
         self.answer_reconciles_about(key, now);
         Ok(())

@@ -78,6 +78,8 @@ impl Cluster {
         })?;
         offer.into_iter().for_each(|offer| drop(self.close_offer(offer)));
         let borrowed = self.allocator.borrowed(grant);
+        let task = self.task_mut(resize.task);
+        task.meter.note_resize(&task.record, now);
         self.amend(resize.task, |record| {
             let record = Arc::make_mut(record);
             (record.allocated, record.borrowed) = (resources, borrowed);

@@ -31,7 +31,7 @@ pub struct Stored {
 /// An agent.
 #[derive(Debug, Clone, PartialEq)]
 pub struct StoredAgent {
-    /// As it last registered, but for the stamp.
+    /// As it last registered, but for `stamp` and `takes_files`.
     pub spec: AgentSpec,
     /// Tasks before this one were launched on an agent of its name that has been given up.
     pub joined: TaskId,

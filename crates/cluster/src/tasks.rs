@@ -14,6 +14,7 @@ use offerd_model::{
 };
 
 use crate::frameworks::Presence;
+use crate::history::Meter;
 use crate::usage::History;
 use crate::{Cluster, Notice};
 
@@ -30,6 +31,7 @@ pub(crate) struct Task {
     stopping: Option<Box<Status>>,
     pub(crate) used: Usage,
     pub(crate) consumed: Consumed,
+    pub(crate) meter: Meter,
 }
 
 impl Task {
@@ -44,6 +46,7 @@ impl Task {
             stopping: None,
             used: Usage::default(),
             consumed: Consumed::default(),
+            meter: Meter::default(),
         }
     }
 
@@ -154,8 +157,10 @@ impl Cluster {
             }
             return;
         };
-        task.has_run = true;
-        if status.reason == Some(Reason::Evicted) && task.stopping.is_none() {
+        if !std::mem::replace(&mut task.has_run, true) && id.term() == self.term {
+            self.note_first_status(agent, &status, now);
+        }
+        if status.reason == Some(Reason::Evicted) && self.tasks[&id].stopping.is_none() {
             self.count_revocation(id, status.message.clone());
             self.revoke_rest_of_gang(id, "was evicted", now);
         }
@@ -198,6 +203,9 @@ impl Cluster {
     }
 
     pub(crate) fn end_task(&mut self, id: TaskId, mut status: Status, now: Time) {
+        let task = self.task_mut(id);
+        task.meter.note_mem(task.used.mem, now);
+        task.meter.note_end(status.since, now);
         self.unbook(id);
         let task = self.tasks.get_mut(&id).expect("a task outlives all that names it");
         task.consumed = task.consumed.at_least(status.consumed.unwrap_or_default());
@@ -212,6 +220,7 @@ impl Cluster {
             _ => None,
         };
         self.set_status(id, status);
+        self.record_end(id, now);
         mishap.into_iter().for_each(|mishap| self.revoke_rest_of_gang(id, mishap, now));
         let task = self.task_mut(id);
         task.stopping = None;

@@ -67,6 +67,7 @@ impl Cluster {
                 self.tasks.get_mut(&id).filter(|task| task.agent == key && task.is_live())
             {
                 task.consumed = task.consumed.at_least(consumed);
+                task.meter.note_mem(task.used.mem, now);
                 self.set_usage(id, usage);
             }
         }

@@ -137,12 +137,19 @@ impl Cluster {
     /// The tasks that `filter` chooses, oldest first.
     pub fn tasks(&self, filter: &TaskFilter, after: Option<TaskId>) -> Page<TaskView, TaskId> {
         page(&self.tasks, after, |_, task| {
-            let chosen = (filter.include_ended || task.is_live())
-                && filter.role.as_ref().is_none_or(|role| *role == task.record.role)
-                && filter.agent.as_ref().is_none_or(|agent| *agent == task.record.agent)
-                && filter.framework.is_none_or(|framework| framework == task.record.framework);
+            let chosen = (filter.include_ended || task.is_live()) && filter.chooses(&task.record);
             chosen.then(|| task_view(task))
         })
+    }
+
+    /// Whether a framework is connected, or within its failover timeout.
+    pub fn has_framework(&self, id: FrameworkId) -> bool {
+        self.frameworks.get(&id).is_some_and(|framework| framework.presence != Presence::Removed)
+    }
+
+    /// All the settings.
+    pub fn settings(&self) -> &Settings {
+        &self.policy.settings
     }
 
     /// One setting.
@@ -164,9 +171,12 @@ impl Cluster {
             state: match drain {
                 _ if agent.check_at.is_none() || agent.is_awaited() => AgentState::Unreachable,
                 Some(_) => AgentState::Draining,
+                None if agent.health.set_aside.is_some() => AgentState::SetAside,
                 None => AgentState::Active,
             },
             awaited: agent.is_awaited(),
+            fault: agent.health.set_aside.as_ref().map(|(fault, _)| fault.clone()),
+            retry_at: agent.health.set_aside.as_ref().map(|&(_, until)| until),
             draining: drain.is_some(),
             drain_deadline: drain.and_then(|drain| drain.deadline),
             keeper_version: agent.spec.keeper_version.clone(),

@@ -121,6 +121,9 @@ impl Wording<'_> {
             }
             _ if self.all_are(Cause::Disconnected) => "no agent is connected".into(),
             _ if self.all_are(Cause::Draining) => "every agent is draining".into(),
+            _ if self.all_are(Cause::SetAside) => {
+                "every agent is set aside, for failing to start tasks".into()
+            }
             _ if let Some((seats, size)) =
                 self.diagnosis.free_seats.zip(self.demand.placement.gang) =>
             {
@@ -208,6 +211,13 @@ impl Wording<'_> {
         }
         let lacks_agents =
             matches!(self.diagnosis.wait, Wait::Room | Wait::LostATask | Wait::Constraint);
+        if lacks_agents && self.any_is(Cause::SetAside) {
+            advice.insert(
+                0,
+                "Mend the agents that are set aside: `offerd agent show NAME` says how they fail."
+                    .into(),
+            );
+        }
         if lacks_agents && self.any_is(Cause::Draining) {
             advice.insert(
                 0,

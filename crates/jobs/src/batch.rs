@@ -1,26 +1,32 @@
 //! Which index runs next, and what follows each end. Its size does not depend on the job's.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use offerd_client::{Reason, Status, TaskState};
 
 use crate::Progress;
+use crate::indices::Indices;
 
 /// Losses of one task that cost it no retry. One that takes its agent down must not do so for ever.
 const FREE_LOSSES: u32 = 3;
+/// The retries that are looked at for one that does not mind an agent.
+const RETRIES_LOOKED_AT: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Batch {
     count: u64,
     retries: u32,
     /// The lowest index that has never been launched.
-    fresh: u64,
-    again: BTreeSet<u64>,
-    setbacks: BTreeMap<u64, Setbacks>,
+    pub(crate) fresh: u64,
+    pub(crate) again: Indices,
+    /// For good. Empty for a gang.
+    pub(crate) failed: Indices,
+    /// Those of a gang are under index 0.
+    pub(crate) setbacks: BTreeMap<u64, Setbacks>,
     stopping: bool,
     is_gang: bool,
     /// How the first task ended that spoilt the gang's present attempt, and whether another follows.
-    spoilt: Option<(Status, bool)>,
+    pub(crate) spoilt: Option<(Status, bool)>,
     pub(crate) progress: Progress,
 }
 
@@ -34,10 +40,10 @@ pub(crate) struct Sequel {
     pub(crate) follows: bool,
 }
 
-#[derive(Debug, Default)]
-struct Setbacks {
-    failures: u32,
-    losses: u32,
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Setbacks {
+    pub(crate) failures: u32,
+    pub(crate) losses: u32,
 }
 
 impl Batch {
@@ -46,7 +52,8 @@ impl Batch {
             count,
             retries,
             fresh: 0,
-            again: BTreeSet::new(),
+            again: Indices::default(),
+            failed: Indices::default(),
             setbacks: BTreeMap::new(),
             stopping: false,
             is_gang,
@@ -55,12 +62,16 @@ impl Batch {
         }
     }
 
-    /// The lowest index that is waiting, which now counts as running.
-    pub(crate) fn launch(&mut self) -> Option<u64> {
+    /// The lowest index that is waiting and that is not a retry which `minds`, and which now counts as running.
+    pub(crate) fn launch(&mut self, minds: impl Fn(u64) -> bool) -> Option<u64> {
         if self.stopping {
             return None;
         }
-        let index = self.again.pop_first().or((self.fresh < self.count).then_some(self.fresh))?;
+        let retry =
+            self.again.runs().flatten().take(RETRIES_LOOKED_AT).find(|&index| !minds(index));
+        let index = retry
+            .inspect(|&index| self.again.remove(index))
+            .or((self.fresh < self.count).then_some(self.fresh))?;
         self.fresh = self.fresh.max(index + 1);
         self.progress.running += 1;
         Some(index)
@@ -76,10 +87,11 @@ impl Batch {
         }
         let again = !self.stopping && self.deserves_another_try(index, status);
         if again {
-            self.again.insert(index);
+            self.again.add(index..index + 1);
         } else {
             self.setbacks.remove(&index);
             if status.state != TaskState::Finished {
+                self.failed.add(index..index + 1);
                 self.progress.failed += 1;
                 self.progress.last_failure = Some(status.clone());
             }
@@ -112,13 +124,23 @@ impl Batch {
         self.stopping = true;
     }
 
+    /// Once it is over: all that did not succeed is to run again, and for a gang that is all of it.
+    pub(crate) fn reopen(&mut self) {
+        std::mem::take(&mut self.failed).runs().for_each(|run| self.again.add(run));
+        if self.is_gang {
+            (self.fresh, self.progress.succeeded) = (0, 0);
+        }
+        self.setbacks.clear();
+        (self.stopping, self.progress.failed, self.progress.last_failure) = (false, 0, None);
+    }
+
     pub(crate) fn is_stopping(&self) -> bool {
         self.stopping
     }
 
     /// The launches that it wants now.
     pub(crate) fn waiting(&self) -> u64 {
-        if self.stopping { 0 } else { self.count - self.fresh + self.again.len() as u64 }
+        if self.stopping { 0 } else { self.count - self.fresh + self.again.count() }
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -128,6 +150,9 @@ impl Batch {
     fn deserves_another_try(&mut self, index: u64, status: &Status) -> bool {
         if !matches!(status.state, TaskState::Failed | TaskState::Lost) {
             return status.was_interrupted();
+        }
+        if status.reason == Some(Reason::AgentFault) {
+            return true;
         }
         let setbacks = self.setbacks.entry(index).or_default();
         if status.state == TaskState::Lost && setbacks.losses < FREE_LOSSES {
@@ -148,7 +173,9 @@ mod tests {
     fn attempts_when_each_ends_as(state: TaskState, retries: u32) -> usize {
         let mut batch = Batch::new(1, retries, false);
         std::iter::from_fn(|| {
-            batch.launch().map(|index| batch.ended(index, &Status::new(state, Time::default())))
+            batch
+                .launch(|_| false)
+                .map(|index| batch.ended(index, &Status::new(state, Time::default())))
         })
         .take(100)
         .count()
@@ -167,7 +194,10 @@ mod tests {
         use TaskState::*;
         let mut batch = Batch::new(3, 1, true);
         let mut attempt = |ends: [TaskState; 3]| {
-            assert_eq!([(); 4].map(|()| batch.launch()), [Some(0), Some(1), Some(2), None]);
+            assert_eq!(
+                [(); 4].map(|()| batch.launch(|_| false)),
+                [Some(0), Some(1), Some(2), None]
+            );
             ends.map(|state| {
                 (batch.ended(0, &Status::new(state, Time::default())).spoils_gang, batch.waiting())
             })
@@ -181,12 +211,30 @@ mod tests {
     }
 
     #[test]
+    fn only_what_did_not_succeed_runs_when_a_job_is_reopened_and_a_retry_can_pass_its_turn() {
+        use TaskState::*;
+        let mut batch = Batch::new(6, 0, false);
+        for state in [Failed, Finished, Failed, Killed, Finished] {
+            let index = batch.launch(|_| false).unwrap();
+            batch.ended(index, &Status::new(state, Time::default()));
+        }
+        batch.stop();
+        assert_eq!([batch.failed.describe(2), batch.failed.describe(1)], ["0,2-3", "0,..."]);
+        batch.reopen();
+        assert_eq!(
+            Vec::from_iter(std::iter::from_fn(|| batch.launch(|index| index == 2))),
+            [0, 3, 5]
+        );
+        assert_eq!((batch.launch(|_| false), batch.waiting()), (Some(2), 0));
+    }
+
+    #[test]
     fn a_revoked_task_runs_again_before_any_later_one() {
         let mut batch = Batch::new(u64::MAX, 0, false);
-        assert_eq!([(); 3].map(|()| batch.launch()), [0, 1, 2].map(Some));
+        assert_eq!([(); 3].map(|()| batch.launch(|_| false)), [0, 1, 2].map(Some));
         for index in [2, 1] {
             batch.ended(index, &Status::new(TaskState::Revoked, Time::default()));
         }
-        assert_eq!([(); 3].map(|()| batch.launch()), [1, 2, 3].map(Some));
+        assert_eq!([(); 3].map(|()| batch.launch(|_| false)), [1, 2, 3].map(Some));
     }
 }

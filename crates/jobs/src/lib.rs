@@ -1,60 +1,27 @@
-//! The batch framework behind `offerd run`: one command, a number of times, in order of index.
+//! The batch framework: one command, a number of times, in order of index.
 //!
-//! It uses nothing but the client library.
+//! `scheduler.rs` decides. `run.rs` drives it for `offerd run`, through the client library, and
+//! `detached.rs` for a job that the leading master runs and stores.
 
 mod absences;
+mod aversions;
 mod batch;
+#[doc(hidden)]
+pub mod detached;
+mod indices;
 mod output;
+mod questions;
 mod run;
+#[doc(hidden)]
+pub mod saved;
 #[doc(hidden)]
 pub mod scheduler;
 
-use std::time::Duration;
+use offerd_client::{DemandExplanation, Error, Status, TaskUpdate};
 
-use offerd_client::{
-    Classes, DemandExplanation, Error, Placement, Resources, RoleName, Status, TaskSpec, TaskUpdate,
-};
-
-pub use run::{Controls, run};
-
-/// What to run.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Job {
-    /// The task, but for its index. Its name is the framework's too.
-    pub task: TaskSpec,
-    /// The resources of one task.
-    pub shape: Resources,
-    /// How many tasks there are.
-    pub count: u64,
-    /// The role to charge, if not the credential's.
-    pub role: Option<RoleName>,
-    /// The classes of resources that its tasks take.
-    pub classes: Classes,
-    /// How many more times a task that fails is tried.
-    pub retries: u32,
-    /// On which agents its tasks go. A gang must be the whole job, and is tried again as a whole.
-    pub placement: Placement,
-    /// How long a task's agent may be unreachable before the task is run elsewhere. `None` is four
-    /// times the cluster's `agent-timeout`.
-    pub give_up_after: Option<Duration>,
-}
-
-impl Job {
-    /// A job in the credential's role, with no retries.
-    pub fn new(task: TaskSpec, shape: Resources, count: u64) -> Self {
-        Self {
-            task,
-            shape,
-            count,
-            role: None,
-            classes: Classes::default(),
-            retries: 0,
-            placement: Placement::default(),
-            give_up_after: None,
-        }
-    }
-}
+pub use offerd_client::JobSpec as Job;
+pub use output::whole_lines;
+pub use run::{Controls, run, run_with_files};
 
 /// How far a job has come.
 #[derive(Debug, Clone, Default, PartialEq)]

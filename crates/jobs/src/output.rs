@@ -238,7 +238,7 @@ impl Follower {
 }
 
 /// Adds `more` to `held`, and takes out the lines that are complete.
-fn whole_lines(held: &mut Vec<u8>, more: &[u8]) -> Vec<u8> {
+pub fn whole_lines(held: &mut Vec<u8>, more: &[u8]) -> Vec<u8> {
     held.extend_from_slice(more);
     let complete = held.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
     let rest =

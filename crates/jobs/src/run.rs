@@ -4,21 +4,18 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use offerd_client::{
-    AgentName, Client, Error, Event, Framework, Offer, Subscription, TaskState, TaskUpdate, Time,
-    Wait, parse_duration,
+    AgentName, Client, Error, Event, Files, Framework, Offer, Subscription, TaskState, TaskUpdate,
+    Time, Wait, parse_duration,
 };
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep};
 
 use crate::output::{Mode, Outputs};
+use crate::questions::LONGEST_GAP;
 use crate::scheduler::{End, Scheduler};
 use crate::{Job, Notice, Progress};
 
-/// How long tasks may wait with no offer before the master is asked why. The gap then doubles.
-const FIRST_QUESTION: Duration = Duration::from_secs(1);
-const LONGEST_GAP: Duration = Duration::from_secs(60);
-/// How long past their grace the tasks of a stopped job are waited for. Their agents may be away.
-const STOP_MARGIN: Duration = Duration::from_secs(5);
+const RETRY_EVERY: Duration = Duration::from_secs(1);
 /// How long offers are turned down while output is backed up.
 const BACKED_UP_FILTER: Duration = Duration::from_secs(1);
 
@@ -36,26 +33,40 @@ pub struct Controls {
 
 /// Runs a job until every task has succeeded or failed for good, or until it is stopped.
 pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progress, Error> {
-    let scheduler = Scheduler::new(job)?;
+    run_with_files(client, job, None, controls).await
+}
+
+/// As [`run`]. Each task gets a copy of `files`.
+pub async fn run_with_files(
+    client: &Client,
+    mut job: Job,
+    files: Option<&Files>,
+    controls: Controls,
+) -> Result<Progress, Error> {
+    job.task.files = files.map(|files| files.id().clone());
+    let scheduler = Scheduler::new(job, Time::default())?;
     let job = &scheduler.job;
     let mode = match job.count {
         _ if job.task.discard_output => Mode::Discard,
         1 => Mode::AsItComes,
         _ => Mode::WholeLines,
     };
+    let framework = client.subscribe(Subscription::new(&job.task.name)).await?;
+    if let Some(files) = files
+        && let Err(error) = client.upload(files, Some(framework.id())).await
+    {
+        _ = framework.teardown().await;
+        return Err(error);
+    }
+    let outputs = Outputs::new(client.clone(), mode, controls.notices.clone());
     let mut run = Run {
-        framework: client.subscribe(Subscription::new(&job.task.name)).await?,
-
+        scheduler,
+        framework,
         started: Instant::now(),
-
-        outputs: Outputs::new(client.clone(), mode, controls.notices.clone()),
-        ask_at: Instant::now() + FIRST_QUESTION,
-        gap: FIRST_QUESTION,
+        outputs,
+        controls,
         told: None,
         away: BTreeSet::new(),
-        leave_at: None,
-        scheduler,
-        controls,
     };
     run.drive(client).await?;
 
@@ -82,15 +93,10 @@ struct Run {
     started: Instant,
     outputs: Outputs,
     controls: Controls,
-    /// When to ask why tasks are waiting, and the gap before that.
-    ask_at: Instant,
-    gap: Duration,
     /// What the user was last told that they wait for.
     told: Option<Wait>,
     /// The agents that the user has been told are away.
     away: BTreeSet<AgentName>,
-    /// Once it is stopping: when to stop waiting for the tasks.
-    leave_at: Option<Instant>,
 }
 
 impl Run {
@@ -101,7 +107,7 @@ impl Run {
             self.scheduler.advance(&mut self.framework, now)?;
             self.pass_on_ends();
             self.controls.progress.send_replace(self.scheduler.batch.progress.clone());
-            if self.scheduler.is_over() {
+            if self.scheduler.is_over(now) {
                 return Ok(());
             }
             let (due, is_stopping) =
@@ -115,27 +121,18 @@ impl Run {
                         return Ok(());
                     }
                     self.stop(None);
-                    if !self.scheduler.is_over() {
+                    if !self.scheduler.is_over(now) {
                         self.tell(Notice::Stopping);
                     }
                 }
                 () = self.controls.notices.closed(), if !is_stopping => self.stop(None),
-                () = sleep_until(self.leave_at.unwrap_or(self.ask_at)), if self.leave_at.is_some() => return Ok(()),
                 () = sleep(LONGEST_GAP.min(due.unwrap_or(now) - now)), if due.is_some() => {}
-                () = sleep_until(self.ask_at), if !is_stopping && self.scheduler.waiting() > 0 => {
-                    self.framework.explain(&self.scheduler.demand.id);
-                    self.ask_after((self.gap * 2).min(LONGEST_GAP));
-                }
             }
         }
     }
 
     fn now(&self) -> Time {
         Time::default() + self.started.elapsed()
-    }
-
-    fn ask_after(&mut self, gap: Duration) {
-        (self.ask_at, self.gap) = (Instant::now() + gap, gap);
     }
 
     fn handle(&mut self, event: Event) -> Result<(), Error> {
@@ -178,16 +175,12 @@ impl Run {
             offers.iter().for_each(|offer| self.framework.decline(offer, BACKED_UP_FILTER));
             return Ok(());
         }
-        self.ask_after(if self.told.is_some() { LONGEST_GAP } else { FIRST_QUESTION });
         let now = self.now();
         self.scheduler.offered(offers, &mut self.framework, now)
     }
 
     fn pass_on_ends(&mut self) {
         for End { task, again, is_routine } in self.scheduler.ends.drain(..) {
-            if again {
-                self.ask_at = self.ask_at.max(Instant::now() + FIRST_QUESTION);
-            }
             let notice =
                 (!is_routine).then(|| Notice::Setback { task: task.clone().into(), again });
             self.outputs.task_ended(task, notice);
@@ -195,9 +188,8 @@ impl Run {
     }
 
     fn stop(&mut self, grace: Option<Duration>) {
-        self.leave_at = Some(Instant::now() + self.scheduler.job.task.grace + STOP_MARGIN);
-        self.framework.withdraw_demand(&self.scheduler.demand.id);
-        self.scheduler.stop(&mut self.framework, grace);
+        let now = self.now();
+        self.scheduler.stop(&mut self.framework, grace, now);
     }
 
     /// Never waits for the reader, or a full pipe would leave offers unanswered.
@@ -215,7 +207,7 @@ async fn agent_timeout(client: &Client) -> Duration {
             .map(|setting| parse_duration(&setting.value))
         {
             Some(Ok(timeout)) => return timeout,
-            _ => sleep(FIRST_QUESTION).await,
+            _ => sleep(RETRY_EVERY).await,
         }
     }
 }

@@ -8,8 +8,8 @@ use offerd_resources::{Kind, Ports, Resources, UNIT};
 
 use crate::names::check_label;
 use crate::{
-    AgentName, AttributeName, Attributes, Consumed, CpuSpeed, HostLoad, Invalid, Lending, Reason,
-    Status, TaskId, TaskRecord, Term, Time, Usage, limits,
+    AgentName, AttributeName, Attributes, Consumed, CpuSpeed, FilesId, HostLoad, Invalid, Lending,
+    Reason, Status, TaskId, TaskRecord, Term, Time, Usage, limits,
 };
 
 coded_enum! {
@@ -59,6 +59,8 @@ pub struct AgentSpec {
     pub isolation: Isolation,
     /// Why in that way, for people.
     pub isolation_reason: String,
+    /// Whether it and its keeper can copy files into a sandbox.
+    pub takes_files: bool,
 }
 
 impl AgentSpec {
@@ -79,6 +81,7 @@ impl AgentSpec {
             cpu_speed: CpuSpeed::default(),
             isolation: Isolation::default(),
             isolation_reason: String::new(),
+            takes_files: false,
         }
     }
 
@@ -178,6 +181,8 @@ pub struct Start {
     pub discard_output: bool,
     /// Whether to hold it to its cpus.
     pub cap_cpus: bool,
+    /// Files to copy into its sandbox.
+    pub files: Option<FilesId>,
 }
 
 /// Send SIGTERM, and SIGKILL after the grace. A second one can only bring SIGKILL forward.

@@ -82,6 +82,8 @@ coded_enum! {
         NotLent = (15, "not_lent"),
 /// It is being drained.
 Draining = (16, "draining"),
+/// It is set aside, since it keeps failing to start tasks.
+SetAside = (17, "set_aside"),
     }
 }
 
@@ -109,6 +111,7 @@ impl std::fmt::Display for AgentCount {
             Cause::Other => write!(f, "ruled out"),
             Cause::Disconnected => write!(f, "not connected"),
             Cause::Draining => write!(f, "draining"),
+            Cause::SetAside => write!(f, "set aside, for failing to start tasks"),
             Cause::TooSmall => write!(f, "not enough {kind}, even when empty"),
             Cause::Declined => write!(f, "declined by the framework"),
             Cause::NoGuarantee => write!(f, "no unused guarantee holds there"),

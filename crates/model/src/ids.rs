@@ -42,6 +42,11 @@ macro_rules! minted_id {
             pub const fn term(self) -> Term {
                 self.term
             }
+
+            #[doc(hidden)]
+            pub const fn serial(self) -> u64 {
+                self.serial
+            }
         }
 
         impl fmt::Display for $name {
@@ -87,6 +92,33 @@ minted_id!(
     /// Names a framework, across its connections.
     FrameworkId, "f", "framework"
 );
+
+minted_id!(
+    /// Names a job that was handed to the cluster.
+    JobId, "j", "job"
+);
+
+/// Names a set of files for sandboxes, by its SHA-256.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FilesId(std::sync::Arc<str>);
+
+impl fmt::Display for FilesId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl FromStr for FilesId {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        if text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f')) {
+            Ok(Self(text.into()))
+        } else {
+            Err(Invalid::text(text, "does not name files: give their SHA-256, in lower case"))
+        }
+    }
+}
 
 /// A framework's own number for a launch, by which it knows the task before the master has named it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -18,7 +18,9 @@ mod error;
 pub mod explanation;
 pub mod files;
 pub mod framework;
+pub mod history;
 mod ids;
+pub mod job;
 mod lending;
 pub mod limits;
 mod names;
@@ -41,7 +43,7 @@ pub use constraint::Constraint;
 pub use cpu_speed::CpuSpeed;
 pub use demand::{Demand, check_shape};
 pub use error::Invalid;
-pub use ids::{FrameworkId, LaunchId, OfferId, TaskId, Term};
+pub use ids::{FilesId, FrameworkId, JobId, LaunchId, OfferId, TaskId, Term};
 pub use lending::{Lending, LendingParts, LendingState, Lends};
 pub use names::{AgentName, AttributeName, Attributes, DemandId, Label, RoleName};
 pub use offer::{Offer, OfferParts, RescindReason};
@@ -52,7 +54,7 @@ pub use settings::{SettingKey, Settings};
 pub use spec::TaskSpec;
 pub use status::{Reason, Status, StatusParts, TaskState};
 pub use task::{TaskRecord, TaskRecordParts, TaskUpdate, TaskUpdateParts};
-pub use time::{Time, format_duration, parse_duration};
+pub use time::{Time, format_duration, parse_duration, parse_since};
 pub use usage::{
     Consumed, ConsumedParts, HostLoad, HostLoadParts, Pressure, PressureParts, Usage, UsageParts,
 };

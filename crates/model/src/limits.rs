@@ -107,3 +107,27 @@ pub const SUGGESTION_TASKS: usize = 64;
 
 /// Addresses of masters that a peer learns beyond its own, or that an access file gathers.
 pub const MASTERS: usize = 16;
+
+/// Jobs that have not ended. Each is a framework, and its command is in the master's memory.
+pub const JOBS: usize = 10_000;
+
+/// Jobs that have ended and are still listed. The oldest is forgotten first.
+pub const ENDED_JOBS: usize = 10_000;
+
+/// Times that one job can be run again. Each adds a framework to its record.
+pub const JOB_RERUNS: usize = 100;
+
+/// Bytes in the files of one task, compressed. They go through the store, which may be etcd.
+pub const FILES_BYTES: usize = 16 << 20;
+
+/// Bytes in them as they are. Each task gets a copy.
+pub const FILES_UNPACKED_BYTES: u64 = 256 << 20;
+
+/// Files and folders among them.
+pub const FILES_ENTRIES: usize = 10_000;
+
+/// Bytes in all the files that a cluster keeps. A backup holds them.
+pub const ALL_FILES_BYTES: usize = 128 << 20;
+
+/// Bytes of a task's command that the history keeps.
+pub const HISTORY_COMMAND_BYTES: usize = 1 << 10;

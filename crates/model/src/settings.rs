@@ -18,16 +18,22 @@ pub enum SettingKey {
     BalanceDelay,
     /// [`Settings::agent_timeout`].
     AgentTimeout,
+    /// [`Settings::history_age`].
+    HistoryAge,
+    /// [`Settings::history_size`].
+    HistorySize,
 }
 
 impl SettingKey {
     /// Every setting, in the order of a listing.
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 7] = [
         Self::RevokeAfter,
         Self::OfferTimeout,
         Self::FairResources,
         Self::BalanceDelay,
         Self::AgentTimeout,
+        Self::HistoryAge,
+        Self::HistorySize,
     ];
 
     /// The key as operators type it.
@@ -38,6 +44,8 @@ impl SettingKey {
             Self::FairResources => "fair-resources",
             Self::BalanceDelay => "balance-delay",
             Self::AgentTimeout => "agent-timeout",
+            Self::HistoryAge => "history-age",
+            Self::HistorySize => "history-size",
         }
     }
 
@@ -49,6 +57,8 @@ impl SettingKey {
             Self::FairResources => "the resources that count toward a share",
             Self::BalanceDelay => "how long a task may pass up agents that it would strand",
             Self::AgentTimeout => "how long an agent may be silent before it is unreachable",
+            Self::HistoryAge => "how long ended tasks and jobs are remembered",
+            Self::HistorySize => "the most disk that the history takes on each master",
         }
     }
 }
@@ -78,6 +88,10 @@ pub struct Settings {
     pub balance_delay: Duration,
     /// How long an agent may be silent before it is unreachable.
     pub agent_timeout: Duration,
+    /// How long ended tasks and jobs are remembered.
+    pub history_age: Duration,
+    /// The most bytes that the history takes.
+    pub history_size: u64,
 }
 
 impl Default for Settings {
@@ -88,6 +102,8 @@ impl Default for Settings {
             fair_resources: None,
             balance_delay: Duration::from_secs(1),
             agent_timeout: Duration::from_secs(60),
+            history_age: Duration::from_secs(30 * 24 * 3600),
+            history_size: 256 << 20,
         }
     }
 }
@@ -100,6 +116,8 @@ impl Settings {
             SettingKey::OfferTimeout => format_duration(self.offer_timeout),
             SettingKey::BalanceDelay => format_duration(self.balance_delay),
             SettingKey::AgentTimeout => format_duration(self.agent_timeout),
+            SettingKey::HistoryAge => format_duration(self.history_age),
+            SettingKey::HistorySize => Kind::DISK.format_amount(self.history_size),
             SettingKey::FairResources => match &self.fair_resources {
                 Some(kinds) => kinds.iter().map(Kind::name).collect::<Vec<_>>().join(","),
                 None => "all".into(),
@@ -126,6 +144,13 @@ impl Settings {
             SettingKey::BalanceDelay => self.balance_delay = at_least(Duration::ZERO)?,
             SettingKey::AgentTimeout => self.agent_timeout = at_least(Duration::from_secs(1))?,
             SettingKey::FairResources => self.fair_resources = parse_kinds(value)?,
+            SettingKey::HistoryAge => self.history_age = at_least(Duration::from_secs(1))?,
+            SettingKey::HistorySize => {
+                let size = Some(Kind::DISK.parse_amount(value)?).filter(|&size| size >= 64 << 10);
+                self.history_size = size.ok_or_else(|| {
+                    Invalid::text(value, "is too little for history-size: use 64KiB or more")
+                })?;
+            }
         }
         Ok(())
     }
@@ -152,7 +177,8 @@ mod tests {
     #[test]
     fn every_setting_reads_back_from_its_text() {
         let mut changed = Settings::default();
-        for (key, value) in SettingKey::ALL.into_iter().zip(["1.5s", "2m", "Mem, cpus", "0s", "1h"])
+        for (key, value) in
+            SettingKey::ALL.into_iter().zip(["1.5s", "2m", "Mem, cpus", "0s", "1h", "2d", "1.5G"])
         {
             changed.set(key, value).unwrap();
             assert_ne!(changed.get(key), Settings::default().get(key));

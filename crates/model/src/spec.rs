@@ -5,7 +5,7 @@ use offerd_resources::Resources;
 
 use crate::demand::check_shape;
 use crate::names::check_label;
-use crate::{Invalid, Lends, limits};
+use crate::{FilesId, Invalid, Lends, limits};
 
 /// What a framework wants run.
 #[derive(Debug, Clone, PartialEq)]
@@ -38,6 +38,8 @@ pub struct TaskSpec {
     pub lends: Lends,
     /// Whether it is held to its cpus even while others are idle. Only a cgroup can do that.
     pub cap_cpus: bool,
+    /// Files to copy into its sandbox, which have been uploaded.
+    pub files: Option<FilesId>,
 }
 
 impl TaskSpec {
@@ -78,6 +80,7 @@ impl TaskSpec {
             discard_output: false,
             lends: Lends::default(),
             cap_cpus: false,
+            files: None,
         }
     }
 

@@ -59,6 +59,28 @@ impl std::fmt::Display for Time {
 
 serialize_as_text!(Time);
 
+/// Reads a time in the past: so long before `now`, as `12h`, or in UTC, as `2026-03-01` or `2026-03-01 18:00`.
+pub fn parse_since(text: &str, now: Time) -> Result<Time, Invalid> {
+    let stamp = text.trim().to_ascii_uppercase();
+    let stamp = stamp.trim_end_matches('Z');
+    let whole = format!(
+        "{stamp}{}",
+        "0000-00-00T00:00:00"
+            .get(stamp.len()..)
+            .filter(|_| [10, 16].contains(&stamp.len()))
+            .unwrap_or_default()
+    );
+    match (parse_duration(text), humantime::parse_rfc3339_weak(&whole)) {
+        (Ok(ago), _) => Ok(Time(now.0.saturating_sub(ago.as_micros() as u64))),
+        (_, Ok(time)) if Time::from(time) <= now => Ok(time.into()),
+        (_, Ok(_)) => Err(Invalid::text(text, format!("is in the future: it is now {now}"))),
+        _ => Err(Invalid::text(
+            text,
+            "is not a time: write how long ago, as 12h or 7d, or a time in UTC, as 2026-03-01 18:00",
+        )),
+    }
+}
+
 /// Reads a duration such as `200ms`, `5s` or `1h 30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     // In lower case, `2M` is two minutes and not humantime's two months.

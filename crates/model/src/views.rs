@@ -11,8 +11,8 @@ use serde::Serialize;
 
 use crate::agent::Isolation;
 use crate::{
-    AgentName, Attributes, CpuSpeed, DemandId, FrameworkId, HostLoad, Lending, Placement, RoleName,
-    RolePolicy, Status, TaskRecord, Term, Time, Usage,
+    AgentName, Attributes, CpuSpeed, DemandId, FrameworkId, HostLoad, JobId, Lending, Placement,
+    RoleName, RolePolicy, Status, TaskRecord, Term, Time, Usage,
 };
 
 record! {
@@ -110,6 +110,8 @@ coded_enum! {
         Unreachable = (2, "unreachable"),
         /// It gets no new tasks until an operator resumes it.
         Draining = (3, "draining"),
+/// It keeps failing to start tasks, for a reason of its own, and gets none for a while.
+SetAside = (4, "set_aside"),
     }
 }
 
@@ -129,6 +131,10 @@ pub awaited: bool,
 pub draining: bool,
 /// When the tasks that are left on it are revoked.
 pub drain_deadline: Option<Time>,
+/// While it is set aside: how it last failed to start a task.
+pub fault: Option<String>,
+/// When it is then tried again.
+pub retry_at: Option<Time>,
         /// Its host name.
         pub host: String,
         /// Its release of offerd.
@@ -260,4 +266,18 @@ pub struct TaskFilter {
     pub framework: Option<FrameworkId>,
     /// Also those that have lately ended.
     pub include_ended: bool,
+    /// Also those that have ended since then, from the history.
+    pub since: Option<Time>,
+    /// Only those of this job, with all that the history has.
+    pub job: Option<JobId>,
+}
+
+impl TaskFilter {
+    /// By its role, agent and framework alone.
+    #[doc(hidden)]
+    pub fn chooses(&self, task: &TaskRecord) -> bool {
+        self.role.as_ref().is_none_or(|role| *role == task.role)
+            && self.agent.as_ref().is_none_or(|agent| *agent == task.agent)
+            && self.framework.is_none_or(|framework| framework == task.framework)
+    }
 }

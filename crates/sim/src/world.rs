@@ -336,7 +336,11 @@ impl World {
             Output::Event(link, event) => {
                 self.deliver_event(FrameworkIndex(self.links[link.0 as usize]), event)
             }
-            Output::Close(..) | Output::Notice(_) | Output::Write(_) | Output::Written(..) => {}
+            Output::Close(..)
+            | Output::Notice(_)
+            | Output::History(_)
+            | Output::Write(_)
+            | Output::Written(..) => {}
         }
     }
 

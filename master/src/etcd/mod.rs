@@ -28,10 +28,12 @@ use crate::Error;
 
 /// What there is beneath a cluster's prefix. It is part of the stored format.
 pub(crate) mod keys {
-    /// The records.
+    /// The records, but for the pieces of files.
     pub(crate) const RECORDS: &str = "records/";
     /// A large write on its way there.
     pub(crate) const REDO: &str = "redo/";
+    /// What those two start with, and nothing else does.
+    pub(crate) const RECORDS_AND_REDO: &str = "re";
     /// It rises with each of the leader's transactions.
     pub(crate) const COUNTER: &str = "transactions";
     /// Keys that last as long as their masters' leases: the next two.

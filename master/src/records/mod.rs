@@ -12,20 +12,27 @@
 //! | `agent/NAME`, `drain/NAME` | An agent, and that it is draining. | 2 |
 //! | `framework/ID` | A framework. | 2 |
 //! | `stop/AGENT/TASK` | An operator's kill or revocation. | 2 |
+//! | `job/ID/spec` | A job's `offerd.v1.JobSpec`, in base64. | 2 |
+//! | `job/ID/standing`, `job/ID/N` | How far it has come: see [`offerd_jobs::saved`]. | 2 |
+//! | `files/HASH`, `piece/HASH/N` | An archive of files for sandboxes, and its bytes in base64. | 2 |
 //!
 //! `tests/samples` has a store of each format. This module does no I/O, and the simulation of faults
 //! runs it too.
 
+pub mod jobs;
 mod values;
 
 use std::collections::BTreeMap;
 use std::error::Error as StdError;
 
 use offerd_cluster::{Record, Stored};
-use offerd_model::{Term, Time};
+use offerd_jobs::Job;
+use offerd_jobs::saved::Saved;
+use offerd_model::{FilesId, JobId, Term, Time};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::jobs::{FilesRecord, JobParts};
 use self::values::{AgentRecord, DrainRecord, FrameworkRecord, RoleRecord, StopRecord};
 use crate::access::{Credential, Credentials};
 use crate::authority::Authority;
@@ -49,6 +56,8 @@ pub enum Unreadable {
 pub struct Contents {
     pub term: Term,
     pub cluster: Stored,
+    pub jobs: BTreeMap<JobId, (Job, Saved)>,
+    pub(crate) files: BTreeMap<FilesId, FilesRecord>,
     pub(crate) format: u32,
     pub(crate) authority: Authority,
     pub(crate) credentials: Credentials,
@@ -60,6 +69,8 @@ impl Contents {
         Ok(Self {
             term: Term(0),
             cluster: Stored::default(),
+            jobs: BTreeMap::new(),
+            files: BTreeMap::new(),
             format: FORMAT,
             authority: Authority::generate()?,
             credentials: Credentials::default(),
@@ -72,19 +83,23 @@ impl Contents {
         let mut contents = Self {
             term: Term(get(entries, "term")?),
             cluster: Stored::default(),
+            jobs: BTreeMap::new(),
+            files: BTreeMap::new(),
             format,
             authority,
             credentials: Credentials::default(),
         };
         let whole_since = entries.contains_key(WHOLE_SINCE).then(|| get(entries, WHOLE_SINCE));
         contents.cluster.whole_since = Term(whole_since.transpose()?.unwrap_or(u64::MAX));
+        let mut jobs = JobParts::default();
         for (key, value) in entries {
             if let Some((kind, name)) = key.split_once('/') {
                 contents
-                    .decode_named(kind, name, value)
+                    .decode_named(kind, name, value, &mut jobs)
                     .map_err(|error| Unreadable::Damaged(format!("{key}: {error}")))?;
             }
         }
+        contents.jobs = jobs.finish().map_err(Unreadable::Damaged)?;
         Ok(contents)
     }
 
@@ -106,6 +121,7 @@ impl Contents {
         kind: &str,
         name: &str,
         value: &[u8],
+        jobs: &mut JobParts,
     ) -> Result<(), Box<dyn StdError>> {
         use serde_json::from_slice as read;
         let Stored { policy, agents, frameworks, stops, .. } = &mut self.cluster;
@@ -124,6 +140,9 @@ impl Contents {
                 let (agent, task) = name.split_once('/').ok_or("it names no task")?;
                 stops.insert((agent.parse()?, task.parse()?), read::<StopRecord>(value)?.into());
             }
+            "job" => jobs.decode(name, value)?,
+            "files" => _ = self.files.insert(name.parse()?, read(value)?),
+            "piece" => drop(jobs::decode_bytes(value)?),
             _ => return Err("this format has no such record".into()),
         }
         Ok(())
@@ -281,7 +300,7 @@ mod tests {
     fn a_store_that_cannot_be_read_whole_is_refused() {
         let refusal = |key, value| Contents::decode(&store_with(&[raw(key, value)])).unwrap_err();
         assert_eq!(refusal("format", "3"), Unreadable::Newer(3));
-        for (key, value) in [("role/a", "{"), ("job/1", "{}"), ("drain/a", r#"{"later":1}"#)] {
+        for (key, value) in [("role/a", "{"), ("later/1", "{}"), ("drain/a", r#"{"later":1}"#)] {
             assert!(
                 matches!(refusal(key, value), Unreadable::Damaged(why) if why.starts_with(key))
             );

@@ -1,3 +1,4 @@
+use futures_util::stream::{self, StreamExt};
 use offerd_cluster::Link;
 use offerd_model::agent::{AgentSpec, KnownTask, Report};
 use offerd_model::{Invalid, Time, limits};
@@ -13,6 +14,9 @@ use crate::driver::{AgentLink, AgentMail, State};
 use crate::outbox::Outbox;
 use crate::output_reads::OutputReads;
 
+/// Small, since every agent may be fetching at once.
+const PIECE_BYTES: usize = 64 << 10;
+
 enum Input {
     Report(Report),
     Output(v1::OutputReport),
@@ -23,6 +27,21 @@ enum Input {
 #[tonic::async_trait]
 impl AgentService for Services {
     type AttachStream = Replies<v1::AgentOrders>;
+    type FetchFilesStream = Replies<v1::FilesPiece>;
+
+    async fn fetch_files(
+        &self,
+        request: Request<v1::FetchFilesRequest>,
+    ) -> Reply<Self::FetchFilesStream> {
+        let files = self.shelf.fetch(&request.get_ref().sha256.parse().map_err(invalid)?).await?;
+        let starts = (0..files.bytes().len()).step_by(PIECE_BYTES);
+        let piece = move |start| {
+            Ok(v1::FilesPiece {
+                data: files.bytes()[start..].iter().take(PIECE_BYTES).copied().collect(),
+            })
+        };
+        Ok(Response::new(stream::iter(starts).map(piece).boxed()))
+    }
 
     async fn attach(
         &self,

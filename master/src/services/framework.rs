@@ -20,12 +20,9 @@ impl FrameworkService for Services {
     ) -> Reply<Self::SubscribeStream> {
         let mut inbound = Inbound::new(request.into_inner(), |batch| batch.calls);
         let subscription = Subscription::try_from(inbound.item().await?).map_err(invalid)?;
-        let (mut outbox, events) = Outbox::new(limits::OUTBOX_MESSAGES);
+        let (outbox, events) = Outbox::new(limits::OUTBOX_MESSAGES);
         let admit = move |state: &mut State, link, now| {
-            let id = state.cluster.subscribe(link, subscription, now).map_err(refused)?;
-            outbox.widen(state.cluster.tasks_to_list(id));
-            state.frameworks.insert(link, outbox);
-            Ok(())
+            state.admit_framework(link, subscription, outbox, now).map_err(refused)
         };
         let handle =
             |state: &mut State, link, call, now| state.cluster.handle_call(link, call, now);

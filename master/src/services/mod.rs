@@ -3,8 +3,10 @@
 mod agent;
 mod changes;
 mod framework;
+mod job;
 mod leader;
 mod operator;
+mod past;
 mod peer;
 
 use std::sync::Arc;
@@ -16,8 +18,10 @@ use tokio::sync::{Mutex, watch};
 use tonic::{Response, Status};
 
 use crate::driver::Handle;
+use crate::history::Archive;
+use crate::jobs::{Jobs, Shelf};
 use crate::leadership::Office;
-use crate::store::Store;
+use crate::store::SharedStore;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -25,7 +29,10 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 #[derive(Debug, Clone)]
 pub(crate) struct Services {
     driver: Handle,
-    store: Arc<Mutex<Store>>,
+    store: SharedStore,
+    jobs: Jobs,
+    shelf: Arc<Shelf>,
+    archive: Archive,
     /// Locked from the planning of a change until it is applied.
     changing: Arc<Mutex<()>>,
     /// Locked while a copy of the allocator exists, which may be large.
@@ -37,11 +44,24 @@ pub(crate) struct Services {
 impl Services {
     pub(crate) fn new(
         driver: Handle,
-        store: Arc<Mutex<Store>>,
+        store: SharedStore,
         term: Term,
         office: watch::Receiver<Office>,
+        jobs: Jobs,
+        shelf: Arc<Shelf>,
+        archive: Archive,
     ) -> Self {
-        Self { driver, store, changing: Arc::default(), dry_run: Arc::default(), term, office }
+        Self {
+            driver,
+            store,
+            jobs,
+            shelf,
+            archive,
+            changing: Arc::default(),
+            dry_run: Arc::default(),
+            term,
+            office,
+        }
     }
 
     /// Runs a request that the cluster may refuse.

@@ -17,15 +17,34 @@ use super::{Replies, Reply, Services, invalid, refused};
 use crate::backup;
 use crate::driver::{AgentMail, State};
 use crate::leadership::Office;
+use crate::store::Extent;
 
 type Stop = fn(&mut Cluster, TaskId, Option<Duration>, Time) -> Result<(), Error>;
 
-fn parse<T: FromStr<Err = Invalid>>(text: &str) -> Result<T, Status> {
+pub(super) fn parse<T: FromStr<Err = Invalid>>(text: &str) -> Result<T, Status> {
     text.parse().map_err(invalid)
 }
 
 impl Services {
-    /// Streams a listing. The cluster is asked for a page only when the caller is ready for it.
+    /// The cluster is asked for a page only when the reader is ready for it.
+    pub(super) fn pages<View: Send + 'static, Key: Send + 'static>(
+        &self,
+        page: impl Fn(&Cluster, Option<Key>, Time) -> Page<View, Key> + Send + Sync + 'static,
+    ) -> Replies<Vec<View>> {
+        let (driver, page) = (self.driver.clone(), Arc::new(page));
+        let pages = stream::try_unfold(Some(None), move |after| {
+            let (driver, page) = (driver.clone(), page.clone());
+            async move {
+                let Some(after) = after else { return Ok(None) };
+                let Page { items, next } =
+                    driver.ask(move |state, now| page(&state.cluster, after, now)).await?;
+                Ok(Some((items, next.map(Some))))
+            }
+        });
+        pages.boxed()
+    }
+
+    /// Streams a listing.
     fn list<View, Key, Item, Batch>(
         &self,
         page: impl Fn(&Cluster, Option<Key>, Time) -> Page<View, Key> + Send + Sync + 'static,
@@ -37,21 +56,12 @@ impl Services {
         Item: Message + 'static,
         Batch: Send + 'static,
     {
-        let (driver, page) = (self.driver.clone(), Arc::new(page));
-        let pages = stream::try_unfold(Some(None), move |after| {
-            let (driver, page) = (driver.clone(), page.clone());
-            async move {
-                let Some(after) = after else { return Ok::<_, Status>(None) };
-                let Page { items, next } =
-                    driver.ask(move |state, now| page(&state.cluster, after, now)).await?;
-                let batches: Vec<_> = offerd_proto::batches(items.into_iter().map(Into::into))
-                    .map(pack)
-                    .map(Ok)
-                    .collect();
-                Ok(Some((stream::iter(batches), next.map(Some))))
-            }
-        });
-        Ok(Response::new(pages.try_flatten().boxed()))
+        let batches = move |items: Vec<View>| {
+            stream::iter(Vec::from_iter(
+                offerd_proto::batches(items.into_iter().map(Into::into)).map(pack).map(Ok),
+            ))
+        };
+        Ok(Response::new(self.pages(page).map_ok(batches).try_flatten().boxed()))
     }
 
     async fn change_agent(
@@ -175,7 +185,7 @@ impl OperatorService for Services {
     }
 
     async fn backup(&self, _: Request<v1::BackupRequest>) -> Reply<Self::BackupStream> {
-        let entries = self.store.lock().await.read_all().await;
+        let entries = self.store.lock().await.read_all(Extent::Whole).await;
         let file = entries
             .and_then(|entries| block_in_place(|| backup::encode(&entries, "the store".into())));
         let file = file.map_err(|error| Status::unavailable(error.to_string()))?;
@@ -226,6 +236,9 @@ impl OperatorService for Services {
         request: Request<v1::ListTasksRequest>,
     ) -> Reply<Self::ListTasksStream> {
         let filter = TaskFilter::try_from(request.into_inner()).map_err(invalid)?;
+        if filter.since.is_some() || filter.job.is_some() {
+            return self.list_past_tasks(filter).await;
+        }
         self.list(
             move |cluster, after, _| cluster.tasks(&filter, after),
             |tasks| v1::TaskPage { tasks },
@@ -234,7 +247,7 @@ impl OperatorService for Services {
 
     async fn get_task(&self, request: Request<v1::GetTaskRequest>) -> Reply<v1::Task> {
         let id = parse(&request.get_ref().task_id)?;
-        Ok(Response::new(self.ask(move |cluster, _| cluster.task(id)).await?.into()))
+        Ok(Response::new(self.find_task(id).await?.into()))
     }
 
     async fn kill_task(&self, request: Request<v1::StopTaskRequest>) -> Reply<v1::Task> {

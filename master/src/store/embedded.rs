@@ -8,12 +8,14 @@ use redb::backends::InMemoryBackend;
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
 use tempfile::NamedTempFile;
 
+use super::Extent;
 use crate::Error;
 use crate::data_dir::file_error;
+use crate::records::jobs::PIECES;
 use crate::records::{Entries, Unreadable, Write};
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
-/// The store is read only at the start and for a backup. redb's default is 1 GiB.
+/// Little is read after the start. redb's default is 1 GiB.
 const CACHE_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
@@ -34,14 +36,31 @@ impl Embedded {
 
     /// Empty only if there is no file. It reads a copy, since redb writes to a file that it opens,
     /// and one that is refused must stay as it is.
-    pub(crate) fn read_all(&self) -> Result<Entries, Error> {
+    pub(crate) fn read_all(&self, extent: Extent) -> Result<Entries, Error> {
         let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Entries::new()),
             bytes => bytes.map_err(file_error(&self.path))?,
         };
         let damaged = |problem| Error::unreadable(self.place(), Unreadable::Damaged(problem));
-        let entries = read_copy(&bytes).map_err(|error| damaged(error.to_string()))?;
+        let mut entries = read_copy(&bytes).map_err(|error| damaged(error.to_string()))?;
+        entries.retain(|key, _| extent == Extent::Whole || !key.starts_with(PIECES));
         if entries.is_empty() { Err(damaged("it is empty".into())) } else { Ok(entries) }
+    }
+
+    pub(crate) fn read(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        let Some(database) = &self.database else {
+            return Ok(self.read_all(Extent::Whole)?.remove(key));
+        };
+        let read = || {
+            Ok(database
+                .begin_read()?
+                .open_table(RECORDS)?
+                .get(key)?
+                .map(|value| value.value().into()))
+        };
+        read().map_err(|error: redb::Error| {
+            Error::unreadable(self.place(), Unreadable::Damaged(error.to_string()))
+        })
     }
 
     /// Blocks until the writes are on disk.
@@ -121,7 +140,8 @@ mod tests {
         for key in ["a", "b", "c"] {
             store.write(&[(key.into(), Some(key.repeat(50).into()))]).unwrap();
         }
-        let (whole, as_after_a_crash) = (store.read_all().unwrap(), fs::read(&path).unwrap());
+        let (whole, as_after_a_crash) =
+            (store.read_all(Extent::Whole).unwrap(), fs::read(&path).unwrap());
         assert_eq!(whole.len(), 3);
         drop(store);
 
@@ -136,7 +156,7 @@ mod tests {
             let mut refused = 0;
             for damaged in flipped.chain(cut) {
                 fs::write(&copy, &damaged).unwrap();
-                match Embedded::at(copy.clone()).read_all() {
+                match Embedded::at(copy.clone()).read_all(Extent::Whole) {
                     Ok(entries) => assert_eq!(entries, whole),
                     Err(_) => refused += 1,
                 }

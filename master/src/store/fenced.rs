@@ -10,9 +10,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use prost::Message;
 
+use super::Extent;
 use crate::Error;
 use crate::etcd::wire::{Compare, Op, TxnRequest};
 use crate::etcd::{Etcd, Patience, keys};
+use crate::records::jobs::PIECES;
 use crate::records::{self, Entries, Write};
 
 /// Within etcd's default limits, of 128 and 1.5 MiB.
@@ -36,14 +38,18 @@ impl Fenced {
         Self { etcd, seat, may_have_log: true }
     }
 
-    pub(crate) async fn read_all(&mut self) -> Result<Entries, Error> {
-        read_all(&mut self.etcd).await
+    pub(crate) async fn read_all(&mut self, extent: Extent) -> Result<Entries, Error> {
+        read_all(&mut self.etcd, extent).await
+    }
+
+    pub(crate) async fn read(&mut self, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        Ok(read_some(&mut self.etcd, &[key]).await?.remove(key))
     }
 
     pub(crate) async fn write(&mut self, writes: &[Write]) -> Result<(), Error> {
         self.clear_log().await?;
         let op = |(key, value): &Write| {
-            let key = self.etcd.key(keys::RECORDS, key);
+            let key = self.etcd.key(folder_of(key), key);
             value.clone().map_or(Op::delete(key.clone()), |value| Op::put(key, value, 0))
         };
         let parts = split(writes.iter().map(op));
@@ -98,22 +104,33 @@ impl Fenced {
 }
 
 /// The records as of one moment.
-pub(crate) async fn read_all(etcd: &mut Etcd) -> Result<Entries, Error> {
-    let (mut entries, mut log) = (Entries::new(), Entries::new());
-    for (key, pair) in etcd.read("", Patience::FULL).await? {
-        if let Some(key) = key.strip_prefix(keys::RECORDS) {
-            entries.insert(key.into(), pair.value);
-        } else if let Some(key) = key.strip_prefix(keys::REDO) {
-            log.insert(key.into(), pair.value);
-        }
+pub(crate) async fn read_all(etcd: &mut Etcd, extent: Extent) -> Result<Entries, Error> {
+    let start = if extent == Extent::Whole { "" } else { keys::RECORDS_AND_REDO };
+    let (mut found, mut log) = (Entries::new(), Entries::new());
+    for (rest, pair) in etcd.read(start, Patience::FULL).await? {
+        let key = format!("{start}{rest}");
+        match key.strip_prefix(keys::REDO) {
+            Some(page) => log.insert(page.into(), pair.value),
+            None => found.insert(key, pair.value),
+        };
     }
-    let prefix = etcd.key(keys::RECORDS, "");
+    let prefix = etcd.key("", "");
     let writes = logged(etcd, &log)?.into_iter().flatten().filter_map(Op::into_write);
     records::apply(
-        &mut entries,
+        &mut found,
         writes.filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?.into(), value))),
     );
-    Ok(entries)
+    let record = |(key, value): (String, _)| {
+        let piece =
+            key.starts_with(PIECES).then_some(key.as_str()).filter(|_| extent == Extent::Whole);
+        Some((piece.or(key.strip_prefix(keys::RECORDS))?.into(), value))
+    };
+    Ok(found.into_iter().filter_map(record).collect())
+}
+
+/// Pieces are kept apart, so that a new leader need not read them.
+fn folder_of(key: &str) -> &'static str {
+    if key.starts_with(PIECES) { "" } else { keys::RECORDS }
 }
 
 /// Those of these records that are there. One that is only in the redo log is not.
@@ -123,7 +140,8 @@ pub(crate) async fn read_some(
 ) -> Result<Entries, Error> {
     let mut entries = Entries::new();
     for key in wanted.iter().map(AsRef::as_ref) {
-        let found = etcd.read(&format!("{}{key}", keys::RECORDS), Patience::FULL).await?.remove("");
+        let found =
+            etcd.read(&format!("{}{key}", folder_of(key)), Patience::FULL).await?.remove("");
         entries.extend(found.map(|pair| (key.into(), pair.value)));
     }
     Ok(entries)

@@ -3,12 +3,50 @@
 mod embedded;
 mod fenced;
 
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, watch};
 use tokio::task::block_in_place;
 
 pub(crate) use self::embedded::Embedded;
 pub(crate) use self::fenced::{Fenced, read_all as read_etcd, read_some as read_some_of_etcd};
 use crate::Error;
+use crate::leadership::Office;
 use crate::records::{Entries, Write};
+
+/// How much of a store to read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extent {
+    WithoutPieces,
+    Whole,
+}
+
+/// A leader's store. One caller uses it at a time.
+#[derive(Debug, Clone)]
+pub(crate) struct SharedStore {
+    store: Arc<Mutex<Store>>,
+    office: watch::Receiver<Office>,
+}
+
+impl SharedStore {
+    pub(crate) fn new(store: Store, office: watch::Receiver<Office>) -> Self {
+        Self { store: Arc::new(Mutex::new(store)), office }
+    }
+
+    pub(crate) async fn lock(&self) -> tokio::sync::MutexGuard<'_, Store> {
+        self.store.lock().await
+    }
+
+    /// It fails at once if the leader is suspended.
+    pub(crate) async fn write(&self, writes: &[Write]) -> Result<(), String> {
+        let doubt = self.office.borrow().doubt();
+        match doubt {
+            _ if writes.is_empty() => Ok(()),
+            Some(doubt) => Err(doubt),
+            None => self.lock().await.write(writes).await.map_err(|error| error.to_string()),
+        }
+    }
+}
 
 #[derive(Debug)]
 pub(crate) enum Store {
@@ -17,10 +55,17 @@ pub(crate) enum Store {
 }
 
 impl Store {
-    pub(crate) async fn read_all(&mut self) -> Result<Entries, Error> {
+    pub(crate) async fn read_all(&mut self, extent: Extent) -> Result<Entries, Error> {
         match self {
-            Self::Embedded(store) => block_in_place(|| store.read_all()),
-            Self::Etcd(store) => store.read_all().await,
+            Self::Embedded(store) => block_in_place(|| store.read_all(extent)),
+            Self::Etcd(store) => store.read_all(extent).await,
+        }
+    }
+
+    pub(crate) async fn read(&mut self, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        match self {
+            Self::Embedded(store) => block_in_place(|| store.read(key)),
+            Self::Etcd(store) => store.read(key).await,
         }
     }
 

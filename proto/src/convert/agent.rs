@@ -9,7 +9,10 @@ use offerd_resources::{Kind, UNIT};
 use super::common::{bookable, reason};
 use super::placement::{cpu_speed, put_cpu_speed};
 use super::usage::{host_load, isolation, usage};
-use super::{duration, field, non_empty, ports, put_attributes, put_duration, put_ports};
+use super::{
+    duration, field, non_empty, optional, ports, put_attributes, put_duration, put_optional,
+    put_ports,
+};
 use crate::v1;
 use crate::v1::agent_order::Order as WireOrder;
 use crate::v1::agent_report::Report as WireReport;
@@ -41,6 +44,7 @@ pub fn encode_registration(spec: &AgentSpec, known: Vec<KnownTask>) -> Vec<v1::A
         cpu_speed: put_cpu_speed(spec.cpu_speed),
         isolation: spec.isolation.code(),
         isolation_reason: spec.isolation_reason.clone(),
+        takes_files: spec.takes_files,
     };
     let known = known.into_iter().map(|task| {
         WireReport::KnownTask(v1::KnownTask {
@@ -75,6 +79,7 @@ impl TryFrom<v1::Register> for AgentSpec {
             cpu_speed: cpu_speed(wire.cpu_speed)?,
             isolation: isolation(wire.isolation),
             isolation_reason: wire.isolation_reason,
+            takes_files: wire.takes_files,
         };
         spec.validate().map(|()| spec)
     }
@@ -164,6 +169,7 @@ impl From<Order> for WireOrder {
                 timeout: start.timeout.and_then(put_duration),
                 discard_output: start.discard_output,
                 cap_cpus: start.cap_cpus,
+                files: put_optional(start.files),
             }),
             Order::Amend(record) => Self::Amend(v1::AmendOrder { record: Some((&*record).into()) }),
             Order::Stop(stop) => Self::Stop(v1::StopOrder {
@@ -194,6 +200,7 @@ impl TryFrom<WireOrder> for Order {
                 timeout: duration(wire.timeout)?,
                 discard_output: wire.discard_output,
                 cap_cpus: wire.cap_cpus,
+                files: optional(&wire.files)?,
             }),
             WireOrder::Amend(wire) => Self::Amend(Arc::new(field(wire.record)?)),
             WireOrder::Stop(wire) => Self::Stop(Stop {

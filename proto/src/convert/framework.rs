@@ -171,9 +171,9 @@ impl TryFrom<v1::Demand> for Demand {
     }
 }
 
-impl From<Launch> for v1::Launch {
-    fn from(Launch { id, demand, spec }: Launch) -> Self {
-        let task = v1::TaskSpec {
+impl From<TaskSpec> for v1::TaskSpec {
+    fn from(spec: TaskSpec) -> Self {
+        Self {
             command: spec.command,
             name: spec.name,
             index: spec.index,
@@ -187,8 +187,34 @@ impl From<Launch> for v1::Launch {
             discard_output: spec.discard_output,
             lends: put_lends(&spec.lends),
             cap_cpus: spec.cap_cpus,
-        };
-        Self { launch_id: id.0, demand_id: demand.to_string(), task: Some(task) }
+            files: put_optional(spec.files),
+        }
+    }
+}
+
+impl TryFrom<v1::TaskSpec> for TaskSpec {
+    type Error = Invalid;
+
+    fn try_from(task: v1::TaskSpec) -> Result<Self, Invalid> {
+        let mut spec = Self::new(task.command).named(task.name).with_index(task.index);
+        spec.resources = task.resources.map(TryInto::try_into).transpose()?;
+        spec.env = task.env;
+        spec.user = non_empty(task.user);
+        spec.cwd = non_empty(task.cwd);
+        spec.priority = task.priority;
+        spec.grace = duration(task.grace)?.unwrap_or(Self::DEFAULT_GRACE);
+        spec.timeout = duration(task.timeout)?;
+        spec.discard_output = task.discard_output;
+        spec.lends = field(task.lends)?;
+        spec.cap_cpus = task.cap_cpus;
+        spec.files = optional(&task.files)?;
+        Ok(spec)
+    }
+}
+
+impl From<Launch> for v1::Launch {
+    fn from(Launch { id, demand, spec }: Launch) -> Self {
+        Self { launch_id: id.0, demand_id: demand.to_string(), task: Some(spec.into()) }
     }
 }
 
@@ -196,19 +222,11 @@ impl TryFrom<v1::Launch> for Launch {
     type Error = Invalid;
 
     fn try_from(wire: v1::Launch) -> Result<Self, Invalid> {
-        let task = wire.task.unwrap_or_default();
-        let mut spec = TaskSpec::new(task.command).named(task.name).with_index(task.index);
-        spec.resources = task.resources.map(TryInto::try_into).transpose()?;
-        spec.env = task.env;
-        spec.user = non_empty(task.user);
-        spec.cwd = non_empty(task.cwd);
-        spec.priority = task.priority;
-        spec.grace = duration(task.grace)?.unwrap_or(TaskSpec::DEFAULT_GRACE);
-        spec.timeout = duration(task.timeout)?;
-        spec.discard_output = task.discard_output;
-        spec.lends = field(task.lends)?;
-        spec.cap_cpus = task.cap_cpus;
-        Ok(Self { id: LaunchId(wire.launch_id), demand: wire.demand_id.parse()?, spec })
+        Ok(Self {
+            id: LaunchId(wire.launch_id),
+            demand: wire.demand_id.parse()?,
+            spec: field(wire.task)?,
+        })
     }
 }
 

@@ -6,6 +6,7 @@ mod agent;
 mod common;
 mod explanation;
 mod framework;
+mod job;
 mod operator;
 mod placement;
 mod policy;
@@ -78,7 +79,8 @@ fn put_names(names: &[impl ToString]) -> Vec<String> {
     names.iter().map(ToString::to_string).collect()
 }
 
-fn put_time(time: Time) -> Option<prost_types::Timestamp> {
+/// A time for the wire.
+pub fn put_time(time: Time) -> Option<prost_types::Timestamp> {
     let (seconds, micros) =
         (time.as_micros() / MICROS_PER_SECOND, time.as_micros() % MICROS_PER_SECOND);
     Some(prost_types::Timestamp { seconds: seconds as i64, nanos: micros as i32 * 1000 })
@@ -91,7 +93,8 @@ fn time(wire: Option<prost_types::Timestamp>) -> Time {
     Time::from_micros(micros.saturating_add(nanos.max(0) as u64 / 1000))
 }
 
-fn optional_time(wire: Option<prost_types::Timestamp>) -> Option<Time> {
+/// A time from the wire, if it is set.
+pub fn optional_time(wire: Option<prost_types::Timestamp>) -> Option<Time> {
     wire.is_some().then(|| time(wire))
 }
 

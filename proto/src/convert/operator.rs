@@ -128,6 +128,8 @@ impl From<AgentView> for v1::Agent {
             state: view.state.code(),
             connected: view.connected,
             awaited: view.awaited,
+            fault: view.fault.unwrap_or_default(),
+            retry_at: view.retry_at.and_then(put_time),
             draining: view.draining,
             drain_deadline: view.drain_deadline.and_then(put_time),
             keeper_version: view.keeper_version,
@@ -162,6 +164,8 @@ impl TryFrom<v1::Agent> for AgentView {
             state: AgentState::from_code(wire.state).unwrap_or(AgentState::Other),
             connected: wire.connected,
             awaited: wire.awaited,
+            fault: non_empty(wire.fault),
+            retry_at: optional_time(wire.retry_at),
             draining: wire.draining,
             drain_deadline: optional_time(wire.drain_deadline),
             keeper_version: wire.keeper_version,
@@ -287,6 +291,8 @@ impl From<&TaskFilter> for v1::ListTasksRequest {
             agent: put_optional(filter.agent.as_ref()),
             framework_id: put_optional(filter.framework),
             include_ended: filter.include_ended,
+            since: filter.since.and_then(put_time),
+            job_id: put_optional(filter.job),
         }
     }
 }
@@ -300,6 +306,8 @@ impl TryFrom<v1::ListTasksRequest> for TaskFilter {
         filter.agent = optional(&wire.agent)?;
         filter.framework = optional(&wire.framework_id)?;
         filter.include_ended = wire.include_ended;
+        filter.since = optional_time(wire.since);
+        filter.job = optional(&wire.job_id)?;
         Ok(filter)
     }
 }

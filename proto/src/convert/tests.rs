@@ -3,6 +3,7 @@ use std::time::Duration;
 use offerd_model::agent::Isolation;
 use offerd_model::explanation::{Cause, Wait};
 use offerd_model::framework::{Accept, Call, Event, Launch, Resize};
+use offerd_model::job::{JobSpec, JobState};
 use offerd_model::views::AgentState;
 use offerd_model::{
     Attributes, Class, Constraint, Demand, LaunchId, LendingState, Lends, Offer, OfferId,
@@ -34,6 +35,7 @@ fn every_enum_has_the_same_numbers_and_words_in_the_model_and_on_the_wire() {
     check!(AgentState, "AGENT_STATE");
     check!(LendingState, "LENDING_STATE");
     check!(Isolation, "ISOLATION");
+    check!(JobState, "JOB_STATE");
 }
 
 #[test]
@@ -46,6 +48,11 @@ fn every_field_of_a_call_survives_the_wire() {
         (-3, Duration::ZERO, Some(Duration::from_millis(1500)));
     (spec.discard_output, spec.cap_cpus) = (true, true);
     spec.lends = Lends::Beyond("cpus=0".parse().unwrap());
+    spec.files = "0f".repeat(32).parse().ok();
+    let mut job = JobSpec::new(spec.clone(), "cpus=2".parse().unwrap(), 9);
+    (job.role, job.classes, job.retries) = ("a".parse().ok(), offerd_model::Classes::BORROWED, 3);
+    (job.placement.gang, job.give_up_after) = (Some(9), Some(Duration::ZERO));
+    assert_eq!(v1::JobSpec::from(job.clone()).try_into(), Ok(job));
     let launch = Launch { id: LaunchId(u64::MAX), demand: "d".parse().unwrap(), spec };
     let demand = Demand::counted("d".parse().unwrap(), "mem=1G".parse().unwrap(), 0)
         .in_role("a/b".parse().unwrap());

@@ -27,7 +27,7 @@ pub(crate) enum Command {
     },
     /// Give an agent no new tasks, as before maintenance. That lasts through restarts, until `resume`
     Drain(Drain),
-    /// Give a draining agent tasks again
+    /// Give tasks again to an agent that is draining or set aside
     Resume { name: AgentName },
     /// Forget an agent that is gone for good, or stop one that is drained
     ///
@@ -85,12 +85,20 @@ const COLUMNS: &[Column<AgentView>] = &[
         stopped => format!("{} / {stopped}", amount(&agent.borrowed, &Kind::CPUS)),
     }),
     ("VERSION", version),
+    ("FAULT", |agent| agent.fault.clone().unwrap_or_default()),
     ("ATTRIBUTES", attributes),
 ];
 
 const FIELDS: &[Column<AgentView>] = &[
     ("Name", |agent| agent.name.to_string()),
     ("State", state),
+    ("Set aside", |agent| {
+        let why = agent.fault.as_ref().zip(agent.retry_at);
+        why.map(|(fault, at)| {
+            format!("{fault}. It is tried again at {at}, or on `offerd agent resume`")
+        })
+        .unwrap_or_default()
+    }),
     ("Host", |agent| agent.host.clone()),
     ("Drain deadline", |agent| agent.drain_deadline.map(|at| at.to_string()).unwrap_or_default()),
     ("Version", version),

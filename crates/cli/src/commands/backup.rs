@@ -79,12 +79,13 @@ pub(super) async fn restore(path: &Path, store: Store, force: bool) -> Result<()
 }
 
 fn summary(backup: &Backup) -> String {
-    let [roles, agents, frameworks] = backup.counts.map(|count| count as u64);
+    let [roles, agents, frameworks, jobs] = backup.counts.map(|count| count as u64);
     format!(
-        "{}, {} and {}",
+        "{}, {}, {} and {}",
         count_of(roles, "role"),
         count_of(agents, "agent"),
-        count_of(frameworks, "framework")
+        count_of(frameworks, "framework"),
+        count_of(jobs, "job")
     )
 }
 

@@ -11,6 +11,8 @@ pub(crate) mod dev;
 mod etcd_flags;
 pub(crate) mod explain;
 pub(crate) mod framework;
+pub(crate) mod job;
+mod job_logs;
 pub(crate) mod master;
 pub(crate) mod offer;
 pub(crate) mod role;
@@ -23,8 +25,9 @@ mod sim_openb;
 pub(crate) mod status;
 pub(crate) mod task;
 pub(crate) mod usage;
+mod usage_since;
 
-use offerd_client::{Invalid, Kind, ParseError};
+use offerd_client::{ErrorKind, Invalid, Kind, ParseError, Time, parse_since};
 
 fn amount_of(kind: Kind) -> impl Fn(&str) -> Result<u64, ParseError> + Clone {
     move |text| kind.parse_amount(text)
@@ -34,4 +37,25 @@ fn key_value(text: &str) -> Result<(String, String), Invalid> {
     let (key, value) =
         text.split_once('=').ok_or_else(|| Invalid::text(text, "is not KEY=VALUE"))?;
     Ok((key.trim().into(), value.into()))
+}
+
+fn since(text: &str) -> Result<Time, Invalid> {
+    parse_since(text, std::time::SystemTime::now().into())
+}
+
+/// For a command that has had an answer already: it waits for as long as no master gives another.
+async fn patiently<T>(
+    call: impl AsyncFn() -> Result<T, offerd_client::Error>,
+) -> Result<T, offerd_client::Error> {
+    let mut has_said = false;
+    loop {
+        match call().await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                (!std::mem::replace(&mut has_said, true))
+                    .then(|| crate::render::remark!("offerd: {error}; trying again"));
+                tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            }
+            outcome => return outcome,
+        }
+    }
 }

@@ -1,18 +1,20 @@
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use nix::unistd::{User, geteuid};
 use offerd_client::{
-    Class, Classes, Invalid, Kind, Lends, Resources, RoleName, TaskSpec, parse_duration,
+    Class, Classes, ErrorKind, Files, Invalid, Kind, Lends, Resources, RoleName, Status, TaskSpec,
+    parse_duration,
 };
 use offerd_jobs::{Controls, Job, Progress};
 use tokio::sync::{mpsc, watch};
 
 use super::amount_of;
 use super::run_display::Display;
-use crate::render::{count_of, remark};
+use crate::render::{count_of, remark, say};
 use crate::signals::StopSignals;
 use crate::target::Target;
 
@@ -82,6 +84,12 @@ pub(crate) struct Args {
     /// The folder on the agent to start in [default: a new sandbox folder]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
+    /// Copy a file or folder into each sandbox, under its last name. Can be repeated, up to 16 MiB compressed
+    #[arg(long, value_name = "PATH")]
+    file: Vec<PathBuf>,
+    /// Hand the job to the cluster, print its id and return. See `offerd job`
+    #[arg(short, long)]
+    detach: bool,
     /// Keep no standard output or standard error
     #[arg(long)]
     discard_output: bool,
@@ -204,7 +212,12 @@ impl Args {
 
 pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
     args.check_dashes()?;
+    let (paths, detach) = (args.file.clone(), args.detach);
     let job = args.into_job()?;
+    let files = (!paths.is_empty()).then(|| Files::pack(paths)).transpose()?;
+    if detach {
+        return submit(job, files, target).await.map(|()| ExitCode::SUCCESS);
+    }
     let (client, count, is_gang) =
         (target.connect().await?, job.count, job.placement.gang.is_some());
     let mut signals = StopSignals::catch()?;
@@ -222,7 +235,7 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
         }
     };
     let outcome = tokio::select! {
-        outcome = offerd_jobs::run(&client, job, Controls { notices, progress, interrupts }) => outcome,
+        outcome = offerd_jobs::run_with_files(&client, job, files.as_ref(), Controls { notices, progress, interrupts }) => outcome,
         never = relay_signals => never,
         never = display.follow(watched) => match never {},
     };
@@ -235,12 +248,44 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
     let progress = outcome?;
     printed?;
     Ok(stopped_by
-        .map_or_else(|| conclude(&progress, count, is_gang), |signal| 128 + signal as u8)
+        .map_or_else(
+            || conclude(progress.last_failure.as_ref(), progress.failed, count, is_gang),
+            |signal| 128 + signal as u8,
+        )
         .into())
 }
 
-fn conclude(progress: &Progress, count: u64, is_gang: bool) -> u8 {
-    match &progress.last_failure {
+async fn submit(mut job: Job, files: Option<Files>, target: &Target) -> Result<()> {
+    let client = target.connect().await?;
+    if let Some(files) = files {
+        client.upload(&files, None).await?;
+        job.task.files = Some(files.id().clone());
+    }
+    let id = client
+        .submit_job(&job)
+        .await
+        .map_err(|error| match error.kind() {
+            ErrorKind::Unavailable => {
+                anyhow!("{error}. `offerd job list` shows whether the job was taken")
+            }
+            _ => error.into(),
+        })?
+        .id;
+    say!("{id}")?;
+    if io::stdout().is_terminal() {
+        remark!("Follow it with `offerd job show {id}`, `job logs -f {id}` or `job wait {id}`");
+    }
+    Ok(())
+}
+
+/// The exit status of a job that has ended.
+pub(super) fn conclude(
+    last_failure: Option<&Status>,
+    failed: u64,
+    count: u64,
+    is_gang: bool,
+) -> u8 {
+    match last_failure {
         None => 0,
         Some(status) if count == 1 => status
             .exit_code
@@ -252,7 +297,7 @@ fn conclude(progress: &Progress, count: u64, is_gang: bool) -> u8 {
             1
         }
         Some(_) => {
-            remark!("offerd: {} of {} failed", progress.failed, count_of(count, "task"));
+            remark!("offerd: {} of {} failed", failed, count_of(count, "task"));
             1
         }
     }

@@ -3,8 +3,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use offerd_client::{
-    AgentName, Client, ErrorKind, FrameworkId, Kind, OutputPosition, RoleName, TaskFilter, TaskId,
-    TaskState, TaskView, format_duration, parse_duration,
+    AgentName, Client, ErrorKind, FrameworkId, JobId, Kind, OutputPosition, RoleName, TaskFilter,
+    TaskId, TaskState, TaskView, Time, format_duration, parse_duration,
 };
 
 use crate::render::{
@@ -33,7 +33,7 @@ pub(crate) enum Command {
         /// Keep printing until the task ends
         #[arg(short, long)]
         follow: bool,
-        /// The agent that it ran on, for a task that the master no longer lists
+        /// The agent that it ran on, for a task that is no longer in the history
         #[arg(long)]
         agent: Option<AgentName>,
     },
@@ -44,6 +44,12 @@ pub(crate) struct List {
     /// Also list the tasks that have lately ended
     #[arg(short, long)]
     all: bool,
+    /// Also list those that have ended since then: so long ago, as 12h, or a time in UTC, as 2026-03-01 18:00
+    #[arg(long, value_name = "WHEN", value_parser = super::since)]
+    since: Option<Time>,
+    /// Only those of this job, with those that have ended
+    #[arg(long, value_name = "ID")]
+    job: Option<JobId>,
     /// Only those of this role
     #[arg(long)]
     role: Option<RoleName>,
@@ -128,7 +134,8 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
             let mut filter = TaskFilter::default();
             (filter.role, filter.agent, filter.framework, filter.include_ended) =
                 (list.role, list.agent, list.framework, list.all);
-            let if_empty = if list.all {
+            (filter.since, filter.job) = (list.since, list.job);
+            let if_empty = if list.all || list.since.is_some() || list.job.is_some() {
                 "No tasks."
             } else {
                 "No tasks under way. --all also lists those that have lately ended."
@@ -145,9 +152,9 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
 async fn logs(client: &Client, id: TaskId, agent: Option<AgentName>, follow: bool) -> Result<()> {
     const OUTAGE: Duration = Duration::from_secs(60);
     const RETRY_EVERY: Duration = Duration::from_millis(500);
-    // A later master may not remember a task that has ended.
+    // The history knows the agent of a task that the master has forgotten.
     let agent = match agent {
-        None if follow => client.task(id).await.ok().map(|task| task.record.agent.clone()),
+        None => client.task(id).await.ok().map(|task| task.record.agent.clone()),
         agent => agent,
     };
     let wait = if follow { Duration::from_secs(10) } else { Duration::ZERO };

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use offerd_client::{Kind, Resources, Suggestion, UsageView};
+use offerd_client::{Kind, Resources, Suggestion, Time, UsageView};
 
 use crate::render::{self, Column, Format, amount, beside, percent, remark};
 use crate::target::Target;
@@ -10,13 +10,16 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "The figures are averages over the last ten minutes. A suggested shape has the \
+    after_help = "Without --since, the figures are averages over the last ten minutes. A suggested shape has the \
     cpus that nine tasks in ten used on average and the most memory that any did, with some to spare."
 )]
 pub(crate) struct Args {
     /// Rank roles, and not frameworks
     #[arg(long)]
     roles: bool,
+    /// Sum up each role's hours since then: so long ago, as 12h, or a time in UTC, as 2026-03-01 18:00
+    #[arg(long, value_name = "WHEN", value_parser = super::since)]
+    since: Option<Time>,
     #[command(flatten)]
     format: Format,
 }
@@ -56,6 +59,9 @@ fn suggestion(Suggestion { shape, suggested, .. }: &Suggestion) -> String {
 
 pub(crate) async fn execute(args: Args, target: &Target) -> Result<()> {
     let client = target.connect().await?;
+    if let Some(since) = args.since {
+        return super::usage_since::show(&client, since, args.format).await;
+    }
     let listing = if args.roles {
         client.usage_by_role().await?
     } else {

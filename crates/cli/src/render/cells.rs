@@ -79,6 +79,23 @@ pub(crate) fn ago(then: Time) -> String {
     }
 }
 
+/// Seconds, in their two largest units.
+pub(crate) fn span(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        _ if seconds < 9.95 => format!("{}s", figure(seconds)),
+        whole @ ..60 => format!("{whole}s"),
+        whole @ ..3600 => format!("{}m {}s", whole / 60, whole % 60),
+        whole @ ..86_400 => format!("{}h {}m", whole / 3600, whole / 60 % 60),
+        whole => format!("{}d {}h", whole / 86_400, whole / 3600 % 24),
+    }
+}
+
+/// With two digits that matter, and all of its whole part.
+pub(crate) fn figure(value: f64) -> String {
+    let decimals = if value >= 5e-7 { (1.0 - value.log10().floor()).clamp(0.0, 6.0) } else { 0.0 };
+    format!("{value:.*}", decimals as usize)
+}
+
 /// As one would type it in a shell, cut short after `most` characters.
 pub(crate) fn command_line(command: &[String], most: usize) -> String {
     let plain = |word: &str| {

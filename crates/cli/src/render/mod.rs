@@ -10,8 +10,8 @@ use offerd_client::Listing;
 use serde::Serialize;
 
 pub(crate) use cells::{
-    ago, amount, beside, command_line, count_of, dropped_output, others, percent, printable,
-    resources, size, usage,
+    ago, amount, beside, command_line, count_of, dropped_output, figure, others, percent,
+    printable, resources, size, span, usage,
 };
 
 /// Writes a line to standard output. Unlike `println!`, it returns an error if that is closed.

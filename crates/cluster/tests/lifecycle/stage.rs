@@ -3,6 +3,7 @@ use std::time::Duration;
 use offerd_cluster::{Change, Cluster, Error, Link, Output, Record, Stored};
 use offerd_model::agent::{AgentSpec, KnownTask, Order, Report};
 use offerd_model::framework::{Accept, Call, Event, Launch, Reconcile, Subscription};
+use offerd_model::history::Entry;
 use offerd_model::{
     Attributes, Demand, FrameworkId, LaunchId, Status, TaskId, TaskSpec, TaskState, Term, Time,
 };
@@ -17,6 +18,7 @@ pub(crate) struct Stage {
     pub(crate) now: Time,
     pub(crate) framework: Option<FrameworkId>,
     pub(crate) stored: Stored,
+    pub(crate) history: Vec<Entry>,
     /// While it is set, no write succeeds.
     pub(crate) disk_is_full: bool,
     term: Term,
@@ -48,6 +50,7 @@ impl Stage {
         let mut stage = Self {
             cluster: Cluster::recover(Term(1), Stored::default(), Time::default()),
             stored: Stored::default(),
+            history: Vec::new(),
             disk_is_full: false,
             term: Term(1),
             now: Time::default(),
@@ -168,6 +171,7 @@ impl Stage {
                         records.into_iter().for_each(|record| self.store(record));
                         self.cluster.written(Ok(()), self.now);
                     }
+                    Output::History(entry) => self.history.push(entry),
                     Output::Notice(_) | Output::Written(..) => {}
                     output => sent.push(output),
                 }

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use offerd_client::{
-    Demand, Event, FrameworkId, LaunchId, Ledger, Offer, Reason, Subscription, TaskSpec, TaskState,
-    Term,
+    Demand, DemandId, Event, FrameworkId, LaunchId, Ledger, Offer, Reason, Subscription, TaskSpec,
+    TaskState, Term,
 };
 use offerd_cluster::{Closed, Error};
 use offerd_jobs::Job;
@@ -66,6 +66,18 @@ impl Session for Library {
         Ok(())
     }
 
+    fn withdraw_demand(&mut self, id: &DemandId) {
+        self.0.withdraw_demand(id);
+    }
+
+    fn explain(&mut self, id: &DemandId) {
+        self.0.calls.push(Call::Explain(id.clone()));
+    }
+
+    fn decline(&mut self, offer: &Offer, filter: Duration) {
+        self.0.decline(offer.id, filter);
+    }
+
     fn kill(&mut self, launch: LaunchId, grace: Option<Duration>) {
         self.0.kill(launch, grace);
     }
@@ -104,7 +116,7 @@ impl World {
         subscription.failover_timeout = JOB_FAILOVER;
         self.start_process(
             subscription,
-            Work::Job { scheduler: Scheduler::new(job).unwrap().into(), count, is_gang },
+            Work::Job { scheduler: Scheduler::new(job, self.now).unwrap().into(), count, is_gang },
         );
     }
 
@@ -266,7 +278,7 @@ impl World {
                     }
                     self.checker.note_attempt(id, &end)?;
                 }
-                if scheduler.is_over() {
+                if scheduler.is_over(now) {
                     self.checker.check_job(id, *count, *is_gang)?;
                     self.tear_down(index);
                 }

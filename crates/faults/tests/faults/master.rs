@@ -224,6 +224,7 @@ impl World {
                 self.send_down(link.0 as usize, Down::Event(event.into()));
             }
             Output::Close(link, why) => self.send_down(link.0 as usize, Down::Closed(Some(why))),
+            Output::History(_) => {}
             Output::Notice(notice) => self.trace(format_args!("{term:?} {notice:?}")),
             Output::Write(changed) => {
                 self.trace(format_args!("{term:?} writes {changed:?}"));

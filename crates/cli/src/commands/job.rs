@@ -1,0 +1,208 @@
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use offerd_client::{Account, Client, DemandExplanation, JobId, JobState, JobView};
+use serde::Serialize;
+
+use super::run::conclude;
+use super::{job_logs, patiently, usage_since};
+use crate::render::{
+    Column, Format, ago, command_line, count_of, figure, remark, resources, say, span,
+};
+use crate::target::Target;
+
+/// What a shell reports for a foreground run that SIGTERM has stopped.
+const KILLED: u8 = 143;
+const FIRST_LOOK: Duration = Duration::from_millis(20);
+const LONGEST_LOOK: Duration = Duration::from_millis(500);
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Command {
+    /// List the jobs, with those that have ended
+    List(Format),
+    /// Show how far a job has come, what it has used, and what has slowed it
+    Show {
+        id: JobId,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print the output of a job's tasks, in order of index
+    Logs(job_logs::Args),
+    /// Wait until a job ends, and exit as `offerd run` would have. Ctrl-C leaves it running
+    Wait { id: JobId },
+    /// Stop a job, and give its tasks their grace. A second kill ends them at once
+    Kill { id: JobId },
+    /// Run again the tasks of an ended job that did not succeed. It keeps its id
+    Retry { id: JobId },
+}
+
+const COLUMNS: &[Column<JobView>] = &[
+    ("ID", |job| job.id.to_string()),
+    ("NAME", |job| job.name.clone()),
+    ("ROLE", |job| job.role.to_string()),
+    ("USER", |job| job.user.clone().unwrap_or_default()),
+    ("STATE", |job| job.state.to_string()),
+    ("SUCCEEDED", |job| format!("{} / {}", job.succeeded, job.count)),
+    ("RUNNING", |job| job.running.to_string()),
+    ("FAILED", |job| job.failed.to_string()),
+    ("AGE", |job| ago(job.submitted_at)),
+    ("COMMAND", |job| command_line(&job.command, 40)),
+];
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    job: JobView,
+    /// Why its tasks wait now.
+    waiting: Option<DemandExplanation>,
+    history: Option<Account>,
+}
+
+impl Report {
+    fn past(&self, words: fn(&Account) -> Vec<String>) -> String {
+        self.history.as_ref().map(words).unwrap_or_default().join("; ")
+    }
+}
+
+const FIELDS: &[Column<Report>] = &[
+    ("Id", |report| report.job.id.to_string()),
+    ("Name", |report| report.job.name.clone()),
+    ("Command", |report| command_line(&report.job.command, usize::MAX)),
+    ("State", |report| report.job.state.to_string()),
+    ("Role", |report| report.job.role.to_string()),
+    ("User", |report| report.job.user.clone().unwrap_or_default()),
+    ("Each task", |report| resources(&report.job.shape)),
+    ("Placement", |report| report.job.placement.to_string()),
+    ("Submitted", |report| report.job.submitted_at.to_string()),
+    ("Ended", |Report { job, .. }| {
+        job.ended_at
+            .map(|at| format!("{at}, after {}", span((at - job.submitted_at).as_secs_f64())))
+            .unwrap_or_default()
+    }),
+    ("Tasks", |Report { job, .. }| {
+        let rest = job.count.saturating_sub(job.succeeded + job.running + job.failed);
+        let counts = [
+            (job.running, "running"),
+            (job.failed, "failed"),
+            (rest, if job.ended_at.is_some() { "not run" } else { "waiting" }),
+        ];
+        let counts = counts.iter().filter(|(count, _)| *count > 0);
+        counts
+            .fold(format!("{} of {} succeeded", job.succeeded, job.count), |text, (count, what)| {
+                format!("{text}, {count} {what}")
+            })
+    }),
+    ("Failed indices", |report| report.job.failed_indices.clone()),
+    ("Last failure", |report| {
+        report.job.last_failure.as_ref().map(ToString::to_string).unwrap_or_default()
+    }),
+    ("Waiting", |report| {
+        report.waiting.as_ref().map(|why| why.summary.clone()).unwrap_or_default()
+    }),
+    ("Waited", |report| {
+        report.past(|past| {
+            past.waits
+                .iter()
+                .map(|each| format!("{}: {}", span(each.seconds), each.summary))
+                .collect()
+        })
+    }),
+    ("Setbacks", |report| {
+        report.past(|past| {
+            let line = |each: &offerd_client::Setbacks| {
+                format!(
+                    "{} ({} cpu-hours), the last {}",
+                    count_of(each.tasks, "attempt"),
+                    figure(each.cpu_hours),
+                    each.summary
+                )
+            };
+            past.setbacks.iter().map(line).collect()
+        })
+    }),
+    ("A task took", |report| {
+        report.past(|past| {
+            Vec::from_iter((past.longest_seconds > 0.0).then(|| {
+                format!(
+                    "{} on average, {} at most",
+                    span(past.mean_seconds),
+                    span(past.longest_seconds)
+                )
+            }))
+        })
+    }),
+    ("Used", |report| {
+        report.past(|Account { used, allocated, .. }| {
+            let measured = [
+                (used.cpu_hours, allocated.cpu_hours, "cpu-hours"),
+                (used.mem_gib_hours, allocated.mem_gib_hours, "GiB-hours of memory"),
+            ];
+            let measured = measured.into_iter().filter(|&(_, allocated, _)| allocated > 0.0);
+            let gpus = (allocated.gpu_hours > 0.0)
+                .then(|| format!("{} GPU-hours, as allocated", figure(allocated.gpu_hours)));
+            measured
+                .map(|(used, allocated, what)| {
+                    format!("{} of {} {what}", figure(used), figure(allocated))
+                })
+                .chain(gpus)
+                .collect()
+        })
+    }),
+];
+
+pub(crate) async fn execute(command: Command, target: &Target) -> Result<ExitCode> {
+    let client = target.connect().await?;
+    match command {
+        Command::List(format) => {
+            format
+                .list(
+                    client.jobs().await?,
+                    COLUMNS,
+                    "No jobs. Submit one with `offerd run --detach`.",
+                )
+                .await?
+        }
+        Command::Show { id, format } => format.show(&report(&client, id).await?, FIELDS)?,
+        Command::Logs(args) => return job_logs::print(&client, args).await,
+        Command::Wait { id } => return Ok(wait(&client, id).await?.into()),
+        Command::Kill { id } => match client.kill_job(id).await? {
+            job if job.ended_at.is_some() => say!("Killed job {id}")?,
+            job => say!("Job {id} is stopping, with {} under way", count_of(job.running, "task"))?,
+        },
+        Command::Retry { id } => {
+            let job = client.retry_job(id).await?;
+            remark!("Running {} of job {id} again", count_of(job.count - job.succeeded, "task"));
+            say!("{id}")?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn report(client: &Client, id: JobId) -> Result<Report> {
+    let (job, mut accounts) = (client.job(id).await?, client.accounts(None, Some(id)).await?);
+    usage_since::note_cut(&accounts);
+    let waiting = match job.frameworks.last().filter(|_| job.ended_at.is_none()) {
+        // The job may have ended meanwhile.
+        Some(framework) => {
+            client.explain(&framework.to_string()).await.ok().and_then(|mut why| why.demands.pop())
+        }
+        None => None,
+    };
+    Ok(Report { job, waiting, history: accounts.roles.pop() })
+}
+
+async fn wait(client: &Client, id: JobId) -> Result<u8> {
+    let (mut job, mut pause) = (client.job(id).await?, FIRST_LOOK);
+    while job.ended_at.is_none() {
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(LONGEST_LOOK);
+        job = patiently(async || client.job(id).await).await?;
+    }
+    if job.state == JobState::Killed {
+        remark!("offerd: job {id} was killed");
+        return Ok(KILLED);
+    }
+    job.last_failure.iter().for_each(|status| remark!("offerd: its last failure: {status}"));
+    Ok(conclude(job.last_failure.as_ref(), job.failed, job.count, job.placement.gang.is_some()))
+}

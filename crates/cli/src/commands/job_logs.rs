@@ -1,0 +1,143 @@
+//! The output of a job's tasks. The history says where each attempt ran, and its agent has the output.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use offerd_client::{Client, Invalid, JobId, OutputPosition, TaskFilter, TaskId, TaskView, Time};
+use offerd_jobs::whole_lines;
+
+use super::patiently;
+use crate::render::{dropped_output, remark};
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// Each look at the history overlaps the last by this much, as agents' clocks differ.
+const OVERLAP: Duration = Duration::from_secs(30);
+/// Looks after the job has ended, for output whose agent has not been reached.
+const LAST_TRIES: u32 = 10;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    id: JobId,
+    /// Keep printing, as the output comes, until the job ends
+    #[arg(short, long)]
+    follow: bool,
+    /// Only that of the task with this index
+    #[arg(long, value_name = "N")]
+    index: Option<u64>,
+}
+
+/// An attempt whose output has not all been printed.
+struct Reader {
+    task: TaskView,
+    position: OutputPosition,
+    /// The unfinished last line of each stream, if others' lines come between.
+    held: Option<[Vec<u8>; 2]>,
+    error: Option<offerd_client::Error>,
+}
+
+pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> Result<ExitCode> {
+    let mut job = client.job(id).await?;
+    if index >= Some(job.count) {
+        return Err(Invalid::new(format!(
+            "job {id} has no such index: use 0 to {}",
+            job.count - 1
+        ))
+        .into());
+    }
+    let (mut readers, mut done, mut filter, mut tries) =
+        (BTreeMap::new(), BTreeSet::<TaskId>::new(), TaskFilter::default(), 0);
+    filter.job = Some(id);
+    loop {
+        // An end that was held up may be dated long ago, so the last look is at everything.
+        filter.since.take_if(|_| job.ended_at.is_some());
+        let tasks = patiently(async || client.tasks(&filter).await?.all().await).await?;
+        let latest = tasks.iter().map(|task| task.status.since).max().unwrap_or_default();
+        filter.since = filter
+            .since
+            .max(Some(Time::default() + (latest - Time::default()).saturating_sub(OVERLAP)));
+        for task in tasks.into_iter().filter(|task| {
+            !done.contains(&task.record.id) && index.is_none_or(|index| index == task.record.index)
+        }) {
+            let held = (follow && index.is_none() && job.count > 1).then(Default::default);
+            let new = Reader {
+                task: task.clone(),
+                position: OutputPosition::default(),
+                held,
+                error: None,
+            };
+            let reader = readers.entry((task.record.index, task.record.id)).or_insert(new);
+            reader.task = task;
+        }
+        for reader in readers.values_mut() {
+            done.extend(reader.catch_up(client).await?.then_some(reader.task.record.id));
+        }
+        readers.retain(|(_, id), _| !done.contains(id));
+        tries += u32::from(job.ended_at.is_some());
+        if !follow || (tries > 0 && readers.is_empty()) || tries > LAST_TRIES {
+            break;
+        }
+        tokio::time::sleep(LOOK_EVERY).await;
+        job = patiently(async || client.job(id).await).await?;
+    }
+    let missing: Vec<_> = readers
+        .values()
+        .filter_map(|reader| Some((&reader.task.record, reader.error.as_ref()?)))
+        .collect();
+    if let Some((task, error)) = missing.first() {
+        remark!(
+            "offerd: the output of {} attempts is missing, as of task {} ({}): {error}",
+            missing.len(),
+            task.index,
+            task.id
+        );
+    }
+    Ok(if missing.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Reader {
+    /// Whether there will be no more.
+    async fn catch_up(&mut self, client: &Client) -> io::Result<bool> {
+        let (record, status) = (&self.task.record, &self.task.status);
+        let mut is_over = status.state.is_terminal() && status.output_bytes == 0;
+        while !is_over {
+            let chunk = client
+                .read_output(record.id, Some(&record.agent), self.position, Duration::ZERO)
+                .await;
+            self.error = chunk.as_ref().err().cloned();
+            let Ok(chunk) = chunk else { return Ok(false) };
+            (chunk.skipped > 0).then(|| {
+                remark!(
+                    "offerd: {}",
+                    dropped_output(&format!("task {}", record.index), chunk.skipped)
+                )
+            });
+            (self.position, is_over) = (chunk.next, chunk.end);
+            match &mut self.held {
+                Some([stdout, stderr]) => {
+                    show(&whole_lines(stdout, &chunk.stdout), &whole_lines(stderr, &chunk.stderr))?
+                }
+                None => show(&chunk.stdout, &chunk.stderr)?,
+            }
+            if chunk.caught_up && !is_over {
+                return Ok(false);
+            }
+        }
+        if self.position.stdout + self.position.stderr < status.output_bytes {
+            remark!(
+                "offerd: agent {} no longer has the output of task {}: see its --keep-sandboxes",
+                record.agent,
+                record.index
+            );
+        }
+        self.held.take().map_or(Ok(()), |[stdout, stderr]| show(&stdout, &stderr)).map(|()| true)
+    }
+}
+
+fn show(stdout: &[u8], stderr: &[u8]) -> io::Result<()> {
+    io::stdout().write_all(stdout)?;
+    io::stdout().flush()?;
+    io::stderr().write_all(stderr)
+}

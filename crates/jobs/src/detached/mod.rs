@@ -1,0 +1,289 @@
+//! A job that outlives the master that runs it.
+//!
+//! It is an ordinary framework, with the client library's ledger and the scheduler of `offerd run`.
+//! Two rules make each index run once across a crash. A launch is stored before it is sent, so the next
+//! master's job can ask after it. An end is stored before it is acknowledged, so the agent still has it.
+//!
+//! It does no I/O and reads no clock.
+
+mod saving;
+mod session;
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use offerd_client::{
+    Event, FrameworkId, Invalid, JobId, JobState, JobView, Ledger, Reason, Status, Subscription,
+    TaskState, TaskUpdate, Time,
+};
+use offerd_model::framework::{self, Call};
+use offerd_model::job::JobViewParts;
+use offerd_model::limits;
+
+use self::session::Recording;
+use crate::Job;
+use crate::questions::LONGEST_GAP;
+use crate::saved::BLOCK;
+use crate::scheduler::{Scheduler, Session};
+
+/// Ends are acknowledged this late, by when the history has them on every master. Otherwise a crash
+/// could lose where a task's output is.
+const LINGER: Duration = Duration::from_secs(3);
+/// With more than so many waiting, the oldest are acknowledged at once.
+const LINGERING_ENDS: usize = limits::UNACKNOWLEDGED / 2;
+/// While its last launches cannot be stored.
+const UNSTORED_FILTER: Duration = Duration::from_secs(1);
+const FAILED_RUNS_SHOWN: usize = 50;
+
+#[derive(Debug)]
+pub struct Detached {
+    scheduler: Scheduler,
+    session: Recording,
+    subscription: Subscription,
+    frameworks: Vec<FrameworkId>,
+    submitted_at: Time,
+    ended_at: Option<Time>,
+    /// Whether anything but blocks differs from the store's.
+    is_changed: bool,
+    /// Whether the last write failed.
+    pub is_failing: bool,
+    /// Accepts and acknowledgements that wait for the store.
+    held: Vec<Call>,
+    lingering: VecDeque<(Time, Call)>,
+    teardown_at: Option<Time>,
+}
+
+impl Detached {
+    /// `first_launch` must be random.
+    pub fn new(job: Job, first_launch: u64, now: Time) -> Result<Self, Invalid> {
+        Ok(Self {
+            subscription: Subscription::new(&job.task.name),
+            scheduler: Scheduler::new(job, now)?,
+            session: Recording {
+                ledger: Ledger::new(first_launch),
+                launched: Default::default(),
+                changed: Default::default(),
+            },
+            frameworks: Vec::new(),
+            submitted_at: now,
+            ended_at: None,
+            is_changed: true,
+            is_failing: false,
+            held: Vec::new(),
+            lingering: VecDeque::new(),
+            teardown_at: None,
+        })
+    }
+
+    pub fn job(&self) -> &Job {
+        &self.scheduler.job
+    }
+
+    pub fn ended_at(&self) -> Option<Time> {
+        self.ended_at
+    }
+
+    /// Whether it may yet start a task.
+    pub fn may_run(&self) -> bool {
+        self.ended_at.is_none() || self.scheduler.batch.progress.succeeded < self.job().count
+    }
+
+    /// What opens a new stream.
+    pub fn subscription(&mut self) -> Subscription {
+        self.subscription.next_attempt()
+    }
+
+    pub fn hear(&mut self, event: framework::Event, now: Time) {
+        if let framework::Event::Subscribed { framework, incarnation, .. } = event {
+            if self.subscription.resume.is_none() {
+                self.frameworks.push(framework);
+                self.is_changed = true;
+            }
+            self.subscription.confirm(framework, incarnation);
+            // They were for the stream before. The ledger asks after the launches, and hears the ends again.
+            self.held.clear();
+            self.session.ledger.calls.clear();
+        }
+        self.session.ledger.hear(event);
+        while let Some(event) = self.session.ledger.next_event() {
+            match event {
+                Event::Offers(offers) if self.is_failing => {
+                    offers.iter().for_each(|offer| self.session.decline(offer, UNSTORED_FILTER))
+                }
+                Event::Offers(offers) => {
+                    _ = self.scheduler.offered(&offers, &mut self.session, now)
+                }
+                Event::TaskUpdated(task) | Event::Revoking(task) | Event::TaskEnded(task) => {
+                    self.updated(&task, now)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// A second time cuts the grace short.
+    pub fn kill(&mut self, now: Time) {
+        let grace = self.scheduler.batch.is_stopping().then_some(Duration::ZERO);
+        self.scheduler.stop(&mut self.session, grace, now);
+        self.is_changed = true;
+    }
+
+    /// Its framework has been torn down, and its tasks with it.
+    pub fn lose_framework(&mut self, now: Time) {
+        if self.ended_at.is_none() {
+            self.scheduler.batch.stop();
+            self.end(now);
+        }
+    }
+
+    /// Once it has ended, and its framework has been torn down: what did not succeed runs again.
+    pub fn reopen(&mut self, first_launch: u64, now: Time) -> Result<(), Invalid> {
+        let mut new = Self::new(self.job().clone(), first_launch, now)?;
+        new.session.changed = self.block_numbers();
+        std::mem::swap(&mut new.scheduler.batch, &mut self.scheduler.batch);
+        new.scheduler.batch.reopen();
+        *self = Self {
+            frameworks: std::mem::take(&mut self.frameworks),
+            submitted_at: self.submitted_at,
+            ..new
+        };
+        Ok(())
+    }
+
+    /// After every other call, and at the next deadline. The more jobs wait, the less often each asks why.
+    pub fn advance(&mut self, agent_timeout: Duration, jobs: usize, now: Time) {
+        if self.ended_at.is_some() {
+            return;
+        }
+        if self.scheduler.needs_agent_timeout() {
+            self.scheduler.set_agent_timeout(agent_timeout);
+        }
+        self.scheduler.questions.longest_gap = LONGEST_GAP * jobs.div_ceil(100).max(1) as u32;
+        _ = self.scheduler.advance(&mut self.session, now);
+        self.take_ends();
+        if self.scheduler.is_over(now) {
+            self.end(now);
+        }
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        let own = self.scheduler.next_deadline().filter(|_| self.ended_at.is_none());
+        let teardown = self.teardown_at.filter(|_| !self.is_unstored());
+        [own, self.lingering.front().map(|&(at, _)| at), teardown].into_iter().flatten().min()
+    }
+
+    pub fn is_unstored(&self) -> bool {
+        self.is_changed || !self.session.changed.is_empty()
+    }
+
+    /// Whether more waits for the store than ends, which can go with the next write.
+    pub fn is_urgent(&self) -> bool {
+        self.is_changed
+            || self
+                .held
+                .iter()
+                .chain(&self.session.ledger.calls)
+                .any(|call| matches!(call, Call::Accept(_)))
+    }
+
+    pub fn note_stored(&mut self) {
+        (self.is_changed, self.is_failing) = (false, false);
+        self.session.changed.clear();
+    }
+
+    /// The calls that may be sent now.
+    pub fn take_calls(&mut self, now: Time) -> Vec<Call> {
+        let mut calls = std::mem::take(&mut self.session.ledger.calls);
+        self.held.extend(
+            calls.extract_if(.., |call| matches!(call, Call::Accept(_) | Call::Acknowledge(_))),
+        );
+        if !self.is_unstored() {
+            let ends = self.held.extract_if(.., |call| matches!(call, Call::Acknowledge(_)));
+            self.lingering.extend(ends.map(|call| (now + LINGER, call)));
+            calls.splice(..0, self.held.drain(..));
+        }
+        let due = self
+            .lingering
+            .partition_point(|&(at, _)| at <= now)
+            .max(self.lingering.len().saturating_sub(LINGERING_ENDS));
+        calls.extend(self.lingering.drain(..due).map(|(_, call)| call));
+        calls
+    }
+
+    /// Its framework, once that is to be torn down. With `at_once` it does not linger.
+    pub fn take_teardown(&mut self, at_once: bool, now: Time) -> Option<FrameworkId> {
+        let is_stored = !self.is_unstored();
+        self.teardown_at.take_if(|at| at_once || (is_stored && *at <= now))?;
+        self.subscription.resume
+    }
+
+    pub fn view(&self, id: JobId) -> JobView {
+        let (job, batch) = (self.job(), &self.scheduler.batch);
+        let progress = batch.progress.clone();
+        let state = match (self.ended_at, batch.is_stopping()) {
+            (Some(_), _) if progress.succeeded == job.count => JobState::Finished,
+            (Some(_), true) => JobState::Killed,
+            (Some(_), false) => JobState::Failed,
+            (None, true) => JobState::Stopping,
+            (None, false) if progress.running > 0 => JobState::Running,
+            (None, false) => JobState::Waiting,
+        };
+        let view = JobViewParts {
+            id,
+            name: job.task.name.clone(),
+            state,
+            role: job.role.clone().unwrap_or_default(),
+            user: job.task.user.clone(),
+            command: job.task.command.clone(),
+            shape: job.shape.clone(),
+            placement: job.placement.clone(),
+            count: job.count,
+            running: progress.running,
+            succeeded: progress.succeeded,
+            failed: progress.failed,
+            failed_indices: batch.failed.describe(FAILED_RUNS_SHOWN),
+            last_failure: progress.last_failure,
+            revoked: progress.revoked,
+            frameworks: self.frameworks.clone(),
+            submitted_at: self.submitted_at,
+            ended_at: self.ended_at,
+        };
+        view.into()
+    }
+
+    fn updated(&mut self, task: &TaskUpdate, now: Time) {
+        self.take_ends();
+        if self.session.launched.get(&task.index).is_some_and(|own| own.launch == task.launch) {
+            self.scheduler.updated(task, &mut self.session, now);
+            self.take_ends();
+        } else {
+            // Its end was stored, or it was given up, or it came after the backup that the job is from.
+            self.session.kill(task.launch, None);
+        }
+    }
+
+    fn take_ends(&mut self) {
+        for end in self.scheduler.ends.drain(..) {
+            let (index, launch) = (end.task.index, end.task.launch);
+            self.session
+                .launched
+                .extract_if(index..=index, |_, own| own.launch == launch)
+                .for_each(drop);
+            self.session.changed.insert(index / BLOCK);
+            self.session.changed.extend(self.scheduler.job.placement.gang.map(|_| 0));
+        }
+    }
+
+    /// Its teardown kills what is left.
+    fn end(&mut self, now: Time) {
+        self.take_ends();
+        let status = Status::new(TaskState::Killed, now)
+            .because(Reason::FrameworkRemoved, "its job was killed");
+        for index in std::mem::take(&mut self.session.launched).into_keys() {
+            self.scheduler.batch.ended(index, &status);
+            self.session.changed.insert(index / BLOCK);
+        }
+        self.held.retain(|call| !matches!(call, Call::Accept(_)));
+        (self.ended_at, self.teardown_at, self.is_changed) = (Some(now), Some(now + LINGER), true);
+    }
+}

@@ -1,0 +1,117 @@
+//! What has happened in a cluster, and sums of it.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::explanation::Wait;
+use crate::{FrameworkId, Reason, RoleName, Status, TaskRecord, Time};
+
+/// One thing that has happened, or for a task that is under way, what has so far.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    /// When it began.
+    pub from: Time,
+    /// When it ended, by the master's clock.
+    pub until: Time,
+    /// What it was.
+    pub event: Happening,
+}
+
+/// What an [`Entry`] is of.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Happening {
+    /// An attempt of a task.
+    Task {
+        /// What it was.
+        record: Arc<TaskRecord>,
+        /// How it ended.
+        status: Box<Status>,
+        /// What it held.
+        allocated: Hours,
+        /// What it was measured to use.
+        used: Hours,
+    },
+    /// A counted demand wanted an offer, and had none.
+    Wait {
+        /// Whose it was.
+        framework: FrameworkId,
+        /// The role that it charged.
+        role: RoleName,
+        /// What its framework was last told of why, if it had asked.
+        why: Option<(Wait, String)>,
+    },
+}
+
+record! {
+    /// Resources over time.
+    #[derive(Copy, Default, Serialize)]
+    pub struct Hours from HoursParts {
+        /// Cpus times hours.
+        pub cpu_hours: f64,
+        /// GiB of memory times hours.
+        pub mem_gib_hours: f64,
+        /// GPUs times hours. Their use is not measured.
+        pub gpu_hours: f64,
+    }
+}
+
+impl Hours {
+    #[doc(hidden)]
+    pub fn add(&mut self, other: Self, times: f64) {
+        self.cpu_hours += other.cpu_hours * times;
+        self.mem_gib_hours += other.mem_gib_hours * times;
+        self.gpu_hours += other.gpu_hours * times;
+    }
+}
+
+record! {
+    /// What one role or job had and met with over a stretch of time.
+    #[derive(Serialize)]
+    pub struct Account from AccountParts {
+        /// The role. Its figures leave out its children's.
+        pub name: RoleName,
+        /// Its attempts of tasks, with those that are under way.
+        pub tasks: u64,
+        /// What they held, with what they borrowed.
+        pub allocated: Hours,
+        /// What they used.
+        pub used: Hours,
+        /// The seconds that those which succeeded took, on average.
+        pub mean_seconds: f64,
+        /// The seconds that the slowest of them took.
+        pub longest_seconds: f64,
+        /// Its waits of a second or more, by cause, the longest first.
+        pub waits: Vec<Waited>,
+        /// Its attempts that did not succeed, by reason, the most numerous first.
+        pub setbacks: Vec<Setbacks>,
+    }
+}
+
+record! {
+    /// The waits that had one cause.
+    #[derive(Serialize)]
+    pub struct Waited from WaitedParts {
+        /// The cause. It is `other` if nobody asked.
+        pub wait: Wait,
+        /// Their sum. Waits of several demands at once each count.
+        pub seconds: f64,
+        /// The last of them, in words.
+        pub summary: String,
+    }
+}
+
+record! {
+    /// The attempts that ended for one reason.
+    #[derive(Serialize)]
+    pub struct Setbacks from SetbacksParts {
+        /// The reason.
+        pub reason: Reason,
+        /// How many there were.
+        pub tasks: u64,
+        /// The cpus that they had held, times hours.
+        pub cpu_hours: f64,
+        /// How the last of them ended, in words.
+        pub summary: String,
+    }
+}

@@ -1,0 +1,96 @@
+//! Sums entries up by role.
+
+use std::collections::BTreeMap;
+
+use offerd_model::explanation::Wait;
+use offerd_model::history::{
+    Account, AccountParts, Entry, Happening, Hours, Setbacks, SetbacksParts, Waited, WaitedParts,
+};
+use offerd_model::{Reason, RoleName, TaskState, Time};
+
+use super::Seen;
+
+#[derive(Debug)]
+pub(crate) struct Accounts {
+    since: Time,
+    seen: Seen,
+    roles: BTreeMap<RoleName, Sums>,
+}
+
+#[derive(Debug, Default)]
+struct Sums {
+    tasks: u64,
+    allocated: Hours,
+    used: Hours,
+    successes: u64,
+    seconds: f64,
+    longest_seconds: f64,
+    waits: BTreeMap<Wait, Waited>,
+    setbacks: BTreeMap<Reason, Setbacks>,
+}
+
+impl Accounts {
+    pub(crate) fn since(since: Time) -> Self {
+        Self { since, seen: Seen::default(), roles: BTreeMap::new() }
+    }
+
+    /// What began earlier counts by the part of its time that is after `since`.
+    pub(crate) fn add(&mut self, Entry { from, until, event }: Entry) {
+        let (whole, within) =
+            ((until - from).as_secs_f64(), (until - from.max(self.since)).as_secs_f64());
+        let part = if whole > 0.0 { within / whole } else { 1.0 };
+        match event {
+            Happening::Task { record, .. } if !self.seen.is_new(record.id) => {}
+            Happening::Task { record, status, allocated, used } => {
+                let sums = self.roles.entry(record.role.clone()).or_default();
+                sums.tasks += 1;
+                sums.allocated.add(allocated, part);
+                sums.used.add(used, part);
+                if status.state == TaskState::Finished {
+                    (sums.successes, sums.seconds) = (sums.successes + 1, sums.seconds + whole);
+                    sums.longest_seconds = sums.longest_seconds.max(whole);
+                } else if let Some(reason) = status.reason.filter(|_| status.state.is_terminal()) {
+                    let new = || {
+                        SetbacksParts { reason, tasks: 0, cpu_hours: 0.0, summary: String::new() }
+                            .into()
+                    };
+                    let setbacks = sums.setbacks.entry(reason).or_insert_with(new);
+                    (setbacks.tasks, setbacks.summary) = (setbacks.tasks + 1, status.to_string());
+                    setbacks.cpu_hours += allocated.cpu_hours * part;
+                }
+            }
+            Happening::Wait { role, why, .. } => {
+                let (wait, summary) =
+                    why.unwrap_or_else(|| (Wait::Other, "its framework did not ask why".into()));
+                let new = || WaitedParts { wait, seconds: 0.0, summary: String::new() }.into();
+                let waited =
+                    self.roles.entry(role).or_default().waits.entry(wait).or_insert_with(new);
+                (waited.seconds, waited.summary) = (waited.seconds + within, summary);
+            }
+        }
+    }
+
+    pub(crate) fn finish(self) -> impl Iterator<Item = Account> {
+        self.roles.into_iter().map(|(name, sums)| {
+            let (mut waits, mut setbacks) = (
+                Vec::from_iter(sums.waits.into_values()),
+                Vec::from_iter(sums.setbacks.into_values()),
+            );
+            waits.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+            setbacks.sort_by_key(|each| std::cmp::Reverse(each.tasks));
+            let Sums { tasks, allocated, used, longest_seconds, .. } = sums;
+            let mean_seconds = sums.seconds / sums.successes.max(1) as f64;
+            AccountParts {
+                name,
+                tasks,
+                allocated,
+                used,
+                mean_seconds,
+                longest_seconds,
+                waits,
+                setbacks,
+            }
+            .into()
+        })
+    }
+}

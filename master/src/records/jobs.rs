@@ -1,0 +1,107 @@
+//! The records of jobs and of their files.
+
+use std::collections::BTreeMap;
+use std::error::Error as StdError;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use offerd_jobs::Job;
+use offerd_jobs::detached::Detached;
+use offerd_jobs::saved::{Changes, Saved};
+use offerd_model::{FilesId, JobId, Time};
+use offerd_proto::v1;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use serde_json::from_slice as read;
+
+use super::{Write, put};
+
+/// What the keys of pieces start with. They are large, and are read only when they are wanted.
+pub(crate) const PIECES: &str = "piece/";
+
+/// The parts of each job, as they are read.
+#[derive(Debug, Default)]
+pub(super) struct JobParts(BTreeMap<JobId, (Option<Job>, Saved, bool)>);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub(crate) struct FilesRecord {
+    pub(crate) bytes: usize,
+    pub(crate) pieces: usize,
+    /// Whether all the pieces are there.
+    pub(crate) is_whole: bool,
+    /// Those that they are kept for, beside any jobs.
+    pub(crate) frameworks: Vec<String>,
+}
+
+impl JobParts {
+    pub(super) fn decode(&mut self, name: &str, value: &[u8]) -> Result<(), Box<dyn StdError>> {
+        let (id, part) = name.split_once('/').ok_or("it names no part of a job")?;
+        let (job, saved, has_standing) = self.0.entry(id.parse()?).or_default();
+        match part {
+            "spec" => *job = Some(v1::JobSpec::decode(&*decode_bytes(value)?)?.try_into()?),
+            "standing" => (saved.standing, *has_standing) = (read(value)?, true),
+            number => _ = saved.blocks.insert(number.parse()?, read(value)?),
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(self) -> Result<BTreeMap<JobId, (Job, Saved)>, String> {
+        let whole = |(id, (job, saved, has_standing)): (_, (Option<Job>, Saved, bool))| {
+            let job = job
+                .filter(|_| has_standing)
+                .ok_or_else(|| format!("a part of job {id} is missing"))?;
+            Detached::load(job.clone(), saved.clone(), 0, Time::default())
+                .map_err(|error| format!("job {id}: {error}"))?;
+            Ok((id, (job, saved)))
+        };
+        self.0.into_iter().map(whole).collect()
+    }
+}
+
+pub fn put_job_spec(id: JobId, job: &Job) -> Write {
+    put(format!("job/{id}/spec"), &BASE64.encode(v1::JobSpec::from(job.clone()).encode_to_vec()))
+}
+
+pub fn put_job_changes(
+    id: JobId,
+    Changes { standing, blocks }: Changes,
+) -> impl Iterator<Item = Write> {
+    let block = move |(number, block): (u64, Option<_>)| {
+        let key = format!("job/{id}/{number}");
+        block.map_or((key.clone(), None), |block| put(key, &block))
+    };
+    blocks.into_iter().map(block).chain([put(format!("job/{id}/standing"), &standing)])
+}
+
+pub(crate) fn delete_job(id: JobId, job: &Detached) -> Vec<Write> {
+    let blocks = job.block_numbers().into_iter().map(|number| number.to_string());
+    blocks
+        .chain(["spec".into(), "standing".into()])
+        .map(|part| (format!("job/{id}/{part}"), None))
+        .collect()
+}
+
+pub(crate) fn put_files(id: &FilesId, record: &FilesRecord) -> Write {
+    put(format!("files/{id}"), record)
+}
+
+pub(crate) fn delete_files(id: &FilesId, record: &FilesRecord) -> Vec<Write> {
+    (0..record.pieces)
+        .map(|number| piece_key(id, number))
+        .chain([format!("files/{id}")])
+        .map(|key| (key, None))
+        .collect()
+}
+
+pub(crate) fn piece_key(id: &FilesId, number: usize) -> String {
+    format!("{PIECES}{id}/{number:04}")
+}
+
+pub(crate) fn put_piece(id: &FilesId, number: usize, bytes: &[u8]) -> Write {
+    put(piece_key(id, number), &BASE64.encode(bytes))
+}
+
+pub(crate) fn decode_bytes(value: &[u8]) -> Result<Vec<u8>, Box<dyn StdError>> {
+    Ok(BASE64.decode(read::<String>(value)?)?)
+}

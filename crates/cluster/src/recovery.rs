@@ -24,8 +24,8 @@ pub(crate) struct Recovery {
     expected: u64,
     pub(crate) awaited: u64,
     last_return: Time,
-    /// Whether the store has every agent.
-    knows_all: bool,
+    /// Whether there may be agents that the store does not have.
+    may_miss_agents: bool,
 }
 
 impl Cluster {
@@ -62,9 +62,9 @@ impl Cluster {
             expected: awaited,
             awaited,
             last_return: now,
-            knows_all: whole_since < term,
+            may_miss_agents: whole_since >= term,
         };
-        if awaited > 0 || !cluster.recovery.knows_all {
+        if awaited > 0 || cluster.recovery.may_miss_agents {
             cluster.allocator.recount_until(now + cluster.policy.settings.agent_timeout);
             cluster.timers.insert((now + LULL, Timer::Lull));
         }
@@ -74,9 +74,9 @@ impl Cluster {
     /// An agent has registered for the first time in this term, or never will.
     pub(crate) fn note_return(&mut self, was_awaited: bool, now: Time) {
         self.recovery.awaited -= u64::from(was_awaited);
-        if self.recovery.awaited == 0 && self.recovery.knows_all {
+        if self.recovery.awaited == 0 && !self.recovery.may_miss_agents {
             self.allocator.end_recount();
-        } else if was_awaited || !self.recovery.knows_all {
+        } else if was_awaited || self.recovery.may_miss_agents {
             self.timers.remove(&(self.recovery.last_return + LULL, Timer::Lull));
             self.timers.insert((now + LULL, Timer::Lull));
             self.recovery.last_return = now;

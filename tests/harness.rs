@@ -23,6 +23,9 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const UNTIL_GO: &str =
     "echo $$ >> $T/pid$OFFERD_TASK_INDEX; until test -e $T/go || ! test -d $T; do sleep 0.05; done";
 
+/// A script that leaves what [`Cluster::marks`] reads.
+pub(crate) const MARK: &str = "echo $OFFERD_TASK_INDEX >> $T/marks";
+
 /// Waits until `look` gives `goal`.
 #[track_caller]
 pub(crate) fn until_eq<T: PartialEq<G> + Debug, G: Debug>(goal: G, mut look: impl FnMut() -> T) {
@@ -373,6 +376,25 @@ impl Cluster {
     /// How the task that was launched last stands.
     pub(crate) fn last_task(&self) -> Value {
         self.json("task list --all").as_array().unwrap().last().unwrap().clone()
+    }
+
+    /// `line` is what follows `run --detach`. Returns the job's id.
+    #[track_caller]
+    pub(crate) fn submit(&self, line: &str) -> String {
+        self.ok(&format!("run --detach {line}")).trim_end().to_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn job(&self, id: &str) -> Value {
+        self.json(&format!("job show {id}"))
+    }
+
+    /// The numbers that tasks have appended to the file `marks`, in order.
+    pub(crate) fn marks(&self) -> Vec<u64> {
+        let text = fs::read_to_string(self.path("marks")).unwrap_or_default();
+        let mut marks: Vec<_> = text.lines().map(|line| line.parse().unwrap()).collect();
+        marks.sort();
+        marks
     }
 
     pub(crate) fn revocations(&self) -> u64 {

@@ -2,5 +2,6 @@
 //! `cargo test --workspace --test system -- --ignored etcd::`.
 
 mod failover;
+mod jobs;
 mod rig;
 mod setup;

@@ -120,6 +120,24 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_start_is_so_long_ago_or_a_time_in_utc() {
+        let now = Time::from(humantime::parse_rfc3339("2026-03-02T06:00:00Z").unwrap());
+        for text in ["12h", "2026-03-01 18:00", " 2026-03-01t18:00:00z", "2026-03-01T18:00:00.000Z"]
+        {
+            assert_eq!(now - parse_since(text, now).unwrap(), Duration::from_hours(12), "{text}");
+        }
+        assert_eq!(now - parse_since("2026-03-02", now).unwrap(), Duration::from_hours(6));
+        for (text, cause) in [
+            ("2026-03-03", "in the future"),
+            ("18:00", "not a time"),
+            ("2026-02-30", "not a time"),
+            ("", "not a time"),
+        ] {
+            assert!(parse_since(text, now).unwrap_err().to_string().contains(cause), "{text}");
+        }
+    }
+
+    #[test]
     fn durations_need_a_unit_in_any_case() {
         assert_eq!(parse_duration(" 2M "), Ok(Duration::from_secs(120)));
         assert_eq!(parse_duration("1.5s"), Ok(Duration::from_millis(1500)));

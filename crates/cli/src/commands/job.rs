@@ -193,11 +193,12 @@ async fn report(client: &Client, id: JobId) -> Result<Report> {
 }
 
 async fn wait(client: &Client, id: JobId) -> Result<u8> {
-    let (mut job, mut pause) = (client.job(id).await?, FIRST_LOOK);
+    let look = async || patiently(async || client.job(id).await).await;
+    let (mut job, mut pause) = (look().await?, FIRST_LOOK);
     while job.ended_at.is_none() {
         tokio::time::sleep(pause).await;
         pause = (pause * 2).min(LONGEST_LOOK);
-        job = patiently(async || client.job(id).await).await?;
+        job = look().await?;
     }
     if job.state == JobState::Killed {
         remark!("offerd: job {id} was killed");

@@ -1,7 +1,9 @@
 //! Agents, frameworks and masters come and go. The tests play every peer and the store, message by message.
 
 mod draining;
+mod history;
 mod recovery;
+mod set_aside;
 mod stage;
 mod storing;
 mod tasks;

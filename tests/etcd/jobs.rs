@@ -1,0 +1,43 @@
+use rustix::process::Signal;
+
+use super::rig::{Etcd, Master, leader};
+use crate::harness::{Cluster, MARK, UNTIL_GO, until, until_eq};
+
+#[test]
+#[ignore = "it needs etcd"]
+fn a_job_its_files_and_the_history_outlast_two_leaders() {
+    let mut cluster = Cluster::unstarted();
+    let etcd = Etcd::plain(&cluster);
+    let mut masters = [0, 1, 2].map(|number| Master::start(&cluster, number, &etcd.url));
+    until_eq(3, || cluster.access().masters.len());
+    cluster.agents.push(cluster.start_agent("a --tethered --resources cpus=8,mem=64GiB"));
+    let early = cluster.submit("--role early -- echo early");
+    cluster.ok(&format!("job wait {early}"));
+    until_eq(0, || cluster.list("framework").len());
+
+    // It takes several of etcd's transactions.
+    let noise = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(3 << 20));
+    let file = cluster.write("noise", &noise);
+    let late = cluster.submit(&format!("--constraint agent=b --file {file} $ cmp noise $T/noise"));
+    let script = format!("{MARK}; test $OFFERD_TASK_INDEX != 0 || {{ {UNTIL_GO}; }}");
+    let job = cluster.submit(&format!("-n 2000 --discard-output $ {script}"));
+    for mark in [500, 1300] {
+        until_eq(true, || cluster.marks().len() >= mark);
+        let old = until(|| Some(leader(&cluster, "")).filter(|old| !old.is_empty()));
+        masters
+            .iter_mut()
+            .find(|master| master.address == old)
+            .unwrap()
+            .process
+            .end_with(Signal::KILL);
+        until(|| Some(leader(&cluster, "")).filter(|new| !new.is_empty()));
+    }
+    cluster.write("go", "");
+    cluster.agents.push(cluster.start_agent("b --tethered --resources cpus=1,mem=1GiB"));
+    for id in [&job, &late] {
+        cluster.ok(&format!("job wait {id}"));
+    }
+    assert_eq!(cluster.marks(), Vec::from_iter(0..2000));
+    assert_eq!(cluster.ok(&format!("job logs {early}")), "early\n");
+    assert_eq!(cluster.job(&job)["history"]["tasks"], 2000);
+}

@@ -48,8 +48,15 @@ fn assert_is_the_sample(cluster: &mut Cluster, format: usize) {
             [&agent["host"], &agent["attributes"]["rack"], &agent["drain_deadline"]],
             ["n1.example", "a", "2026-12-26T10:21:40.688Z"]
         );
-        assert_eq!(cluster.column("framework", "name"), ["sample"]);
-        assert!(cluster.ok("master backup -").contains("stop/n1/ttqnbby-3"));
+        assert_eq!(cluster.column("framework", "name"), ["sample", "work"]);
+        let job = cluster.job("jtqndpr-1");
+        assert_eq!(
+            [&job["count"], &job["succeeded"], &job["failed"], &job["running"]],
+            [5, 1, 1, 1]
+        );
+        assert_eq!([&job["failed_indices"], &job["command"][0]], ["1", "./work.sh"]);
+        let backup = cluster.ok("master backup -");
+        assert!(backup.contains("stop/n1/ttqnbby-3") && backup.contains("piece/b4bb699bf7ca"));
     }
 }
 
@@ -63,6 +70,23 @@ fn a_store_of_each_format_opens_whole_and_an_earlier_one_is_kept_for_the_way_bac
         let kept = fs::read(cluster.path(&format!("data/store.format-{format}.redb"))).ok();
         assert!(kept == (format < STORES.len()).then(|| unzipped(format)));
     }
+}
+
+#[test]
+fn the_sample_of_a_history_reads_whole() {
+    let mut cluster = with_store(&unzipped(2));
+    fs::create_dir(cluster.path("data/history")).unwrap();
+    fs::write(
+        cluster.path("data/history/1798279983-000001.gz"),
+        include_bytes!("samples/format-2.history.gz"),
+    )
+    .unwrap();
+    cluster.start_master();
+    let tasks = cluster.json("task list --since 2026-12-01");
+    assert_eq!(
+        [&tasks[0]["state"], &tasks[1]["state"], &tasks[1]["agent"]],
+        ["finished", "failed", "n2"]
+    );
 }
 
 #[test]

@@ -114,6 +114,20 @@ fn a_kill_outlasts_the_master_and_a_second_one_cuts_the_grace_short() {
 }
 
 #[test]
+fn retry_waits_for_the_tasks_that_a_teardown_has_left_stopping() {
+    let cluster = Cluster::with_agents(1, "cpus=2,mem=8GiB");
+    let job = cluster.submit(&format!("--grace 10m $ trap '' TERM; {UNTIL_GO}"));
+    cluster.number_in("pid0");
+    cluster.ok(&format!("framework teardown {}", cluster.column("framework", "id")[0]));
+    assert_eq!(cluster.offerd(&format!("job wait {job}")).code, 143);
+    cluster.offerd(&format!("job retry {job}")).failed(1, &["may still have tasks running"]);
+    cluster.write("go", "");
+    until_eq(0, || cluster.list("task").len());
+    cluster.ok(&format!("job retry {job}"));
+    cluster.ok(&format!("job wait {job}"));
+}
+
+#[test]
 fn logs_come_in_order_of_index_and_an_interrupted_follower_leaves_the_job_running() {
     let mut cluster = Cluster::with_agents(2, "cpus=2,mem=8GiB");
     let script = format!("echo out$OFFERD_TASK_INDEX; echo err >&2; {UNTIL_GO}; echo end");

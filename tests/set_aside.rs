@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Cluster, MARK, until_eq};
+use crate::harness::{Cluster, MARK, Process, until_eq};
 
 /// No sandbox can be made, as a file stands where they go.
 fn break_sandboxes(cluster: &Cluster) {
@@ -28,6 +28,30 @@ fn one_broken_agent_among_five_fails_no_job_and_comes_back_when_it_is_mended() {
     fs::create_dir(cluster.path("data/agents/agent-0/tasks")).unwrap();
     cluster.ok("agent resume agent-0");
     pinned.wait().succeeded();
+    assert_eq!(cluster.column("agent", "state"), ["active"; 5]);
+}
+
+#[test]
+fn an_agent_that_alone_lacks_the_program_fails_no_job_and_three_that_lack_it_do() {
+    let mut cluster = Cluster::with_agents(1, "cpus=2,mem=64GiB");
+    let start_bare = |cluster: &Cluster, name: &str| {
+        let mut command = cluster
+            .command(&format!("agent start --tethered --name {name} --resources cpus=2,mem=64GiB"));
+        command.env("PATH", cluster.path("no-programs"));
+        Process::start(command)
+    };
+    cluster.agents.push(start_bare(&cluster, "bare"));
+    cluster.until_connected(2);
+    cluster.ok(&format!("run -n 12 $ {MARK}; sleep 0.1"));
+    assert_eq!(cluster.marks(), Vec::from_iter(0..12));
+
+    let _more = ["b", "c", "d"].map(|name| start_bare(&cluster, name));
+    cluster.until_connected(5);
+    let outcome = cluster.offerd("run -n 2 --cpus 2 -- /no/such/program");
+    assert!(
+        outcome.code == 1 && outcome.stderr.matches("there is no program").count() <= 4,
+        "{outcome:?}"
+    );
     assert_eq!(cluster.column("agent", "state"), ["active"; 5]);
 }
 

@@ -160,9 +160,15 @@ fn blame(error: &io::Error, request: &Spawn, folder: &Path) -> Outcome {
         ENTERING_FOLDER.. if request.cwd.is_some() => {
             Outcome::NotRunnable(format!("cannot enter {folder:?} ({cause})"))
         }
-        ENTERING_FOLDER.. => Outcome::Fault(format!(
-            "cannot enter the sandbox {folder:?} ({cause}): give the agent a --work-dir that the task's user can reach"
-        )),
+        // Other users' tasks may well run here.
+        ENTERING_FOLDER.. if cause.kind() == ErrorKind::PermissionDenied => {
+            Outcome::NotRunnable(format!(
+                "cannot enter the sandbox {folder:?} ({cause}): give the agent a --work-dir that the task's user can reach"
+            ))
+        }
+        ENTERING_FOLDER.. => {
+            Outcome::Fault(format!("cannot enter the sandbox {folder:?} ({cause})"))
+        }
         SETTING_UP.. => Outcome::Fault(format!("cannot set up a process ({cause})")),
         _ if error.kind() == ErrorKind::OutOfMemory
             && !request.cgroup.is_empty()

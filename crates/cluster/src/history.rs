@@ -15,8 +15,6 @@ use crate::{Cluster, Output, Page};
 
 /// A shorter wait is not recorded.
 const LEAST_WAIT: Duration = Duration::from_secs(1);
-/// An end that an agent dates further back than this was held up. Otherwise the master's clock counts.
-const CLOCK_SKEW: Duration = Duration::from_secs(5);
 const GIB: f64 = (1 << 30) as f64;
 const PAGE_ENTRIES: usize = 1000;
 
@@ -31,6 +29,7 @@ pub(crate) struct Meter {
     resized: Option<(Time, Hours)>,
     /// When its memory was first and last reported, and the GiB-hours between.
     mem: Option<(Time, Time, f64)>,
+    /// By the master's clock, unless the master was not there to hear it.
     pub(crate) ended_at: Option<Time>,
 }
 
@@ -44,10 +43,6 @@ impl Meter {
     /// Before its record changes.
     pub(crate) fn note_resize(&mut self, record: &TaskRecord, now: Time) {
         self.resized = Some((now, self.allocated(record, now)));
-    }
-
-    pub(crate) fn note_end(&mut self, by_agent: Time, now: Time) {
-        self.ended_at = Some(if now - by_agent > CLOCK_SKEW { by_agent } else { now });
     }
 
     fn allocated(&self, record: &TaskRecord, until: Time) -> Hours {
@@ -64,10 +59,15 @@ impl Meter {
 }
 
 impl Task {
+    /// Nothing is allocated on an agent that is unreachable.
+    pub(crate) fn held_until(&self, now: Time) -> Time {
+        if self.status.state == TaskState::Unknown { self.status.since } else { now }
+    }
+
     /// Memory counts at its average while it was watched. For a task too short for that, at its peak.
     fn entry(&self, now: Time) -> Entry {
         let (from, mut meter) = (self.record.launched_at, self.meter);
-        let until = meter.ended_at.unwrap_or(now).max(from);
+        let until = meter.ended_at.unwrap_or(self.held_until(now)).max(from);
         self.is_live().then(|| meter.note_mem(self.used.mem, now));
         let watched = meter.mem.filter(|&(.., sum)| sum > 0.0);
         let mean_mem = watched.map_or(self.consumed.peak_mem as f64 / GIB, |(first, last, sum)| {

@@ -202,6 +202,9 @@ impl Cluster {
             let stop = Stop { task: id, reason: Reason::AgentForgot, grace: Duration::ZERO };
             return self.order(key, Order::Stop(stop));
         }
+        if ours && status.state.is_terminal() {
+            self.task_mut(id).meter.ended_at = Some(status.since.min(now));
+        }
         self.handle_status(key, id, status, now);
         if ours && self.tasks.get(&id).is_some_and(Task::is_live) {
             if self.tasks[&id].record != record {

@@ -205,7 +205,7 @@ impl Cluster {
     pub(crate) fn end_task(&mut self, id: TaskId, mut status: Status, now: Time) {
         let task = self.task_mut(id);
         task.meter.note_mem(task.used.mem, now);
-        task.meter.note_end(status.since, now);
+        task.meter.ended_at = task.meter.ended_at.or(Some(task.held_until(now)));
         self.unbook(id);
         let task = self.tasks.get_mut(&id).expect("a task outlives all that names it");
         task.consumed = task.consumed.at_least(status.consumed.unwrap_or_default());

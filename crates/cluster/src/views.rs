@@ -147,6 +147,11 @@ impl Cluster {
         self.frameworks.get(&id).is_some_and(|framework| framework.presence != Presence::Removed)
     }
 
+    /// The tasks of a framework that have not ended, even after its teardown.
+    pub fn live_tasks_of(&self, id: FrameworkId) -> u64 {
+        self.frameworks.get(&id).map_or(0, |framework| framework.live_tasks)
+    }
+
     /// All the settings.
     pub fn settings(&self) -> &Settings {
         &self.policy.settings

@@ -180,9 +180,9 @@ impl Scheduler {
     /// Takes in any update. Returns false if it is of an attempt that has been given up.
     pub fn updated(&mut self, task: &TaskUpdate, session: &mut impl Session, now: Time) -> bool {
         let counts = self.absences.note(task, now);
-        counts.then(|| self.aversions.note(task, now));
+        let is_excused = counts && self.aversions.note(task, now);
         if counts && task.status.state.is_terminal() {
-            self.end(task.clone(), session, now);
+            self.end(task.clone(), is_excused, session, now);
         }
         counts
     }
@@ -218,6 +218,9 @@ impl Scheduler {
         };
         let tasks: Vec<_> = (0..most).map_while(next).collect();
         self.launched += tasks.len() as u64;
+        if !tasks.is_empty() {
+            offers.iter().for_each(|offer| self.aversions.note_launch(&offer.agent));
+        }
         session.accept(offers, tasks)
     }
 
@@ -228,12 +231,16 @@ impl Scheduler {
         task.status.state = TaskState::Lost;
         let why = format!("{}, and has been given up on", task.status.message);
         task.status = task.status.because(Reason::AgentUnreachable, why);
-        self.end(task, session, now);
+        self.end(task, false, session, now);
         true
     }
 
-    fn end(&mut self, task: TaskUpdate, session: &mut impl Session, now: Time) {
-        let Sequel { again, spoils_gang, follows } = self.batch.ended(task.index, &task.status);
+    /// An end that `is_excused` uses up no retry.
+    fn end(&mut self, task: TaskUpdate, is_excused: bool, session: &mut impl Session, now: Time) {
+        let mut status = task.status.clone();
+        status.reason =
+            status.reason.map(|reason| if is_excused { Reason::AgentFault } else { reason });
+        let Sequel { again, spoils_gang, follows } = self.batch.ended(task.index, &status);
         if spoils_gang && !self.batch.is_stopping() {
             kill_all(session, None);
         }

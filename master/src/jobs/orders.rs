@@ -9,6 +9,7 @@ use tonic::Status;
 
 use super::runner::{Entry, Runner};
 use super::{Order, no_such_job};
+use crate::driver::State;
 use crate::history::Bounds;
 use crate::records::jobs::delete_job;
 
@@ -17,7 +18,7 @@ fn invalid(error: Invalid) -> Status {
 }
 
 impl Runner {
-    pub(super) fn obey(&mut self, order: Order, now: Time) -> Result<JobId, Status> {
+    pub(super) async fn obey(&mut self, order: Order, now: Time) -> Result<JobId, Status> {
         let id = match order {
             Order::Submit(job) => return self.submit(*job, now),
             Order::Kill(id) | Order::Retry(id) => id,
@@ -39,6 +40,15 @@ impl Runner {
             }
             _ => {
                 self.check_room(job.job())?;
+                let frameworks = job.view(id).frameworks;
+                let count = move |state: &mut State, _| {
+                    frameworks.iter().map(|&id| state.cluster.live_tasks_of(id)).sum::<u64>()
+                };
+                if self.driver.ask(count).await? > 0 {
+                    return refuse(
+                        "may still have tasks running: wait until `offerd task list` shows none, or remove their agent if it is gone for good",
+                    );
+                }
                 let entry = self.touch(id);
                 let old = entry.job.take_teardown(true, now);
                 entry.job.reopen(fastrand::u64(..), now).map_err(invalid)?;

@@ -146,8 +146,10 @@ impl Runner {
             self.driver.ask(|state, now| (state.cluster.settings().clone(), now)).await?;
         let started = Instant::now();
         arrivals.drain(..).for_each(|arrival| self.hear(arrival, now));
-        let answers: Vec<_> =
-            orders.drain(..).map(|(order, answer)| (self.obey(order, now), answer)).collect();
+        let mut answers = Vec::new();
+        for (order, answer) in orders.drain(..) {
+            answers.push((self.obey(order, now).await, answer));
+        }
         self.touched
             .extend(self.timers.iter().take_while(|&&(at, _)| at <= now).map(|&(_, id)| id));
         if self.tidy_at <= now {

@@ -1,13 +1,14 @@
 //! The offerd agent: it runs tasks for the master, and reports what its machine has and uses.
 //!
 //! It is two processes. The *agent* talks to the master and measures. The *keeper* is the parent of
-//! every task: it is small, so it forks quickly, and it outlives the agent, so tasks and their exit
+//! every task: it is small, and it outlives the agent, so tasks and their exit
 //! statuses do too. The agent holds nothing that it cannot learn again from the keeper.
 
 mod cgroup;
 mod confinement;
 #[doc(hidden)]
 pub mod custody;
+mod emulation;
 mod environment;
 mod error;
 mod files;
@@ -36,6 +37,7 @@ use offerd_proto::{Access, Masters};
 use offerd_resources::{Inventory, Resources};
 
 pub use confinement::Confinement;
+pub use emulation::emulate;
 pub use error::Error;
 pub use keeper::run as run_keeper;
 pub use offerd_lending::Config as LendingConfig;

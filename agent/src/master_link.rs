@@ -56,16 +56,11 @@ pub(crate) enum Heard {
 
 impl MasterLink {
     pub(crate) fn dial_after(pause: Duration, masters: Masters) -> Self {
-        let dial = async move {
+        let later = async move {
             tokio::time::sleep(pause).await;
-            masters.dial().await.map_err(|error| match error {
-                ConnectError::Unreachable(_) | ConnectError::NoLeader(_) => {
-                    Broken::Lost(error.to_string())
-                }
-                ConnectError::Untrusted(_) => Broken::Refused(error.to_string()),
-            })
+            dial(&masters).await
         };
-        Self::Dialling(dial.boxed())
+        Self::Dialling(later.boxed())
     }
 
     /// Reports can be sent at once, and follow the registration.
@@ -124,6 +119,13 @@ impl MasterLink {
             },
         }
     }
+}
+
+pub(crate) async fn dial(masters: &Masters) -> Result<Leader, Broken> {
+    masters.dial().await.map_err(|error| match error {
+        ConnectError::Unreachable(_) | ConnectError::NoLeader(_) => Broken::Lost(error.to_string()),
+        ConnectError::Untrusted(_) => Broken::Refused(error.to_string()),
+    })
 }
 
 async fn attach(

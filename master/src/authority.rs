@@ -12,6 +12,9 @@ use tonic::transport::Identity;
 
 use crate::Error;
 
+/// Every connection costs the master a signature and its peer two checks. With P-384 those take ten times as long.
+const ALGORITHM: &rcgen::SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
+
 /// Both fields are PEM.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Authority {
@@ -21,7 +24,7 @@ pub(crate) struct Authority {
 
 impl Authority {
     pub(crate) fn generate() -> Result<Self, Error> {
-        let key = KeyPair::generate().map_err(internal)?;
+        let key = KeyPair::generate_for(ALGORITHM).map_err(internal)?;
         Ok(Self {
             certificate: authority_params().self_signed(&key).map_err(internal)?.pem(),
             key: key.serialize_pem(),
@@ -37,7 +40,7 @@ impl Authority {
             params.distinguished_name.push(DnType::CommonName, offerd_proto::SERVER_NAME);
             params.extended_key_usages.push(ExtendedKeyUsagePurpose::ServerAuth);
             params.use_authority_key_identifier_extension = true;
-            let key = KeyPair::generate()?;
+            let key = KeyPair::generate_for(ALGORITHM)?;
             Ok(Identity::from_pem(params.signed_by(&key, &issuer)?.pem(), key.serialize_pem()))
         };
         certify().map_err(internal)

@@ -84,6 +84,8 @@ pub async fn run(
     let locked = DataDir::lock_if_present(&config.data_dir)?;
     let listen_error = |source| Error::Listen { address: config.listen.clone(), source };
     let listener = TcpListener::bind(config.listen.to_string()).await.map_err(listen_error)?;
+    // All its peers come at once after a restart. The kernel lowers this to `net.core.somaxconn`.
+    socket2::SockRef::from(&listener).listen(i32::MAX).map_err(listen_error)?;
     let bound = listener.local_addr().map_err(listen_error)?;
     let addresses = Addresses::new(config.advertise.as_deref(), bound)?;
     let data_dir = locked.map_or_else(|| DataDir::create(&config.data_dir), Ok)?;

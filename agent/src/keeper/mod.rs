@@ -12,6 +12,7 @@ mod reap;
 mod serve;
 mod spawn;
 mod strays;
+mod vfork;
 
 pub(crate) use handle::{Keeper, Launch};
 pub use serve::run;

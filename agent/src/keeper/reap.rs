@@ -31,10 +31,19 @@ pub(super) fn reap() -> Reaped {
     let time = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
     let consumed = ConsumedParts {
         cpu_time: time(used.ru_utime) + time(used.ru_stime),
-        peak_mem: (used.ru_maxrss as u64) << 10,
+        peak_mem: if used.ru_maxrss > own_peak() { (used.ru_maxrss as u64) << 10 } else { 0 },
         read: used.ru_inblock as u64 * BLOCK_BYTES,
         written: used.ru_oublock as u64 * BLOCK_BYTES,
     };
     let outcome = status.code().map(Outcome::Exited).or(status.signal().map(Outcome::Signaled));
     Reaped::Child(pid, outcome, consumed.into())
+}
+
+/// In KiB. A child begins in the keeper's memory, so a peak that is no higher says nothing of the child.
+#[expect(unsafe_code, reason = "rustix has no getrusage")]
+fn own_peak() -> libc::c_long {
+    let mut used = libc::rusage::default();
+    // SAFETY: the pointer is to a live value of the type that the call fills in.
+    unsafe { libc::getrusage(libc::RUSAGE_SELF, &raw mut used) };
+    used.ru_maxrss
 }

@@ -37,7 +37,7 @@ pub fn run() -> io::Result<()> {
         let listener = UnixListener::from_std(listener)?;
         let (children, terminate) =
             (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
-        // A signal that the agent was started ignoring would be ignored by every task, unless it is caught here.
+        // None of these may end it.
         let _caught = [
             signal(SignalKind::hangup())?,
             signal(SignalKind::interrupt())?,

@@ -3,11 +3,10 @@
 use std::ffi::{CString, OsStr};
 use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, chown};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use rustix::io::Errno;
 use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid};
@@ -16,6 +15,7 @@ use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 use super::capture::Capture;
 use super::priority::yield_to_all;
 use super::protocol::{Account, Outcome, Spawn};
+use super::vfork::{self, Program};
 use crate::cgroup::TaskCgroup;
 use crate::segments::Rotating;
 
@@ -37,9 +37,10 @@ pub(super) fn spawn(
     cgroup: Option<&TaskCgroup>,
     open_files: Rlimit,
 ) -> Result<(Pid, Vec<Capture>), Outcome> {
-    let [program, arguments @ ..] = request.command.as_slice() else {
+    if request.command.is_empty() {
         return Err(Outcome::NotRunnable("the command is empty".into()));
-    };
+    }
+    let (arguments, variables) = (c_strings(&request.command)?, c_strings(&request.env)?);
     let account = request.account.as_ref();
     let sandbox = path(&request.sandbox);
     create_sandbox(sandbox, path(&request.staged), account).map_err(|error| {
@@ -52,23 +53,20 @@ pub(super) fn spawn(
     let mut captures = Vec::new();
     let mut output = |file: &[u8]| {
         if file.is_empty() {
-            return Ok(Stdio::null());
+            return Ok(None);
         }
         let started = Capture::start(Rotating::new(path(file).into(), request.max_output), account);
         let (capture, pipe) = started.map_err(|error| {
             Outcome::Fault(format!("cannot make a pipe for the output ({error})"))
         })?;
         captures.push(capture);
-        Ok(pipe.into())
+        Ok(Some(pipe))
     };
 
-    let variables = request.env.iter().filter_map(|pair| {
-        let (key, value) = pair.split_at(pair.iter().position(|&byte| byte == b'=')?);
-        Some((OsStr::from_bytes(key), OsStr::from_bytes(&value[1..])))
-    });
-    let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(variables);
-    command.stdin(Stdio::null()).stdout(output(&request.stdout)?).stderr(output(&request.stderr)?);
+    let pipes = [None, output(&request.stdout)?, output(&request.stderr)?];
+    let null = File::options().read(true).write(true).open("/dev/null");
+    let null = null.map_err(|error| Outcome::Fault(format!("cannot open /dev/null ({error})")))?;
+    let streams = pipes.each_ref().map(|pipe| pipe.as_ref().map_or(null.as_fd(), AsFd::as_fd));
 
     let folder = request.cwd.as_ref().map_or(request.sandbox.as_slice(), String::as_bytes);
     let setup = Setup {
@@ -85,15 +83,16 @@ pub(super) fn spawn(
         yields: request.yields,
         open_files,
     };
-    #[expect(unsafe_code, reason = "there is no safe way to act between fork and exec")]
-    // SAFETY: `Setup::apply` only makes system calls. It neither allocates nor takes a lock.
-    unsafe {
-        command.pre_exec(move || setup.apply())
-    };
-    command
-        .spawn()
-        .map(|child| (Pid::from_child(&child), captures))
-        .map_err(|error| blame(&error, request, path(folder)))
+    #[expect(unsafe_code, reason = "there is no safe way to act before exec")]
+    // SAFETY: the keeper has one thread, and `Setup::apply` only makes system calls.
+    let started =
+        unsafe { vfork::start(&Program { arguments, variables, streams }, &|| setup.apply()) };
+    started.map(|pid| (pid, captures)).map_err(|error| blame(&error, request, path(folder)))
+}
+
+fn c_strings(texts: &[impl AsRef<[u8]>]) -> Result<Vec<CString>, Outcome> {
+    let strings = texts.iter().map(|text| CString::new(text.as_ref())).collect::<Result<_, _>>();
+    strings.map_err(|_| Outcome::NotRunnable("the command or a variable has a NUL byte".into()))
 }
 
 fn create_sandbox(sandbox: &Path, staged: &Path, account: Option<&Account>) -> io::Result<()> {
@@ -140,7 +139,7 @@ impl Setup {
         process::setrlimit(Resource::Nofile, self.open_files)?;
         process::set_child_subreaper(Some(process::getpid()))?;
         if let Some((uid, gid, groups)) = &self.ids {
-            // After a fork this is the only thread.
+            // These change only the child, and it has no other thread.
             set_thread_groups(groups)?;
             set_thread_gid(*gid)?;
             set_thread_uid(*uid)?;

@@ -94,11 +94,23 @@ fn execute(Cli { command, target }: Cli) -> anyhow::Result<ExitCode> {
         Command::Master(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
+    choose_key_exchanges();
     let runtime = runtime.enable_all().build()?;
     let outcome = runtime.block_on(dispatch(command, &target));
     // A thread may be blocked on standard input, or on a pipe that nobody reads.
     runtime.shutdown_background();
     outcome
+}
+
+/// Leaves X25519 and P-256. rustls picks P-384 if both ends have it, and that is then most of what a connection costs.
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum exchange, but it is the provider that tonic is built with"
+)]
+fn choose_key_exchanges() {
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.retain(|group| group.name() != rustls::NamedGroup::secp384r1);
+    _ = provider.install_default();
 }
 
 async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode> {

@@ -1,9 +1,12 @@
 //! Benchmarks, each on a private cluster on this machine, and beside a baseline from the same run.
 
 mod failover;
+mod launch;
 mod lending;
+mod load;
 mod overhead;
 mod rig;
+mod scale;
 mod soak;
 
 use std::time::Duration;
@@ -21,6 +24,10 @@ const START_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
+    /// How fast tasks start beside xargs, how long one `offerd run` takes, and what the idle daemons take of memory
+    Launch(launch::Args),
+    /// One master under many emulated agents and frameworks: throughput, latency, memory and a restart
+    Scale(scale::Args),
     /// The machine's CPU use and the owners' throughput, with and without borrowers. It needs an idle machine
     Lending(lending::Args),
     /// The CPU time that an agent takes with sleeping tasks, and with none
@@ -36,12 +43,20 @@ pub(crate) enum Command {
 
 pub(crate) async fn execute(command: Command) -> Result<()> {
     match command {
+        Command::Launch(args) => launch::execute(args).await,
+        Command::Scale(args) => scale::execute(args).await,
         Command::Lending(args) => lending::execute(args).await,
         Command::Overhead(args) => overhead::execute(args).await,
         Command::Failover(args) => failover::execute(args).await,
         Command::Soak(args) => soak::execute(args).await,
         Command::Work(work) => work.run(),
     }
+}
+
+/// The value below which lies this part of them.
+fn quantile(values: &mut [f64], part: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values.get((values.len() as f64 * part) as usize).copied().unwrap_or(f64::NAN)
 }
 
 /// A job whose tasks run until they are stopped.

@@ -75,8 +75,12 @@ impl Rig {
     }
 
     pub(super) fn signal(&mut self, node: Node, signal: Signal) -> Result<()> {
+        Ok(kill_process(self.pid(node)?, signal)?)
+    }
+
+    pub(super) fn pid(&mut self, node: Node) -> Result<Pid> {
         let pid = self.daemon(node).child.id().and_then(|pid| Pid::from_raw(pid as i32));
-        Ok(kill_process(pid.context("a daemon has ended by itself")?, signal)?)
+        pid.context("a daemon has ended by itself")
     }
 
     /// It is an error if the daemon had already ended with one of its own.
@@ -139,7 +143,7 @@ impl Rig {
     }
 
     /// Those of the last master to start name them all.
-    fn access(&self, kind: &str) -> PathBuf {
+    pub(super) fn access(&self, kind: &str) -> PathBuf {
         self.folder.join(format!("master-{}/{kind}.access", self.master_count - 1))
     }
 

@@ -1,0 +1,163 @@
+//! An agent for benchmarks. It has the real one's connection, protocol and custody of tasks, and no processes.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
+use futures_util::FutureExt;
+use offerd_model::agent::{AgentSpec, Measurements, Report};
+use offerd_model::{AgentName, Consumed, Status, TaskId, TaskState, Term, Usage};
+use offerd_proto::convert::{encode_registration, encode_report};
+use offerd_proto::v1::agent_order::Order as WireOrder;
+use offerd_proto::{Access, Backoff, Masters};
+use offerd_resources::Resources;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until};
+
+use crate::Error;
+use crate::custody::{Custody, Duty};
+use crate::master_link::{self, Broken, Heard, MasterLink};
+
+/// Real agents each have a machine. If these all dialled at once on one core, none would be through in time.
+static DIALLING: Semaphore = Semaphore::const_new(256);
+
+struct Emulated {
+    spec: AgentSpec,
+    masters: Masters,
+    link: MasterLink,
+    backoff: Backoff,
+    custody: Custody<()>,
+    ends: BTreeSet<(Instant, TaskId)>,
+    /// When it next reports its usage, and how often.
+    reports: Option<(Instant, Duration)>,
+}
+
+/// Runs until a master refuses it. A task whose command is `sleep N` lasts so many seconds, and any other
+/// no time. Each report has new figures for every task, as from an agent whose tasks are all busy.
+pub async fn emulate(access: Access, name: AgentName, capacity: Resources) -> Error {
+    let masters = Masters::new(access);
+    let mut agent = Emulated {
+        spec: AgentSpec {
+            instance: fastrand::u64(..),
+            memory: fastrand::u64(..),
+            ..AgentSpec::new(name, capacity)
+        },
+        link: dial_in_turn(Duration::ZERO, masters.clone()),
+        masters,
+        backoff: Backoff::default(),
+        custody: Custody::new(Term::default()),
+        ends: BTreeSet::new(),
+        reports: None,
+    };
+    loop {
+        match agent.step().await {
+            Ok(()) => {}
+            Err(Broken::Lost(_)) => {
+                agent.link = dial_in_turn(agent.backoff.next_pause(), agent.masters.clone());
+                agent.reports = None;
+            }
+            Err(Broken::Refused(why) | Broken::Dismissed(why)) => return Error::Refused(why),
+        }
+    }
+}
+
+fn dial_in_turn(pause: Duration, masters: Masters) -> MasterLink {
+    let dial = async move {
+        tokio::time::sleep(pause).await;
+        let _turn = DIALLING.acquire().await;
+        master_link::dial(&masters).await
+    };
+    MasterLink::Dialling(dial.boxed())
+}
+
+impl Emulated {
+    async fn step(&mut self) -> Result<(), Broken> {
+        let due = self
+            .ends
+            .first()
+            .map(|&(at, _)| at)
+            .into_iter()
+            .chain(self.reports.map(|(at, _)| at))
+            .min();
+        tokio::select! {
+            heard = self.link.next() => self.hear(heard?)?,
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+        }
+        let now = Instant::now();
+        while let Some(&(_, task)) = self.ends.first().filter(|&&(at, _)| at <= now) {
+            self.ends.pop_first();
+            self.note(task, Status::new(TaskState::Finished, SystemTime::now().into()))?;
+        }
+        match self.reports.take_if(|(at, _)| *at <= now) {
+            Some((_, every)) => self.report_usage(now + every, every),
+            None => Ok(()),
+        }
+    }
+
+    fn hear(&mut self, heard: Heard) -> Result<(), Broken> {
+        match heard {
+            Heard::Orders(orders) => orders
+                .into_iter()
+                .filter_map(|order| order.order)
+                .try_for_each(|order| self.obey(order)),
+            Heard::Answered(leader) => {
+                let (spec, known) =
+                    self.custody.register(&self.spec, leader.term, SystemTime::now().into())?;
+                self.link = MasterLink::open(
+                    *leader,
+                    self.masters.clone(),
+                    encode_registration(&spec, known),
+                );
+                Ok(())
+            }
+        }
+    }
+
+    fn obey(&mut self, order: WireOrder) -> Result<(), Broken> {
+        let Ok(order) = order.try_into() else { return Ok(()) };
+        let (now, wall_clock) = (Instant::now(), SystemTime::now().into());
+        match self.custody.obey(order)? {
+            Some(Duty::Report(every)) => {
+                (self.backoff, self.reports) =
+                    (Backoff::default(), Some((now + every.mul_f64(fastrand::f64()), every)));
+            }
+            Some(Duty::Spawn(start)) => {
+                let seconds = match &start.record.command[..] {
+                    [program, seconds] if program == "sleep" => seconds.parse::<u32>().unwrap_or(0),
+                    _ => 0,
+                };
+                self.ends.insert((now + Duration::from_secs(seconds.into()), start.record.id));
+                self.note(start.record.id, Status::new(TaskState::Running, wall_clock))?;
+            }
+            Some(Duty::Stop(stop))
+                if self.ends.extract_if(.., |&(_, task)| task == stop.task).count() > 0 =>
+            {
+                self.note(
+                    stop.task,
+                    Status::new(stop.reason.state_when_stopped(), wall_clock)
+                        .because(stop.reason, ""),
+                )?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, task: TaskId, status: Status) -> Result<(), Broken> {
+        self.link
+            .send(self.custody.note(task, status, Some(())).map(encode_report).unwrap_or_default())
+    }
+
+    fn report_usage(&mut self, next_at: Instant, every: Duration) -> Result<(), Broken> {
+        self.reports = Some((next_at, every));
+        let figures = |&(_, task): &(Instant, TaskId)| {
+            let mut used = Usage::default();
+            (used.cpus, used.mem) = (fastrand::u64(..1000), fastrand::u64(..1 << 30));
+            (task, used, Consumed::default())
+        };
+        let sample = Measurements {
+            tasks: self.ends.iter().map(figures).collect(),
+            ..Measurements::default()
+        };
+        self.link.send(encode_report(Report::Usage(sample.into())))
+    }
+}

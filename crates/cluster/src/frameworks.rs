@@ -180,6 +180,8 @@ impl Cluster {
         }
         if matches!(closed, Some(Closed::Done | Closed::TornDown)) {
             self.journal.gate(link);
+        } else {
+            self.drop_held(link);
         }
         match closed {
             Some(why) => self.outputs.push(Output::Close(link, why)),

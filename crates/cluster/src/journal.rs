@@ -161,6 +161,13 @@ impl Cluster {
         }
     }
 
+    /// For a link that has ended while it was gated. By the time of the write, what it was to hear is stale.
+    pub(crate) fn drop_held(&mut self, link: Link) {
+        if self.journal.gates.remove(&link).is_some() {
+            self.outputs.retain(|output| output.link() != Some(link));
+        }
+    }
+
     /// The peer hears nothing that the store could contradict.
     fn turn_away(&mut self, link: Link, why: &str, now: Time) {
         let framework = self.framework_links.get(&link).copied();

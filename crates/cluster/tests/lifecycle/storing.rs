@@ -1,6 +1,6 @@
 //! Nobody is told what the store could contradict.
 
-use offerd_cluster::{Closed, Output};
+use offerd_cluster::{Closed, Link, Output};
 
 use crate::stage::{AGAIN, FRAMEWORK, Stage, in_rack};
 
@@ -52,4 +52,15 @@ fn a_suspended_master_offers_nothing_and_gives_nobody_up() {
     stage.cluster.suspend(None, stage.now);
     stage.outputs();
     assert_eq!([stage.cluster.status("").agents, stage.cluster.status("").frameworks], [0, 1]);
+}
+
+#[test]
+fn a_process_that_is_taken_over_before_it_is_stored_hears_only_that() {
+    let mut stage = Stage::new();
+    stage.launch::<1>("cpus=1");
+    stage.subscribe(AGAIN);
+    stage.subscribe(Link(4));
+    let mut outputs = stage.outputs();
+    outputs.retain(|output| matches!(output, Output::Event(AGAIN, _) | Output::Close(AGAIN, _)));
+    assert_eq!(outputs, [Output::Close(AGAIN, Closed::TakenOver)]);
 }

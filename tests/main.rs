@@ -1,5 +1,6 @@
 //! The whole system: the real binary, as daemons and as commands, over TLS on loopback.
 
+mod benchmarks;
 mod cgroups;
 mod draining;
 mod errors;

@@ -105,3 +105,17 @@ fn a_process_that_leaves_its_group_while_stopping_is_still_killed() {
 fn a_variable_that_offerd_gives_cannot_be_set() {
     cluster().offerd("run --env CUDA_VISIBLE_DEVICES=0 -- true").failed(2, &["is set by offerd"]);
 }
+
+#[test]
+fn a_task_starts_with_no_signal_blocked_or_ignored_and_its_own_path_is_searched() {
+    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    let masks = cluster.ok("run -- grep -E ^Sig(Blk|Ign) /proc/self/status");
+    let standard = |line: &str| u64::from_str_radix(&line[8..], 16).unwrap() & 0x7fff_ffff;
+    assert_eq!(Vec::from_iter(masks.lines().map(standard)), [0, 0]);
+
+    std::os::unix::fs::symlink("/bin/echo", cluster.path("only-here")).unwrap();
+    assert_eq!(
+        cluster.ok(&format!("run --env PATH={} -- only-here found", cluster.path("").display())),
+        "found\n"
+    );
+}

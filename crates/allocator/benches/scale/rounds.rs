@@ -14,7 +14,7 @@ const FILTER: Duration = Duration::from_secs(5);
 type Case = (&'static str, fn(usize) -> f64);
 
 const CASES: [Case; 3] = [
-    ("10,000 offers to 1,000 frameworks, declined", |part| declined(10_000 / part, 1000 / part)),
+    ("10,000 agents to 1,000 frameworks, declined", |part| declined(10_000 / part, 1000 / part)),
     ("3,000 guarantees, all offered", |part| guaranteed(3000 / part).0),
     ("3,000 guarantees, nothing to offer", |part| guaranteed(3000 / part).1),
 ];
@@ -51,7 +51,7 @@ fn offers(allocator: &mut Allocator, now: Time) -> Vec<GrantKey> {
     }
 }
 
-/// The time includes the declines, and the end of the last round's filters.
+/// An agent may be split among several offers. The time includes the declines, and the end of the last round's filters.
 fn declined(agents: usize, frameworks: usize) -> f64 {
     let mut allocator = with_agents(agents);
     for index in 0..frameworks {
@@ -63,7 +63,7 @@ fn declined(agents: usize, frameworks: usize) -> f64 {
     let round = |number| {
         let (started, now) = (Instant::now(), Time::default() + Duration::from_secs(3600 * number));
         let offers = offers(&mut allocator, now);
-        assert_eq!(offers.len(), agents);
+        assert!(offers.len() >= agents);
         for offer in offers {
             allocator.answer(&[offer], &[], FILTER, now).expect("it was offered");
         }

@@ -134,7 +134,7 @@ fn logs_come_in_order_of_index_and_an_interrupted_follower_leaves_the_job_runnin
     let job = cluster.submit(&format!("-n 3 $ {script}"));
     let [mut left, mut stays] = [(); 2].map(|()| cluster.start(&format!("job logs -f {job}")));
     until_eq(3, || left.stdout().lines().count());
-    left.end_with(Signal::INT);
+    left.end_with(Signal::TERM);
     cluster.write("go", "");
     assert_eq!(stays.wait().succeeded().matches("end\n").count(), 3);
 

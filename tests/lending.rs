@@ -93,6 +93,7 @@ fn an_agent_evicts_borrowers_with_no_master_and_their_job_takes_that_as_no_failu
             .contains("revoked: the cpus that it borrowed are needed again; it will run again")
     });
     assert_eq!(cluster.last_task()["reason"], "evicted");
+    until_eq(true, || owner.stderr().contains("reconnected"));
     drop(owner);
     run.wait().succeeded();
 }

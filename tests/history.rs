@@ -74,8 +74,9 @@ fn the_oldest_go_when_the_history_is_too_large_or_too_old() {
     }
     let last = cluster.last_task()["id"].clone();
     restart(&mut cluster);
-    let kept = cluster.offerd("task list --since 1h --json");
-    assert!(kept.stdout.contains(last.as_str().unwrap()) && !kept.stdout.contains("-1\",\"name"));
+    let kept = past(&cluster, "--since 1h");
+    let oldest = kept[0]["id"].as_str().unwrap().parse::<offerd_client::TaskId>().unwrap();
+    assert!(oldest.serial() > 8 && kept.iter().any(|task| task["id"] == last), "{oldest}");
     assert!(cluster.offerd("usage --since 1h").stderr.contains("history"));
     assert!((32 << 10..=65 << 10).contains(&bytes_of_history(&cluster)));
 

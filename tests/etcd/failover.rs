@@ -4,7 +4,7 @@ use offerd_proto::v1::operator_service_client::OperatorServiceClient;
 use rustix::process::Signal;
 use tokio::task::block_in_place;
 
-use super::rig::{Etcd, Master, leader};
+use super::rig::{Etcd, Master, kill_leader, leader};
 use crate::harness::{Cluster, Process, UNTIL_GO, is_alive, until, until_eq};
 use crate::proxy::Proxy;
 
@@ -42,14 +42,7 @@ fn peers_that_were_given_only_the_leader_follow_it_through_two_deaths() {
 
     for weight in ["2", "3"] {
         cluster.ok(&format!("role set default --weight {weight}"));
-        let old = leader(&cluster, "");
-        masters
-            .iter_mut()
-            .find(|master| master.address == old)
-            .unwrap()
-            .process
-            .end_with(Signal::KILL);
-        until(|| Some(leader(&cluster, "")).filter(|new| !new.is_empty()));
+        kill_leader(&cluster, &mut masters);
         until_eq([1], || cluster.running(["default"]));
         assert_eq!(cluster.column("role", "weight"), [weight]);
     }

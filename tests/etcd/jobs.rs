@@ -1,7 +1,5 @@
-use rustix::process::Signal;
-
-use super::rig::{Etcd, Master, leader};
-use crate::harness::{Cluster, MARK, UNTIL_GO, until, until_eq};
+use super::rig::{Etcd, Master, kill_leader};
+use crate::harness::{Cluster, MARK, UNTIL_GO, until_eq};
 
 #[test]
 #[ignore = "it needs etcd"]
@@ -23,14 +21,7 @@ fn a_job_its_files_and_the_history_outlast_two_leaders() {
     let job = cluster.submit(&format!("-n 2000 --discard-output $ {script}"));
     for mark in [500, 1300] {
         until_eq(true, || cluster.marks().len() >= mark);
-        let old = until(|| Some(leader(&cluster, "")).filter(|old| !old.is_empty()));
-        masters
-            .iter_mut()
-            .find(|master| master.address == old)
-            .unwrap()
-            .process
-            .end_with(Signal::KILL);
-        until(|| Some(leader(&cluster, "")).filter(|new| !new.is_empty()));
+        kill_leader(&cluster, &mut masters);
     }
     cluster.write("go", "");
     cluster.agents.push(cluster.start_agent("b --tethered --resources cpus=1,mem=1GiB"));

@@ -116,3 +116,12 @@ pub(super) fn leader(cluster: &Cluster, flags: &str) -> String {
             .unwrap_or_default();
     status["leader"].as_str().filter(|_| status["suspended"].is_null()).unwrap_or_default().into()
 }
+
+/// Returns once another leads.
+pub(super) fn kill_leader(cluster: &Cluster, masters: &mut [Master]) {
+    let present = || Some(leader(cluster, "")).filter(|address| !address.is_empty());
+    let old = crate::harness::until(present);
+    let master = masters.iter_mut().find(|master| master.address == old).unwrap();
+    master.process.end_with(rustix::process::Signal::KILL);
+    crate::harness::until(present);
+}

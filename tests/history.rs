@@ -43,6 +43,9 @@ fn ended_tasks_and_their_hours_outlast_the_master() {
         assert!((hours("allocated", kind) / task_hours - each).abs() < 1e-6, "{usage}");
     }
     assert!(hours("used", "cpu_hours") < hours("allocated", "cpu_hours") / 2.0);
+    let is_warned =
+        |since| cluster.offerd(&format!("usage --since {since}")).stderr.contains("whole only");
+    assert_eq!(["30d", "31d"].map(is_warned), [false, true]);
     cluster.offerd("usage --since yesterday").failed(2, &["is not a time"]);
 }
 

@@ -11,6 +11,9 @@ use tonic::{Response, Status};
 use super::{Replies, Reply, Services, internal};
 use crate::history::{Accounts, Bounds, Seen};
 
+/// `--since 30d` is reckoned by the asker's clock, and must not seem to pass a `history-age` of as much.
+const CLOCK_SLACK: std::time::Duration = std::time::Duration::from_secs(60);
+
 /// Which entries a question is about.
 #[derive(Clone)]
 struct Scope {
@@ -132,7 +135,7 @@ impl Services {
             since: since.unwrap_or_default().max(oldest),
             frameworks: job.map(|job| job.frameworks),
             whole_from: Some(cut.max(oldest))
-                .filter(|&whole| asked.is_some_and(|asked| asked < whole)),
+                .filter(|_| asked.is_some_and(|asked| asked < cut || asked + CLOCK_SLACK < oldest)),
         })
     }
 }

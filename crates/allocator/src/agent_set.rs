@@ -59,18 +59,45 @@ impl AgentSet {
             .map(AgentKey::from_index)
     }
 
+    /// Adds the first of [`AgentSet::cycle`] to `list`, until that has `most`. It goes a word at a time.
+    pub(crate) fn fill(
+        &self,
+        list: &mut Vec<AgentKey>,
+        most: usize,
+        start: usize,
+        except: &[&Self],
+    ) {
+        for (mut from, end) in [(start, usize::MAX), (0, start)] {
+            while list.len() < most
+                && let Some((word, mut bits)) = self.next_word(from, except).filter(|_| from < end)
+            {
+                while bits != 0 && list.len() < most {
+                    let index = word * BITS + bits.trailing_zeros() as usize;
+                    list.extend((index < end).then_some(AgentKey::from_index(index)));
+                    bits &= bits - 1;
+                }
+                from = (word + 1) * BITS;
+            }
+        }
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = AgentKey> {
         self.cycle(0, &[])
     }
 
     fn next(&self, from: usize, except: &[&Self]) -> Option<usize> {
+        self.next_word(from, except)
+            .map(|(word, bits)| word * BITS + bits.trailing_zeros() as usize)
+    }
+
+    fn next_word(&self, from: usize, except: &[&Self]) -> Option<(usize, u64)> {
         let mut word = from / BITS;
         let mut mask = u64::MAX << (from % BITS);
         loop {
             let bits =
                 except.iter().fold(self.word(word) & mask, |bits, set| bits & !set.word(word));
             if bits != 0 {
-                return Some(word * BITS + bits.trailing_zeros() as usize);
+                return Some((word, bits));
             }
             word = self.next_occupied(word + 1)?;
             mask = u64::MAX;

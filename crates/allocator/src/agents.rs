@@ -6,7 +6,8 @@ use std::ops::{Index, IndexMut};
 use offerd_model::{AgentName, RescindReason, Time};
 use offerd_resources::{Kind, MAX_KINDS, Resources};
 
-use crate::amounts::{Amounts, GPUS, LENT_CPUS};
+use crate::agent_set::AgentSet;
+use crate::amounts::{Amounts, GPUS, KindSet};
 use crate::books::{Books, Stage};
 use crate::gpus::Gpus;
 use crate::{Allocator, FrameworkKey, GrantKey, Holdings};
@@ -58,11 +59,15 @@ pub enum Absence {
 pub(crate) struct Agent {
     /// With what it lends now.
     pub(crate) capacity: Amounts,
+    /// Those of `capacity`.
+    kinds: KindSet,
     pub(crate) online: bool,
     pub(crate) absence: Absence,
     pub(crate) books: Books,
     /// The part of what is held here that borrowers hold.
     pub(crate) borrowers: Amounts,
+    /// Its grants that are leaving or borrowed.
+    pub(crate) yielding: u32,
     pub(crate) gpus: Gpus,
     /// What was free when the shapes last looked.
     pub(crate) room: Amounts,
@@ -73,8 +78,8 @@ pub(crate) struct Agent {
     pub(crate) holds: Vec<GrantKey>,
     /// The frameworks whose `passed` set has this agent.
     pub(crate) passed_by: Vec<FrameworkKey>,
-    /// The share of its fullest kind that is taken, in 1/65536ths.
-    pub(crate) load: u32,
+    /// Whether its capacity or attributes have changed since then.
+    pub(crate) requalified: bool,
     /// When the last hold began that gathered here in vain.
     pub(crate) gathered_in_vain: Option<Time>,
     /// Whether it was yielding when the shapes last looked.
@@ -83,6 +88,31 @@ pub(crate) struct Agent {
 }
 
 impl Agent {
+    /// Returns the old one.
+    pub(crate) fn replace_capacity(&mut self, capacity: Amounts) -> Amounts {
+        self.kinds = capacity.kinds();
+        std::mem::replace(&mut self.capacity, capacity)
+    }
+
+    /// Brings `room` up to date, and returns the kinds that have changed.
+    pub(crate) fn measure_room(&mut self) -> KindSet {
+        let kinds = if self.requalified { KindSet::ALL } else { self.kinds };
+        let mut changes = |&kind: &usize| {
+            let free = self.free_of(kind);
+            std::mem::replace(&mut self.room[kind], free) != free
+        };
+        kinds.iter().filter(&mut changes).collect()
+    }
+
+    /// The share of its fullest kind that is taken, in 1/65536ths.
+    pub(crate) fn load(&self) -> u32 {
+        let taken = |kind: usize| {
+            (u128::from(self.capacity[kind] - self.room[kind]) << 16)
+                / u128::from(self.capacity[kind])
+        };
+        self.kinds.iter().filter(|&kind| kind < MAX_KINDS).map(taken).max().unwrap_or(0) as u32
+    }
+
     /// Its capacity, if it lent all that it has.
     pub(crate) fn most(&self) -> Amounts {
         self.capacity.all_lent()
@@ -90,7 +120,7 @@ impl Agent {
 
     /// Whether it has a leaving task, or a borrower.
     pub(crate) fn is_yielding(&self) -> bool {
-        self.books[Stage::Leaving] != Amounts::ZERO || self.borrowers[LENT_CPUS] > 0
+        self.yielding > 0
     }
 
     /// What nothing occupies now.
@@ -100,11 +130,13 @@ impl Agent {
 
     /// What can be offered now. Holds come first, so a victim's role cannot refill the gaps.
     pub(crate) fn free(&self) -> Amounts {
-        if self.online {
-            self.vacant().saturating_sub(&self.books[Stage::Hold])
-        } else {
-            Amounts::ZERO
-        }
+        let mut free = Amounts::ZERO;
+        self.kinds.iter().for_each(|kind| free[kind] = self.free_of(kind));
+        free
+    }
+
+    fn free_of(&self, kind: usize) -> u64 {
+        if self.online { self.capacity[kind].saturating_sub(self.books.all_of(kind)) } else { 0 }
     }
 
     /// What would be free with the leaving tasks and the borrowers gone. Zero if there are none.
@@ -119,10 +151,12 @@ impl Agent {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Agents {
-    all: Vec<Agent>,
+    pub(crate) all: Vec<Agent>,
     keys: BTreeMap<AgentName, AgentKey>,
     /// Those whose room has changed since the shapes last looked.
     touched: Vec<AgentKey>,
+    /// Those that have not changed since `copying.rs` took them.
+    pub(crate) copied: AgentSet,
 }
 
 impl Agents {
@@ -159,6 +193,7 @@ impl Index<AgentKey> for Agents {
 
 impl IndexMut<AgentKey> for Agents {
     fn index_mut(&mut self, key: AgentKey) -> &mut Agent {
+        self.copied.set(key, false);
         &mut self.all[key.index()]
     }
 }
@@ -185,7 +220,7 @@ impl Allocator {
     ) -> Result<(), CapacityError> {
         assert!(!self.agents[key].online, "offers on the agent might no longer fit");
         let capacity = self.admit(capacity, self.scale.total - &self.agents[key].capacity)?;
-        let old = std::mem::replace(&mut self.agents[key].capacity, capacity);
+        let old = self.agents[key].replace_capacity(capacity);
         if old != capacity {
             self.scale.total = self.scale.total - &old + &capacity;
             self.count_kinds();
@@ -270,6 +305,7 @@ impl Allocator {
             if valued.contains(kind) { (self.scale.total[kind] as f64).recip() } else { 0.0 }
         });
         self.mix.note_rescaled();
+        self.panel = None;
         self.rescaled = true;
     }
 }

@@ -4,10 +4,11 @@ use std::ops::{Add, AddAssign, Index, IndexMut, Sub, SubAssign};
 
 use offerd_resources::{Kind, MAX_KINDS, Resources, UNIT};
 
-/// The places of three of the kinds that are built in.
+/// The places of four of the kinds that are built in.
 pub(crate) const CPUS: usize = 0;
 pub(crate) const MEM: usize = 1;
 pub(crate) const GPUS: usize = 3;
+const PORTS: usize = 4;
 
 /// What is lent is booked a second time, in places of its own after all the kinds.
 pub(crate) const LENT_CPUS: usize = MAX_KINDS;
@@ -23,6 +24,10 @@ pub(crate) struct Amounts([u64; PLACES]);
 impl Amounts {
     pub(crate) const ZERO: Self = Self([0; PLACES]);
     pub(crate) const MAX: Self = Self([u64::MAX; PLACES]);
+
+    pub(crate) fn from_fn(amount: impl FnMut(usize) -> u64) -> Self {
+        Self(std::array::from_fn(amount))
+    }
 
     /// The lesser of each kind.
     pub(crate) fn least(&self, other: &Self) -> Self {
@@ -74,7 +79,7 @@ impl Amounts {
 
     /// The kinds of which there is any.
     pub(crate) fn kinds(&self) -> KindSet {
-        (0..PLACES).filter(|&kind| self.0[kind] > 0).collect()
+        KindSet((0..PLACES).fold(0, |set, kind| set | u32::from(self.0[kind] > 0) << kind))
     }
 
     pub(crate) fn largest(&self) -> u64 {
@@ -136,6 +141,7 @@ const _: () = assert!(PLACES < u32::BITS as usize);
 
 impl KindSet {
     pub(crate) const ALL: Self = Self((1 << PLACES) - 1);
+    pub(crate) const CPUS_AND_MEM: Self = Self(1 << CPUS | 1 << MEM);
 
     pub(crate) fn and(self, other: Self) -> Self {
         Self(self.0 & other.0)
@@ -143,6 +149,10 @@ impl KindSet {
 
     pub(crate) fn or(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+
+    pub(crate) fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
     }
 
     pub(crate) fn contains(self, kind: usize) -> bool {
@@ -187,7 +197,11 @@ impl Kinds {
 
     /// The smallest amount of a kind that is worth offering: gpus and ports come whole.
     pub(crate) fn grain(&self, kind: usize) -> u64 {
-        if [Kind::GPUS, Kind::PORTS].contains(&self.0[kind]) { UNIT } else { 1 }
+        if [GPUS, PORTS].contains(&kind) { UNIT } else { 1 }
+    }
+
+    pub(crate) fn round_to_grains(&self, amounts: &mut Amounts) {
+        [GPUS, PORTS].into_iter().for_each(|kind| amounts[kind] -= amounts[kind] % UNIT);
     }
 
     pub(crate) fn matching(&self, test: impl Fn(&Kind) -> bool) -> KindSet {

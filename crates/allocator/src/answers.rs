@@ -170,15 +170,16 @@ impl Allocator {
         offers: &[GrantKey],
         tasks: &[NewTask<'_>],
     ) -> Result<(), BadAnswer> {
+        let terms = |key: DemandKey| &self.shapes[self.demands[key].loosest()].terms;
         let mut launches = BTreeMap::<_, u64>::new();
-        tasks.iter().for_each(|task| *launches.entry(task.demand).or_default() += 1);
+        for task in tasks.iter().filter(|task| !terms(task.demand).rules.is_empty()) {
+            *launches.entry(task.demand).or_default() += 1;
+        }
         let is_covered = |(key, launches): (DemandKey, u64)| {
-            let terms = &self.shapes[self.demands[key].loosest()].terms;
             let own =
                 offers.iter().map(|&offer| &self.grants[offer]).filter(|offer| offer.demand == key);
-            terms.rules.is_empty()
-                || own.map(|offer| offer.slots).sum::<u64>()
-                    >= if terms.is_capped() { launches } else { 1 }
+            own.map(|offer| offer.slots).sum::<u64>()
+                >= if terms(key).is_capped() { launches } else { 1 }
         };
         if launches.into_iter().all(is_covered) { Ok(()) } else { Err(BadAnswer::NotItsOffer) }
     }
@@ -306,8 +307,8 @@ impl Allocator {
             .following()
             .filter(|(_, shape)| shape.fits_in(room) && shape.capable.contains(agent))
             .any(|(key, shape)| {
-                let queues = shape.roles.iter().map(|&(_, role)| &self.roles[role].queues[&key]);
-                let queued = queues.flat_map(|queue| &queue.demands).map(|entry| entry.demand);
+                let queues = shape.roles.iter().map(|&(_, role)| self.roles[role].queues.of(key));
+                let queued = queues.flatten().map(|entry| entry.demand);
                 queued
                     .chain(shape.parked.iter().copied())
                     .chain(shape.entitled.iter().map(|&(_, demand)| demand))
@@ -367,6 +368,10 @@ impl Allocator {
 
     /// To decline one offer of a gang is to decline them all.
     fn note_offer_declined(&mut self, offer: GrantKey, filter: Duration, now: Time) {
+        let &Grant { demand, agent, .. } = &self.grants[offer];
+        if self.demands[demand].gang.is_none() && !self.has_siblings(demand) {
+            return self.note_declined(demand, agent, filter, now);
+        }
         for offer in self.unit(offer).collect::<Vec<_>>() {
             let &Grant { demand, agent, .. } = &self.grants[offer];
             for demand in self.siblings_of(demand).collect::<Vec<_>>() {
@@ -385,15 +390,10 @@ impl Allocator {
             agent,
             now + PAUSE,
             &mut self.timers,
-            Timer::Unpause(demand.framework, agent),
+            Timer::Unpause(demand.framework),
         );
         if filter > PAUSE {
-            demand.filters.insert(
-                agent,
-                now + filter,
-                &mut self.timers,
-                Timer::Unfilter(key, agent),
-            );
+            demand.filters.insert(agent, now + filter, &mut self.timers, Timer::Unfilter(key));
         }
         if demand.place != Place::Idle {
             // Whoever turns room down is not short of it.

@@ -4,7 +4,7 @@ use offerd_resources::UNIT;
 use slotmap::SecondaryMap;
 
 use crate::Allocator;
-use crate::amounts::Amounts;
+use crate::amounts::{Amounts, KindSet};
 use crate::books::{Books, Stage};
 use crate::drf::Place;
 use crate::gpus::Device;
@@ -39,9 +39,10 @@ impl Allocator {
                 .ok_or("a member has no role")?
                 .or_default();
             for books in [&mut total, &mut agents[grant.agent.index()], member, role] {
-                books.add(grant.stage, &grant.amounts);
+                books.post(grant.stage, KindSet::ALL, &grant.amounts, true);
             }
         }
+        ensure!(self.audit_lineups(), "a lineup is off");
         ensure!(self.audit_labels(), "the labels are miscounted");
         ensure!(total == self.books, "the cluster's books are not the sum of its grants");
         for (key, agent) in self.agents.iter() {
@@ -62,12 +63,12 @@ impl Allocator {
             // Only adopted tasks and borrowers can pass the capacity, and then nothing more of that kind is given.
             let (occupied, held) = (agent.books.occupied(), self.held_on(key));
             // A gathering hold waits for such tasks to end, as for any others.
-            let made_room = agent.books[Stage::Hold] - &self.gathering_on(key);
+            let made_room = agent.books.at(Stage::Hold) - &self.gathering_on(key);
             let over = |given: &Amounts, taken: &Amounts| {
                 given.kinds().iter().any(|kind| taken[kind] > agent.capacity[kind])
             };
             ensure!(
-                !over(&agent.books[Stage::Offer], &occupied),
+                !over(&agent.books.at(Stage::Offer), &occupied),
                 "{key:?} is on offer past its capacity"
             );
             ensure!(
@@ -117,11 +118,13 @@ impl Allocator {
         for (key, role) in &self.roles {
             let family = self.family(key);
             let sum = |stage| {
-                family.iter().fold(Amounts::ZERO, |sum, &role| sum + &self.roles[role].books[stage])
+                family
+                    .iter()
+                    .fold(Amounts::ZERO, |sum, &role| sum + &self.roles[role].books.at(stage))
             };
             let stages = [Stage::Hold, Stage::Offer, Stage::Running, Stage::Leaving];
             ensure!(
-                stages.into_iter().all(|stage| sum(stage) == role.family[stage]),
+                stages.into_iter().all(|stage| sum(stage) == role.family.at(stage)),
                 "the family of {} is off",
                 role.name
             );

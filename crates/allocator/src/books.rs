@@ -4,16 +4,17 @@
 //! sums and the indexes cannot drift apart.
 
 use std::cmp::Reverse;
-use std::ops::Index;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use offerd_model::{Class, Time};
 use offerd_resources::Resources;
 
-use crate::amounts::{Amounts, LENT_CPUS};
+use crate::amounts::{Amounts, KindSet, LENT_CPUS, PLACES};
 use crate::gpus::Portion;
 use crate::labels::{Count, Tags};
+use crate::lineup::VictimOrder;
 use crate::{AgentKey, Allocator, DemandKey, GrantKey, GuaranteeKey, MemberKey};
 
 /// Resources on one agent that are spoken for. The order is the order of taking them back.
@@ -51,12 +52,10 @@ pub(crate) struct Grant {
     /// For an offer: whether room was made for it.
     pub(crate) from_hold: bool,
     /// Its place in its agent's list of grants.
-    place: usize,
+    place: u32,
+    /// The same in its [`Lineup`](crate::lineup::Lineup).
+    pub(crate) place_in_lineup: u32,
 }
-
-/// The order in which one framework's grants are taken back: holds and offers, then the lowest
-/// priority, then the newest.
-pub(crate) type VictimOrder = (Stage, i32, Reverse<Time>, Reverse<GrantKey>);
 
 impl Grant {
     pub(crate) fn new(
@@ -84,6 +83,7 @@ impl Grant {
             slots: 1,
             from_hold: false,
             place: 0,
+            place_in_lineup: 0,
         }
     }
 
@@ -120,35 +120,44 @@ impl Grant {
     }
 }
 
-/// A sum of grants for each stage.
+/// A sum of grants for each kind and stage. Cpus and memory together take one line of the cache.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Books([Amounts; 4]);
+#[repr(align(64))]
+pub(crate) struct Books([[u64; 4]; PLACES]);
 
 impl Books {
+    pub(crate) fn at(&self, stage: Stage) -> Amounts {
+        Amounts::from_fn(|kind| self.0[kind][stage as usize])
+    }
+
     /// What counts toward a share.
     pub(crate) fn held(&self) -> Amounts {
-        self[Stage::Hold] + &self[Stage::Offer] + &self[Stage::Running]
+        Amounts::from_fn(|kind| self.held_of(kind))
+    }
+
+    pub(crate) fn held_of(&self, kind: usize) -> u64 {
+        self.all_of(kind) - self.0[kind][Stage::Leaving as usize]
     }
 
     /// What takes up room on an agent now.
     pub(crate) fn occupied(&self) -> Amounts {
-        self[Stage::Offer] + &self[Stage::Running] + &self[Stage::Leaving]
+        Amounts::from_fn(|kind| self.all_of(kind) - self.0[kind][Stage::Hold as usize])
     }
 
     pub(crate) fn all(&self) -> Amounts {
-        self.held() + &self[Stage::Leaving]
+        Amounts::from_fn(|kind| self.all_of(kind))
     }
 
-    pub(crate) fn add(&mut self, stage: Stage, amounts: &Amounts) {
-        self.0[stage as usize] += amounts;
+    pub(crate) fn all_of(&self, kind: usize) -> u64 {
+        self.0[kind].iter().sum()
     }
-}
 
-impl Index<Stage> for Books {
-    type Output = Amounts;
-
-    fn index(&self, stage: Stage) -> &Amounts {
-        &self.0[stage as usize]
+    /// Adds or takes off `amounts`, which has only `kinds`.
+    pub(crate) fn post(&mut self, stage: Stage, kinds: KindSet, amounts: &Amounts, add: bool) {
+        for kind in kinds.iter() {
+            let sum = &mut self.0[kind][stage as usize];
+            *sum = if add { *sum + amounts[kind] } else { *sum - amounts[kind] };
+        }
     }
 }
 
@@ -172,8 +181,8 @@ impl Allocator {
     pub(crate) fn sum_holdings<'a>(&self, all: impl IntoIterator<Item = &'a Books>) -> Holdings {
         let (mut allocated, mut offered) = (Amounts::ZERO, Amounts::ZERO);
         for books in all {
-            allocated += &(books[Stage::Running] + &books[Stage::Leaving]);
-            offered += &(books[Stage::Offer] + &books[Stage::Hold]);
+            allocated += &(books.at(Stage::Running) + &books.at(Stage::Leaving));
+            offered += &(books.at(Stage::Offer) + &books.at(Stage::Hold));
         }
         Holdings {
             allocated: self.kinds.resources(&allocated.unlent()),
@@ -186,9 +195,10 @@ impl Allocator {
         self.count_labels(&grant.tags, grant.agent, grant.count(1));
         let gang = grant.tags.gang;
         let agent = &mut self.agents[grant.agent];
-        grant.place = agent.grants.len();
+        grant.place = agent.grants.len() as u32;
         self.members[grant.member].grants += 1;
-        let key = self.grants.insert(grant);
+        let key = self.grant_keys.insert(());
+        self.grants.insert(key, grant);
         agent.grants.push(key);
         gang.into_iter().for_each(|gang| _ = self.gangs.entry(gang).or_default().insert(key));
         self.index_grant(key, true);
@@ -198,9 +208,10 @@ impl Allocator {
     pub(crate) fn remove_grant(&mut self, key: GrantKey) -> Grant {
         self.index_grant(key, false);
         let grant = self.grants.remove(key).expect("the grant was just indexed");
+        self.grant_keys.remove(key);
         let listed = &mut self.agents[grant.agent].grants;
-        listed.swap_remove(grant.place);
-        if let Some(&moved) = listed.get(grant.place) {
+        listed.swap_remove(grant.place as usize);
+        if let Some(&moved) = listed.get(grant.place as usize) {
             self.grants[moved].place = grant.place;
         }
         self.count_labels(&grant.tags, grant.agent, grant.count(-1));
@@ -254,19 +265,9 @@ impl Allocator {
     }
 
     fn index_grant(&mut self, key: GrantKey, present: bool) {
+        self.line_grant_up(key, present);
         let grant = &self.grants[key];
-        let member = &mut self.members[grant.member];
-        if grant.stage != Stage::Leaving {
-            let list = grant
-                .guarantee
-                .map_or(&mut member.victims, |guarantee| &mut self.guarantees[guarantee].grants);
-            let order = grant.victim_order(key);
-            if present {
-                list.insert(order)
-            } else {
-                list.remove(&order)
-            };
-        }
+        let member = &self.members[grant.member];
         if grant.stage >= Stage::Running {
             let tasks = &mut self.roles[member.role].tasks;
             *tasks = if present { *tasks + 1 } else { *tasks - 1 };
@@ -274,6 +275,9 @@ impl Allocator {
         let agent = &mut self.agents[grant.agent];
         agent.gpus.post(grant.stage, &grant.gpus, present);
         agent.released |= !present;
+        if grant.stage == Stage::Leaving || grant.is_borrowed() {
+            agent.yielding = if present { agent.yielding + 1 } else { agent.yielding - 1 };
+        }
         let amounts = *grant.amounts;
         self.post(key, &amounts, present);
     }
@@ -281,6 +285,7 @@ impl Allocator {
     /// Adds `amounts` to every sum that a grant is part of, or takes them off.
     fn post(&mut self, key: GrantKey, amounts: &Amounts, add: bool) {
         let &Grant { stage, agent, member, demand, guarantee, .. } = &self.grants[key];
+        let kinds = amounts.kinds();
         let enter = |sum: &mut Amounts| if add { *sum += amounts } else { *sum -= amounts };
         let own_role = self.members[member].role;
         for books in [
@@ -289,7 +294,7 @@ impl Allocator {
             &mut self.members[member].books,
             &mut self.roles[own_role].books,
         ] {
-            enter(&mut books.0[stage as usize]);
+            books.post(stage, kinds, amounts, add);
         }
         if stage != Stage::Leaving && self.grants[key].is_borrowed() {
             enter(&mut self.agents[agent].borrowers);
@@ -300,7 +305,7 @@ impl Allocator {
         let mut next = Some(own_role);
         while let Some(key) = next {
             let role = &mut self.roles[key];
-            enter(&mut role.family.0[stage as usize]);
+            role.family.post(stage, kinds, amounts, add);
             role.limit
                 .iter()
                 .filter(|_| !add)

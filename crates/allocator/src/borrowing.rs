@@ -70,11 +70,11 @@ impl Allocator {
         for (lent, kind) in LENT.into_iter().filter(|_| agent.online) {
             capacity[lent] = lendable.get(&self.kinds.name(kind)).min(capacity[kind]);
         }
-        let old = std::mem::replace(&mut agent.capacity, capacity);
+        let old = agent.replace_capacity(capacity);
         if old == capacity {
             return;
         }
-        agent.released = true;
+        (agent.released, agent.requalified) = (true, true);
         self.borrowing.lendable = self.borrowing.lendable - &old.lent() + &capacity.lent();
         self.agents.touch(key);
         if self.borrowing.roles > 0 {
@@ -107,7 +107,7 @@ impl Allocator {
             let over = taken.saturating_sub(&agent.capacity);
             let (lent, _) = LENT
                 .into_iter()
-                .find(|&(lent, _)| over[lent] > 0 && agent.books[stage][lent] > 0)?;
+                .find(|&(lent, _)| over[lent] > 0 && agent.books.at(stage)[lent] > 0)?;
             let grants = agent.grants.iter().map(|&key| (key, &self.grants[key]));
             grants
                 .filter(|(_, grant)| grant.stage == stage && grant.amounts[lent] > 0)

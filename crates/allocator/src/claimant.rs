@@ -107,8 +107,12 @@ impl Allocator {
                 claimant.over_limits.first().is_none_or(|&(limit, _)| self.is_within(key, limit))
                     && (anyone
                         || (key != own
-                            && self.scale.rank_in(kinds, &role.books.held(), role.weighting)
-                                > claimant.rank_with_task))
+                            && self.scale.rank_by(
+                                kinds,
+                                &role.books,
+                                role.is_borrower(),
+                                role.weighting,
+                            ) > claimant.rank_with_task))
             });
         let richer = self.roles[own].members.iter().rev().take_while(move |&&(share, _)| {
             !anyone && claimant.by_rank && share > claimant.share_with_task

@@ -111,7 +111,7 @@ impl Allocator {
         for agent in framework.passed.iter() {
             self.agents[agent].passed_by.retain(|&other| other != key);
         }
-        framework.paused.clear(&mut self.timers, |agent| Timer::Unpause(key, agent));
+        framework.paused.clear(&mut self.timers, Timer::Unpause(key));
         if let Some(until) = framework.conduct.no_offers_until {
             self.timers.remove(&(until, Timer::EndBackOff(key)));
         }
@@ -182,7 +182,7 @@ impl Allocator {
         let demand = &mut self.demands[key];
         demand.wanted = wanted;
         self.nesting.stale = true;
-        demand.filters.clear(&mut self.timers, |agent| Timer::Unfilter(key, agent));
+        demand.filters.clear(&mut self.timers, Timer::Unfilter(key));
         self.unpark(key);
         self.settle(key);
     }
@@ -198,7 +198,7 @@ impl Allocator {
         let (framework, member) = (demand.framework, demand.member);
         let wasted = !demand.holds.is_empty()
             || demand.offers.iter().any(|&(_, offer)| self.grants[offer].from_hold);
-        demand.filters.clear(&mut self.timers, |agent| Timer::Unfilter(key, agent));
+        demand.filters.clear(&mut self.timers, Timer::Unfilter(key));
         demand.wanted = Some(0);
         self.settle(key);
         if wasted {

@@ -2,6 +2,7 @@
 //! attribute, such as a rack. Each agent is also a domain by itself, under the attribute `agent`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use offerd_model::AttributeName;
 use rustc_hash::FxHashMap;
@@ -59,7 +60,7 @@ impl Allocator {
     /// Sets what constraints can test of an offline agent.
     pub fn describe_agent(&mut self, key: AgentKey, facts: BTreeMap<AttributeName, String>) {
         assert!(!self.agents[key].online, "offers on the agent might no longer be allowed");
-        if self.domains.describe(key, facts) {
+        if Arc::make_mut(&mut self.domains).describe(key, facts) {
             self.mix.forget_agent(key);
             self.requalify(key);
             if !self.agents[key].grants.is_empty() {

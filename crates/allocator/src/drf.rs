@@ -6,7 +6,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::rank::Rank;
+use crate::amounts::KindSet;
+use crate::rank::{Rank, Weighting};
 use crate::{Allocator, DemandKey, MemberKey, RoleKey, ShapeKey};
 
 /// Where a role stands among roles, or a framework within its role. The lowest is served first.
@@ -18,10 +19,30 @@ pub(crate) struct Position {
 
 /// One role's queued demands of one shape.
 #[derive(Debug, Clone)]
-pub(crate) struct Queue {
+struct Queue {
+    shape: ShapeKey,
     /// Where the role is filed in the shape's order.
     position: Position,
-    pub(crate) demands: BTreeSet<Entry>,
+    demands: BTreeSet<Entry>,
+}
+
+/// A role's queues. They are few, and all move when it does.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Queues(Vec<Queue>);
+
+impl Queues {
+    pub(crate) fn of(&self, shape: ShapeKey) -> &BTreeSet<Entry> {
+        &self.0[self.place(shape).expect("a filed demand has a queue")].demands
+    }
+
+    fn of_mut(&mut self, shape: ShapeKey) -> &mut BTreeSet<Entry> {
+        let place = self.place(shape).expect("a filed demand has a queue");
+        &mut self.0[place].demands
+    }
+
+    fn place(&self, shape: ShapeKey) -> Option<usize> {
+        self.0.iter().position(|queue| queue.shape == shape)
+    }
 }
 
 /// A demand within its role. A framework's demands take turns.
@@ -62,20 +83,22 @@ pub(crate) enum Place {
 pub(crate) struct Order {
     /// Counts the placements made so far.
     pub(crate) turn: u64,
-    /// Every role, by rank. Revocation reads it from the top.
+    /// Every role, by rank. Revocation reads it from the top. It lags during a round.
     pub(crate) ranking: BTreeSet<(Rank, RoleKey)>,
     /// Where each queued demand is filed.
     entries: slotmap::SecondaryMap<DemandKey, Entry>,
     /// Those whose holdings have changed since they were filed.
     unordered_roles: Vec<RoleKey>,
     unordered_members: Vec<MemberKey>,
+    /// Those that may be in `ranking` under an old rank.
+    misranked: Vec<RoleKey>,
 }
 
 impl Allocator {
     /// The queued demand of this shape that is first in line.
     pub(crate) fn head(&self, shape: ShapeKey) -> Option<Head> {
         let &(position, role) = self.shapes[shape].roles.first()?;
-        let entry = *self.roles[role].queues[&shape].demands.first()?;
+        let entry = *self.roles[role].queues.of(shape).first()?;
         Some(Head { position, role, entry })
     }
 
@@ -161,37 +184,59 @@ impl Allocator {
         }
     }
 
+    /// Once for a whole round, in which a role can move many times or end where it began.
+    pub(crate) fn update_ranking(&mut self) {
+        for key in self.order.misranked.drain(..) {
+            let Some(role) = self.roles.get_mut(key) else { continue };
+            if let Some(old) = role.ranked_at.take().filter(|&old| old != role.rank) {
+                self.order.ranking.remove(&(old, key));
+                self.order.ranking.insert((role.rank, key));
+            }
+        }
+    }
+
     fn reorder_member(&mut self, key: MemberKey) {
         let Some(member) = self.members.get_mut(key) else { return };
         member.unordered = false;
         let role = &mut self.roles[member.role];
-        role.members.remove(&(member.share, key));
-        member.share = self.scale.share(&member.books.held());
-        role.members.insert((member.share, key));
+        let share = self.scale.rank_by(
+            KindSet::ALL,
+            &member.books,
+            role.is_borrower(),
+            Weighting::default(),
+        );
+        if share != member.share {
+            role.members.remove(&(std::mem::replace(&mut member.share, share), key));
+            role.members.insert((share, key));
+        }
 
         for &demand in &member.demands {
             let Some(entry) = self.order.entries.get_mut(demand) else { continue };
             let demand = &self.demands[demand];
-            let queue = role.queues.get_mut(&demand.shape).expect("a filed demand has a queue");
-            queue.demands.remove(entry);
-            entry.member = Position { rank: member.share, turn: member.turn };
-            entry.turn = demand.turn;
-            queue.demands.insert(*entry);
+            let queue = role.queues.of_mut(demand.shape);
+            let member = Position { rank: share, turn: member.turn };
+            let new = Entry { member, turn: demand.turn, ..*entry };
+            if new != *entry {
+                queue.remove(&std::mem::replace(entry, new));
+                queue.insert(new);
+            }
         }
     }
 
     fn reorder_role(&mut self, key: RoleKey) {
         let Some(role) = self.roles.get_mut(key) else { return };
         role.unordered = false;
-        self.order.ranking.remove(&(role.rank, key));
-        role.rank = self.scale.rank(&role.books.held(), role.weighting);
-        self.order.ranking.insert((role.rank, key));
+        let rank =
+            self.scale.rank_by(KindSet::ALL, &role.books, role.is_borrower(), role.weighting);
+        if rank != role.rank && role.ranked_at.is_none() {
+            role.ranked_at = Some(role.rank);
+            self.order.misranked.push(key);
+        }
+        role.rank = rank;
 
         let position = Position { rank: role.rank, turn: role.turn };
-        for (&shape, queue) in
-            role.queues.iter_mut().filter(|(_, queue)| queue.position != position)
-        {
-            let roles = &mut self.shapes[shape].roles;
+        for queue in role.queues.0.iter_mut().filter(|queue| queue.position != position) {
+            let roles = &mut self.shapes[queue.shape].roles;
             roles.remove(&(queue.position, key));
             queue.position = position;
             roles.insert((position, key));
@@ -200,11 +245,12 @@ impl Allocator {
 
     fn enqueue(&mut self, key: DemandKey, role: RoleKey, shape: ShapeKey) {
         let (position, entry) = (self.position(role), self.entry(key));
-        let queue = self.roles[role].queues.entry(shape).or_insert_with(|| {
+        let queues = &mut self.roles[role].queues;
+        if queues.place(shape).is_none() {
             self.shapes[shape].roles.insert((position, role));
-            Queue { position, demands: BTreeSet::new() }
-        });
-        queue.demands.insert(entry);
+            queues.0.push(Queue { shape, position, demands: BTreeSet::new() });
+        }
+        queues.of_mut(shape).insert(entry);
         self.order.entries.insert(key, entry);
         self.shapes[shape].queued += 1;
         self.shapes.wake(shape);
@@ -213,11 +259,10 @@ impl Allocator {
     fn dequeue(&mut self, key: DemandKey, role: RoleKey, shape: ShapeKey) {
         let entry = self.order.entries.remove(key).expect("a queued demand is filed");
         let queues = &mut self.roles[role].queues;
-        let queue = queues.get_mut(&shape).expect("a filed demand has a queue");
-        queue.demands.remove(&entry);
-        if queue.demands.is_empty() {
-            self.shapes[shape].roles.remove(&(queue.position, role));
-            queues.remove(&shape);
+        let place = queues.place(shape).expect("a filed demand has a queue");
+        queues.0[place].demands.remove(&entry);
+        if queues.0[place].demands.is_empty() {
+            self.shapes[shape].roles.remove(&(queues.0.swap_remove(place).position, role));
         }
         self.shapes[shape].queued -= 1;
     }

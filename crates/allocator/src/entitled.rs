@@ -2,7 +2,7 @@
 //!
 //! Each shape lists its *entitled* demands, so those that fit nowhere cost nothing. A demand is put
 //! on the list when it starts to wait or a guarantee gains room, and taken off when it is reached
-//! and proves to have none. The entitled take turns, a task at a time.
+//! and proves to have none. The entitled take turns, as a rule a task at a time.
 
 use std::ops::Bound;
 
@@ -54,13 +54,13 @@ impl Allocator {
                 self.serve(
                     key,
                     agent,
-                    self.shapes[shape].amounts.clone(),
+                    self.size_guaranteed_offer(key, agent, guarantee),
                     Some(guarantee),
                     pass,
                     now,
                 );
                 self.entitle(key);
-                self.catch_up(now);
+                self.catch_up_for_offers(now);
             }
         }
     }

@@ -95,7 +95,10 @@ impl Allocator {
 
     /// `unclaiming` are the waiting demands that have no valid claim.
     pub(crate) fn gather_for(&mut self, mut unclaiming: Vec<DemandKey>, now: Time) {
-        unclaiming.retain(|&key| self.seats_to_gather(key, now).is_some());
+        unclaiming.retain(|&key| match self.demands[key].gang {
+            Some(_) => self.seats_to_gather(key, now).is_some(),
+            None => self.passed_over_on(key, now).next().is_some() && !self.has_room(key),
+        });
         unclaiming.sort_by_cached_key(|&key| self.standing(key));
         let patience = self.patience();
         for key in unclaiming {
@@ -111,18 +114,27 @@ impl Allocator {
 
     /// An agent for each task. A gang starts where it was passed over, and goes on where room is nearest.
     fn seats_to_gather(&self, key: DemandKey, now: Time) -> Option<Vec<AgentKey>> {
-        let first = self.passed_over_on(key, now).filter(|_| !self.has_room(key))?;
+        let shape = &self.shapes[self.demands[key].shape];
+        let distance_to_room = |&agent: &AgentKey| {
+            let revocable = self.agents[agent].capacity.saturating_sub(&self.guaranteed_on(agent));
+            let lacking = shape.amounts.saturating_sub(&self.agents[agent].vacant());
+            (!shape.fits_in(&revocable), self.scale.share(&lacking))
+        };
+        let first = self
+            .passed_over_on(key, now)
+            .min_by_key(distance_to_room)
+            .filter(|_| !self.has_room(key))?;
         let Some(size) = self.demands[key].gang else { return Some(vec![first]) };
         if self.demands.get(self.evidence.gang).is_some_and(|gang| gang.gathering.hold.is_some()) {
             return None;
         }
-        let (shape, most) = (&self.shapes[self.demands[key].shape], STRETCH + size as usize);
+        let most = STRETCH + size as usize;
         let near =
             shape.fits.iter().take(most).chain(shape.allowed.cycle(first.index(), &[]).take(most));
         self.parties(key, [first].into_iter().chain(near), most).into_iter().find_map(
             |mut agents| {
                 agents.retain(|&agent| self.can_gather_on(key, agent));
-                agents.sort_by_cached_key(|&agent| (agent != first, self.agents[agent].load));
+                agents.sort_by_cached_key(|&agent| (agent != first, self.rooms.load(agent)));
                 let room = |&agent: &AgentKey| {
                     self.gatherable(agent).saturating_sub(&self.guaranteed_on(agent))
                 };
@@ -133,10 +145,10 @@ impl Allocator {
         )
     }
 
-    /// Of the agents where the demand was passed over, the one that is nearest to having room.
-    fn passed_over_on(&self, key: DemandKey, now: Time) -> Option<AgentKey> {
+    /// The agents where the demand was passed over, and could gather.
+    fn passed_over_on(&self, key: DemandKey, now: Time) -> impl Iterator<Item = AgentKey> {
         let demand = &self.demands[key];
-        let (shape, gathering) = (&self.shapes[demand.shape], &demand.gathering);
+        let gathering = &demand.gathering;
         let may = demand.holds.is_empty()
             && gathering.until <= now
             && demand.takes_revocable()
@@ -149,8 +161,8 @@ impl Allocator {
             .placements
             .iter()
             .rev()
-            .take_while(|placed| may && placed.natural_ends > gathering.natural_ends);
-        let behind = since.filter(|placed| {
+            .take_while(move |placed| may && placed.natural_ends > gathering.natural_ends);
+        let behind = since.filter(move |placed| {
             placed.shape != demand.shape
                 && if placed.role == demand.role {
                     placed.share >= share
@@ -158,18 +170,7 @@ impl Allocator {
                     placed.rank >= rank
                 }
         });
-        behind
-            .map(|placed| placed.agent)
-            .filter(|&agent| self.can_gather_on(key, agent))
-            .min_by_key(|&agent| {
-                let lacking = shape.amounts.saturating_sub(&self.agents[agent].vacant());
-                (
-                    !shape.fits_in(
-                        &self.agents[agent].capacity.saturating_sub(&self.guaranteed_on(agent)),
-                    ),
-                    self.scale.share(&lacking),
-                )
-            })
+        behind.map(|placed| placed.agent).filter(move |&agent| self.can_gather_on(key, agent))
     }
 
     fn can_gather_on(&self, key: DemandKey, agent: AgentKey) -> bool {
@@ -185,8 +186,9 @@ impl Allocator {
     /// try would only idle the rest of the agent again.
     fn gatherable(&self, key: AgentKey) -> Amounts {
         let agent = &self.agents[key];
+        let Some(tried_at) = agent.gathered_in_vain else { return agent.capacity };
         let grants = agent.grants.iter().map(|&grant| &self.grants[grant]);
-        let lasting = grants.filter(|grant| Some(grant.since) <= agent.gathered_in_vain);
+        let lasting = grants.filter(|grant| grant.since <= tried_at);
         lasting.fold(agent.capacity, |room, grant| room.saturating_sub(&grant.amounts))
     }
 
@@ -251,6 +253,9 @@ impl Allocator {
     }
 
     pub(crate) fn guaranteed_on(&self, agent: AgentKey) -> Amounts {
+        if self.guarantees.all.is_empty() {
+            return Amounts::ZERO;
+        }
         let grants = self.agents[agent].grants.iter().map(|&grant| &self.grants[grant]);
         let guaranteed =
             grants.filter(|grant| grant.guarantee.is_some() && grant.stage != Stage::Leaving);

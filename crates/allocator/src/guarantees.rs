@@ -14,7 +14,7 @@ use offerd_resources::Resources;
 use slotmap::SlotMap;
 
 use crate::amounts::{Amounts, KindSet};
-use crate::books::VictimOrder;
+use crate::lineup::Lineup;
 use crate::{AgentKey, Allocator, DemandKey, GuaranteeKey, RoleKey};
 
 #[derive(Debug, Clone, Default)]
@@ -28,7 +28,7 @@ pub(crate) struct Guarantee {
     /// The kinds of which it states more than nothing.
     pub(crate) named: KindSet,
     pub(crate) used: Amounts,
-    pub(crate) grants: BTreeSet<VictimOrder>,
+    pub(crate) grants: Lineup,
     /// The kinds in which it is to be brought back within its size.
     pub(crate) trim: KindSet,
 }

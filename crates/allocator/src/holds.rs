@@ -118,8 +118,11 @@ impl Allocator {
         let hold = &self.grants[key];
         let (agent, gathers) = (&self.agents[hold.agent], !hold.min_run.is_zero());
         // Room that victims have left is for their claimants, so a gathering hold comes last.
-        if !agent.vacant().contains(if gathers { &agent.books[Stage::Hold] } else { &hold.amounts })
-        {
+        if !agent.vacant().contains(&if gathers {
+            agent.books.at(Stage::Hold)
+        } else {
+            *hold.amounts
+        }) {
             return None;
         }
         let devices = agent.gpus.devices();

@@ -12,6 +12,7 @@ use offerd_model::{AttributeName, DemandId, Label, TaskId};
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
+use crate::books::Grant;
 use crate::domains::{Domain, Domains};
 use crate::{AgentKey, Allocator, FrameworkKey, LabelKey, ShapeKey};
 
@@ -58,7 +59,8 @@ pub(crate) struct Census {
     /// Demands that carry it, or that name it in a constraint.
     users: usize,
     pub(crate) total: Count,
-    on_agents: FxHashMap<AgentKey, Count>,
+    /// Kept only once something goes by it. Most demands' own labels never need it.
+    on_agents: Option<FxHashMap<AgentKey, Count>>,
     /// The shapes that count it, each with the attribute by which it does.
     watchers: BTreeSet<(ShapeKey, AttributeName)>,
     /// For each of those attributes.
@@ -67,7 +69,7 @@ pub(crate) struct Census {
 
 impl Census {
     pub(crate) fn on(&self, agent: AgentKey) -> Count {
-        self.on_agents.get(&agent).copied().unwrap_or_default()
+        self.on_agents.as_ref().and_then(|counts| counts.get(&agent)).copied().unwrap_or_default()
     }
 
     pub(crate) fn within(&self, attribute: &AttributeName, domain: Domain) -> Count {
@@ -77,7 +79,7 @@ impl Census {
 
     fn count_by(&self, attribute: &AttributeName, domains: &Domains) -> FxHashMap<Domain, Count> {
         let mut counts = FxHashMap::default();
-        for (&agent, &count) in &self.on_agents {
+        for (&agent, &count) in self.on_agents.iter().flatten() {
             domains
                 .of(agent, attribute)
                 .into_iter()
@@ -107,7 +109,8 @@ impl Labels {
     /// A label lasts while it has a user or a grant. [`Labels::release`] undoes this.
     pub(crate) fn acquire(&mut self, name: Name) -> LabelKey {
         let key = *self.keys.entry(name.clone()).or_insert_with(|| {
-            let (total, on_agents, watchers, in_domains) = Default::default();
+            let (total, watchers, in_domains) = Default::default();
+            let on_agents = matches!(name, Name::Stated(_)).then(FxHashMap::default);
             self.all.insert(Census { name, users: 0, total, on_agents, watchers, in_domains })
         });
         self.all[key].users += 1;
@@ -157,6 +160,30 @@ impl Labels {
             .retain(|(attribute, _)| watchers.iter().any(|(_, watched)| watched == attribute));
     }
 
+    /// For an adopted task, whose demand is not known yet. It is cheapest before the first grant.
+    pub(crate) fn locate_if_new(&mut self, key: LabelKey) {
+        let census = &mut self.all[key];
+        if census.users == 1 && census.total.all == 0 {
+            census.on_agents.get_or_insert_default();
+        }
+    }
+
+    pub(crate) fn counts_on_agents(
+        &mut self,
+    ) -> impl Iterator<Item = &mut FxHashMap<AgentKey, Count>> {
+        self.all.values_mut().filter_map(|census| census.on_agents.as_mut())
+    }
+
+    /// For filling those counts anew.
+    pub(crate) fn count_on_agent(&mut self, grant: &Grant) {
+        for &key in &grant.tags.labels {
+            self.all[key]
+                .on_agents
+                .iter_mut()
+                .for_each(|counts| add_at(counts, grant.agent, grant.count(1)));
+        }
+    }
+
     fn drop_if_idle(&mut self, key: LabelKey) {
         if self.all[key].users == 0 && self.all[key].total.all == 0 {
             self.keys.remove(&self.all[key].name);
@@ -166,13 +193,32 @@ impl Labels {
 }
 
 impl Allocator {
+    /// Has a label counted by agent from now on. That takes a pass over the grants only if a demand that
+    /// has some is stated again with another placement.
+    pub(crate) fn locate(&mut self, key: LabelKey) {
+        let census = &mut self.labels.all[key];
+        census.on_agents.get_or_insert_with(|| {
+            let (grants, mut counts) =
+                (self.grants.values().take_while(|_| census.total.all > 0), FxHashMap::default());
+            for grant in grants.filter(|grant| grant.tags.labels.contains(&key)) {
+                add_at(&mut counts, grant.agent, grant.count(1));
+            }
+            counts
+        });
+    }
+
     /// Counts grants in or out. Only a change that tips a constraint costs a pass over a domain.
     pub(crate) fn count_labels(&mut self, tags: &Tags, agent: AgentKey, more: Count) {
         for &key in &tags.labels {
+            if let census @ Census { on_agents: None, .. } = &mut self.labels.all[key] {
+                census.total.add(more);
+                self.labels.drop_if_idle(key);
+                continue;
+            }
             let before = self.watched_verdicts(key, agent);
             let census = &mut self.labels.all[key];
             census.total.add(more);
-            add_at(&mut census.on_agents, agent, more);
+            census.on_agents.iter_mut().for_each(|counts| add_at(counts, agent, more));
             for (attribute, counts) in &mut census.in_domains {
                 self.domains
                     .of(agent, attribute)
@@ -234,8 +280,10 @@ impl Allocator {
             }
         }
         self.labels.all.iter().all(|(key, census)| {
+            let counted = counts.remove(&key).unwrap_or_default();
             (census.users > 0 || census.total.all > 0)
-                && census.on_agents == counts.remove(&key).unwrap_or_default()
+                && census.total.all == counted.values().map(|count| count.all).sum::<i64>()
+                && census.on_agents.as_ref().is_none_or(|counts| *counts == counted)
                 && census
                     .in_domains
                     .iter()

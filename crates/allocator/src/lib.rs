@@ -8,13 +8,13 @@
 //! |---|---|
 //! | what a share and a rank are | `rank.rs` |
 //! | who is served next | `drf.rs` |
-//! | how a round makes offers | `round.rs` |
+//! | how a round makes offers, and how large | `round.rs`, `sizing.rs` |
 //! | on which agent | `placement.rs`, `balance.rs`, `delay.rs` |
 //! | how constraints hold | `terms.rs`, `labels.rs`, `preferences.rs` |
 //! | how a gang stays whole | `gangs.rs`, `seating.rs`, `gang_claims.rs` |
 //! | what follows an answer, or silence | `answers.rs` |
 //! | when a demand may take resources back | `claims.rs`, `bars.rs` |
-//! | whose it takes | `victims.rs` |
+//! | whose it takes | `victims.rs`, `holders.rs`, `lineup.rs` |
 //! | how a large task gets room without that | `gathering.rs` |
 //! | how nested roles are ranked | `nesting.rs`, `fluid.rs` |
 //! | what a guarantee covers, and who gets it | `guarantees.rs`, `entitled.rs`, `promotion.rs` |
@@ -41,6 +41,7 @@ mod borrowing;
 mod buckets;
 mod claimant;
 mod claims;
+mod copying;
 mod delay;
 mod demands;
 mod diagnosis;
@@ -48,14 +49,17 @@ mod domains;
 mod drf;
 mod entitled;
 mod fluid;
+mod following;
 mod gang_claims;
 mod gangs;
 mod gathering;
 mod gpus;
 mod guarantees;
+mod holders;
 mod holds;
 mod labels;
 mod limits;
+mod lineup;
 mod mix;
 mod needs;
 mod nesting;
@@ -67,27 +71,31 @@ mod recount;
 mod rehearsal;
 mod resize;
 mod roles;
+mod rooms;
 mod round;
 mod search;
 mod seating;
 mod shapes;
 mod siblings;
+mod sizing;
 mod tasks;
 mod terms;
 mod timers;
 mod victims;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use offerd_model::{Class, RescindReason, RoleName, Settings, TaskId, Time};
 use offerd_resources::Resources;
 use rustc_hash::FxHashMap;
-use slotmap::SlotMap;
+use slotmap::{SecondaryMap, SlotMap};
 
 pub use agents::{Absence, AgentKey, CapacityError};
 pub use answers::{BadAnswer, NewTask};
 pub use baseline::Baseline;
 pub use books::Holdings;
+pub use copying::Copying;
 pub use diagnosis::Diagnosis;
 pub use resize::BadResize;
 pub use roles::RoleStanding;
@@ -182,13 +190,17 @@ pub struct Allocator {
     demands: SlotMap<DemandKey, demands::Demand>,
     siblings: siblings::Siblings,
     shapes: shapes::Shapes,
-    grants: SlotMap<GrantKey, books::Grant>,
+    /// The keys are kept apart, so that a copy can be filled in any order.
+    grant_keys: SlotMap<GrantKey, ()>,
+    grants: SecondaryMap<GrantKey, books::Grant>,
     /// The tasks of each gang, under its first task.
     gangs: FxHashMap<TaskId, BTreeSet<GrantKey>>,
-    domains: domains::Domains,
+    domains: Arc<domains::Domains>,
     labels: labels::Labels,
     recount: recount::Recount,
     mix: mix::Mix,
+    rooms: rooms::Rooms,
+    panel: Option<Box<balance::Panel>>,
     /// Where `balance` looks next. A shape's own cursor would start anew with each short job.
     balance_cursor: usize,
     turnover: delay::Turnover,

@@ -71,6 +71,7 @@ impl Allocator {
     pub(crate) fn limit_in_the_way(&self, key: DemandKey) -> Option<RoleKey> {
         // The holds that the offer would replace are not counted twice.
         let demand = &self.demands[key];
+        self.limits_over(demand.role).next()?;
         let holds = demand.holds.len() as u64;
         let is_last = demand.wanted.is_some_and(|wanted| demand.offered + holds >= wanted);
         let replaced = if demand.gang.is_some() || is_last { holds.min(demand.size()) } else { 0 };
@@ -157,7 +158,7 @@ impl Allocator {
             });
             let grant = promised
                 .map(|&(_, grant)| grant)
-                .chain(member.victims.iter().map(|&(.., Reverse(grant))| grant))
+                .chain(member.victims.in_order(&self.grants))
                 .find(helps)?;
             let role = &self.roles[member.role];
             let standing = (

@@ -13,7 +13,7 @@ use crate::shapes::Shape;
 use crate::{AgentKey, Allocator};
 
 /// The commonest shapes count. Twice as many are remembered, so that a newcomer can rise.
-const SHAPES: usize = 128;
+pub(crate) const SHAPES: usize = 128;
 
 /// The mix is worked out again when the sightings have grown by this fraction.
 const GROWTH: u64 = 16;
@@ -70,10 +70,10 @@ impl Mix {
         self.groups.iter_mut().for_each(|group| _ = group.tested.set(agent, false));
     }
 
-    /// Must come before [`Mix::patterns_for`].
-    pub(crate) fn test(&mut self, agent: AgentKey, domains: &Domains) {
+    /// Must come before [`Mix::groups`].
+    pub(crate) fn test(&mut self, agents: &[AgentKey], domains: &Domains) {
         for group in self.groups.iter_mut().filter(|group| !group.rules.is_empty()) {
-            if group.tested.set(agent, true) {
+            for &agent in agents.iter().filter(|&&agent| group.tested.set(agent, true)) {
                 let passes = group
                     .rules
                     .iter()
@@ -83,13 +83,11 @@ impl Mix {
         }
     }
 
-    /// The shapes that are allowed on an agent, each with its weight.
-    pub(crate) fn patterns_for(&self, agent: AgentKey) -> impl Iterator<Item = &(f64, Pattern)> {
-        let groups = self
-            .groups
+    /// The shapes, each with its weight, by the agents on which they are allowed. `None` is all.
+    pub(crate) fn groups(&self) -> impl Iterator<Item = (Option<&AgentSet>, &[(f64, Pattern)])> {
+        self.groups
             .iter()
-            .filter(move |group| group.rules.is_empty() || group.passed.contains(agent));
-        groups.flat_map(|group| &group.patterns)
+            .map(|group| ((!group.rules.is_empty()).then_some(&group.passed), &*group.patterns))
     }
 
     fn commonest(&self, most: usize) -> Vec<(Likeness, u64)> {
@@ -118,16 +116,24 @@ impl Allocator {
         }
         let mut groups = std::mem::take(&mut mix.groups);
         groups.iter_mut().for_each(|group| group.patterns.clear());
+        let mut places = FxHashMap::default();
         for ((amounts, rules), times) in mix.commonest(SHAPES) {
             let index = groups.iter().position(|group| group.rules == rules).unwrap_or_else(|| {
                 groups.push(Group { rules, ..Group::default() });
                 groups.len() - 1
             });
+            places.extend(
+                groups[index].rules.is_empty().then_some((amounts, groups[index].patterns.len())),
+            );
             groups[index]
                 .patterns
                 .push((times as f64 / mix.total as f64, Pattern::new(&amounts, &self.scale.worth)));
         }
         groups.retain(|group| !group.patterns.is_empty());
         mix.groups = groups;
+        for shape in self.shapes.values_mut() {
+            shape.in_mix =
+                places.get(&*shape.amounts).copied().filter(|_| shape.terms.rules.is_empty());
+        }
     }
 }

@@ -74,7 +74,7 @@ impl Allocator {
     /// For each role that has frameworks: the dominant share of their tasks.
     pub fn allocated_shares(&self) -> BTreeMap<RoleName, f64> {
         let share = |books: &Books| {
-            self.scale.share_as_float(&(books[Stage::Running] + &books[Stage::Leaving]))
+            self.scale.share_as_float(&(books.at(Stage::Running) + &books.at(Stage::Leaving)))
         };
         self.roles
             .values()
@@ -120,7 +120,7 @@ impl Allocator {
     /// Leaving tasks count, as they will be wanted again. Offers and holds are among what is wanted.
     fn fluid_demand(&self, key: RoleKey, total: &Amounts) -> Vector {
         let books = &self.roles[key].books;
-        let mut sum = fractions(&(books[Stage::Running] + &books[Stage::Leaving]), total);
+        let mut sum = fractions(&(books.at(Stage::Running) + &books.at(Stage::Leaving)), total);
         for demand in self
             .own_demands(key)
             .filter(|&demand| !self.is_hopeless(demand))

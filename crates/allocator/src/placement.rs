@@ -10,7 +10,7 @@ use offerd_model::Strategy;
 
 use crate::agent_set::AgentSet;
 use crate::agents::Agent;
-use crate::amounts::{Amounts, GPUS, LENT_CPUS};
+use crate::amounts::{GPUS, LENT_CPUS};
 use crate::buckets::Filing;
 use crate::domains::Domains;
 use crate::labels::Labels;
@@ -23,13 +23,6 @@ pub(crate) const CHOICES: usize = 16;
 
 /// The same for a shape with gpus, which are dearer, and come in more sizes of gap.
 const GPU_CHOICES: usize = 128;
-
-/// The share of an agent's fullest kind that is taken, in 1/65536ths.
-pub(crate) fn load(capacity: &Amounts, free: &Amounts) -> u32 {
-    let taken =
-        |kind: usize| (u128::from(capacity[kind] - free[kind]) << 16) / u128::from(capacity[kind]);
-    capacity.kinds().iter().map(taken).max().unwrap_or(0) as u32
-}
 
 /// Where an agent belongs in the buckets of a shape. The lowest priority is the best.
 pub(crate) fn filing(
@@ -116,13 +109,13 @@ impl Allocator {
                     .chain(shape.buckets.range(enough..))
                     .chain(shape.buckets.range((1, 0)..enough).rev());
                 buckets.find_map(|bucket| {
-                    few(bucket).into_iter().min_by_key(|&agent| Reverse(self.agents[agent].load))
+                    few(bucket).into_iter().min_by_key(|&agent| Reverse(self.rooms.load(agent)))
                 })
             }
             (_, _, Some(own)) => shape.buckets.range(..).find_map(|bucket| {
                 few(bucket)
                     .into_iter()
-                    .min_by_key(|&agent| (self.labels[own].on(agent).all, self.agents[agent].load))
+                    .min_by_key(|&agent| (self.labels[own].on(agent).all, self.rooms.load(agent)))
             }),
             // It stays on one agent until that is used up, for a few large offers and not many small.
             _ if demand.wanted.is_none() && !shape.goes_by_slot() => {
@@ -132,8 +125,8 @@ impl Allocator {
             }
             _ => {
                 let choices = if shape.amounts[GPUS] > 0 { GPU_CHOICES } else { CHOICES };
-                let candidates: Vec<_> =
-                    shape.fits.cycle(self.balance_cursor, &refused).take(choices).collect();
+                let mut candidates = Vec::with_capacity(choices);
+                shape.fits.fill(&mut candidates, choices, self.balance_cursor, &refused);
                 self.balance_cursor = candidates.last()?.index() + 1;
                 if self.shapes[shape_key].borrows() {
                     // Where it is least likely to be evicted.

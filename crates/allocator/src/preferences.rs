@@ -89,6 +89,10 @@ impl crate::demands::Demand {
 
     /// Its shape with the musts alone.
     pub(crate) fn loosest(&self) -> ShapeKey {
-        self.ladder[self.ladder.len() - 1].shape
+        if self.rung + 1 == self.ladder.len() {
+            self.shape
+        } else {
+            self.ladder[self.ladder.len() - 1].shape
+        }
     }
 }

@@ -1,11 +1,10 @@
 //! Moving tasks into a guarantee that has room, and out of one that has been lowered.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use offerd_model::{Class, RescindReason};
 
-use crate::amounts::{Amounts, KindSet};
+use crate::amounts::Amounts;
 use crate::books::Stage;
 use crate::{Allocator, Decision, GrantKey, Grounds, GuaranteeKey};
 
@@ -110,11 +109,9 @@ impl Allocator {
                 None => {
                     let members = family.iter().flat_map(|&role| &self.roles[role].members);
                     let last_to_go = members.map(|&(_, member)| {
-                        self.members[member].victims.iter().rev().take(MISFITS)
+                        self.members[member].victims.in_order(&self.grants).rev().take(MISFITS)
                     });
-                    last_to_go
-                        .filter_map(|tasks| tasks.map(|&(.., Reverse(task))| task).find(fits))
-                        .max_by_key(order)
+                    last_to_go.filter_map(|mut tasks| tasks.find(fits)).max_by_key(order)
                 }
             };
             let Some(task) = best else { return };
@@ -128,21 +125,18 @@ impl Allocator {
         loop {
             let guarantee = &self.guarantees[key];
             let excess = guarantee.used.saturating_sub(&guarantee.size).kinds().and(kinds);
-            let helps = |&grant: &GrantKey| {
-                self.grants[grant].amounts.kinds().and(excess) != KindSet::default()
-            };
-            let mut grants = guarantee
-                .grants
-                .iter()
-                .take_while(|_| !excess.is_empty())
-                .map(|&(.., Reverse(grant))| grant);
-            let Some(grant) = grants.find(helps) else { return };
+            if excess.is_empty() {
+                return;
+            }
+            let helps =
+                |&grant: &GrantKey| !self.grants[grant].amounts.kinds().and(excess).is_empty();
+            let Some(grant) = guarantee.grants.in_order(&self.grants).find(helps) else { return };
             self.release(grant, key);
         }
     }
 
     pub(crate) fn release_all(&mut self, key: GuaranteeKey) {
-        while let Some(&(.., Reverse(grant))) = self.guarantees[key].grants.first() {
+        while let Some(grant) = { self.guarantees[key].grants.in_order(&self.grants).next() } {
             self.release(grant, key);
         }
     }

@@ -10,6 +10,7 @@ use offerd_model::Weight;
 use offerd_resources::UNIT;
 
 use crate::amounts::{Amounts, KindSet, LENT_CPUS};
+use crate::books::Books;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Rank(u128);
@@ -52,6 +53,12 @@ impl Weighting {
         Self { weight, stretch, borrows: false }
     }
 
+    fn rank(self, (held, total): (u128, u128)) -> Rank {
+        let exact = (held << 64) / (total * u128::from(self.weight.thousandths()));
+        let stretched = exact.saturating_mul(self.stretch.into()) / u128::from(UNSTRETCHED);
+        Rank(stretched + if self.borrows { BORROWING } else { 0 })
+    }
+
     /// The same for a role's borrower.
     pub(crate) fn borrowing(self) -> Self {
         Self { borrows: true, ..self }
@@ -61,7 +68,7 @@ impl Weighting {
         self.borrows
     }
 
-    /// For people to read. No decision uses it.
+    /// No rank is worked out from it.
     pub(crate) fn as_float(self) -> f64 {
         self.weight.thousandths() as f64 / UNIT as f64 * UNSTRETCHED as f64 / self.stretch as f64
     }
@@ -81,8 +88,11 @@ impl Default for Weighting {
 
 /// The largest `part / whole` over `kinds`, as its two terms.
 pub(crate) fn largest_fraction(kinds: KindSet, part: &Amounts, whole: &Amounts) -> (u128, u128) {
-    let fractions = kinds.iter().map(|kind| (part[kind].into(), whole[kind].into()));
-    fractions.fold(
+    largest(kinds.iter().map(|kind| (part[kind], whole[kind])))
+}
+
+fn largest(fractions: impl Iterator<Item = (u64, u64)>) -> (u128, u128) {
+    fractions.map(|(part, whole)| (part.into(), whole.into())).fold(
         (0, 1),
         |best, next: (u128, u128)| if next.0 * best.1 > best.0 * next.1 { next } else { best },
     )
@@ -104,16 +114,24 @@ impl Scale {
     }
 
     /// The rank that counts only `kinds`.
-    pub(crate) fn rank_in(
+    pub(crate) fn rank_in(&self, kinds: KindSet, held: &Amounts, weight: Weighting) -> Rank {
+        weight.rank(self.dominant(kinds, held))
+    }
+
+    /// The same for all that a role or a framework holds. Unless it `borrows`, only what counts is read.
+    pub(crate) fn rank_by(
         &self,
         kinds: KindSet,
-        held: &Amounts,
-        Weighting { weight, stretch, borrows }: Weighting,
+        books: &Books,
+        borrows: bool,
+        weight: Weighting,
     ) -> Rank {
-        let (held, total) = self.dominant(kinds, held);
-        let exact = (held << 64) / (total * u128::from(weight.thousandths()));
-        let stretched = exact.saturating_mul(stretch.into()) / u128::from(UNSTRETCHED);
-        Rank(stretched + if borrows { BORROWING } else { 0 })
+        if borrows {
+            return self.rank_in(kinds, &books.held(), weight);
+        }
+        weight.rank(largest(
+            self.counted.and(kinds).iter().map(|kind| (books.held_of(kind), self.total[kind])),
+        ))
     }
 
     /// The rank at weight 1, which orders the frameworks within a role.

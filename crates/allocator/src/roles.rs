@@ -4,17 +4,15 @@ use std::collections::BTreeSet;
 use std::ops::Bound;
 
 use offerd_model::{RoleName, RolePolicy};
-use rustc_hash::FxHashMap;
 
 use crate::amounts::Amounts;
-use crate::books::{Books, VictimOrder};
+use crate::books::Books;
 use crate::borrowing::Loan;
-use crate::drf::Queue;
+use crate::drf::Queues;
 use crate::limits::Limit;
+use crate::lineup::Lineup;
 use crate::rank::{Rank, Weighting};
-use crate::{
-    Allocator, DemandKey, FrameworkKey, GuaranteeKey, Holdings, MemberKey, RoleKey, ShapeKey,
-};
+use crate::{Allocator, DemandKey, FrameworkKey, GuaranteeKey, Holdings, MemberKey, RoleKey};
 
 /// It exists while it has a policy, a member, a child or a borrower.
 #[derive(Debug, Clone, Default)]
@@ -45,11 +43,13 @@ pub(crate) struct Role {
     /// Its effective weight.
     pub(crate) weighting: Weighting,
     pub(crate) rank: Rank,
+    /// Where it is in the ranking, if that may be elsewhere.
+    pub(crate) ranked_at: Option<Rank>,
     /// The turn on which it was last offered free room.
     pub(crate) turn: u64,
     /// By share.
     pub(crate) members: BTreeSet<(Rank, MemberKey)>,
-    pub(crate) queues: FxHashMap<ShapeKey, Queue>,
+    pub(crate) queues: Queues,
     pub(crate) unordered: bool,
 }
 
@@ -75,7 +75,7 @@ pub(crate) struct Member {
     pub(crate) demands: Vec<DemandKey>,
     pub(crate) grants: usize,
     /// Its grants but the leaving and the guaranteed ones.
-    pub(crate) victims: BTreeSet<VictimOrder>,
+    pub(crate) victims: Lineup,
     pub(crate) unordered: bool,
 }
 
@@ -264,7 +264,7 @@ impl Allocator {
         if !role.is_borrower() {
             self.role_keys.remove(&role.name);
         }
-        self.order.ranking.remove(&(role.rank, key));
+        self.order.ranking.remove(&(role.ranked_at.unwrap_or(role.rank), key));
         let Some(parent) = self.roles.remove(key).and_then(|role| role.parent) else { return };
         if self.roles[parent].borrower.take_if(|borrower| *borrower == key).is_some() {
             self.borrowing.roles -= 1;

@@ -10,7 +10,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use offerd_model::Time;
-use offerd_resources::UNIT;
+
 use rustc_hash::FxHashMap;
 
 use crate::amounts::{Amounts, GPUS};
@@ -18,6 +18,7 @@ use crate::books::{Grant, Stage};
 use crate::drf::{Head, Place};
 use crate::gpus::{self, Portion};
 use crate::rank::Rank;
+use crate::sizing::Contention;
 use crate::{AgentKey, Allocator, Decision, DemandKey, GrantKey, GuaranteeKey, ShapeKey};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,7 +44,12 @@ impl Drafts {
 
 impl Allocator {
     pub(crate) fn offer_free_room(&mut self, now: Time) {
-        self.catch_up(now);
+        self.run_round(now);
+        self.update_ranking();
+    }
+
+    fn run_round(&mut self, now: Time) {
+        self.catch_up_for_offers(now);
         self.next_round = self
             .shapes
             .any_awake()
@@ -67,6 +73,12 @@ impl Allocator {
 
     /// Brings the guarantees, the holds, the shapes' agents and the DRF order up to date with the books.
     pub(crate) fn catch_up(&mut self, now: Time) {
+        self.catch_up_for_offers(now);
+        self.update_ranking();
+    }
+
+    /// All but the ranking, which no offer goes by.
+    pub(crate) fn catch_up_for_offers(&mut self, now: Time) {
         loop {
             self.tend_guarantees();
             self.wake_loosened_limits();
@@ -85,11 +97,11 @@ impl Allocator {
     fn run_pass(&mut self, pass: Pass, now: Time) -> Vec<DemandKey> {
         let mut deferred = Vec::new();
         let mut heads = BinaryHeap::new();
-        let mut contenders = 0;
+        let mut contention = Contention::default();
         loop {
             for shape in self.shapes.take_awake() {
                 if let Some(head) = self.servable_head(shape) {
-                    contenders +=
+                    contention.demands +=
                         if self.shapes[shape].borrows() { 0 } else { self.shapes[shape].queued };
                     heads.push(Reverse((head, shape)));
                 }
@@ -104,7 +116,7 @@ impl Allocator {
                 self.wait_on_limit(role, demand);
             } else if head == filed {
                 let rival = heads.peek().map(|Reverse((other, _))| other.position.rank);
-                match (self.serve_in_turn(demand, rival, contenders, pass, now), pass) {
+                match (self.serve_in_turn(demand, rival, &mut contention, pass, now), pass) {
                     (true, _) => {}
                     (false, Pass::OthersFirst) => {
                         self.move_demand(demand, Place::Deferred);
@@ -122,7 +134,7 @@ impl Allocator {
         &mut self,
         key: DemandKey,
         rival: Option<Rank>,
-        contenders: usize,
+        contention: &mut Contention,
         pass: Pass,
         now: Time,
     ) -> bool {
@@ -135,7 +147,7 @@ impl Allocator {
         else {
             return false;
         };
-        self.serve(key, agent, self.size_offer(key, agent, rival, contenders), None, pass, now);
+        self.serve(key, agent, self.size_offer(key, agent, rival, contention), None, pass, now);
         true
     }
 
@@ -160,65 +172,7 @@ impl Allocator {
         self.draft_in_free_room(demand, agent, amounts, guarantee, now);
         self.take_turn(demand);
         self.settle(demand);
-        self.catch_up(now);
-    }
-
-    /// One shape for a counted demand. An open-ended one gets all that is free if nobody else
-    /// could use it, or if the agent is idle and there are agents enough for everyone. Otherwise
-    /// it gets as much as brings it level with the next in line.
-    ///
-    /// The room on a partly used agent is never handed over whole while others wait: it is often
-    /// one cpu and most of the memory, and would swing the shares for as long as it was on offer.
-    fn size_offer(
-        &self,
-        key: DemandKey,
-        agent: AgentKey,
-        rival_of_other_shape: Option<Rank>,
-        contenders: usize,
-    ) -> Arc<Amounts> {
-        let demand = &self.demands[key];
-        let (shape, agent, role) =
-            (&self.shapes[demand.shape], &self.agents[agent], &self.roles[demand.role]);
-        let whole_agents = self.baseline.offers_whole_agents();
-        if (demand.wanted.is_some() && !whole_agents) || shape.goes_by_slot() {
-            return shape.amounts.clone();
-        }
-        let mut free = agent.free().unlent().least(&self.headroom(demand.role));
-        free[GPUS] = free[GPUS].min(agent.gpus.free().filter(|&free| free == UNIT).sum());
-        free.kinds().iter().for_each(|kind| free[kind] -= free[kind] % self.kinds.grain(kind));
-        let rival_in_role = (role.queues[&demand.shape].demands.len() > 1).then_some(role.rank);
-        let rival_of_shape = shape.roles.iter().nth(1).map(|(position, _)| position.rank);
-        let rival_of_other_shape = rival_of_other_shape.filter(|rank| !rank.is_borrowing());
-        let ceiling =
-            [rival_in_role, rival_of_shape, rival_of_other_shape].into_iter().flatten().min();
-        let enough_for_all =
-            whole_agents || (agent.grants.is_empty() && shape.fits.len() >= contenders);
-        let Some(ceiling) = ceiling.filter(|_| !enough_for_all) else { return Arc::new(free) };
-
-        // The same fraction of every kind, so that what is left is of use to the next in line.
-        let held = role.books.held();
-        let allowed =
-            |kind| self.scale.allowance(kind, ceiling, role.weighting).saturating_sub(held[kind]);
-        let fractions = self
-            .scale
-            .counted
-            .and(free.kinds())
-            .iter()
-            .map(|kind| (allowed(kind).into(), free[kind].into()));
-        let (part, whole) =
-            fractions.fold(
-                (1, 1),
-                |least, next: (u128, u128)| {
-                    if next.0 * least.1 < least.0 * next.1 { next } else { least }
-                },
-            );
-        let mut cut = Amounts::ZERO;
-        for kind in free.kinds().iter() {
-            let amount = (u128::from(free[kind]) * part / whole) as u64;
-            let step = shape.amounts[kind].max(self.kinds.grain(kind));
-            cut[kind] = (amount - amount % step).max(shape.amounts[kind]);
-        }
-        Arc::new(cut)
+        self.catch_up_for_offers(now);
     }
 
     pub(crate) fn free_devices(&self, agent: AgentKey, amounts: &Amounts) -> Vec<Portion> {

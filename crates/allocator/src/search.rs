@@ -4,8 +4,6 @@
 //! starts from the grants that should go first, whose agents nearly always do. Only if none does
 //! does it go through the other agents, a stretch in each review.
 
-use std::cmp::Reverse;
-
 use offerd_model::{Time, limits};
 
 use crate::amounts::LENT_CPUS;
@@ -33,7 +31,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub(crate) fn for_one_review() -> Self {
-        Self { left: 50_000, retry_at: None }
+        Self { left: 20_000, retry_at: None }
     }
 
     pub(crate) fn is_spent(&self) -> bool {
@@ -161,8 +159,9 @@ impl Allocator {
 
     /// The first to go is first.
     pub(crate) fn likely_grants(&self, members: &[MemberKey]) -> impl Iterator<Item = &Grant> {
-        let grants = members.iter().flat_map(|&member| &self.members[member].victims);
-        grants.map(|&(.., Reverse(grant))| &self.grants[grant])
+        let grants =
+            members.iter().flat_map(|&member| self.members[member].victims.in_order(&self.grants));
+        grants.map(|grant| &self.grants[grant])
     }
 
     /// Tasks on their way out count as gone, so room that they will leave needs no victim. Failing

@@ -22,6 +22,7 @@ use crate::borrowing::Loan;
 use crate::buckets::Buckets;
 use crate::domains::Domains;
 use crate::drf::Position;
+use crate::following::Following;
 use crate::labels::Labels;
 use crate::mix::Likeness;
 use crate::terms::Terms;
@@ -59,9 +60,11 @@ pub(crate) struct Shape {
     pub(crate) sightings: u64,
     /// Those of its demands that want more launches.
     pub(crate) unfinished: usize,
-    /// The changes of room that it has followed since it last had such a demand.
-    idle_refits: usize,
-    /// Of its sets only `capable` is kept up. See [`Allocator::refit`].
+    /// Whether it has had none since the last look for dormant shapes.
+    pub(crate) is_idle: bool,
+    /// Where the mix has it, if it is there and has no constraints.
+    pub(crate) in_mix: Option<usize>,
+    /// Of its sets only `capable` is kept up. See `following.rs`.
     pub(crate) dormant: bool,
     demands: usize,
     awake: bool,
@@ -132,7 +135,13 @@ impl Shape {
     }
 
     /// Brings the sets up to date with one agent, and says whether waiting demands should look again.
-    fn refit(&mut self, key: AgentKey, agent: &Agent, domains: &Domains, labels: &Labels) -> bool {
+    pub(crate) fn refit(
+        &mut self,
+        key: AgentKey,
+        agent: &Agent,
+        domains: &Domains,
+        labels: &Labels,
+    ) -> bool {
         if !self.terms.checks.is_empty() {
             self.allowed.set(
                 key,
@@ -149,17 +158,17 @@ impl Shape {
         gained && fits && self.is_awaited()
     }
 
-    fn refit_soon(&mut self, key: AgentKey, room: &Amounts) {
+    pub(crate) fn refit_soon(&mut self, key: AgentKey, room: &Amounts) {
         self.fits_soon.set(key, self.fits_in(room) && self.allowed.contains(key));
     }
 }
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Shapes {
-    all: SlotMap<ShapeKey, Shape>,
+    pub(crate) all: SlotMap<ShapeKey, Shape>,
     keys: FxHashMap<(Resources, Terms), ShapeKey>,
     /// Those that are not dormant.
-    following: Vec<ShapeKey>,
+    pub(crate) following: Following,
     /// Those that have gained an agent or a demand since the last round.
     awake: Vec<ShapeKey>,
     /// Those of them that have entitled demands.
@@ -173,7 +182,7 @@ impl Shapes {
 
     /// Every shape that a demand waits for is among these.
     pub(crate) fn following(&self) -> impl Iterator<Item = (ShapeKey, &Shape)> + Clone {
-        self.following.iter().map(|&key| (key, &self.all[key]))
+        self.following.keys().map(|key| (key, &self.all[key]))
     }
 
     pub(crate) fn values_mut(&mut self) -> impl Iterator<Item = &mut Shape> {
@@ -221,11 +230,17 @@ impl Allocator {
         let key = self.shapes.keys.get(&identity).copied().unwrap_or_else(|| {
             let (resources, terms) = identity.clone();
             let key = self.shapes.all.insert(Shape { resources, terms, ..Shape::default() });
+            identity
+                .1
+                .watched()
+                .map(|(label, _)| label)
+                .chain(identity.1.own)
+                .for_each(|label| self.locate(label));
             identity.1.watched().for_each(|(label, attribute)| {
                 self.labels.watch(label, key, attribute, &self.domains)
             });
             self.shapes.keys.insert(identity, key);
-            self.shapes.following.push(key);
+
             self.resolve_shape(key);
             key
         });
@@ -242,7 +257,7 @@ impl Allocator {
             shape.terms.watched().for_each(|(label, _)| self.labels.unwatch(label, key));
             self.shapes.keys.remove(&(shape.resources, shape.terms));
             self.shapes.awake_entitled.remove(&key);
-            self.shapes.following.retain(|&other| other != key);
+            self.shapes.following.remove(key);
         }
     }
 
@@ -250,9 +265,8 @@ impl Allocator {
     pub(crate) fn count_unfinished(&mut self, key: ShapeKey, is_unfinished: bool) {
         let shape = &mut self.shapes[key];
         shape.unfinished = if is_unfinished { shape.unfinished + 1 } else { shape.unfinished - 1 };
-        shape.idle_refits = 0;
+        shape.is_idle = false;
         if std::mem::take(&mut shape.dormant) {
-            self.shapes.following.push(key);
             self.resolve_shape(key);
         }
     }
@@ -266,10 +280,18 @@ impl Allocator {
     }
 
     fn resolve_shape(&mut self, key: ShapeKey) {
-        let shape = &mut self.shapes[key];
-        let Some(amounts) = self.kinds.amounts(&shape.resources) else { return };
-        let amounts = shape.terms.loan.book(amounts);
-        (shape.amounts, shape.kinds) = (Arc::new(amounts), amounts.kinds());
+        let shape = &mut self.shapes.all[key];
+        let amounts =
+            self.kinds.amounts(&shape.resources).map(|amounts| shape.terms.loan.book(amounts));
+        amounts.into_iter().for_each(|amounts| {
+            (shape.amounts, shape.kinds) = (Arc::new(amounts), amounts.kinds())
+        });
+        if !shape.dormant {
+            self.shapes.following.put(key, shape);
+        }
+        if amounts.is_none() {
+            return;
+        }
         for (key, agent) in self.agents.iter() {
             shape.qualify(key, agent, &self.domains);
             if shape.dormant {
@@ -287,38 +309,8 @@ impl Allocator {
         self.shapes
             .values_mut()
             .for_each(|shape| shape.qualify(key, &self.agents[key], &self.domains));
+        self.agents[key].requalified = true;
         self.agents.touch(key);
-    }
-
-    /// Brings the shapes up to date with one agent's room.
-    ///
-    /// A job keeps its demand while its tasks run, and may have a shape to itself. Such a shape goes
-    /// dormant once following has cost as much as the pass over the agents that would revive it.
-    pub(crate) fn refit(&mut self, key: AgentKey) {
-        let agents = self.agents.len();
-        let agent = &mut self.agents[key];
-        agent.room = agent.free();
-        agent.load = placement::load(&agent.capacity.unlent(), &agent.room);
-        let is_yielding = agent.is_yielding();
-        let was_yielding = std::mem::replace(&mut agent.was_yielding, is_yielding);
-        let free_soon = (is_yielding || was_yielding).then(|| agent.free_soon());
-        let mut gained = Vec::new();
-        self.shapes.following.retain(|&shape_key| {
-            let shape = &mut self.shapes.all[shape_key];
-            shape.idle_refits += usize::from(shape.unfinished == 0);
-            if shape.idle_refits > agents {
-                (shape.dormant, shape.fits, shape.fits_soon, shape.buckets) =
-                    (true, AgentSet::default(), AgentSet::default(), Buckets::default());
-                return false;
-            }
-            if shape.refit(key, agent, &self.domains, &self.labels) {
-                gained.push(shape_key);
-            }
-            free_soon.iter().for_each(|room| shape.refit_soon(key, room));
-            true
-        });
-        agent.released = false;
-        gained.into_iter().for_each(|shape| self.note_gain(shape, key));
     }
 
     /// Brings the shapes up to date with the labels.
@@ -350,7 +342,7 @@ impl Allocator {
         self.shapes[shape].parked.clone().into_iter().for_each(|demand| self.unpark(demand));
     }
 
-    fn note_gain(&mut self, shape: ShapeKey, agent: AgentKey) {
+    pub(crate) fn note_gain(&mut self, shape: ShapeKey, agent: AgentKey) {
         self.shapes.wake(shape);
         let parked = self.shapes[shape].parked.iter().copied();
         for demand in parked.filter(|&demand| !self.refuses(demand, agent)).collect::<Vec<_>>() {

@@ -105,7 +105,14 @@ impl Allocator {
             .chain(group.is_none().then_some(key))
     }
 
+    pub(crate) fn has_siblings(&self, key: DemandKey) -> bool {
+        self.siblings.groups.contains_key(self.demands[key].lead)
+    }
+
     pub(crate) fn sibling_with(&self, key: DemandKey, loan: Loan) -> Option<DemandKey> {
+        if self.demands[key].loan == loan {
+            return Some(key);
+        }
         self.siblings_of(key).find(|&sibling| self.demands[sibling].loan == loan)
     }
 

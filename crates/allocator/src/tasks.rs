@@ -26,6 +26,7 @@ impl Allocator {
         let amounts = Arc::new(loan.book(amounts));
         let member = self.member_key(framework, &task.role, loan);
         let tags = self.labels.tags(framework, &task.demand, &task.labels, task.gang);
+        self.labels.locate_if_new(tags.labels[0]);
         let mut grant = Grant::new(
             Stage::Running,
             agent,

@@ -1,6 +1,7 @@
 //! Things that lapse. A timer is removed when it is cancelled, so none outlives what it names.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
 
 use offerd_model::{RescindReason, Time};
 use rustc_hash::FxHashMap;
@@ -10,8 +11,9 @@ use crate::{AgentKey, Allocator, DemandKey, FrameworkKey};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Timer {
-    Unpause(FrameworkKey, AgentKey),
-    Unfilter(DemandKey, AgentKey),
+    /// These two are set for the first agent of a [`TimedSet`].
+    Unpause(FrameworkKey),
+    Unfilter(DemandKey),
     EndBackOff(FrameworkKey),
     EndGathering(DemandKey),
     /// A demand has waited long enough for a preference.
@@ -28,7 +30,10 @@ type Timers = BTreeSet<(Time, Timer)>;
 #[derive(Debug, Clone, Default)]
 pub(crate) struct TimedSet {
     agents: AgentSet,
-    until: FxHashMap<AgentKey, Time>,
+    /// One for each agent.
+    ends: BinaryHeap<Reverse<(Time, AgentKey)>>,
+    /// Those that were added again while they were in the set. The later time counts.
+    extended: FxHashMap<AgentKey, Time>,
 }
 
 impl TimedSet {
@@ -43,22 +48,44 @@ impl TimedSet {
         timers: &mut Timers,
         timer: Timer,
     ) {
-        if let Some(old) = self.until.insert(agent, until) {
-            timers.remove(&(old, timer));
+        if !self.agents.set(agent, true) {
+            let latest = self.extended.entry(agent).or_insert(until);
+            *latest = until.max(*latest);
+            return;
         }
-        timers.insert((until, timer));
-        self.agents.set(agent, true);
+        if self.first_end().is_none_or(|first| until < first) {
+            self.cancel(timers, timer);
+            timers.insert((until, timer));
+        }
+        self.ends.push(Reverse((until, agent)));
     }
 
-    pub(crate) fn clear(&mut self, timers: &mut Timers, timer: impl Fn(AgentKey) -> Timer) {
-        for (agent, until) in std::mem::take(self).until {
-            timers.remove(&(until, timer(agent)));
+    pub(crate) fn clear(&mut self, timers: &mut Timers, timer: Timer) {
+        if !self.ends.is_empty() {
+            std::mem::take(self).cancel(timers, timer);
         }
     }
 
-    fn lapse(&mut self, agent: AgentKey) {
-        self.until.remove(&agent);
-        self.agents.set(agent, false);
+    /// Its timer has fired.
+    fn lapse(&mut self, now: Time, timers: &mut Timers, timer: Timer) {
+        while let Some(&Reverse((_, agent))) =
+            self.ends.peek().filter(|Reverse((end, _))| *end <= now)
+        {
+            self.ends.pop();
+            match self.extended.remove(&agent) {
+                Some(until) => self.ends.push(Reverse((until, agent))),
+                None => _ = self.agents.set(agent, false),
+            }
+        }
+        timers.extend(self.first_end().map(|first| (first, timer)));
+    }
+
+    fn cancel(&self, timers: &mut Timers, timer: Timer) {
+        self.first_end().into_iter().for_each(|first| _ = timers.remove(&(first, timer)));
+    }
+
+    fn first_end(&self) -> Option<Time> {
+        self.ends.peek().map(|&Reverse((end, _))| end)
     }
 }
 
@@ -75,12 +102,12 @@ impl Allocator {
             self.timers.pop_first();
             self.claims.note_change();
             match timer {
-                Timer::Unpause(framework, agent) => {
-                    self.frameworks[framework].paused.lapse(agent);
+                Timer::Unpause(framework) => {
+                    self.frameworks[framework].paused.lapse(now, &mut self.timers, timer);
                     self.demands_of(framework).into_iter().for_each(|demand| self.unpark(demand));
                 }
-                Timer::Unfilter(demand, agent) => {
-                    self.demands[demand].filters.lapse(agent);
+                Timer::Unfilter(demand) => {
+                    self.demands[demand].filters.lapse(now, &mut self.timers, timer);
                     self.unpark(demand);
                 }
                 Timer::EndGathering(demand) => self.give_up_gathering(demand, now),

@@ -23,15 +23,14 @@
 use std::cmp::Reverse;
 
 use offerd_model::Time;
-use rustc_hash::FxHashSet;
 
-use crate::amounts::{Amounts, GPUS};
+use crate::amounts::GPUS;
 use crate::books::{Grant, Stage};
-use crate::claimant::{Claimant, Contest};
+use crate::claimant::Claimant;
 use crate::gpus::{self, Portion};
 use crate::needs::{Need, Scope};
 use crate::rank::Rank;
-use crate::{AgentKey, Allocator, GrantKey, GuaranteeKey, MemberKey, RoleKey};
+use crate::{AgentKey, Allocator, GrantKey, GuaranteeKey};
 
 #[derive(Debug)]
 pub(crate) struct Plan {
@@ -71,15 +70,6 @@ pub(crate) struct Harm {
     highest_priority: Option<i32>,
     /// Running time, weighted by each task's dominant share.
     work_lost: u128,
-}
-
-/// The grants on the agent of another role, or of one framework of the claimant's own.
-struct Holder {
-    own_role: bool,
-    contest: Contest,
-    held: Amounts,
-    /// The first to go is last.
-    grants: Vec<GrantKey>,
 }
 
 impl Allocator {
@@ -138,7 +128,7 @@ impl Allocator {
         }
         // Enough would be free, but in parts of several devices. Clear those that have the least on them.
         let holders = self.holders(claimant, key, guarantee.is_some(), now);
-        let exposed = holders.into_iter().flat_map(|holder| holder.grants);
+        let exposed = holders.grants.into_iter();
         let (unsafe_now, safe): (Vec<_>, Vec<_>) = exposed.partition(|&grant| {
             guarantee.is_some() || self.safe_until(&self.grants[grant]) <= Some(now)
         });
@@ -201,122 +191,8 @@ impl Allocator {
         })
     }
 
-    fn holders(
-        &self,
-        claimant: &Claimant<'_>,
-        agent: AgentKey,
-        guaranteed: bool,
-        now: Time,
-    ) -> Vec<Holder> {
-        let mut in_gangs = FxHashSet::default();
-        let candidates = self.agents[agent].grants.iter().filter_map(|&key| {
-            let grant = &self.grants[key];
-            let member = &self.members[grant.member];
-            let own = (member.role == claimant.demand.role && !guaranteed).then_some(grant.member);
-            let above = match own {
-                Some(own) => {
-                    own != claimant.demand.member && member.share > claimant.share_with_task
-                }
-                None => guaranteed || self.roles[member.role].rank > claimant.rank_with_task,
-            };
-            let anchors = claimant.shape.terms.must_be_near(&grant.tags);
-            if !above || anchors || grant.stage == Stage::Leaving || in_gangs.contains(&key) {
-                return None;
-            }
-            let unit = self.unit(key);
-            in_gangs.extend(unit.clone().skip(1));
-            // Holds and offers first, then from the role's richest framework, and of one priority what has run least.
-            let size = unit.clone().count() as u128;
-            let order = (
-                grant.stage,
-                Reverse(member.share),
-                grant.priority,
-                (now - grant.since).as_micros() * size,
-                size,
-                Reverse(key),
-            );
-            unit.clone().all(|key| self.grants[key].guarantee.is_none()).then_some((
-                (member.role, own),
-                Reverse(order),
-                key,
-            ))
-        });
-        let mut candidates: Vec<_> = candidates.collect();
-        candidates.sort_unstable();
-        let holder = |grants: &[((RoleKey, Option<MemberKey>), _, GrantKey)]| {
-            let (role, own) = grants[0].0;
-            let (contest, books) = match own {
-                Some(member) => {
-                    (self.contest_in_role(claimant, member), &self.members[member].books)
-                }
-                None => (self.contest(claimant, role), &self.roles[role].books),
-            };
-            Holder {
-                own_role: own.is_some(),
-                contest,
-                held: books.held(),
-                grants: grants.iter().map(|&(.., key)| key).collect(),
-            }
-        };
-        candidates.chunk_by(|a, b| a.0 == b.0).map(holder).collect()
-    }
-
-    /// `by_rank_at` is the time, or `None` for a claim by guarantee. A victim of another role comes
-    /// with that role's rank.
-    fn pick_victim(
-        &self,
-        claimant: &Claimant<'_>,
-        holders: &mut [Holder],
-        needs: &[Need],
-        by_rank_at: Option<Time>,
-        safe_until: &mut Option<Time>,
-    ) -> Option<(GrantKey, Option<Rank>)> {
-        let first_of_each = holders.iter_mut().filter_map(|holder| {
-            let contest = holder.contest;
-            let rank = self.scale.rank_in(claimant.shape.kinds, &holder.held, contest.weighting);
-            if by_rank_at.is_some() && rank <= contest.claimant_after {
-                return None;
-            }
-            // What is lacking and the holder's rank only fall, so a grant that fails now always will.
-            while let Some(&key) = holder.grants.last() {
-                let grant = &self.grants[key];
-                let helps = needs
-                    .iter()
-                    .any(|need| need.lacking().any(|kind| self.relief(key, need.scope)[kind] > 0));
-                let allowed = |now| {
-                    let won_fairly = contest.served_since
-                        && grant.min_run.is_zero()
-                        && self.scale.rank(
-                            &holder.held.saturating_sub(&self.unit_amounts(key)),
-                            contest.weighting,
-                        ) <= contest.claimant_before;
-                    let safe = self.safe_until(grant).filter(|&until| !won_fairly && until > now);
-                    *safe_until = safe
-                        .into_iter()
-                        .filter(|_| grant.stage == Stage::Running)
-                        .chain(*safe_until)
-                        .min();
-                    !won_fairly && safe.is_none()
-                };
-                if helps && by_rank_at.is_none_or(allowed) {
-                    return Some((
-                        (grant.stage, holder.own_role, Reverse(rank), Reverse(grant.since)),
-                        holder,
-                    ));
-                }
-                holder.grants.pop();
-            }
-            None
-        });
-        let ((_, own_role, Reverse(rank), _), holder) =
-            first_of_each.min_by_key(|(order, _)| *order)?;
-        let victim = holder.grants.pop()?;
-        holder.held = holder.held.saturating_sub(&self.unit_amounts(victim));
-        Some((victim, (!own_role).then_some(rank)))
-    }
-
     /// Until when a grant yields only to guarantees. Gathered room always does, until it is launched on.
-    fn safe_until(&self, grant: &Grant) -> Option<Time> {
+    pub(crate) fn safe_until(&self, grant: &Grant) -> Option<Time> {
         if grant.stage != Stage::Running {
             return (!grant.min_run.is_zero()).then_some(Time::from_micros(u64::MAX));
         }

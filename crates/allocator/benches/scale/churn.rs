@@ -1,26 +1,28 @@
 //! Unlike agents are filled with twenty tasks each. Then random tasks end, a hundred in each millisecond
-//! of the cluster's time, and are wanted again. With revocation, more is wanted than fits, no task ends
-//! by itself, and half the roles' weights are doubled.
+//! of the cluster's time, and are wanted again.
+//!
+//! With revocation, more is wanted than fits, and the weights of half the roles are doubled as the churn
+//! begins. Last, the other half's are, and no task ends by itself, so that every placement takes a claim.
 
 use std::time::{Duration, Instant};
 
 use offerd_allocator::{Allocator, Decision, DemandKey, GrantKey, NewTask};
-use offerd_model::{Demand, RoleName, RolePolicy, Time};
+use offerd_model::{Demand, RoleName, RolePolicy, Settings, Time};
 use offerd_resources::{Kind, Resources};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::parse;
 use crate::scan::{self, Amounts};
-use crate::{median, parse};
 
 const AGENTS: usize = 50_000;
 const AGENTS_PER_ROLE: usize = 50;
 const TASKS_PER_ROLE: u64 = 1000;
 const BURST: usize = 100;
-const BURSTS_PER_TURN: usize = 200;
-const TURNS: usize = 9;
+const BURSTS: usize = 2000;
 const TICK: Duration = Duration::from_millis(1);
-/// The most of the machine's time that revocation is measured for.
-const REVOKING_TIME: Duration = Duration::from_secs(4);
+/// Short, or the churn alone would bring the roles to their new shares.
+const REVOKE_AFTER: Duration = Duration::from_millis(100);
+const CLAIMS: u64 = 20_000;
 
 /// Its name, whether roles nest, and whether tasks are revoked.
 const CASES: [(&str, bool, bool); 3] =
@@ -39,26 +41,38 @@ struct Bench {
     running: Vec<(DemandKey, GrantKey)>,
     now: Time,
     placed: u64,
+    revoked: FxHashSet<GrantKey>,
+    revocations: u64,
 }
 
 pub(crate) fn run(only: &str) {
+    let headings = ["FILLING", "CHURNING", "A TENTH", "COST/TENTH", "RATE/SCAN", "REVOKED"];
     println!(
-        "\n{:26}{:>12}{:>12}{:>12}{:>14}{:>14}",
-        "PLACEMENTS A SECOND", "FILLING", "CHURNING", "A TENTH", "COST / TENTH", "RATE / SCAN"
+        "\n{:26}{}",
+        "PLACEMENTS A SECOND",
+        headings.map(|heading| format!("{heading:>12}")).concat()
     );
     for (name, nests, revokes) in CASES.into_iter().filter(|(name, ..)| name.contains(only)) {
         let [(filling, full), (_, tenth)] = [AGENTS, AGENTS / 10].map(|agents| {
             let mut bench = Bench::new(agents, nests, if revokes { 10 } else { 1 });
-            let filling = bench.rate(Bench::fill);
+            let filling = bench.measure(Bench::fill).0;
             assert!(bench.placed >= (agents / AGENTS_PER_ROLE) as u64 * TASKS_PER_ROLE);
-            (filling, if revokes { bench.reweigh() } else { bench.churn() })
+            revokes.then(|| bench.reweigh(0));
+            let churning = bench.churn();
+            (filling, [Some(churning), revokes.then(|| bench.claim())])
         });
         let scan = scan::rate(capacities(AGENTS), AGENTS / AGENTS_PER_ROLE, &shapes());
-        println!(
-            "{name:26}{filling:>12.0}{full:>12.0}{tenth:>12.0}{:>14.2}{:>14.1}",
-            tenth / full,
-            full / scan
-        );
+        let rows = [(name, format!("{filling:.0}")), ("  by claims alone", String::new())];
+        for ((name, filling), (full, tenth)) in
+            rows.into_iter().zip(full.into_iter().flatten().zip(tenth.into_iter().flatten()))
+        {
+            let ((full, revoked), (tenth, _)) = (full, tenth);
+            println!(
+                "{name:26}{filling:>12}{full:>12.0}{tenth:>12.0}{:>12.2}{:>12.1}{revoked:>12.3}",
+                tenth / full,
+                full / scan
+            );
+        }
     }
 }
 
@@ -84,7 +98,9 @@ fn resources([cpus, mem]: Amounts) -> Resources {
 
 impl Bench {
     fn new(agents: usize, nests: bool, appetite: u64) -> Self {
-        let mut bench = Self::default();
+        let (mut bench, mut settings) = (Self::default(), Settings::default());
+        settings.revoke_after = REVOKE_AFTER;
+        bench.allocator.configure(settings);
         for (index, capacity) in capacities(agents).into_iter().enumerate() {
             let agent =
                 bench.allocator.add_agent(&parse(&format!("n{index}")), &resources(capacity));
@@ -111,50 +127,61 @@ impl Bench {
         bench
     }
 
-    fn rate(&mut self, work: impl FnOnce(&mut Self)) -> f64 {
-        let (started, before) = (Instant::now(), self.placed);
+    /// Placements a second, and revocations for each.
+    fn measure(&mut self, work: impl FnOnce(&mut Self)) -> (f64, f64) {
+        let (started, placed, revocations) = (Instant::now(), self.placed, self.revocations);
         work(self);
-        (self.placed - before) as f64 / started.elapsed().as_secs_f64()
+        let placed = (self.placed - placed) as f64;
+        (placed / started.elapsed().as_secs_f64(), (self.revocations - revocations) as f64 / placed)
     }
 
     fn fill(&mut self) {
         while self.round() {}
     }
 
-    fn churn(&mut self) -> f64 {
+    fn churn(&mut self) -> (f64, f64) {
         let mut random = fastrand::Rng::with_seed(2);
-        let mut burst = |this: &mut Self| {
-            for _ in 0..BURST {
-                let (demand, task) = this.running.swap_remove(random.usize(..this.running.len()));
-                this.allocator.end_task(task);
-                let role = this.roles.get_mut(&demand).expect("it is a role's");
-                role.wanted += 1;
-                this.allocator.restate_demand(demand, Some(role.wanted), this.now);
+        self.measure(|this| {
+            for _ in 0..BURSTS {
+                for _ in 0..BURST {
+                    let (demand, task) =
+                        this.running.swap_remove(random.usize(..this.running.len()));
+                    if !this.revoked.remove(&task) {
+                        this.end(demand, task);
+                    }
+                }
+                this.round();
             }
-            this.round();
-        };
-        median(
-            (0..TURNS)
-                .map(|_| self.rate(|this| (0..BURSTS_PER_TURN).for_each(|_| burst(this))))
-                .collect(),
-        )
+        })
     }
 
-    fn reweigh(&mut self) -> f64 {
+    fn end(&mut self, demand: DemandKey, task: GrantKey) {
+        self.allocator.end_task(task);
+        let role = self.roles.get_mut(&demand).expect("it is a role's");
+        role.wanted += 1;
+        self.allocator.restate_demand(demand, Some(role.wanted), self.now);
+    }
+
+    /// Doubles the weights of the even roles or of the odd ones, and puts the others' back.
+    fn reweigh(&mut self, parity: usize) {
         let mut names: Vec<_> = self.roles.values().map(|role| role.name.clone()).collect();
         names.sort();
-        for name in names.iter().step_by(2) {
+        for (index, name) in names.iter().enumerate() {
             let mut policy = RolePolicy::default();
             policy.weight = parse("2");
-            self.allocator.set_role(name, Some(policy));
+            self.allocator.set_role(name, (index % 2 == parity).then_some(policy));
         }
-        self.rate(|this| {
-            let started = Instant::now();
-            while started.elapsed() < REVOKING_TIME {
-                match (this.round(), this.allocator.next_deadline()) {
-                    (true, _) => {}
-                    (false, Some(next)) => this.now = this.now.max(next),
-                    (false, None) => return,
+    }
+
+    fn claim(&mut self) -> (f64, f64) {
+        self.reweigh(1);
+        let enough = self.placed + CLAIMS;
+        self.measure(|this| {
+            while this.placed < enough {
+                if !this.round() {
+                    this.now = this
+                        .now
+                        .max(this.allocator.next_deadline().expect("there is more to claim"));
                 }
             }
         })
@@ -181,7 +208,11 @@ impl Bench {
                     self.running.extend(tasks.into_iter().map(|task| (demand, task)));
                     (role.wanted, self.placed) = (role.wanted - slots, self.placed + slots);
                 }
-                Decision::Revoke { task, .. } => self.allocator.end_task(task),
+                Decision::Revoke { task, .. } => {
+                    self.allocator.end_task(task);
+                    self.revoked.insert(task);
+                    self.revocations += 1;
+                }
                 _ => {}
             }
         }

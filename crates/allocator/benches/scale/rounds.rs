@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use offerd_allocator::{Allocator, Decision, GrantKey};
+use offerd_allocator::{Allocator, Decision, DemandKey, GrantKey};
 use offerd_model::{Demand, RolePolicy, Time};
 
 use crate::{median, parse};
@@ -13,8 +13,9 @@ const FILTER: Duration = Duration::from_secs(5);
 /// Its name, and the milliseconds that it takes at a full size divided by the argument.
 type Case = (&'static str, fn(usize) -> f64);
 
-const CASES: [Case; 3] = [
-    ("10,000 agents to 1,000 frameworks, declined", |part| declined(10_000 / part, 1000 / part)),
+const CASES: [Case; 4] = [
+    ("10,000 agents to 1,000 frameworks, offered", |part| declined(10_000 / part, 1000 / part).0),
+    ("10,000 agents to 1,000 frameworks, declined", |part| declined(10_000 / part, 1000 / part).1),
     ("3,000 guarantees, all offered", |part| guaranteed(3000 / part).0),
     ("3,000 guarantees, nothing to offer", |part| guaranteed(3000 / part).1),
 ];
@@ -37,12 +38,16 @@ fn with_agents(agents: usize) -> Allocator {
     allocator
 }
 
-fn offers(allocator: &mut Allocator, now: Time) -> Vec<GrantKey> {
+fn offers(allocator: &mut Allocator, now: Time) -> Vec<(DemandKey, GrantKey)> {
     let mut offers = Vec::new();
     loop {
         allocator.allocate(now);
         let offer = |decision| {
-            if let Decision::Offer { offer, .. } = decision { Some(offer) } else { None }
+            if let Decision::Offer { offer, demand, .. } = decision {
+                Some((demand, offer))
+            } else {
+                None
+            }
         };
         offers.extend(allocator.take_decisions().into_iter().filter_map(offer));
         if allocator.next_deadline().is_none_or(|at| at > now) {
@@ -51,8 +56,8 @@ fn offers(allocator: &mut Allocator, now: Time) -> Vec<GrantKey> {
     }
 }
 
-/// An agent may be split among several offers. The time includes the declines, and the end of the last round's filters.
-fn declined(agents: usize, frameworks: usize) -> f64 {
+/// A round, with the end of the last one's filters, and then the declines. Each framework answers its batch together.
+fn declined(agents: usize, frameworks: usize) -> (f64, f64) {
     let mut allocator = with_agents(agents);
     for index in 0..frameworks {
         let demand = Demand::open_ended(parse("d"), parse("cpus=1,mem=1GiB"))
@@ -62,14 +67,18 @@ fn declined(agents: usize, frameworks: usize) -> f64 {
     }
     let round = |number| {
         let (started, now) = (Instant::now(), Time::default() + Duration::from_secs(3600 * number));
-        let offers = offers(&mut allocator, now);
+        let mut offers = offers(&mut allocator, now);
+        let offering = started.elapsed().as_secs_f64() * 1e3;
         assert!(offers.len() >= agents);
-        for offer in offers {
+        offers.sort();
+        let started = Instant::now();
+        for (_, offer) in offers {
             allocator.answer(&[offer], &[], FILTER, now).expect("it was offered");
         }
-        started.elapsed().as_secs_f64() * 1e3
+        (offering, started.elapsed().as_secs_f64() * 1e3)
     };
-    median((0..ROUNDS).map(round).collect())
+    let (offering, declining) = (0..ROUNDS).map(round).unzip();
+    (median(offering), median(declining))
 }
 
 /// The first round of a cluster in which each role is guaranteed an agent's worth, and the round after.

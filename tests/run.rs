@@ -120,3 +120,41 @@ fn a_reader_that_goes_away_ends_the_job() {
     run.wait().unwrap();
     assert_eq!(cluster.list("task").len(), 0);
 }
+
+#[test]
+fn a_million_tasks_take_no_more_memory_up_front_than_ten() {
+    let cluster = Cluster::with_agents(1, "cpus=2,mem=4GiB");
+    let [few, many] = [10, 1_000_000].map(|count| {
+        let mut run = cluster.start(&format!("run -n {count} --role of-{count} -- sleep 600"));
+        until_eq([2], || cluster.running([&format!("of-{count}")]));
+        let private_kib =
+            procfs::process::Process::new(run.pid()).unwrap().status().unwrap().rssanon.unwrap();
+        run.end_with(Signal::TERM);
+        private_kib
+    });
+    assert!(many < few + 256, "{many} KiB against {few}");
+}
+
+#[test]
+fn a_program_is_looked_for_along_the_tasks_own_path() {
+    let cluster = Cluster::with_agents(1, "cpus=4,mem=8GiB");
+    for (folder, mode) in [("locked", 0o644), ("open", 0o755)] {
+        std::fs::create_dir(cluster.path(folder)).unwrap();
+        let script = cluster.write(&format!("{folder}/greet"), &format!("echo {folder}"));
+        std::fs::set_permissions(script, std::os::unix::fs::PermissionsExt::from_mode(mode))
+            .unwrap();
+    }
+    let [locked, open] =
+        ["locked", "open"].map(|folder| cluster.path(folder).display().to_string());
+    assert_eq!(
+        cluster.ok(&format!("run -n 4 --env PATH=/nowhere:{locked}:{open} -- greet")),
+        "open\n".repeat(4)
+    );
+    for (path, code, cause) in [
+        (locked + ":/nowhere", 126, "Permission denied"),
+        ("/nowhere:/nor/here".into(), 127, "there is no program"),
+    ] {
+        let run = cluster.offerd(&format!("run --env PATH={path} -- greet"));
+        assert!(run.code == code && run.stderr.contains(cause), "{run:?}");
+    }
+}

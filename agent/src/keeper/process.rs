@@ -18,7 +18,7 @@ use super::capture::Capture;
 use super::priority::Autogroups;
 use super::protocol::{Amend, End, Limits, OutOfMemory, Outcome, Progress, Spawn, Stop, Stopping};
 use super::reap::{Reaped, reap};
-use super::spawn::{path, spawn};
+use super::spawn::{Spawned, cgroup_of, spawn_all};
 use super::strays::{self, DYING_TIME, Sweeper};
 use crate::cgroup::TaskCgroup;
 use crate::measure::ProcessTable;
@@ -112,13 +112,19 @@ impl Processes {
             .min()
     }
 
-    pub(super) fn spawn(&mut self, request: Spawn, open_files: Rlimit) {
-        if self.tasks.contains_key(&request.task) {
-            return;
+    pub(super) async fn spawn(&mut self, mut requests: Vec<Spawn>, open_files: Rlimit) {
+        let mut named = HashSet::new();
+        requests.retain(|request| {
+            !self.tasks.contains_key(&request.task) && named.insert(request.task.clone())
+        });
+        for (spawned, request) in spawn_all(requests, open_files).await {
+            self.take_in(request, spawned);
         }
-        let cgroup =
-            (!request.cgroup.is_empty()).then(|| TaskCgroup::at(path(&request.cgroup).into()));
-        let (pid, output, outcome) = match spawn(&request, cgroup.as_ref(), open_files) {
+    }
+
+    fn take_in(&mut self, request: Spawn, spawned: Spawned) {
+        let cgroup = cgroup_of(&request);
+        let (pid, output, outcome) = match spawned {
             Ok((pid, output)) => (Some(pid), output, None),
             Err(outcome) => (None, Vec::new(), Some(outcome)),
         };

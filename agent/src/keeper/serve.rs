@@ -19,6 +19,8 @@ use super::protocol::{Channel, Envelope, Greeting, Request};
 const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The most requests between two looks at the children.
 const BURST: usize = 64;
+/// The threads that start tasks, besides the main one.
+const HELPERS: usize = 3;
 
 /// Runs a keeper, in a new process whose standard input is the listening socket.
 pub fn run() -> io::Result<()> {
@@ -33,7 +35,13 @@ pub fn run() -> io::Result<()> {
     let listener =
         std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    // A task gets SIGKILL when the thread that started it ends.
+    runtime
+        .max_blocking_threads(HELPERS)
+        .thread_keep_alive(Duration::MAX)
+        .thread_name("offerd-keeper");
+    runtime.enable_all().build()?.block_on(async {
         let listener = UnixListener::from_std(listener)?;
         let (children, terminate) =
             (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
@@ -90,7 +98,7 @@ impl Server {
         while self.agent.is_some() || !(self.tethered || self.processes.is_empty()) {
             let deadline = self.processes.next_deadline();
             tokio::select! {
-                Some(envelope) = next_request(&mut self.agent) => self.take_burst(envelope),
+                Some(envelope) = next_request(&mut self.agent) => self.take_burst(envelope).await,
                 accepted = self.listener.accept(), if self.agent.is_none() => {
                     self.agent = accepted.ok().map(|(socket, _)| Channel::new(socket));
                 }
@@ -107,14 +115,22 @@ impl Server {
         Ok(())
     }
 
-    fn take_burst(&mut self, first: Option<Envelope>) {
-        self.take(first);
-        for _ in 1..BURST {
-            match next_request(&mut self.agent).now_or_never() {
-                Some(Some(envelope)) => self.take(envelope),
-                _ => break,
+    /// The spawns go first. All else that names a task comes after its spawn anyway.
+    async fn take_burst(&mut self, first: Option<Envelope>) {
+        let more = std::iter::from_fn(|| next_request(&mut self.agent).now_or_never().flatten());
+        let (mut spawns, mut others) = (Vec::new(), Vec::new());
+        for envelope in std::iter::once(first).chain(more).take(BURST) {
+            match envelope {
+                Some(Envelope { request: Some(Request::Spawn(spawn)) }) => spawns.push(spawn),
+                Some(_) => others.push(envelope),
+                None => {
+                    others.push(None);
+                    break;
+                }
             }
         }
+        self.processes.spawn(spawns, self.open_files).await;
+        others.into_iter().for_each(|envelope| self.take(envelope));
     }
 
     fn take(&mut self, envelope: Option<Envelope>) {
@@ -135,11 +151,11 @@ impl Server {
                 });
                 tasks.for_each(|progress| agent.send(&progress));
             }
-            Some(Request::Spawn(spawn)) => self.processes.spawn(spawn, self.open_files),
+
             Some(Request::Stop(stop)) => self.processes.stop_later(stop),
             Some(Request::Amend(amend)) => self.processes.amend(amend),
             Some(Request::Forget(task)) => self.processes.forget(&task),
-            None => {}
+            Some(Request::Spawn(_)) | None => {}
         }
     }
 }

@@ -8,9 +8,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, chown};
 use std::path::Path;
 
+use futures_util::future::join_all;
 use rustix::io::Errno;
 use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
+use tokio::task::spawn_blocking;
 
 use super::capture::Capture;
 use super::priority::yield_to_all;
@@ -31,12 +33,31 @@ pub(super) fn path(bytes: &[u8]) -> &Path {
     OsStr::from_bytes(bytes).as_ref()
 }
 
+pub(super) type Spawned = Result<(Pid, Vec<Capture>), Outcome>;
+
+pub(super) fn cgroup_of(request: &Spawn) -> Option<TaskCgroup> {
+    (!request.cgroup.is_empty()).then(|| TaskCgroup::at(path(&request.cgroup).into()))
+}
+
+/// Starts them side by side, since each start is mostly a wait for the child's `exec`.
 /// `open_files` is the limit that the keeper had before it raised its own.
-pub(super) fn spawn(
-    request: &Spawn,
-    cgroup: Option<&TaskCgroup>,
+pub(super) async fn spawn_all(
+    mut requests: Vec<Spawn>,
     open_files: Rlimit,
-) -> Result<(Pid, Vec<Capture>), Outcome> {
+) -> Vec<(Spawned, Spawn)> {
+    let start = move |request: Spawn| (spawn(&request, open_files), request);
+    let own = requests.pop();
+    let others: Vec<_> =
+        requests.into_iter().map(|request| spawn_blocking(move || start(request))).collect();
+    let own = own.map(start);
+    let others = join_all(others).await.into_iter();
+    others
+        .map(|done| done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())))
+        .chain(own)
+        .collect()
+}
+
+fn spawn(request: &Spawn, open_files: Rlimit) -> Spawned {
     if request.command.is_empty() {
         return Err(Outcome::NotRunnable("the command is empty".into()));
     }
@@ -46,8 +67,9 @@ pub(super) fn spawn(
     create_sandbox(sandbox, path(&request.staged), account).map_err(|error| {
         Outcome::Fault(format!("cannot create the sandbox {sandbox:?} ({error})"))
     })?;
-    let cgroup =
-        cgroup.map(|cgroup| cgroup.create(&request.limits.unwrap_or_default())).transpose();
+    let cgroup = cgroup_of(request)
+        .map(|cgroup| cgroup.create(&request.limits.unwrap_or_default()))
+        .transpose();
     let cgroup =
         cgroup.map_err(|error| Outcome::Fault(format!("cannot set up a cgroup ({error})")))?;
     let mut captures = Vec::new();
@@ -84,7 +106,7 @@ pub(super) fn spawn(
         open_files,
     };
     #[expect(unsafe_code, reason = "there is no safe way to act before exec")]
-    // SAFETY: the keeper has one thread, and `Setup::apply` only makes system calls.
+    // SAFETY: `Setup::apply` only makes system calls. The keeper reaps nothing during `spawn_all`, and keeps its threads.
     let started =
         unsafe { vfork::start(&Program { arguments, variables, streams }, &|| setup.apply()) };
     started.map(|pid| (pid, captures)).map_err(|error| blame(&error, request, path(folder)))

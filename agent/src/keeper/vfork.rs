@@ -1,6 +1,6 @@
 //! Starts a program as `posix_spawn` does, but with any steps before `exec`.
 //!
-//! The child borrows the keeper's memory until then, while the keeper waits. A `fork` would copy the page
+//! The child borrows the keeper's memory until then, while the calling thread waits. A `fork` would copy the page
 //! tables only to throw them away, which costs about as much again as running a small program.
 
 #![expect(
@@ -12,15 +12,14 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::{io, ptr};
 
+use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 /// Beyond room for the arguments, which `execvp` copies to run a script that has no `#!`.
 const STACK_BYTES: usize = 256 << 10;
 const LAST_STANDARD_SIGNAL: c_int = 31;
-
-unsafe extern "C" {
-    static mut environ: *const *const c_char;
-}
+/// As in glibc, for a task that has no `PATH`.
+const DEFAULT_PATH: &[u8] = b"/bin:/usr/bin";
 
 pub(super) struct Program<'a> {
     /// The first is looked for in the `PATH` of `variables`.
@@ -30,7 +29,24 @@ pub(super) struct Program<'a> {
     pub(super) streams: [BorrowedFd<'a>; 3],
 }
 
+impl Program<'_> {
+    /// Where to try it, in order. `execvpe` would look in the keeper's own `PATH`.
+    fn places(&self) -> Vec<CString> {
+        let name = self.arguments[0].as_bytes();
+        if name.is_empty() || name.contains(&b'/') {
+            return vec![self.arguments[0].clone()];
+        }
+        let path = self.variables.iter().find_map(|each| each.as_bytes().strip_prefix(b"PATH="));
+        let folders = path.unwrap_or(DEFAULT_PATH).split(|&byte| byte == b':');
+        let place = |folder: &[u8]| {
+            CString::new([if folder.is_empty() { b"." } else { folder }, b"/", name].concat())
+        };
+        folders.flat_map(place).collect()
+    }
+}
+
 struct Child<'a> {
+    places: Vec<CString>,
     arguments: Vec<*const c_char>,
     variables: Vec<*const c_char>,
     streams: [BorrowedFd<'a>; 3],
@@ -40,7 +56,8 @@ struct Child<'a> {
 
 /// # Safety
 ///
-/// This process must have one thread. `prepare` must only make system calls, and must not panic.
+/// `prepare` must only make system calls, and must not panic. No other thread may reap children meanwhile,
+/// and this one must outlive a child that asks for a signal when its parent dies.
 pub(super) unsafe fn start(
     program: &Program<'_>,
     prepare: &dyn Fn() -> io::Result<()>,
@@ -49,6 +66,7 @@ pub(super) unsafe fn start(
         strings.iter().map(|each| each.as_ptr()).chain([ptr::null()]).collect()
     };
     let mut child = Child {
+        places: program.places(),
         arguments: pointers(&program.arguments),
         variables: pointers(&program.variables),
         streams: program.streams,
@@ -58,18 +76,16 @@ pub(super) unsafe fn start(
     let mut stack =
         Vec::<u128>::with_capacity(STACK_BYTES / size_of::<u128>() + program.arguments.len());
     let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
-    // SAFETY: nothing else runs in this memory until the child has left it, so `child` and the stack outlive its
-    // use of them, and nobody sees its `environ`. No handler of the keeper's can run in it, as all are blocked.
+    // SAFETY: this thread is suspended until the child has left its memory, so `child` and the stack outlive its use
+    // of them, and it has this thread's `errno` to itself. No handler of the keeper's can run in it, as all are blocked.
     let (pid, error) = unsafe {
-        let (own_variables, mut all, mut own_mask) =
-            (environ, std::mem::zeroed(), std::mem::zeroed());
+        let (mut all, mut own_mask) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigfillset(&raw mut all);
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const all, &raw mut own_mask);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut own_mask);
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
         let pid = libc::clone(run_child, top.cast(), flags, (&raw mut child).cast());
         let error = io::Error::last_os_error();
-        environ = own_variables;
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const own_mask, ptr::null_mut());
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const own_mask, ptr::null_mut());
         (pid, error)
     };
     let pid = Pid::from_raw(pid.max(0)).ok_or(error)?;
@@ -96,15 +112,26 @@ impl Child<'_> {
             }
         }
         (self.prepare)()?;
-        // SAFETY: it has a table of handlers of its own too, and both lists end in a null.
+        // SAFETY: it has a table of handlers of its own too.
         unsafe {
             (1..=LAST_STANDARD_SIGNAL).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
             let mut none = std::mem::zeroed();
             libc::sigemptyset(&raw mut none);
             libc::sigprocmask(libc::SIG_SETMASK, &raw const none, ptr::null_mut());
-            environ = self.variables.as_ptr();
-            libc::execvp(self.arguments[0], self.arguments.as_ptr());
         }
-        Err(io::Error::last_os_error())
+        let mut failure = Errno::NOENT;
+        for place in &self.places {
+            // SAFETY: both lists end in a null. It allocates nothing.
+            unsafe {
+                libc::execvpe(place.as_ptr(), self.arguments.as_ptr(), self.variables.as_ptr())
+            };
+            match Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO) {
+                Errno::NOENT | Errno::NOTDIR | Errno::STALE | Errno::NODEV | Errno::TIMEDOUT
+                    if self.places.len() > 1 => {}
+                Errno::ACCESS => failure = Errno::ACCESS,
+                other => return Err(other.into()),
+            }
+        }
+        Err(failure.into())
     }
 }

@@ -17,6 +17,7 @@ mod master_link;
 mod measure;
 mod orphans;
 mod output;
+mod reporting;
 mod sandboxes;
 mod segments;
 mod session;

@@ -15,12 +15,12 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, sleep_until};
 
 use crate::files;
 use crate::measure::{Meter, Reading, Sample, Subject, cpus};
+use crate::reporting::{Reporting, SAMPLE_EVERY};
 use crate::sandboxes::{self, Retention};
 use crate::status::over_limit;
 use crate::tasks::{Task, Tasks};
 use crate::work_dir::WorkDir;
 
-const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 /// The gap after a pass over the sandboxes is at least this, and this many times as long as it took.
 const DISK_REST: Duration = Duration::from_secs(3);
 const DISK_REST_FACTOR: u32 = 50;
@@ -33,6 +33,7 @@ pub(crate) struct Supervisor {
     lender: Option<Lender>,
     started: Instant,
     ticks: Interval,
+    reporting: Reporting,
     /// `None` while it is taking a sample.
     meter: Option<Meter>,
     last_sample: Instant,
@@ -78,6 +79,7 @@ impl Supervisor {
             lender,
             started: now,
             ticks: ticks(now, SAMPLE_EVERY),
+            reporting: Reporting::default(),
             meter: Some(Meter::default()),
             last_sample: now,
             disk_pass_at: Some(now + DISK_REST),
@@ -91,6 +93,7 @@ impl Supervisor {
     /// A master has heard nothing yet, and wants a report this often.
     pub(crate) fn report_afresh(&mut self, every: Duration) {
         self.figures.values_mut().for_each(|figures| figures.reported = None);
+        self.reporting = Reporting::every(every);
         let every = every.min(SAMPLE_EVERY);
         self.ticks = ticks(self.last_sample + every, every);
     }
@@ -115,7 +118,7 @@ impl Supervisor {
             }
             Step::Sampled(sampled) => {
                 self.meter = Some(sampled.0);
-                return Some(self.conclude(sampled.1, tasks));
+                return self.conclude(sampled.1, tasks);
             }
         }
         None
@@ -148,7 +151,7 @@ impl Supervisor {
         });
     }
 
-    fn conclude(&mut self, sample: Sample, tasks: &Tasks) -> Measurements {
+    fn conclude(&mut self, sample: Sample, tasks: &Tasks) -> Option<Measurements> {
         let now = Instant::now();
         let span = now - std::mem::replace(&mut self.last_sample, now);
         let mut borrowers_cpus = cpus(std::mem::take(&mut self.unseen_borrowed), span);
@@ -161,7 +164,7 @@ impl Supervisor {
             let figures = self.figures.entry(id).or_default();
             used.disk = figures.disk;
             (figures.used, figures.consumed, figures.waited) = (Some(used), consumed, waited);
-            if figures.reported.replace((used, consumed)) != Some((used, consumed)) {
+            if figures.reported != Some((used, consumed)) {
                 report.tasks.push((id, used, consumed));
             }
             let record = &task.known.record;
@@ -180,7 +183,13 @@ impl Supervisor {
             (report.host, report.load) = (used, load);
             report.lending = self.lend(&Host { used, load, borrowers_cpus }, tasks, now);
         }
-        report
+        if !self.reporting.takes(&report.lending, now) {
+            return None;
+        }
+        for &(id, used, consumed) in &report.tasks {
+            self.figures.entry(id).or_default().reported = Some((used, consumed));
+        }
+        Some(report)
     }
 
     fn lend(&mut self, host: &Host, tasks: &Tasks, now: Instant) -> Lending {

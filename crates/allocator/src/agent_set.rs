@@ -142,6 +142,10 @@ mod tests {
             expected.sort_by_key(|&index| index < start);
             let found: Vec<_> = sets[0].cycle(start, &[&sets[1]]).map(AgentKey::index).collect();
             assert_eq!(found, expected);
+            let (mut filled, most) = (Vec::new(), random.usize(..200));
+            sets[0].fill(&mut filled, most, start, &[&sets[1]]);
+            expected.truncate(most);
+            assert_eq!(Vec::from_iter(filled.into_iter().map(AgentKey::index)), expected);
         }
     }
 }

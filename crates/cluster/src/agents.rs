@@ -5,7 +5,6 @@
 //! the books. Its tasks are never killed for that, and are adopted again when it returns.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use offerd_allocator::AgentKey;
 use offerd_model::agent::{AgentSpec, Order, Report};
@@ -15,13 +14,10 @@ use offerd_model::{
 use offerd_resources::Resources;
 
 use crate::ports::TakenPorts;
+use crate::reporting::Reporting;
 use crate::set_aside::Health;
 use crate::stored::{Key, StoredAgent};
 use crate::{Closed, Cluster, Error, Link, Notice, Output, Ticket, Timer};
-
-const REPORT_EVERY: Duration = Duration::from_secs(1);
-/// An agent reports at least this often within `agent-timeout`.
-const REPORTS_PER_TIMEOUT: u32 = 4;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Agent {
@@ -47,6 +43,7 @@ pub(crate) struct Agent {
     pub(crate) host_load: HostLoad,
     pub(crate) lending: Lending,
     pub(crate) health: Health,
+    pub(crate) reporting: Reporting,
 }
 
 impl Agent {
@@ -69,6 +66,7 @@ impl Agent {
             host_load: HostLoad::default(),
             lending: Lending::default(),
             health: Health::default(),
+            reporting: Reporting::default(),
         }
     }
 
@@ -93,7 +91,10 @@ impl Cluster {
         self.agents[key.index()].last_heard = now;
         match report {
             Report::Status(task, status) => self.handle_status(key, task, status, now),
-            Report::Usage(sample) => self.take_in_measurements(key, *sample, now),
+            Report::Usage(sample) => {
+                self.take_in_measurements(key, *sample, now);
+                self.answer_report(key);
+            }
         }
     }
 
@@ -131,7 +132,7 @@ impl Cluster {
     pub(crate) fn disconnect_agent(&mut self, key: AgentKey, closed: Option<Closed>, now: Time) {
         let agent = &mut self.agents[key.index()];
         let Some(link) = agent.link.take() else { return };
-        agent.lending.lendable = Resources::default();
+        (agent.lending.lendable, agent.reporting) = Default::default();
         let agent = agent.spec.name.clone();
         self.agent_links.remove(&link);
         self.outputs.extend(closed.map(|why| Output::Close(link, why)));
@@ -142,10 +143,8 @@ impl Cluster {
 
     /// Tells an agent how often to report, and gives it a whole `agent-timeout` to do so.
     pub(crate) fn start_watching(&mut self, key: AgentKey, now: Time) {
-        let timeout = self.policy.settings.agent_timeout;
-        let report_every = REPORT_EVERY.min(timeout / REPORTS_PER_TIMEOUT);
-        self.order(key, Order::Registered { term: self.term, report_every });
-        self.check_silence_at(key, now + timeout);
+        self.tell_how_often(key);
+        self.check_silence_at(key, now + self.policy.settings.agent_timeout);
     }
 
     pub(crate) fn agent_timeout_changed(&mut self, now: Time) {

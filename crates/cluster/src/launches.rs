@@ -175,6 +175,7 @@ BadAnswer::ExceedsOffers => {
         }
         for (agent, start) in starts {
             let id = start.record.id;
+            self.send_forgets(agent);
             self.order(agent, Order::Start(start));
             self.set_status(id, Status::new(TaskState::Starting, now));
         }

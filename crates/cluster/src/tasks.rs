@@ -250,7 +250,7 @@ impl Cluster {
         }
         self.framework_mut(framework).tasks.remove(&id);
         self.agents[agent.index()].tasks.remove(&id);
-        self.order(agent, Order::Forget(id));
+        self.order_to_forget(agent, id);
         self.history.push_back(id);
         if self.history.len() > limits::ENDED_TASKS
             && let Some(oldest) = self.history.pop_front()

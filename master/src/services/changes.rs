@@ -1,6 +1,6 @@
 //! Operators' changes, which are answered once they are stored, and dry runs of them.
 
-use offerd_cluster::{Change, Cluster};
+use offerd_cluster::{Change, Cluster, DryRun};
 use offerd_model::Time;
 use offerd_model::outcome::{RoleDiff, RolesChanged, RolesChangedParts};
 use tonic::Status;
@@ -25,13 +25,21 @@ impl Services {
             .into());
         }
         let alone = self.dry_run.clone().lock_owned().await;
-        let (copy, changes) = self
-            .ask(|cluster, now| {
-                plan(cluster).map(|diffs| (cluster.dry_run(diffs.clone(), now), diffs))
-            })
-            .await?;
-        let (rehearsed, _) =
-            tokio::task::spawn_blocking(move || (copy.run(), alone)).await.map_err(internal)?;
+        let (changes, mut copy) =
+            self.ask(|cluster, _| Ok((plan(cluster)?, cluster.begin_copy()))).await?;
+        let copied_at = loop {
+            let step = move |cluster: &mut Cluster, now| {
+                Ok((cluster.copy_more(&mut copy).then_some(now), copy))
+            };
+            let finished_at;
+            (finished_at, copy) = self.ask(step).await?;
+            if let Some(now) = finished_at {
+                break now;
+            }
+        };
+        let diffs = changes.clone();
+        let rehearse = move || (DryRun::of(copy, diffs, copied_at).run(), alone);
+        let (rehearsed, _) = tokio::task::spawn_blocking(rehearse).await.map_err(internal)?;
         let forecast = self.ask(|cluster, _| Ok(cluster.forecast(rehearsed))).await?;
         Ok(RolesChangedParts { changes, forecast: Some(forecast) }.into())
     }

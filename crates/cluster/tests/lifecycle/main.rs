@@ -3,6 +3,7 @@
 mod draining;
 mod history;
 mod recovery;
+mod reporting;
 mod set_aside;
 mod stage;
 mod storing;

@@ -1,11 +1,13 @@
 //! Why a role waits, and what a change would do.
 
+use offerd_cluster::DryRun;
 use offerd_model::explanation::{Cause, Wait};
 use offerd_model::{Classes, RoleChange, SettingKey};
 use offerd_resources::Kind;
 use offerd_sim::Work;
+use offerd_sim::World;
 
-use crate::harness::{Case, endless, resources, secs, some};
+use crate::harness::{Case, endless, placed, resources, secs, some, stream};
 
 /// b holds a quarter of the memory and no cpus. Then both want cpus.
 fn with_static_memory(prepare: impl FnOnce(&mut Case)) -> Case {
@@ -148,4 +150,35 @@ fn the_cover_that_a_guarantee_implies_is_shown_when_it_is_too_little() {
     case.arrive("a", Work { classes: Classes::GUARANTEED, ..some(1, "cpus=1,mem=3GiB") });
     let summary = case.explain("a").demands.remove(0).summary;
     assert!(summary.contains("comes to cpus=2,mem=2GiB"), "{summary}");
+}
+
+#[test]
+fn a_copy_made_in_steps_while_tasks_come_and_go_forecasts_as_one_made_at_once() {
+    let mut case = Case::on(World::new(1), 600, "cpus=16");
+    case.guarantee("b", "cpus=500");
+    case.arrive("a", placed(stream(20.0, "cpus=1"), "label web"));
+    case.arrive("b", stream(20.0, "cpus=2"));
+    case.run_for(secs(15.0));
+    let (mut copy, mut steps) = (case.operate(|cluster, _| cluster.begin_copy()), 1);
+    let mut change = RoleChange::default();
+    change.weight = Some("3".parse().unwrap());
+    let (diffs, at_once, now) = loop {
+        let last = case.operate(|cluster, now| {
+            let diffs = cluster.plan_set_role(&"a".parse().unwrap(), &change, false).unwrap();
+            cluster.copy_more(&mut copy).then(|| (diffs.clone(), cluster.dry_run(diffs, now), now))
+        });
+        if let Some(last) = last {
+            break last;
+        }
+        steps += 1;
+        case.run_for(secs(0.2));
+    };
+    let [at_once, in_steps] =
+        [at_once, DryRun::of(copy, diffs, now)].map(|copy| case.cluster().forecast(copy.run()));
+    assert!(
+        steps > 4 && at_once.revocations > 500,
+        "{steps} steps, {} revocations",
+        at_once.revocations
+    );
+    assert_eq!(at_once, in_steps);
 }

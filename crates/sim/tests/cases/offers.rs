@@ -1,7 +1,7 @@
 //! What is offered, and what follows each kind of answer.
 
 use offerd_model::framework::{Call, Event};
-use offerd_model::{Demand, Reason, RescindReason, TaskState};
+use offerd_model::{Class, Demand, Offer, Reason, RescindReason, TaskState};
 use offerd_sim::{Answer, Work, World};
 
 use crate::harness::{Case, endless, resources, secs, some};
@@ -232,4 +232,43 @@ fn a_demand_for_a_named_resource_waits_for_an_agent_that_has_it() {
     case.add_agent(resources("cpus=4,licences=2")).unwrap();
     case.rest();
     assert_eq!(case.running(["a"]), [2]);
+}
+
+/// Two frameworks arrive together with open-ended demands, and never answer.
+fn first_offers(mut case: Case) -> [Vec<Offer>; 2] {
+    let frameworks =
+        ["a", "b"].map(|role| case.arrive_answering(role, Answer::Never, open_ended("cpus=1")));
+    frameworks.map(|framework| case.offers(framework))
+}
+
+#[test]
+fn idle_agents_are_shared_by_weight_and_mostly_whole() {
+    let mut case = Case::with_agents(10, "cpus=8");
+    case.weigh("a", "3");
+    let offers = first_offers(case);
+    let slots = offers.each_ref().map(|offers| offers.iter().map(|offer| offer.slots).sum::<u64>());
+    assert!(
+        slots[0] + slots[1] == 80 && slots[0].abs_diff(60) < 8,
+        "{slots:?} is an agent or more from 3:1"
+    );
+    let whole = offers.concat().iter().filter(|offer| offer.slots == 8).count();
+    assert!(whole >= 8, "{offers:?}");
+}
+
+#[test]
+fn fewer_idle_agents_than_frameworks_are_cut_to_the_weights() {
+    let mut case = Case::with_agents(1, "cpus=80");
+    case.weigh("a", "3");
+    let offers = first_offers(case);
+    let slots = offers.each_ref().map(|offers| offers.iter().map(|offer| offer.slots).sum::<u64>());
+    assert_eq!(slots, [60, 20]);
+}
+
+#[test]
+fn an_open_ended_demand_gets_its_guarantee_in_few_offers() {
+    let mut case = Case::with_agents(10, "cpus=8");
+    case.guarantee("a", "cpus=12");
+    let [offers, _] = first_offers(case);
+    let guaranteed = offers.iter().filter(|offer| offer.class == Class::Guaranteed);
+    assert_eq!(Vec::from_iter(guaranteed.map(|offer| offer.slots)), [8, 4]);
 }

@@ -20,3 +20,12 @@ fn launches_are_measured_beside_xargs() {
         "{outcome}"
     );
 }
+
+#[test]
+fn a_masters_memory_is_sampled_as_tasks_end() {
+    let outcome = Cluster::unstarted().json("bench endurance --tasks 100");
+    assert!(
+        outcome["tasks"].as_u64() >= Some(100) && outcome["resident"][9].as_u64() > Some(0),
+        "{outcome}"
+    );
+}

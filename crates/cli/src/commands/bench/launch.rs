@@ -10,14 +10,13 @@ use serde::Serialize;
 use tokio::process::Command;
 use tokio::time::sleep;
 
-use super::quantile;
 use super::rig::{Node, with_rig};
+use super::{MIB, quantile};
 use crate::render::{Column, Format, remark};
 
 const SINGLE_RUNS: usize = 101;
 /// For the daemons to have done all that they do at rest.
 const SETTLE: Duration = Duration::from_secs(2);
-const MIB: f64 = (1 << 20) as f64;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {

@@ -17,8 +17,8 @@ pub(super) struct Load {
     wanted: VecDeque<Instant>,
     starting: u64,
     open: u64,
-    /// The seconds from demand to offer of each task.
-    pub(super) waits: Vec<f64>,
+    /// The seconds from demand to offer of each task since the present spell began.
+    waits: Vec<f64>,
 }
 
 impl Load {
@@ -42,6 +42,7 @@ impl Load {
     /// Keeps so many tasks under way, and returns how many have ended in time.
     pub(super) async fn saturate(&mut self, under_way: u64, until: Instant) -> Result<u64> {
         let mut ended = 0;
+        self.waits.clear();
         self.want(under_way, Instant::now());
         while self.open > 0 {
             if self.hear().await? && Instant::now() < until {
@@ -52,8 +53,8 @@ impl Load {
         Ok(ended)
     }
 
-    /// Wants a task at each beat. One that it is late for counts from the beat.
-    pub(super) async fn pace(&mut self, every: Duration, until: Instant) -> Result<()> {
+    /// Wants a task at each beat, and returns the waits. One that it is late for counts from the beat.
+    pub(super) async fn pace(&mut self, every: Duration, until: Instant) -> Result<Vec<f64>> {
         let mut beat = Instant::now() + every.mul_f64(fastrand::f64());
         self.waits.clear();
         while beat < until || self.open > 0 {
@@ -65,7 +66,11 @@ impl Load {
                 }
             }
         }
-        Ok(())
+        Ok(std::mem::take(&mut self.waits))
+    }
+
+    pub(super) async fn leave(self) -> Result<()> {
+        Ok(self.framework.teardown().await?)
     }
 
     /// Until so many tasks that do not end are running.

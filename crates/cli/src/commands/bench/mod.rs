@@ -1,6 +1,8 @@
 //! Benchmarks, each on a private cluster on this machine, and beside a baseline from the same run.
 
+mod endurance;
 mod failover;
+mod fleet;
 mod launch;
 mod lending;
 mod load;
@@ -21,6 +23,7 @@ use tokio::time::{Instant, sleep};
 use crate::local_cluster::run_unseen;
 
 const START_TIMEOUT: Duration = Duration::from_secs(90);
+const MIB: f64 = (1 << 20) as f64;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -28,6 +31,8 @@ pub(crate) enum Command {
     Launch(launch::Args),
     /// One master under many emulated agents and frameworks: throughput, latency, memory and a restart
     Scale(scale::Args),
+    /// A master's memory over millions of tasks, on emulated agents
+    Endurance(endurance::Args),
     /// The machine's CPU use and the owners' throughput, with and without borrowers. It needs an idle machine
     Lending(lending::Args),
     /// The CPU time that an agent takes with sleeping tasks, and with none
@@ -45,6 +50,7 @@ pub(crate) async fn execute(command: Command) -> Result<()> {
     match command {
         Command::Launch(args) => launch::execute(args).await,
         Command::Scale(args) => scale::execute(args).await,
+        Command::Endurance(args) => endurance::execute(args).await,
         Command::Lending(args) => lending::execute(args).await,
         Command::Overhead(args) => overhead::execute(args).await,
         Command::Failover(args) => failover::execute(args).await,

@@ -1,42 +1,42 @@
-//! A real master under emulated agents, each with a TLS connection of its own. This process is all the
-//! agents and frameworks, on one thread.
+//! A real master under many emulated agents: its throughput, latency and memory, and a restart.
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
-use offerd_client::{Access, Client, ClusterView, TaskFilter, parse_duration};
-use procfs::process::Process;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use offerd_client::parse_duration;
 use serde::Serialize;
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::process::Command;
+use tokio::time::{Instant, timeout};
 
+use super::fleet::{Fleet, MASTER, allow_connections};
 use super::load::Load;
-use super::quantile;
-use super::rig::{Node, Rig, with_rig};
+use super::rig::with_rig;
+use super::{MIB, quantile};
 use crate::render::{Column, Format, remark};
 
-const AGENT_CPUS: u32 = 32;
-const TASKS_PER_AGENT: u32 = 10;
-/// What each framework keeps under way to saturate the master.
-const UNDER_WAY: u64 = 16;
+/// On each agent, beyond those of the tasks that stay.
+const SPARE_CPUS: u32 = 22;
 /// The baseline has this many times fewer agents.
 const BASELINE_FACTOR: u32 = 10;
-const SPARE_FILES: u64 = 200;
+
 /// For all but the measured times.
 const PATIENCE: Duration = Duration::from_secs(600);
-const MASTER: Node = Node::Master(0);
-const MIB: f64 = (1 << 20) as f64;
+/// One framework wants a task this often, in spells, while an operator is at work.
+const PROBE_EVERY: Duration = Duration::from_millis(10);
+const PROBE_SPELL: Duration = Duration::from_millis(200);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// How many agents. The restart has ten tasks on each
+    /// How many agents
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(10..=100_000))]
     agents: u32,
     /// How many frameworks, each with a connection and a role
     #[arg(long, value_name = "N", default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     frameworks: u32,
+    /// How many tasks stay on each agent for the listing, the dry run and the restart
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=1000))]
+    tasks_per_agent: u32,
     /// How long to measure each case
     #[arg(long, value_name = "DUR", value_parser = parse_duration, default_value = "10s")]
     time: Duration,
@@ -59,7 +59,13 @@ struct Outcome {
     tasks: u64,
     full_cpu_use: f64,
     peak_mem: u64,
+    /// The seconds from demand to offer at p99, with those tasks running.
+    full_p99_wait: f64,
     listing: f64,
+    listing_p99_wait: f64,
+    dry_run: f64,
+    dry_run_p99_wait: f64,
+    dry_run_longest_wait: f64,
     restart: f64,
     most_unreachable: u64,
 }
@@ -88,149 +94,135 @@ const FIELDS: &[Column<Outcome>] = &[
             it.peak_mem as f64 / MIB
         )
     }),
-    ("Listing them", |it| format!("{:.1} s", it.listing)),
+    ("Demand to offer when full", |it| format!("{:.1} ms at p99", it.full_p99_wait * 1e3)),
+    ("Listing them", |it| {
+        format!("{:.1} s, with offers in {:.1} ms at p99", it.listing, it.listing_p99_wait * 1e3)
+    }),
+    ("A dry run", |it| {
+        format!(
+            "{:.1} s, with offers in {:.1} ms at p99 and {:.1} ms at most",
+            it.dry_run,
+            it.dry_run_p99_wait * 1e3,
+            it.dry_run_longest_wait * 1e3
+        )
+    }),
     ("Adopting them after kill -9", |it| {
         format!("{:.1} s, with {} agents marked unreachable", it.restart, it.most_unreachable)
     }),
 ];
 
 pub(super) async fn execute(args: Args) -> Result<()> {
-    let (most, needed) = (
-        getrlimit(Resource::Nofile).maximum,
-        u64::from(args.agents + args.frameworks) + SPARE_FILES,
-    );
-    ensure!(
-        most.is_none_or(|most| most >= needed),
-        "it needs {needed} open files: raise `ulimit -Hn`, or lower --agents"
-    );
-    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    allow_connections(args.agents + args.frameworks)?;
     let outcome = with_rig(1, 0, "", async |rig, client| {
-        let mut bench =
-            Bench { rig, client, agents: JoinSet::new(), loads: Vec::new(), time: args.time };
-        timeout(PATIENCE + args.time * 5, bench.measure(&args))
+        let measure = async {
+            let (mut fleet, mut it) =
+                (Fleet::with_frameworks(rig, client, args.frameworks).await?, Outcome::default());
+            measure_churn(&mut fleet, &args, &mut it).await?;
+            let each = (u64::from(args.agents) * u64::from(args.tasks_per_agent))
+                .div_ceil(args.frameworks.into());
+            it.tasks = each * u64::from(args.frameworks);
+            remark!("Starting {} tasks that stay", it.tasks);
+            let mut loads = std::mem::take(&mut fleet.loads);
+            try_join_all(loads.iter_mut().map(|load| load.fill(each))).await?;
+            tokio::select! {
+            ended = try_join_all(loads.iter_mut().map(Load::hold)) => drop(ended?),
+            measured = measure_full(&mut fleet, args.time, &mut it) => measured?,
+            }
+            Ok(it)
+        };
+        timeout(PATIENCE + args.time * 6, measure)
             .await
             .context("it has not ended in time: lower --agents")?
     });
     args.format.show(&outcome.await?, FIELDS)
 }
 
-struct Bench<'a> {
-    rig: &'a mut Rig,
-    client: Client,
-    agents: JoinSet<offerd_agent::Error>,
-    loads: Vec<Load>,
-    time: Duration,
+async fn measure_churn(fleet: &mut Fleet<'_>, args: &Args, it: &mut Outcome) -> Result<()> {
+    let (cpus, seconds) = (args.tasks_per_agent + SPARE_CPUS, args.time.as_secs_f64());
+    fleet.grow_to(args.agents / BASELINE_FACTOR, cpus).await?;
+    remark!("Running as many tasks as it can");
+    it.baseline_per_second = fleet.saturate(args.time).await? as f64 / seconds;
+
+    fleet.grow_to(args.agents, cpus).await?;
+    it.idle_cpu_use = fleet.cpu_use_over(args.time).await?;
+    it.idle_mem = fleet.resident()?;
+    remark!("Running as many tasks as it can");
+    let before = fleet.cpu_seconds()?;
+    it.lifecycles_per_second = fleet.saturate(args.time).await? as f64 / seconds;
+    it.master_cpu_per_lifecycle =
+        ((fleet.cpu_seconds()? - before) / seconds - it.idle_cpu_use) / it.lifecycles_per_second;
+    it.ratio_to_baseline = it.lifecycles_per_second / it.baseline_per_second;
+
+    remark!("Running at half that load");
+    let every =
+        Duration::try_from_secs_f64(2.0 * fleet.loads.len() as f64 / it.lifecycles_per_second)
+            .context("no task has ended in time: raise --time")?;
+    let until = Instant::now() + args.time;
+    let mut waits =
+        try_join_all(fleet.loads.iter_mut().map(|load| load.pace(every, until))).await?.concat();
+    [it.median_wait, it.p99_wait] = [0.5, 0.99].map(|part| quantile(&mut waits, part));
+    Ok(())
 }
 
-impl Bench<'_> {
-    async fn measure(&mut self, args: &Args) -> Result<Outcome> {
-        let mut it = Outcome::default();
-        for number in 0..args.frameworks {
-            let client = Client::connect(Access::load(self.rig.access("operator"))?).await?;
-            self.loads.push(Load::subscribe(&client, number).await?);
-        }
-        self.grow_to(args.agents / BASELINE_FACTOR).await?;
-        it.baseline_per_second = self.saturate().await?;
+async fn measure_full(fleet: &mut Fleet<'_>, time: Duration, it: &mut Outcome) -> Result<()> {
+    it.full_cpu_use = fleet.cpu_use_over(time).await?;
+    let mut probe = fleet.probe().await?;
+    it.full_p99_wait =
+        quantile(&mut probe.pace(PROBE_EVERY, Instant::now() + time / 2).await?, 0.99);
 
-        self.grow_to(args.agents).await?;
-        it.idle_cpu_use = self.cpu_use_at_rest().await?;
-        it.idle_mem = self.master()?.status()?.vmrss.unwrap_or(0) << 10;
-        let before = self.cpu_seconds()?;
-        it.lifecycles_per_second = self.saturate().await?;
-        it.master_cpu_per_lifecycle = ((self.cpu_seconds()? - before) / self.time.as_secs_f64()
-            - it.idle_cpu_use)
-            / it.lifecycles_per_second;
-        it.ratio_to_baseline = it.lifecycles_per_second / it.baseline_per_second;
+    remark!("Listing them, and trying a weight");
+    let mut listing = beside(fleet, &mut probe, "task list --json | wc -l").await?;
+    let lines: u64 = listing.output.trim().parse()?;
+    ensure!(lines > it.tasks, "{lines} lines list {} tasks", it.tasks);
+    (it.listing, it.listing_p99_wait) = (listing.seconds, quantile(&mut listing.waits, 0.99));
+    let mut dry_run = beside(fleet, &mut probe, "role set load-0 --weight 2 --dry-run").await?;
+    (it.dry_run, it.dry_run_p99_wait) = (dry_run.seconds, quantile(&mut dry_run.waits, 0.99));
+    it.dry_run_longest_wait = dry_run.waits.into_iter().fold(0.0, f64::max);
+    probe.leave().await?;
 
-        remark!("Running at half that load");
-        let every =
-            Duration::try_from_secs_f64(2.0 * self.loads.len() as f64 / it.lifecycles_per_second)
-                .context("no task has ended in time: raise --time")?;
-        let until = Instant::now() + self.time;
-        try_join_all(self.loads.iter_mut().map(|load| load.pace(every, until))).await?;
-        let mut waits: Vec<_> = self.loads.iter().flat_map(|load| &load.waits).copied().collect();
-        [it.median_wait, it.p99_wait] = [0.5, 0.99].map(|part| quantile(&mut waits, part));
-
-        let each = u64::from(args.agents * TASKS_PER_AGENT / args.frameworks);
-        it.tasks = each * u64::from(args.frameworks);
-        remark!("Starting {} tasks that stay", it.tasks);
-        try_join_all(self.loads.iter_mut().map(|load| load.fill(each))).await?;
-        let mut loads = std::mem::take(&mut self.loads);
-        tokio::select! {
-            ended = try_join_all(loads.iter_mut().map(Load::hold)) => drop(ended?),
-            measured = self.measure_full(&mut it) => measured?,
-        }
-        Ok(it)
-    }
-
-    async fn measure_full(&mut self, it: &mut Outcome) -> Result<()> {
-        it.full_cpu_use = self.cpu_use_at_rest().await?;
-        let started = Instant::now();
-        let listed = self.client.tasks(&TaskFilter::default()).await?.all().await?.len() as u64;
-        it.listing = started.elapsed().as_secs_f64();
-        ensure!(listed == it.tasks, "{listed} of {} tasks were listed", it.tasks);
-        let peak_before = self.master()?.status()?.vmhwm;
-
-        remark!("Killing the master");
-        self.rig.kill(MASTER).await?;
-        let started = Instant::now();
-        self.rig.revive(MASTER)?;
-        self.until(|status| {
+    let peak_before = fleet.most_resident()?;
+    remark!("Killing the master");
+    fleet.rig.kill(MASTER).await?;
+    let started = Instant::now();
+    fleet.rig.revive(MASTER)?;
+    fleet
+        .until(|status| {
             it.most_unreachable =
                 it.most_unreachable.max(status.unreachable_agents - status.awaited_agents);
             status.tasks == it.tasks && status.awaited_agents == 0
         })
         .await?;
-        it.restart = started.elapsed().as_secs_f64();
-        it.peak_mem = self.master()?.status()?.vmhwm.max(peak_before).unwrap_or(0) << 10;
-        Ok(())
-    }
+    it.restart = started.elapsed().as_secs_f64();
+    it.peak_mem = fleet.most_resident()?.max(peak_before);
+    Ok(())
+}
 
-    async fn grow_to(&mut self, agents: u32) -> Result<()> {
-        remark!("Connecting {agents} agents");
-        let access = Access::load(self.rig.access("agent"))?;
-        for number in self.agents.len()..agents as usize {
-            let capacity = format!("cpus={AGENT_CPUS},mem=128GiB").parse()?;
-            self.agents.spawn(offerd_agent::emulate(
-                access.clone(),
-                format!("emulated-{number}").parse()?,
-                capacity,
-            ));
+struct Beside {
+    output: String,
+    seconds: f64,
+    /// The probe's, from demand to offer.
+    waits: Vec<f64>,
+}
+
+/// Runs an operator's command in a process of its own.
+async fn beside(fleet: &Fleet<'_>, probe: &mut Load, words: &str) -> Result<Beside> {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("/proc/{}/exe {words}", std::process::id())]);
+    shell.env("OFFERD_ACCESS", fleet.rig.access("operator")).kill_on_drop(true);
+    let (started, mut waits) = (Instant::now(), Vec::new());
+    let mut running = tokio::task::JoinSet::new();
+    running.spawn(async move { (shell.output().await, started.elapsed()) });
+    let (output, took) = loop {
+        waits.extend(probe.pace(PROBE_EVERY, Instant::now() + PROBE_SPELL).await?);
+        if let Some(ended) = running.try_join_next() {
+            break ended?;
         }
-        self.until(|status| status.agents == u64::from(agents)).await
-    }
-
-    /// Lifecycles a second.
-    async fn saturate(&mut self) -> Result<f64> {
-        remark!("Running as many tasks as it can");
-        let until = Instant::now() + self.time;
-        let ended =
-            try_join_all(self.loads.iter_mut().map(|load| load.saturate(UNDER_WAY, until))).await?;
-        Ok(ended.iter().sum::<u64>() as f64 / self.time.as_secs_f64())
-    }
-
-    async fn until(&mut self, mut holds: impl FnMut(ClusterView) -> bool) -> Result<()> {
-        while !self.client.status().await.is_ok_and(&mut holds) {
-            if let Some(ended) = self.agents.try_join_next() {
-                return Err(anyhow!(ended?));
-            }
-            sleep(Duration::from_millis(50)).await;
-        }
-        Ok(())
-    }
-
-    async fn cpu_use_at_rest(&mut self) -> Result<f64> {
-        let (started, before) = (Instant::now(), self.cpu_seconds()?);
-        sleep(self.time / 2).await;
-        Ok((self.cpu_seconds()? - before) / started.elapsed().as_secs_f64())
-    }
-
-    fn cpu_seconds(&mut self) -> Result<f64> {
-        let stat = self.master()?.stat()?;
-        Ok((stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64)
-    }
-
-    fn master(&mut self) -> Result<Process> {
-        Ok(Process::new(self.rig.pid(MASTER)?.as_raw_pid())?)
-    }
+    };
+    let output = output?;
+    ensure!(
+        output.status.success(),
+        "`{words}` has failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(Beside { output: String::from_utf8(output.stdout)?, seconds: took.as_secs_f64(), waits })
 }

@@ -169,11 +169,10 @@ impl Cluster {
     ) {
         let framework = self.framework_mut(id);
         let Presence::Connected(link) = framework.presence else { return };
-        framework.questions.clear();
-        framework.open_questions = 0;
+
         let demands: Vec<_> = framework.demands.keys().cloned().collect();
         let until = now + framework.failover_timeout;
-        self.reconciling.remove(&id);
+        self.drop_questions(id);
         self.set_presence(id, Presence::Away(until));
         for demand in demands {
             self.withdraw_demand(id, &demand, now);

@@ -90,8 +90,8 @@ pub struct Cluster {
     operator_stops: BTreeMap<(AgentName, TaskId), StoredStop>,
     /// Gangs of earlier terms that have lost a task. Agents yet to register may have others.
     broken_gangs: BTreeSet<TaskId>,
-    /// Frameworks with a question that only an agent yet to register can answer.
-    reconciling: BTreeSet<FrameworkId>,
+    /// For each agent yet to register, the frameworks with a question that only it can answer.
+    reconciling: BTreeMap<AgentName, BTreeSet<FrameworkId>>,
     demand_owners: FxHashMap<DemandKey, (FrameworkId, DemandId)>,
     /// Demands with refused launches that are yet to be counted.
     refusals: BTreeSet<DemandKey>,
@@ -173,7 +173,7 @@ impl Cluster {
             framework_links: FxHashMap::default(),
             removed_frameworks: BTreeSet::new(),
             broken_gangs: BTreeSet::new(),
-            reconciling: BTreeSet::new(),
+            reconciling: BTreeMap::new(),
             demand_owners: FxHashMap::default(),
             refusals: BTreeSet::new(),
             unexplained: BTreeSet::new(),

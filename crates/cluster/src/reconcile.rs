@@ -6,6 +6,8 @@
 //! hears that the state is unknown. If the agent does not list it, and has forgotten nothing since that
 //! term, it never started.
 
+use std::collections::BTreeSet;
+
 use offerd_allocator::AgentKey;
 use offerd_model::framework::{Event, Reconcile};
 use offerd_model::{
@@ -46,15 +48,30 @@ impl Cluster {
             )));
         }
         framework.open_questions += 1;
-        framework.questions.entry(question.agent.clone()).or_default().push(question);
-        self.reconciling.insert(id);
+        let agent = question.agent.clone();
+        framework.questions.entry(agent.clone()).or_default().push(question);
+        self.reconciling.entry(agent).or_default().insert(id);
         self.timers.insert((self.started_at + self.policy.settings.agent_timeout, Timer::Overdue));
         Ok(())
     }
 
+    pub(crate) fn drop_questions(&mut self, id: FrameworkId) {
+        let framework = self.framework_mut(id);
+        framework.open_questions = 0;
+        for agent in std::mem::take(&mut framework.questions).into_keys() {
+            if self
+                .reconciling
+                .get_mut(&agent)
+                .is_some_and(|askers| askers.remove(&id) && askers.is_empty())
+            {
+                self.reconciling.remove(&agent);
+            }
+        }
+    }
+
     /// The questions stay open. A framework may hear this more than once.
     pub(crate) fn report_overdue(&mut self, now: Time) {
-        for id in self.reconciling.clone() {
+        for id in BTreeSet::from_iter(self.reconciling.values().flatten().copied()) {
             let questions = self.frameworks[&id].questions.values().flatten();
             for question in questions.cloned().collect::<Vec<_>>() {
                 let message = format!(
@@ -72,13 +89,11 @@ impl Cluster {
 
     pub(crate) fn answer_reconciles_about(&mut self, agent: AgentKey, now: Time) {
         let name = self.agents[agent.index()].spec.name.clone();
-        for id in self.reconciling.clone() {
+        for id in self.reconciling.remove(&name).unwrap_or_default() {
             let framework = self.framework_mut(id);
             let questions = framework.questions.remove(&name).unwrap_or_default();
             framework.open_questions -= questions.len();
-            if framework.open_questions == 0 {
-                self.reconciling.remove(&id);
-            }
+
             questions.into_iter().for_each(|question| self.answer_reconcile(id, question, now));
         }
     }

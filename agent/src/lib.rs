@@ -24,6 +24,7 @@ mod session;
 mod status;
 mod supervisor;
 mod tasks;
+mod tidier;
 mod work_dir;
 
 use std::ffi::OsString;

@@ -25,6 +25,7 @@ use crate::keeper::protocol::{self, Progress, Request};
 use crate::keeper::{Keeper, Launch};
 use crate::measure::ProcessTable;
 use crate::status::status;
+use crate::tidier::Tidier;
 use crate::work_dir::WorkDir;
 use crate::{Error, orphans};
 
@@ -41,6 +42,7 @@ pub(crate) struct Tasks {
     /// For the tasks under way whose output has been asked for. Each is cancelled when its task ends.
     followed: BTreeMap<TaskId, CancellationToken>,
     stager: Stager,
+    tidier: Tidier,
     /// The tasks that wait for their files, which the keeper does not know yet.
     waiting: BTreeMap<TaskId, (Start, AbortHandle)>,
     staging: JoinSet<(TaskId, Result<Staged, Failure>)>,
@@ -81,6 +83,7 @@ impl Tasks {
         let mut tasks = Self {
             custody: Custody::new(masters.term()),
             stager: Stager::new(work_dir.clone(), masters),
+            tidier: Tidier::start(work_dir.clone()),
             waiting: BTreeMap::new(),
             staging: JoinSet::new(),
             keeper,
@@ -229,7 +232,8 @@ impl Tasks {
     }
 
     pub(crate) fn forget(&self, KnownTask { record, status }: &KnownTask) {
-        self.work_dir.tidy(record.id, status.output_bytes > 0);
+        self.work_dir.date(record.id, status.output_bytes > 0);
+        self.tidier.tidy(record.id);
         self.keeper.send(Request::Forget(record.id.to_string()));
     }
 
@@ -279,6 +283,7 @@ impl Tasks {
             );
         }
         self.keeper.detach(ends).await;
+        self.tidier.finish().await;
     }
 
     fn spawn_request(&self, start: Start) -> Result<protocol::Spawn, String> {

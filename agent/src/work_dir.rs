@@ -111,18 +111,23 @@ impl WorkDir {
         ["tasks", "output"].map(|folder| self.path.join(folder))
     }
 
-    /// Removes the sandbox of a task that has ended, if it left nothing there. What it did leave is
-    /// dated, since its age counts from now.
-    pub(crate) fn tidy(&self, task: TaskId, has_output: bool) {
-        // It is still there if the keeper could not move it.
-        _ = fs::remove_dir_all(self.staging().join(task.to_string()));
-        let sandbox = self.sandbox(task);
-        let kept = fs::remove_dir(&sandbox).is_err().then_some(sandbox);
+    /// Dates the files of a task that has ended, since their age counts from now.
+    pub(crate) fn date(&self, task: TaskId, has_output: bool) {
         let output = self.output(task).into_iter().filter(|_| has_output);
         let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
         let now = Timestamps { last_access: now, last_modification: now };
-        for path in output.flat_map(|first| [segments::later_segments(&first), first]).chain(kept) {
+        for path in output
+            .flat_map(|first| [segments::later_segments(&first), first])
+            .chain([self.sandbox(task)])
+        {
             _ = utimensat(CWD, &path, &now, AtFlags::SYMLINK_NOFOLLOW);
         }
+    }
+
+    /// Removes the sandbox of a task that has ended, if it left nothing there.
+    pub(crate) fn tidy(&self, task: TaskId) {
+        // It is still there if the keeper could not move it.
+        _ = fs::remove_dir_all(self.staging().join(task.to_string()));
+        _ = fs::remove_dir(self.sandbox(task));
     }
 }

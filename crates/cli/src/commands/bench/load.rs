@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use offerd_client::{
-    Client, Demand, DemandId, Event, Framework, Subscription, TaskSpec, TaskState,
+    Client, Demand, DemandId, Event, Framework, Reason, Subscription, TaskSpec, TaskState,
 };
 use tokio::time::{Instant, sleep_until};
 
@@ -112,6 +112,11 @@ impl Load {
             Event::TaskEnded(task) if task.status.state == TaskState::Finished => {
                 self.open -= 1;
                 return Ok(true);
+            }
+            // The load has fallen behind, as it does when it starts a million tasks at once.
+            Event::TaskEnded(task) if task.status.reason == Some(Reason::OfferGone) => {
+                self.framework.demand_more(&self.demand, 1);
+                self.wanted.push_back(Instant::now());
             }
             Event::TaskEnded(task) => bail!("a task has not succeeded, but is {}", task.status),
             _ => {}

@@ -213,3 +213,77 @@ async fn a_task_shrinks_and_grows_and_keeps_its_size_when_both_daemons_restart()
         serde_json::json!([demands[0]["waiting"], demands[1]["waiting"]])
     });
 }
+
+#[tokio::test]
+async fn offers_that_list_their_ports_share_none_and_a_launch_takes_those_that_it_names() {
+    let cluster = Cluster::with_agents(1, "cpus=4,ports=31000-31003");
+    let client = cluster.client().await;
+    let wanting_two_ports = async || {
+        let mut framework = client.subscribe(Subscription::new("test")).await.unwrap();
+        let demand = Demand::counted("d".parse().unwrap(), "cpus=1,ports=2".parse().unwrap(), 1);
+        framework.set_demand(demand.naming_ports()).unwrap();
+        let offer = next_offer(&mut framework).await;
+        let ports = Vec::from_iter(offer.ports.iter());
+        (framework, offer, ports)
+    };
+    let (mut first, mut offer, own) = wanting_two_ports().await;
+    let (_second, _, others) = wanting_two_ports().await;
+    let mut all = [own.clone(), others.clone()].concat();
+    all.sort();
+    assert_eq!(all, [31000, 31001, 31002, 31003]);
+
+    for (ports, state, message) in [
+        (vec![own[0], others[0]], TaskState::NeverStarted, "not one that the offers list"),
+        (vec![own[0], own[0]], TaskState::NeverStarted, "named twice"),
+        (vec![own[0]], TaskState::NeverStarted, "has 2 ports and names 1"),
+        (vec![own[1], own[0]], TaskState::Finished, ""),
+    ] {
+        let script = format!("test $OFFERD_PORTS = {},{}", own[1], own[0]);
+        let mut task = TaskSpec::new(["sh", "-c", &script]);
+        task.ports = ports;
+        first.accept(&offer, [task]).unwrap();
+        let status = next_end(&mut first).await.status;
+        assert!(status.state == state && status.message.contains(message), "{status}");
+        first.demand_exactly(&offer.demand, 1);
+        offer = next_offer(&mut first).await;
+    }
+}
+
+#[tokio::test]
+async fn a_task_can_keep_sigterm_to_its_first_process() {
+    let cluster = Cluster::with_agents(1, "cpus=1");
+    let (mut framework, offer) = wanting_one(&cluster.client().await).await;
+    // The child's exit status tells which signal it had first.
+    let script = format!(
+        "sleep 600 & trap 'sleep 0.2; kill -USR2 $!; wait $!; echo $? > {}' TERM; echo 1 > {}; wait",
+        cluster.path("status").display(),
+        cluster.path("ready").display()
+    );
+    let mut task = TaskSpec::new(["sh", "-c", &script]);
+    task.signal_first_only = true;
+    let launch = framework.accept(&offer, [task]).unwrap()[0];
+    next_where(&mut framework, Some).await;
+    cluster.number_in("ready");
+    framework.kill(launch, None);
+    next_end(&mut framework).await;
+    assert_eq!(cluster.number_in("status"), 128 + Signal::USR2.as_raw());
+}
+
+#[tokio::test]
+async fn a_framework_hears_where_its_task_is_and_when_that_agent_is_draining() {
+    let cluster = Cluster::with_agents(0, "");
+    let _agent = cluster.start_agent("a --tethered --host node.test --resources cpus=1");
+    let (mut framework, offer) = wanting_one(&cluster.client().await).await;
+    framework.accept(&offer, sleeper()).unwrap();
+    let running = |event| match event {
+        Event::TaskUpdated(task) if task.status.state == TaskState::Running => {
+            Some((task.host, task.draining))
+        }
+        _ => None,
+    };
+    assert_eq!(next_where(&mut framework, running).await, ("node.test".into(), false));
+    for (verb, draining) in [("drain", true), ("resume", false)] {
+        cluster.ok(&format!("agent {verb} a"));
+        assert_eq!(next_where(&mut framework, running).await.1, draining);
+    }
+}

@@ -11,7 +11,9 @@ use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use offerd_model::{Consumed, Reason, Time};
-use rustix::process::{Pid, Rlimit, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::{
+    Pid, Rlimit, Signal, kill_process, kill_process_group, test_kill_process_group,
+};
 use tokio::time::Instant;
 
 use super::capture::Capture;
@@ -53,6 +55,7 @@ struct Task {
     consumed: Consumed,
     /// The grace after a timeout.
     grace_micros: u64,
+    signal_first_only: bool,
     /// Its timeout, or once it is stopping the time of SIGKILL.
     deadline: Option<Instant>,
     outcome: Option<Outcome>,
@@ -148,6 +151,7 @@ impl Processes {
                 cgroup: cgroup.map(|cgroup| (cgroup, limits.unwrap_or_default())),
                 consumed: Consumed::default(),
                 grace_micros,
+                signal_first_only: request.signal_first_only,
                 deadline: None,
                 outcome,
             },
@@ -248,7 +252,10 @@ impl Processes {
                         .filter(|&group| group != task.progress.pid)
                         .filter_map(Pid::from_raw),
                 );
-                task.signal(Signal::TERM);
+                match Pid::from_raw(task.progress.pid) {
+                    Some(first) if task.signal_first_only => _ = kill_process(first, Signal::TERM),
+                    _ => task.signal(Signal::TERM),
+                }
                 // A process that is suspended would not see it otherwise.
                 task.signal(Signal::CONT);
             }

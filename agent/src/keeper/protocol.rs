@@ -85,6 +85,9 @@ pub(crate) struct Spawn {
     /// A folder that is to become the sandbox. Empty makes a new one.
     #[prost(bytes, tag = "16")]
     pub(crate) staged: Vec<u8>,
+    /// Whether SIGTERM goes to the first process alone.
+    #[prost(bool, tag = "17")]
+    pub(crate) signal_first_only: bool,
 }
 
 /// For a cgroup.

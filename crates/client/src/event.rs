@@ -17,7 +17,7 @@ pub enum Event {
         /// Why.
         reason: RescindReason,
     },
-    /// A task has come to another state, class or size, and has not ended.
+    /// A task has come to another state, class or size, or its agent's drain has begun or ended.
     TaskUpdated(TaskUpdate),
     /// A task is being revoked. Its status says why, and when it gets SIGKILL.
     Revoking(TaskUpdate),

@@ -85,6 +85,18 @@ impl Framework {
         }
     }
 
+    /// Leaves the [`Event::TaskEnded`] that has just come with the cluster until
+    /// [`Framework::acknowledge`], as when it is yet to be written down somewhere else.
+    pub fn keep_end(&mut self) {
+        self.ledger.keep_end();
+    }
+
+    /// Says that an end which was [kept](Framework::keep_end) is dealt with.
+    pub fn acknowledge(&mut self, task: TaskId) {
+        self.ledger.acknowledge(task);
+        self.flush();
+    }
+
     /// States a demand, or replaces the one with its id. That clears its filters.
     ///
     /// A count is of launches in all. Every launch uses up one, whatever becomes of it.
@@ -105,6 +117,14 @@ impl Framework {
             self.ledger.set_demand(demand);
             self.flush();
         }
+    }
+
+    /// Sets a demand's count so that just so many launches are wanted beyond those already made. It
+    /// suits a framework that keeps a number of tasks running, and can be called after every event.
+    /// It does nothing to a demand that is open-ended or withdrawn.
+    pub fn demand_exactly(&mut self, id: &DemandId, launches: u64) {
+        self.ledger.demand_exactly(id, launches);
+        self.flush();
     }
 
     /// Ends a demand. Its offers are rescinded, and its tasks run on.

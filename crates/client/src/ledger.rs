@@ -32,6 +32,8 @@ pub struct Ledger {
     inherited_ends: BTreeSet<LaunchId>,
     /// The end that was passed on last. Asking for another event acknowledges it.
     handed_over: Option<TaskId>,
+    /// Ends that were passed on, and that the framework will acknowledge itself.
+    kept: BTreeSet<TaskId>,
     pub calls: Vec<Call>,
     events: VecDeque<Event>,
 }
@@ -56,7 +58,7 @@ impl Stated {
 #[derive(Debug)]
 struct Open {
     question: Reconcile,
-    state: Option<(TaskState, Class, Resources)>,
+    state: Option<(TaskState, Class, Resources, bool)>,
     /// Whether the master knows of it, or will say so unasked, on the present stream.
     listed: bool,
     kill: Option<Kill>,
@@ -100,6 +102,15 @@ impl Ledger {
         let stated = self.demands.entry(demand.id.clone()).or_insert_with(new);
         stated.demand = demand;
         self.calls.push(stated.call());
+    }
+
+    pub(crate) fn demand_exactly(&mut self, id: &DemandId, launches: u64) {
+        let Some(stated) = self.demands.get_mut(id) else { return };
+        let count = stated.launched.saturating_add(launches);
+        if stated.demand.count.is_some_and(|old| old != count) {
+            stated.demand.count = Some(count);
+            self.calls.push(stated.call());
+        }
     }
 
     pub fn withdraw_demand(&mut self, id: &DemandId) {
@@ -174,6 +185,14 @@ impl Ledger {
         self.open.keys().copied()
     }
 
+    pub(crate) fn keep_end(&mut self) {
+        self.kept.extend(self.handed_over.take());
+    }
+
+    pub(crate) fn acknowledge(&mut self, task: TaskId) {
+        self.calls.extend(self.kept.remove(&task).then_some(Call::Acknowledge(task)));
+    }
+
     pub fn next_event(&mut self) -> Option<Event> {
         self.calls.extend(self.handed_over.take().map(Call::Acknowledge));
         let event = self.events.pop_front()?;
@@ -240,7 +259,8 @@ impl Ledger {
                 TaskState::Starting | TaskState::Running => {
                     Some(Call::Kill { task, grace: Some(Duration::ZERO) })
                 }
-                state => state.is_terminal().then_some(Call::Acknowledge(task)),
+                state => (state.is_terminal() && !self.kept.contains(&task))
+                    .then_some(Call::Acknowledge(task)),
             });
         }
         if state.is_terminal() {
@@ -268,7 +288,7 @@ impl Ledger {
         }
         (open.question.task, open.listed) = (Some(update.id), true);
         self.calls.extend(open.unsent_kill());
-        let new = (state, update.class, update.allocated.clone());
+        let new = (state, update.class, update.allocated.clone(), update.draining);
         if open.state.replace(new.clone()) != Some(new) {
             let revoked = update
                 .status

@@ -1,5 +1,7 @@
 //! Checks the cluster's records against the allocator's books, for tests and simulations.
 
+use std::collections::BTreeMap;
+
 use offerd_model::{Class, TaskState, Usage};
 use offerd_resources::Resources;
 
@@ -13,12 +15,17 @@ impl Cluster {
         let check =
             |holds: bool, problem: &str| if holds { Ok(()) } else { Err(problem.to_owned()) };
         let (mut live_tasks, mut booked, mut used) = (0, 0, Usage::default());
+        let mut offered_ports = BTreeMap::<usize, Vec<u16>>::new();
+        for offer in self.offers.values() {
+            offered_ports.entry(offer.agent.index()).or_default().extend(offer.ports.iter());
+        }
         for &key in self.agent_keys.values() {
             let agent = &self.agents[key.index()];
             let (mut allocated, mut ports) = (Resources::default(), TakenPorts::default());
+            ports.take(offered_ports.remove(&key.index()).unwrap_or_default());
             let live = self.live_tasks_among(&agent.tasks);
             for task in live.iter().map(|id| &self.tasks[id]) {
-                ports.take(&task.record);
+                ports.take(task.record.ports.iter().copied());
                 used.replace_part(Usage::default(), task.used);
                 if let Some(grant) = task.grant {
                     let right_class = task.status.state == TaskState::Stopping
@@ -38,7 +45,7 @@ impl Cluster {
             }
             live_tasks += live.len() as u64;
             check(live.len() as u64 == agent.live_tasks, "an agent has miscounted its tasks")?;
-            check(ports == agent.ports, "an agent's ports are not those of its tasks")?;
+            check(ports == agent.ports, "an agent's ports are not those of its tasks and offers")?;
             let holdings = self.allocator.agent_holdings(key);
             let in_books = holdings.allocated.saturating_add(&holdings.borrowed);
             check(

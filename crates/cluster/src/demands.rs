@@ -18,6 +18,7 @@ pub(crate) struct Demand {
     pub(crate) classes: Classes,
     pub(crate) placement: Placement,
     counted: bool,
+    pub(crate) names_ports: bool,
     /// Whether its framework has been told that it is ruled out.
     pub(crate) told_ruled_out: bool,
     pub(crate) launched: u64,
@@ -43,7 +44,8 @@ impl Cluster {
         match old {
             Some(old)
                 if (&old.role, &old.shape, old.counted, old.classes, &old.placement)
-                    == (&role, &shape, counted, classes, &stated.placement) =>
+                    == (&role, &shape, counted, classes, &stated.placement)
+                    && old.names_ports == stated.names_ports =>
             {
                 self.allocator.restate_demand(
                     old.key,
@@ -76,6 +78,7 @@ impl Cluster {
                 classes,
                 placement: stated.placement,
                 counted,
+                names_ports: stated.names_ports,
                 told_ruled_out: false,
                 launched,
                 uncounted: 0,

@@ -41,6 +41,11 @@ impl Cluster {
         if let Some(deadline) = old.and_then(|old| old.deadline) {
             self.timers.remove(&(deadline, Timer::DrainDeadline(key)));
         }
+        if old.is_some() != drain.is_some() {
+            for id in self.live_tasks_among(&self.agents[key.index()].tasks) {
+                self.send_update(id);
+            }
+        }
         self.update_service(key, now);
     }
 
@@ -72,7 +77,6 @@ impl Cluster {
     pub(crate) fn remove_agent(&mut self, name: &AgentName, now: Time) {
         let Some(&key) = self.agent_keys.get(name) else { return };
         self.disconnect_agent(key, Some(Closed::AgentRemoved), now);
-        self.set_drain(name.clone(), None, now);
         let why = format!("an operator removed agent {name}");
         for id in self.live_tasks_among(&self.agents[key.index()].tasks) {
             self.end_task(
@@ -81,6 +85,7 @@ impl Cluster {
                 now,
             );
         }
+        self.set_drain(name.clone(), None, now);
         self.stop_counting(key, now);
         self.totals.unreachable_agents -= 1;
         self.allocator.set_absence(key, Absence::Removed);

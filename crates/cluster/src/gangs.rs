@@ -44,6 +44,9 @@ impl Cluster {
                 "each task of a gang has the shape of its demand: leave out the launch's resources",
             ));
         }
+        if launches.iter().any(|launch| !launch.spec.ports.is_empty()) {
+            return Err(Invalid::new("the master chooses the ports of a gang: name none"));
+        }
         slots.clone().try_for_each(|(agent, slots)| self.check_task_count(agent, slots))?;
         let agents: Vec<_> =
             slots.flat_map(|(agent, slots)| std::iter::repeat_n(agent, slots)).collect();

@@ -14,7 +14,7 @@ use offerd_model::{
 use offerd_resources::Resources;
 
 use crate::tasks::Task;
-use crate::{Cluster, next};
+use crate::{Cluster, next, ports};
 
 /// Launches that are in the allocator's books.
 pub(crate) struct Booking {
@@ -134,6 +134,11 @@ impl Cluster {
             let resources = spec.resources.as_ref().unwrap_or(&demand.shape);
             tasks.push(NewTask { demand: demand.key, resources, priority: spec.priority });
         }
+        let named = launches
+            .iter()
+            .zip(&tasks)
+            .map(|(launch, task)| (&launch.spec.ports[..], task.resources));
+        ports::check_named(named, offers.iter().flat_map(|offer| offer.ports.iter()))?;
         let grants: Vec<_> = offers.iter().map(|offer| offer.grant).collect();
 
         let booked = self.allocator.answer(&grants, &tasks, filter, now).map_err(|bad| {
@@ -150,8 +155,13 @@ impl Cluster {
                     "a launch has constraints, so it needs a slot in an offer for its own demand"
                         .into()
                 }
-                BadAnswer::WrongClass => "a borrowed offer is accepted by itself, and only for a demand that borrows; other offers only for one that takes more than borrowed resources".into(),
-BadAnswer::ExceedsOffers => {
+                BadAnswer::WrongClass => {
+                    "a borrowed offer is accepted by itself, and only for a demand that borrows; \
+                     other offers only for one that takes more than borrowed resources"
+                        .into()
+                }
+
+                BadAnswer::ExceedsOffers => {
                     let sum = |sum: Resources, more| sum.saturating_add(more);
                     let needed =
                         tasks.iter().map(|task| task.resources).fold(Resources::default(), sum);
@@ -201,7 +211,11 @@ BadAnswer::ExceedsOffers => {
         let allocated =
             spec.resources.map_or_else(|| demand.shape.clone(), |own| own.without_zeros());
         let agent = &self.agents[agent_key.index()];
-        let ports = agent.ports.choose(&agent.spec.ports, &allocated, serial);
+        let ports = if spec.ports.is_empty() {
+            agent.ports.choose(&agent.spec.ports, &allocated, serial)
+        } else {
+            spec.ports
+        };
 
         let record = Arc::new(TaskRecord::from(TaskRecordParts {
             id,
@@ -237,6 +251,7 @@ BadAnswer::ExceedsOffers => {
             timeout: spec.timeout,
             discard_output: spec.discard_output,
             cap_cpus: spec.cap_cpus,
+            signal_first_only: spec.signal_first_only,
             files: spec.files,
         }
     }
@@ -251,6 +266,8 @@ BadAnswer::ExceedsOffers => {
             index: launch.spec.index,
             demand: launch.demand,
             agent: agent.map(|agent| self.agents[agent.index()].spec.name.clone()),
+            host: String::new(),
+            draining: false,
             ports: Vec::new(),
             class: Class::Revocable,
             allocated: Resources::default(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use offerd_allocator::{AgentKey, Decision, DemandKey, GrantKey, Grounds};
 use offerd_model::framework::Event;
 use offerd_model::{Class, FrameworkId, Offer, OfferId, OfferParts, Reason, Time};
-use offerd_resources::Resources;
+use offerd_resources::{Ports, Resources};
 
 use crate::{Cluster, Error, next};
 
@@ -17,6 +17,7 @@ pub(crate) struct OpenOffer {
     pub(crate) demand: DemandKey,
     pub(crate) agent: AgentKey,
     pub(crate) resources: Resources,
+    pub(crate) ports: Ports,
     pub(crate) class: Class,
     made_at: Time,
 }
@@ -63,6 +64,7 @@ impl Cluster {
                         framework,
                         demand,
                         agent,
+                        ports: self.reserve_ports(demand, agent, &resources),
                         resources,
                         class,
                         made_at: now,
@@ -107,9 +109,21 @@ impl Cluster {
         }
     }
 
+    fn reserve_ports(&mut self, demand: DemandKey, agent: AgentKey, offered: &Resources) -> Ports {
+        let (framework, name) = &self.demand_owners[&demand];
+        if !self.frameworks[framework].demands[name].names_ports {
+            return Ports::default();
+        }
+        let agent = &mut self.agents[agent.index()];
+        let ports = agent.ports.choose(&agent.spec.ports, offered, self.serials.offer);
+        agent.ports.take(ports.iter().copied());
+        ports.into_iter().map(|port| port..=port).collect()
+    }
+
     pub(crate) fn close_offer(&mut self, id: OfferId) -> OpenOffer {
         let offer = self.offers.remove(&id).expect("the offer is open");
         self.offer_ids.remove(&offer.grant);
+        self.agents[offer.agent.index()].ports.release(offer.ports.iter());
         offer
     }
 
@@ -127,6 +141,7 @@ impl Cluster {
             attributes: agent.attributes.clone(),
             cpu_speed: agent.cpu_speed,
             resources: offer.resources.clone(),
+            ports: offer.ports.clone(),
             slots: offer.resources.count_of(&demand.shape),
             class: offer.class,
             expires_at: offer.made_at + self.policy.settings.offer_timeout,

@@ -137,6 +137,8 @@ impl Cluster {
             index: question.index,
             demand: question.demand,
             agent: Some(question.agent),
+            host: String::new(),
+            draining: false,
             ports: Vec::new(),
             class: Class::Revocable,
             allocated: Resources::default(),

@@ -60,8 +60,8 @@ impl Cluster {
             Event::Subscribed { framework: id, term: self.term, incarnation: holder.incarnation },
         );
         let tasks = self.frameworks[&id].tasks.iter().map(|task| &self.tasks[task]);
-        let updates = tasks.map(|task| Event::Update(task.record.update(task.status.clone())));
-        self.outputs.extend(updates.map(|event| Output::Event(link, event)));
+        let updates = Vec::from_iter(tasks.map(|task| Event::Update(self.describe_task(task))));
+        self.outputs.extend(updates.into_iter().map(|event| Output::Event(link, event)));
         self.tell(id, Event::Synced);
         Ok(id)
     }

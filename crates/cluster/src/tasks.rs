@@ -10,7 +10,8 @@ use offerd_allocator::{AgentKey, GrantKey};
 use offerd_model::agent::{Order, Stop};
 use offerd_model::framework::Event;
 use offerd_model::{
-    Class, Consumed, Reason, Status, TaskId, TaskRecord, TaskState, Time, Usage, limits,
+    Class, Consumed, Reason, Status, TaskId, TaskRecord, TaskState, TaskUpdate, TaskUpdateParts,
+    Time, Usage, limits,
 };
 
 use crate::frameworks::Presence;
@@ -191,7 +192,7 @@ impl Cluster {
         let agent = &mut self.agents[task.agent.index()];
         agent.tasks.insert(id);
         agent.live_tasks += 1;
-        agent.ports.take(&task.record);
+        agent.ports.take(task.record.ports.iter().copied());
         if !self.histories.roles.contains_key(&task.record.role) {
             self.histories.roles.insert(task.record.role.clone(), History::default());
         }
@@ -227,7 +228,7 @@ impl Cluster {
         let (record, agent) = (task.record.clone(), task.agent);
         let agent = &mut self.agents[agent.index()];
         agent.live_tasks -= 1;
-        agent.ports.release(&record);
+        agent.ports.release(record.ports.iter().copied());
         self.totals.live_tasks -= 1;
         let framework = self.framework_mut(record.framework);
         framework.live_tasks -= 1;
@@ -285,10 +286,31 @@ impl Cluster {
     }
 
     pub(crate) fn set_status(&mut self, id: TaskId, status: Status) {
-        let task = self.task_mut(id);
-        task.status = status.clone();
-        let (framework, update) = (task.record.framework, task.record.update(status));
-        self.tell(framework, Event::Update(update));
+        self.task_mut(id).status = status;
+        self.send_update(id);
+    }
+
+    pub(crate) fn send_update(&mut self, id: TaskId) {
+        let task = &self.tasks[&id];
+        self.tell(task.record.framework, Event::Update(self.describe_task(task)));
+    }
+
+    pub(crate) fn describe_task(&self, Task { record, agent, status, .. }: &Task) -> TaskUpdate {
+        let update = TaskUpdateParts {
+            id: record.id,
+            launch: record.launch,
+            name: record.name.clone(),
+            index: record.index,
+            demand: record.demand.clone(),
+            agent: Some(record.agent.clone()),
+            host: self.agents[agent.index()].spec.host.clone(),
+            draining: self.policy.drains.contains_key(&record.agent),
+            ports: record.ports.clone(),
+            class: record.class,
+            allocated: record.allocated.clone(),
+            status: status.clone(),
+        };
+        update.into()
     }
 
     pub(crate) fn set_class(&mut self, id: TaskId, class: Class) {
@@ -299,9 +321,9 @@ impl Cluster {
     pub(crate) fn amend(&mut self, id: TaskId, change: impl FnOnce(&mut Arc<TaskRecord>)) {
         let task = self.task_mut(id);
         change(&mut task.record);
-        let (agent, record, status) = (task.agent, task.record.clone(), task.status.clone());
+        let (agent, record) = (task.agent, task.record.clone());
         self.order(agent, Order::Amend(record));
-        self.set_status(id, status);
+        self.send_update(id);
     }
 
     pub(crate) fn live_tasks_among<'a>(

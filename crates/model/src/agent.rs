@@ -181,6 +181,8 @@ pub struct Start {
     pub discard_output: bool,
     /// Whether to hold it to its cpus.
     pub cap_cpus: bool,
+    /// Whether SIGTERM goes to its first process alone.
+    pub signal_first_only: bool,
     /// Files to copy into its sandbox.
     pub files: Option<FilesId>,
 }

@@ -20,6 +20,8 @@ pub struct Demand {
     pub classes: Classes,
     /// On which agents its tasks go.
     pub placement: Placement,
+    /// Whether its offers list the numbers of their ports, for [`TaskSpec::ports`](crate::TaskSpec::ports).
+    pub names_ports: bool,
 }
 
 impl Demand {
@@ -37,6 +39,7 @@ impl Demand {
             count: None,
             classes: Classes::default(),
             placement: Placement::default(),
+            names_ports: false,
         }
     }
 
@@ -79,6 +82,13 @@ impl Demand {
     #[must_use]
     pub fn in_gangs_of(mut self, size: u32) -> Self {
         self.placement.gang = Some(size);
+        self
+    }
+
+    /// Sets [`Demand::names_ports`].
+    #[must_use]
+    pub fn naming_ports(mut self) -> Self {
+        self.names_ports = true;
         self
     }
 

@@ -1,4 +1,4 @@
-use offerd_resources::Resources;
+use offerd_resources::{Ports, Resources};
 
 use crate::{
     AgentName, Attributes, Class, CpuSpeed, DemandId, FrameworkId, OfferId, RoleName, Time,
@@ -26,6 +26,8 @@ record! {
         pub cpu_speed: CpuSpeed,
         /// What is on offer.
         pub resources: Resources,
+        /// The numbers of those ports, if the demand [names its own](crate::Demand::names_ports).
+        pub ports: Ports,
         /// How many tasks of the demand's shape fit in it.
         pub slots: u64,
         /// The class of the tasks that are launched on it.

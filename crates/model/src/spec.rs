@@ -40,6 +40,11 @@ pub struct TaskSpec {
     pub cap_cpus: bool,
     /// Files to copy into its sandbox, which have been uploaded.
     pub files: Option<FilesId>,
+    /// The numbers of all its ports, from [`Offer::ports`](crate::Offer::ports). Empty leaves the
+    /// choice to the master. If one task of an accept names its ports, all must.
+    pub ports: Vec<u16>,
+    /// Whether SIGTERM goes to its first process alone, which winds the others down. SIGKILL goes to all.
+    pub signal_first_only: bool,
 }
 
 impl TaskSpec {
@@ -81,6 +86,8 @@ impl TaskSpec {
             lends: Lends::default(),
             cap_cpus: false,
             files: None,
+            ports: Vec::new(),
+            signal_first_only: false,
         }
     }
 
@@ -140,7 +147,7 @@ impl TaskSpec {
     /// No less than the bytes that the task takes up in an accept, which can have 4 MiB.
     pub fn size(&self) -> usize {
         const OTHER_FIELDS: usize = 2048;
-        self.command_bytes() + OTHER_FIELDS
+        self.command_bytes() + self.ports.len() * size_of::<u32>() + OTHER_FIELDS
     }
 
     fn command_bytes(&self) -> usize {

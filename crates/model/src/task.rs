@@ -83,6 +83,10 @@ record! {
         pub demand: DemandId,
         /// Where it runs, or would have. `None` if the launch named no offer that was still open.
         pub agent: Option<AgentName>,
+        /// The agent's host name, for reaching the task. Empty if the task is not known to the master.
+        pub host: String,
+        /// Whether an operator waits for its agent to empty. A task that would never end should be moved.
+        pub draining: bool,
         /// The ports that it was given.
         pub ports: Vec<u16>,
         /// How firmly it holds its resources.
@@ -91,23 +95,5 @@ record! {
         pub allocated: Resources,
         /// Its state.
         pub status: Status,
-    }
-}
-
-impl TaskRecord {
-    #[doc(hidden)]
-    pub fn update(&self, status: Status) -> TaskUpdate {
-        TaskUpdate {
-            id: self.id,
-            launch: self.launch,
-            name: self.name.clone(),
-            index: self.index,
-            demand: self.demand.clone(),
-            agent: Some(self.agent.clone()),
-            ports: self.ports.clone(),
-            class: self.class,
-            allocated: self.allocated.clone(),
-            status,
-        }
     }
 }

@@ -10,8 +10,8 @@ use offerd_resources::{Kind, MAX_AMOUNT, MAX_KINDS, Resources};
 use super::placement::{cpu_speed, put_cpu_speed};
 use super::usage::put_lends;
 use super::{
-    duration, field, names, non_empty, optional, optional_time, port_list, put_attributes,
-    put_duration, put_names, put_optional, put_port_list, put_resources, put_time, time,
+    duration, field, names, non_empty, optional, optional_time, port_list, ports, put_attributes,
+    put_duration, put_names, put_optional, put_port_list, put_ports, put_resources, put_time, time,
 };
 use crate::v1;
 
@@ -71,6 +71,7 @@ impl From<Offer> for v1::Offer {
             attributes: put_attributes(&offer.attributes),
             cpu_speed: put_cpu_speed(offer.cpu_speed),
             resources: Some((&offer.resources).into()),
+            ports: put_ports(&offer.ports),
             slots: offer.slots,
             class: offer.class.code(),
             expires_at: put_time(offer.expires_at),
@@ -92,6 +93,7 @@ impl TryFrom<v1::Offer> for Offer {
             attributes: Attributes::new(wire.attributes)?,
             cpu_speed: cpu_speed(wire.cpu_speed)?,
             resources: field(wire.resources)?,
+            ports: ports(&wire.ports)?,
             slots: wire.slots,
             class: class(wire.class),
             expires_at: time(wire.expires_at),

@@ -154,6 +154,7 @@ impl From<Demand> for v1::Demand {
             count: demand.count,
             classes: put_classes(demand.classes),
             placement: Some(demand.placement.into()),
+            names_ports: demand.names_ports,
         }
     }
 }
@@ -167,6 +168,7 @@ impl TryFrom<v1::Demand> for Demand {
         demand.count = wire.count;
         demand.classes = classes(&wire.classes);
         demand.placement = field(wire.placement)?;
+        demand.names_ports = wire.names_ports;
         Ok(demand)
     }
 }
@@ -188,6 +190,8 @@ impl From<TaskSpec> for v1::TaskSpec {
             lends: put_lends(&spec.lends),
             cap_cpus: spec.cap_cpus,
             files: put_optional(spec.files),
+            ports: put_port_list(&spec.ports),
+            signal_first_only: spec.signal_first_only,
         }
     }
 }
@@ -208,6 +212,8 @@ impl TryFrom<v1::TaskSpec> for TaskSpec {
         spec.lends = field(task.lends)?;
         spec.cap_cpus = task.cap_cpus;
         spec.files = optional(&task.files)?;
+        spec.ports = port_list(task.ports)?;
+        spec.signal_first_only = task.signal_first_only;
         Ok(spec)
     }
 }
@@ -310,6 +316,8 @@ impl From<TaskUpdate> for v1::TaskUpdate {
             index: update.index,
             demand_id: update.demand.to_string(),
             agent: put_optional(update.agent),
+            host: update.host,
+            draining: update.draining,
             ports: put_port_list(&update.ports),
             class: update.class.code(),
             allocated: put_resources(&update.allocated),
@@ -329,6 +337,8 @@ impl TryFrom<v1::TaskUpdate> for TaskUpdate {
             index: wire.index,
             demand: wire.demand_id.parse()?,
             agent: optional(&wire.agent)?,
+            host: wire.host,
+            draining: wire.draining,
             ports: port_list(wire.ports)?,
             class: class(wire.class),
             allocated: field(wire.allocated)?,

@@ -46,7 +46,8 @@ fn every_field_of_a_call_survives_the_wire() {
     (spec.user, spec.cwd) = (Some("nobody".into()), Some("/tmp".into()));
     (spec.priority, spec.grace, spec.timeout) =
         (-3, Duration::ZERO, Some(Duration::from_millis(1500)));
-    (spec.discard_output, spec.cap_cpus) = (true, true);
+    (spec.discard_output, spec.cap_cpus, spec.signal_first_only) = (true, true, true);
+    spec.ports = vec![80, 65535];
     spec.lends = Lends::Beyond("cpus=0".parse().unwrap());
     spec.files = "0f".repeat(32).parse().ok();
     let mut job = JobSpec::new(spec.clone(), "cpus=2".parse().unwrap(), 9);
@@ -59,6 +60,7 @@ fn every_field_of_a_call_survives_the_wire() {
     let near: Constraint = "near db in rack".parse().unwrap();
     for call in [
         Call::SetDemand(demand.clone()),
+        Call::SetDemand(demand.clone().naming_ports()),
         Call::SetDemand(
             demand
                 .clone()
@@ -103,6 +105,7 @@ fn a_batch_of_offers_too_large_for_a_message_arrives_as_one() {
         attributes: attributes.clone(),
         cpu_speed: "1.5".parse().unwrap(),
         resources: "cpus=1".parse().unwrap(),
+        ports: "[80,90-99]".parse().unwrap(),
         slots: 1,
         class: Class::Revocable,
         expires_at: Time::from_micros(1_000_001),

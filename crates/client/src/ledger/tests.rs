@@ -36,6 +36,7 @@ fn offer() -> Offer {
         attributes: Attributes::default(),
         cpu_speed: Default::default(),
         resources: demand(0).shape,
+        ports: Default::default(),
         slots: 1,
         class: Class::Revocable,
         expires_at: Time::default(),
@@ -56,6 +57,11 @@ fn task(launch: LaunchId) -> TaskId {
 /// The calls and the number of events that an update brings about.
 fn tell(ledger: &mut Ledger, launch: LaunchId, state: TaskState) -> (Vec<Call>, usize) {
     ledger.calls.clear();
+    ledger.hear(update(launch, state));
+    (std::mem::take(&mut ledger.calls), ledger.events.drain(..).count())
+}
+
+fn update(launch: LaunchId, state: TaskState) -> framework::Event {
     let (status, agent) = (Status::new(state, Time::default()), Some(offer().agent));
     let update = TaskUpdateParts {
         allocated: Default::default(),
@@ -65,12 +71,13 @@ fn tell(ledger: &mut Ledger, launch: LaunchId, state: TaskState) -> (Vec<Call>, 
         index: 0,
         demand: demand(0).id,
         agent,
+        host: String::new(),
+        draining: false,
         ports: vec![],
         class: Class::Revocable,
         status,
     };
-    ledger.hear(framework::Event::Update(update.into()));
-    (std::mem::take(&mut ledger.calls), ledger.events.drain(..).count())
+    framework::Event::Update(update.into())
 }
 
 #[test]
@@ -149,4 +156,31 @@ fn a_kill_is_sent_again_when_a_new_master_finds_the_task() {
         let kill = Call::Kill { task: task(launch), grace: None };
         assert_eq!(tell(&mut ledger, launch, TaskState::Running).0, [kill]);
     }
+}
+
+#[test]
+fn an_exact_demand_is_on_top_of_the_launches_made_and_is_not_repeated() {
+    let mut ledger = subscribed_with_a_demand_for(5);
+    launch(&mut ledger);
+    resubscribe(&mut ledger, 2);
+    launch(&mut ledger);
+    ledger.calls.clear();
+    [2, 2, 0].into_iter().for_each(|more| ledger.demand_exactly(&demand(0).id, more));
+    assert_eq!(ledger.calls, [Call::SetDemand(demand(3)), Call::SetDemand(demand(1))]);
+}
+
+#[test]
+fn an_end_that_is_kept_is_acknowledged_only_when_the_framework_says() {
+    let mut ledger = subscribed_with_a_demand_for(1);
+    let launch = launch(&mut ledger);
+    ledger.hear(update(launch, TaskState::Finished));
+    assert!(matches!(ledger.next_event(), Some(Event::TaskEnded(_))));
+    ledger.keep_end();
+    ledger.calls.clear();
+    assert_eq!((ledger.next_event(), &ledger.calls), (None, &vec![]));
+
+    resubscribe(&mut ledger, 2);
+    assert_eq!(tell(&mut ledger, launch, TaskState::Finished), (vec![], 0));
+    ledger.acknowledge(task(launch));
+    assert_eq!(ledger.calls, [Call::Acknowledge(task(launch))]);
 }

@@ -28,15 +28,25 @@ pub(crate) const MARK: &str = "echo $OFFERD_TASK_INDEX >> $T/marks";
 
 /// Waits until `look` gives `goal`.
 #[track_caller]
-pub(crate) fn until_eq<T: PartialEq<G> + Debug, G: Debug>(goal: G, mut look: impl FnMut() -> T) {
-    let deadline = Instant::now() + PATIENCE;
+pub(crate) fn until_eq<T: PartialEq<G> + Debug, G: Debug>(goal: G, look: impl FnMut() -> T) {
+    within(PATIENCE, goal, look);
+}
+
+#[track_caller]
+pub(crate) fn within<T: PartialEq<G> + Debug, G: Debug>(
+    patience: Duration,
+    goal: G,
+    mut look: impl FnMut() -> T,
+) {
+    let (start, deadline) = (Instant::now(), Instant::now() + patience);
     loop {
         let seen = look();
         if seen == goal {
             return;
         }
         assert!(Instant::now() < deadline, "waited for {goal:?}, and last saw {seen:?}");
-        std::thread::sleep(Duration::from_millis(20));
+        // What takes long is not slowed down by being looked at.
+        std::thread::sleep(Duration::from_millis(20) + start.elapsed().min(PATIENCE) / 50);
     }
 }
 
@@ -129,6 +139,10 @@ impl Process {
     pub(crate) fn signal(&self, signal: Signal) -> &Self {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
         self
+    }
+
+    pub(crate) fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     #[track_caller]

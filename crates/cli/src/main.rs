@@ -14,8 +14,8 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    agent, bench, config, demo, dev, explain, framework, job, master, offer, role, run, sim,
-    status, task, usage,
+    agent, bench, config, demo, dev, explain, framework, job, master, mesos_gateway, offer, role,
+    run, sim, status, task, usage,
 };
 use crate::target::Target;
 
@@ -57,7 +57,7 @@ enum Command {
     Task(task::Command),
     /// Run an agent, or see and drain the agents
     #[command(subcommand)]
-    Agent(agent::Command),
+    Agent(Box<agent::Command>),
     /// Run a master, or back up and restore what it stores
     #[command(subcommand)]
     Master(Box<master::Command>),
@@ -70,6 +70,8 @@ enum Command {
     /// See and change the cluster's settings
     #[command(subcommand)]
     Config(config::Command),
+    /// Serve the scheduler API of Mesos, for frameworks that were written for it
+    MesosGateway(mesos_gateway::Args),
     /// Try a policy on a simulated cluster, from a scenario or a trace
     Sim(Box<sim::Args>),
     /// Measure offerd on this machine, on a private cluster
@@ -125,11 +127,12 @@ async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode>
         Command::Usage(args) => usage::execute(args, target).await?,
         Command::Role(command) => role::execute(command, target).await?,
         Command::Task(command) => task::execute(command, target).await?,
-        Command::Agent(command) => agent::execute(command, target).await?,
+        Command::Agent(command) => agent::execute(*command, target).await?,
         Command::Master(command) => master::execute(*command, target).await?,
         Command::Framework(command) => framework::execute(command, target).await?,
         Command::Offer(command) => offer::execute(command, target).await?,
         Command::Config(command) => config::execute(command, target).await?,
+        Command::MesosGateway(args) => mesos_gateway::execute(args, target).await?,
         Command::Keeper | Command::Sim(_) => unreachable!("these run without this runtime"),
     }
     Ok(ExitCode::SUCCESS)

@@ -18,8 +18,11 @@ pub(crate) struct Target {
 
 impl Target {
     pub(crate) async fn connect(&self) -> Result<Client> {
-        let access = self.access.as_ref().map_or_else(Access::find, Access::load)?;
-        Ok(Client::connect(self.redirect(access)).await?)
+        Ok(Client::connect(self.access()?).await?)
+    }
+
+    pub(crate) fn access(&self) -> Result<Access> {
+        Ok(self.redirect(self.access.as_ref().map_or_else(Access::find, Access::load)?))
     }
 
     pub(crate) async fn connect_by(&self, access: &Path) -> Result<Client> {

@@ -14,6 +14,7 @@ pub(crate) mod framework;
 pub(crate) mod job;
 mod job_logs;
 pub(crate) mod master;
+pub(crate) mod mesos_gateway;
 pub(crate) mod offer;
 pub(crate) mod role;
 mod role_changes;

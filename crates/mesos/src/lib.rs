@@ -1,0 +1,44 @@
+//! Serves the v1 scheduler HTTP API of Apache Mesos, as a client of offerd's framework API.
+//!
+//! Each subscription is one offerd framework, whose id it shares. A Mesos task id is the name of an
+//! offerd task. So the gateway stores nothing, and any gateway can take a framework over.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `routes` | HTTP: who is calling, and for which subscription |
+//! | `calls`, `task_info` | Reading what a framework sends |
+//! | `session` | One subscription: its demands, offers and calls |
+//! | `tasks`, `states` | What a framework is told of its tasks |
+//! | `offers`, `records` | Writing what it is sent |
+
+mod calls;
+mod offers;
+mod records;
+mod routes;
+mod session;
+mod states;
+mod task_info;
+mod tasks;
+
+use std::io;
+
+use axum::serve::ListenerExt;
+use offerd_client::{Access, Resources};
+use tokio::net::TcpListener;
+
+/// How a gateway behaves.
+#[derive(Debug)]
+pub struct Config {
+    /// The masters and their CA.
+    pub access: Access,
+    /// Whether a request with no password may use the token in `access`.
+    pub allow_anonymous: bool,
+    /// The least that a framework is offered, and what one revocation frees for it.
+    pub shape: Resources,
+}
+
+/// Serves until it is dropped. Tasks run on after that, for their framework's failover timeout.
+pub async fn serve(listener: TcpListener, config: Config) -> io::Result<()> {
+    axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), routes::router(config))
+        .await
+}

@@ -1,0 +1,28 @@
+//! A plain HTTP client, for servers on loopback.
+
+use ureq::http::{Request, Response};
+use ureq::{Agent, Body};
+
+use crate::harness::PATIENCE;
+
+/// With a body it is a POST.
+#[track_caller]
+pub(crate) fn request(url: &str, headers: &[(&str, &str)], body: Option<&str>) -> Response<Body> {
+    let config = Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
+    let agent = Agent::from(config.timeout_global(Some(2 * PATIENCE)).build());
+    let request = headers
+        .iter()
+        .fold(Request::builder().uri(url), |request, (name, value)| request.header(*name, *value));
+    match body {
+        Some(body) => agent.run(request.method("POST").body(body).unwrap()),
+        None => agent.run(request.body(()).unwrap()),
+    }
+    .unwrap()
+}
+
+/// The status and the text.
+#[track_caller]
+pub(crate) fn fetch(url: &str, headers: &[(&str, &str)], body: Option<&str>) -> (u16, String) {
+    let mut response = request(url, headers, body);
+    (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
+}

@@ -56,8 +56,14 @@ fn two_jobs_settle_at_their_weights_and_both_are_right() {
 
     let heavy = submit(&cluster, "heavy", flags, "busy");
     within(LONG, [4, 1], cores);
-    assert_eq!((cluster.running(["heavy", "light"]), cluster.revocations()), ([4, 1], 4));
-    assert_eq!(light.stderr().matches("decommissioning worker").count(), 4);
+    assert_eq!(cluster.running(["heavy", "light"]), [4, 1]);
+    // How often room changes hands on the way depends on how fast Spark's stages follow one another.
+    let decommissioned =
+        [&heavy, &light].map(|job| job.stderr().matches("decommissioning worker").count() as u64);
+    assert!(
+        decommissioned == [0, cluster.revocations()] && decommissioned[1] >= 4,
+        "{decommissioned:?}"
+    );
 
     cluster.write("go", "");
     finish(heavy);

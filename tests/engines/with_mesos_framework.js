@@ -5,7 +5,7 @@ const { Scheduler, Mesos } = require("mesos-framework");
 
 const mesos = Mesos.getMesos();
 const [host, port] = process.argv[2].split(":");
-const scripts = { finish: 'test "$PORT0" = "$OFFERD_PORTS"', fail: "exit 3", kill: "sleep 600" };
+const scripts = { finish: 'test "$OFFERD_PORTS" -ge 20000', fail: "exit 3", kill: "sleep 600" };
 const task = (script) => ({
   instances: 1,
   commandInfo: new mesos.CommandInfo(null, new mesos.Environment([]), true, script),

@@ -172,7 +172,8 @@ fn read_resources(listed: &[Resource]) -> Result<(Resources, Ports), String> {
 
 /// Both systems keep three decimals, and take a bare size for MiB.
 fn amount_of(kind: &Kind, amount: f64) -> Result<Resources, String> {
-    format!("{kind}={amount:.3}").parse::<Resources>().map_err(|error| error.to_string())
+    let amount = (amount * 1000.0).round() / 1000.0;
+    format!("{kind}={amount}").parse::<Resources>().map_err(|error| error.to_string())
 }
 
 #[cfg(test)]

@@ -21,6 +21,8 @@ const FAILOVER_TIMEOUT: Duration = Duration::from_secs(120);
 /// So many failed workers, with none that has ever joined, end the job.
 const FAILURES: u32 = 3;
 const EXPLAIN_AFTER: Duration = Duration::from_secs(15);
+/// Spark wants few executors for a moment between two stages. Room given up then would have to be revoked again.
+const SHRINK_AFTER: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 pub(crate) struct Workers<'a> {
@@ -31,6 +33,8 @@ pub(crate) struct Workers<'a> {
     spark: &'a Spark,
     workers: BTreeMap<LaunchId, Worker>,
     wanted: usize,
+    /// When Spark last wanted as many.
+    wanted_at: Instant,
     /// `None` once a worker has joined.
     failures: Option<u32>,
     explain_at: Option<Instant>,
@@ -61,6 +65,7 @@ impl<'a> Workers<'a> {
             spark,
             workers: BTreeMap::new(),
             wanted: args.min_workers as usize,
+            wanted_at: Instant::now(),
             failures: Some(0),
             explain_at: Some(Instant::now() + EXPLAIN_AFTER),
         })
@@ -162,8 +167,11 @@ impl<'a> Workers<'a> {
     /// executor only when its shuffle data has moved or is no longer needed.
     fn adjust(&mut self, sight: &Sight) {
         if let Some(wanted) = sight.wanted_executors {
-            self.wanted =
+            let wanted =
                 wanted.clamp(self.args.min_workers.into(), self.args.max_workers.into()) as usize;
+            if wanted >= self.wanted || self.wanted_at.elapsed() >= SHRINK_AFTER {
+                (self.wanted, self.wanted_at) = (wanted, Instant::now());
+            }
         }
         self.failures = self.failures.filter(|_| sight.workers.is_empty());
         let busy =

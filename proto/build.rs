@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=offerd");
-    let files = ["framework", "agent", "operator", "leader", "job"]
+    let files = ["framework", "agent", "operator", "leader", "job", "access"]
         .map(|name| format!("offerd/v1/{name}.proto"));
     let descriptors = protox::compile(files, ["."])?;
     let out_dir = PathBuf::from(std::env::var("OUT_DIR")?);

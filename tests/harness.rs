@@ -75,6 +75,10 @@ pub(crate) async fn next_where<T>(
     tokio::time::timeout(PATIENCE, chosen).await.expect("the event never came")
 }
 
+pub(crate) fn own_user() -> String {
+    nix::unistd::User::from_uid(nix::unistd::geteuid()).unwrap().unwrap().name
+}
+
 pub(crate) fn is_alive(pid: i32) -> bool {
     procfs::process::Process::new(pid)
         .and_then(|process| process.stat())
@@ -271,7 +275,12 @@ impl Cluster {
 
     /// Starts a master, at the address of the last one if there was one.
     pub(crate) fn start_master(&mut self) {
-        let master = self.start(&format!("master start --tethered --listen {}", self.address));
+        self.start_master_with("");
+    }
+
+    pub(crate) fn start_master_with(&mut self, flags: &str) {
+        let master =
+            self.start(&format!("master start --tethered --listen {} {flags}", self.address));
         until_eq("ready\n", || master.stdout());
         self.master = Some(master);
         self.address = self.access().masters[0].to_string();
@@ -323,10 +332,10 @@ impl Cluster {
                 .arg(format!("T={}", self.folder.path().display()))
                 .args(["--", "sh", "-c", script]);
         }
-        command
-            .env_remove("OFFERD_ACCESS")
-            .env_remove("OFFERD_LOG")
-            .env("OFFERD_DATA_DIR", self.path("data"));
+        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("OFFERD_")) {
+            command.env_remove(name);
+        }
+        command.env("OFFERD_DATA_DIR", self.path("data"));
         command.env("TMPDIR", self.folder.path()).env("SECRET_OF_THE_AGENT", "1");
         command
     }
@@ -362,6 +371,24 @@ impl Cluster {
             item[field].as_str().map_or_else(|| item[field].to_string(), String::from)
         };
         self.list(noun).iter().map(text).collect()
+    }
+
+    /// Makes a credential. `line` is its name and then any flags. Returns the flag that uses it.
+    #[track_caller]
+    pub(crate) fn credential(&self, line: &str) -> String {
+        let file = self.path(&format!("{}.access", line.split(' ').next().unwrap()));
+        self.ok(&format!("access create {line} --out {}", file.display()));
+        format!("--access {}", file.display())
+    }
+
+    /// As [`Cluster::credential`], for a team with the role of its name. Its tasks run as the test's own user.
+    #[track_caller]
+    pub(crate) fn team(&self, name: &str) -> String {
+        self.credential(&format!("{name} --role {name} --user {}", own_user()))
+    }
+
+    pub(crate) fn access_of(&self, name: &str) -> Access {
+        Access::load(self.path(&format!("{name}.access"))).unwrap()
     }
 
     /// The running tasks of each role.

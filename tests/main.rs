@@ -1,7 +1,10 @@
 //! The whole system: the real binary, as daemons and as commands, over TLS on loopback.
 
+mod access;
 mod benchmarks;
 mod cgroups;
+mod configuration;
+mod dashboard;
 mod draining;
 mod engines;
 mod errors;
@@ -9,6 +12,7 @@ mod etcd;
 mod fairness;
 mod files;
 mod frameworks;
+mod fuzzing;
 mod guide;
 mod harness;
 mod history;
@@ -16,7 +20,9 @@ mod http;
 mod isolation;
 mod jobs;
 mod lending;
+mod limits;
 mod mesos;
+mod monitoring;
 mod operating;
 mod partitions;
 mod placement;

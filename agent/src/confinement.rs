@@ -37,9 +37,13 @@ pub(crate) struct Confiner {
 }
 
 impl Confiner {
-    pub(crate) fn new(settings: Confinement, agent: &AgentName) -> Result<Self, Error> {
+    pub(crate) fn new(
+        settings: Confinement,
+        given: Option<&std::path::Path>,
+        agent: &AgentName,
+    ) -> Result<Self, Error> {
         let cgroups = match settings.isolation {
-            None | Some(Isolation::Cgroup) => Hierarchy::claim(agent),
+            None | Some(Isolation::Cgroup) => Hierarchy::claim(given, agent),
             Some(_) => Err("it was started with --isolation processes".into()),
         };
         match cgroups {

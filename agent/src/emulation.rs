@@ -1,6 +1,7 @@
 //! An agent for benchmarks. It has the real one's connection, protocol and custody of tasks, and no processes.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
@@ -8,21 +9,22 @@ use offerd_model::agent::{AgentSpec, Measurements, Report};
 use offerd_model::{AgentName, Consumed, Status, TaskId, TaskState, Term, Usage};
 use offerd_proto::convert::{encode_registration, encode_report};
 use offerd_proto::v1::agent_order::Order as WireOrder;
-use offerd_proto::{Access, Backoff, Masters};
+use offerd_proto::{Access, Backoff};
 use offerd_resources::Resources;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
 use crate::Error;
 use crate::custody::{Custody, Duty};
-use crate::master_link::{self, Broken, Heard, MasterLink};
+use crate::master_link::{Broken, Heard, MasterLink};
+use crate::pass::Pass;
 
 /// Real agents each have a machine. If these all dialled at once on one core, none would be through in time.
 static DIALLING: Semaphore = Semaphore::const_new(256);
 
 struct Emulated {
     spec: AgentSpec,
-    masters: Masters,
+    pass: Arc<Pass>,
     link: MasterLink,
     backoff: Backoff,
     custody: Custody<()>,
@@ -34,15 +36,16 @@ struct Emulated {
 /// Runs until a master refuses it. A task whose command is `sleep N` lasts so many seconds, and any other
 /// no time. Each report has new figures for every task, as from an agent whose tasks are all busy.
 pub async fn emulate(access: Access, name: AgentName, capacity: Resources) -> Error {
-    let masters = Masters::new(access);
+    let spec = AgentSpec {
+        instance: fastrand::u64(..),
+        memory: fastrand::u64(..),
+        ..AgentSpec::new(name, capacity)
+    };
+    let pass = Arc::new(Pass::new(access, &spec, None));
     let mut agent = Emulated {
-        spec: AgentSpec {
-            instance: fastrand::u64(..),
-            memory: fastrand::u64(..),
-            ..AgentSpec::new(name, capacity)
-        },
-        link: dial_in_turn(Duration::ZERO, masters.clone()),
-        masters,
+        spec,
+        link: dial_in_turn(Duration::ZERO, pass.clone()),
+        pass,
         backoff: Backoff::default(),
         custody: Custody::new(Term::default()),
         ends: BTreeSet::new(),
@@ -52,7 +55,7 @@ pub async fn emulate(access: Access, name: AgentName, capacity: Resources) -> Er
         match agent.step().await {
             Ok(()) => {}
             Err(Broken::Lost(_)) => {
-                agent.link = dial_in_turn(agent.backoff.next_pause(), agent.masters.clone());
+                agent.link = dial_in_turn(agent.backoff.next_pause(), agent.pass.clone());
                 agent.reports = None;
             }
             Err(Broken::Refused(why) | Broken::Dismissed(why)) => return Error::Refused(why),
@@ -60,11 +63,11 @@ pub async fn emulate(access: Access, name: AgentName, capacity: Resources) -> Er
     }
 }
 
-fn dial_in_turn(pause: Duration, masters: Masters) -> MasterLink {
+fn dial_in_turn(pause: Duration, pass: Arc<Pass>) -> MasterLink {
     let dial = async move {
         tokio::time::sleep(pause).await;
         let _turn = DIALLING.acquire().await;
-        master_link::dial(&masters).await
+        pass.dial().await
     };
     MasterLink::Dialling(dial.boxed())
 }
@@ -104,7 +107,7 @@ impl Emulated {
                     self.custody.register(&self.spec, leader.term, SystemTime::now().into())?;
                 self.link = MasterLink::open(
                     *leader,
-                    self.masters.clone(),
+                    self.pass.masters.clone(),
                     encode_registration(&spec, known),
                 );
                 Ok(())

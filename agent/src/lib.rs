@@ -17,6 +17,7 @@ mod master_link;
 mod measure;
 mod orphans;
 mod output;
+mod pass;
 mod reporting;
 mod sandboxes;
 mod segments;
@@ -35,7 +36,7 @@ use std::sync::Arc;
 use offerd_lending::Lender;
 use offerd_model::agent::AgentSpec;
 use offerd_model::{AgentName, Attributes, CpuSpeed};
-use offerd_proto::{Access, Masters};
+use offerd_proto::Access;
 use offerd_resources::{Inventory, Resources};
 
 pub use confinement::Confinement;
@@ -43,9 +44,11 @@ pub use emulation::emulate;
 pub use error::Error;
 pub use keeper::run as run_keeper;
 pub use offerd_lending::Config as LendingConfig;
+pub use pass::kept_access;
 pub use sandboxes::Retention;
 
 use crate::confinement::Confiner;
+use crate::pass::Pass;
 use crate::session::Agent;
 use crate::supervisor::Supervisor;
 use crate::tasks::Tasks;
@@ -75,6 +78,8 @@ pub struct Config {
     pub host: String,
     /// How tasks are kept to what they were allocated.
     pub confinement: Confinement,
+    /// The folder of a delegated cgroup for the tasks, if that is not the agent's own.
+    pub cgroup: Option<PathBuf>,
     /// How long the files of ended tasks stay.
     pub retention: Retention,
     /// `None` lends nothing.
@@ -102,6 +107,7 @@ impl Config {
             cpu_speed: CpuSpeed::default(),
             host: host_name(),
             confinement: Confinement::default(),
+            cgroup: None,
             retention: Retention::default(),
             lending: Some(LendingConfig::default()),
             tethered: false,
@@ -124,9 +130,13 @@ fn boot() -> u64 {
 /// only if a master refuses it or its own machine fails it.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
     let work_dir = Arc::new(WorkDir::open(&config.work_dir)?);
-    let (capacity, ports) =
-        measure::capacity(work_dir.path(), &config.resources, &config.system_reserve)?;
-    let confiner = Confiner::new(config.confinement, &config.name)?;
+    let (capacity, ports) = measure::capacity(
+        work_dir.path(),
+        config.cgroup.as_deref(),
+        &config.resources,
+        &config.system_reserve,
+    )?;
+    let confiner = Confiner::new(config.confinement, config.cgroup.as_deref(), &config.name)?;
     let (isolation, isolation_reason) = confiner.isolation();
     let spec = AgentSpec {
         instance: work_dir.instance()?,
@@ -144,12 +154,14 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     tracing::info!(isolation = %spec.isolation, why = spec.isolation_reason, "confining tasks");
 
     let launch = keeper::Launch { arguments: config.keeper_arguments, tethered: config.tethered };
-    let (ca, masters) = (config.access.ca.clone(), Masters::new(config.access));
-    masters.admit(work_dir.term(&ca));
-    let tasks = Tasks::adopt(work_dir.clone(), launch, confiner, masters.clone()).await?;
+    let (ca, own_file) =
+        (config.access.ca.clone(), work_dir::access_file(work_dir.path(), &spec.name));
+    let pass = Arc::new(Pass::new(config.access, &spec, Some(own_file)));
+    pass.masters.admit(work_dir.term(&ca));
+    let tasks = Tasks::adopt(work_dir.clone(), launch, confiner, pass.masters.clone()).await?;
     let lender = config.lending.map(|lending| Lender::new(lending, &spec.capacity));
     let supervisor = Supervisor::new(work_dir.clone(), config.retention, lender);
-    let mut agent = Agent::new(spec, masters, ca, work_dir, tasks, supervisor);
+    let mut agent = Agent::new(spec, pass, ca, work_dir, tasks, supervisor);
     let outcome = tokio::select! {
         () = stop => Ok(()),
         error = agent.run() => Err(error),

@@ -1,5 +1,6 @@
 //! The way to the master: dialling it, and then one stream.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -7,10 +8,12 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use offerd_model::limits;
 use offerd_proto::v1::agent_service_client::AgentServiceClient;
-use offerd_proto::{ConnectError, Connection, Leader, Masters, v1};
+use offerd_proto::{Connection, Leader, Masters, v1};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tonic::{Code, Streaming};
+
+use crate::pass::Pass;
 
 /// Why there is no stream any more.
 #[derive(Debug)]
@@ -55,10 +58,10 @@ pub(crate) enum Heard {
 }
 
 impl MasterLink {
-    pub(crate) fn dial_after(pause: Duration, masters: Masters) -> Self {
+    pub(crate) fn dial_after(pause: Duration, pass: Arc<Pass>) -> Self {
         let later = async move {
             tokio::time::sleep(pause).await;
-            dial(&masters).await
+            pass.dial().await
         };
         Self::Dialling(later.boxed())
     }
@@ -119,13 +122,6 @@ impl MasterLink {
             },
         }
     }
-}
-
-pub(crate) async fn dial(masters: &Masters) -> Result<Leader, Broken> {
-    masters.dial().await.map_err(|error| match error {
-        ConnectError::Unreachable(_) | ConnectError::NoLeader(_) => Broken::Lost(error.to_string()),
-        ConnectError::Untrusted(_) => Broken::Refused(error.to_string()),
-    })
 }
 
 async fn attach(

@@ -7,12 +7,13 @@ use offerd_model::agent::{AgentSpec, Report};
 use offerd_model::{Invalid, TaskId, Term};
 use offerd_proto::convert::{self, encode_registration, encode_report};
 use offerd_proto::v1::agent_order::Order as WireOrder;
-use offerd_proto::{Backoff, Leader, Masters, v1};
+use offerd_proto::{Backoff, Leader, v1};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::custody::{Duty, Replaced};
 use crate::master_link::{Broken, Heard, MasterLink};
+use crate::pass::Pass;
 use crate::supervisor::Supervisor;
 use crate::tasks::Tasks;
 use crate::work_dir::WorkDir;
@@ -23,7 +24,7 @@ const REMIND_EVERY: Duration = Duration::from_secs(60);
 
 pub(crate) struct Agent {
     spec: AgentSpec,
-    masters: Masters,
+    pass: Arc<Pass>,
     ca: String,
     /// The term in the work folder, and the release of the master last reached.
     kept_term: Term,
@@ -48,16 +49,16 @@ impl From<Replaced> for Broken {
 impl Agent {
     pub(crate) fn new(
         spec: AgentSpec,
-        masters: Masters,
+        pass: Arc<Pass>,
         ca: String,
         work_dir: Arc<WorkDir>,
         tasks: Tasks,
         supervisor: Supervisor,
     ) -> Self {
         Self {
-            link: MasterLink::dial_after(Duration::ZERO, masters.clone()),
+            link: MasterLink::dial_after(Duration::ZERO, pass.clone()),
             spec,
-            masters,
+            pass,
             ca,
             kept_term: tasks.custody.term,
             master_version: String::new(),
@@ -125,7 +126,7 @@ impl Agent {
                 self.warned_at = Some(Instant::now());
             }
         }
-        self.link = MasterLink::dial_after(self.backoff.next_pause(), self.masters.clone());
+        self.link = MasterLink::dial_after(self.backoff.next_pause(), self.pass.clone());
         self.is_admitted = false;
         Ok(())
     }
@@ -140,7 +141,7 @@ impl Agent {
         };
         if self.kept_term < self.tasks.custody.term {
             self.kept_term = self.tasks.custody.term;
-            self.masters.admit(self.kept_term);
+            self.pass.masters.admit(self.kept_term);
             self.work_dir.keep_term(self.kept_term, &self.ca);
         }
         outcome
@@ -152,7 +153,7 @@ impl Agent {
             self.tasks.custody.register(&self.spec, leader.term, SystemTime::now().into())?;
         (self.is_admitted, self.master_version) = (false, leader.version.clone());
         self.link =
-            MasterLink::open(leader, self.masters.clone(), encode_registration(&spec, known));
+            MasterLink::open(leader, self.pass.masters.clone(), encode_registration(&spec, known));
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! private/instance     a random number that tells this agent from another of its name
+//! private/NAME.access  its own token
 //! private/term         the highest term that it has seen, and the CA of that cluster
 //! private/keeper.sock  the keeper's socket, and keeper.log beside it
 //! private/files/       archives of the files that tasks name, and private/staging/ their copies
@@ -15,11 +16,17 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use offerd_model::{TaskId, Term};
+use offerd_model::{AgentName, TaskId, Term};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
 use crate::error::file_error;
 use crate::{Error, segments};
+
+pub(crate) fn access_file(work_dir: &Path, name: &AgentName) -> PathBuf {
+    // A name can be longer than a file's may.
+    let name = &name.as_str()[..name.as_str().floor_char_boundary(200)];
+    work_dir.join(format!("private/{name}.access"))
+}
 
 #[derive(Debug)]
 pub(crate) struct WorkDir {

@@ -5,19 +5,19 @@ use tokio::sync::watch;
 use tonic::transport::server::TcpIncoming;
 
 use crate::Error;
-use crate::access::{Addresses, Tokens};
-use crate::data_dir::DataDir;
+use crate::access::Tokens;
 use crate::leadership::{Leadership, Office};
 use crate::records::{Contents, FORMAT};
+use crate::site::Site;
 use crate::store::{Extent, Store};
 
 pub(crate) async fn run(
-    data_dir: DataDir,
+    site: Site,
     listener: TcpListener,
-    addresses: Addresses,
     ready: impl FnOnce(),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
+    let Site { data_dir, addresses, .. } = &site;
     data_dir.check_not_on_etcd()?;
     let store = data_dir.store();
     let entries = store.read_all(Extent::WithoutPieces)?;
@@ -33,10 +33,11 @@ pub(crate) async fn run(
             "upgrading the store's format, and keeping a copy for the earlier release"
         );
     }
-    let tokens = Tokens::kept_or_new(&data_dir, |access, kind| {
-        contents.credentials.of(&access.token) == Some(kind)
+    let tokens = Tokens::kept_or_new(data_dir, |access, kind| {
+        let known = contents.credentials.get(&offerd_proto::sha256(&access.token));
+        known.is_some_and(|known| known.kind == kind && known.is_live())
     })?;
-    let ca = contents.authority.certificate.clone();
+    let trust = site.trust(&contents.authority.certificate);
     let office = Office {
         address: addresses.advertised.clone(),
         standbys: Vec::new(),
@@ -48,15 +49,15 @@ pub(crate) async fn run(
     let mut leadership = Leadership::begin(
         Store::Embedded(store),
         contents,
-        tokens.credentials(),
+        &tokens.credentials(),
         office,
-        data_dir.archive(),
+        &site,
         incoming,
     )
     .await?;
 
     let serve = async {
-        tokens.write_files(&data_dir, &ca, &addresses, None)?;
+        tokens.write_files(data_dir, &trust, addresses, None)?;
         tracing::info!(address = %addresses.bound, data_dir = ?data_dir.path(""), term = leadership.term.0, "master is ready");
         ready();
         tokio::select! {

@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use crate::Error;
-use crate::history::Archive;
+use crate::history::{Archive, Archives};
 use crate::store::Embedded;
 
 const STORE: &str = "store.redb";
@@ -43,8 +43,11 @@ impl DataDir {
         Embedded::at(self.path(STORE))
     }
 
-    pub(crate) fn archive(&self) -> Archive {
-        Archive::at(self.path("history"))
+    pub(crate) fn archives(&self) -> Archives {
+        Archives {
+            history: Archive::at(self.path("history")),
+            events: Archive::at(self.path("events")),
+        }
     }
 
     pub(crate) fn copy_store(&self, name: &str) -> Result<PathBuf, Error> {

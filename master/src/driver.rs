@@ -8,7 +8,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use offerd_cluster::{Closed, Cluster, Link, Output, Record, Stored, Ticket};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use offerd_cluster::{Closed, Cluster, Link, Output, Page, Record, Stored, Ticket};
 use offerd_model::agent::Order;
 use offerd_model::framework::{Event, Subscription};
 use offerd_model::{Term, Time};
@@ -17,11 +18,13 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
+use crate::events::Journal;
 use crate::history::Recorder;
 use crate::leadership::Office;
 use crate::notices;
 use crate::outbox::Outbox;
 use crate::output_reads::OutputReads;
+use offerd_model::history::Entry;
 
 /// Jobs that can wait for the driver. Each holds one message of a peer at most.
 const QUEUE: usize = 1024;
@@ -44,7 +47,8 @@ pub(crate) struct State {
     links: u64,
     /// The cluster asks for one write at a time, so there is always room.
     to_store: mpsc::Sender<Vec<Record>>,
-    recorder: Arc<Recorder>,
+    recorder: Arc<Recorder<Entry>>,
+    journal: Arc<Journal>,
     waiting: Vec<(Ticket, oneshot::Sender<Result<(), String>>)>,
 }
 
@@ -145,7 +149,10 @@ impl State {
                 };
                 self.close(link, end);
             }
-            Output::Notice(notice) => notices::log(&notice),
+            Output::Notice(notice) => {
+                notices::log(&notice);
+                notices::event(notice).into_iter().for_each(|event| self.journal.add(event));
+            }
             Output::History(entry) => self.recorder.add(entry),
             Output::Write(records) => drop(self.to_store.try_send(records)),
             Output::Written(ticket, outcome) => {
@@ -173,7 +180,8 @@ impl Driver {
         stored: Stored,
         office: watch::Receiver<Office>,
         to_store: mpsc::Sender<Vec<Record>>,
-        recorder: Arc<Recorder>,
+        recorder: Arc<Recorder<Entry>>,
+        journal: Arc<Journal>,
     ) -> (Self, Handle) {
         let epoch = (Instant::now(), SystemTime::now().into());
         let (sender, jobs) = mpsc::channel(QUEUE);
@@ -184,6 +192,7 @@ impl Driver {
             links: 0,
             to_store,
             recorder,
+            journal,
             waiting: Vec::new(),
         };
         (Self { state, jobs, office, doubt: None, epoch }, Handle(sender))
@@ -247,6 +256,24 @@ impl Handle {
         let (reply, answer) = oneshot::channel();
         self.send(move |state, now| _ = reply.send(job(state, now))).await?;
         answer.await.map_err(|_| stopping())
+    }
+
+    /// The cluster is asked for a page only when the reader is ready for it.
+    pub(crate) fn pages<View: Send + 'static, Key: Send + 'static>(
+        &self,
+        page: impl Fn(&Cluster, Option<Key>, Time) -> Page<View, Key> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<Vec<View>, Status>> {
+        let (driver, page) = (self.clone(), Arc::new(page));
+        let pages = stream::try_unfold(Some(None), move |after| {
+            let (driver, page) = (driver.clone(), page.clone());
+            async move {
+                let Some(after) = after else { return Ok(None) };
+                let Page { items, next } =
+                    driver.ask(move |state, now| page(&state.cluster, after, now)).await?;
+                Ok(Some((items, next.map(Some))))
+            }
+        });
+        pages.boxed()
     }
 }
 

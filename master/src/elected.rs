@@ -10,21 +10,22 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, FutureExt, OptionFuture};
 use futures_util::stream::{self, Stream};
 use offerd_model::views::MasterViewParts;
-use offerd_proto::{MasterAddress, Masters};
+use offerd_proto::{Access, MasterAddress, Masters, sha256};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
-use crate::access::{Addresses, Tokens};
+use crate::access::{Tokens, Trust};
 use crate::authority::Authority;
 use crate::data_dir::DataDir;
 use crate::door::{self, Entrance, Route, Way};
 use crate::election::{Candidate, Member, Seat, View};
 use crate::etcd::Etcd;
 use crate::leadership::{Leadership, Office};
-use crate::records::{self, Contents};
+use crate::records::{self, Contents, Entries};
+use crate::site::Site;
 use crate::store::{Extent, Fenced, Store, read_some_of_etcd};
 use crate::{Error, history, server};
 
@@ -33,9 +34,8 @@ const FIRST_CONTACT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(
     mut etcd: Etcd,
-    data_dir: DataDir,
+    site: Site,
     listener: TcpListener,
-    addresses: Addresses,
     ready: impl FnOnce(),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
@@ -43,23 +43,22 @@ pub(crate) async fn run(
         (std::pin::pin!(stop), watch::Sender::default(), JoinSet::new());
     // Until there is a certificate to answer with, it closes each connection, so that peers try the next master.
     door.spawn(door::admit(listener, route.subscribe()));
-    let ca = tokio::select! {
-        ca = first_contact(&mut etcd, &data_dir) => ca?,
+    let (cluster, tokens) = tokio::select! {
+        found = first_contact(&mut etcd, &site.data_dir) => found?,
         () = &mut stop => return Ok(()),
     };
-    let tokens = Tokens::kept_or_new(&data_dir, |access, _| Some(&access.ca) == ca.as_ref())?;
     let member = Member {
-        address: addresses.advertised.to_string(),
+        address: site.addresses.advertised.to_string(),
         version: offerd_model::VERSION.into(),
         credentials: tokens.credentials(),
     };
     let (mut candidate, view) = (Candidate::new(etcd.clone(), &member), watch::Sender::default());
     let mut master = Master {
         etcd,
-        data_dir,
-        addresses,
+        site,
         tokens,
-        ca,
+        cluster,
+        trust: None,
         route,
         why_not: watch::Sender::default(),
         reign: None,
@@ -88,27 +87,38 @@ pub(crate) async fn run(
     outcome
 }
 
-/// The CA of the cluster in etcd, if there is one yet. It must be that of the data folder.
-async fn first_contact(etcd: &mut Etcd, data_dir: &DataDir) -> Result<Option<String>, Error> {
+/// The cluster in etcd, if there is one yet, and this master's tokens. It must be the cluster of the data folder.
+async fn first_contact(
+    etcd: &mut Etcd,
+    data_dir: &DataDir,
+) -> Result<(Option<String>, Tokens), Error> {
     let (deadline, mut has_warned) = (Instant::now() + FIRST_CONTACT, false);
-    let ca = loop {
-        match authority(etcd).await {
+    let (files, key_of) =
+        (Tokens::filed_in(data_dir), |file: &Access| records::credential_key(&sha256(&file.token)));
+    let keys: Vec<_> =
+        records::IDENTITY.map(String::from).into_iter().chain(files.iter().map(key_of)).collect();
+    let entries = loop {
+        match read_some_of_etcd(etcd, &keys).await {
             Err(error @ Error::EtcdAway { .. })
                 if data_dir.is_on_etcd() || Instant::now() < deadline =>
             {
                 (!std::mem::replace(&mut has_warned, true)).then(|| warn!("{error}; trying again"));
                 sleep(Duration::from_millis(200)).await;
             }
-            found => break found?.map(|authority| authority.certificate),
+            found => break found?,
         }
     };
-    check_cluster(etcd, data_dir, Tokens::ca_in(data_dir).as_ref(), ca.as_ref()).map(|()| ca)
+    let cluster = authority(etcd, &entries)?.map(|authority| sha256(&authority.certificate));
+    check_cluster(etcd, data_dir, files.first().map(Access::cluster).as_ref(), cluster.as_ref())?;
+    let is_valid = |file: &Access, _| {
+        Some(file.cluster()) == cluster && !records::is_revoked(&entries, &key_of(file))
+    };
+    Tokens::kept_or_new(data_dir, is_valid).map(|tokens| (cluster, tokens))
 }
 
-async fn authority(etcd: &mut Etcd) -> Result<Option<Authority>, Error> {
-    let entries = read_some_of_etcd(etcd, &records::IDENTITY).await?;
+fn authority(etcd: &Etcd, entries: &Entries) -> Result<Option<Authority>, Error> {
     let found =
-        entries.contains_key(records::IDENTITY[0]).then(|| records::identify(&entries)).transpose();
+        entries.contains_key(records::IDENTITY[0]).then(|| records::identify(entries)).transpose();
     Ok(found
         .map_err(|problem| Error::unreadable(etcd.place(), problem))?
         .map(|(_, authority)| authority))
@@ -131,11 +141,12 @@ fn check_cluster(
 
 struct Master {
     etcd: Etcd,
-    data_dir: DataDir,
-    addresses: Addresses,
+    site: Site,
     tokens: Tokens,
-    /// `None` until the cluster has one.
-    ca: Option<String>,
+    /// See [`Access::cluster`]. `None` until there is one.
+    cluster: Option<String>,
+    /// `None` until the leader honours this master's tokens.
+    trust: Option<Trust>,
     route: watch::Sender<Route>,
     /// What a peer is told when there is no leader for it.
     why_not: watch::Sender<String>,
@@ -200,7 +211,7 @@ impl Master {
             self.stand_by(&view);
             self.publish(&view);
             if let Some(ready) = ready.take_if(|_| self.filed.is_some()) {
-                info!(address = %self.addresses.bound, data_dir = ?self.data_dir.path(""), "master is ready");
+                info!(address = %self.site.addresses.bound, data_dir = ?self.site.data_dir.path(""), "master is ready");
                 ready();
             }
         }
@@ -216,7 +227,7 @@ impl Master {
         }
         if let Some(reign) = &self.reign {
             for other in &view.others {
-                reign.leadership.honour(&other.credentials).await?;
+                reign.leadership.honour(&other.credentials);
             }
         }
         self.file_access(view).await
@@ -227,17 +238,17 @@ impl Master {
         let entries = store.read_all(Extent::WithoutPieces).await?;
         let stored = (!entries.is_empty()).then(|| Contents::decode(&entries)).transpose();
         let stored = stored.map_err(|problem| Error::unreadable(self.etcd.place(), problem))?;
-        let stored_ca = stored.as_ref().map(|contents| &contents.authority.certificate);
-        check_cluster(&self.etcd, &self.data_dir, self.ca.as_ref(), stored_ca)?;
+        let found = stored.as_ref().map(|contents| sha256(&contents.authority.certificate));
+        check_cluster(&self.etcd, &self.site.data_dir, self.cluster.as_ref(), found.as_ref())?;
 
         let (office, (entrance, incoming)) = (watch::Sender::new(self.office(view)), entrance());
         let contents = stored.map_or_else(Contents::new, Ok)?;
         let leadership = Leadership::begin(
             store,
             contents,
-            self.tokens.credentials(),
+            &self.tokens.credentials(),
             office.subscribe(),
-            self.data_dir.archive(),
+            &self.site,
             incoming,
         )
         .await?;
@@ -259,19 +270,24 @@ impl Master {
             if read_some_of_etcd(&mut self.etcd, &keys).await?.len() < keys.len() {
                 return Ok(());
             }
-            let Some(authority) = authority(&mut self.etcd).await? else { return Ok(()) };
+            let entries = read_some_of_etcd(&mut self.etcd, &records::IDENTITY).await?;
+            let Some(authority) = authority(&self.etcd, &entries)? else { return Ok(()) };
             let (refusal, incoming) = entrance();
-            let identity = authority.certify(self.addresses.advertised.host())?;
+            let identity = self.site.identity(&authority)?;
             tokio::spawn(server::refuse(incoming, identity, self.why_not.subscribe()));
             self.route.send_modify(|route| route.refusal = Some(refusal));
-            self.data_dir.mark_on_etcd()?;
-            self.ca = Some(authority.certificate);
+            self.site.data_dir.mark_on_etcd()?;
+            self.cluster = Some(sha256(&authority.certificate));
+            self.trust = Some(self.site.trust(&authority.certificate));
         }
         let others = other_addresses(view);
-        if self.filed.as_ref() != Some(&others) {
-            let ca = self.ca.as_deref().unwrap_or_default();
-            let written =
-                self.tokens.write_files(&self.data_dir, ca, &self.addresses, Some(&others));
+        if let Some(trust) = self.trust.as_ref().filter(|_| self.filed.as_ref() != Some(&others)) {
+            let written = self.tokens.write_files(
+                &self.site.data_dir,
+                trust,
+                &self.site.addresses,
+                Some(&others),
+            );
             match self.filed.replace(others) {
                 Some(_) => written.unwrap_or_else(|error| warn!("{error}")),
                 None => written?,
@@ -283,32 +299,30 @@ impl Master {
     fn stand_by(&mut self, view: &View) {
         let seat = view.seat.as_ref().filter(|seat| seat.own_until.is_none());
         self.copying.take_if(|(revision, _)| seat.is_none_or(|seat| seat.revision != *revision));
-        if let (None, Some(Seat { revision, holder, .. }), Some(ca)) =
-            (&self.copying, seat, &self.ca)
+        if let (None, Some(Seat { revision, holder, .. }), Some(trust)) =
+            (&self.copying, seat, &self.trust)
         {
             info!(leader = holder.address, "this master stands by");
             let (access, mut task) = (
-                self.tokens.access(holder.address.parse().into_iter().collect(), ca),
+                self.tokens.access(holder.address.parse().into_iter().collect(), trust),
                 JoinSet::new(),
             );
-            task.spawn(history::copy_from(access, self.data_dir.archive()));
+            task.spawn(history::copy_from(access, self.site.data_dir.archives()));
             self.copying = Some((*revision, task));
         }
     }
 
     fn publish(&mut self, view: &View) {
-        let (office, own_address) = (self.office(view), self.addresses.advertised.to_string());
+        let (office, own_address) = (self.office(view), self.site.addresses.advertised.to_string());
         let mut cause = "an election is under way: try again shortly".to_owned();
         let way = match (&mut self.reign, &view.seat) {
             (Some(reign), _) => {
                 let search = || {
-                    let access = self
-                        .tokens
-                        .access(other_addresses(view), self.ca.as_deref().unwrap_or_default());
+                    let access = self.tokens.access(other_addresses(view), self.trust.as_ref()?);
                     let term = reign.leadership.term;
-                    async move { drop(Masters::new(access).later_than(term).await) }.boxed()
+                    Some(async move { drop(Masters::new(access).later_than(term).await) }.boxed())
                 };
-                reign.search = office.doubt().map(|_| reign.search.take().unwrap_or_else(search));
+                reign.search = office.doubt().and_then(|_| reign.search.take().or_else(search));
                 reign.office.send_replace(office);
                 Some(Way::Here(reign.entrance.clone()))
             }
@@ -336,7 +350,7 @@ impl Master {
                 .into()
         };
         Office {
-            address: self.addresses.advertised.clone(),
+            address: self.site.addresses.advertised.clone(),
             standbys: view.others.iter().map(standby).collect(),
             sure_until: Some(
                 view.seat.as_ref().and_then(|seat| seat.own_until).unwrap_or_else(Instant::now),

@@ -1,7 +1,6 @@
 //! Which of several masters leads. etcd decides: the leader is whoever has created one key, which
 //! lasts as long as that master renews its lease.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use crate::Error;
-use crate::access::Credential;
+use crate::access::Credentials;
 use crate::etcd::wire::{Compare, Op, TxnRequest};
 use crate::etcd::{Etcd, Patience, keys};
 
@@ -23,7 +22,7 @@ pub(crate) struct Member {
     pub(crate) address: String,
     pub(crate) version: String,
     /// The hashes of the tokens in its access files, for the leader to store.
-    pub(crate) credentials: BTreeMap<String, Credential>,
+    pub(crate) credentials: Credentials,
 }
 
 /// What a master last saw. It stays as it was while etcd is away, but for `trouble`.

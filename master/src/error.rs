@@ -50,6 +50,16 @@ pub enum Error {
     #[error("{0}")]
     Election(String),
 
+    #[error(
+        "peers would refuse this certificate ({0}): check --tls-cert, --tls-key, --tls-ca and --tls-name"
+    )]
+    Certificate(String),
+
+    #[error(
+        "cannot serve metrics on {address} ({source}): choose another address with --metrics-listen"
+    )]
+    MetricsListen { address: MasterAddress, source: io::Error },
+
     #[error("another master has taken over: try again")]
     Deposed,
 

@@ -1,6 +1,5 @@
 //! One term of a master: the driver, the writers of its store and history, its jobs, and the server.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -13,14 +12,17 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::Instant;
 
-use crate::access::{Credential, SharedCredentials};
+use crate::access::{Credentials, Keyring};
 use crate::driver::{Driver, Handle};
-use crate::history::{Archive, Recorder};
+use crate::events::Journal;
+use crate::history::Recorder;
 use crate::jobs::{Runner, Shelf};
 use crate::records::{self, Contents};
 use crate::services::Services;
+use crate::site::Site;
 use crate::store::{SharedStore, Store};
-use crate::{Error, server};
+use crate::{Error, metrics, server};
+use offerd_model::history::Entry;
 
 /// How long calls that are under way have to finish when a term ends.
 const DRAIN: Duration = Duration::from_secs(2);
@@ -54,9 +56,9 @@ impl Office {
 #[derive(Debug)]
 pub(crate) struct Leadership {
     pub(crate) term: Term,
-    store: SharedStore,
-    recorder: Arc<Recorder>,
-    credentials: SharedCredentials,
+    recorder: Arc<Recorder<Entry>>,
+    journal: Arc<Journal>,
+    keyring: Arc<Keyring>,
     workers: JoinSet<()>,
     serving: JoinHandle<String>,
     stop_serving: oneshot::Sender<()>,
@@ -67,82 +69,70 @@ impl Leadership {
     pub(crate) async fn begin(
         mut store: Store,
         mut contents: Contents,
-        own_credentials: BTreeMap<String, Credential>,
+        own_credentials: &Credentials,
         office: watch::Receiver<Office>,
-        archive: Archive,
+        site: &Site,
         incoming: impl Stream<Item = io::Result<TcpStream>> + Send + 'static,
     ) -> Result<Self, Error> {
-        let identity = contents.authority.certify(office.borrow().address.host())?;
+        let (identity, archives) = (site.identity(&contents.authority)?, site.data_dir.archives());
         let mut writes = contents.begin_term(SystemTime::now().into());
-        for (hash, credential) in own_credentials {
-            writes.push(records::put_credential(&hash, credential));
-            contents.credentials.insert(hash, credential);
-        }
+        let keyring = Arc::new(Keyring::new(contents.credentials));
+        writes.extend(keyring.honour(own_credentials));
         store.write(&writes).await?;
 
-        let (store, credentials) = (
-            SharedStore::new(store, office.clone()),
-            SharedCredentials::from(contents.credentials),
-        );
-        let recorder = Arc::new(Recorder::new(
-            archive.clone(),
-            contents.term,
-            &contents.cluster.policy.settings,
-        ));
+        let (term, settings) = (contents.term, &contents.cluster.policy.settings);
+        let store = SharedStore::new(store, office.clone());
+        let recorder = Arc::new(Recorder::new(archives.history.clone(), term, settings));
+        let journal = Arc::new(Journal::new(archives.events.clone(), term, settings));
         let (to_store, writes) = mpsc::channel(1);
         let (driver, handle) = Driver::new(
-            contents.term,
+            term,
             contents.cluster,
             office.clone(),
             to_store,
             recorder.clone(),
+            journal.clone(),
         );
         let mut workers = JoinSet::new();
         workers.spawn(driver.run());
         workers.spawn(keep_stored(store.clone(), writes, handle.clone()));
         workers.spawn(recorder.clone().keep_writing(handle.clone()));
+        workers.spawn(journal.recorder.clone().keep_writing(handle.clone()));
+        workers.spawn(keyring.clone().keep_stored(store.clone()));
         let shelf = Arc::new(Shelf::new(store.clone(), contents.files));
-        let (runner, jobs) = Runner::new(
-            contents.term,
-            contents.jobs,
-            store.clone(),
-            shelf.clone(),
-            handle.clone(),
-        )?;
+        let (runner, jobs) =
+            Runner::new(term, contents.jobs, store.clone(), shelf.clone(), handle.clone())?;
         workers.spawn(runner.run());
         let (stop_serving, stopped) = oneshot::channel();
-        let services =
-            Services::new(handle, store.clone(), contents.term, office, jobs, shelf, archive);
-        let serve = server::serve(incoming, identity, credentials.clone(), services, stopped);
-        let serving = tokio::spawn(async { format!("{:?}", serve.await) });
-        Ok(Self {
-            term: contents.term,
+        let fair_shares = Arc::default();
+        site.leader.send_replace(Some(metrics::Leader {
+            driver: handle.clone(),
+            fair_shares: Arc::clone(&fair_shares),
+            office: office.clone(),
+            is_store_failing: store.is_failing(),
+        }));
+        let services = Services {
+            driver: handle,
             store,
-            recorder,
-            credentials,
-            workers,
-            serving,
-            stop_serving,
-        })
+            jobs,
+            shelf,
+            archives,
+            keyring: keyring.clone(),
+            journal: journal.clone(),
+            fair_shares,
+            changing: Arc::default(),
+            dry_run: Arc::default(),
+            term,
+            office,
+        };
+        let serve = server::serve(incoming, identity, services, stopped);
+        let serving = tokio::spawn(async { format!("{:?}", serve.await) });
+        Ok(Self { term, recorder, journal, keyring, workers, serving, stop_serving })
     }
 
-    /// Makes the tokens of a standby's access files valid.
-    pub(crate) async fn honour(
-        &self,
-        credentials: &BTreeMap<String, Credential>,
-    ) -> Result<(), Error> {
-        for (hash, &credential) in
-            credentials.iter().filter(|(hash, _)| !self.credentials.has(hash))
-        {
-            let mut store = self.store.lock().await;
-            // The standby says that it is ready as soon as it sees the record.
-            self.credentials.set(hash, Some(credential));
-            store
-                .write(&[records::put_credential(hash, credential)])
-                .await
-                .inspect_err(|_| self.credentials.set(hash, None))?;
-        }
-        Ok(())
+    /// Makes the tokens of a standby's access files valid. It says that it is ready once they are stored.
+    pub(crate) fn honour(&self, credentials: &Credentials) {
+        self.keyring.honour(credentials);
     }
 
     /// Waits until one of its tasks ends, which none should. Safe to cancel.
@@ -155,11 +145,11 @@ impl Leadership {
 
     /// It stops acting at once. The result waits for the calls that are under way.
     pub(crate) fn end(self) -> impl Future<Output = ()> {
-        let Self { mut workers, mut serving, stop_serving, recorder, .. } = self;
+        let Self { mut workers, mut serving, stop_serving, recorder, journal, .. } = self;
         drop(stop_serving);
         workers.abort_all();
         async move {
-            recorder.flush().await;
+            tokio::join!(recorder.flush(), journal.recorder.clone().flush());
             if !serving.is_finished() {
                 _ = tokio::time::timeout(DRAIN, &mut serving).await;
             }

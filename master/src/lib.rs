@@ -10,6 +10,7 @@ mod access;
 mod alone;
 mod authority;
 mod backup;
+mod certificate;
 mod data_dir;
 mod door;
 mod driver;
@@ -17,9 +18,12 @@ mod elected;
 mod election;
 mod error;
 mod etcd;
+mod events;
+mod fair_shares;
 mod history;
 mod jobs;
 mod leadership;
+mod metrics;
 mod notices;
 mod outbox;
 mod output_reads;
@@ -27,22 +31,27 @@ mod output_reads;
 pub mod records;
 mod server;
 mod services;
+mod site;
 mod store;
 
 use std::future::Future;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use offerd_proto::{DEFAULT_PORT, MasterAddress};
 use tokio::net::TcpListener;
 
 pub use backup::{Backup, Place, back_up};
+pub use certificate::TlsConfig;
 pub use error::Error;
 pub use etcd::{EtcdConfig, EtcdUrl};
 
 use crate::access::Addresses;
+use crate::certificate::Certificate;
 use crate::data_dir::DataDir;
 use crate::etcd::Etcd;
+use crate::site::Site;
 
 /// How to run a master.
 #[derive(Debug, Clone)]
@@ -56,6 +65,10 @@ pub struct Config {
     pub advertise: Option<String>,
     /// With it, this is one of several masters, and the store is there.
     pub etcd: Option<EtcdConfig>,
+    /// Where to serve Prometheus metrics, by plain HTTP and with no token.
+    pub metrics_listen: Option<MasterAddress>,
+    /// `None` uses the cluster's own authority.
+    pub tls: Option<TlsConfig>,
 }
 
 impl Config {
@@ -66,6 +79,8 @@ impl Config {
             listen: SocketAddr::from(([127, 0, 0, 1], DEFAULT_PORT)).into(),
             advertise: None,
             etcd: None,
+            metrics_listen: None,
+            tls: None,
         }
     }
 }
@@ -88,11 +103,21 @@ pub async fn run(
     socket2::SockRef::from(&listener).listen(i32::MAX).map_err(listen_error)?;
     let bound = listener.local_addr().map_err(listen_error)?;
     let addresses = Addresses::new(config.advertise.as_deref(), bound)?;
+    let certificate = config.tls.map(|tls| Certificate::load(tls, addresses.advertised.host()));
+    let certificate = certificate.transpose()?.map(Arc::new);
+    let (leader, mut scraping) =
+        (tokio::sync::watch::Sender::default(), tokio::task::JoinSet::new());
+    if let Some(address) = config.metrics_listen {
+        let listener = TcpListener::bind(address.to_string()).await;
+        let listener = listener.map_err(|source| Error::MetricsListen { address, source })?;
+        scraping.spawn(metrics::serve(listener, leader.subscribe(), certificate.clone()));
+    }
     let data_dir = locked.map_or_else(|| DataDir::create(&config.data_dir), Ok)?;
 
+    let site = Site { data_dir, addresses, certificate, leader };
     match etcd {
-        Some(etcd) => elected::run(etcd, data_dir, listener, addresses, ready, stop).await?,
-        None => alone::run(data_dir, listener, addresses, ready, stop).await?,
+        Some(etcd) => elected::run(etcd, site, listener, ready, stop).await?,
+        None => alone::run(site, listener, ready, stop).await?,
     }
     tracing::info!("master has stopped");
     Ok(())

@@ -1,7 +1,10 @@
-//! The cluster's notices as log lines.
+//! The cluster's notices as log lines, and as events.
 
 use offerd_cluster::Notice;
+use offerd_model::events::{EventKind, EventView};
 use tracing::{debug, info, warn};
+
+use crate::events::event as new_event;
 
 pub(crate) fn log(notice: &Notice) {
     match notice {
@@ -25,4 +28,26 @@ pub(crate) fn log(notice: &Notice) {
             info!(%task, %role, %agent, why, "revoking task")
         }
     }
+}
+
+pub(crate) fn event(notice: Notice) -> Option<EventView> {
+    let (mut event, agent) = match notice {
+        Notice::AgentUnreachable { agent } => {
+            (new_event(EventKind::Agent, format!("agent {agent} is unreachable")), agent)
+        }
+        Notice::AgentSetAside { agent, why, .. } => {
+            (new_event(EventKind::Agent, format!("agent {agent} is set aside: {why}")), agent)
+        }
+        Notice::TaskRevoked { task, role, agent, why } => {
+            let mut event = new_event(
+                EventKind::Revocation,
+                format!("task {task} of {role} on {agent}: {why}"),
+            );
+            (event.task, event.role) = (Some(task), Some(role));
+            (event, agent)
+        }
+        _ => return None,
+    };
+    event.agent = Some(agent);
+    Some(event)
 }

@@ -1,10 +1,11 @@
-//! The gRPC server: TLS, limits, and which token opens which service.
+//! The gRPC server: TLS, limits, and the services behind their guard.
 
 use std::error::Error;
 use std::io;
 use std::time::Duration;
 
 use futures_util::Stream;
+use offerd_proto::v1::access_service_server::AccessServiceServer;
 use offerd_proto::v1::agent_service_server::{self, AgentServiceServer};
 use offerd_proto::v1::framework_service_server::{self, FrameworkServiceServer};
 use offerd_proto::v1::job_service_server::{self, JobServiceServer};
@@ -14,11 +15,11 @@ use offerd_proto::{DESCRIPTORS, transport};
 use tokio::net::TcpStream;
 use tokio::sync::{oneshot, watch};
 use tonic::Status;
-use tonic::service::interceptor::{InterceptedService, InterceptorLayer};
+use tonic::service::interceptor::InterceptorLayer;
 use tonic::transport::{Identity, Server, ServerTlsConfig};
 use tonic_health::ServingStatus;
 
-use crate::access::{Credential, Guard, SharedCredentials};
+use crate::access::Guard;
 use crate::services::Services;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,7 +33,7 @@ const STREAMS_PER_CONNECTION: u32 = 256;
 pub(crate) async fn serve(
     incoming: impl Stream<Item = io::Result<TcpStream>>,
     identity: Identity,
-    credentials: SharedCredentials,
+
     services: Services,
     stop: oneshot::Receiver<()>,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
@@ -50,7 +51,6 @@ pub(crate) async fn serve(
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let guard = |needs| Guard { credentials: credentials.clone(), needs };
 
     Server::builder()
         .tls_config(ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT))?
@@ -60,26 +60,16 @@ pub(crate) async fn serve(
         .http2_keepalive_timeout(Some(transport::KEEPALIVE_TIMEOUT))
         .initial_stream_window_size(transport::STREAM_WINDOW)
         .initial_connection_window_size(transport::CONNECTION_WINDOW)
-        .add_service(AgentServiceServer::with_interceptor(
-            services.clone(),
-            guard(Some(Credential::Agent)),
-        ))
-        .add_service(FrameworkServiceServer::with_interceptor(
-            services.clone(),
-            guard(Some(Credential::Operator)),
-        ))
-        .add_service(LeaderServiceServer::with_interceptor(services.clone(), guard(None)))
-        .add_service(JobServiceServer::with_interceptor(
-            services.clone(),
-            guard(Some(Credential::Operator)),
-        ))
-        .add_service(OperatorServiceServer::with_interceptor(
-            services,
-            guard(Some(Credential::Operator)),
-        ))
-        .add_service(InterceptedService::new(health, guard(None)))
-        .add_service(InterceptedService::new(reflection().build_v1()?, guard(None)))
-        .add_service(InterceptedService::new(reflection().build_v1alpha()?, guard(None)))
+        .layer(Guard(services.keyring.clone()))
+        .add_service(AccessServiceServer::new(services.clone()))
+        .add_service(AgentServiceServer::new(services.clone()))
+        .add_service(FrameworkServiceServer::new(services.clone()))
+        .add_service(LeaderServiceServer::new(services.clone()))
+        .add_service(JobServiceServer::new(services.clone()))
+        .add_service(OperatorServiceServer::new(services))
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
         .serve_with_incoming_shutdown(incoming, async { _ = stop.await })
         .await?;
     Ok(())

@@ -15,6 +15,7 @@ use tonic::codegen::http::uri::Authority;
 pub const DEFAULT_PORT: u16 = 7050;
 
 /// A real access file has under 2 KiB.
+const PACKAGED_DATA_DIR: &str = "/var/lib/offerd";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A master's `HOST:PORT`. The port can be left out of the text.
@@ -83,6 +84,13 @@ pub struct Access {
     pub ca: String,
     /// The secret that says who is calling.
     pub token: String,
+    /// The name in the masters' certificates, if an operator has brought their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_name: Option<String>,
+    /// See [`Access::cluster`].
+    #[doc(hidden)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<String>,
 }
 
 /// An access file that cannot be used.
@@ -93,7 +101,13 @@ pub struct AccessError(String);
 impl Access {
     /// Access from its parts.
     pub fn new(masters: Vec<MasterAddress>, ca: String, token: String) -> Self {
-        Self { masters, ca, token }
+        Self { masters, ca, token, server_name: None, cluster: None }
+    }
+
+    /// Tells one cluster from another. It is the hash of the CA that the cluster made for itself.
+    #[doc(hidden)]
+    pub fn cluster(&self) -> String {
+        self.cluster.clone().unwrap_or_else(|| sha256(&self.ca))
     }
 
     /// Reads an access file.
@@ -112,13 +126,18 @@ impl Access {
         })
     }
 
-    /// Reads the file that `OFFERD_ACCESS` names, else the operator's in the default data folder.
+    /// Reads the file that `OFFERD_ACCESS` names, else the operator's in the default data folder, else that
+    /// of the packaged master.
     pub fn find() -> Result<Self, AccessError> {
         if let Some(path) = variable("OFFERD_ACCESS") {
             return Self::load(path);
         }
-        let path = Self::default_data_dir().map(|dir| dir.join("operator.access"));
-        match path.filter(|path| !matches!(path.try_exists(), Ok(false))) {
+        let packaged = variable("OFFERD_DATA_DIR").is_none().then(|| PACKAGED_DATA_DIR.into());
+        let mut paths = Self::default_data_dir()
+            .into_iter()
+            .chain(packaged)
+            .map(|dir| dir.join("operator.access"));
+        match paths.find(|path| !matches!(path.try_exists(), Ok(false))) {
             Some(path) => Self::load(path),
             None => Err(AccessError(
                 "no cluster is set up here: start one with `offerd dev`, or name an access file with --access or OFFERD_ACCESS"
@@ -174,6 +193,11 @@ impl fmt::Debug for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Access").field("masters", &self.masters).finish_non_exhaustive()
     }
+}
+
+/// In hexadecimal.
+pub fn sha256(text: &str) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, text.as_bytes()))
 }
 
 fn variable(name: &str) -> Option<PathBuf> {

@@ -15,7 +15,7 @@ use tonic::{Request, Status};
 
 use crate::{Access, MasterAddress};
 
-/// The name in every master's certificate. The CA is the cluster's own, so its signature alone
+/// The name in every built-in certificate. The CA is the cluster's own, so its signature alone
 /// shows that the peer is a master, and the certificate holds at whatever address it is reached.
 pub const SERVER_NAME: &str = "offerd-master";
 
@@ -70,13 +70,13 @@ pub enum ConnectError {
 pub(crate) async fn connect_to(
     master: &MasterAddress,
     access: &Access,
+    token: &str,
 ) -> Result<Connection, ConnectError> {
-    let mut token: AsciiMetadataValue =
-        format!("Bearer {}", access.token).parse().map_err(|_| {
-            ConnectError::Untrusted("the token has characters that no token has".into())
-        })?;
+    let mut token: AsciiMetadataValue = format!("Bearer {token}").parse().map_err(|_| {
+        ConnectError::Untrusted("the token has characters that no token has".into())
+    })?;
     token.set_sensitive(true);
-    let endpoint = endpoint(master, &access.ca).map_err(|error| {
+    let endpoint = endpoint(master, access).map_err(|error| {
         ConnectError::Untrusted(format!("the CA cannot be used ({})", root_cause(&error)))
     })?;
     let channel = match endpoint.connect().await {
@@ -97,9 +97,10 @@ pub(crate) async fn connect_to(
     })
 }
 
-fn endpoint(master: &MasterAddress, ca: &str) -> Result<Endpoint, tonic::transport::Error> {
-    let tls =
-        ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)).domain_name(SERVER_NAME);
+fn endpoint(master: &MasterAddress, access: &Access) -> Result<Endpoint, tonic::transport::Error> {
+    let tls = ClientTlsConfig::new()
+        .ca_certificate(Certificate::from_pem(&access.ca))
+        .domain_name(access.server_name.as_deref().unwrap_or(SERVER_NAME));
     Endpoint::from_shared(format!("https://{master}"))?
         .connect_timeout(CONNECT_TIMEOUT)
         .http2_keep_alive_interval(transport::KEEPALIVE_EVERY)

@@ -28,12 +28,20 @@ const HEAD_START: Duration = Duration::from_millis(200);
 const SHORTCUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The masters of a cluster, and the highest term heard from any. Clones share both.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Masters(Arc<Shared>);
 
-#[derive(Debug)]
+/// Leaves the token out.
+impl std::fmt::Debug for Masters {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Masters").field(&self.0.access).finish()
+    }
+}
+
 struct Shared {
     access: Access,
+    /// That of the access file, until an agent trades it.
+    token: Mutex<String>,
     /// Those of the access file, and then those that leaders have named.
     addresses: Mutex<Vec<MasterAddress>>,
     term: watch::Sender<Term>,
@@ -58,9 +66,20 @@ impl Masters {
     pub fn new(access: Access) -> Self {
         Self(Arc::new(Shared {
             addresses: Mutex::new(access.masters.clone()),
+            token: Mutex::new(access.token.clone()),
             access,
             term: watch::Sender::default(),
         }))
+    }
+
+    /// What it was made from.
+    pub fn access(&self) -> &Access {
+        &self.0.access
+    }
+
+    /// Has later connections show another token.
+    pub fn use_token(&self, token: &str) {
+        token.clone_into(&mut self.token());
     }
 
     /// Notes a term. Returns false if it is below one that has been heard.
@@ -165,7 +184,8 @@ impl Masters {
 
     async fn attempt(&self, dialled: MasterAddress, least: Term) -> Result<Leader, ConnectError> {
         let greet = async {
-            let connection = connect_to(&dialled, &self.0.access).await?;
+            let token = self.token().clone();
+            let connection = connect_to(&dialled, &self.0.access, &token).await?;
             let first = async { watch_leader(connection.clone()).await?.message().await };
             match first.await {
                 Ok(greeting) => Ok((connection, greeting)),
@@ -219,6 +239,10 @@ impl Masters {
             );
             addresses.truncate(stated + limits::MASTERS);
         }
+    }
+
+    fn token(&self) -> MutexGuard<'_, String> {
+        self.0.token.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn addresses(&self) -> MutexGuard<'_, Vec<MasterAddress>> {

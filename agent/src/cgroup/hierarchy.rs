@@ -28,9 +28,15 @@ impl Hierarchy {
     /// Nothing marks a cgroup as delegated on every system. So one is taken to be the agent's if the
     /// agent may write to it and is alone in it, or is in its `daemons` already. A login session's or
     /// the machine's root is therefore never touched.
-    pub(crate) fn claim(agent: &AgentName) -> Result<Self, String> {
+    ///
+    /// A cgroup that is `given` is the agent's on the operator's word. The agent stays out of it, and moves
+    /// the processes that hold it open into `daemons`.
+    pub(crate) fn claim(given: Option<&Path>, agent: &AgentName) -> Result<Self, String> {
         let own = own_cgroup().ok_or("no cgroup v2 file system is mounted")?;
-        let base = own.parent().filter(|_| own.ends_with(DAEMONS)).unwrap_or(&own);
+        let base = given.or(own.parent().filter(|_| own.ends_with(DAEMONS))).unwrap_or(&own);
+        if !base.is_dir() {
+            return Err(format!("there is no cgroup {}", base.display()));
+        }
         let (controllers, shown) = (read(base, "cgroup.controllers"), base.display());
         let controllers: Vec<_> = controllers.split_whitespace().collect();
         if let Some(missing) = NEEDED.iter().find(|needed| !controllers.contains(needed)) {
@@ -39,8 +45,8 @@ impl Hierarchy {
         if !base.join("cgroup.type").exists() {
             return Err("it is in the machine's root cgroup, which is not its own".into());
         }
-        let pid = std::process::id().to_string();
-        if read(base, "cgroup.procs").lines().any(|other| other != pid) {
+        let (pid, inside) = (std::process::id().to_string(), read(base, "cgroup.procs"));
+        if given.is_none() && inside.lines().any(|other| other != pid) {
             return Err(format!("it shares its cgroup {shown} with other processes"));
         }
         let [tasks, borrowed] =
@@ -49,7 +55,7 @@ impl Hierarchy {
         let wanted = NEEDED.into_iter().chain(controllers.contains(&"io").then_some("io"));
         let enable = wanted.map(|controller| format!("+{controller} ")).collect::<String>();
         hierarchy
-            .lay_out(&pid, &enable)
+            .lay_out(&inside, &enable)
             .map_err(|error| format!("its cgroup is not delegated to it ({error})"))?;
         Ok(hierarchy)
     }
@@ -83,12 +89,12 @@ impl Hierarchy {
         left.iter().for_each(TaskCgroup::remove);
     }
 
-    fn lay_out(&self, pid: &str, enable: &str) -> io::Result<()> {
+    fn lay_out(&self, inside: &str, enable: &str) -> io::Result<()> {
         let create =
             |path: &Path| DirBuilder::new().recursive(true).create(path).map_err(naming(path));
         let daemons = self.base.join(DAEMONS);
         create(&daemons)?;
-        write(&daemons, "cgroup.procs", pid)?;
+        inside.lines().try_for_each(|pid| write(&daemons, "cgroup.procs", pid))?;
         for parent in [&self.base, &self.tasks, &self.borrowed] {
             create(parent)?;
             write(parent, "cgroup.subtree_control", enable)?;

@@ -14,10 +14,11 @@ const DEFAULT_PORTS: std::ops::RangeInclusive<u16> = 31000..=32000;
 /// What is detected, less `reserve`. What is `stated` stands as it is, in place of that.
 pub(crate) fn capacity(
     work_dir: &Path,
+    cgroup: Option<&Path>,
     stated: &Inventory,
     reserve: &Resources,
 ) -> Result<(Resources, Ports), Error> {
-    let scalars = settle(&detect(work_dir)?, &stated.scalars, reserve)?;
+    let scalars = settle(&detect(work_dir, cgroup)?, &stated.scalars, reserve)?;
     let ports = stated.ports.clone().unwrap_or_else(|| [DEFAULT_PORTS].into_iter().collect());
     Ok((scalars.with(Kind::PORTS, ports.count() * UNIT).without_zeros(), ports))
 }
@@ -29,8 +30,8 @@ pub(crate) fn with_gpu_model(stated: Attributes) -> Attributes {
     Attributes::new(pairs.map(|(name, value)| (name.into(), value.into()))).unwrap_or(stated)
 }
 
-fn detect(work_dir: &Path) -> Result<Resources, Error> {
-    let limits = cgroup::own_limits();
+fn detect(work_dir: &Path, given: Option<&Path>) -> Result<Resources, Error> {
+    let limits = given.map_or_else(cgroup::own_limits, cgroup::limits_at);
     let online = host::online_cpus(Path::new(PROC))?;
     let allowed =
         rustix::thread::sched_getaffinity(None).map_or(online, |cpus| cpus.count().into());

@@ -20,12 +20,21 @@ pub(super) fn own_limits() -> Limits {
     read().unwrap_or_default()
 }
 
+/// Those of a cgroup that the agent has been given for its tasks.
+pub(super) fn limits_at(cgroup: &Path) -> Limits {
+    tightest(&Vec::from_iter(cgroup.ancestors().map(Into::into)))
+}
+
 /// The tightest of each, over versions 1 and 2 and over the cgroup and its ancestors.
 fn limits(cgroups: &[ProcessCGroup], mounts: &[MountInfo]) -> Limits {
     let folders: Vec<_> = mounts
         .iter()
         .flat_map(|mount| cgroups.iter().flat_map(|cgroup| lineage(cgroup, mount)))
         .collect();
+    tightest(&folders)
+}
+
+fn tightest(folders: &[PathBuf]) -> Limits {
     let mem = |folder: &PathBuf| {
         ["memory.max", "memory.limit_in_bytes"]
             .iter()

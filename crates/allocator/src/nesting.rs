@@ -14,7 +14,7 @@ use offerd_resources::UNIT;
 use crate::amounts::{Amounts, LENT_CPUS, PLACES};
 use crate::books::{Books, Stage};
 use crate::borrowing::Loan;
-use crate::fluid::{self, Fluid, Vector};
+use crate::fluid::{Fluid, Vector};
 use crate::rank::Weighting;
 use crate::{Allocator, RoleKey};
 
@@ -46,8 +46,8 @@ impl Allocator {
         }
         let mut work = 0;
         for borrowing in [false, true].into_iter().take(1 + usize::from(self.borrowing.roles > 0)) {
-            let (fluid, leaves, done) = self.fill_fluid(borrowing);
-            work += done;
+            let (mut fluid, leaves) = self.empty_fluid(borrowing);
+            work += fluid.fill();
             for (role, leaf) in leaves {
                 let top = &self.roles[self.lineage(role).last().unwrap_or(role)];
                 let weighting =
@@ -58,17 +58,6 @@ impl Allocator {
         self.nesting.stale = false;
         self.nesting.rested_at = now
             + SHORTEST_REST.max(REST_PER_NODE.saturating_mul(work.try_into().unwrap_or(u32::MAX)));
-    }
-
-    /// For each role that has frameworks: the share that they would have if resources could be
-    /// divided at will, given the policy and all that everyone holds and wants.
-    pub fn fair_shares(&self) -> BTreeMap<RoleName, f64> {
-        let (fluid, leaves, _) = self.fill_fluid(false);
-        let share = |leaf: usize| fluid::share(&fluid.nodes[leaf].has, self.scale.counted);
-        leaves
-            .into_iter()
-            .map(|(role, leaf)| (self.roles[role].name.clone(), share(leaf)))
-            .collect()
     }
 
     /// For each role that has frameworks: the dominant share of their tasks.
@@ -84,7 +73,7 @@ impl Allocator {
     }
 
     /// With `borrowing` it is the lent cpus that are shared out, and among the roles' borrowers.
-    fn fill_fluid(&self, borrowing: bool) -> (Fluid, Vec<(RoleKey, usize)>, usize) {
+    pub(crate) fn empty_fluid(&self, borrowing: bool) -> (Fluid, Vec<(RoleKey, usize)>) {
         let lent = self.borrowing.lendable.all_lent().only([LENT_CPUS].into_iter().collect());
         let (total, counted) =
             if borrowing { (lent, lent.kinds()) } else { (self.scale.total, self.scale.counted) };
@@ -113,8 +102,7 @@ impl Allocator {
                 leaves.push((key, leaf));
             }
         }
-        let work = fluid.fill();
-        (fluid, leaves, work)
+        (fluid, leaves)
     }
 
     /// Leaving tasks count, as they will be wanted again. Offers and holds are among what is wanted.

@@ -172,6 +172,12 @@ pub(crate) fn daemon(kind: &str, tether: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
     // In a group of its own, so that Ctrl-C reaches only this process, which stops them in order.
     command.arg0("offerd").args([kind, "start", tether]).process_group(0).stdin(Stdio::piped());
+    // They would configure it as they do a real daemon.
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"OFFERD_"))
+    {
+        command.env_remove(name);
+    }
     command.env("OFFERD_LOG", std::env::var_os("OFFERD_LOG").unwrap_or_else(|| "warn".into()));
     command
 }

@@ -1,6 +1,7 @@
 //! The `offerd` binary: the daemons, and the commands of operators and users.
 
 mod commands;
+mod configuration;
 mod failure;
 mod input;
 mod local_cluster;
@@ -9,13 +10,14 @@ mod render;
 mod signals;
 mod target;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    agent, bench, config, demo, dev, explain, framework, job, master, mesos_gateway, offer, role,
-    run, sim, status, task, usage,
+    access, agent, bench, config, dashboard, demo, dev, events, explain, framework, job, master,
+    mesos_gateway, offer, role, run, sim, status, task, top, usage,
 };
 use crate::target::Target;
 
@@ -42,6 +44,12 @@ enum Command {
     Run(Box<run::Args>),
     /// Show the leader, and what the cluster has, has allocated and uses
     Status(render::Format),
+    /// Watch the cluster in this terminal
+    Top,
+    /// Watch the cluster in a browser
+    Dashboard(dashboard::Args),
+    /// List who changed what, and why each task was revoked
+    Events(events::Args),
     /// Say why a role or a framework has what it has, and what would change that
     Explain(explain::Args),
     /// Rank frameworks by the allocation that they leave idle, or sum up what roles have used
@@ -70,22 +78,38 @@ enum Command {
     /// See and change the cluster's settings
     #[command(subcommand)]
     Config(config::Command),
+    /// Make and revoke the credentials of teams and agents
+    #[command(subcommand)]
+    Access(access::Command),
     /// Serve the scheduler API of Mesos, for frameworks that were written for it
-    MesosGateway(mesos_gateway::Args),
+    MesosGateway(Box<mesos_gateway::Args>),
     /// Try a policy on a simulated cluster, from a scenario or a trace
     Sim(Box<sim::Args>),
     /// Measure offerd on this machine, on a private cluster
     #[command(subcommand)]
     Bench(bench::Command),
+    /// Print the script that completes offerd's commands in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Write a man page for each command into a folder
+    #[command(hide = true)]
+    Man { folder: std::path::PathBuf },
     /// The parent of an agent's tasks. The agent starts it
     #[command(hide = true)]
     Keeper,
 }
 
 fn main() -> ExitCode {
-    match Cli::try_parse() {
+    let line =
+        match configuration::CommandLine::completed(Cli::command, std::env::args_os().collect()) {
+            Ok(line) => line,
+            Err(error) => return failure::report(&error),
+        };
+    match Cli::try_parse_from(&line.words) {
         Ok(cli) => execute(cli).unwrap_or_else(|error| failure::report(&error)),
-        Err(error) => failure::report_usage(&error),
+        Err(error) => failure::report_usage(&error, &line),
     }
 }
 
@@ -93,6 +117,16 @@ fn execute(Cli { command, target }: Cli) -> anyhow::Result<ExitCode> {
     let mut runtime = match command {
         Command::Keeper => return Ok(offerd_agent::run_keeper().map(|()| ExitCode::SUCCESS)?),
         Command::Sim(args) => return sim::execute(*args).map(|()| ExitCode::SUCCESS),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "offerd", &mut script);
+            return Ok(std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS)?);
+        }
+        Command::Man { folder } => {
+            return Ok(
+                clap_mangen::generate_to(Cli::command(), folder).map(|()| ExitCode::SUCCESS)?
+            );
+        }
         Command::Master(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
@@ -132,8 +166,14 @@ async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode>
         Command::Framework(command) => framework::execute(command, target).await?,
         Command::Offer(command) => offer::execute(command, target).await?,
         Command::Config(command) => config::execute(command, target).await?,
-        Command::MesosGateway(args) => mesos_gateway::execute(args, target).await?,
-        Command::Keeper | Command::Sim(_) => unreachable!("these run without this runtime"),
+        Command::MesosGateway(args) => mesos_gateway::execute(*args, target).await?,
+        Command::Access(command) => access::execute(command, target).await?,
+        Command::Events(args) => events::execute(args, target).await?,
+        Command::Top => top::execute(target).await?,
+        Command::Dashboard(args) => dashboard::execute(args, target).await?,
+        Command::Keeper | Command::Sim(_) | Command::Completions { .. } | Command::Man { .. } => {
+            unreachable!("these run without this runtime")
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

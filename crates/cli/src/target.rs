@@ -1,5 +1,7 @@
 //! How a command finds its cluster.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -30,14 +32,18 @@ impl Target {
     }
 
     /// An agent on the master's own host falls back on the agent's file, not the operator's.
-    pub(crate) fn agent_access(&self) -> Result<Access> {
-        let named = self.access.clone().or_else(|| {
-            std::env::var_os("OFFERD_ACCESS").filter(|path| !path.is_empty()).map(Into::into)
-        });
+    /// Once it has joined, it needs none: it has `kept` its own.
+    pub(crate) fn agent_access(&self, kept: Option<Access>) -> Result<Access> {
         let local =
             || Some(Access::default_data_dir()?.join("agent.access")).filter(|path| path.exists());
-        let path = named.or_else(local).context("an agent needs an access file: copy agent.access from the master's data folder, and name it with --access")?;
-        Ok(self.redirect(Access::load(path)?))
+        let access = match (self.access.clone().or_else(local), kept) {
+            (path, Some(kept)) if path.as_ref().is_none_or(|path| !path.exists()) => kept,
+            (path, _) => {
+                let path = path.context("an agent needs an access file: copy agent.access from the master's data folder, and name it with --access")?;
+                Access::load(&path).inspect(|_| keep_from_tasks(&path))?
+            }
+        };
+        Ok(self.redirect(access))
     }
 
     fn redirect(&self, mut access: Access) -> Access {
@@ -45,6 +51,21 @@ impl Target {
             access.masters.clone_from(&self.master);
         }
         access
+    }
+}
+
+/// A copy is often left readable by all, and any task could then join the cluster as an agent.
+fn keep_from_tasks(path: &Path) {
+    if fs::metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o077 != 0) {
+        match fs::set_permissions(path, Permissions::from_mode(0o600)) {
+            Ok(()) => tracing::warn!(
+                ?path,
+                "other users could read the access file, so its mode is now 0600"
+            ),
+            Err(error) => {
+                tracing::warn!(?path, %error, "tasks may be able to read the access file: give it mode 0600")
+            }
+        }
     }
 }
 

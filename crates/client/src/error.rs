@@ -14,7 +14,8 @@ pub struct Error {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// No master answered, or the connection broke. A change may or may not have been made.
+    /// No master answered, the connection broke, or the credential has made too many calls. A change may
+    /// or may not have been made.
     Unavailable,
     /// The access file is not this cluster's, or does not allow the call.
     Denied,
@@ -48,6 +49,7 @@ impl Error {
             Code::Unavailable | Code::Cancelled | Code::DeadlineExceeded | Code::Unknown => {
                 ErrorKind::Unavailable
             }
+            Code::ResourceExhausted => ErrorKind::Unavailable,
             Code::Unauthenticated | Code::PermissionDenied => ErrorKind::Denied,
             Code::InvalidArgument | Code::OutOfRange => ErrorKind::Invalid,
             Code::NotFound => ErrorKind::NotFound,

@@ -25,6 +25,7 @@
 //!
 //! Later releases add fields and variants to the types here, and break nothing.
 
+mod credentials;
 mod error;
 mod event;
 mod framework;
@@ -44,6 +45,8 @@ pub use ledger::Ledger;
 pub use listing::Listing;
 pub use offerd_files::Files;
 pub use offerd_model::agent::Isolation;
+pub use offerd_model::credential::{CredentialKind, CredentialSpec, CredentialView};
+pub use offerd_model::events::{EventFilter, EventKind, EventView};
 pub use offerd_model::explanation::{
     AgentCount, Cause, DemandExplanation, Explanation, Rival, RoleExplanation, Wait,
 };
@@ -56,7 +59,7 @@ pub use offerd_model::outcome::{
 };
 pub use offerd_model::usage_views::{Suggestion, UsageSample, UsageView};
 pub use offerd_model::views::{
-    AgentState, AgentView, ClusterView, DemandView, FrameworkView, MasterView, RoleView,
+    AgentState, AgentView, ClusterView, DemandView, FairShare, FrameworkView, MasterView, RoleView,
     SettingView, TaskFilter, TaskView,
 };
 pub use offerd_model::{

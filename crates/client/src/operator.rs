@@ -17,6 +17,8 @@ use crate::{
     TaskView, UsageView,
 };
 
+use crate::{EventFilter, EventView, FairShare};
+
 type Service = OperatorServiceClient<Connection>;
 
 macro_rules! call {
@@ -53,6 +55,20 @@ impl Client {
     /// The roles that have a policy, a demand or a task, by name.
     pub async fn roles(&self) -> Result<Listing<RoleView>, Error> {
         Ok(Listing::new(call!(self, list_roles, v1::ListRolesRequest {})?, |page| page.roles))
+    }
+
+    /// The share that each role in use is owed with its children, by name. With thousands of roles it may be some seconds old.
+    pub async fn fair_shares(&self) -> Result<Listing<FairShare>, Error> {
+        Ok(Listing::new(call!(self, list_fair_shares, v1::ListFairSharesRequest {})?, |page| {
+            page.shares
+        }))
+    }
+
+    /// Who changed what, and why each task was revoked, oldest first.
+    pub async fn events(&self, filter: &EventFilter) -> Result<Listing<EventView>, Error> {
+        Ok(Listing::new(call!(self, list_events, v1::ListEventsRequest::from(filter))?, |page| {
+            page.events
+        }))
     }
 
     /// Changes what `change` names. The change is durable when this returns.

@@ -9,6 +9,9 @@ pub enum Error {
     /// It names something that is not there.
     #[error("{0}")]
     NotFound(String),
+    /// The credential does not cover it.
+    #[error("{0}")]
+    Denied(String),
     /// It cannot be done as the cluster now stands.
     #[error("{0}")]
     Conflict(String),

@@ -1,6 +1,7 @@
 //! Answers "why am I waiting?", for operators and for frameworks. `wording.rs` has the sentences.
 
-use offerd_allocator::DemandKey;
+use offerd_allocator::{Claims, DemandKey, FairShares};
+use offerd_model::credential::Reach;
 use offerd_model::explanation::{
     DemandExplanation, DemandExplanationParts, Explanation, ExplanationParts, Wait,
 };
@@ -14,11 +15,23 @@ use crate::{Cluster, Error};
 impl Cluster {
     /// `subject` is a role, else a framework's id, else the name of just one framework.
     pub fn explain(&mut self, subject: &str, now: Time) -> Result<Explanation, Error> {
+        self.advance(now);
+        self.explain_to(&Reach::default(), subject, &self.claims().settle(), now)
+    }
+
+    /// As [`Cluster::explain`], with only the demands that are within `reach`.
+    pub fn explain_to(
+        &mut self,
+        reach: &Reach,
+        subject: &str,
+        fair: &FairShares,
+        now: Time,
+    ) -> Result<Explanation, Error> {
         if let Some(why) = &self.suspended {
             return Err(Error::Unavailable(why.clone()));
         }
         self.advance(now);
-        let (mut roles, waiting): (Vec<RoleName>, _) = match subject
+        let (mut roles, mut waiting): (Vec<RoleName>, Vec<_>) = match subject
             .parse()
             .ok()
             .filter(|role| self.allocator.role(role).is_some())
@@ -38,7 +51,11 @@ impl Cluster {
                 )
             }
         };
-        let fair_shares = self.allocator.fair_shares();
+        waiting.retain(|key| {
+            let (framework, id) = &self.demand_owners[key];
+            reach.covers(&self.frameworks[framework].demands[id].role)
+        });
+        let fair_shares = &fair.own;
         roles.sort();
         if roles.iter().any(|role| fair_shares.contains_key(role)) {
             roles.retain(|role| fair_shares.contains_key(role));
@@ -58,9 +75,9 @@ impl Cluster {
         Ok(explanation.into())
     }
 
-    /// The share that each role's own frameworks would have if resources could be divided at will.
-    pub fn fair_shares(&self) -> std::collections::BTreeMap<RoleName, f64> {
-        self.allocator.fair_shares()
+    /// What fair shares are worked out from.
+    pub fn claims(&self) -> Claims {
+        self.allocator.claims()
     }
 
     /// The dominant share of the tasks of each role's own frameworks.

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use offerd_allocator::FrameworkKey;
+use offerd_model::credential::Reach;
 use offerd_model::framework::{Call, Event, Reconcile, Return};
 use offerd_model::{AgentName, DemandId, FrameworkId, Invalid, Reason, TaskId, Time, Usage};
 
@@ -24,6 +25,8 @@ pub(crate) struct Framework {
     pub(crate) failover_timeout: Duration,
     /// The latest subscription that was let in.
     pub(crate) holder: Return,
+    /// See `owners.rs`.
+    pub(crate) owner: Option<Reach>,
     /// The write that first stores it.
     ticket: Ticket,
     pub(crate) presence: Presence,
@@ -135,6 +138,7 @@ impl Cluster {
             version: String::new(),
             failover_timeout,
             holder: Return { incarnation: 0, attempt: 0 },
+            owner: None,
             ticket: away_until.map(|_| self.journal.mark(Key::Framework(id))).unwrap_or_default(),
             presence: Presence::Removed,
             demands: BTreeMap::new(),
@@ -156,6 +160,7 @@ impl Cluster {
                 name: framework.name.clone(),
                 failover_timeout: framework.failover_timeout,
                 incarnation: framework.holder.incarnation,
+                owner: framework.owner.clone(),
             }),
             None => self.removed_frameworks.contains(&id).then_some(StoredFramework::Removed),
         }

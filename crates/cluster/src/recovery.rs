@@ -37,14 +37,15 @@ impl Cluster {
         agents.into_values().for_each(|agent| cluster.expect_agent(agent, now));
         for (id, framework) in frameworks {
             match framework {
-                StoredFramework::Present { name, failover_timeout, incarnation } => {
+                StoredFramework::Present { name, failover_timeout, incarnation, owner } => {
                     cluster.add_framework(
                         id,
                         failover_timeout,
                         Some(now + failover_timeout.max(LEAST_FAILOVER)),
                     );
                     let framework = cluster.framework_mut(id);
-                    (framework.name, framework.holder.incarnation) = (name, incarnation);
+                    (framework.name, framework.holder.incarnation, framework.owner) =
+                        (name, incarnation, owner);
                 }
                 StoredFramework::Removed => _ = cluster.removed_frameworks.insert(id),
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use offerd_allocator::AgentKey;
 use offerd_model::agent::{AgentSpec, KnownTask, Order, Stop};
-use offerd_model::{Invalid, Reason, Status, TaskId, TaskState, Term, Time};
+use offerd_model::{AgentName, Invalid, Reason, Status, TaskId, TaskState, Term, Time, limits};
 
 use crate::agents::Agent;
 use crate::stored::Key;
@@ -92,17 +92,29 @@ impl Cluster {
         Ok(())
     }
 
+    /// Whether the agent with this work folder may have this name.
+    pub fn check_name(&self, name: &AgentName, instance: u64) -> Result<(), Error> {
+        match self.agent_keys.get(name).map(|key| &self.agents[key.index()]) {
+            Some(old) if old.link.is_some() && old.spec.instance != instance => {
+                Err(Error::Conflict(format!(
+                    "another agent named {name} is connected, from {}: give this one its own --name",
+                    old.spec.host
+                )))
+            }
+            None if self.agent_keys.len() >= limits::AGENTS => Err(Error::Conflict(format!(
+                "the cluster has {} agents, which is the most: remove some",
+                limits::AGENTS
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     fn check_newcomer(&self, spec: &AgentSpec, now: Time) -> Result<(), Error> {
+        self.check_name(&spec.name, spec.instance)?;
         let (name, Some(key)) = (&spec.name, self.agent_keys.get(&spec.name)) else {
             return Ok(());
         };
         let old = &self.agents[key.index()];
-        if old.link.is_some() && old.spec.instance != spec.instance {
-            return Err(Error::Conflict(format!(
-                "another agent named {name} is connected, from {}: give this one its own --name",
-                old.spec.host
-            )));
-        }
         // Its list would lack what was launched since, and the master would call that never started.
         let is_overtaken = old.spec.instance == spec.instance
             && (Time::from_micros(1)..old.spec.stamp).contains(&spec.stamp)

@@ -52,6 +52,8 @@ pub enum StoredFramework {
         failover_timeout: Duration,
         /// Names the process that took it over last.
         incarnation: u64,
+        /// The roles of the credential that did. `None` if the store had lost it.
+        owner: Option<offerd_model::credential::Reach>,
     },
     /// Only one from before [`Stored::whole_since`] needs this mark. Any other just has no record.
     Removed,

@@ -3,6 +3,7 @@
 //! Each takeover starts an *incarnation*, which is stored before the process hears of it. A process
 //! that returns names its own, so one that was taken over while it was cut off stays shut out.
 
+use offerd_model::credential::Reach;
 use offerd_model::framework::{Event, Return, Subscription};
 use offerd_model::{FrameworkId, Time, limits};
 
@@ -19,9 +20,10 @@ impl Cluster {
         now: Time,
     ) -> Result<FrameworkId, Error> {
         subscription.validate()?;
-        let Subscription { name, resume, failover_timeout, version, returning, .. } = subscription;
+        let Subscription { name, resume, failover_timeout, version, returning, reach, .. } =
+            subscription;
         let returning = returning.filter(|_| resume.is_some());
-        resume.iter().try_for_each(|&id| self.check_resume(id, returning))?;
+        resume.iter().try_for_each(|&id| self.check_resume(id, returning, &reach, now))?;
         if let (Some(why), None) = (&self.suspended, returning) {
             return Err(Error::Unavailable(why.clone()));
         }
@@ -45,7 +47,7 @@ impl Cluster {
         // Following the clock keeps it rising even if the store is restored from a backup.
         let incarnation = framework.holder.incarnation.saturating_add(1).max(now.as_micros());
         let holder = returning.unwrap_or(Return { incarnation, attempt: 0 });
-        (framework.name, framework.version) = (name.clone(), version);
+        (framework.name, framework.version, framework.owner) = (name.clone(), version, Some(reach));
         (framework.failover_timeout, framework.holder) = (failover_timeout, holder);
         if self.framework_to_store(id) != before {
             self.journal.mark(Key::Framework(id));
@@ -71,7 +73,13 @@ impl Cluster {
         self.frameworks.get(&id).map_or(0, |framework| framework.tasks.len())
     }
 
-    fn check_resume(&self, id: FrameworkId, returning: Option<Return>) -> Result<(), Error> {
+    fn check_resume(
+        &self,
+        id: FrameworkId,
+        returning: Option<Return>,
+        reach: &Reach,
+        now: Time,
+    ) -> Result<(), Error> {
         if self.removals.contains_key(&id) {
             return Err(Error::Unavailable(format!("framework {id} is being removed")));
         }
@@ -80,6 +88,7 @@ impl Cluster {
                 "framework {id} was torn down or outstayed its failover timeout: subscribe as a new one"
             )));
         }
+        self.check_claim(id, reach, now)?;
         match returning.zip(self.frameworks.get(&id).map(|framework| framework.holder)) {
             Some((own, holder)) if own.incarnation < holder.incarnation => Err(Error::TakenOver),
             Some((own, holder)) if own < holder => Err(Error::Unavailable(

@@ -111,12 +111,13 @@ impl Cluster {
 
     /// One agent.
     pub fn agent(&self, name: &AgentName) -> Result<AgentView, Error> {
-        self.agent_key(name).map(|key| self.agent_view(key))
+        self.agent_key(name).map(|key| self.agent_view(key, self.allocator.stranded()(key)))
     }
 
     /// The agents, by name.
     pub fn agents(&self, after: Option<AgentName>) -> Page<AgentView, AgentName> {
-        page(&self.agent_keys, after, |_, &key| Some(self.agent_view(key)))
+        let stranded = self.allocator.stranded();
+        page(&self.agent_keys, after, |_, &key| Some(self.agent_view(key, stranded(key))))
     }
 
     /// The frameworks, oldest first.
@@ -168,7 +169,7 @@ impl Cluster {
         .into()
     }
 
-    fn agent_view(&self, key: AgentKey) -> AgentView {
+    fn agent_view(&self, key: AgentKey, stranded: offerd_resources::Resources) -> AgentView {
         let (agent, holdings) = (&self.agents[key.index()], self.allocator.agent_holdings(key));
         let drain = self.policy.drains.get(&agent.spec.name);
         AgentViewParts {
@@ -198,6 +199,7 @@ impl Cluster {
             offered: holdings.offered,
             used: agent.used,
             host_used: agent.host_used,
+            stranded,
             host_load: agent.host_load,
             lending: agent.lending.clone(),
             isolation: agent.spec.isolation,

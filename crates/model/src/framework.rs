@@ -25,6 +25,9 @@ pub struct Subscription {
     pub returning: Option<Return>,
     #[doc(hidden)]
     pub version: String,
+    /// The master sets it, from the credential.
+    #[doc(hidden)]
+    pub reach: crate::credential::Reach,
 }
 
 /// Tells a process that connects again from one that takes the framework over.
@@ -48,6 +51,7 @@ impl Subscription {
             failover_timeout: Self::DEFAULT_FAILOVER_TIMEOUT,
             returning: None,
             version: crate::VERSION.into(),
+            reach: Default::default(),
         }
     }
 

@@ -131,3 +131,30 @@ pub const ALL_FILES_BYTES: usize = 128 << 20;
 
 /// Bytes of a task's command that the history keeps.
 pub const HISTORY_COMMAND_BYTES: usize = 1 << 10;
+
+/// Agents in a cluster. Each is in the store, and takes a descriptor.
+pub const AGENTS: usize = 100_000;
+
+/// Credentials, with those of agents and those that are kept as revoked. Each is in the master's memory.
+pub const CREDENTIALS: usize = 2 * AGENTS;
+
+/// Roles of one credential, and again users. Each is compared at every launch.
+pub const CREDENTIAL_ENTRIES: usize = 64;
+
+/// Calls and streams that one team's or read-only credential has open. Each may hold a page.
+pub const OPEN_CALLS: usize = 4096;
+
+/// Calls a second that one such credential may make of those which write to the store or take a long look.
+pub const COSTLY_CALLS: u32 = 100;
+
+/// How many of those it may make at once, after a rest.
+pub const COSTLY_BURST: u32 = 500;
+
+/// Events in one listing, and in the master's memory. A follower that falls further behind must ask again.
+pub const EVENTS: usize = 10_000;
+
+/// Bytes of events on a master's disk, which is some millions of them. The oldest are dropped.
+pub const EVENT_BYTES: u64 = 64 << 20;
+
+/// Roles that the metrics name, since each is a dozen series. Those with the largest shares are chosen.
+pub const METRIC_ROLES: usize = 200;

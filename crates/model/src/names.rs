@@ -111,7 +111,7 @@ fn is_word(text: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
 }
 
-fn check_word(text: &str, what: &str) -> Result<(), Invalid> {
+pub(crate) fn check_word(text: &str, what: &str) -> Result<(), Invalid> {
     if is_word(text) {
         return Ok(());
     }

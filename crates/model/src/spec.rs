@@ -22,8 +22,10 @@ pub struct TaskSpec {
     pub resources: Option<Resources>,
     /// Variables to add to the task's clean environment.
     pub env: BTreeMap<String, String>,
-    /// The Unix user to run as. `None` is the agent's own.
+    /// The Unix user to run as. `None` is the credential's first, or for an operator the agent's own.
     pub user: Option<String>,
+    /// `user` is only a program's default, such as whoever runs it. A team's first user replaces it.
+    pub user_is_default: bool,
     /// The absolute path of the folder to start in. `None` is the task's sandbox.
     pub cwd: Option<String>,
     /// Among one framework's tasks, the lowest priority is revoked first.
@@ -78,6 +80,7 @@ impl TaskSpec {
             resources: None,
             env: BTreeMap::new(),
             user: None,
+            user_is_default: false,
             cwd: None,
             priority: 0,
             grace: Self::DEFAULT_GRACE,

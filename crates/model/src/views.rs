@@ -161,6 +161,8 @@ pub keeper_version: String,
         pub used: Usage,
         /// Used by everything on its machine.
         pub host_used: Usage,
+        /// What is free on it, and of no use to any of the shapes that wait.
+        pub stranded: Resources,
         /// What its machine has left, and waits for.
         pub host_load: HostLoad,
         /// What it lends.
@@ -279,5 +281,17 @@ impl TaskFilter {
         self.role.as_ref().is_none_or(|role| *role == task.role)
             && self.agent.as_ref().is_none_or(|agent| *agent == task.agent)
             && self.framework.is_none_or(|framework| framework == task.framework)
+    }
+}
+
+record! {
+    /// What a role is owed.
+    #[derive(Serialize)]
+    pub struct FairShare from FairShareParts {
+        /// The role.
+        pub name: RoleName,
+        /// The share that it and its children would have if resources could be divided at will, given
+        /// the policy and all that everyone holds and wants.
+        pub share: f64,
     }
 }

@@ -71,7 +71,7 @@ impl<'a> Timeline<'a> {
     pub(crate) fn sample(&mut self, world: &World, start: Duration, span: Duration) {
         let cluster = world.cluster();
         let (fair, allocated, status) =
-            (cluster.fair_shares(), cluster.allocated_shares(), cluster.status(""));
+            (cluster.claims().settle().own, cluster.allocated_shares(), cluster.status(""));
         let shares = |role: &RoleName| {
             let [share, fair_share] =
                 [&allocated, &fair].map(|all| all.get(role).copied().unwrap_or(0.0));

@@ -53,8 +53,8 @@ pub(crate) struct Args {
     /// How long a revoked worker has to finish its tasks and hand over its shuffle data
     #[arg(long, value_name = "DUR", default_value = "1m", value_parser = parse_duration)]
     pub(crate) grace: Duration,
-    /// The Unix user of the workers [default: $USER]
-    #[arg(long, env = "USER", hide_env = true)]
+    /// The Unix user of the workers [default: the credential's first, or for an operator $USER]
+    #[arg(long)]
     pub(crate) user: Option<String>,
     /// The name or address by which the agents reach this machine [default: its host name]
     #[arg(long, env = "SPARK_LOCAL_IP")]

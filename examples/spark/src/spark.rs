@@ -182,7 +182,9 @@ impl Spark {
         let mut task = TaskSpec::new(script.into_iter().chain(flags)).named("spark-worker");
         task.env.clone_from(&self.env);
         task.env.insert("SPARK_LOCAL_IP".into(), host.into());
-        (task.user, task.grace, task.signal_first_only) = (args.user.clone(), args.grace, true);
+        (task.grace, task.signal_first_only) = (args.grace, true);
+        task.user = args.user.clone().or_else(|| std::env::var("USER").ok());
+        task.user_is_default = args.user.is_none();
         task
     }
 }

@@ -9,13 +9,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures_util::stream::{self, Stream, StreamExt};
-use offerd_model::history::Entry;
+
 use offerd_model::{Term, Time};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::Bounds;
 use super::encoding::decode_frames;
+use super::{Bounds, Recorded};
 
 /// However many ask, reading takes one core at most.
 static READING: Semaphore = Semaphore::const_new(1);
@@ -30,7 +30,7 @@ pub(super) struct Segment {
     pub(super) modified_at: Time,
 }
 
-/// All but [`Archive::scan`] blocks.
+/// All but the scans block.
 #[derive(Debug, Clone)]
 pub(crate) struct Archive(Arc<Path>);
 
@@ -40,38 +40,67 @@ impl Archive {
     }
 
     /// The entries that are `wanted`, in the order of writing. It skips segments before `since` or `first_term`.
-    pub(crate) fn scan<F>(
+    pub(crate) fn scan<T: Recorded, F>(
         &self,
         since: Time,
         first_term: Term,
         wanted: F,
-    ) -> impl Stream<Item = Vec<Entry>> + use<F>
+    ) -> impl Stream<Item = Vec<T>> + use<T, F>
     where
-        F: Fn(&Entry) -> bool + Clone + Send + Sync + 'static,
+        F: Fn(&T) -> bool + Clone + Send + Sync + 'static,
+    {
+        let choose = move |segments: &mut Vec<Segment>| {
+            segments.retain(|segment| segment.modified_at >= since && segment.name.0 >= first_term);
+        };
+        self.read_segments(choose, wanted)
+    }
+
+    /// As [`Archive::scan`], but the last segment comes first. Each is still in the order of writing.
+    pub(crate) fn scan_back<T: Recorded, F>(
+        &self,
+        since: Time,
+        wanted: F,
+    ) -> impl Stream<Item = Vec<T>> + use<T, F>
+    where
+        F: Fn(&T) -> bool + Clone + Send + Sync + 'static,
+    {
+        let choose = move |segments: &mut Vec<Segment>| {
+            segments.retain(|segment| segment.modified_at >= since);
+            segments.reverse();
+        };
+        self.read_segments(choose, wanted)
+    }
+
+    fn read_segments<T: Recorded, C, F>(
+        &self,
+        choose: C,
+        wanted: F,
+    ) -> impl Stream<Item = Vec<T>> + use<T, C, F>
+    where
+        C: FnOnce(&mut Vec<Segment>),
+        F: Fn(&T) -> bool + Clone + Send + Sync + 'static,
     {
         let (lister, archive) = (self.clone(), self.clone());
         let segments = stream::once(async {
-            spawn_blocking(move || lister.segments()).await.unwrap_or_default()
+            let mut segments = spawn_blocking(move || lister.segments()).await.unwrap_or_default();
+            choose(&mut segments);
+            segments
         });
-        let is_relevant =
-            move |segment: &Segment| segment.modified_at >= since && segment.name.0 >= first_term;
-        segments
-            .flat_map(move |segments| stream::iter(segments.into_iter().filter(is_relevant)))
-            .then(move |segment| {
-                let (path, wanted) = (archive.path(segment.name), wanted.clone());
-                async move {
-                    let turn = READING.acquire().await;
-                    let read = move || {
-                        let mut found = Vec::new();
-                        // It may have been dropped meanwhile.
-                        decode_frames(&fs::read(path).unwrap_or_default(), |entry| {
-                            found.extend(Some(entry).filter(&wanted))
-                        });
-                        (found, turn).0
-                    };
-                    spawn_blocking(read).await.unwrap_or_default()
-                }
-            })
+        segments.flat_map(stream::iter).then(move |segment| {
+            let (path, wanted) = (archive.path(segment.name), wanted.clone());
+            async move {
+                let turn = READING.acquire().await;
+                let read = move || {
+                    let mut found = Vec::new();
+                    // It may have been dropped meanwhile.
+                    decode_frames(&fs::read(path).unwrap_or_default(), |entry| {
+                        found.extend(Some(entry).filter(&wanted))
+                    });
+                    (found, turn).0
+                };
+                spawn_blocking(read).await.unwrap_or_default()
+            }
+        })
     }
 
     /// Entries from before then may have been dropped.

@@ -1,4 +1,4 @@
-//! A standby copies the leader's history, so that it has it if it takes over.
+//! A standby copies the leader's history and events, so that it has them if it takes over.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -12,7 +12,7 @@ use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
 use super::archive::Name;
-use super::{Archive, Bounds};
+use super::{Archive, Archives, Bounds};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -58,12 +58,18 @@ pub(crate) fn next_piece(
 }
 
 /// For as long as it is polled.
-pub(crate) async fn copy_from(leader: Access, archive: Archive) {
+pub(crate) async fn copy_from(leader: Access, archives: Archives) {
+    tokio::join!(copy(&leader, archives.history, false), copy(&leader, archives.events, true));
+}
+
+async fn copy(leader: &Access, archive: Archive, events: bool) {
     let mut dropped = None;
     loop {
-        if let Ok(connection) = offerd_proto::connect(&leader).await {
+        if let Ok(connection) = offerd_proto::connect(leader).await {
             let mut service = JobServiceClient::new(connection);
-            while let Ok(may_lack_more) = copy_piece(&mut service, &archive, &mut dropped).await {
+            while let Ok(may_lack_more) =
+                copy_piece(&mut service, &archive, events, &mut dropped).await
+            {
                 sleep(if may_lack_more { Duration::ZERO } else { LOOK_EVERY }).await;
             }
         }
@@ -74,6 +80,7 @@ pub(crate) async fn copy_from(leader: Access, archive: Archive) {
 async fn copy_piece(
     leader: &mut JobServiceClient<Connection>,
     archive: &Archive,
+    events: bool,
     dropped: &mut Option<Name>,
 ) -> Result<bool, Box<dyn Error + Send + Sync>> {
     let ends = block_in_place(|| archive.segments())
@@ -82,6 +89,7 @@ async fn copy_piece(
     let request = v1::CopyHistoryRequest {
         have: BTreeMap::from_iter(ends).into_values().collect(),
         dropped: dropped.map(|last| position(last, 0)),
+        events,
     };
     let piece = timeout(CALL_TIMEOUT, leader.copy_history(request)).await??.into_inner();
     let bounds = Bounds {

@@ -7,14 +7,27 @@ use std::sync::Arc;
 use flate2::Compression;
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
+use offerd_model::Settings;
 use offerd_model::explanation::Wait;
 use offerd_model::history::{Entry, Happening};
 use offerd_model::{Time, limits};
 use offerd_proto::{convert, v1};
 use prost::Message;
 
+use super::Bounds;
+
+/// What an archive can hold.
+pub(crate) trait Recorded: Sized + Send + 'static {
+    type Written: Message + Default + From<Self>;
+
+    /// `None` for a kind that a later release has written.
+    fn read(written: Self::Written) -> Option<Self>;
+
+    fn bounds(settings: &Settings) -> Bounds;
+}
+
 #[derive(Clone, PartialEq, Message)]
-struct Written {
+pub(crate) struct Written {
     /// Microseconds since the Unix epoch.
     #[prost(uint64, tag = "1")]
     from: u64,
@@ -69,8 +82,19 @@ impl From<Entry> for Written {
     }
 }
 
+impl Recorded for Entry {
+    type Written = Written;
+
+    fn read(written: Written) -> Option<Self> {
+        written.entry()
+    }
+
+    fn bounds(settings: &Settings) -> Bounds {
+        settings.into()
+    }
+}
+
 impl Written {
-    /// `None` for a kind that a later release has written.
     fn entry(self) -> Option<Entry> {
         let event = match self.record {
             Some(record) => Happening::Task {
@@ -107,10 +131,10 @@ fn shorten(command: &mut Vec<String>) {
     }
 }
 
-pub(super) fn encode_frame(entries: impl Iterator<Item = Entry>) -> io::Result<Vec<u8>> {
+pub(super) fn encode_frame<T: Recorded>(entries: impl Iterator<Item = T>) -> io::Result<Vec<u8>> {
     let mut plain = Vec::new();
     entries
-        .map(Written::from)
+        .map(T::Written::from)
         .try_for_each(|written| written.encode_length_delimited(&mut plain))?;
     let mut frame = GzEncoder::new(Vec::new(), Compression::fast());
     frame.write_all(&plain)?;
@@ -118,14 +142,14 @@ pub(super) fn encode_frame(entries: impl Iterator<Item = Entry>) -> io::Result<V
 }
 
 /// The entries of the frames up to the first that is not whole.
-pub(super) fn decode_frames(mut bytes: &[u8], mut take: impl FnMut(Entry)) {
+pub(super) fn decode_frames<T: Recorded>(mut bytes: &[u8], mut take: impl FnMut(T)) {
     let mut plain = Vec::new();
     while !bytes.is_empty() && GzDecoder::new(&mut bytes).read_to_end(&mut plain).is_ok() {
         let mut rest = plain.as_slice();
         while !rest.is_empty()
-            && let Ok(written) = Written::decode_length_delimited(&mut rest)
+            && let Ok(written) = T::Written::decode_length_delimited(&mut rest)
         {
-            written.entry().into_iter().for_each(&mut take);
+            T::read(written).into_iter().for_each(&mut take);
         }
         plain.clear();
     }
@@ -150,7 +174,7 @@ mod tests {
         let bytes = frames.concat();
         for length in frames[0].len()..=bytes.len() {
             let mut read = Vec::new();
-            decode_frames(&bytes[..length], |entry| read.push(entry));
+            decode_frames(&bytes[..length], |entry: Entry| read.push(entry));
             assert_eq!(
                 read,
                 Vec::from_iter((1..if length == bytes.len() { 5 } else { 3 }).map(entry))

@@ -18,7 +18,15 @@ use rangemap::RangeInclusiveSet;
 pub(crate) use self::accounts::Accounts;
 pub(crate) use self::archive::Archive;
 pub(crate) use self::copying::{copy_from, next_piece};
+pub(crate) use self::encoding::Recorded;
 pub(crate) use self::recorder::Recorder;
+
+/// Events are kept in the same way.
+#[derive(Debug, Clone)]
+pub(crate) struct Archives {
+    pub(crate) history: Archive,
+    pub(crate) events: Archive,
+}
 
 /// How much is kept.
 #[derive(Debug, Clone, Copy)]
@@ -34,6 +42,10 @@ impl From<&Settings> for Bounds {
 }
 
 impl Bounds {
+    pub(crate) fn with_bytes(self, bytes: u64) -> Self {
+        Self { bytes, ..self }
+    }
+
     pub(crate) fn oldest(self, now: Time) -> Time {
         Time::from_micros(now.as_micros().saturating_sub(self.age.as_micros() as u64))
     }

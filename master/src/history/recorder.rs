@@ -4,14 +4,13 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
-use offerd_model::history::Entry;
 use offerd_model::{Settings, Term};
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::encoding::encode_frame;
-use super::{Archive, Bounds};
+use super::{Archive, Bounds, Recorded};
 use crate::driver::Handle;
 
 /// How long entries gather before they are written.
@@ -27,8 +26,8 @@ const SEGMENT_BYTES: u64 = 1 << 20;
 const SEGMENTS_AT_LEAST: u32 = 16;
 
 #[derive(Debug)]
-pub(crate) struct Recorder {
-    waiting: Mutex<Vec<Entry>>,
+pub(crate) struct Recorder<T> {
+    waiting: Mutex<Vec<T>>,
     added: Notify,
     writer: Mutex<Writer>,
 }
@@ -55,11 +54,11 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Recorder {
+impl<T: Recorded> Recorder<T> {
     pub(crate) fn new(archive: Archive, term: Term, settings: &Settings) -> Self {
         let writer = Writer {
             archive,
-            bounds: settings.into(),
+            bounds: T::bounds(settings),
             term,
             segments: 0,
             open: None,
@@ -69,7 +68,7 @@ impl Recorder {
     }
 
     /// It never waits for the disk.
-    pub(crate) fn add(&self, entry: Entry) {
+    pub(crate) fn add(&self, entry: T) {
         let mut waiting = lock(&self.waiting);
         if waiting.is_empty() {
             self.added.notify_one();
@@ -80,7 +79,7 @@ impl Recorder {
     }
 
     pub(crate) async fn keep_writing(self: Arc<Self>, driver: Handle) {
-        while let Ok(bounds) = driver.ask(|state, _| state.cluster.settings().into()).await {
+        while let Ok(bounds) = driver.ask(|state, _| T::bounds(state.cluster.settings())).await {
             let this = self.clone();
             _ = spawn_blocking(move || this.write(Some(bounds))).await;
             _ = timeout(PRUNE_EVERY, self.added.notified()).await;
@@ -113,7 +112,7 @@ impl Recorder {
 
 impl Writer {
     /// After an error the segment may end in a torn frame, so the next frame starts another.
-    fn append(&mut self, entries: impl ExactSizeIterator<Item = Entry>) -> io::Result<()> {
+    fn append(&mut self, entries: impl ExactSizeIterator<Item = impl Recorded>) -> io::Result<()> {
         let Bounds { age, bytes } = self.bounds;
         let has_room = |open: &Open| {
             open.bytes < SEGMENT_BYTES.min(bytes / u64::from(SEGMENTS_AT_LEAST))

@@ -5,7 +5,7 @@
 //! | `format` | The version of this layout. | 1 |
 //! | `term` | The term of the last master that led. | 1 |
 //! | `authority` | The CA's certificate and key. | 1 |
-//! | `credential/HASH` | What the token with this SHA-256 may do. | 1 |
+//! | `credential/HASH` | What the token with this SHA-256 may do: see `access/credential.rs`. | 1 |
 //! | `role/NAME` | A role's policy, as text by the names of the flags of `role set`. | 1 |
 //! | `setting/KEY` | A setting that has been set, as text. | 1 |
 //! | `whole-since` | See [`Stored::whole_since`]. Without it, that is the next term. | 2 |
@@ -126,7 +126,7 @@ impl Contents {
         use serde_json::from_slice as read;
         let Stored { policy, agents, frameworks, stops, .. } = &mut self.cluster;
         match kind {
-            "credential" => self.credentials.insert(name.into(), read(value)?),
+            "credential" => _ = self.credentials.insert(name.into(), read(value)?),
             "role" => _ = policy.roles.insert(name.parse()?, read::<RoleRecord>(value)?.policy()?),
             "setting" => policy.settings.set(name.parse()?, &read::<String>(value)?)?,
             "drain" => _ = policy.drains.insert(name.parse()?, read::<DrainRecord>(value)?.into()),
@@ -208,8 +208,13 @@ pub(crate) fn credential_key(hash: &str) -> String {
     format!("credential/{hash}")
 }
 
-pub(crate) fn put_credential(hash: &str, credential: Credential) -> Write {
-    put(credential_key(hash), &credential)
+pub(crate) fn put_credential(hash: &str, credential: Option<&Credential>) -> Write {
+    credential
+        .map_or((credential_key(hash), None), |credential| put(credential_key(hash), credential))
+}
+
+pub(crate) fn is_revoked(entries: &Entries, key: &str) -> bool {
+    get::<Credential>(entries, key).is_ok_and(|credential| !credential.is_live())
 }
 
 fn get<T: DeserializeOwned>(entries: &Entries, key: &str) -> Result<T, Unreadable> {
@@ -257,6 +262,33 @@ mod tests {
         );
         assert_eq!(policy.settings.revoke_after.as_secs(), 2);
         assert_eq!(encode(&Record::Role(name, Some(role))), records[0]);
+    }
+
+    #[test]
+    fn credentials_and_owners_are_read_as_they_were_written() {
+        let records = [
+            raw("credential/1", r#"{"kind":"agent"}"#),
+            raw(
+                "credential/2",
+                r#"{"kind":"host","name":"agent/n1","created-at":1,"revoked-at":2}"#,
+            ),
+            raw(
+                "credential/3",
+                r#"{"kind":"team","name":"ml","roles":["ml/a"],"users":["ml"],"created-at":1}"#,
+            ),
+            raw(
+                "framework/f1-1",
+                r#"{"state":"present","name":"a","failover-timeout":"1s","incarnation":1,"owner":["ml/a"]}"#,
+            ),
+        ];
+        let Contents { credentials, cluster, .. } =
+            Contents::decode(&store_with(&records)).unwrap();
+        let credentials = credentials.iter().map(|(hash, each)| put_credential(hash, Some(each)));
+        let frameworks = cluster
+            .frameworks
+            .into_iter()
+            .map(|(id, each)| encode(&Record::Framework(id, Some(each))));
+        assert_eq!(Vec::from_iter(credentials.chain(frameworks)), records);
     }
 
     #[test]

@@ -143,18 +143,29 @@ impl AgentRecord {
     deny_unknown_fields
 )]
 pub(super) enum FrameworkRecord {
-    Present { name: String, failover_timeout: String, incarnation: u64 },
+    Present {
+        name: String,
+        failover_timeout: String,
+        incarnation: u64,
+        /// The roles of its credential, where none is all.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        owner: Option<Vec<String>>,
+    },
     Removed,
 }
 
 impl From<&StoredFramework> for FrameworkRecord {
     fn from(framework: &StoredFramework) -> Self {
         match framework.clone() {
-            StoredFramework::Present { name, failover_timeout, incarnation } => Self::Present {
-                name,
-                failover_timeout: format_duration(failover_timeout),
-                incarnation,
-            },
+            StoredFramework::Present { name, failover_timeout, incarnation, owner } => {
+                Self::Present {
+                    name,
+                    failover_timeout: format_duration(failover_timeout),
+                    incarnation,
+                    owner: owner
+                        .map(|reach| reach.roles().iter().map(ToString::to_string).collect()),
+                }
+            }
             StoredFramework::Removed => Self::Removed,
         }
     }
@@ -163,11 +174,17 @@ impl From<&StoredFramework> for FrameworkRecord {
 impl FrameworkRecord {
     pub(super) fn framework(self) -> Result<StoredFramework, Invalid> {
         Ok(match self {
-            Self::Present { name, failover_timeout, incarnation } => StoredFramework::Present {
-                name,
-                failover_timeout: parse_duration(&failover_timeout)?,
-                incarnation,
-            },
+            Self::Present { name, failover_timeout, incarnation, owner } => {
+                StoredFramework::Present {
+                    name,
+                    failover_timeout: parse_duration(&failover_timeout)?,
+                    incarnation,
+                    owner: owner
+                        .map(|roles| offerd_proto::convert::names(&roles))
+                        .transpose()?
+                        .map(Into::into),
+                }
+            }
             Self::Removed => StoredFramework::Removed,
         })
     }

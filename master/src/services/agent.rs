@@ -1,7 +1,7 @@
 use futures_util::stream::{self, StreamExt};
 use offerd_cluster::Link;
 use offerd_model::agent::{AgentSpec, KnownTask, Report};
-use offerd_model::{Invalid, Time, limits};
+use offerd_model::{AgentName, Time, limits};
 use offerd_proto::v1;
 use offerd_proto::v1::agent_order::Order as WireOrder;
 use offerd_proto::v1::agent_report::Report as WireReport;
@@ -9,7 +9,8 @@ use offerd_proto::v1::agent_service_server::AgentService;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::peer::{Inbound, outbound};
-use super::{Replies, Reply, Services, invalid, refused};
+use super::{Replies, Reply, Services, invalid, parse, refused};
+use crate::access::caller;
 use crate::driver::{AgentLink, AgentMail, State};
 use crate::outbox::Outbox;
 use crate::output_reads::OutputReads;
@@ -29,6 +30,16 @@ impl AgentService for Services {
     type AttachStream = Replies<v1::AgentOrders>;
     type FetchFilesStream = Replies<v1::FilesPiece>;
 
+    async fn join(&self, request: Request<v1::JoinRequest>) -> Reply<v1::JoinResponse> {
+        let (name, instance): (AgentName, _) =
+            (parse(&request.get_ref().name)?, request.get_ref().instance);
+        let name =
+            self.ask(move |cluster, _| cluster.check_name(&name, instance).map(|()| name)).await?;
+        Ok(Response::new(v1::JoinResponse {
+            token: self.keyring.join(&name, &caller(&request)).await?,
+        }))
+    }
+
     async fn fetch_files(
         &self,
         request: Request<v1::FetchFilesRequest>,
@@ -47,8 +58,10 @@ impl AgentService for Services {
         &self,
         request: Request<Streaming<v1::AgentReports>>,
     ) -> Reply<Self::AttachStream> {
+        let by = caller(&request);
         let mut inbound = Inbound::new(request.into_inner(), |batch| batch.reports);
         let (spec, known) = read_registration(&mut inbound).await?;
+        self.keyring.check_agent(&spec.name, &by)?;
         let (outbox, mail) = Outbox::new(limits::OUTBOX_MESSAGES + known.len());
         let admit = move |state: &mut State, link, now| {
             state.cluster.register(link, spec, known, now).map_err(refused)?;
@@ -83,10 +96,10 @@ async fn read_registration(
     Ok((spec, known))
 }
 
-fn decode(wire: v1::AgentReport) -> Result<Input, Invalid> {
+fn decode(wire: v1::AgentReport) -> Result<Input, Status> {
     match wire.report {
         Some(WireReport::Output(output)) => Ok(Input::Output(output)),
-        Some(report) => report.try_into().map(Input::Report),
+        Some(report) => report.try_into().map(Input::Report).map_err(invalid),
         None => Ok(Input::Unknown),
     }
 }

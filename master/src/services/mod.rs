@@ -1,24 +1,32 @@
 //! The services of `offerd.v1`.
 
+mod access;
 mod agent;
 mod changes;
 mod framework;
 mod job;
 mod leader;
 mod operator;
+mod output;
 mod past;
 mod peer;
 
+use std::str::FromStr;
 use std::sync::Arc;
 
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use offerd_cluster::Cluster;
+use offerd_model::events::EventView;
 use offerd_model::{Invalid, Term};
+use prost::Message;
 use tokio::sync::{Mutex, watch};
 use tonic::{Response, Status};
 
+use crate::access::{Caller, Keyring};
 use crate::driver::Handle;
-use crate::history::Archive;
+use crate::events::Journal;
+use crate::fair_shares::FairShareCache;
+use crate::history::Archives;
 use crate::jobs::{Jobs, Shelf};
 use crate::leadership::Office;
 use crate::store::SharedStore;
@@ -28,40 +36,26 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Services {
-    driver: Handle,
-    store: SharedStore,
-    jobs: Jobs,
-    shelf: Arc<Shelf>,
-    archive: Archive,
+    pub(crate) driver: Handle,
+    pub(crate) store: SharedStore,
+    pub(crate) jobs: Jobs,
+    pub(crate) shelf: Arc<Shelf>,
+    pub(crate) archives: Archives,
+    pub(crate) keyring: Arc<Keyring>,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) fair_shares: Arc<FairShareCache>,
     /// Locked from the planning of a change until it is applied.
-    changing: Arc<Mutex<()>>,
+    pub(crate) changing: Arc<Mutex<()>>,
     /// Locked while a copy of the allocator exists, which may be large.
-    dry_run: Arc<Mutex<()>>,
-    term: Term,
-    office: watch::Receiver<Office>,
+    pub(crate) dry_run: Arc<Mutex<()>>,
+    pub(crate) term: Term,
+    pub(crate) office: watch::Receiver<Office>,
 }
 
 impl Services {
-    pub(crate) fn new(
-        driver: Handle,
-        store: SharedStore,
-        term: Term,
-        office: watch::Receiver<Office>,
-        jobs: Jobs,
-        shelf: Arc<Shelf>,
-        archive: Archive,
-    ) -> Self {
-        Self {
-            driver,
-            store,
-            jobs,
-            shelf,
-            archive,
-            changing: Arc::default(),
-            dry_run: Arc::default(),
-            term,
-            office,
-        }
+    fn record(&self, by: &Caller, mut event: EventView) {
+        event.by = Some(by.name().into());
+        self.journal.add(event);
     }
 
     /// Runs a request that the cluster may refuse.
@@ -75,6 +69,28 @@ impl Services {
     }
 }
 
+/// Streams a listing, in as few messages as will hold each of its pages.
+fn listing<View: Into<Item> + 'static, Item: Message + 'static, Batch: Send + 'static>(
+    pages: impl Stream<Item = Result<Vec<View>, Status>> + Send + 'static,
+    pack: fn(Vec<Item>) -> Batch,
+) -> Reply<Replies<Batch>> {
+    let batches = move |items: Vec<View>| {
+        stream::iter(Vec::from_iter(
+            offerd_proto::batches(items.into_iter().map(Into::into)).map(pack).map(Ok),
+        ))
+    };
+    Ok(Response::new(pages.map_ok(batches).try_flatten().boxed()))
+}
+
+fn parse<T: FromStr<Err = Invalid>>(text: &str) -> Result<T, Status> {
+    text.parse().map_err(invalid)
+}
+
+/// For what is in force before it is stored.
+fn unstored(why: String) -> Status {
+    Status::unavailable(format!("it is being done, but a change of master could undo it: {why}"))
+}
+
 fn invalid(error: Invalid) -> Status {
     Status::invalid_argument(error.to_string())
 }
@@ -83,6 +99,7 @@ fn refused(error: offerd_cluster::Error) -> Status {
     match error {
         offerd_cluster::Error::Invalid(error) => invalid(error),
         offerd_cluster::Error::NotFound(message) => Status::not_found(message),
+        offerd_cluster::Error::Denied(message) => Status::permission_denied(message),
         offerd_cluster::Error::Conflict(message) => Status::failed_precondition(message),
         offerd_cluster::Error::Unavailable(message) => Status::unavailable(message),
         offerd_cluster::Error::TakenOver => Status::aborted(error.to_string()),

@@ -4,12 +4,12 @@ use std::collections::VecDeque;
 
 use futures_util::stream::{self, Stream, StreamExt};
 use offerd_cluster::Link;
-use offerd_model::{Invalid, Time};
+use offerd_model::Time;
 use prost::Message;
 use tokio::sync::oneshot;
 use tonic::{Status, Streaming};
 
-use super::{Replies, invalid};
+use super::Replies;
 use crate::driver::{Handle, State, stopping};
 
 /// A peer's stream of batches, from which single items can be taken too.
@@ -45,7 +45,7 @@ impl<Batch: Send + 'static, Item: Send + 'static> Inbound<Batch, Item> {
         self,
         driver: Handle,
         admit: impl FnOnce(&mut State, Link, Time) -> Result<(), Status> + Send + 'static,
-        decode: fn(Item) -> Result<Input, Invalid>,
+        decode: impl Fn(Item) -> Result<Input, Status> + Send + Sync + 'static,
         handle: fn(&mut State, Link, Input, Time),
     ) -> Result<(), Status> {
         let (verdict, admitted) = oneshot::channel();
@@ -68,13 +68,12 @@ impl<Batch: Send + 'static, Item: Send + 'static> Inbound<Batch, Item> {
         mut self,
         driver: &Handle,
         link: Link,
-        decode: fn(Item) -> Result<Input, Invalid>,
+        decode: impl Fn(Item) -> Result<Input, Status> + Send + Sync + 'static,
         handle: fn(&mut State, Link, Input, Time),
     ) -> Result<(), Status> {
         let mut items = Vec::from(self.rest);
         loop {
-            let inputs =
-                items.into_iter().map(decode).collect::<Result<Vec<_>, _>>().map_err(invalid)?;
+            let inputs = items.into_iter().map(&decode).collect::<Result<Vec<_>, _>>()?;
             driver
                 .send(move |state, now| {
                     inputs.into_iter().for_each(|input| handle(state, link, input, now))

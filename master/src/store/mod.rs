@@ -4,6 +4,7 @@ mod embedded;
 mod fenced;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::{Mutex, watch};
 use tokio::task::block_in_place;
@@ -26,11 +27,17 @@ pub(crate) enum Extent {
 pub(crate) struct SharedStore {
     store: Arc<Mutex<Store>>,
     office: watch::Receiver<Office>,
+    is_failing: Arc<AtomicBool>,
 }
 
 impl SharedStore {
     pub(crate) fn new(store: Store, office: watch::Receiver<Office>) -> Self {
-        Self { store: Arc::new(Mutex::new(store)), office }
+        Self { store: Arc::new(Mutex::new(store)), office, is_failing: Arc::default() }
+    }
+
+    /// Whether the last write failed.
+    pub(crate) fn is_failing(&self) -> Arc<AtomicBool> {
+        self.is_failing.clone()
     }
 
     pub(crate) async fn lock(&self) -> tokio::sync::MutexGuard<'_, Store> {
@@ -43,7 +50,11 @@ impl SharedStore {
         match doubt {
             _ if writes.is_empty() => Ok(()),
             Some(doubt) => Err(doubt),
-            None => self.lock().await.write(writes).await.map_err(|error| error.to_string()),
+            None => {
+                let outcome = self.lock().await.write(writes).await;
+                self.is_failing.store(outcome.is_err(), Ordering::Relaxed);
+                outcome.map_err(|error| error.to_string())
+            }
         }
     }
 }

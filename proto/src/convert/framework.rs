@@ -192,6 +192,7 @@ impl From<TaskSpec> for v1::TaskSpec {
             files: put_optional(spec.files),
             ports: put_port_list(&spec.ports),
             signal_first_only: spec.signal_first_only,
+            user_is_default: spec.user_is_default,
         }
     }
 }
@@ -214,6 +215,7 @@ impl TryFrom<v1::TaskSpec> for TaskSpec {
         spec.files = optional(&task.files)?;
         spec.ports = port_list(task.ports)?;
         spec.signal_first_only = task.signal_first_only;
+        spec.user_is_default = task.user_is_default;
         Ok(spec)
     }
 }

@@ -4,6 +4,8 @@
 
 mod agent;
 mod common;
+mod credential;
+mod events;
 mod explanation;
 mod framework;
 mod job;
@@ -71,7 +73,8 @@ fn non_empty(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-fn names<T: FromStr<Err = Invalid>>(texts: &[String]) -> Result<Vec<T>, Invalid> {
+/// Parses each.
+pub fn names<T: FromStr<Err = Invalid>>(texts: &[String]) -> Result<Vec<T>, Invalid> {
     texts.iter().map(|text| text.parse()).collect()
 }
 

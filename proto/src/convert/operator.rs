@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use offerd_model::views::{
     AgentState, AgentView, AgentViewParts, ClusterView, ClusterViewParts, DemandView,
-    DemandViewParts, FrameworkView, FrameworkViewParts, MasterView, MasterViewParts, RoleView,
-    RoleViewParts, SettingView, SettingViewParts, TaskFilter, TaskView, TaskViewParts,
+    DemandViewParts, FairShare, FairShareParts, FrameworkView, FrameworkViewParts, MasterView,
+    MasterViewParts, RoleView, RoleViewParts, SettingView, SettingViewParts, TaskFilter, TaskView,
+    TaskViewParts,
 };
 use offerd_model::{Attributes, Invalid, Term};
 
@@ -121,6 +122,20 @@ impl TryFrom<v1::Role> for RoleView {
     }
 }
 
+impl From<FairShare> for v1::FairShare {
+    fn from(view: FairShare) -> Self {
+        Self { name: view.name.to_string(), share: view.share }
+    }
+}
+
+impl TryFrom<v1::FairShare> for FairShare {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::FairShare) -> Result<Self, Invalid> {
+        Ok(FairShareParts { name: wire.name.parse()?, share: wire.share }.into())
+    }
+}
+
 impl From<AgentView> for v1::Agent {
     fn from(view: AgentView) -> Self {
         Self {
@@ -145,6 +160,7 @@ impl From<AgentView> for v1::Agent {
             offered: Some((&view.offered).into()),
             used: Some(view.used.into()),
             host_used: Some(view.host_used.into()),
+            stranded: super::put_resources(&view.stranded),
             host_load: Some(view.host_load.into()),
             lending: Some((&view.lending).into()),
             isolation: view.isolation.code(),
@@ -181,6 +197,7 @@ impl TryFrom<v1::Agent> for AgentView {
             offered: field(wire.offered)?,
             used: usage(wire.used),
             host_used: usage(wire.host_used),
+            stranded: field(wire.stranded)?,
             host_load: host_load(wire.host_load),
             lending: field(wire.lending)?,
             isolation: isolation(wire.isolation),

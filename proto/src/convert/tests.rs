@@ -47,6 +47,7 @@ fn every_field_of_a_call_survives_the_wire() {
     (spec.priority, spec.grace, spec.timeout) =
         (-3, Duration::ZERO, Some(Duration::from_millis(1500)));
     (spec.discard_output, spec.cap_cpus, spec.signal_first_only) = (true, true, true);
+    spec.user_is_default = true;
     spec.ports = vec![80, 65535];
     spec.lends = Lends::Beyond("cpus=0".parse().unwrap());
     spec.files = "0f".repeat(32).parse().ok();

@@ -8,6 +8,7 @@ use offerd_client::{
 };
 
 use super::{amount_of, key_value};
+use crate::configuration::ConfigFlag;
 use crate::logging::Logging;
 use crate::signals::StopSignals;
 use crate::target::{Target, default_data_dir};
@@ -40,6 +41,8 @@ pub(crate) struct Start {
     #[arg(long)]
     host: Option<String>,
     #[command(flatten)]
+    config: ConfigFlag,
+    #[command(flatten)]
     logging: Logging,
     /// Stop, and kill every task, when standard input ends
     #[arg(long, hide = true)]
@@ -59,6 +62,9 @@ struct IsolationFlags {
     /// How to confine tasks [default: cgroup if the agent has one to itself, else processes]
     #[arg(long, value_name = "HOW", ignore_case = true)]
     isolation: Option<Way>,
+    /// A delegated cgroup to put the tasks in, as a folder under /sys/fs/cgroup [default: the agent's own]
+    #[arg(long, value_name = "DIR")]
+    cgroup: Option<PathBuf>,
     /// Hold every task to its cpus, even while others are idle. It needs cgroups
     #[arg(long)]
     cap_cpus: bool,
@@ -136,13 +142,14 @@ pub(super) async fn serve(start: Start, target: &Target) -> Result<()> {
         Some(folder) => folder,
         None => default_data_dir("--work-dir")?.join("agents").join(name.as_str()),
     };
-    let mut config =
-        offerd_agent::Config::new(target.agent_access()?, name, work_dir, vec!["keeper".into()]);
+    let access = target.agent_access(offerd_agent::kept_access(&work_dir, &name))?;
+    let mut config = offerd_agent::Config::new(access, name, work_dir, vec!["keeper".into()]);
     config.resources = start.resources.unwrap_or_default();
     config.system_reserve = start.system_reserve.unwrap_or_default();
     config.attributes = Attributes::new(start.attribute)?;
     (config.cpu_speed, config.tethered) = (start.cpu_speed, start.tethered);
     config.host = start.host.unwrap_or(config.host);
+    config.cgroup.clone_from(&start.isolation.cgroup);
     (config.confinement, config.retention) = start.isolation.resolve();
     config.lending = start.lending.resolve();
     Ok(offerd_agent::run(

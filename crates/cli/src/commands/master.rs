@@ -2,15 +2,19 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use offerd_client::MasterAddress;
+use offerd_master::TlsConfig;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::backup::{Store, backup, restore};
 use super::etcd_flags::EtcdFlags;
+use crate::configuration::ConfigFlag;
 use crate::logging::Logging;
 use crate::render::say;
 use crate::signals::StopSignals;
 use crate::target::{Target, default_data_dir};
+
+const METRICS_PORT: u16 = 7051;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
@@ -54,6 +58,11 @@ pub(crate) struct Start {
     /// The folder for the store and the access files [default: $OFFERD_DATA_DIR, else ~/.local/share/offerd]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Where to serve Prometheus metrics, at /metrics. They need no token
+    #[arg(long, value_name = "ADDR", value_parser = |text: &str| MasterAddress::with_default_port(text, METRICS_PORT))]
+    metrics_listen: Option<MasterAddress>,
+    #[command(flatten)]
+    config: ConfigFlag,
     #[command(flatten)]
     logging: Logging,
     /// Print a line when ready, and stop when standard input ends
@@ -61,6 +70,33 @@ pub(crate) struct Start {
     tethered: bool,
     #[command(flatten)]
     etcd: EtcdFlags,
+    #[command(flatten)]
+    tls: TlsFlags,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Your own certificate")]
+struct TlsFlags {
+    /// The master's certificate and any intermediate ones, in PEM [default: from the cluster's own authority]
+    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_ca"])]
+    tls_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The authority that peers are to trust
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_ca: Option<PathBuf>,
+    /// A name that the certificates of all the masters have [default: the advertised host]
+    #[arg(long, value_name = "NAME", requires = "tls_cert")]
+    tls_name: Option<String>,
+}
+
+impl TlsFlags {
+    fn resolve(self) -> Option<TlsConfig> {
+        let mut config = TlsConfig::new(self.tls_cert?, self.tls_key?, self.tls_ca?);
+        config.name = self.tls_name;
+        Some(config)
+    }
 }
 
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
@@ -88,6 +124,10 @@ async fn serve(start: Start) -> Result<()> {
     );
     (config.listen, config.advertise, config.etcd) =
         (start.listen, start.advertise, start.etcd.resolve()?);
-    let ready = || _ = start.tethered.then(|| say!("ready"));
+    (config.metrics_listen, config.tls) = (start.metrics_listen, start.tls.resolve());
+    let ready = || {
+        _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+        _ = start.tethered.then(|| say!("ready"));
+    };
     Ok(offerd_master::run(config, ready, StopSignals::catch()?.or_tether(start.tethered)).await?)
 }

@@ -1,14 +1,17 @@
 //! One file for each command or noun: its flags, and what it does.
 
+pub(crate) mod access;
 pub(crate) mod agent;
 mod agent_drain;
 mod agent_start;
 mod backup;
 pub(crate) mod bench;
 pub(crate) mod config;
+pub(crate) mod dashboard;
 pub(crate) mod demo;
 pub(crate) mod dev;
 mod etcd_flags;
+pub(crate) mod events;
 pub(crate) mod explain;
 pub(crate) mod framework;
 pub(crate) mod job;
@@ -25,6 +28,7 @@ pub(crate) mod sim;
 mod sim_openb;
 pub(crate) mod status;
 pub(crate) mod task;
+pub(crate) mod top;
 pub(crate) mod usage;
 mod usage_since;
 

@@ -78,7 +78,7 @@ pub(crate) struct Args {
     /// Set a variable, or with a bare name pass on yours. Can be repeated
     #[arg(long, value_name = "K=V", value_parser = variable)]
     env: Vec<(String, String)>,
-    /// The Unix user to run as [default: you]
+    /// The Unix user to run as [default: the credential's first, or for an operator you]
     #[arg(long)]
     user: Option<String>,
     /// The folder on the agent to start in [default: a new sandbox folder]
@@ -179,6 +179,7 @@ impl Args {
         let mut task = TaskSpec::new(self.command).named(name);
         (task.priority, task.grace, task.timeout) = (self.priority, self.grace, self.timeout);
         task.env = self.env.into_iter().collect();
+        task.user_is_default = self.user.is_none();
         task.user = self.user.or_else(|| Some(User::from_uid(geteuid()).ok()??.name));
         if let Some(cwd) = self.cwd {
             task.cwd = Some(

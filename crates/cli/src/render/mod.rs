@@ -89,24 +89,30 @@ pub(crate) fn json(value: &impl Serialize) -> Result<()> {
 
 /// A column with nothing in it is left out.
 pub(crate) fn table<T>(items: &[T], columns: &[Column<T>]) -> Result<()> {
+    grid(rows(items, columns))
+}
+
+/// The headings, and then the cells of each item.
+pub(crate) fn rows<T>(items: &[T], columns: &[Column<T>]) -> Vec<Vec<String>> {
     let columns: Vec<_> = columns
         .iter()
         .filter(|(_, cell)| items.iter().any(|item| !cell(item).is_empty()))
         .collect();
     let headings = columns.iter().map(|(heading, _)| (*heading).to_owned()).collect();
-    grid(
-        [headings]
-            .into_iter()
-            .chain(items.iter().map(|item| columns.iter().map(|(_, cell)| cell(item)).collect())),
-    )
+    let cells = items.iter().map(|item| columns.iter().map(|(_, cell)| cell(item)).collect());
+    [headings].into_iter().chain(cells).collect()
 }
 
 pub(crate) fn grid(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
+    Ok(say!("{}", aligned(rows))?)
+}
+
+pub(crate) fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
     for row in rows {
         table.add_row(row.iter().map(|cell| printable(cell)));
     }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    Ok(say!("{}", table.trim_fmt())?)
+    table.trim_fmt()
 }

@@ -9,8 +9,8 @@ from typing import Self
 import grpc
 
 DEFAULT_PORT = 7050
+SERVER_NAME = "offerd-master"
 OPTIONS = [
-    ("grpc.ssl_target_name_override", "offerd-master"),
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 10_000),
     ("grpc.http2.max_pings_without_data", 0),
@@ -26,16 +26,18 @@ class Access:
     masters: list[str]
     ca: str
     token: str = field(repr=False)
+    server_name: str = SERVER_NAME
 
     @classmethod
     def find(cls, path: str | Path | None = None) -> Self:
-        """Looks where the `offerd` command does."""
+        """Reads `path`, else OFFERD_ACCESS, else the file of `offerd dev`."""
         data_home = Path(os.getenv("XDG_DATA_HOME") or Path.home() / ".local/share")
         data = Path(os.getenv("OFFERD_DATA_DIR") or data_home / "offerd")
         path = Path(path or os.getenv("OFFERD_ACCESS") or data / "operator.access")
         try:
             fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-            return cls(fields["masters"], fields["ca"], fields["token"].strip())
+            name = fields.get("server_name", SERVER_NAME)
+            return cls(fields["masters"], fields["ca"], fields["token"].strip(), name)
         except (OSError, ValueError, KeyError) as error:
             raise OfferdError(
                 f"cannot use the access file {path} ({error!r}): name one in OFFERD_ACCESS"
@@ -50,4 +52,5 @@ class Access:
             grpc.ssl_channel_credentials(self.ca.encode()),
             grpc.access_token_call_credentials(self.token),
         )
-        return grpc.aio.secure_channel(master, credentials, OPTIONS)
+        name = ("grpc.ssl_target_name_override", self.server_name)
+        return grpc.aio.secure_channel(master, credentials, [name, *OPTIONS])

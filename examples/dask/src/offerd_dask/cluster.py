@@ -49,7 +49,7 @@ class OfferdCluster(Cluster):
     constraints: such as "rack=a".
     grace: how long a revoked worker has to hand its results over.
     host: the name or address by which the agents reach this machine.
-    user: the Unix user of the workers, if not this one.
+    user: the Unix user of the workers, if not the credential's first, or an operator's own.
     access: the access file, if not the one that the `offerd` command would use.
     """
 
@@ -96,6 +96,7 @@ class OfferdCluster(Cluster):
             command=[python, "-m", "offerd_dask.worker", str(math.ceil(cpus)), str(shape["mem"])],
             env={**(env or {}), **keys},
             user=user or getpass.getuser(),
+            user_is_default=not user,
             grace=timedelta(seconds=parse_timedelta(grace)),
         )
         self._host, self._first_size = host or socket.gethostname(), n_workers

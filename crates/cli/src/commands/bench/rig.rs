@@ -16,6 +16,7 @@ use crate::signals::StopSignals;
 
 /// Below the ports that the system hands out, so that a daemon finds its own free again.
 const FIRST_PORT: usize = 27_050;
+const FIRST_METRICS_PORT: usize = 27_150;
 const ETCD_PORTS: [u16; 2] = [27_379, 27_380];
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -72,6 +73,10 @@ pub(super) async fn with_rig<T>(
 impl Rig {
     pub(super) fn address(&self, master: usize) -> String {
         format!("{}:{}", self.host, FIRST_PORT + master)
+    }
+
+    pub(super) fn metrics_address(&self, master: usize) -> String {
+        format!("{}:{}", self.host, FIRST_METRICS_PORT + master)
     }
 
     pub(super) fn signal(&mut self, node: Node, signal: Signal) -> Result<()> {
@@ -159,6 +164,7 @@ impl Rig {
             Node::Master(number) => {
                 let mut master = daemon("master", "--tethered");
                 master
+                    .args(["--metrics-listen", &self.metrics_address(number)])
                     .args(["--listen", &self.address(number), "--data-dir"])
                     .arg(self.folder.join(format!("master-{number}")));
                 master

@@ -6,6 +6,8 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use offerd_client::parse_duration;
 use serde::Serialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio::time::{Instant, timeout};
 
@@ -25,6 +27,8 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// One framework wants a task this often, in spells, while an operator is at work.
 const PROBE_EVERY: Duration = Duration::from_millis(10);
 const PROBE_SPELL: Duration = Duration::from_millis(200);
+/// One after another, so that the probe meets some.
+const SCRAPES: u32 = 10;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -66,6 +70,8 @@ struct Outcome {
     dry_run: f64,
     dry_run_p99_wait: f64,
     dry_run_longest_wait: f64,
+    scrape: f64,
+    scrape_p99_wait: f64,
     restart: f64,
     most_unreachable: u64,
 }
@@ -105,6 +111,9 @@ const FIELDS: &[Column<Outcome>] = &[
             it.dry_run_p99_wait * 1e3,
             it.dry_run_longest_wait * 1e3
         )
+    }),
+    ("A scrape of the metrics", |it| {
+        format!("{:.2} s, with offers in {:.1} ms at p99", it.scrape, it.scrape_p99_wait * 1e3)
     }),
     ("Adopting them after kill -9", |it| {
         format!("{:.1} s, with {} agents marked unreachable", it.restart, it.most_unreachable)
@@ -178,6 +187,9 @@ async fn measure_full(fleet: &mut Fleet<'_>, time: Duration, it: &mut Outcome) -
     let mut dry_run = beside(fleet, &mut probe, "role set load-0 --weight 2 --dry-run").await?;
     (it.dry_run, it.dry_run_p99_wait) = (dry_run.seconds, quantile(&mut dry_run.waits, 0.99));
     it.dry_run_longest_wait = dry_run.waits.into_iter().fold(0.0, f64::max);
+    let mut scrapes = during(&mut probe, scrape(fleet.rig.metrics_address(0))).await?;
+    (it.scrape, it.scrape_p99_wait) =
+        (scrapes.seconds / f64::from(SCRAPES), quantile(&mut scrapes.waits, 0.99));
     probe.leave().await?;
 
     let peak_before = fleet.most_resident()?;
@@ -209,20 +221,45 @@ async fn beside(fleet: &Fleet<'_>, probe: &mut Load, words: &str) -> Result<Besi
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!("/proc/{}/exe {words}", std::process::id())]);
     shell.env("OFFERD_ACCESS", fleet.rig.access("operator")).kill_on_drop(true);
-    let (started, mut waits) = (Instant::now(), Vec::new());
-    let mut running = tokio::task::JoinSet::new();
-    running.spawn(async move { (shell.output().await, started.elapsed()) });
-    let (output, took) = loop {
-        waits.extend(probe.pace(PROBE_EVERY, Instant::now() + PROBE_SPELL).await?);
-        if let Some(ended) = running.try_join_next() {
-            break ended?;
-        }
+    let words = words.to_owned();
+    let run = async move {
+        let output = shell.output().await?;
+        ensure!(
+            output.status.success(),
+            "`{words}` has failed: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(String::from_utf8(output.stdout)?)
     };
-    let output = output?;
-    ensure!(
-        output.status.success(),
-        "`{words}` has failed: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    Ok(Beside { output: String::from_utf8(output.stdout)?, seconds: took.as_secs_f64(), waits })
+    during(probe, run).await
+}
+
+async fn scrape(address: String) -> Result<String> {
+    let mut text = String::new();
+    for _ in 0..SCRAPES {
+        let mut master = TcpStream::connect(&address).await?;
+        master.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").await?;
+        text.clear();
+        master.read_to_string(&mut text).await?;
+        ensure!(
+            text.contains("\nofferd_leader 1\n"),
+            "the master's metrics have no figures: {text}"
+        );
+    }
+    Ok(text)
+}
+
+async fn during(
+    probe: &mut Load,
+    work: impl Future<Output = Result<String>> + Send + 'static,
+) -> Result<Beside> {
+    let (started, mut waits, mut running) =
+        (Instant::now(), Vec::new(), tokio::task::JoinSet::new());
+    running.spawn(async move { (work.await, started.elapsed()) });
+    loop {
+        waits.extend(probe.pace(PROBE_EVERY, Instant::now() + PROBE_SPELL).await?);
+        if let Some((output, took)) = running.try_join_next().transpose()? {
+            return Ok(Beside { output: output?, seconds: took.as_secs_f64(), waits });
+        }
+    }
 }

@@ -1,0 +1,94 @@
+//! The agent's own token, which it gets for the join token that all agents share.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use offerd_model::AgentName;
+use offerd_model::agent::AgentSpec;
+use offerd_proto::v1::agent_service_client::AgentServiceClient;
+use offerd_proto::{Access, ConnectError, Leader, Masters, v1};
+use tonic::Code;
+
+use crate::master_link::Broken;
+
+/// The access that an agent has kept in its work folder, if it has joined a cluster. It can start with that alone.
+pub fn kept_access(work_dir: &Path, name: &AgentName) -> Option<Access> {
+    Access::load(crate::work_dir::access_file(work_dir, name)).ok()
+}
+
+#[derive(Debug)]
+pub(crate) struct Pass {
+    /// They show the agent's own token, once it has one.
+    pub(crate) masters: Masters,
+    has_own: AtomicBool,
+    given: Access,
+    request: v1::JoinRequest,
+    file: Option<PathBuf>,
+}
+
+impl Pass {
+    /// With no `file`, the token lasts as long as the process.
+    pub(crate) fn new(given: Access, spec: &AgentSpec, file: Option<PathBuf>) -> Self {
+        let kept = file.as_ref().and_then(|file| Access::load(file).ok());
+        let kept = kept.filter(|kept| kept.cluster() == given.cluster());
+        let pass = Self {
+            masters: Masters::new(given.clone()),
+            has_own: false.into(),
+            given,
+            request: v1::JoinRequest { name: spec.name.to_string(), instance: spec.instance },
+            file,
+        };
+        kept.into_iter().for_each(|kept| pass.take(kept.token));
+        pass
+    }
+
+    /// Reaches the leader. It joins first if it has no token of its own, or the master does not know that.
+    pub(crate) async fn dial(&self) -> Result<Leader, Broken> {
+        if self.has_own.load(Ordering::Relaxed) {
+            let leader = dial(&self.masters).await?;
+            if leader.term.is_some() {
+                return Ok(leader);
+            }
+        }
+        let leader = dial(&Masters::new(self.given.clone())).await?;
+        match AgentServiceClient::new(leader.connection).join(self.request.clone()).await {
+            Ok(joined) => self.take(joined.into_inner().token),
+            // An earlier release knows only the join token.
+            Err(status) if status.code() == Code::Unimplemented => {
+                self.masters.use_token(&self.given.token);
+                self.has_own.store(false, Ordering::Relaxed);
+            }
+            Err(status) => return Err(status.into()),
+        }
+        dial(&self.masters).await
+    }
+
+    fn take(&self, token: String) {
+        self.masters.use_token(&token);
+        self.has_own.store(true, Ordering::Relaxed);
+        let mut own = self.given.clone();
+        own.token = token;
+        if let Some(file) =
+            self.file.as_ref().filter(|&file| Access::load(file).ok().as_ref() != Some(&own))
+            && let Err(error) = write_secret(file, &own.to_toml())
+        {
+            tracing::warn!(%error, ?file, "cannot keep the agent's token, so it will need the join token again");
+        }
+    }
+}
+
+/// Whole, with mode 0600.
+fn write_secret(path: &Path, text: &str) -> std::io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    Ok(file.persist(path).map(drop)?)
+}
+
+async fn dial(masters: &Masters) -> Result<Leader, Broken> {
+    masters.dial().await.map_err(|error| match error {
+        ConnectError::Unreachable(_) | ConnectError::NoLeader(_) => Broken::Lost(error.to_string()),
+        ConnectError::Untrusted(_) => Broken::Refused(error.to_string()),
+    })
+}

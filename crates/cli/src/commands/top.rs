@@ -1,0 +1,193 @@
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use crossterm::event::{Event, EventStream, KeyCode, KeyEvent, KeyModifiers};
+use crossterm::terminal::{self, Clear, ClearType};
+use crossterm::{cursor, execute, queue};
+use futures_util::StreamExt;
+use offerd_client::{ErrorKind, Kind, Resources};
+use offerd_dashboard::{Overview, Standing};
+
+use crate::render::{
+    Column, ago, aligned, amount, beside, count_of, percent, printable, rows, say,
+};
+use crate::signals::StopSignals;
+use crate::target::Target;
+
+const EVERY: Duration = Duration::from_secs(1);
+/// On a large cluster it rests so many times as long as a look took.
+const REST: u32 = 5;
+const BAR_CELLS: u64 = 30;
+/// Of the demands that wait, and again of revocations.
+const SHOWN: usize = 4;
+
+const ROLES: &[Column<Standing>] = &[
+    ("ROLE", |each| each.role.name.to_string()),
+    ("WEIGHT", |each| each.role.policy.weight.to_string()),
+    ("SHARE", |each| percent(each.role.share)),
+    ("FAIR", |each| percent(each.fair_share)),
+    ("TASKS", |each| each.role.tasks.to_string()),
+    ("WAITING", |each| each.role.waiting.to_string()),
+    ("CPUS USED / ALLOC", |each| {
+        beside([&each.role.used.into(), &each.role.allocated], &Kind::CPUS)
+    }),
+    ("MEM USED / ALLOC", |each| beside([&each.role.used.into(), &each.role.allocated], &Kind::MEM)),
+];
+
+/// With no terminal, it prints once.
+pub(crate) async fn execute(target: &Target) -> Result<()> {
+    let client = target.connect().await?;
+    let mut overview = Overview::read(&client).await?;
+    if !io::stdout().is_terminal() {
+        return lines(&overview, usize::MAX).iter().try_for_each(|line| Ok(say!("{line}")?));
+    }
+    let (mut stop, _screen, mut keys, mut trouble) =
+        (StopSignals::catch()?, Screen::take()?, EventStream::new(), None);
+    let look = async |pause| {
+        tokio::time::sleep(pause).await;
+        let started = Instant::now();
+        (Overview::read(&client).await, started.elapsed())
+    };
+    let mut next = Box::pin(look(EVERY));
+    loop {
+        draw(&overview, trouble.as_deref())?;
+        tokio::select! {
+            (seen, took) = &mut next => {
+                next.set(look(EVERY.max(took * REST * u32::from(seen.is_ok()))));
+                match seen {
+                    Ok(seen) => (overview, trouble) = (seen, None),
+                    Err(error) if error.kind() == ErrorKind::Unavailable => trouble = Some(format!("OUT OF DATE: {error}")),
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            event = keys.next() => if event.transpose()?.is_none_or(|event| is_quit(&event)) { return Ok(()) },
+            _ = stop.next() => return Ok(()),
+        }
+    }
+}
+
+fn is_quit(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::Key(KeyEvent { code: KeyCode::Char('q' | 'Q') | KeyCode::Esc, .. })
+            | Event::Key(KeyEvent {
+                code: KeyCode::Char('c'),
+                modifiers: KeyModifiers::CONTROL,
+                ..
+            })
+    )
+}
+
+/// The whole terminal, which is given back as it was.
+struct Screen;
+
+impl Screen {
+    fn take() -> io::Result<Self> {
+        let screen = terminal::enable_raw_mode().map(|()| Self)?;
+        execute!(
+            io::stdout(),
+            terminal::EnterAlternateScreen,
+            terminal::DisableLineWrap,
+            cursor::Hide
+        )
+        .map(|()| screen)
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        _ = execute!(
+            io::stdout(),
+            cursor::Show,
+            terminal::EnableLineWrap,
+            terminal::LeaveAlternateScreen
+        );
+        _ = terminal::disable_raw_mode();
+    }
+}
+
+fn draw(overview: &Overview, trouble: Option<&str>) -> io::Result<()> {
+    let (mut frame, (width, height)) = (Vec::new(), terminal::size()?);
+    let above = height.saturating_sub(1);
+    let footer = (above, printable(trouble.unwrap_or("q quits")));
+    let lines = lines(overview, above.into()).into_iter().chain(std::iter::repeat(String::new()));
+    for (row, line) in (0..above).zip(lines).chain([footer]) {
+        queue!(frame, cursor::MoveTo(0, row), Clear(ClearType::CurrentLine))?;
+        write!(frame, "{line:.*}", width.into())?;
+    }
+    io::stdout().write_all(&frame).and_then(|()| io::stdout().flush())
+}
+
+/// The roles take the lines that are left, and those with the largest shares come first.
+fn lines(
+    Overview { cluster, roles, waiting, revocations, .. }: &Overview,
+    height: usize,
+) -> Vec<String> {
+    let counts = [
+        (cluster.agents, "agent"),
+        (cluster.frameworks, "framework"),
+        (cluster.tasks, "task"),
+        (cluster.revocations, "revocation"),
+    ];
+    let mut head = vec![format!(
+        "{}, up {}: {}",
+        cluster.leader,
+        ago(cluster.started_at),
+        counts.map(|(count, noun)| count_of(count, noun)).join(", ")
+    )];
+    head.extend(
+        (cluster.unreachable_agents > 0)
+            .then(|| format!("UNREACHABLE: {}", count_of(cluster.unreachable_agents, "agent"))),
+    );
+    head.extend(cluster.suspended.iter().map(|why| format!("SUSPENDED: {why}")));
+    let used = Resources::from(cluster.used);
+    let gauge = |(kind, capacity): (&Kind, u64)| {
+        let cells = |part: &Resources| {
+            (u128::from(part.get(kind)) * u128::from(BAR_CELLS) / u128::from(capacity.max(1)))
+                as u64
+        };
+        let cell = |index| {
+            if index < cells(&used) {
+                '█'
+            } else if index < cells(&cluster.allocated) {
+                '▒'
+            } else {
+                '·'
+            }
+        };
+        let used = if used.names(kind) {
+            format!("{} used, ", amount(&used, kind))
+        } else {
+            String::new()
+        };
+        let figures = format!(
+            "{used}{} allocated of {}",
+            amount(&cluster.allocated, kind),
+            amount(&cluster.capacity, kind)
+        );
+        vec![kind.to_string(), (0..BAR_CELLS).map(cell).collect(), figures]
+    };
+    let gauges = cluster.capacity.iter().filter(|&(kind, _)| {
+        ![Kind::DISK, Kind::PORTS].contains(kind) || cluster.allocated.get(kind) > 0
+    });
+    head.extend(aligned(gauges.map(gauge)).lines().map(String::from).chain([String::new()]));
+
+    let waiting =
+        waiting.iter().take(SHOWN).map(|demand| format!("  {}: {}", demand.role, demand.summary));
+    let revoked = revocations
+        .iter()
+        .take(SHOWN)
+        .map(|event| format!("  {} ago, {}", ago(event.at), event.summary));
+    let mut foot = Vec::new();
+    for (title, lines) in [("WAITING", Vec::from_iter(waiting)), ("REVOKED", revoked.collect())] {
+        foot.extend([String::new(), title.into()].into_iter().filter(|_| !lines.is_empty()));
+        foot.extend(lines);
+    }
+
+    let room = height.saturating_sub(head.len() + foot.len() + 2).max(SHOWN);
+    let (shown, rest) = roles.split_at(room.min(roles.len()));
+    head.extend(aligned(rows(shown, ROLES)).lines().map(String::from));
+    head.extend((!rest.is_empty()).then(|| format!("and {} more", rest.len())));
+    head.iter().chain(&foot).map(|line| printable(line)).collect()
+}

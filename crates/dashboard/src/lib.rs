@@ -1,0 +1,66 @@
+//! The page of `offerd dashboard`, as a client of the operator API.
+//!
+//! The server writes all the markup, with `maud`, which escapes what it is given. The script only fetches
+//! the page again, paints the heat maps and appends output as text. So it needs no build.
+
+mod cache;
+mod chart;
+mod heat;
+mod history;
+mod overview;
+mod pages;
+mod routes;
+
+use std::io;
+use std::sync::Arc;
+
+use offerd_client::{Client, CredentialView, Error};
+use ring::rand::SystemRandom;
+use tokio::net::TcpListener;
+
+pub use crate::overview::{Overview, Standing};
+
+use crate::cache::Cache;
+use crate::history::History;
+
+/// A dashboard that is ready to serve. It asks the master as often for many browsers as for one.
+#[derive(Debug)]
+pub struct Dashboard {
+    client: Client,
+    credential: CredentialView,
+    /// The first part of every path. Any user of the machine can reach the port, and any site can link to it.
+    token: String,
+    history: History,
+    overview: Cache<Overview>,
+    heat: Cache<String>,
+}
+
+impl Dashboard {
+    /// Checks that the client may read the cluster, and reads its last ten minutes.
+    pub async fn new(client: Client) -> Result<Self, Error> {
+        let token =
+            ring::rand::generate::<[u8; 16]>(&SystemRandom::new()).expect("Linux has random bytes");
+        Ok(Self {
+            history: History::recall(&client).await?,
+            credential: client.credential().await?,
+            token: hex::encode(token.expose()),
+            overview: Cache::default(),
+            heat: Cache::default(),
+            client,
+        })
+    }
+
+    /// That of the first page. It has the token.
+    pub fn path(&self) -> String {
+        format!("/{}/", self.token)
+    }
+
+    /// Serves until the result is dropped.
+    pub async fn serve(self, listener: TcpListener) -> io::Result<()> {
+        let this = Arc::new(self);
+        tokio::select! {
+            served = axum::serve(listener, routes::all(this.clone())).into_future() => served,
+            never = this.history.keep_up(&this.client) => match never {},
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Credentials: what the holder of a token may do.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::names::{check_label, check_word};
+use crate::{Invalid, RoleName, Time, limits};
+
+coded_enum! {
+    /// What a credential is for.
+    pub enum CredentialKind {
+        /// One that a later release has added.
+        Other = (0, "other"),
+        /// Everything but being an agent.
+        Operator = (1, "operator"),
+        /// Running, seeing and stopping work in its roles, as its users.
+        Team = (2, "team"),
+        /// Seeing the work in its roles.
+        ReadOnly = (3, "read_only"),
+        /// Joining the cluster as an agent.
+        Join = (4, "join"),
+        /// Being one agent. The master makes these, as agents join.
+        Agent = (5, "agent"),
+    }
+}
+
+/// A credential to make.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CredentialSpec {
+    /// It is unique, and events name it.
+    pub name: String,
+    /// What it is for.
+    pub kind: CredentialKind,
+    /// Each covers the roles beneath it, and the first is the default. None is every role.
+    pub roles: Vec<RoleName>,
+    /// The Unix users that a team's tasks may run as. The first is the default. None is `nobody`.
+    pub users: Vec<String>,
+}
+
+impl CredentialSpec {
+    /// One that names no roles or users.
+    pub fn new(name: impl Into<String>, kind: CredentialKind) -> Self {
+        Self { name: name.into(), kind, roles: Vec::new(), users: Vec::new() }
+    }
+
+    /// Checks what the master would check.
+    pub fn validate(&self) -> Result<(), Invalid> {
+        use CredentialKind::{Agent, Join, Operator, Other, ReadOnly};
+
+        check_word(&self.name, "a credential's name")?;
+        if self.roles.len().max(self.users.len()) > limits::CREDENTIAL_ENTRIES {
+            let most = limits::CREDENTIAL_ENTRIES;
+            return Err(Invalid::new(format!(
+                "a credential can name {most} roles and {most} users"
+            )));
+        }
+        self.users.iter().try_for_each(|user| check_label(user, "a user's name"))?;
+        if let Some(user) =
+            self.users.iter().find(|user| user.is_empty() || user.contains([',', ' ']))
+        {
+            return Err(Invalid::text(user, "cannot be a user's name: give each by itself"));
+        }
+        let problem = match self.kind {
+            Other | Agent => "only the master makes such a credential: choose another kind",
+            Operator | Join if !self.roles.is_empty() => {
+                "such a credential has no roles: leave them out"
+            }
+            Operator | Join | ReadOnly if !self.users.is_empty() => {
+                "such a credential has no users: leave them out"
+            }
+            _ => return Ok(()),
+        };
+        Err(Invalid::new(problem))
+    }
+}
+
+record! {
+    /// A credential. Its token cannot be shown, as the master has only a hash of it.
+    #[derive(Serialize)]
+    pub struct CredentialView from CredentialViewParts {
+        /// The master's own are `operator` and `join`, and an agent's is `agent/NAME`.
+        pub name: String,
+        /// What it is for.
+        pub kind: CredentialKind,
+        /// See [`CredentialSpec::roles`].
+        pub roles: Vec<RoleName>,
+        /// The users of a team's tasks. An operator's may run as any.
+        pub users: Vec<String>,
+        /// `None` if an earlier release made it.
+        pub created_at: Option<Time>,
+        /// A revoked one is listed only while that still keeps someone out.
+        pub revoked_at: Option<Time>,
+    }
+}
+
+/// The roles that a credential covers: those that it names and all beneath them, or by default every role.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Reach(Arc<[RoleName]>);
+
+impl From<Vec<RoleName>> for Reach {
+    fn from(roles: Vec<RoleName>) -> Self {
+        Self(roles.into())
+    }
+}
+
+impl Reach {
+    /// Those that it names.
+    pub fn roles(&self) -> &[RoleName] {
+        &self.0
+    }
+
+    /// Whether it is every role.
+    pub fn is_whole(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether it has this role.
+    pub fn covers(&self, role: &RoleName) -> bool {
+        self.is_whole() || self.0.iter().any(|own| role.is_within(own))
+    }
+
+    /// Whether it has each of these. With none to go by, only the whole reach does.
+    pub fn covers_all<'a>(&self, roles: impl IntoIterator<Item = &'a RoleName>) -> bool {
+        let mut roles = roles.into_iter().peekable();
+        self.is_whole() || (roles.peek().is_some() && roles.all(|role| self.covers(role)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reach(roles: &str) -> Reach {
+        Vec::from_iter(roles.split_whitespace().map(|role| role.parse().unwrap())).into()
+    }
+
+    #[test]
+    fn a_role_covers_those_beneath_it_and_no_namesake() {
+        let covers = |own, other| reach(own).covers_all(reach(other).roles());
+        for (own, other) in [("eng", "eng"), ("eng ml", "ml/a eng/b/c"), ("", "eng"), ("", "")] {
+            assert!(covers(own, other), "{own} and {other}");
+        }
+        for (own, other) in [("eng", "engine"), ("eng/a", "eng"), ("eng", "eng ml"), ("eng", "")] {
+            assert!(!covers(own, other), "{own} and {other}");
+        }
+    }
+}

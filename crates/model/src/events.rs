@@ -1,0 +1,78 @@
+//! What `offerd events` lists: who changed what, and why each task was revoked.
+
+use serde::Serialize;
+
+use crate::{AgentName, RoleName, TaskId, Term, Time};
+
+coded_enum! {
+    /// What an event is about.
+    pub enum EventKind {
+        /// One that a later release has added.
+        Other = (0, "other"),
+        /// A role or a setting was changed, or an agent was drained, resumed or removed.
+        Policy = (1, "policy"),
+        /// A credential was made or revoked, or a backup was taken.
+        Access = (2, "access"),
+        /// Someone stopped a task, a job or a framework, retried a job, or rescinded an offer.
+        Stop = (3, "stop"),
+        /// A task was revoked or evicted.
+        Revocation = (4, "revocation"),
+        /// An agent became unreachable, or was set aside.
+        Agent = (5, "agent"),
+    }
+}
+
+record! {
+    /// Something that happened to the cluster.
+    #[derive(Serialize)]
+    pub struct EventView from EventViewParts {
+        /// No two events of one term have the same.
+        pub at: Time,
+        /// That of the master that recorded it.
+        pub term: Term,
+        /// What it is about.
+        pub kind: EventKind,
+        /// The name of the credential that asked for it. `None` if the cluster did it by itself.
+        pub by: Option<String>,
+        /// What happened and why, in one line.
+        pub summary: String,
+        /// The role that it concerns, if there is just one.
+        pub role: Option<RoleName>,
+        /// Likewise the agent.
+        pub agent: Option<AgentName>,
+        /// Likewise the task.
+        pub task: Option<TaskId>,
+    }
+}
+
+/// Chooses events. The default is the last 100 of every kind.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct EventFilter {
+    /// Only those after this.
+    pub since: Option<Time>,
+    /// Only those of these kinds, if there are any.
+    pub kinds: Vec<EventKind>,
+    /// Only those of this role, and of the roles beneath it.
+    pub role: Option<RoleName>,
+    /// Of those that have happened, only the last so many. 10,000 is the most.
+    pub last: u32,
+    /// Go on with each new one.
+    pub follow: bool,
+}
+
+impl Default for EventFilter {
+    fn default() -> Self {
+        Self { since: None, kinds: Vec::new(), role: None, last: 100, follow: false }
+    }
+}
+
+impl EventFilter {
+    #[doc(hidden)]
+    pub fn chooses(&self, event: &EventView) -> bool {
+        let is_within = |role| event.role.as_ref().is_some_and(|own| own.is_within(role));
+        self.since.is_none_or(|since| event.at > since)
+            && (self.kinds.is_empty() || self.kinds.contains(&event.kind))
+            && self.role.as_ref().is_none_or(is_within)
+    }
+}

@@ -1,0 +1,72 @@
+use futures_util::stream::{self, StreamExt};
+use offerd_model::credential::{CredentialSpec, CredentialView};
+use offerd_model::events::EventKind;
+use offerd_proto::v1;
+use offerd_proto::v1::access_service_server::AccessService;
+use tonic::{Request, Response};
+
+use super::{Replies, Reply, Services, internal, invalid, listing, unstored};
+use crate::access::caller;
+use crate::events::event;
+
+#[tonic::async_trait]
+impl AccessService for Services {
+    type ListCredentialsStream = Replies<v1::CredentialPage>;
+
+    async fn get_credential(
+        &self,
+        request: Request<v1::GetCredentialRequest>,
+    ) -> Reply<v1::Credential> {
+        Ok(Response::new(caller(&request).view().into()))
+    }
+
+    async fn create_credential(
+        &self,
+        request: Request<v1::CreateCredentialRequest>,
+    ) -> Reply<v1::CreateCredentialResponse> {
+        let (this, by) = (self.clone(), caller(&request));
+        let spec = CredentialSpec::try_from(request.into_inner()).map_err(invalid)?;
+        let create = async move {
+            let (view, token) = this.keyring.create(spec).await?;
+            this.record(
+                &by,
+                event(
+                    EventKind::Access,
+                    format!("credential {} made: {}", view.name, describe(&view)),
+                ),
+            );
+            Ok(Response::new(v1::CreateCredentialResponse { credential: Some(view.into()), token }))
+        };
+        // In a task of its own: a caller that hangs up must not leave a credential with no event.
+        tokio::spawn(create).await.map_err(internal)?
+    }
+
+    async fn list_credentials(
+        &self,
+        _: Request<v1::ListCredentialsRequest>,
+    ) -> Reply<Self::ListCredentialsStream> {
+        let keyring = self.keyring.clone();
+        let after = move |page: &Vec<CredentialView>| {
+            page.last().map(|last| keyring.page(Some(last.name.clone())))
+        };
+        let pages = std::iter::successors(Some(self.keyring.page(None)), after);
+        listing(stream::iter(pages).map(Ok), |credentials| v1::CredentialPage { credentials })
+    }
+
+    async fn revoke_credential(
+        &self,
+        request: Request<v1::RevokeCredentialRequest>,
+    ) -> Reply<v1::Credential> {
+        let by = caller(&request);
+        let view = self.keyring.revoke(request.get_ref().name.trim(), &by)?;
+        self.record(&by, event(EventKind::Access, format!("credential {} revoked", view.name)));
+        self.keyring.stored().await.map_err(unstored)?;
+        Ok(Response::new(view.into()))
+    }
+}
+
+fn describe(view: &CredentialView) -> String {
+    let roles = view.roles.iter().map(|role| format!(", role {role}"));
+    let users = view.users.iter().map(|user| format!(", user {user}"));
+    [view.kind.to_string()].into_iter().chain(roles).chain(users).collect()
+}

@@ -1,0 +1,7 @@
+//! Credentials and certificates.
+
+mod agents;
+mod calls;
+mod certificates;
+mod credentials;
+mod teams;

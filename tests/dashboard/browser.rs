@@ -1,0 +1,131 @@
+//! The dashboard in Debian's Chromium. `tests/dashboard/run` runs these.
+
+use offerd_client::{JobSpec, TaskSpec};
+use serde_json::json;
+
+use super::start;
+use super::webdriver::Browser;
+use crate::harness::{Cluster, until_eq};
+use crate::monitoring::contested;
+
+const INSIDE: [u32; 2] = [4, 4];
+
+#[track_caller]
+fn until_shown(browser: &Browser, selector: &str, part: &str) {
+    until_eq(part, || {
+        Some(browser.text(selector)).filter(|text| !text.contains(part)).unwrap_or(part.into())
+    });
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn it_shows_the_cluster_and_changes_a_weight_after_a_preview() {
+    let mut cluster = contested();
+    let (_dashboard, url) = start(&cluster, "");
+    let browser = Browser::open(&url);
+    until_shown(&browser, "#roles", "prod 3 75.0% 75.0% 3 2");
+    until_shown(&browser, "#waiting", "batch wants 4 more of cpus=1");
+    until_shown(&browser, "#revocations", "of batch on n1");
+    until_eq(json!("1"), || browser.evaluate("document.getElementById('stranded').dataset.agents"));
+    let strength = |map| {
+        browser.evaluate(&format!(
+            "document.getElementById('{map}').getContext('2d').getImageData(4, 4, 1, 1).data[3]"
+        ))
+    };
+    assert_eq!(["allocated", "stranded"].map(strength), [255, 196], "100% and 75%");
+    browser.screenshot("cluster");
+
+    browser.visit(&format!("{url}weight?role=prod"));
+    browser.fill("[name=weight]", "1");
+    browser.click("#preview", INSIDE);
+    until_shown(
+        &browser,
+        "#forecast",
+        "batch 25.0% 50.0% 1 2 prod 75.0% 50.0% 3 2 Tasks that would be revoked: 1",
+    );
+    assert_eq!(cluster.column("role", "weight"), ["1", "3"]);
+    browser.screenshot("weight");
+    browser.click("#apply", INSIDE);
+    until_shown(&browser, "#roles", "prod 1 50.0% 50.0% 2 3");
+    assert_eq!(browser.complaints(), json!([]));
+
+    cluster.kill_master();
+    until_shown(&browser, "#stale", "out of date");
+    cluster.start_master();
+    until_eq("", || browser.text("#stale"));
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium"]
+async fn names_and_output_stay_text() {
+    const MARKUP: &str = "</pre></td>\"><img src=x onerror=alert(1)><script>alert(2)</script>";
+    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    let script = r#"echo "$0"; until test -e "$1"; do sleep 0.05; done; echo later"#;
+    let mut task =
+        TaskSpec::new(["sh", "-c", script, MARKUP, cluster.path("go").to_str().unwrap()]);
+    task.name = MARKUP.into();
+    cluster
+        .client()
+        .await
+        .submit_job(&JobSpec::new(task, "cpus=1,mem=64".parse().unwrap(), 1))
+        .await
+        .unwrap();
+    let (id, (_dashboard, url)) = (cluster.only_task(), start(&cluster, ""));
+
+    let browser = Browser::open(&format!("{url}tasks"));
+    until_shown(&browser, "#tasks", MARKUP);
+    browser.screenshot("tasks");
+    browser.visit(&format!("{url}task?id={id}"));
+    until_shown(&browser, "#output", MARKUP);
+    cluster.write("go", "");
+    until_shown(&browser, "#output", "later");
+    until_shown(&browser, "#task", &format!("{MARKUP} State finished"));
+    assert_eq!(browser.evaluate("document.querySelectorAll('main img, main script').length"), 0);
+    assert_eq!(browser.complaints(), json!([]));
+    browser.screenshot("task");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium"]
+async fn each_of_ten_thousand_agents_has_a_square_that_leads_to_its_tasks() {
+    const AGENTS: usize = 10_000;
+    let (cluster, most) = (
+        Cluster::with_agents(0, ""),
+        rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum,
+    );
+    rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: most, maximum: most },
+    )
+    .unwrap();
+    cluster.ok("config set agent-timeout 10m");
+    let mut fleet = tokio::task::JoinSet::new();
+    for number in 0..AGENTS {
+        let (name, capacity) = (
+            format!("n{number:05}").parse().unwrap(),
+            format!("cpus={},mem=16GiB", 2 + number / 2500),
+        );
+        fleet.spawn(offerd_agent::emulate(
+            cluster.access_of("data/agent"),
+            name,
+            capacity.parse().unwrap(),
+        ));
+    }
+    crate::harness::within(5 * crate::harness::PATIENCE, AGENTS, || {
+        cluster.json("status")["agents"].clone()
+    });
+    cluster.submit("-n 3000 --cpus 2 --pack -- sleep 600");
+    until_eq(3000, || cluster.json("status")["tasks"].clone());
+
+    let (_dashboard, url) = start(&cluster, "");
+    let browser = Browser::open(&url);
+    until_eq(json!("10000"), || {
+        browser.evaluate("document.getElementById('pressure').dataset.agents")
+    });
+    assert!(browser.evaluate("document.querySelectorAll('*').length").as_u64() < Some(500));
+    browser.screenshot("large");
+    browser.click("#used", [0, 0]);
+    until_shown(&browser, "#agent", "Agent n00000");
+    browser.visit(&format!("{url}tasks"));
+    until_shown(&browser, "#tasks", "These are the oldest 200");
+}

@@ -93,6 +93,7 @@ fn a_wrong_token_or_another_clusters_file_opens_nothing() {
     let mut access = cluster.access();
     access.token = other.access().token;
     let wrong = cluster.write("wrong.access", &access.to_toml());
+    std::fs::set_permissions(&wrong, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
     let [agents, operators] = ["agent", "operator"]
         .map(|kind| cluster.path(&format!("data/{kind}.access")).display().to_string());
     let foreign =

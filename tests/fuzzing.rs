@@ -152,8 +152,8 @@ proptest! {
     }
 
     #[test]
-    fn constraints(text in text(&["rack=a,b", "agent!=n1", "cpu-speed>=1.5", "max-per:rack=2", "near:db", "away:web:rack"])) {
-        read(text.parse::<Constraint>());
+    fn constraints(text in text(&["rack=a,b", "agent!=n1", "cpu-speed>=1.5", "max 2 per rack", "near db", "away from web in rack", "has ssd", "same rack"])) {
+        reads_back::<Constraint>(&text);
     }
 
     #[test]

@@ -181,8 +181,8 @@ fn top_shows_shares_waits_and_revocations() {
         "4 allocated of 4",
         "prod 3 75.0% 75.0% 3 2",
         "batch 1 25.0% 25.0% 1 4",
-        "WAITING batch:",
-        "REVOKED",
+        "batch: no agent has cpus=1",
+        "role prod is owed the room",
     ] {
         assert!(words.contains(part), "{part} is not in\n{text}");
     }

@@ -1,7 +1,14 @@
 //! The dashboard in Debian's Chromium. `tests/dashboard/run` runs these.
 
+use futures_util::future::join_all;
+use futures_util::stream::{self, StreamExt};
 use offerd_client::{JobSpec, TaskSpec};
+use offerd_model::agent::AgentSpec;
+use offerd_proto::convert::encode_registration;
+use offerd_proto::v1::agent_service_client::AgentServiceClient;
+use offerd_proto::{Connection, v1};
 use serde_json::json;
+use tonic::Streaming;
 
 use super::start;
 use super::webdriver::Browser;
@@ -85,35 +92,33 @@ async fn names_and_output_stay_text() {
     browser.screenshot("task");
 }
 
+/// An agent that says nothing more, so that a debug build can carry thousands.
+async fn register(connection: Connection, number: usize) -> Streaming<v1::AgentOrders> {
+    let capacity = format!("cpus={},mem=16GiB", 2 + number / 2500).parse().unwrap();
+    let spec = AgentSpec::new(format!("n{number:05}").parse().unwrap(), capacity);
+    let reports =
+        stream::iter([v1::AgentReports { reports: encode_registration(&spec, Vec::new()) }]);
+    AgentServiceClient::new(connection)
+        .attach(reports.chain(stream::pending()))
+        .await
+        .unwrap()
+        .into_inner()
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Chromium"]
 async fn each_of_ten_thousand_agents_has_a_square_that_leads_to_its_tasks() {
     const AGENTS: usize = 10_000;
-    let (cluster, most) = (
-        Cluster::with_agents(0, ""),
-        rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum,
-    );
-    rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: most, maximum: most },
-    )
-    .unwrap();
+    let cluster = Cluster::with_agents(0, "");
     cluster.ok("config set agent-timeout 10m");
-    let mut fleet = tokio::task::JoinSet::new();
-    for number in 0..AGENTS {
-        let (name, capacity) = (
-            format!("n{number:05}").parse().unwrap(),
-            format!("cpus={},mem=16GiB", 2 + number / 2500),
+    let mut streams = Vec::new();
+    for rack in Vec::from_iter(0..AGENTS).chunks(250) {
+        let connection = offerd_proto::connect(&cluster.access_of("data/agent")).await.unwrap();
+        streams.extend(
+            join_all(rack.iter().map(|&number| register(connection.clone(), number))).await,
         );
-        fleet.spawn(offerd_agent::emulate(
-            cluster.access_of("data/agent"),
-            name,
-            capacity.parse().unwrap(),
-        ));
     }
-    crate::harness::within(5 * crate::harness::PATIENCE, AGENTS, || {
-        cluster.json("status")["agents"].clone()
-    });
+    until_eq(AGENTS, || cluster.json("status")["agents"].clone());
     cluster.submit("-n 3000 --cpus 2 --pack -- sleep 600");
     until_eq(3000, || cluster.json("status")["tasks"].clone());
 

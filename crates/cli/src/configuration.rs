@@ -130,7 +130,9 @@ fn settings_in(
     use offerd_model::files::{error_at, line_at, parse_toml};
 
     let mut settings = BTreeMap::new();
-    for (key, value) in parse_toml::<BTreeMap<Spanned<String>, Value>>(text)? {
+    let mut entries = Vec::from_iter(parse_toml::<BTreeMap<Spanned<String>, Value>>(text)?);
+    entries.sort_by_key(|(key, _)| key.span().start);
+    for (key, value) in entries {
         let (name, start) = (key.get_ref().to_lowercase().replace('_', "-"), key.span().start);
         let problem = |problem: &str| error_at(text, start, Invalid::text(key.get_ref(), problem));
         let flag = flags.get(name.as_str()).ok_or_else(|| {

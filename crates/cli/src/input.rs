@@ -7,9 +7,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail};
 use flate2::bufread::MultiGzDecoder;
 use offerd_client::Invalid;
-
-/// For a policy or a scenario. The largest policy that a master takes is smaller.
-const MAX_BYTES: u64 = 4 << 20;
+use offerd_model::limits::TEXT_FILE_BYTES;
 
 /// `-` is standard input.
 fn open(path: &Path) -> Result<Box<dyn Read>> {
@@ -41,12 +39,12 @@ pub(crate) fn parse_file<T>(
     parse: impl FnOnce(&str) -> Result<T, Invalid>,
 ) -> Result<T> {
     let mut text = String::new();
-    let read = open(path)?.take(MAX_BYTES + 1).read_to_string(&mut text);
+    let read = open(path)?.take(TEXT_FILE_BYTES + 1).read_to_string(&mut text);
     if read.map_err(|error| anyhow!("cannot read {path:?} ({error}): name a text file in UTF-8"))?
         as u64
-        > MAX_BYTES
+        > TEXT_FILE_BYTES
     {
-        bail!("{path:?} is over {} MiB: check that it is the right file", MAX_BYTES >> 20);
+        bail!("{path:?} is over {} MiB: check that it is the right file", TEXT_FILE_BYTES >> 20);
     }
     parse(&text).map_err(|error| in_file(path, &error))
 }

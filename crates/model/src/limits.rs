@@ -1,6 +1,6 @@
 //! Every limit on what peers may send and the master may keep, with its reason.
 //!
-//! `docs/reference.md` has the same table for users.
+//! `docs/limits.md` has the same table for users.
 
 use std::time::Duration;
 
@@ -13,6 +13,12 @@ pub const ROLE_BYTES: usize = 128;
 
 /// Levels in a role's name. Limits and shares are worked out along the path to the root.
 pub const ROLE_DEPTH: usize = 8;
+
+/// Kinds of resource in a cluster. The allocator's amounts are arrays of this length.
+pub const RESOURCE_KINDS: usize = offerd_resources::MAX_KINDS;
+
+/// Bytes in a policy, scenario or configuration file. The largest policy that a master takes is smaller.
+pub const TEXT_FILE_BYTES: u64 = 4 << 20;
 
 /// Roles with a policy. The whole policy, and the difference that a change makes, fit in a message.
 pub const ROLES: usize = 10_000;

@@ -50,6 +50,14 @@ fn a_flag_outranks_a_variable_and_that_the_file() {
 }
 
 #[test]
+fn an_agent_takes_its_access_file_from_the_variable() {
+    let cluster = Cluster::unstarted();
+    let mut command = cluster.command("agent start");
+    command.env("OFFERD_ACCESS", "named.access");
+    Process::start(command).wait().failed(1, &["named.access"]);
+}
+
+#[test]
 fn a_mistake_is_named_with_its_place() {
     let cluster = Cluster::unstarted();
     for (file, code, parts) in [

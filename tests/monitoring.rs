@@ -36,6 +36,7 @@ pub(crate) fn contested() -> Cluster {
     let mut cluster = Cluster::unstarted();
     cluster.start_master_with("--metrics-listen 127.0.0.1:0");
     cluster.agents.push(cluster.start_agent("n1 --tethered --resources cpus=4,mem=4GiB"));
+    cluster.until_connected(1);
     cluster.ok("config set revoke-after 200ms");
     cluster.ok("role set prod --weight 3");
     for (role, running) in [("batch", [4, 0]), ("prod", [1, 3])] {
@@ -64,6 +65,7 @@ fn events_say_who_changed_what_and_why_each_task_was_revoked() {
     assert_eq!(
         summaries(&cluster, "--kind policy,access"),
         [
+            "join: agent n1 joined",
             "operator: revoke-after = 200ms",
             "operator: role prod: weight 3",
             "operator: credential second made: operator",

@@ -27,7 +27,7 @@ fn a_revoked_task_runs_again_and_is_no_failure() {
     cluster.ok(&format!("task revoke {}", cluster.only_task()));
     let outcome = run.wait();
     assert!(
-        outcome.code == 0 && outcome.stderr.contains("revoked: an operator asked"),
+        outcome.code == 0 && outcome.stderr.contains("revoked: an operator or its team asked"),
         "{outcome:?}"
     );
 }
@@ -59,7 +59,7 @@ fn a_teardown_kills_the_tasks_and_tells_the_framework() {
         "framework teardown {}",
         cluster.list("framework")[0]["id"].as_str().unwrap()
     ));
-    run.wait().failed(1, &["an operator tore this framework down"]);
+    run.wait().failed(1, &["an operator or its team tore this framework down"]);
     until_eq((false, 0), || (is_alive(pid), cluster.list("task").len()));
 }
 

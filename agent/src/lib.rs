@@ -154,14 +154,14 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     tracing::info!(isolation = %spec.isolation, why = spec.isolation_reason, "confining tasks");
 
     let launch = keeper::Launch { arguments: config.keeper_arguments, tethered: config.tethered };
-    let (ca, own_file) =
-        (config.access.ca.clone(), work_dir::access_file(work_dir.path(), &spec.name));
+    let (cluster, own_file) =
+        (config.access.cluster(), work_dir::access_file(work_dir.path(), &spec.name));
     let pass = Arc::new(Pass::new(config.access, &spec, Some(own_file)));
-    pass.masters.admit(work_dir.term(&ca));
+    pass.masters.admit(work_dir.term(&cluster));
     let tasks = Tasks::adopt(work_dir.clone(), launch, confiner, pass.masters.clone()).await?;
     let lender = config.lending.map(|lending| Lender::new(lending, &spec.capacity));
     let supervisor = Supervisor::new(work_dir.clone(), config.retention, lender);
-    let mut agent = Agent::new(spec, pass, ca, work_dir, tasks, supervisor);
+    let mut agent = Agent::new(spec, pass, cluster, work_dir, tasks, supervisor);
     let outcome = tokio::select! {
         () = stop => Ok(()),
         error = agent.run() => Err(error),

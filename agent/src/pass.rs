@@ -1,6 +1,5 @@
 //! The agent's own token, which it gets for the join token that all agents share.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -71,19 +70,11 @@ impl Pass {
         own.token = token;
         if let Some(file) =
             self.file.as_ref().filter(|&file| Access::load(file).ok().as_ref() != Some(&own))
-            && let Err(error) = write_secret(file, &own.to_toml())
+            && let Err(error) = offerd_proto::write_secret(file, own.to_toml().as_bytes())
         {
             tracing::warn!(%error, ?file, "cannot keep the agent's token, so it will need the join token again");
         }
     }
-}
-
-/// Whole, with mode 0600.
-fn write_secret(path: &Path, text: &str) -> std::io::Result<()> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().sync_all()?;
-    Ok(file.persist(path).map(drop)?)
 }
 
 async fn dial(masters: &Masters) -> Result<Leader, Broken> {

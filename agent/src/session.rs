@@ -25,7 +25,7 @@ const REMIND_EVERY: Duration = Duration::from_secs(60);
 pub(crate) struct Agent {
     spec: AgentSpec,
     pass: Arc<Pass>,
-    ca: String,
+    cluster: String,
     /// The term in the work folder, and the release of the master last reached.
     kept_term: Term,
     master_version: String,
@@ -50,7 +50,7 @@ impl Agent {
     pub(crate) fn new(
         spec: AgentSpec,
         pass: Arc<Pass>,
-        ca: String,
+        cluster: String,
         work_dir: Arc<WorkDir>,
         tasks: Tasks,
         supervisor: Supervisor,
@@ -59,7 +59,7 @@ impl Agent {
             link: MasterLink::dial_after(Duration::ZERO, pass.clone()),
             spec,
             pass,
-            ca,
+            cluster,
             kept_term: tasks.custody.term,
             master_version: String::new(),
             work_dir,
@@ -142,7 +142,7 @@ impl Agent {
         if self.kept_term < self.tasks.custody.term {
             self.kept_term = self.tasks.custody.term;
             self.pass.masters.admit(self.kept_term);
-            self.work_dir.keep_term(self.kept_term, &self.ca);
+            self.work_dir.keep_term(self.kept_term, &self.cluster);
         }
         outcome
     }

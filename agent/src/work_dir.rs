@@ -3,7 +3,7 @@
 //! ```text
 //! private/instance     a random number that tells this agent from another of its name
 //! private/NAME.access  its own token
-//! private/term         the highest term that it has seen, and the CA of that cluster
+//! private/term         the highest term that it has seen, and which cluster that was
 //! private/keeper.sock  the keeper's socket, and keeper.log beside it
 //! private/files/       archives of the files that tasks name, and private/staging/ their copies
 //! tasks/ID/            a task's sandbox
@@ -73,16 +73,20 @@ impl WorkDir {
         kept.map_or_else(mint, Ok).map_err(file_error(&path))
     }
 
-    /// Terms of another cluster, with another CA, do not count.
-    pub(crate) fn term(&self, ca: &str) -> Term {
+    /// Terms of another cluster do not count. A file can also name its cluster by the whole CA.
+    pub(crate) fn term(&self, cluster: &str) -> Term {
         let text = fs::read_to_string(self.path.join("private/term")).unwrap_or_default();
-        let kept = text.split_once('\n').filter(|(_, cluster)| *cluster == ca);
+        let kept = text
+            .split_once('\n')
+            .filter(|&(_, kept)| kept == cluster || offerd_proto::sha256(kept) == cluster);
         Term(kept.and_then(|(term, _)| term.parse().ok()).unwrap_or(0))
     }
 
     /// It only backs up the masters' leases, so a full disk need not keep the agent out of service.
-    pub(crate) fn keep_term(&self, term: Term, ca: &str) {
-        if let Err(error) = fs::write(self.path.join("private/term"), format!("{}\n{ca}", term.0)) {
+    pub(crate) fn keep_term(&self, term: Term, cluster: &str) {
+        if let Err(error) =
+            fs::write(self.path.join("private/term"), format!("{}\n{cluster}", term.0))
+        {
             tracing::warn!(%error, "cannot write the master's term to the work folder");
         }
     }

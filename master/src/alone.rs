@@ -35,7 +35,7 @@ pub(crate) async fn run(
     }
     let tokens = Tokens::kept_or_new(data_dir, |access, kind| {
         let known = contents.credentials.get(&offerd_proto::sha256(&access.token));
-        known.is_some_and(|known| known.kind == kind && known.is_live())
+        known.is_some_and(|known| known.is_masters_own(kind))
     })?;
     let trust = site.trust(&contents.authority.certificate);
     let office = Office {

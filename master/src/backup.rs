@@ -175,5 +175,5 @@ pub(crate) fn encode(entries: &Entries, place: String) -> Result<Vec<u8>, Error>
 fn checksum(records: &BTreeMap<String, Value>) -> String {
     let mut sorted = Value::from_iter(records.clone());
     sorted.sort_all_objects();
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, sorted.to_string().as_bytes()))
+    offerd_proto::sha256(&sorted.to_string())
 }

@@ -1,7 +1,7 @@
 //! The data folder, which one master holds at a time.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -17,7 +17,7 @@ const ON_ETCD: &str = "on-etcd";
 pub(crate) struct DataDir {
     path: PathBuf,
     /// Holds the lock.
-    folder: File,
+    _folder: File,
 }
 
 impl DataDir {
@@ -33,7 +33,7 @@ impl DataDir {
     fn lock(path: &Path) -> Result<Self, Error> {
         let folder = File::open(path.join(".")).map_err(file_error(path))?;
         match folder.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), folder }),
+            Ok(()) => Ok(Self { path: path.into(), _folder: folder }),
             Err(TryLockError::WouldBlock) => Err(Error::DataDirInUse(path.into())),
             Err(TryLockError::Error(source)) => Err(file_error(path)(source)),
         }
@@ -84,14 +84,7 @@ impl DataDir {
     /// Replaces a file whole and durably, with mode 0600.
     pub(crate) fn write_secret(&self, name: &str, bytes: impl AsRef<[u8]>) -> Result<(), Error> {
         let path = self.path(name);
-        let write = || {
-            let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
-            file.write_all(bytes.as_ref())?;
-            file.as_file().sync_all()?;
-            file.persist(&path)?;
-            self.folder.sync_all()
-        };
-        write().map_err(file_error(&path))
+        offerd_proto::write_secret(&path, bytes.as_ref()).map_err(file_error(&path))
     }
 }
 

@@ -110,8 +110,9 @@ async fn first_contact(
     };
     let cluster = authority(etcd, &entries)?.map(|authority| sha256(&authority.certificate));
     check_cluster(etcd, data_dir, files.first().map(Access::cluster).as_ref(), cluster.as_ref())?;
-    let is_valid = |file: &Access, _| {
-        Some(file.cluster()) == cluster && !records::is_revoked(&entries, &key_of(file))
+    let is_valid = |file: &Access, kind| {
+        records::credential(&entries, &key_of(file))
+            .is_some_and(|stored| stored.is_masters_own(kind))
     };
     Tokens::kept_or_new(data_dir, is_valid).map(|tokens| (cluster, tokens))
 }

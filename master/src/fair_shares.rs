@@ -8,6 +8,7 @@ use tokio::sync::Mutex;
 use tonic::Status;
 
 use crate::driver::Handle;
+use crate::status::internal;
 
 /// A result that took longer is used again, for `REST` times as long. So askers get a small part of one core.
 const SLOW: Duration = Duration::from_millis(250);
@@ -25,20 +26,16 @@ impl FairShareCache {
             if let Some((shares, _)) = last.as_ref().filter(|(_, until)| Instant::now() < *until) {
                 return Ok(shares.clone());
             }
-            let claims = driver.ask(|state, _| state.cluster.claims()).await?;
+            let inputs = driver.ask(|state, _| state.cluster.fair_share_inputs()).await?;
             let settle = || {
                 let started = Instant::now();
-                (Arc::new(claims.settle()), started.elapsed())
+                (Arc::new(inputs.settle()), started.elapsed())
             };
-            let (shares, took) = tokio::task::spawn_blocking(settle).await.map_err(failed)?;
+            let (shares, took) = tokio::task::spawn_blocking(settle).await.map_err(internal)?;
             *last = (took > SLOW).then(|| (shares.clone(), Instant::now() + took * REST));
             Ok(shares)
         };
         // In a task of its own: a caller that hangs up must not let another start on a second core.
-        tokio::spawn(work).await.map_err(failed)?
+        tokio::spawn(work).await.map_err(internal)?
     }
-}
-
-fn failed(error: tokio::task::JoinError) -> Status {
-    Status::internal(error.to_string())
 }

@@ -145,7 +145,8 @@ impl Leadership {
 
     /// It stops acting at once. The result waits for the calls that are under way.
     pub(crate) fn end(self) -> impl Future<Output = ()> {
-        let Self { mut workers, mut serving, stop_serving, recorder, journal, .. } = self;
+        let Self { mut workers, mut serving, stop_serving, recorder, journal, keyring, .. } = self;
+        keyring.close();
         drop(stop_serving);
         workers.abort_all();
         async move {

@@ -32,6 +32,7 @@ pub mod records;
 mod server;
 mod services;
 mod site;
+mod status;
 mod store;
 
 use std::future::Future;

@@ -135,7 +135,7 @@ impl Sheet {
         for (name, help, amounts) in [
             ("capacity", "What the agents have.", &cluster.capacity),
             ("allocated", "What tasks hold.", &cluster.allocated),
-            ("offered", "What open offers hold.", &cluster.offered),
+            ("offered", "What is on offer, or held for a demand.", &cluster.offered),
             ("lendable", "Idle allocation that can be lent.", &cluster.lendable),
             ("borrowed", "What tasks have borrowed.", &cluster.borrowed),
         ] {

@@ -5,11 +5,11 @@ use std::io;
 use std::time::Duration;
 
 use futures_util::Stream;
-use offerd_proto::v1::access_service_server::AccessServiceServer;
+use offerd_proto::v1::access_service_server::{self, AccessServiceServer};
 use offerd_proto::v1::agent_service_server::{self, AgentServiceServer};
 use offerd_proto::v1::framework_service_server::{self, FrameworkServiceServer};
 use offerd_proto::v1::job_service_server::{self, JobServiceServer};
-use offerd_proto::v1::leader_service_server::LeaderServiceServer;
+use offerd_proto::v1::leader_service_server::{self, LeaderServiceServer};
 use offerd_proto::v1::operator_service_server::{self, OperatorServiceServer};
 use offerd_proto::{DESCRIPTORS, transport};
 use tokio::net::TcpStream;
@@ -39,9 +39,11 @@ pub(crate) async fn serve(
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
     let (reporter, health) = tonic_health::server::health_reporter();
     for name in [
+        access_service_server::SERVICE_NAME,
         agent_service_server::SERVICE_NAME,
         framework_service_server::SERVICE_NAME,
         job_service_server::SERVICE_NAME,
+        leader_service_server::SERVICE_NAME,
         operator_service_server::SERVICE_NAME,
     ] {
         reporter.set_service_status(name, ServingStatus::Serving).await;

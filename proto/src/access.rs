@@ -14,8 +14,8 @@ use tonic::codegen::http::uri::Authority;
 /// The port of a master whose address names none.
 pub const DEFAULT_PORT: u16 = 7050;
 
-/// A real access file has under 2 KiB.
 const PACKAGED_DATA_DIR: &str = "/var/lib/offerd";
+/// A real access file has under 2 KiB.
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A master's `HOST:PORT`. The port can be left out of the text.
@@ -122,7 +122,7 @@ impl Access {
             Err(error) => Err(error.to_string()),
         };
         access.map_err(|problem| {
-            AccessError(format!("cannot use the access file {path:?} ({problem}): copy one from the master's data folder"))
+            AccessError(format!("cannot use the access file {path:?} ({problem}): get one from an operator, or copy one from the master's data folder"))
         })
     }
 
@@ -193,6 +193,16 @@ impl fmt::Debug for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Access").field("masters", &self.masters).finish_non_exhaustive()
     }
+}
+
+/// Replaces a file whole and durably, with mode 0600.
+pub fn write_secret(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    let folder = path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    std::io::Write::write_all(&mut file, bytes)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(folder)?.sync_all()
 }
 
 /// In hexadecimal.

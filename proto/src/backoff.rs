@@ -24,7 +24,7 @@ impl Backoff {
 
     /// The pause after one more failure.
     pub fn next_pause(&mut self) -> Duration {
-        let ceiling = FIRST.saturating_mul(2_u32.saturating_pow(self.failures)).min(self.longest);
+        let ceiling = offerd_model::doubled(FIRST, self.failures, self.longest);
         self.failures = self.failures.saturating_add(1);
         ceiling.mul_f64(0.5 + fastrand::f64() / 2.0)
     }

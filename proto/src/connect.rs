@@ -62,7 +62,7 @@ pub enum ConnectError {
     #[error("{0}")]
     NoLeader(String),
     /// The access file does not fit what answered.
-    #[error("{0}: use an access file from that master's data folder")]
+    #[error("{0}: use an access file from that master's data folder or its operator")]
     Untrusted(String),
 }
 

@@ -12,7 +12,7 @@ mod connect;
 pub mod convert;
 mod masters;
 
-pub use access::{Access, AccessError, DEFAULT_PORT, MasterAddress, sha256};
+pub use access::{Access, AccessError, DEFAULT_PORT, MasterAddress, sha256, write_secret};
 pub use backoff::Backoff;
 pub use batch::{batched, batches};
 pub use connect::{

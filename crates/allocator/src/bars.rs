@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use offerd_model::{DemandId, Time, limits};
 
-use crate::answers::doubling;
 use crate::claims::Claims;
+use crate::conduct::doubling;
 use crate::{Allocator, DemandKey, GrantKey};
 
 const FIRST_BAR: Duration = Duration::from_secs(60);

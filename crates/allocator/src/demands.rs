@@ -7,10 +7,10 @@ use offerd_model::{Class, Classes, RescindReason, RoleName, Time};
 
 use crate::agent_set::AgentSet;
 use crate::amounts::Amounts;
-use crate::answers::Conduct;
 use crate::bars::Bars;
 use crate::borrowing::Loan;
 use crate::claims::Claim;
+use crate::conduct::Conduct;
 use crate::drf::Place;
 use crate::gathering::Gathering;
 use crate::labels::Tags;

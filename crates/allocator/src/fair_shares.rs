@@ -11,7 +11,7 @@ use crate::fluid::{self, Fluid};
 /// All that fair shares depend on. Working them out can take time in the square of the roles, so it
 /// needs no allocator, and can be done on another thread.
 #[derive(Debug)]
-pub struct Claims {
+pub struct FairShareInputs {
     fluid: Fluid,
     counted: KindSet,
     /// Each role that has frameworks, and their leaf.
@@ -29,15 +29,15 @@ pub struct FairShares {
 }
 
 impl Allocator {
-    /// The claims as they stand.
-    pub fn claims(&self) -> Claims {
+    /// As they stand.
+    pub fn fair_share_inputs(&self) -> FairShareInputs {
         let (fluid, leaves) = self.empty_fluid(false);
         let named = leaves.into_iter().map(|(role, leaf)| (self.roles[role].name.clone(), leaf));
-        Claims { fluid, counted: self.scale.counted, leaves: named.collect() }
+        FairShareInputs { fluid, counted: self.scale.counted, leaves: named.collect() }
     }
 }
 
-impl Claims {
+impl FairShareInputs {
     /// Shares the cluster out.
     pub fn settle(mut self) -> FairShares {
         self.fluid.fill();

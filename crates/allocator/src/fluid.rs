@@ -6,7 +6,7 @@
 //!
 //! Feeding in small steps would leave an error that differs from one run to the next, and tasks
 //! would be revoked for the difference. But between events everything grows in a straight line, so
-//! this goes from event to event. It is the only floating point here, and nothing is booked by it.
+//! this goes from event to event. It is in floating point, and nothing is booked by it.
 
 use crate::amounts::{KindSet, PLACES};
 

@@ -13,8 +13,8 @@ use offerd_model::Time;
 use offerd_resources::UNIT;
 
 use crate::amounts::{Amounts, GPUS};
-use crate::answers::doubling;
 use crate::books::{Books, Stage};
+use crate::conduct::doubling;
 use crate::gpus;
 use crate::rank::Rank;
 use crate::search::STRETCH;

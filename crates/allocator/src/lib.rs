@@ -12,7 +12,7 @@
 //! | on which agent | `placement.rs`, `balance.rs`, `delay.rs` |
 //! | how constraints hold | `terms.rs`, `labels.rs`, `preferences.rs` |
 //! | how a gang stays whole | `gangs.rs`, `seating.rs`, `gang_claims.rs` |
-//! | what follows an answer, or silence | `answers.rs` |
+//! | what follows an answer, or silence | `answers.rs`, `conduct.rs` |
 //! | when a demand may take resources back | `claims.rs`, `bars.rs` |
 //! | whose it takes | `victims.rs`, `holders.rs`, `lineup.rs` |
 //! | how a large task gets room without that | `gathering.rs` |
@@ -41,6 +41,7 @@ mod borrowing;
 mod buckets;
 mod claimant;
 mod claims;
+mod conduct;
 mod copying;
 mod delay;
 mod demands;
@@ -99,7 +100,7 @@ pub use baseline::Baseline;
 pub use books::Holdings;
 pub use copying::Copying;
 pub use diagnosis::Diagnosis;
-pub use fair_shares::{Claims, FairShares};
+pub use fair_shares::{FairShareInputs, FairShares};
 pub use resize::BadResize;
 pub use roles::RoleStanding;
 

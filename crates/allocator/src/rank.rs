@@ -139,7 +139,7 @@ impl Scale {
         self.rank(held, Weighting::default())
     }
 
-    /// For people to read. No decision uses it.
+    /// For people, and for the level in `sizing.rs`. No rank is worked out from it.
     pub(crate) fn share_as_float(&self, held: &Amounts) -> f64 {
         let (held, total) = self.dominant(KindSet::ALL, held);
         held as f64 / total as f64

@@ -20,10 +20,13 @@ const PLANS: usize = 8;
 /// The other agents that one search tries.
 pub(crate) const STRETCH: usize = 256;
 
+/// It keeps a review to a few milliseconds.
+const REVIEW_WORK: usize = 20_000;
+
 /// What a review may still spend, and what it has learnt on the way.
 #[derive(Debug)]
 pub(crate) struct Budget {
-    /// Grants and roles to look at. It keeps a review to a few milliseconds.
+    /// Grants and roles to look at.
     left: usize,
     /// The first time at which a `min-run` that stood in the way ends.
     pub(crate) retry_at: Option<Time>,
@@ -31,7 +34,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub(crate) fn for_one_review() -> Self {
-        Self { left: 20_000, retry_at: None }
+        Self { left: REVIEW_WORK, retry_at: None }
     }
 
     pub(crate) fn is_spent(&self) -> bool {

@@ -1,7 +1,7 @@
 //! What a framework has said and heard, so that a broken stream loses and repeats nothing.
 //!
-//! It does no I/O: things go in, and calls and events come out. It is public, and hidden, for the
-//! simulation of faults.
+//! It does no I/O: things go in, and calls and events come out. It is public, and hidden, for
+//! detached jobs and the simulation of faults.
 
 #![expect(missing_docs, reason = "`Framework` has the same calls, and documents them")]
 

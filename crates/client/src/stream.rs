@@ -11,7 +11,7 @@ use crate::route::{Route, in_time, replaced};
 use crate::{Error, ErrorKind};
 
 /// Where to put calls for one stream. Sending cannot wait, as a framework's methods do not. What
-/// can pile up is bounded by its offers and tasks.
+/// piles up is the program's own calls, until the keepalive finds the stream dead and they are dropped.
 pub(crate) type Calls = mpsc::UnboundedSender<v1::FrameworkCall>;
 
 #[derive(Debug)]

@@ -1,6 +1,6 @@
 //! Answers "why am I waiting?", for operators and for frameworks. `wording.rs` has the sentences.
 
-use offerd_allocator::{Claims, DemandKey, FairShares};
+use offerd_allocator::{DemandKey, FairShareInputs, FairShares};
 use offerd_model::credential::Reach;
 use offerd_model::explanation::{
     DemandExplanation, DemandExplanationParts, Explanation, ExplanationParts, Wait,
@@ -16,7 +16,7 @@ impl Cluster {
     /// `subject` is a role, else a framework's id, else the name of just one framework.
     pub fn explain(&mut self, subject: &str, now: Time) -> Result<Explanation, Error> {
         self.advance(now);
-        self.explain_to(&Reach::default(), subject, &self.claims().settle(), now)
+        self.explain_to(&Reach::default(), subject, &self.fair_share_inputs().settle(), now)
     }
 
     /// As [`Cluster::explain`], with only the demands that are within `reach`.
@@ -41,7 +41,7 @@ impl Cluster {
                 self.allocator.waiting_in(&role),
             ),
             None => {
-                let framework = &self.frameworks[&self.find_framework(subject.trim())?];
+                let framework = &self.frameworks[&self.find_framework(subject.trim(), reach)?];
                 let demands = framework.demands.values().map(|demand| demand.key);
                 let waiting =
                     demands.filter(|&demand| self.allocator.unmet(demand) != Some(0)).collect();
@@ -76,8 +76,8 @@ impl Cluster {
     }
 
     /// What fair shares are worked out from.
-    pub fn claims(&self) -> Claims {
-        self.allocator.claims()
+    pub fn fair_share_inputs(&self) -> FairShareInputs {
+        self.allocator.fair_share_inputs()
     }
 
     /// The dominant share of the tasks of each role's own frameworks.
@@ -138,13 +138,14 @@ impl Cluster {
         explanation.into()
     }
 
-    fn find_framework(&self, subject: &str) -> Result<FrameworkId, Error> {
+    fn find_framework(&self, subject: &str, reach: &Reach) -> Result<FrameworkId, Error> {
         let id = subject.parse().ok();
         let listed =
             self.frameworks.iter().filter(|(_, framework)| framework.presence != Presence::Removed);
         let mut found = listed
             .filter(|&(&other, framework)| Some(other) == id || framework.name == subject)
-            .map(|(&id, _)| id);
+            .map(|(&id, _)| id)
+            .filter(|&id| self.is_seen_by(id, reach));
         match (found.next(), found.next()) {
             (Some(id), None) => Ok(id),
             (Some(_), Some(_)) => Err(Error::Conflict(

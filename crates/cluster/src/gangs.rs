@@ -92,7 +92,11 @@ impl Cluster {
         let gang =
             self.tasks.range(first..).take_while(|(_, task)| task.record.gang == Some(first));
         let rest = gang
-            .filter(|&(&other, task)| other != id && task.status.state != TaskState::Stopping)
+            .filter(|&(&other, task)| {
+                other != id
+                    && task.record.framework == self.tasks[&id].record.framework
+                    && task.status.state != TaskState::Stopping
+            })
             .map(|(&other, _)| other);
         for other in rest.collect::<Vec<_>>() {
             self.stop_task(

@@ -53,7 +53,7 @@ use rustc_hash::FxHashMap;
 pub use dry_run::{DryRun, Rehearsed};
 pub use error::Error;
 pub use journal::Ticket;
-pub use offerd_allocator::{Baseline, Claims, Copying, FairShares};
+pub use offerd_allocator::{Baseline, Copying, FairShareInputs, FairShares};
 pub use output::{Closed, Link, Notice, Output};
 pub use policy::{Change, Policy};
 pub use stored::{Drain, Record, Stored, StoredAgent, StoredFramework, StoredStop};

@@ -7,7 +7,7 @@ use offerd_model::{AgentName, Reason, TaskId, Term, Time};
 use crate::stored::{Key, StoredStop};
 use crate::{Cluster, Error};
 
-const WHY: &str = "an operator asked";
+const WHY: &str = "an operator or its team asked";
 
 impl Cluster {
     /// Ends a task. Its framework hears that it was killed.
@@ -18,7 +18,7 @@ impl Cluster {
     /// Takes a task's resources back. Its framework will most likely run it again. A gang is revoked whole.
     pub fn revoke(&mut self, id: TaskId, grace: Option<Duration>, now: Time) -> Result<(), Error> {
         self.stop_for_operator(id, Reason::RevokedByOperator, grace, now)?;
-        self.revoke_rest_of_gang(id, "was revoked by an operator", now);
+        self.revoke_rest_of_gang(id, "was revoked by an operator or its team", now);
         Ok(())
     }
 

@@ -47,7 +47,7 @@ pub enum Closed {
     #[error("the framework has been torn down")]
     Done,
     /// An operator tore the framework down.
-    #[error("an operator tore this framework down")]
+    #[error("an operator or its team tore this framework down")]
     TornDown,
     /// The framework has subscribed again. If anyone still listens, that was another process.
     #[error("another process has taken this framework over")]
@@ -59,7 +59,7 @@ pub enum Closed {
     Replaced,
     /// An operator removed the agent.
     #[error(
-        "an operator has removed this agent from the cluster: start it again to have it rejoin"
+        "an operator has removed this agent from the cluster: start it again, with a valid join token, to have it rejoin"
     )]
     AgentRemoved,
     /// What the peer asked for could not be stored.

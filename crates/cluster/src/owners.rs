@@ -17,6 +17,15 @@ impl Cluster {
         })
     }
 
+    /// The master owns the framework of a job, and the job's team sees it by its roles.
+    pub fn is_seen_by(&self, id: FrameworkId, reach: &Reach) -> bool {
+        let roles = |framework: &crate::frameworks::Framework| {
+            self.allocator.framework_roles(framework.key)
+        };
+        self.is_owned_by(id, reach)
+            || self.frameworks.get(&id).is_some_and(|it| reach.covers_all(roles(it)))
+    }
+
     /// Refuses another's framework. One that is not there is left to the caller.
     pub fn check_owner(&self, id: FrameworkId, reach: &Reach) -> Result<(), Error> {
         if self.has_framework(id) && !self.is_owned_by(id, reach) {

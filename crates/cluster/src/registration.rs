@@ -105,6 +105,14 @@ impl Cluster {
                 "the cluster has {} agents, which is the most: remove some",
                 limits::AGENTS
             ))),
+            None if self.agents.len() >= limits::AGENTS_PER_TERM
+                && !self.removed_agents.contains_key(name) =>
+            {
+                Err(Error::Conflict(format!(
+                    "the master has seen {} names of agents, which is the most: restart it, or use names again",
+                    limits::AGENTS_PER_TERM
+                )))
+            }
             _ => Ok(()),
         }
     }
@@ -202,7 +210,10 @@ impl Cluster {
     fn take_in(&mut self, key: AgentKey, KnownTask { record, status }: KnownTask, now: Time) {
         let id = record.id;
         let is_given_up = is_given_up(id, self.agents[key.index()].joined, self.whole_since);
-        if !self.tasks.contains_key(&id) && id.term() < self.term && !is_given_up {
+        // No master would have made another record, and it could name what this one has yet to mint.
+        let is_plausible = record.framework.term() <= id.term()
+            && record.gang.is_none_or(|first| first.term() == id.term());
+        if !self.tasks.contains_key(&id) && id.term() < self.term && is_plausible && !is_given_up {
             self.ensure_framework(record.framework, record.failover_timeout, now);
             self.insert_task(Task::new(record.clone(), key, status.since));
             self.recall_operator_stop(id, now);

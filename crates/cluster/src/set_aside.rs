@@ -32,8 +32,7 @@ impl Cluster {
             Some(Reason::AgentFault) => {
                 health.faults += 1;
                 let Some(rests) = health.faults.checked_sub(FAULTS_IN_A_ROW) else { return };
-                let until =
-                    now + FIRST_REST.saturating_mul(2_u32.saturating_pow(rests)).min(LONGEST_REST);
+                let until = now + offerd_model::doubled(FIRST_REST, rests, LONGEST_REST);
                 health.set_aside = Some((status.message.clone(), until));
                 let notice = Notice::AgentSetAside {
                     agent: agent.spec.name.clone(),

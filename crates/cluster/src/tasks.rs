@@ -161,7 +161,9 @@ impl Cluster {
         if !std::mem::replace(&mut task.has_run, true) && id.term() == self.term {
             self.note_first_status(agent, &status, now);
         }
-        if status.reason == Some(Reason::Evicted) && self.tasks[&id].stopping.is_none() {
+        let is_going = status.state == TaskState::Stopping || status.state.is_terminal();
+        if is_going && status.reason == Some(Reason::Evicted) && self.tasks[&id].stopping.is_none()
+        {
             self.count_revocation(id, status.message.clone());
             self.revoke_rest_of_gang(id, "was evicted", now);
         }

@@ -33,11 +33,14 @@ pub(crate) fn over_time(samples: &VecDeque<Sample>, kind: &Kind) -> Markup {
     let x = |sample: &Sample| {
         WIDTH * (1.0 - (last.at - sample.at).as_secs_f64() / length.as_secs_f64())
     };
+    // So that a single sample shows too.
+    let start = (x(first) - WIDTH / 50.0).max(0.0);
     let line = |figure: fn(&Sample) -> &Resources| -> String {
         let y = |sample| HEIGHT * (1.0 - figure(sample).get(kind) as f64 / top);
-        shown.iter().map(|&sample| format!("{:.1},{:.1} ", x(sample), y(sample))).collect()
+        let points = shown.iter().map(|&sample| (x(sample), y(sample))).chain([(start, y(first))]);
+        points.map(|(x, y)| format!("{x:.1},{y:.1} ")).collect()
     };
-    let area = |figure| format!("{}{:.1},{HEIGHT} {WIDTH},{HEIGHT}", line(figure), x(first));
+    let area = |figure| format!("{}{:.1},{HEIGHT} {WIDTH},{HEIGHT}", line(figure), start);
     html! {
         svg.chart viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label={ (kind) " over time" } {
             polygon.allocated points=(area(|sample| &sample.allocated)) {}

@@ -23,7 +23,7 @@ pub use crate::overview::{Overview, Standing};
 use crate::cache::Cache;
 use crate::history::History;
 
-/// A dashboard that is ready to serve. It asks the master as often for many browsers as for one.
+/// A dashboard that is ready to serve. All browsers share what it reads for the first page.
 #[derive(Debug)]
 pub struct Dashboard {
     client: Client,

@@ -91,9 +91,12 @@ impl Aversions {
     pub(crate) fn shuns(&self, agent: &AgentName, now: Time) -> Option<Duration> {
         let faults =
             self.by_agent.get(agent).filter(|faults| faults.is_admitted || self.has_hope())?;
-        let rest = AFTER_FAULT
-            .saturating_mul(2_u32.saturating_pow(faults.count.checked_sub(FAULTS_IN_A_ROW)?));
-        Some(faults.last + rest.min(LONGEST_SHUNNING) - now).filter(|left| !left.is_zero())
+        let rest = offerd_model::doubled(
+            AFTER_FAULT,
+            faults.count.checked_sub(FAULTS_IN_A_ROW)?,
+            LONGEST_SHUNNING,
+        );
+        Some(faults.last + rest - now).filter(|left| !left.is_zero())
     }
 
     fn has_hope(&self) -> bool {

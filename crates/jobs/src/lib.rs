@@ -1,7 +1,7 @@
 //! The batch framework: one command, a number of times, in order of index.
 //!
 //! `scheduler.rs` decides. `run.rs` drives it for `offerd run`, through the client library, and
-//! `detached.rs` for a job that the leading master runs and stores.
+//! `detached/` for a job that the leading master runs and stores.
 
 mod absences;
 mod aversions;

@@ -203,7 +203,7 @@ async fn agent_timeout(client: &Client) -> Duration {
     loop {
         let mut settings = client.settings().await.into_iter().flatten();
         match settings
-            .find(|setting| setting.key == "agent-timeout")
+            .find(|setting| setting.key == offerd_model::SettingKey::AgentTimeout.as_str())
             .map(|setting| parse_duration(&setting.value))
         {
             Some(Ok(timeout)) => return timeout,

@@ -123,11 +123,11 @@ impl Scheduler {
     }
 
     /// Whether it must know that setting to tell when to give up.
-    pub fn needs_agent_timeout(&self) -> bool {
+    pub(crate) fn needs_agent_timeout(&self) -> bool {
         self.patience.is_none() && !self.absences.is_empty()
     }
 
-    pub fn set_agent_timeout(&mut self, timeout: Duration) {
+    pub(crate) fn set_agent_timeout(&mut self, timeout: Duration) {
         self.patience.get_or_insert(timeout * PATIENCE_FACTOR);
     }
 

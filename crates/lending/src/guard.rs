@@ -60,8 +60,7 @@ impl Guard {
         now: Time,
     ) -> usize {
         let Some(why) = trouble(host, tasks) else {
-            let rest =
-                FIRST_REST.saturating_mul(2_u32.saturating_pow(self.strikes)).min(LONGEST_REST);
+            let rest = offerd_model::doubled(FIRST_REST, self.strikes, LONGEST_REST);
             self.stopped.take_if(|(_, last)| now - *last >= rest);
             (self.evict_at, self.has_struck) = (None, self.has_struck && self.stopped.is_some());
             if now - self.last_eviction >= MEMORY {

@@ -26,8 +26,7 @@ use crate::session::Session;
 const VERSION: &str = r#"{"version":"1.11.0"}"#;
 const JSON: &str = "application/json";
 const STREAM_ID: &str = "mesos-stream-id";
-/// That of an offerd message.
-const BODY_BYTES: usize = 4 << 20;
+
 /// When a queue is full, its sender waits.
 const QUEUE: usize = 64;
 
@@ -71,7 +70,7 @@ pub(crate) fn router(config: Config) -> Router {
             StatusCode::NOT_FOUND,
             "offerd serves only the scheduler API of Mesos, at /api/v1/scheduler\n",
         ))
-        .layer(DefaultBodyLimit::max(BODY_BYTES))
+        .layer(DefaultBodyLimit::max(offerd_model::limits::MESSAGE_BYTES))
         .with_state(Arc::new(Gateway { config, sessions: Mutex::default() }))
 }
 

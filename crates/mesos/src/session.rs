@@ -25,6 +25,7 @@ const LONGEST_BACKLOG: usize = 1 << 18;
 const RESEND_EVERY: Duration = Duration::from_secs(10);
 const ASK_EVERY: Duration = Duration::from_millis(500);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
+const LOOKUP_LIFETIME: Duration = Duration::from_secs(600);
 /// For offers to a suppressed role, whose demand has yet to be withdrawn.
 const SUPPRESSED_FILTER: Duration = Duration::from_secs(60);
 /// The role of a framework that has none.
@@ -40,7 +41,8 @@ pub(crate) struct Session {
     offers: BTreeMap<String, Offer>,
     /// When the filter on each agent lapses.
     filters: BTreeMap<AgentName, Instant>,
-    ips: BTreeMap<String, String>,
+    /// By host, and since when they have been gathered.
+    ips: (BTreeMap<String, String>, Instant),
     tasks: Tasks,
     outbox: VecDeque<Value>,
 }
@@ -98,7 +100,7 @@ impl Session {
             roles,
             offers: BTreeMap::new(),
             filters: BTreeMap::new(),
-            ips: BTreeMap::new(),
+            ips: (BTreeMap::new(), Instant::now()),
             outbox: [event("SUBSCRIBED", subscribed)].into(),
         };
         session.state_demands()?;
@@ -327,12 +329,15 @@ impl Session {
 
     /// The name itself, if it has no address.
     async fn ip_of(&mut self, host: &str) -> &str {
-        if !self.ips.contains_key(host) {
+        if self.ips.1.elapsed() > LOOKUP_LIFETIME {
+            self.ips = (BTreeMap::new(), Instant::now());
+        }
+        if !self.ips.0.contains_key(host) {
             let found = timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host((host, 0))).await;
             let ip = found.into_iter().flatten().flatten().map(|address| address.ip()).min();
-            self.ips.insert(host.into(), ip.map_or_else(|| host.into(), |ip| ip.to_string()));
+            self.ips.0.insert(host.into(), ip.map_or_else(|| host.into(), |ip| ip.to_string()));
         }
-        &self.ips[host]
+        &self.ips.0[host]
     }
 
     /// A master that has just started does not know a task until its agent is back. On an error it is asked again.

@@ -1,4 +1,4 @@
-use offerd_resources::{Kind, MAX_AMOUNT, MAX_KINDS, Resources, UNIT};
+use offerd_resources::{Kind, MAX_AMOUNT, Resources, UNIT};
 
 use crate::{
     Class, Classes, Constraint, DemandId, Invalid, Label, Placement, RoleName, Strategy, limits,
@@ -112,7 +112,7 @@ impl Demand {
 pub fn check_shape(shape: &Resources) -> Result<(), Invalid> {
     let problem = if shape.iter().all(|(kind, amount)| amount == 0 || *kind == Kind::PORTS) {
         "asks for nothing: give it some cpus or mem"
-    } else if shape.iter().count() > MAX_KINDS
+    } else if shape.iter().count() > limits::RESOURCE_KINDS
         || shape.iter().any(|(_, amount)| amount > MAX_AMOUNT)
     {
         "is too large"

@@ -11,10 +11,7 @@ impl Invalid {
 
     /// An error about `text`, which is quoted, escaped and cut short.
     pub fn text(text: &str, problem: impl std::fmt::Display) -> Self {
-        const QUOTED_CHARS: usize = 40;
-        let shown: String = text.chars().take(QUOTED_CHARS).collect();
-        let cut = if shown.len() < text.len() { "..." } else { "" };
-        Self(format!("{shown:?}{cut} {problem}"))
+        offerd_resources::ParseError::new(text, problem).into()
     }
 }
 

@@ -11,7 +11,7 @@ coded_enum! {
         Other = (0, "other"),
         /// A role or a setting was changed, or an agent was drained, resumed or removed.
         Policy = (1, "policy"),
-        /// A credential was made or revoked, or a backup was taken.
+        /// A credential was made or revoked, an agent joined, or a backup was taken.
         Access = (2, "access"),
         /// Someone stopped a task, a job or a framework, retried a job, or rescinded an offer.
         Stop = (3, "stop"),

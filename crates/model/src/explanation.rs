@@ -102,7 +102,7 @@ record! {
     }
 }
 
-/// For example `3 agents: too little gpus, even when empty`.
+/// For example `3 agents: not enough gpus, even when empty`.
 impl std::fmt::Display for AgentCount {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} agent{}: ", self.agents, if self.agents == 1 { "" } else { "s" })?;

@@ -56,7 +56,7 @@ pub use settings::{SettingKey, Settings};
 pub use spec::TaskSpec;
 pub use status::{Reason, Status, StatusParts, TaskState};
 pub use task::{TaskRecord, TaskRecordParts, TaskUpdate, TaskUpdateParts};
-pub use time::{Time, format_duration, parse_duration, parse_since};
+pub use time::{Time, doubled, format_duration, parse_duration, parse_since};
 pub use usage::{
     Consumed, ConsumedParts, HostLoad, HostLoadParts, Pressure, PressureParts, Usage, UsageParts,
 };

@@ -135,11 +135,17 @@ pub const FILES_ENTRIES: usize = 10_000;
 /// Bytes in all the files that a cluster keeps. A backup holds them.
 pub const ALL_FILES_BYTES: usize = 128 << 20;
 
+/// Uploads of files under way, each of which is in memory. The rest wait, and a team has one at a time.
+pub const UPLOADS: usize = 4;
+
 /// Bytes of a task's command that the history keeps.
 pub const HISTORY_COMMAND_BYTES: usize = 1 << 10;
 
 /// Agents in a cluster. Each is in the store, and takes a descriptor.
 pub const AGENTS: usize = 100_000;
+
+/// Names of agents in one term. One that is removed keeps its place in the books until the next.
+pub const AGENTS_PER_TERM: usize = 10 * AGENTS;
 
 /// Credentials, with those of agents and those that are kept as revoked. Each is in the master's memory.
 pub const CREDENTIALS: usize = 2 * AGENTS;

@@ -1,5 +1,6 @@
 /// How much of a task's output has been read. The default is the start.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct OutputPosition {
     /// Bytes of standard output.
     pub stdout: u64,

@@ -164,7 +164,7 @@ fn parse_kinds(text: &str) -> Result<Option<Vec<Kind>>, Invalid> {
     let mut kinds = names.map(str::parse).collect::<Result<Vec<Kind>, _>>()?;
     kinds.sort();
     kinds.dedup();
-    if kinds.is_empty() || kinds.len() > offerd_resources::MAX_KINDS {
+    if kinds.is_empty() || kinds.len() > crate::limits::RESOURCE_KINDS {
         return Err(Invalid::text(text, "is not a list of resources: write cpus,mem or all"));
     }
     Ok(Some(kinds))

@@ -15,7 +15,7 @@ coded_enum! {
         Finished = (5, "finished"),
         /// Terminal: it exited with another status, died of a signal, timed out or could not be run.
         Failed = (6, "failed"),
-        /// Terminal: its framework or an operator ended it.
+        /// Terminal: its framework, its team or an operator ended it.
         Killed = (7, "killed"),
         /// Terminal: its resources were taken back. That is no fault of the task's.
         Revoked = (8, "revoked"),

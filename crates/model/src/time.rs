@@ -93,6 +93,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     }
 }
 
+/// A pause that doubles so many `times`, up to `longest`.
+pub fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
+    first.saturating_mul(2_u32.saturating_pow(times)).min(longest)
+}
+
 /// Writes a duration so that [`parse_duration`] reads it back.
 pub fn format_duration(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()

@@ -4,7 +4,8 @@
 pub struct ParseError(String);
 
 impl ParseError {
-    pub(crate) fn new(text: &str, problem: impl std::fmt::Display) -> Self {
+    #[doc(hidden)]
+    pub fn new(text: &str, problem: impl std::fmt::Display) -> Self {
         const QUOTED_CHARS: usize = 40;
         let shown: String = text.chars().take(QUOTED_CHARS).collect();
         let cut = if shown.len() < text.len() { "..." } else { "" };

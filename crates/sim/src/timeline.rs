@@ -70,8 +70,11 @@ impl<'a> Timeline<'a> {
     /// Takes the cluster as it stands for the whole of `span`.
     pub(crate) fn sample(&mut self, world: &World, start: Duration, span: Duration) {
         let cluster = world.cluster();
-        let (fair, allocated, status) =
-            (cluster.claims().settle().own, cluster.allocated_shares(), cluster.status(""));
+        let (fair, allocated, status) = (
+            cluster.fair_share_inputs().settle().own,
+            cluster.allocated_shares(),
+            cluster.status(""),
+        );
         let shares = |role: &RoleName| {
             let [share, fair_share] =
                 [&allocated, &fair].map(|all| all.get(role).copied().unwrap_or(0.0));

@@ -26,6 +26,7 @@ struct Allowance {
     open: Arc<Semaphore>,
     /// Each costly call moves it on by its part of a second.
     spent_until: Mutex<Instant>,
+    turn: Arc<Semaphore>,
 }
 
 impl From<Credential> for Caller {
@@ -33,6 +34,7 @@ impl From<Credential> for Caller {
         let allowance = matches!(credential.kind, Kind::Team | Kind::ReadOnly).then(|| Allowance {
             open: Semaphore::new(limits::OPEN_CALLS).into(),
             spent_until: Instant::now().into(),
+            turn: Semaphore::new(1).into(),
         });
         Self {
             reach: credential.roles.clone().into(),
@@ -113,6 +115,11 @@ impl Caller {
             return Ok(());
         }
         Err(self.denied(format_args!("is not that of agent {agent}: use agent.access")))
+    }
+
+    /// Comes before the wait for something that all callers share, so that one team is only once in that queue.
+    pub(crate) async fn turn(&self) -> Option<OwnedSemaphorePermit> {
+        self.allowance.as_ref()?.turn.clone().acquire_owned().await.ok()
     }
 
     /// The call counts as open until the result is dropped.

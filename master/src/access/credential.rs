@@ -80,6 +80,11 @@ impl Credential {
         self.name.as_deref().unwrap_or(if self.kind == Kind::Operator { operator } else { join })
     }
 
+    /// Whether a master may keep its token in its own access file of this kind.
+    pub(crate) fn is_masters_own(&self, kind: Kind) -> bool {
+        self.kind == kind && self.is_built_in() && self.is_live()
+    }
+
     pub(super) fn is_built_in(&self) -> bool {
         self.name.is_none()
     }

@@ -36,6 +36,9 @@ struct Keys {
     by_name: BTreeMap<String, Vec<String>>,
     unstored: BTreeSet<String>,
     waiting: Vec<oneshot::Sender<Result<(), String>>>,
+    is_closed: bool,
+    /// How many are of agents.
+    hosts: usize,
 }
 
 impl Keyring {
@@ -46,8 +49,8 @@ impl Keyring {
         Self { keys: keys.into(), changed: Notify::new() }
     }
 
-    /// Takes in the tokens of a master's own access files, but not one that has been revoked. The caller
-    /// stores the result.
+    /// Takes in the tokens of a master's own access files, but not one that has been revoked. They are
+    /// stored in due course. The writes are for a caller that must do so sooner.
     pub(crate) fn honour(&self, own: &Credentials) -> Vec<Write> {
         let mut keys = self.keys();
         let new: Vec<_> =
@@ -97,6 +100,12 @@ impl Keyring {
             keys.remove_named(&Credential::name_for(agent))
                 .iter()
                 .for_each(|old| old.revoked.cancel());
+            if keys.hosts >= limits::AGENTS {
+                return Err(Status::failed_precondition(format!(
+                    "{} agents have joined, which is the most: remove or revoke some",
+                    limits::AGENTS
+                )));
+            }
             Ok(())
         };
         self.issue(born(Credential::of_agent(agent)), make_room).await
@@ -158,9 +167,19 @@ impl Keyring {
     /// Waits until all changes so far are durable, and says why if they are not.
     pub(crate) async fn stored(&self) -> Result<(), String> {
         let (sender, outcome) = oneshot::channel();
-        self.keys().waiting.push(sender);
+        {
+            let mut keys = self.keys();
+            let sender = Some(sender).filter(|_| !keys.is_closed);
+            keys.waiting.extend(sender);
+        }
         self.changed.notify_one();
         outcome.await.unwrap_or_else(|_| Err(stopping().message().into()))
+    }
+
+    /// At the end of a term. Nothing more is stored, so nobody is kept waiting for that.
+    pub(crate) fn close(&self) {
+        let mut keys = self.keys();
+        (keys.is_closed, keys.waiting) = (true, Vec::new());
     }
 
     pub(crate) async fn keep_stored(self: Arc<Self>, store: SharedStore) {
@@ -187,7 +206,7 @@ impl Keyring {
         credential: Credential,
         make_room: impl FnOnce(&mut Keys) -> Result<(), Status>,
     ) -> Result<String, Status> {
-        let token = mint_token().map_err(|error| Status::internal(error.to_string()))?;
+        let token = mint_token().map_err(crate::status::internal)?;
         let hash = sha256(&token);
         {
             let mut keys = self.keys();
@@ -213,6 +232,7 @@ impl Keys {
     fn insert(&mut self, hash: String, credential: Credential) {
         self.by_name.entry(credential.name().into()).or_default().push(hash.clone());
         self.unstored.insert(hash.clone());
+        self.hosts += usize::from(credential.kind == Kind::Host);
         self.by_hash.insert(hash, Arc::new(credential.into()));
     }
 
@@ -222,6 +242,7 @@ impl Keys {
         hashes.retain(|other| other != hash);
         self.by_name.extend((!hashes.is_empty()).then(|| (caller.name().into(), hashes)));
         self.unstored.insert(hash.into());
+        self.hosts -= usize::from(caller.credential.kind == Kind::Host);
         Some(caller)
     }
 

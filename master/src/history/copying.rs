@@ -1,6 +1,7 @@
 //! A standby copies the leader's history and events, so that it has them if it takes over.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::error::Error;
 use std::io;
 use std::time::{Duration, SystemTime};
@@ -16,6 +17,8 @@ use super::{Archive, Archives, Bounds};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// Fewer failures in a row are most likely a change of leader.
+const WARN_AFTER: u64 = 20;
 const PIECE_BYTES: u64 = 1 << 20;
 
 fn position((term, segment): Name, offset: u64) -> v1::HistoryPosition {
@@ -63,15 +66,21 @@ pub(crate) async fn copy_from(leader: Access, archives: Archives) {
 }
 
 async fn copy(leader: &Access, archive: Archive, events: bool) {
-    let mut dropped = None;
+    let (mut dropped, mut failures) = (None, 0);
     loop {
-        if let Ok(connection) = offerd_proto::connect(leader).await {
-            let mut service = JobServiceClient::new(connection);
-            while let Ok(may_lack_more) =
-                copy_piece(&mut service, &archive, events, &mut dropped).await
-            {
+        let copy_on = async {
+            let mut service = JobServiceClient::new(offerd_proto::connect(leader).await?);
+            loop {
+                let may_lack_more =
+                    copy_piece(&mut service, &archive, events, &mut dropped).await?;
+                failures = 0;
                 sleep(if may_lack_more { Duration::ZERO } else { LOOK_EVERY }).await;
             }
+        };
+        let Err(error): Result<Infallible, Box<dyn Error + Send + Sync>> = copy_on.await;
+        failures += 1;
+        if failures == WARN_AFTER {
+            tracing::warn!(%error, ?archive, "cannot copy from the leader; trying again");
         }
         sleep(LOOK_EVERY).await;
     }

@@ -96,12 +96,15 @@ impl<T: Recorded> Recorder<T> {
         let mut writer = lock(&self.writer);
         writer.bounds = bounds.unwrap_or(writer.bounds);
         let mut entries = std::mem::take(&mut *lock(&self.waiting)).into_iter();
+        if entries.len() == WAITING_ENTRIES {
+            tracing::error!(archive = ?writer.archive, "the disk is too slow, so the archive will have a gap");
+        }
         while entries.len() > 0 {
             let outcome = writer.append(entries.by_ref().take(FRAME_ENTRIES));
             if let (Err(error), false) =
                 (&outcome, std::mem::replace(&mut writer.is_failing, outcome.is_err()))
             {
-                tracing::error!(%error, "cannot write the history, which will have a gap");
+                tracing::error!(%error, archive = ?writer.archive, "cannot write to the archive, which will have a gap");
             }
         }
         if writer.archive.prune(writer.bounds) == Some((writer.term, writer.segments)) {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
-use offerd_model::{Invalid, JobId, Settings, Time, limits};
+use offerd_model::{JobId, Settings, Time, limits};
 use tonic::Status;
 
 use super::runner::{Entry, Runner};
@@ -12,10 +12,7 @@ use super::{Order, no_such_job};
 use crate::driver::State;
 use crate::history::Bounds;
 use crate::records::jobs::delete_job;
-
-fn invalid(error: Invalid) -> Status {
-    Status::invalid_argument(error.to_string())
-}
+use crate::status::invalid;
 
 impl Runner {
     pub(super) async fn obey(&mut self, order: Order, now: Time) -> Result<JobId, Status> {

@@ -236,9 +236,7 @@ impl Runner {
                 entry.map(|entry| entry.job.view(id)).ok_or_else(|| super::no_such_job(id))
             }
             (Err(why), None) => Err(Status::unavailable(why)),
-            (Err(why), Some(_)) => Err(Status::unavailable(format!(
-                "it is being done, but a change of master could undo it: {why}"
-            ))),
+            (Err(why), Some(_)) => Err(crate::status::unstored(why.clone())),
         }
     }
 

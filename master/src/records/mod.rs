@@ -213,8 +213,8 @@ pub(crate) fn put_credential(hash: &str, credential: Option<&Credential>) -> Wri
         .map_or((credential_key(hash), None), |credential| put(credential_key(hash), credential))
 }
 
-pub(crate) fn is_revoked(entries: &Entries, key: &str) -> bool {
-    get::<Credential>(entries, key).is_ok_and(|credential| !credential.is_live())
+pub(crate) fn credential(entries: &Entries, key: &str) -> Option<Credential> {
+    get(entries, key).ok()
 }
 
 fn get<T: DeserializeOwned>(entries: &Entries, key: &str) -> Result<T, Unreadable> {

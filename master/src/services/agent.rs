@@ -1,6 +1,7 @@
 use futures_util::stream::{self, StreamExt};
 use offerd_cluster::Link;
 use offerd_model::agent::{AgentSpec, KnownTask, Report};
+use offerd_model::events::EventKind;
 use offerd_model::{AgentName, Time, limits};
 use offerd_proto::v1;
 use offerd_proto::v1::agent_order::Order as WireOrder;
@@ -9,9 +10,10 @@ use offerd_proto::v1::agent_service_server::AgentService;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::peer::{Inbound, outbound};
-use super::{Replies, Reply, Services, invalid, parse, refused};
+use super::{Replies, Reply, Services, internal, invalid, parse, refused};
 use crate::access::caller;
 use crate::driver::{AgentLink, AgentMail, State};
+use crate::events::event;
 use crate::outbox::Outbox;
 use crate::output_reads::OutputReads;
 
@@ -35,9 +37,16 @@ impl AgentService for Services {
             (parse(&request.get_ref().name)?, request.get_ref().instance);
         let name =
             self.ask(move |cluster, _| cluster.check_name(&name, instance).map(|()| name)).await?;
-        Ok(Response::new(v1::JoinResponse {
-            token: self.keyring.join(&name, &caller(&request)).await?,
-        }))
+        let (this, by) = (self.clone(), caller(&request));
+        let join = async move {
+            let token = this.keyring.join(&name, &by).await?;
+            let mut event = event(EventKind::Access, format!("agent {name} joined"));
+            event.agent = Some(name);
+            this.record(&by, event);
+            Ok(Response::new(v1::JoinResponse { token }))
+        };
+        // In a task of its own: a caller that hangs up must not escape the event.
+        tokio::spawn(join).await.map_err(internal)?
     }
 
     async fn fetch_files(

@@ -18,8 +18,7 @@ use crate::events::event;
 use crate::history::{Recorded, next_piece};
 use crate::jobs::Order;
 
-/// Each holds its archive in memory.
-static UPLOADS: Semaphore = Semaphore::const_new(4);
+static UPLOADS: Semaphore = Semaphore::const_new(limits::UPLOADS);
 
 impl Services {
     pub(super) fn find_job(&self, id: JobId, by: &Caller) -> Result<JobView, Status> {
@@ -88,7 +87,8 @@ impl JobService for Services {
         &self,
         request: Request<Streaming<v1::UploadPiece>>,
     ) -> Reply<v1::UploadFilesResponse> {
-        let (by, turn) = (caller(&request), UPLOADS.acquire().await);
+        let by = caller(&request);
+        let turn = (by.turn().await, UPLOADS.acquire().await);
         let (mut pieces, mut bytes, mut framework) = (request.into_inner(), Vec::new(), None);
         while let Some(piece) = pieces.message().await? {
             bytes.extend(piece.data);

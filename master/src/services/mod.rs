@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use offerd_cluster::Cluster;
-use offerd_model::events::EventView;
+use offerd_model::events::{EventKind, EventView};
 use offerd_model::{Invalid, Term};
 use prost::Message;
 use tokio::sync::{Mutex, watch};
@@ -29,6 +29,7 @@ use crate::fair_shares::FairShareCache;
 use crate::history::Archives;
 use crate::jobs::{Jobs, Shelf};
 use crate::leadership::Office;
+use crate::status::{internal, invalid, refused, unstored};
 use crate::store::SharedStore;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -54,6 +55,9 @@ pub(crate) struct Services {
 
 impl Services {
     fn record(&self, by: &Caller, mut event: EventView) {
+        if event.kind == EventKind::Access && by.is_operator() {
+            tracing::info!(by = by.name(), "{}", event.summary);
+        }
         event.by = Some(by.name().into());
         self.journal.add(event);
     }
@@ -84,29 +88,4 @@ fn listing<View: Into<Item> + 'static, Item: Message + 'static, Batch: Send + 's
 
 fn parse<T: FromStr<Err = Invalid>>(text: &str) -> Result<T, Status> {
     text.parse().map_err(invalid)
-}
-
-/// For what is in force before it is stored.
-fn unstored(why: String) -> Status {
-    Status::unavailable(format!("it is being done, but a change of master could undo it: {why}"))
-}
-
-fn invalid(error: Invalid) -> Status {
-    Status::invalid_argument(error.to_string())
-}
-
-fn refused(error: offerd_cluster::Error) -> Status {
-    match error {
-        offerd_cluster::Error::Invalid(error) => invalid(error),
-        offerd_cluster::Error::NotFound(message) => Status::not_found(message),
-        offerd_cluster::Error::Denied(message) => Status::permission_denied(message),
-        offerd_cluster::Error::Conflict(message) => Status::failed_precondition(message),
-        offerd_cluster::Error::Unavailable(message) => Status::unavailable(message),
-        offerd_cluster::Error::TakenOver => Status::aborted(error.to_string()),
-    }
-}
-
-fn internal(error: impl std::fmt::Display) -> Status {
-    tracing::error!(%error, "a call failed");
-    Status::internal(error.to_string())
 }

@@ -3,12 +3,10 @@ use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
 use offerd_cluster::{Change, Cluster, Error, Page};
-use offerd_model::credential::Reach;
+
 use offerd_model::events::{EventFilter, EventKind, EventView};
 use offerd_model::views::{FairShare, FairShareParts, TaskFilter};
-use offerd_model::{
-    AgentName, FrameworkId, RoleChange, RoleName, SettingKey, TaskId, Time, limits,
-};
+use offerd_model::{AgentName, RoleChange, RoleName, SettingKey, TaskId, Time, limits};
 use offerd_proto::v1::operator_service_server::OperatorService;
 use offerd_proto::{convert, v1};
 use tokio::task::block_in_place;
@@ -26,11 +24,6 @@ type Stop = fn(&mut Cluster, TaskId, Option<Duration>, Time) -> Result<(), Error
 fn only<View, Key>(mut page: Page<View, Key>, is_shown: impl Fn(&View) -> bool) -> Page<View, Key> {
     page.items.retain(is_shown);
     page
-}
-
-/// The master owns the framework of a job, and the job's team sees it by its roles.
-fn is_seen(cluster: &Cluster, reach: &Reach, id: FrameworkId, roles: &[RoleName]) -> bool {
-    reach.covers_all(roles) || cluster.is_owned_by(id, reach)
 }
 
 impl Services {
@@ -219,9 +212,7 @@ impl OperatorService for Services {
     ) -> Reply<Self::ListFrameworksStream> {
         let by = caller(&request);
         let page = move |cluster: &Cluster, after, _| {
-            only(cluster.frameworks(after), |each| {
-                is_seen(cluster, &by.reach, each.id, &each.roles)
-            })
+            only(cluster.frameworks(after), |each| cluster.is_seen_by(each.id, &by.reach))
         };
         listing(self.driver.pages(page), |frameworks| v1::FrameworkPage { frameworks })
     }
@@ -310,7 +301,7 @@ impl OperatorService for Services {
         let by = caller(&request);
         let by_framework = move |cluster: &Cluster, after, now| {
             only(cluster.usage_by_framework(after, now), |each| {
-                each.framework.is_some_and(|id| is_seen(cluster, &by.reach, id, &each.roles))
+                each.framework.is_some_and(|id| cluster.is_seen_by(id, &by.reach))
             })
         };
         let pages = if request.get_ref().by_role {

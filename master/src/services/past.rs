@@ -48,16 +48,16 @@ fn task_view(entry: Entry) -> Option<TaskView> {
 
 impl Services {
     pub(super) async fn find_task(&self, id: TaskId, by: &Caller) -> Result<TaskView, Status> {
-        let task = self.find_any_task(id).await?;
+        let task = self.find_any_task(id, by).await?;
         by.check_role(&task.record.role, format_args!("task {id}")).map(|()| task)
     }
 
-    async fn find_any_task(&self, id: TaskId) -> Result<TaskView, Status> {
+    async fn find_any_task(&self, id: TaskId, by: &Caller) -> Result<TaskView, Status> {
         let missing = match self.ask(move |cluster, _| cluster.task(id)).await {
             Err(missing) if missing.code() == tonic::Code::NotFound => missing,
             found => return found,
         };
-        let scope = self.scope(None, None).await?;
+        let (_turn, scope) = (by.turn().await, self.scope(None, None).await?);
         let is_it = move |entry: &Entry| {
             entry.until >= scope.since
                 && matches!(&entry.event, Happening::Task { record, .. } if record.id == id)

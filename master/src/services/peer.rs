@@ -1,12 +1,13 @@
 //! What the streams of agents and frameworks have in common.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use futures_util::stream::{self, Stream, StreamExt};
 use offerd_cluster::Link;
 use offerd_model::Time;
 use prost::Message;
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 use tonic::{Status, Streaming};
 
 use super::Replies;
@@ -72,11 +73,15 @@ impl<Batch: Send + 'static, Item: Send + 'static> Inbound<Batch, Item> {
         handle: fn(&mut State, Link, Input, Time),
     ) -> Result<(), Status> {
         let mut items = Vec::from(self.rest);
+        // A batch can be megabytes, so one peer has just one in the driver's queue.
+        let turn = Arc::new(Mutex::new(()));
         loop {
             let inputs = items.into_iter().map(&decode).collect::<Result<Vec<_>, _>>()?;
+            let turn = turn.clone().lock_owned().await;
             driver
                 .send(move |state, now| {
-                    inputs.into_iter().for_each(|input| handle(state, link, input, now))
+                    inputs.into_iter().for_each(|input| handle(state, link, input, now));
+                    drop(turn);
                 })
                 .await?;
             let batch = tokio::select! {

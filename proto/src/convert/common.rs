@@ -203,15 +203,16 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
 }
 
 impl From<OutputPosition> for v1::OutputPosition {
-    fn from(OutputPosition { stdout, stderr }: OutputPosition) -> Self {
+    fn from(OutputPosition { stdout, stderr, .. }: OutputPosition) -> Self {
         Self { stdout, stderr }
     }
 }
 
 impl From<v1::OutputChunk> for OutputChunk {
     fn from(wire: v1::OutputChunk) -> Self {
-        let next = wire.next.unwrap_or_default();
-        let next = OutputPosition { stdout: next.stdout, stderr: next.stderr };
+        let (mut next, v1::OutputPosition { stdout, stderr }) =
+            (OutputPosition::default(), wire.next.unwrap_or_default());
+        (next.stdout, next.stderr) = (stdout, stderr);
         OutputChunkParts {
             stdout: wire.stdout,
             stderr: wire.stderr,

@@ -31,7 +31,7 @@ pub(crate) enum Command {
     Resume { name: AgentName },
     /// Forget an agent that is gone for good, or stop one that is drained
     ///
-    /// Its tasks are reported lost. If it comes back, it joins as a new agent and they are killed.
+    /// Its tasks are reported lost. If it comes back with a valid join token, it is a new agent and they are killed.
     Remove { name: AgentName },
     /// Guarantee a role resources on this agent. Others use them while the role does not
     Reserve {

@@ -24,7 +24,7 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<()> {
 fn lines(Explanation { roles, demands, waiting_demands, .. }: &Explanation) -> Vec<String> {
     let mut blocks: Vec<Vec<String>> =
         roles.iter().map(role_lines).chain(demands.iter().map(demand_lines)).collect();
-    match waiting_demands - demands.len() as u64 {
+    match waiting_demands.saturating_sub(demands.len() as u64) {
         0 if demands.is_empty() => blocks
             .push(vec!["It is not waiting: it has, or has on offer, all that it asks for.".into()]),
         0 => {}
@@ -64,7 +64,7 @@ fn role_lines(role: &RoleExplanation) -> Vec<String> {
     }
     let ahead: Vec<_> =
         role.ahead.iter().map(|rival| format!("{} (rank {:.4})", rival.name, rival.rank)).collect();
-    lines.push(match role.roles_ahead - ahead.len() as u64 {
+    lines.push(match role.roles_ahead.saturating_sub(ahead.len() as u64) {
         0 if ahead.is_empty() => "  Ahead of it: no role that is waiting".into(),
         0 => format!("  Ahead of it: {}", ahead.join(", ")),
         more => format!("  Ahead of it: {}, and {more} more", ahead.join(", ")),

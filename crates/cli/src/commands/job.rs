@@ -172,7 +172,10 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<ExitCod
         },
         Command::Retry { id } => {
             let job = client.retry_job(id).await?;
-            remark!("Running {} of job {id} again", count_of(job.count - job.succeeded, "task"));
+            remark!(
+                "Running {} of job {id} again",
+                count_of(job.count.saturating_sub(job.succeeded), "task")
+            );
             say!("{id}")?;
         }
     }

@@ -1,7 +1,7 @@
 //! The output of a job's tasks. The history says where each attempt ran, and its agent has the output.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use offerd_client::{Client, Invalid, JobId, OutputPosition, TaskFilter, TaskId, 
 use offerd_jobs::whole_lines;
 
 use super::patiently;
-use crate::render::{dropped_output, remark};
+use crate::render::{dropped_output, remark, show_output};
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// Each look at the history overlaps the last by this much, as agents' clocks differ.
@@ -43,7 +43,7 @@ pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> 
     if index >= Some(job.count) {
         return Err(Invalid::new(format!(
             "job {id} has no such index: use 0 to {}",
-            job.count - 1
+            job.count.saturating_sub(1)
         ))
         .into());
     }
@@ -116,10 +116,11 @@ impl Reader {
             });
             (self.position, is_over) = (chunk.next, chunk.end);
             match &mut self.held {
-                Some([stdout, stderr]) => {
-                    show(&whole_lines(stdout, &chunk.stdout), &whole_lines(stderr, &chunk.stderr))?
-                }
-                None => show(&chunk.stdout, &chunk.stderr)?,
+                Some([stdout, stderr]) => show_output(
+                    &whole_lines(stdout, &chunk.stdout),
+                    &whole_lines(stderr, &chunk.stderr),
+                )?,
+                None => show_output(&chunk.stdout, &chunk.stderr)?,
             }
             if chunk.caught_up && !is_over {
                 return Ok(false);
@@ -132,12 +133,9 @@ impl Reader {
                 record.index
             );
         }
-        self.held.take().map_or(Ok(()), |[stdout, stderr]| show(&stdout, &stderr)).map(|()| true)
+        self.held
+            .take()
+            .map_or(Ok(()), |[stdout, stderr]| show_output(&stdout, &stderr))
+            .map(|()| true)
     }
-}
-
-fn show(stdout: &[u8], stderr: &[u8]) -> io::Result<()> {
-    io::stdout().write_all(stdout)?;
-    io::stdout().flush()?;
-    io::stderr().write_all(stderr)
 }

@@ -32,7 +32,7 @@ pub(crate) struct Args {
     /// How many times to run it. Each task has its number, from 0, in OFFERD_TASK_INDEX
     #[arg(short = 'n', long, default_value_t = 1, value_parser = count, allow_negative_numbers = true)]
     count: u64,
-    /// The role to charge [default: default]
+    /// The role to charge [default: the credential's first, else default]
     #[arg(long)]
     role: Option<RoleName>,
     /// A name for listings [default: the program's]

@@ -1,4 +1,3 @@
-use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -177,9 +176,7 @@ async fn logs(client: &Client, id: TaskId, agent: Option<AgentName>, follow: boo
         if chunk.skipped > 0 {
             remark!("offerd: {}", dropped_output(&format!("task {id}"), chunk.skipped));
         }
-        io::stdout().write_all(&chunk.stdout)?;
-        io::stdout().flush()?;
-        io::stderr().write_all(&chunk.stderr)?;
+        crate::render::show_output(&chunk.stdout, &chunk.stderr)?;
         if chunk.end || (chunk.caught_up && !follow) {
             return Ok(());
         }

@@ -1,6 +1,7 @@
 //! Tables for people and JSON for scripts, both on standard output.
 
 mod cells;
+mod output;
 
 use std::io::{self, BufWriter, Write};
 
@@ -13,6 +14,8 @@ pub(crate) use cells::{
     ago, amount, beside, command_line, count_of, dropped_output, figure, others, percent,
     printable, resources, size, span, usage,
 };
+
+pub(crate) use output::show_output;
 
 /// Writes a line to standard output. Unlike `println!`, it returns an error if that is closed.
 macro_rules! say {

@@ -2,6 +2,7 @@
 
 mod draining;
 mod history;
+mod lies;
 mod recovery;
 mod reporting;
 mod set_aside;

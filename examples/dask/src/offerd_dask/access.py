@@ -30,9 +30,11 @@ class Access:
 
     @classmethod
     def find(cls, path: str | Path | None = None) -> Self:
-        """Reads `path`, else OFFERD_ACCESS, else the file of `offerd dev`."""
+        """Looks where the `offerd` command does."""
         data_home = Path(os.getenv("XDG_DATA_HOME") or Path.home() / ".local/share")
         data = Path(os.getenv("OFFERD_DATA_DIR") or data_home / "offerd")
+        if not os.getenv("OFFERD_DATA_DIR") and not (data / "operator.access").exists():
+            data = Path("/var/lib/offerd")
         path = Path(path or os.getenv("OFFERD_ACCESS") or data / "operator.access")
         try:
             fields = tomllib.loads(path.read_text(encoding="utf-8-sig"))

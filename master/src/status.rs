@@ -1,0 +1,30 @@
+//! Failures as gRPC statuses.
+
+use offerd_cluster::Error;
+use offerd_model::Invalid;
+use tonic::Status;
+
+pub(crate) fn invalid(error: Invalid) -> Status {
+    Status::invalid_argument(error.to_string())
+}
+
+pub(crate) fn refused(error: Error) -> Status {
+    match error {
+        Error::Invalid(error) => invalid(error),
+        Error::NotFound(message) => Status::not_found(message),
+        Error::Denied(message) => Status::permission_denied(message),
+        Error::Conflict(message) => Status::failed_precondition(message),
+        Error::Unavailable(message) => Status::unavailable(message),
+        Error::TakenOver => Status::aborted(error.to_string()),
+    }
+}
+
+/// For what is in force before it is stored.
+pub(crate) fn unstored(why: String) -> Status {
+    Status::unavailable(format!("it is being done, but a change of master could undo it: {why}"))
+}
+
+pub(crate) fn internal(error: impl std::fmt::Display) -> Status {
+    tracing::error!(%error, "a call failed");
+    Status::internal(error.to_string())
+}

@@ -63,7 +63,10 @@ fn a_mistake_is_named_with_its_place() {
     for (file, code, parts) in [
         ("\nlisen = 'a'", 1, ["line 2", "\"lisen\" is no flag"]),
         ("listen = 'a'\nListen = 'b'", 1, ["line 2", "twice"]),
-        ("listen = 0.0.0.0:7050", 1, ["line 1", "master.toml"]),
+        ("listen = 0.0.0.0:7050", 1, ["master.toml: line 1", "in quotes"]),
+        ("listen = 7050", 2, ["line 1: listen", "only a port"]),
+        ("[master]\nlisten = 'a'", 1, ["line 1", "no heading"]),
+        ("log = 'warning'", 2, ["line 1: log", "is no level"]),
         ("\n\nlisten = 'a:b:c'", 2, ["master.toml: line 3: listen", "a:b:c"]),
         ("log-json = 'perhaps'", 2, ["line 1: log-json", "neither true nor false"]),
         ("tethered = true", 1, ["line 1", "is no flag"]),

@@ -123,7 +123,7 @@ const SCENARIOS: [&str; 2] = [
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { failure_persistence: None, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
     #[test]
     fn resources(text in text(&["cpus=0.5,mem=1.5 GiB,gpus=1", "cpus:4;mem:4096;ports:[80,8000-8010]", "cpus=500m,ports=1-9", "[1-5,7]"])) {

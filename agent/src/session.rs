@@ -37,7 +37,8 @@ pub(crate) struct Agent {
     /// Whether a master has ever taken it in, and whether on the present stream.
     was_admitted: bool,
     is_admitted: bool,
-    warned_at: Option<Instant>,
+    /// When it last warned, and whether that was of a refusal.
+    warned: Option<(Instant, bool)>,
 }
 
 impl From<Replaced> for Broken {
@@ -68,7 +69,7 @@ impl Agent {
             backoff: Backoff::default(),
             was_admitted: false,
             is_admitted: false,
-            warned_at: None,
+            warned: None,
         }
     }
 
@@ -117,13 +118,16 @@ impl Agent {
     /// An agent that has once been admitted never gives up: a refusal then is more likely a mistake
     /// at the master, and thousands of agents should not have to be started again after it.
     fn start_over(&mut self, broken: Broken) -> Result<(), Error> {
+        let is_refusal = matches!(broken, Broken::Refused(_));
         match broken {
             Broken::Refused(why) if !self.was_admitted => return Err(Error::Refused(why)),
             Broken::Dismissed(why) => return Err(Error::Refused(why)),
-            _ if self.warned_at.is_some_and(|at| at.elapsed() < REMIND_EVERY) => {}
+            _ if self.warned.is_some_and(|(at, was_refusal)| {
+                at.elapsed() < REMIND_EVERY && (was_refusal || !is_refusal)
+            }) => {}
             Broken::Lost(why) | Broken::Refused(why) => {
                 warn!("{why}; trying again");
-                self.warned_at = Some(Instant::now());
+                self.warned = Some((Instant::now(), is_refusal));
             }
         }
         self.link = MasterLink::dial_after(self.backoff.next_pause(), self.pass.clone());
@@ -170,8 +174,7 @@ impl Agent {
                     let (tasks, term) = (self.tasks.all().len(), self.tasks.custody.term.0);
                     info!(tasks, term, version = self.master_version, "registered with the master");
                 }
-                (self.backoff, self.was_admitted, self.warned_at) =
-                    (Backoff::default(), true, None);
+                (self.backoff, self.was_admitted, self.warned) = (Backoff::default(), true, None);
                 self.supervisor.report_afresh(every);
             }
             Some(Duty::Spawn(start)) => {

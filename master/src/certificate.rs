@@ -5,8 +5,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use rustls::RootCertStore;
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::{CertificateError, RootCertStore};
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
@@ -100,14 +100,19 @@ impl Certificate {
             .map_err(|_| "--tls-key has no key in PEM without a passphrase")?;
         #[expect(deprecated, reason = "it is the provider that tonic is built with")]
         let provider = &rustls::crypto::ring::default_provider();
+        let explain = |error| match error {
+            rustls::Error::InvalidCertificate(CertificateError::Other(cause)) => {
+                format!("it needs a subjectAltName, and must not be an authority's own: {cause}")
+            }
+            error => error.to_string(),
+        };
+        let own = ParsedCertificate::try_from(own).map_err(explain)?;
+        let at = UnixTime::since_unix_epoch(at.duration_since(SystemTime::UNIX_EPOCH)?);
+        let algorithms = provider.signature_verification_algorithms.all;
+        verify_server_cert_signed_by_trust_anchor(&own, &roots, intermediates, at, algorithms)
+            .map_err(explain)?;
         CertifiedKey::from_der(chain.clone(), key, provider)
             .map_err(|error| format!("--tls-key is not its key: {error}"))?;
-        let (own, at) = (
-            ParsedCertificate::try_from(own)?,
-            UnixTime::since_unix_epoch(at.duration_since(SystemTime::UNIX_EPOCH)?),
-        );
-        let algorithms = provider.signature_verification_algorithms.all;
-        verify_server_cert_signed_by_trust_anchor(&own, &roots, intermediates, at, algorithms)?;
         Ok(verify_server_name(&own, &ServerName::try_from(self.name.as_str())?)?)
     }
 }

@@ -90,8 +90,14 @@ impl State {
 
     /// Ends a connection from the master's side, or notes that the peer has.
     pub(crate) fn drop_link(&mut self, link: Link, end: Result<(), Status>, now: Time) {
+        let is_denied =
+            end.as_ref().is_err_and(|status| status.code() == tonic::Code::PermissionDenied);
         self.close(link, end);
-        self.cluster.link_lost(link, now);
+        if is_denied {
+            self.cluster.link_denied(link, now)
+        } else {
+            self.cluster.link_lost(link, now)
+        }
     }
 
     pub(crate) fn mail_agent(&mut self, link: Link, mail: AgentMail, now: Time) {

@@ -35,6 +35,9 @@ impl MasterAddress {
         let authority: Authority = text.trim().parse().map_err(|_| invalid())?;
         match (authority.host(), authority.port_u16()) {
             ("", _) => Err(invalid()),
+            (host, None) if host.parse::<u16>().is_ok_and(|port| port > 0) => {
+                Err(Invalid::text(text, "is only a port: write HOST:PORT"))
+            }
             (host, None) if host == authority.as_str() => {
                 Ok(Self(format!("{host}:{default_port}")))
             }

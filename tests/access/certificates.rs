@@ -37,7 +37,6 @@ fn a_cluster_moves_to_its_operators_certificate_and_keeps_its_tokens() {
     let mut cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
     let own_token = || cluster.access_of("data/agents/agent-0/private/agent-0").token;
     let tokens = (cluster.access().token, own_token());
-    cluster.agents.clear();
     cluster.kill_master();
 
     certify(&cluster, "own", 10);
@@ -45,6 +44,8 @@ fn a_cluster_moves_to_its_operators_certificate_and_keeps_its_tokens() {
         &(flags(&cluster, ["own.cert", "own.key", "own.ca"], "master.test")
             + " --metrics-listen 127.0.0.1:0"),
     );
+    until_eq(true, || cluster.agents[0].stderr().contains("not a master of this cluster"));
+    cluster.agents.clear();
     cluster.agents.push(cluster.start_agent("agent-0 --tethered --resources cpus=1,mem=1GiB"));
     assert_eq!(cluster.ok(&format!("run {} -- echo hello", cluster.team("ml"))), "hello\n");
     assert_eq!(
@@ -65,6 +66,7 @@ fn a_certificate_that_peers_would_refuse_is_refused_at_the_start() {
         (["a.cert", "b.key", "a.ca"], "master.test", "not its key"),
         (["a.cert", "a.key", "b.ca"], "master.test", "UnknownIssuer"),
         (["old.cert", "old.key", "old.ca"], "master.test", "expired"),
+        (["a.ca", "a.key", "a.ca"], "master.test", "must not be an authority"),
         (["a.key", "a.cert", "a.ca"], "master.test", "--tls-cert has no certificate"),
         (["a.cert", "a.key", "a.key"], "master.test", "has a private key"),
         (["a.cert", "a.key", "missing"], "master.test", "No such file"),

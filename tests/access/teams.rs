@@ -23,6 +23,7 @@ fn work_runs_in_the_teams_roles_and_as_its_users() {
         }
     }
     assert_eq!(cluster.json("task list --all"), serde_json::json!([]));
+    assert_eq!(cluster.list("framework").len(), 0);
 
     for (line, role, user) in [
         (ml.clone(), "ml", own_user()),
@@ -52,7 +53,9 @@ fn a_team_sees_and_stops_its_own_work_and_no_others() {
     let (task, framework) = (cluster.only_task(), cluster.column("framework", "id").remove(0));
     until_eq("secret\n", || cluster.ok(&format!("task logs {task} {watcher}")));
 
+    cluster.ok(&format!("explain {job} {ml}"));
     let looks = [
+        format!("explain {job}"),
         format!("task show {task}"),
         format!("task logs {task}"),
         format!("task logs {task} --agent agent-0"),

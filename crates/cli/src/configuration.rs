@@ -141,18 +141,21 @@ fn settings_in(
                 Vec::from_iter(flags.keys().copied()).join(", ")
             ))
         })?;
+        let is_named = |names: [&str; 2]| {
+            flag.get_value_names().into_iter().flatten().any(|name| names.contains(&name.as_str()))
+        };
+        if value.is_table() && !is_named(["K=V", "RES"]) {
+            return Err(problem(
+                "cannot be a table: put each key at the top level, with no heading",
+            ));
+        }
         let mut values = texts(value).ok_or_else(|| {
             problem("is nested too deeply: give text, or a list or table of text")
         })?;
         if !repeats(flag) {
             values = vec![values.join(",")];
         }
-        let is_path = flag
-            .get_value_names()
-            .into_iter()
-            .flatten()
-            .any(|name| name == "FILE" || name == "DIR");
-        let folder = path.parent().filter(|_| is_path).unwrap_or(Path::new(""));
+        let folder = path.parent().filter(|_| is_named(["FILE", "DIR"])).unwrap_or(Path::new(""));
         let values = values.into_iter().map(|value| folder.join(value).into()).collect();
         let source = format!("{}: line {}: {name}", path.display(), line_at(text, start));
         if settings.insert(name, Setting { source, values }).is_some() {

@@ -108,7 +108,7 @@ impl Client {
         )
     }
 
-    /// Why a role or a framework has what it has. A framework is named by its id or its name.
+    /// Why a role or a framework has what it has. A framework is named by its id, its name or its job's id.
     pub async fn explain(&self, subject: &str) -> Result<Explanation, Error> {
         decode(call!(self, explain, v1::ExplainRequest { subject: subject.into() })?)
     }

@@ -4,7 +4,7 @@
 use offerd_model::credential::Reach;
 use offerd_model::{FrameworkId, OfferId, RoleName, Time};
 
-use crate::{Cluster, Error};
+use crate::{Cluster, Error, Link};
 
 impl Cluster {
     /// A framework that the store had lost is judged by the roles of its tasks.
@@ -34,6 +34,18 @@ impl Cluster {
             )));
         }
         Ok(())
+    }
+
+    /// A framework has been cut off for asking what its credential does not allow. With no task, it has nothing
+    /// to come back to.
+    pub fn link_denied(&mut self, link: Link, now: Time) {
+        let idle = self
+            .framework_links
+            .get(&link)
+            .copied()
+            .filter(|id| self.frameworks[id].tasks.is_empty());
+        self.link_lost(link, now);
+        idle.into_iter().for_each(|id| _ = self.teardown(id, now));
     }
 
     /// A framework's role, if it has just one.

@@ -6,7 +6,10 @@ pub struct Invalid(String);
 impl Invalid {
     /// An error with this message.
     pub fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
+        // A library's error can quote input as it is.
+        let escaped =
+            |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+        Self(message.into().chars().map(escaped).collect())
     }
 
     /// An error about `text`, which is quoted, escaped and cut short.
@@ -18,5 +21,13 @@ impl Invalid {
 impl From<offerd_resources::ParseError> for Invalid {
     fn from(error: offerd_resources::ParseError) -> Self {
         Self(error.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_message_is_one_line() {
+        assert_eq!(super::Invalid::new("é\nb\u{1b}").to_string(), "é\\nb\\u{1b}");
     }
 }

@@ -23,6 +23,10 @@ use crate::{
 /// Reads TOML. An error is one line, which names the line of the file and does not quote it.
 pub fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, Invalid> {
     toml::from_str(text).map_err(|error| match error.span().filter(|span| span.end > 0) {
+        // An address or a size with no quotes starts like a number.
+        Some(span) if error.message().starts_with("invalid float") => {
+            error_at(text, span.start, "this is no number: put text in quotes")
+        }
         Some(span) => error_at(text, span.start, error.message()),
         None => Invalid::new(error.message()),
     })

@@ -131,7 +131,21 @@ impl OperatorService for Services {
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Reply<v1::Explanation> {
-        let (by, subject) = (caller(&request), request.into_inner().subject);
+        let (by, mut subject) = (caller(&request), request.into_inner().subject);
+        if let Some(id) = subject.trim().parse().ok().filter(|&id| self.jobs.view(id).is_ok()) {
+            let job = self.find_job(id, &by)?;
+            let idle = || {
+                Status::failed_precondition(format!(
+                    "job {id} is not running: `offerd job show` says how it stands"
+                ))
+            };
+            subject = job
+                .frameworks
+                .last()
+                .filter(|_| job.ended_at.is_none())
+                .ok_or_else(idle)?
+                .to_string();
+        }
         let fair = self.fair_shares.get(&self.driver).await?;
         Ok(Response::new(
             self.ask(move |cluster, now| cluster.explain_to(&by.reach, &subject, &fair, now))

@@ -6,7 +6,7 @@ use crate::target::Target;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A role, or a framework's id or name
+    /// A role, a job's id, or a framework's id or name
     #[arg(value_name = "ROLE|FRAMEWORK")]
     subject: String,
     #[command(flatten)]

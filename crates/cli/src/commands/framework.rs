@@ -19,7 +19,7 @@ const COLUMNS: &[Column<FrameworkView>] = &[
         framework.roles.iter().map(|role| role.as_str()).collect::<Vec<_>>().join(",")
     }),
     ("STATE", |framework| {
-        framework.removed_at.map_or("connected".into(), |at| format!("away, removed at {at}"))
+        framework.removed_at.map_or("connected".into(), |at| format!("away, to be removed at {at}"))
     }),
     ("TASKS", |framework| framework.tasks.to_string()),
     ("WAITING", |framework| {

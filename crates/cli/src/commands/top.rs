@@ -29,10 +29,8 @@ const ROLES: &[Column<Standing>] = &[
     ("FAIR", |each| percent(each.fair_share)),
     ("TASKS", |each| each.role.tasks.to_string()),
     ("WAITING", |each| each.role.waiting.to_string()),
-    ("CPUS USED / ALLOC", |each| {
-        beside([&each.role.used.into(), &each.role.allocated], &Kind::CPUS)
-    }),
-    ("MEM USED / ALLOC", |each| beside([&each.role.used.into(), &each.role.allocated], &Kind::MEM)),
+    ("CPUS USE/ALLOC", |each| beside([&each.role.used.into(), &each.role.allocated], &Kind::CPUS)),
+    ("MEM USE/ALLOC", |each| beside([&each.role.used.into(), &each.role.allocated], &Kind::MEM)),
 ];
 
 /// With no terminal, it prints once.
@@ -40,7 +38,9 @@ pub(crate) async fn execute(target: &Target) -> Result<()> {
     let client = target.connect().await?;
     let mut overview = Overview::read(&client).await?;
     if !io::stdout().is_terminal() {
-        return lines(&overview, usize::MAX).iter().try_for_each(|line| Ok(say!("{line}")?));
+        return lines(&overview, usize::MAX, usize::MAX)
+            .iter()
+            .try_for_each(|line| Ok(say!("{line}")?));
     }
     let (mut stop, _screen, mut keys, mut trouble) =
         (StopSignals::catch()?, Screen::take()?, EventStream::new(), None);
@@ -108,10 +108,17 @@ impl Drop for Screen {
 }
 
 fn draw(overview: &Overview, trouble: Option<&str>) -> io::Result<()> {
-    let (mut frame, (width, height)) = (Vec::new(), terminal::size()?);
+    let (mut frame, (width, height)) = (
+        Vec::new(),
+        Some(terminal::size()?)
+            .filter(|&(width, height)| width > 0 && height > 0)
+            .unwrap_or((80, 24)),
+    );
     let above = height.saturating_sub(1);
     let footer = (above, printable(trouble.unwrap_or("q quits")));
-    let lines = lines(overview, above.into()).into_iter().chain(std::iter::repeat(String::new()));
+    let lines = lines(overview, width.into(), above.into())
+        .into_iter()
+        .chain(std::iter::repeat(String::new()));
     for (row, line) in (0..above).zip(lines).chain([footer]) {
         queue!(frame, cursor::MoveTo(0, row), Clear(ClearType::CurrentLine))?;
         write!(frame, "{line:.*}", width.into())?;
@@ -122,6 +129,7 @@ fn draw(overview: &Overview, trouble: Option<&str>) -> io::Result<()> {
 /// The roles take the lines that are left, and those with the largest shares come first.
 fn lines(
     Overview { cluster, roles, waiting, revocations, .. }: &Overview,
+    width: usize,
     height: usize,
 ) -> Vec<String> {
     let counts = [
@@ -174,15 +182,15 @@ fn lines(
     head.extend(aligned(gauges.map(gauge)).lines().map(String::from).chain([String::new()]));
 
     let waiting =
-        waiting.iter().take(SHOWN).map(|demand| format!("  {}: {}", demand.role, demand.summary));
+        waiting.iter().take(SHOWN).map(|demand| format!("{}: {}", demand.role, demand.summary));
     let revoked = revocations
         .iter()
         .take(SHOWN)
-        .map(|event| format!("  {} ago, {}", ago(event.at), event.summary));
+        .map(|event| format!("{} ago, {}", ago(event.at), event.summary));
     let mut foot = Vec::new();
     for (title, lines) in [("WAITING", Vec::from_iter(waiting)), ("REVOKED", revoked.collect())] {
         foot.extend([String::new(), title.into()].into_iter().filter(|_| !lines.is_empty()));
-        foot.extend(lines);
+        foot.extend(lines.iter().flat_map(|line| wrapped(line, width)));
     }
 
     let room = height.saturating_sub(head.len() + foot.len() + 2).max(SHOWN);
@@ -190,4 +198,16 @@ fn lines(
     head.extend(aligned(rows(shown, ROLES)).lines().map(String::from));
     head.extend((!rest.is_empty()).then(|| format!("and {} more", rest.len())));
     head.iter().chain(&foot).map(|line| printable(line)).collect()
+}
+
+/// Broken at spaces, and indented.
+fn wrapped(text: &str, width: usize) -> Vec<String> {
+    let mut lines = vec![String::from(" ")];
+    for word in text.split_whitespace() {
+        match lines.last_mut().filter(|line| line.len() + word.len() < width) {
+            Some(line) => line.extend([" ", word]),
+            None => lines.push(format!("    {word}")),
+        }
+    }
+    lines
 }

@@ -83,5 +83,6 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<()> {
         );
         return Ok(());
     }
+    remark!("The figures are means over the last ten minutes.");
     render::table(&views, COLUMNS)
 }

@@ -1,7 +1,9 @@
 use std::time::Duration;
 
+use offerd_cluster::Output;
 use offerd_model::agent::AgentSpec;
-use offerd_model::{AgentName, Time};
+use offerd_model::framework::Event;
+use offerd_model::{AgentName, TaskState, Time};
 
 use crate::stage::{AGAIN, AGENT, FRAMEWORK, Stage, agent, running};
 
@@ -14,7 +16,13 @@ fn a_draining_agent_keeps_its_tasks_and_gets_no_more_until_it_is_resumed() {
     let mut stage = Stage::new();
     stage.launch::<1>("cpus=1");
     assert_eq!(stage.want(FRAMEWORK, "more", 1), 1);
-    assert_eq!(stage.change(|cluster| cluster.plan_drain(&a(), None)), [""; 0]);
+    stage.cluster.propose(stage.cluster.plan_drain(&a(), None).unwrap());
+    let updates = stage.outputs().into_iter().filter_map(|output| match output {
+        Output::Event(_, Event::Update(update)) => Some((update.status.state, update.draining)),
+        Output::Order(_, order) => panic!("the agent is told {order:?}"),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(updates), [(TaskState::Starting, true)]);
     assert_eq!(stage.want(FRAMEWORK, "more", 1), 0);
     assert_eq!(
         stage.cluster.explain("more", stage.now).unwrap().demands[0].summary,

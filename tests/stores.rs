@@ -8,8 +8,11 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use crate::harness::{Cluster, UNTIL_GO, is_alive, until_eq};
 
 const BACKUP: &str = include_str!("samples/format-2.backup.json");
-const STORES: [&[u8]; 2] =
-    [include_bytes!("samples/format-1.redb.gz"), include_bytes!("samples/format-2.redb.gz")];
+const STORES: [&[u8]; 3] = [
+    include_bytes!("samples/format-1.redb.gz"),
+    include_bytes!("samples/format-2.redb.gz"),
+    include_bytes!("samples/format-3.redb.gz"),
+];
 const START: &str = "master start --tethered --listen 127.0.0.1:0";
 
 fn unzipped(format: usize) -> Vec<u8> {
@@ -58,6 +61,27 @@ fn assert_is_the_sample(cluster: &mut Cluster, format: usize) {
         let backup = cluster.ok("master backup -");
         assert!(backup.contains("stop/n1/ttqnbby-3") && backup.contains("piece/b4bb699bf7ca"));
     }
+    if format >= 3 {
+        let listed = cluster.list("access");
+        let line = |it: &serde_json::Value| {
+            format!(
+                "{} {} {} {}",
+                it["kind"],
+                it["roles"],
+                it["users"],
+                it["revoked_at"].is_string()
+            )
+        };
+        let named = |name| listed.iter().find(|it| it["name"] == name).map(line).unwrap();
+        assert_eq!(
+            ["agent/n9", "ml", "watcher"].map(named),
+            [
+                r#""agent" [] [] true"#,
+                r#""team" ["ml","lab/x"] ["ml"] false"#,
+                r#""read_only" [] [] false"#
+            ]
+        );
+    }
 }
 
 #[test]
@@ -86,6 +110,23 @@ fn the_sample_of_a_history_reads_whole() {
     assert_eq!(
         [&tasks[0]["state"], &tasks[1]["state"], &tasks[1]["agent"]],
         ["finished", "failed", "n2"]
+    );
+}
+
+#[test]
+fn the_sample_of_events_reads_whole() {
+    let mut cluster = with_store(&unzipped(3));
+    fs::create_dir(cluster.path("data/events")).unwrap();
+    fs::write(
+        cluster.path("data/events/1798373473-000001.gz"),
+        include_bytes!("samples/format-3.events.gz"),
+    )
+    .unwrap();
+    cluster.start_master();
+    let events = cluster.json("events --kind access");
+    assert_eq!(
+        [&events[0]["agent"], &events[3]["by"], &events[3]["summary"]],
+        ["n9", "operator", "credential agent/n9 revoked"]
     );
 }
 

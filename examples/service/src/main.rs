@@ -1,6 +1,8 @@
 //! Keeps some copies of a server running, spread over racks. Each finds its port in `OFFERD_PORTS`.
 //!
-//!     offerd-service --copies 3 --state web.id -- sh -c 'exec python3 -m http.server $OFFERD_PORTS'
+//! ```sh
+//! offerd-service --copies 3 --state web.id -- sh -c 'exec python3 -m http.server $OFFERD_PORTS'
+//! ```
 //!
 //! The copies outlive this program by a day, and it takes them over when it starts again. To end
 //! them, stop it and run `offerd framework teardown $(cat web.id)`.

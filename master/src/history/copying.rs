@@ -37,6 +37,7 @@ pub(crate) fn next_piece(
     let mut piece = v1::HistoryPiece {
         max_age: convert::put_duration(bounds.age),
         max_bytes: bounds.bytes,
+        events: request.events,
         ..Default::default()
     };
     for segment in archive
@@ -101,6 +102,9 @@ async fn copy_piece(
         events,
     };
     let piece = timeout(CALL_TIMEOUT, leader.copy_history(request)).await??.into_inner();
+    if piece.events != events {
+        return Ok(false);
+    }
     let bounds = Bounds {
         age: convert::duration(piece.max_age)?.ok_or("it has no bounds")?,
         bytes: piece.max_bytes,

@@ -5,12 +5,12 @@
 //! | `format` | The version of this layout. | 1 |
 //! | `term` | The term of the last master that led. | 1 |
 //! | `authority` | The CA's certificate and key. | 1 |
-//! | `credential/HASH` | What the token with this SHA-256 may do: see `access/credential.rs`. | 1 |
+//! | `credential/HASH` | What the token with this SHA-256 may do: see `access/credential.rs`. | 1, and 3 for all but its kind |
 //! | `role/NAME` | A role's policy, as text by the names of the flags of `role set`. | 1 |
 //! | `setting/KEY` | A setting that has been set, as text. | 1 |
 //! | `whole-since` | See [`Stored::whole_since`]. Without it, that is the next term. | 2 |
 //! | `agent/NAME`, `drain/NAME` | An agent, and that it is draining. | 2 |
-//! | `framework/ID` | A framework. | 2 |
+//! | `framework/ID` | A framework. | 2, and 3 for its owner |
 //! | `stop/AGENT/TASK` | An operator's kill or revocation. | 2 |
 //! | `job/ID/spec` | A job's `offerd.v1.JobSpec`, in base64. | 2 |
 //! | `job/ID/standing`, `job/ID/N` | How far it has come: see [`offerd_jobs::saved`]. | 2 |
@@ -38,7 +38,7 @@ use crate::access::{Credential, Credentials};
 use crate::authority::Authority;
 
 /// Goes up whenever an earlier release would misread the store, or lose part of it.
-pub(crate) const FORMAT: u32 = 2;
+pub(crate) const FORMAT: u32 = 3;
 const WHOLE_SINCE: &str = "whole-since";
 
 /// A whole store.
@@ -331,7 +331,7 @@ mod tests {
     #[test]
     fn a_store_that_cannot_be_read_whole_is_refused() {
         let refusal = |key, value| Contents::decode(&store_with(&[raw(key, value)])).unwrap_err();
-        assert_eq!(refusal("format", "3"), Unreadable::Newer(3));
+        assert_eq!(refusal("format", "4"), Unreadable::Newer(4));
         for (key, value) in [("role/a", "{"), ("later/1", "{}"), ("drain/a", r#"{"later":1}"#)] {
             assert!(
                 matches!(refusal(key, value), Unreadable::Damaged(why) if why.starts_with(key))

@@ -10,8 +10,7 @@ need() {
 }
 need qemu-system-x86_64 busybox cpio strip
 
-built=$(cargo test --workspace --test system --no-run --message-format json | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p')
-offerd=$(echo "$built" | grep '/offerd$')
+. tests/built.sh
 kernel=$(dirname "$(dirname "$offerd")")/kernel
 if [ ! -d "$kernel" ]; then
     package=$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/.*Depends: \(linux-image-.*\)/\1/p')

@@ -64,6 +64,7 @@ fn a_mistake_is_named_with_its_place() {
         ("\nlisen = 'a'", 1, ["line 2", "\"lisen\" is no flag"]),
         ("listen = 'a'\nListen = 'b'", 1, ["line 2", "twice"]),
         ("listen = 0.0.0.0:7050", 1, ["master.toml: line 1", "in quotes"]),
+        ("listen = '-[::1]:7050'", 2, ["line 1: listen", "not an address"]),
         ("listen = 7050", 2, ["line 1: listen", "only a port"]),
         ("[master]\nlisten = 'a'", 1, ["line 1", "no heading"]),
         ("log = 'warning'", 2, ["line 1: log", "is no level"]),

@@ -32,9 +32,11 @@ impl MasterAddress {
     /// Reads an address, which gets `default_port` if it names none.
     pub fn with_default_port(text: &str, default_port: u16) -> Result<Self, Invalid> {
         let invalid = || Invalid::text(text, "is not an address: write HOST or HOST:PORT");
+        let is_ipv6 = |host: &str| format!("{host}:0").parse::<SocketAddr>().is_ok();
         let authority: Authority = text.trim().parse().map_err(|_| invalid())?;
         match (authority.host(), authority.port_u16()) {
             ("", _) => Err(invalid()),
+            (host, _) if host.contains(['[', ']']) && !is_ipv6(host) => Err(invalid()),
             (host, None) if host.parse::<u16>().is_ok_and(|port| port > 0) => {
                 Err(Invalid::text(text, "is only a port: write HOST:PORT"))
             }

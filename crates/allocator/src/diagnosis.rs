@@ -81,7 +81,7 @@ impl Allocator {
         waiting
     }
 
-    /// Where a role's own frameworks stand. `fair_share` is from [`Allocator::fair_shares`].
+    /// Where a role's own frameworks stand. `fair_share` is from [`crate::FairShares`].
     pub fn explain_role(&self, name: &RoleName, fair_share: f64) -> Option<RoleExplanation> {
         let key = *self.role_keys.get(name)?;
         let role = &self.roles[key];

@@ -40,6 +40,9 @@ fn tasks_run_through_an_upgrade_and_the_way_back() {
     check(&mut cluster);
     assert_ne!(cluster.column("agent", "keeper_version"), [env!("CARGO_PKG_VERSION")]);
 
+    // The copy does not know this term, so only the clock keeps the next one from being the same.
+    let term = cluster.json("status")["term"].as_u64().unwrap();
+    until_eq(true, || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() > term);
     cluster.kill_master();
     let mut copies =
         std::fs::read_dir(cluster.path("data")).unwrap().map(|entry| entry.unwrap().path());

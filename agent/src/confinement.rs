@@ -69,10 +69,10 @@ impl Confiner {
     }
 
     /// The fields of a request that confine its task.
-    pub(crate) fn terms(&self, Start { record, cap_cpus, signal_first_only, .. }: &Start) -> Spawn {
+    pub(crate) fn terms(&self, Start { record, spec }: &Start) -> Spawn {
         let limits = Limits {
             cpus: record.allocated.get(&Kind::CPUS),
-            cap_cpus: *cap_cpus || self.settings.cap_cpus,
+            cap_cpus: spec.cap_cpus || self.settings.cap_cpus,
             mem: record.allocated.get(&Kind::MEM),
             pids: self.settings.max_pids,
         };
@@ -82,7 +82,7 @@ impl Confiner {
             limits: Some(limits),
             yields: record.class == Class::Borrowed,
             max_output: self.settings.max_output,
-            signal_first_only: *signal_first_only,
+            signal_first_only: spec.signal_first_only,
             ..Spawn::default()
         }
     }

@@ -1,4 +1,4 @@
-//! An agent for benchmarks. It has the real one's connection, protocol and custody of tasks, and no processes.
+//! An agent for benchmarks. It has the real one's connection, protocol and task table, and no processes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -15,9 +15,9 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
 use crate::Error;
-use crate::custody::{Custody, Duty};
 use crate::master_link::{Broken, Heard, MasterLink};
 use crate::pass::Pass;
+use crate::task_table::{Action, TaskTable};
 
 /// Real agents each have a machine. If these all dialled at once on one core, none would be through in time.
 static DIALLING: Semaphore = Semaphore::const_new(256);
@@ -27,7 +27,7 @@ struct Emulated {
     pass: Arc<Pass>,
     link: MasterLink,
     backoff: Backoff,
-    custody: Custody<()>,
+    table: TaskTable<()>,
     ends: BTreeSet<(Instant, TaskId)>,
     /// When it next reports its usage, and how often.
     reports: Option<(Instant, Duration)>,
@@ -47,7 +47,7 @@ pub async fn emulate(access: Access, name: AgentName, capacity: Resources) -> Er
         link: dial_in_turn(Duration::ZERO, pass.clone()),
         pass,
         backoff: Backoff::default(),
-        custody: Custody::new(Term::default()),
+        table: TaskTable::new(Term::default()),
         ends: BTreeSet::new(),
         reports: None,
     };
@@ -104,7 +104,7 @@ impl Emulated {
                 .try_for_each(|order| self.obey(order)),
             Heard::Answered(leader) => {
                 let (spec, known) =
-                    self.custody.register(&self.spec, leader.term, SystemTime::now().into())?;
+                    self.table.register(&self.spec, leader.term, SystemTime::now().into())?;
                 self.link = MasterLink::open(
                     *leader,
                     self.pass.masters.clone(),
@@ -118,12 +118,12 @@ impl Emulated {
     fn obey(&mut self, order: WireOrder) -> Result<(), Broken> {
         let Ok(order) = order.try_into() else { return Ok(()) };
         let (now, wall_clock) = (Instant::now(), SystemTime::now().into());
-        match self.custody.obey(order)? {
-            Some(Duty::Report(every)) => {
+        match self.table.obey(order)? {
+            Some(Action::Report(every)) => {
                 (self.backoff, self.reports) =
                     (Backoff::default(), Some((now + every.mul_f64(fastrand::f64()), every)));
             }
-            Some(Duty::Spawn(start)) => {
+            Some(Action::Spawn(start)) => {
                 let seconds = match &start.record.command[..] {
                     [program, seconds] if program == "sleep" => seconds.parse::<u32>().unwrap_or(0),
                     _ => 0,
@@ -131,7 +131,7 @@ impl Emulated {
                 self.ends.insert((now + Duration::from_secs(seconds.into()), start.record.id));
                 self.note(start.record.id, Status::new(TaskState::Running, wall_clock))?;
             }
-            Some(Duty::Stop(stop))
+            Some(Action::Stop(stop))
                 if self.ends.extract_if(.., |&(_, task)| task == stop.task).count() > 0 =>
             {
                 self.note(
@@ -147,7 +147,7 @@ impl Emulated {
 
     fn note(&mut self, task: TaskId, status: Status) -> Result<(), Broken> {
         self.link
-            .send(self.custody.note(task, status, Some(())).map(encode_report).unwrap_or_default())
+            .send(self.table.note(task, status, Some(())).map(encode_report).unwrap_or_default())
     }
 
     fn report_usage(&mut self, next_at: Instant, every: Duration) -> Result<(), Broken> {

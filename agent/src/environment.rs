@@ -86,7 +86,7 @@ impl Environment {
             ("LOGNAME", user.as_ref()),
         ]);
         variables.extend(self.inherited.iter().map(|(key, value)| (*key, value.as_os_str())));
-        variables.extend(start.env.iter().map(|(key, value)| (key.as_str(), value.as_ref())));
+        variables.extend(start.spec.env.iter().map(|(key, value)| (key.as_str(), value.as_ref())));
         variables.extend(given.iter().map(|(key, value)| (*key, value.as_ref())));
         variables.insert("OFFERD_SANDBOX", sandbox.as_os_str());
         variables

@@ -6,8 +6,6 @@
 
 mod cgroup;
 mod confinement;
-#[doc(hidden)]
-pub mod custody;
 mod emulation;
 mod environment;
 mod error;
@@ -24,6 +22,8 @@ mod segments;
 mod session;
 mod status;
 mod supervisor;
+#[doc(hidden)]
+pub mod task_table;
 mod tasks;
 mod tidier;
 mod work_dir;

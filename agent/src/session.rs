@@ -11,10 +11,10 @@ use offerd_proto::{Backoff, Leader, v1};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use crate::custody::{Duty, Replaced};
 use crate::master_link::{Broken, Heard, MasterLink};
 use crate::pass::Pass;
 use crate::supervisor::Supervisor;
+use crate::task_table::{Action, Replaced};
 use crate::tasks::Tasks;
 use crate::work_dir::WorkDir;
 use crate::{Error, output};
@@ -61,7 +61,7 @@ impl Agent {
             spec,
             pass,
             cluster,
-            kept_term: tasks.custody.term,
+            kept_term: tasks.table.term(),
             master_version: String::new(),
             work_dir,
             tasks,
@@ -143,8 +143,8 @@ impl Agent {
                 .filter_map(|order| order.order)
                 .try_for_each(|order| self.obey(order)),
         };
-        if self.kept_term < self.tasks.custody.term {
-            self.kept_term = self.tasks.custody.term;
+        if self.kept_term < self.tasks.table.term() {
+            self.kept_term = self.tasks.table.term();
             self.pass.masters.admit(self.kept_term);
             self.work_dir.keep_term(self.kept_term, &self.cluster);
         }
@@ -154,7 +154,7 @@ impl Agent {
     fn register(&mut self, leader: Leader) -> Result<(), Broken> {
         self.tasks.describe(&mut self.spec);
         let (spec, known) =
-            self.tasks.custody.register(&self.spec, leader.term, SystemTime::now().into())?;
+            self.tasks.table.register(&self.spec, leader.term, SystemTime::now().into())?;
         (self.is_admitted, self.master_version) = (false, leader.version.clone());
         self.link =
             MasterLink::open(leader, self.pass.masters.clone(), encode_registration(&spec, known));
@@ -168,23 +168,23 @@ impl Agent {
         if let WireOrder::Output(read) = order {
             return self.read_output(read).map_err(garbled);
         }
-        match self.tasks.custody.obey(order.try_into().map_err(garbled)?)? {
-            Some(Duty::Report(every)) => {
+        match self.tasks.table.obey(order.try_into().map_err(garbled)?)? {
+            Some(Action::Report(every)) => {
                 if !std::mem::replace(&mut self.is_admitted, true) {
-                    let (tasks, term) = (self.tasks.all().len(), self.tasks.custody.term.0);
+                    let (tasks, term) = (self.tasks.all().len(), self.tasks.table.term().0);
                     info!(tasks, term, version = self.master_version, "registered with the master");
                 }
                 (self.backoff, self.was_admitted, self.warned) = (Backoff::default(), true, None);
                 self.supervisor.report_afresh(every);
             }
-            Some(Duty::Spawn(start)) => {
+            Some(Action::Spawn(start)) => {
                 self.link.send(self.tasks.spawn(start).map(encode_report).unwrap_or_default())?
             }
-            Some(Duty::Amend(record)) => self.tasks.amend(&record),
-            Some(Duty::Stop(stop)) => self
+            Some(Action::Amend(record)) => self.tasks.amend(&record),
+            Some(Action::Stop(stop)) => self
                 .link
                 .send(self.tasks.obey_stop(&stop).map(encode_report).unwrap_or_default())?,
-            Some(Duty::Forget(task)) => self.tasks.forget(&task),
+            Some(Action::Forget(task)) => self.tasks.forget(&task),
             None => {}
         }
         Ok(())

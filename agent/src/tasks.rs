@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use offerd_model::agent::{AgentSpec, Isolation, KnownTask, Report, Start, Stop};
-use offerd_model::{Invalid, Reason, Status, TaskId, TaskRecord, TaskState, Time, VERSION};
+use offerd_model::{
+    Capabilities, Invalid, Reason, Status, TaskId, TaskRecord, TaskState, Time, VERSION,
+};
 use offerd_proto::{Masters, v1};
 use offerd_resources::Kind;
 use prost::Message;
@@ -18,22 +20,22 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cgroup::TaskCgroup;
 use crate::confinement::Confiner;
-use crate::custody::{self, Custody};
 use crate::environment::Environment;
 use crate::files::{Failure, Staged, Stager};
 use crate::keeper::protocol::{self, Progress, Request};
 use crate::keeper::{Keeper, Launch};
 use crate::measure::ProcessTable;
 use crate::status::status;
+use crate::task_table::{self, TaskTable};
 use crate::tidier::Tidier;
 use crate::work_dir::WorkDir;
 use crate::{Error, orphans};
 
-pub(crate) type Task = custody::Task<Process>;
+pub(crate) type Task = task_table::Task<Process>;
 
 #[derive(Debug)]
 pub(crate) struct Tasks {
-    pub(crate) custody: Custody<Process>,
+    pub(crate) table: TaskTable<Process>,
     keeper: Keeper,
     launch: Launch,
     work_dir: Arc<WorkDir>,
@@ -81,7 +83,7 @@ impl Tasks {
     ) -> Result<Self, Error> {
         let (keeper, kept) = Keeper::attach(&work_dir, &launch).await?;
         let mut tasks = Self {
-            custody: Custody::new(masters.term()),
+            table: TaskTable::new(masters.term()),
             stager: Stager::new(work_dir.clone(), masters),
             tidier: Tidier::start(work_dir.clone()),
             waiting: BTreeMap::new(),
@@ -113,7 +115,7 @@ impl Tasks {
     }
 
     async fn take_over(&mut self, kept: &[Progress]) -> Result<(), Error> {
-        self.custody.adopt(kept.iter().map(kept_task).collect::<Result<Vec<_>, _>>()?);
+        self.table.adopt(kept.iter().map(kept_task).collect::<Result<Vec<_>, _>>()?);
         if let Some(cgroups) = self.confiner.cgroups() {
             cgroups.clear_all_but(|id| self.all().contains_key(&id)).await;
         }
@@ -128,7 +130,11 @@ impl Tasks {
         (spec.memory, spec.keeper_version) =
             (self.keeper.greeting.memory, self.keeper.greeting.version.clone());
         (spec.isolation, spec.isolation_reason) = self.isolation();
-        spec.takes_files = self.keeper.greeting.takes_files;
+        spec.capabilities = if self.keeper.greeting.takes_files {
+            Capabilities::KNOWN
+        } else {
+            Capabilities::default()
+        };
     }
 
     /// What is in force for new tasks, and why.
@@ -153,7 +159,7 @@ impl Tasks {
 
     /// With those that have ended and are not forgotten yet.
     pub(crate) fn all(&self) -> &BTreeMap<TaskId, Task> {
-        &self.custody.tasks
+        self.table.tasks()
     }
 
     /// `None` for a task that has ended.
@@ -165,7 +171,9 @@ impl Tasks {
     /// Returns a report only if the task has failed already.
     pub(crate) fn spawn(&mut self, start: Start) -> Option<Report> {
         let id = start.record.id;
-        let Some(files) = start.files.clone() else { return self.hand_over(start, Staged(None)) };
+        let Some(files) = start.spec.files.clone() else {
+            return self.hand_over(start, Staged(None));
+        };
         let owner = match self.environment.account(start.record.user.as_deref()) {
             Ok(account) => account.map(|account| (account.uid, account.gid)),
             Err(why) => {
@@ -212,7 +220,7 @@ impl Tasks {
         if status.state.is_terminal() {
             self.followed.remove(&id).iter().for_each(CancellationToken::cancel);
         }
-        self.custody.note(id, status, process)
+        self.table.note(id, status, process)
     }
 
     /// `message` is for a reason of the agent's own.
@@ -290,7 +298,7 @@ impl Tasks {
         let (record, terms) = (&start.record, self.confiner.terms(&start));
         let bytes = |path: PathBuf| path.into_os_string().into_vec();
         let sandbox = self.work_dir.sandbox(record.id);
-        let [stdout, stderr] = if start.discard_output {
+        let [stdout, stderr] = if start.spec.discard_output {
             Default::default()
         } else {
             self.work_dir.output(record.id).map(bytes)
@@ -304,9 +312,9 @@ impl Tasks {
             sandbox: bytes(sandbox),
             stdout,
             stderr,
-            timeout_micros: start.timeout.map(|timeout| timeout.as_micros() as u64),
+            timeout_micros: start.spec.timeout.map(|timeout| timeout.as_micros() as u64),
             grace_micros: record.grace.as_micros() as u64,
-            cwd: start.cwd,
+            cwd: start.spec.cwd,
             ..terms
         })
     }

@@ -63,10 +63,10 @@ pub use offerd_model::views::{
     SettingView, TaskFilter, TaskView,
 };
 pub use offerd_model::{
-    AgentName, AttributeName, Attributes, Class, Classes, Constraint, Consumed, CpuSpeed, Demand,
-    DemandId, FilesId, FrameworkId, HostLoad, Invalid, JobId, Label, LaunchId, Lending,
-    LendingState, Lends, Offer, OfferId, OutputChunk, OutputPosition, Placement, Pressure, Reason,
-    RescindReason, RoleChange, RoleName, RolePolicy, Status, Strategy, TaskId, TaskRecord,
+    AgentName, AttributeName, Attributes, Capabilities, Class, Classes, Constraint, Consumed,
+    CpuSpeed, Demand, DemandId, FilesId, FrameworkId, HostLoad, Invalid, JobId, Label, LaunchId,
+    Lending, LendingState, Lends, Offer, OfferId, OutputChunk, OutputPosition, Placement, Pressure,
+    Reason, RescindReason, RoleChange, RoleName, RolePolicy, Status, Strategy, TaskId, TaskRecord,
     TaskSpec, TaskState, TaskUpdate, Term, Time, Usage, Weight, format_duration, parse_duration,
     parse_since,
 };

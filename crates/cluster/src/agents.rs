@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 use offerd_allocator::AgentKey;
 use offerd_model::agent::{AgentSpec, Order, Report};
 use offerd_model::{
-    AgentName, HostLoad, Lending, Reason, Status, TaskId, TaskState, Term, Time, Usage,
+    AgentName, Capabilities, HostLoad, Lending, Reason, Status, TaskId, TaskState, Term, Time,
+    Usage,
 };
 use offerd_resources::Resources;
 
@@ -76,7 +77,11 @@ impl Agent {
 
     pub(crate) fn to_store(&self) -> StoredAgent {
         StoredAgent {
-            spec: AgentSpec { stamp: Time::default(), takes_files: false, ..self.spec.clone() },
+            spec: AgentSpec {
+                stamp: Time::default(),
+                capabilities: Capabilities::KNOWN,
+                ..self.spec.clone()
+            },
             joined: self.joined,
             remembers_since: self.remembers_since,
             silent_since: self.check_at.is_none().then_some(self.last_heard),

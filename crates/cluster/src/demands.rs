@@ -4,11 +4,13 @@
 //! and the framework always agree on what is left, whatever is in flight between them.
 
 use offerd_allocator::DemandKey;
-use offerd_model::{Classes, DemandId, FrameworkId, Invalid, Placement, RoleName, Time, limits};
+use offerd_model::{
+    Capabilities, Classes, DemandId, FrameworkId, Invalid, Placement, RoleName, Time, limits,
+};
 use offerd_resources::Resources;
 
-use crate::Cluster;
 use crate::history::Spell;
+use crate::{Cluster, needs};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Demand {
@@ -17,6 +19,7 @@ pub(crate) struct Demand {
     pub(crate) shape: Resources,
     pub(crate) classes: Classes,
     pub(crate) placement: Placement,
+    pub(crate) needs: Capabilities,
     counted: bool,
     pub(crate) names_ports: bool,
     /// Whether its framework has been told that it is ruled out.
@@ -45,7 +48,7 @@ impl Cluster {
             Some(old)
                 if (&old.role, &old.shape, old.counted, old.classes, &old.placement)
                     == (&role, &shape, counted, classes, &stated.placement)
-                    && old.names_ports == stated.names_ports =>
+                    && (old.names_ports, old.needs) == (stated.names_ports, stated.needs) =>
             {
                 self.allocator.restate_demand(
                     old.key,
@@ -66,7 +69,12 @@ impl Cluster {
             }
             None => {}
         }
-        let key = self.allocator.add_demand(framework_key, &stated, wanted, now);
+        let key = self.allocator.add_demand(
+            framework_key,
+            &needs::with_constraints(&stated),
+            wanted,
+            now,
+        );
         self.unchecked.insert(key);
         self.demand_owners.insert(key, (id, stated.id.clone()));
         self.framework_mut(id).demands.insert(
@@ -77,6 +85,7 @@ impl Cluster {
                 shape,
                 classes,
                 placement: stated.placement,
+                needs: stated.needs,
                 counted,
                 names_ports: stated.names_ports,
                 told_ruled_out: false,

@@ -10,7 +10,7 @@ use offerd_model::{DemandId, FrameworkId, Invalid, RoleName, Time, limits};
 
 use crate::frameworks::Presence;
 use crate::wording::Wording;
-use crate::{Cluster, Error};
+use crate::{Cluster, Error, needs};
 
 impl Cluster {
     /// `subject` is a role, else a framework's id, else the name of just one framework.
@@ -119,9 +119,11 @@ impl Cluster {
 
     fn explain_demand(&self, key: DemandKey, now: Time) -> DemandExplanation {
         let (framework, id) = &self.demand_owners[&key];
-        let (demand, diagnosis) =
+        let (demand, mut diagnosis) =
             (&self.frameworks[framework].demands[id], self.allocator.diagnose(key, now));
-        let wording = Wording { diagnosis: &diagnosis, demand, policy: &self.policy, now };
+        let unmet_needs = needs::count_incapable(demand.needs, &mut diagnosis.agents);
+        let wording =
+            Wording { diagnosis: &diagnosis, unmet_needs, demand, policy: &self.policy, now };
         let explanation = DemandExplanationParts {
             framework: *framework,
             demand: id.clone(),

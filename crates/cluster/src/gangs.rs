@@ -78,7 +78,7 @@ impl Cluster {
         };
         let peers = starts.iter().map(address).collect::<Vec<_>>().join(",");
         for (rank, (_, start)) in starts.iter_mut().enumerate() {
-            start.env.extend([
+            start.spec.env.extend([
                 (TaskSpec::RANK.into(), rank.to_string()),
                 (TaskSpec::PEERS.into(), peers.clone()),
             ]);

@@ -14,7 +14,7 @@ use offerd_model::{
 use offerd_resources::Resources;
 
 use crate::tasks::Task;
-use crate::{Cluster, next, ports};
+use crate::{Cluster, needs, next, ports};
 
 /// Launches that are in the allocator's books.
 pub(crate) struct Booking {
@@ -78,16 +78,8 @@ impl Cluster {
             ));
         }
         launches.iter().try_for_each(|launch| launch.spec.validate())?;
-        let mut agents =
-            offers.iter().map(|offer| &self.agents[self.offers[offer].agent.index()].spec);
-        if let Some(agent) = agents.find(|agent| !agent.takes_files)
-            && launches.iter().any(|launch| launch.spec.files.is_some())
-        {
-            return Err(Invalid::new(format!(
-                "agent {0} or its keeper is too old to copy files: upgrade it, or keep off it with the constraint agent!={0}",
-                agent.name
-            )));
-        }
+        let agents = offers.iter().map(|offer| &self.agents[self.offers[offer].agent.index()].spec);
+        needs::check_launches(launches, agents)?;
         let offered = offers.iter().map(|offer| &self.demand_owners[&self.offers[offer].demand].1);
         let mut demands = offered.chain(launches.iter().map(|launch| &launch.demand));
         match demands.find(|&demand| {
@@ -209,17 +201,17 @@ impl Cluster {
         let (role, classes, labels) =
             (demand.role.clone(), demand.classes, demand.placement.labels.clone());
         let allocated =
-            spec.resources.map_or_else(|| demand.shape.clone(), |own| own.without_zeros());
+            spec.resources.as_ref().map_or_else(|| demand.shape.clone(), Resources::without_zeros);
         let agent = &self.agents[agent_key.index()];
         let ports = if spec.ports.is_empty() {
             agent.ports.choose(&agent.spec.ports, &allocated, serial)
         } else {
-            spec.ports
+            spec.ports.clone()
         };
 
         let record = Arc::new(TaskRecord::from(TaskRecordParts {
             id,
-            name: spec.name,
+            name: spec.name.clone(),
             index: spec.index,
             launch,
             framework: framework_id,
@@ -231,29 +223,20 @@ impl Cluster {
             classes,
             allocated,
             borrowed: self.allocator.borrowed(grant),
-            lends: spec.lends,
+            lends: spec.lends.clone(),
             ports,
             gpus: self.allocator.devices(grant),
             labels,
             gang,
-            command: spec.command,
-            user: spec.user,
+            command: spec.command.clone(),
+            user: spec.user.clone(),
             priority: spec.priority,
             grace: spec.grace,
             launched_at: now,
         }));
         self.insert_task(Task::new(record.clone(), agent_key, now));
         self.book(id, grant);
-        Start {
-            record,
-            env: spec.env,
-            cwd: spec.cwd,
-            timeout: spec.timeout,
-            discard_output: spec.discard_output,
-            cap_cpus: spec.cap_cpus,
-            signal_first_only: spec.signal_first_only,
-            files: spec.files,
-        }
+        Start { record, spec: Box::new(spec) }
     }
 
     /// A refusal is not kept: a framework that misses it gets the same answer by reconciling.

@@ -21,6 +21,7 @@ mod gangs;
 mod history;
 mod journal;
 mod launches;
+mod needs;
 mod offers;
 mod operator_stops;
 mod output;

@@ -31,7 +31,8 @@ pub struct Stored {
 /// An agent.
 #[derive(Debug, Clone, PartialEq)]
 pub struct StoredAgent {
-    /// As it last registered, but for `stamp` and `takes_files`.
+    /// As it last registered, but for `stamp` and `capabilities`. An agent is offered to nobody until
+    /// it has registered again, so until then it is taken to have every capability.
     pub spec: AgentSpec,
     /// Tasks before this one were launched on an agent of its name that has been given up.
     pub joined: TaskId,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use offerd_allocator::Diagnosis;
 use offerd_model::explanation::{Cause, Wait};
-use offerd_model::{Class, Classes, Time, format_duration};
+use offerd_model::{Capabilities, Class, Classes, Time, format_duration};
 use offerd_resources::{Kind, Thousandths};
 
 use crate::Policy;
@@ -12,6 +12,8 @@ use crate::demands::Demand;
 
 pub(crate) struct Wording<'a> {
     pub(crate) diagnosis: &'a Diagnosis,
+    /// Those of the demand's needs that rule out some agent.
+    pub(crate) unmet_needs: Capabilities,
     pub(crate) demand: &'a Demand,
     pub(crate) policy: &'a Policy,
     pub(crate) now: Time,
@@ -60,19 +62,16 @@ impl Wording<'_> {
                 let connected = if self.any_is(Cause::Disconnected) { " connected" } else { "" };
                 let for_now =
                     if self.diagnosis.is_meetable { "with the tasks that run now, " } else { "" };
-                format!(
-                    "{for_now}no{connected} agent{large} meets {}",
-                    self.unmet_constraints().join(" and ")
-                )
+                format!("{for_now}no{connected} agent{large} {}", self.unmet_requirements())
             }
             Wait::Restart => format!(
                 "the master has restarted, and waits{} for agents to report their tasks",
                 timed(" up to")
             ),
             Wait::Preference => format!(
-                "there is room, and it waits{} for an agent that meets {}",
+                "there is room, and it waits{} for an agent that {}",
                 timed(" up to"),
-                self.unmet_constraints().join(" and ")
+                self.unmet_requirements()
             ),
             Wait::Limit => match &self.diagnosis.limited_by {
                 Some(limited) => format!(
@@ -134,10 +133,12 @@ impl Wording<'_> {
                 )
             }
             _ => {
-                let meeting = if self.unmet_constraints().is_empty() {
-                    ""
+                let meeting = if !self.unmet_constraints().is_empty() {
+                    " that meets its constraints".into()
+                } else if !self.unmet_needs.is_empty() {
+                    format!(" that can {}", self.unmet_needs.actions())
                 } else {
-                    " that meets its constraints"
+                    String::new()
                 };
                 format!(
                     "no agent{meeting} has {shape} free, and it may revoke nothing that would \
@@ -157,6 +158,9 @@ impl Wording<'_> {
             {
                 advice.push("Use a smaller gang, or add agents.".into())
             }
+            // Only its needs rule agents out, and the advice on those is added below.
+            (Wait::Constraint, _)
+                if self.any_is(Cause::Incapable) && !self.any_is(Cause::Constraint) => {}
             (Wait::Constraint, _) if self.diagnosis.is_meetable => advice.push(
                 "Wait for tasks that the constraint counts to end, or for one with a label that \
                  it wants to be near."
@@ -211,6 +215,13 @@ impl Wording<'_> {
         }
         let lacks_agents =
             matches!(self.diagnosis.wait, Wait::Room | Wait::LostATask | Wait::Constraint);
+        if lacks_agents && self.any_is(Cause::Incapable) {
+            advice.push(format!(
+                "Upgrade the agents that are too old to {}: `offerd agent list` shows their \
+                 releases. An upgraded agent replaces its keeper once it has no tasks.",
+                self.unmet_needs.actions()
+            ));
+        }
         if lacks_agents && self.any_is(Cause::SetAside) {
             advice.insert(
                 0,
@@ -314,6 +325,17 @@ impl Wording<'_> {
     /// The resource that most agents with this cause are short of.
     fn short_of(&self, cause: Cause) -> Option<&Kind> {
         self.diagnosis.agents.iter().find(|count| count.cause == cause)?.resource.as_ref()
+    }
+
+    /// For example "meets `rack=a` and can copy files".
+    fn unmet_requirements(&self) -> String {
+        let (constraints, needs) =
+            (self.unmet_constraints().join(" and "), self.unmet_needs.actions());
+        match (constraints.is_empty(), needs.is_empty()) {
+            (_, true) => format!("meets {constraints}"),
+            (true, false) => format!("can {needs}"),
+            (false, false) => format!("meets {constraints} and can {needs}"),
+        }
     }
 
     /// The one that rules out most agents is first.

@@ -14,13 +14,13 @@ pub const BLOCK: u64 = 128;
 
 #[derive(Debug, Clone, Default)]
 pub struct Saved {
-    pub standing: Standing,
+    pub summary: Summary,
     pub blocks: BTreeMap<u64, Block>,
 }
 
 #[derive(Debug, Clone)]
 pub struct Changes {
-    pub standing: Standing,
+    pub summary: Summary,
     /// One that is `None` goes.
     pub blocks: Vec<(u64, Option<Block>)>,
 }
@@ -28,7 +28,7 @@ pub struct Changes {
 /// A time is microseconds since the Unix epoch.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
-pub struct Standing {
+pub struct Summary {
     pub(crate) submitted_at: u64,
     pub(crate) ended_at: Option<u64>,
     /// The last is its present one if `subscribed`.

@@ -8,8 +8,8 @@ use offerd_resources::{Kind, Ports, Resources, UNIT};
 
 use crate::names::check_label;
 use crate::{
-    AgentName, AttributeName, Attributes, Consumed, CpuSpeed, FilesId, HostLoad, Invalid, Lending,
-    Reason, Status, TaskId, TaskRecord, Term, Time, Usage, limits,
+    AgentName, AttributeName, Attributes, Capabilities, Capability, Consumed, CpuSpeed, HostLoad,
+    Invalid, Lending, Reason, Status, TaskId, TaskRecord, TaskSpec, Term, Time, Usage, limits,
 };
 
 coded_enum! {
@@ -59,8 +59,8 @@ pub struct AgentSpec {
     pub isolation: Isolation,
     /// Why in that way, for people.
     pub isolation_reason: String,
-    /// Whether it and its keeper can copy files into a sandbox.
-    pub takes_files: bool,
+    /// What both it and its keeper can do.
+    pub capabilities: Capabilities,
 }
 
 impl AgentSpec {
@@ -81,16 +81,18 @@ impl AgentSpec {
             cpu_speed: CpuSpeed::default(),
             isolation: Isolation::default(),
             isolation_reason: String::new(),
-            takes_files: false,
+            capabilities: Capabilities::KNOWN,
         }
     }
 
-    /// All that constraints can test: its attributes, its name and its speed.
+    /// All that constraints can test: its attributes, its name, its speed, and what it cannot do.
     pub fn facts(&self) -> BTreeMap<AttributeName, String> {
         let speed = self.cpu_speed.to_string();
         let own = [(AttributeName::AGENT, self.name.as_str()), (AttributeName::CPU_SPEED, &speed)];
         let fact = |(name, value): (&str, &str)| Some((name.parse().ok()?, value.into()));
-        self.attributes.iter().chain(own).filter_map(fact).collect()
+        let lacking = Capabilities::KNOWN.without(self.capabilities).iter();
+        let lacking = lacking.map(Capability::lacking_fact);
+        self.attributes.iter().chain(own).filter_map(fact).chain(lacking).collect()
     }
 
     /// Checks what the types of its fields do not.
@@ -169,22 +171,11 @@ pub enum Order {
 /// All that an agent needs to start a task.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Start {
-    /// What to keep beside the process.
+    /// What the master has decided for the task. The agent keeps it, and lists it when it registers.
     pub record: Arc<TaskRecord>,
-    /// The framework's variables.
-    pub env: BTreeMap<String, String>,
-    /// The folder to start in, if not the sandbox.
-    pub cwd: Option<String>,
-    /// How long it may run.
-    pub timeout: Option<Duration>,
-    /// Whether to throw its output away.
-    pub discard_output: bool,
-    /// Whether to hold it to its cpus.
-    pub cap_cpus: bool,
-    /// Whether SIGTERM goes to its first process alone.
-    pub signal_first_only: bool,
-    /// Files to copy into its sandbox.
-    pub files: Option<FilesId>,
+    /// What to run, as the framework described it. For a gang, the master has added the variables
+    /// that name the peers. Variables can hold secrets, so the spec is never stored or listed.
+    pub spec: Box<TaskSpec>,
 }
 
 /// Send SIGTERM, and SIGKILL after the grace. A second one can only bring SIGKILL forward.

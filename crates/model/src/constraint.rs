@@ -32,6 +32,20 @@ pub struct Constraint {
     wait: Option<Duration>,
 }
 
+/// The private fields of a [`Constraint`], for conversions that must name them all.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct ConstraintParts {
+    pub rule: Rule,
+    pub wait: Option<Duration>,
+}
+
+impl From<Constraint> for ConstraintParts {
+    fn from(Constraint { rule, wait }: Constraint) -> Self {
+        Self { rule, wait }
+    }
+}
+
 /// What a [`Constraint`] tests.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rule {
@@ -78,27 +92,70 @@ impl Constraint {
     pub fn rule(&self) -> &Rule {
         &self.rule
     }
+
+    pub(crate) fn must(rule: Rule) -> Self {
+        Self { rule, wait: None }
+    }
+
+    /// Reads the text form, and applies no limit to it.
+    ///
+    /// Stored jobs are read with this, so it must go on accepting all that it ever has. A new rule
+    /// belongs in `validate`, which is applied only to new input.
+    #[doc(hidden)]
+    pub fn decode(text: &str) -> Result<Self, Invalid> {
+        let rule = match text.find(['=', '!', '<', '>']) {
+            Some(at) => parse_test(&text[..at], &text[at..])?,
+            None => parse_phrase(text)?,
+        };
+        let not_one = || Invalid::text(text, format!("is not a constraint: {FORMS}"));
+        rule.map(Self::must).ok_or_else(not_one)
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+        let Rule { attribute, test } = &self.rule;
+        check_length(&self.rule.to_string())?;
+        match test {
+            Test::OneOf(values) | Test::NoneOf(values) => {
+                values.iter().try_for_each(|value| match attribute.as_str() {
+                    AttributeName::AGENT => value.parse::<AgentName>().map(drop),
+                    AttributeName::CPU_SPEED => value.parse::<CpuSpeed>().map(drop),
+                    _ => check_value(value),
+                })
+            }
+            Test::AtMost(0) => Err(not_a_cap("0")),
+            Test::AtMost(1..)
+            | Test::Compare { .. }
+            | Test::Has
+            | Test::Same
+            | Test::Near(_)
+            | Test::AwayFrom(_) => Ok(()),
+        }
+    }
 }
 
 impl Rule {
     /// Whether an agent with this value of the attribute could meet it, whatever runs where.
     pub fn admits(&self, value: Option<&str>) -> bool {
-        match (&self.test, value) {
-            (Test::NoneOf(values), _) => value.is_none_or(|value| !values.contains(value)),
-            (_, None) => false,
-            (Test::OneOf(values), Some(value)) => values.contains(value),
-            (&Test::Compare { side, or_equal, number }, Some(value)) => {
-                value.parse().is_ok_and(|Thousandths(value)| {
+        match &self.test {
+            Test::OneOf(values) => value.is_some_and(|value| values.contains(value)),
+            Test::NoneOf(values) => value.is_none_or(|value| !values.contains(value)),
+            &Test::Compare { side, or_equal, number } => {
+                value.and_then(|value| value.parse().ok()).is_some_and(|Thousandths(value)| {
                     value.cmp(&number) == side || (or_equal && value == number)
                 })
             }
-            _ => true,
+            Test::Has | Test::AtMost(_) | Test::Same | Test::Near(_) | Test::AwayFrom(_) => {
+                value.is_some()
+            }
         }
     }
 
     /// Whether it depends on which tasks run where.
     pub fn counts_tasks(&self) -> bool {
-        matches!(self.test, Test::AtMost(_) | Test::Same | Test::Near(_) | Test::AwayFrom(_))
+        match self.test {
+            Test::AtMost(_) | Test::Same | Test::Near(_) | Test::AwayFrom(_) => true,
+            Test::OneOf(_) | Test::NoneOf(_) | Test::Compare { .. } | Test::Has => false,
+        }
     }
 }
 
@@ -106,21 +163,23 @@ impl FromStr for Constraint {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        if text.len() > limits::CONSTRAINT_BYTES {
-            let most = limits::CONSTRAINT_BYTES >> 10;
-            return Err(Invalid::text(
-                text,
-                format!("is too long for a constraint: use up to {most} KiB"),
-            ));
-        }
-        let rule = match text.find(['=', '!', '<', '>']) {
-            Some(at) => parse_test(&text[..at], &text[at..])?,
-            None => parse_phrase(text)?,
-        };
-        let rule =
-            rule.ok_or_else(|| Invalid::text(text, format!("is not a constraint: {FORMS}")))?;
-        Ok(Self { rule, wait: None })
+        check_length(text)?;
+        let constraint = Self::decode(text)?;
+        constraint.validate()?;
+        Ok(constraint)
     }
+}
+
+fn check_length(text: &str) -> Result<(), Invalid> {
+    if text.len() <= limits::CONSTRAINT_BYTES {
+        return Ok(());
+    }
+    let most = limits::CONSTRAINT_BYTES >> 10;
+    Err(Invalid::text(text, format!("is too long for a constraint: use up to {most} KiB")))
+}
+
+fn not_a_cap(text: &str) -> Invalid {
+    Invalid::text(text, "is not a cap on tasks: use a whole number from 1")
 }
 
 fn parse_test(attribute: &str, rest: &str) -> Result<Option<Rule>, Invalid> {
@@ -152,9 +211,11 @@ fn parse_values(attribute: &AttributeName, list: &str) -> Result<BTreeSet<String
         _ if text.contains(['=', '<', '>']) => {
             Err(Invalid::text(text, "looks like a second constraint: give each by itself"))
         }
-        AttributeName::AGENT => Ok(text.parse::<AgentName>()?.to_string()),
-        AttributeName::CPU_SPEED => Ok(text.parse::<CpuSpeed>()?.to_string()),
-        _ => check_value(text).map(|()| text.into()),
+        // Values are compared as text, so a speed is put in the form that agents have: 2.0 as 2.
+        AttributeName::CPU_SPEED if let Ok(speed) = text.parse::<Thousandths>() => {
+            Ok(speed.to_string())
+        }
+        _ => Ok(text.into()),
     };
     list.split([',', '|']).map(str::trim).map(value).collect()
 }
@@ -168,15 +229,9 @@ fn parse_phrase(text: &str) -> Result<Option<Rule>, Invalid> {
     let (test, attribute) = match (words, place) {
         (["has", attribute], None) => (Test::Has, *attribute),
         (["same", attribute], None) => (Test::Same, *attribute),
-        (["max", count], Some(place)) => match count.parse() {
-            Ok(count @ 1..) => (Test::AtMost(count), place),
-            _ => {
-                return Err(Invalid::text(
-                    count,
-                    "is not a cap on tasks: use a whole number from 1",
-                ));
-            }
-        },
+        (["max", count], Some(place)) => {
+            (Test::AtMost(count.parse().map_err(|_| not_a_cap(count))?), place)
+        }
         (["near", label], _) => (Test::Near(label.parse()?), place.unwrap_or(AttributeName::AGENT)),
         (["away", "from", label], _) => {
             (Test::AwayFrom(label.parse()?), place.unwrap_or(AttributeName::AGENT))
@@ -270,11 +325,22 @@ mod tests {
             ("rack=\x1b[2J", "control characters"),
             ("agent=a b", "an agent's name"),
             ("cpu-speed>fast", "not a number"),
+            ("cpu-speed=0", "speed"),
             ("max 0 per rack", "from 1"),
             (&"a".repeat(1 << 20), "too long"),
         ] {
             let error = text.parse::<Constraint>().unwrap_err().to_string();
             assert!(error.contains(message), "{error}");
+        }
+    }
+
+    #[test]
+    fn what_breaks_only_a_limit_is_decoded_and_then_refused_in_a_demand() {
+        let demand = crate::Demand::open_ended("d".parse().unwrap(), "cpus=1".parse().unwrap());
+        let long = format!("rack={}", "a".repeat(limits::CONSTRAINT_BYTES));
+        for text in ["max 0 per rack", "agent=a b", "rack=\x1b[2J", &long] {
+            let stated = demand.clone().constrained(Constraint::decode(text).unwrap());
+            assert_eq!(stated.validate(), Err(text.parse::<Constraint>().unwrap_err()));
         }
     }
 

@@ -1,27 +1,30 @@
 use offerd_resources::{Kind, MAX_AMOUNT, Resources, UNIT};
 
 use crate::{
-    Class, Classes, Constraint, DemandId, Invalid, Label, Placement, RoleName, Strategy, limits,
+    Capabilities, Class, Classes, Constraint, DemandId, Invalid, Label, Placement, RoleName,
+    Strategy, limits,
 };
 
-/// A framework's standing wish for resources. Without a demand it gets no offers.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct Demand {
-    /// The framework's name for this demand.
-    pub id: DemandId,
-    /// The role to charge. `None` is the credential's first role, else `default`.
-    pub role: Option<RoleName>,
-    /// The resources of one task, or of the smallest task if the demand is open-ended.
-    pub shape: Resources,
-    /// The launches wanted in all, those already made included. `None` is open-ended.
-    pub count: Option<u64>,
-    /// The classes of resources that it takes.
-    pub classes: Classes,
-    /// On which agents its tasks go.
-    pub placement: Placement,
-    /// Whether its offers list the numbers of their ports, for [`TaskSpec::ports`](crate::TaskSpec::ports).
-    pub names_ports: bool,
+record! {
+    /// A framework's standing wish for resources. Without a demand it gets no offers.
+    pub struct Demand from DemandParts {
+        /// The framework's name for this demand.
+        pub id: DemandId,
+        /// The role to charge. `None` is the credential's first role, else `default`.
+        pub role: Option<RoleName>,
+        /// The resources of one task, or of the smallest task if the demand is open-ended.
+        pub shape: Resources,
+        /// The launches wanted in all, those already made included. `None` is open-ended.
+        pub count: Option<u64>,
+        /// The classes of resources that it takes.
+        pub classes: Classes,
+        /// On which agents its tasks go.
+        pub placement: Placement,
+        /// Whether its offers list the numbers of their ports, for [`TaskSpec::ports`](crate::TaskSpec::ports).
+        pub names_ports: bool,
+        /// What its tasks need of an agent. It is offered only agents that can do all of it.
+        pub needs: Capabilities,
+    }
 }
 
 impl Demand {
@@ -40,6 +43,7 @@ impl Demand {
             classes: Classes::default(),
             placement: Placement::default(),
             names_ports: false,
+            needs: Capabilities::default(),
         }
     }
 
@@ -92,6 +96,13 @@ impl Demand {
         self
     }
 
+    /// Adds to [`Demand::needs`]. Pass it [`TaskSpec::needs`](crate::TaskSpec::needs).
+    #[must_use]
+    pub fn needing(mut self, needs: Capabilities) -> Self {
+        self.needs = self.needs.union(needs);
+        self
+    }
+
     /// Checks what the master would check.
     pub fn validate(&self) -> Result<(), Invalid> {
         if self.classes.contains(Class::Other) {
@@ -103,6 +114,7 @@ impl Demand {
         if self.placement.gang.is_some() && self.count.is_none() {
             return Err(Invalid::new("a gang cannot be open-ended: give the demand a count"));
         }
+        self.needs.validate_as_needs()?;
         self.placement.validate()?;
         check_shape(&self.shape)
     }

@@ -34,7 +34,7 @@ coded_enum! {
         LostATask = (10, "lost_a_task"),
         /// There is no room, and nothing that it may revoke. It waits for tasks to end.
         Room = (11, "room"),
-        /// No agent that is large enough meets its constraints, as things stand.
+        /// No agent that is large enough meets its constraints and needs, as things stand.
         Constraint = (12, "constraint"),
         /// There is room, and it waits a while for room on an agent that it prefers.
         Preference = (13, "preference"),
@@ -80,10 +80,12 @@ coded_enum! {
         Held = (14, "held"),
         /// It does not lend enough of a resource now.
         NotLent = (15, "not_lent"),
-/// It is being drained.
-Draining = (16, "draining"),
-/// It is set aside, since it keeps failing to start tasks.
-SetAside = (17, "set_aside"),
+        /// It is being drained.
+        Draining = (16, "draining"),
+        /// It is set aside, since it keeps failing to start tasks.
+        SetAside = (17, "set_aside"),
+        /// It cannot do something that the demand's tasks need.
+        Incapable = (18, "incapable"),
     }
 }
 
@@ -112,6 +114,7 @@ impl std::fmt::Display for AgentCount {
             Cause::Disconnected => write!(f, "not connected"),
             Cause::Draining => write!(f, "draining"),
             Cause::SetAside => write!(f, "set aside, for failing to start tasks"),
+            Cause::Incapable => write!(f, "too old for what the tasks need"),
             Cause::TooSmall => write!(f, "not enough {kind}, even when empty"),
             Cause::Declined => write!(f, "declined by the framework"),
             Cause::NoGuarantee => write!(f, "no unused guarantee holds there"),

@@ -7,27 +7,27 @@ use serde::Serialize;
 
 use crate::{Classes, Demand, FrameworkId, JobId, Placement, RoleName, Status, TaskSpec, Time};
 
-/// What to run.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct JobSpec {
-    /// The task, but for its index. Its name is the job's too.
-    pub task: TaskSpec,
-    /// The resources of one task.
-    pub shape: Resources,
-    /// How many tasks there are.
-    pub count: u64,
-    /// The role to charge, if not the credential's.
-    pub role: Option<RoleName>,
-    /// The classes of resources that its tasks take.
-    pub classes: Classes,
-    /// How many more times a task that fails is tried.
-    pub retries: u32,
-    /// On which agents its tasks go. A gang must be the whole job, and is tried again as a whole.
-    pub placement: Placement,
-    /// How long a task's agent may be unreachable before the task is run elsewhere. `None` is four
-    /// times the cluster's `agent-timeout`.
-    pub give_up_after: Option<Duration>,
+record! {
+    /// What to run.
+    pub struct JobSpec from JobSpecParts {
+        /// The task, but for its index. Its name is the job's too.
+        pub task: TaskSpec,
+        /// The resources of one task.
+        pub shape: Resources,
+        /// How many tasks there are.
+        pub count: u64,
+        /// The role to charge, if not the credential's.
+        pub role: Option<RoleName>,
+        /// The classes of resources that its tasks take.
+        pub classes: Classes,
+        /// How many more times a task that fails is tried.
+        pub retries: u32,
+        /// On which agents its tasks go. A gang must be the whole job, and is tried again as a whole.
+        pub placement: Placement,
+        /// How long a task's agent may be unreachable before the task is run elsewhere. `None` is four
+        /// times the cluster's `agent-timeout`.
+        pub give_up_after: Option<Duration>,
+    }
 }
 
 impl JobSpec {
@@ -45,14 +45,21 @@ impl JobSpec {
         }
     }
 
-    /// For one launch of each task.
+    /// The demand for one launch of each task.
     #[doc(hidden)]
     pub fn demand(&self) -> Demand {
-        let mut demand =
-            Demand::counted("tasks".parse().expect("it is a word"), self.shape.clone(), self.count);
-        (demand.role, demand.classes, demand.placement) =
-            (self.role.clone(), self.classes, self.placement.clone());
-        demand
+        let Self { task, shape, count, role, classes, placement, retries: _, give_up_after: _ } =
+            self;
+        Demand {
+            id: "tasks".parse().expect("it is a word"),
+            role: role.clone(),
+            shape: shape.clone(),
+            count: Some(*count),
+            classes: *classes,
+            placement: placement.clone(),
+            names_ports: false,
+            needs: task.needs(),
+        }
     }
 }
 

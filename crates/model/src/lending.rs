@@ -4,17 +4,18 @@ use offerd_resources::{Kind, Resources};
 
 use crate::Invalid;
 
-/// What a task says of lending the resources that it leaves idle.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Lends {
-    /// It counts as fully used for its agent's warm-up, and then as it is measured.
-    #[default]
-    AfterWarmup,
-    /// It counts as using at least these cpus or this memory. What is named has no warm-up.
-    Beyond(Resources),
-    /// Nothing of it is lent.
-    Never,
+open_enum! {
+    /// What a task says of lending the resources that it leaves idle.
+    #[derive(Debug, Clone, Default, PartialEq, Eq)]
+    pub enum Lends into LendsCases {
+        /// It counts as fully used for its agent's warm-up, and then as it is measured.
+        #[default]
+        AfterWarmup,
+        /// It counts as using at least these cpus or this memory. What is named has no warm-up.
+        Beyond(expected: Resources),
+        /// Nothing of it is lent.
+        Never,
+    }
 }
 
 impl Lends {

@@ -10,6 +10,7 @@
 mod macros;
 
 pub mod agent;
+mod capabilities;
 mod class;
 pub mod constraint;
 mod cpu_speed;
@@ -40,20 +41,21 @@ mod usage;
 pub mod usage_views;
 pub mod views;
 
+pub use capabilities::Capabilities;
 pub use class::{Class, Classes};
 pub use constraint::Constraint;
 pub use cpu_speed::CpuSpeed;
-pub use demand::{Demand, check_shape};
+pub use demand::{Demand, DemandParts, check_shape};
 pub use error::Invalid;
 pub use ids::{FilesId, FrameworkId, JobId, LaunchId, OfferId, TaskId, Term};
-pub use lending::{Lending, LendingParts, LendingState, Lends};
+pub use lending::{Lending, LendingParts, LendingState, Lends, LendsCases};
 pub use names::{AgentName, AttributeName, Attributes, DemandId, Label, RoleName};
 pub use offer::{Offer, OfferParts, RescindReason};
 pub use output::{OutputChunk, OutputChunkParts, OutputPosition};
-pub use placement::{Placement, Strategy};
+pub use placement::{Placement, PlacementParts, Strategy, StrategyCases};
 pub use role::{RoleChange, RolePolicy, Weight};
 pub use settings::{SettingKey, Settings};
-pub use spec::TaskSpec;
+pub use spec::{Capability, TaskSpec, TaskSpecParts};
 pub use status::{Reason, Status, StatusParts, TaskState};
 pub use task::{TaskRecord, TaskRecordParts, TaskUpdate, TaskUpdateParts};
 pub use time::{Time, doubled, format_duration, parse_duration, parse_since};

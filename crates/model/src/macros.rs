@@ -1,8 +1,9 @@
-/// Defines a struct that users of the client library read, and that may gain fields.
+/// Defines a struct that users of the client library see, and that may gain fields.
 ///
-/// `#[non_exhaustive]` also stops our other crates from building one, so each record has a twin
-/// with the same fields that they fill in and convert. The client library does not export the
-/// twin, and a new field is still a compile error wherever a record is built.
+/// Such a struct is `#[non_exhaustive]`, which also stops our own crates from building or
+/// destructuring it whole. So each record has a twin with the same fields, named `...Parts`, and
+/// converts to and from it. The client library does not export the twin. Code that goes through the
+/// twin fails to compile when the record gains a field.
 macro_rules! record {
     (
         $(#[$meta:meta])*
@@ -26,6 +27,74 @@ macro_rules! record {
         impl From<$parts> for $name {
             fn from(parts: $parts) -> Self {
                 Self { $($field: parts.$field,)* }
+            }
+        }
+
+        impl From<$name> for $parts {
+            fn from(record: $name) -> Self {
+                Self { $($field: record.$field,)* }
+            }
+        }
+    };
+}
+
+/// Defines an enum that users of the client library see, and that may gain variants.
+///
+/// Like a `record!` it has an exhaustive twin, so that our own crates can match it with no `_` arm.
+macro_rules! open_enum {
+    (
+        $(#[$meta:meta])*
+        pub enum $name:ident into $cases:ident {
+            $($(#[$variant_meta:meta])* $variant:ident $(($value:ident: $type:ty))?,)*
+        }
+    ) => {
+        $(#[$meta])*
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$variant_meta])* $variant $(($type))?,)*
+        }
+
+        #[doc(hidden)]
+        #[derive(Debug)]
+        pub enum $cases {
+            $($variant $(($type))?,)*
+        }
+
+        impl From<$name> for $cases {
+            fn from(open: $name) -> Self {
+                match open {
+                    $($name::$variant $(($value))? => Self::$variant $(($value))?,)*
+                }
+            }
+        }
+    };
+}
+
+/// Defines `Capability` from a table, which gives each its name and what it lets an agent do.
+macro_rules! capabilities {
+    ($($variant:ident = ($name:literal, $action:literal),)*) => {
+        /// Something that a task can need of its agent, and that not every agent can do.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        pub enum Capability {
+            $(#[doc = concat!("The agent can ", $action, ".")] $variant,)*
+        }
+
+        impl Capability {
+            /// Every capability that this release knows.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
+            /// Its name in the protocol.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)*
+                }
+            }
+
+            /// What it lets an agent do, in words that can follow "can".
+            pub fn action(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $action,)*
+                }
             }
         }
     };

@@ -74,6 +74,11 @@ impl AttributeName {
     pub(crate) const AGENT: &str = "agent";
     pub(crate) const CPU_SPEED: &str = "cpu-speed";
 
+    /// A name for offerd's own use. It has a colon, so no user's text can parse to it.
+    pub(crate) fn reserved(prefix: &str, name: &str) -> Self {
+        Self(format!("{prefix}:{name}").into())
+    }
+
     /// Whether each agent has a value of its own.
     #[doc(hidden)]
     pub fn is_agent(&self) -> bool {

@@ -3,37 +3,40 @@ use std::str::FromStr;
 
 use crate::{AttributeName, Constraint, Invalid, Label, limits};
 
-/// On which agents a demand's tasks go.
-#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
-#[non_exhaustive]
-pub struct Placement {
-    /// How to choose among the agents that have room.
-    pub strategy: Strategy,
-    /// Which agents will do.
-    pub constraints: Vec<Constraint>,
-    /// What its tasks are called in the `near` and `away from` constraints of any framework.
-    pub labels: Vec<Label>,
-    /// Its tasks are offered, launched and revoked this many at a time.
-    pub gang: Option<u32>,
+record! {
+    /// On which agents a demand's tasks go.
+    #[derive(Default, Eq, serde::Serialize)]
+    pub struct Placement from PlacementParts {
+        /// How to choose among the agents that have room.
+        pub strategy: Strategy,
+        /// Which agents will do.
+        pub constraints: Vec<Constraint>,
+        /// What its tasks are called in the `near` and `away from` constraints of any framework.
+        pub labels: Vec<Label>,
+        /// Its tasks are offered, launched and revoked this many at a time.
+        pub gang: Option<u32>,
+    }
 }
 
-/// How to choose among the agents that have room.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Strategy {
-    /// Where it leaves the least that no shape in demand could use.
-    #[default]
-    Balance,
-    /// On as few agents as will hold the demand's tasks.
-    Pack,
-    /// On the agent that has the fewest of the demand's tasks.
-    Spread,
-    /// Where this attribute has the value with the fewest of them. Agents without it are not used.
-    SpreadOver(AttributeName),
+open_enum! {
+    /// How to choose among the agents that have room.
+    #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+    pub enum Strategy into StrategyCases {
+        /// Where it leaves the least that no shape in demand could use.
+        #[default]
+        Balance,
+        /// On as few agents as will hold the demand's tasks.
+        Pack,
+        /// On the agent that has the fewest of the demand's tasks.
+        Spread,
+        /// Where this attribute has the value with the fewest of them. Agents without it are not used.
+        SpreadOver(attribute: AttributeName),
+    }
 }
 
 impl Placement {
     pub(crate) fn validate(&self) -> Result<(), Invalid> {
+        self.constraints.iter().try_for_each(Constraint::validate)?;
         let problem = if self.constraints.len() > limits::CONSTRAINTS {
             format!(
                 "a demand can have {} constraints: list several values in one, as agent=n1,n2",

@@ -1,3 +1,5 @@
+//! The one description of a task, and what each of its fields needs of an agent.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -5,48 +7,53 @@ use offerd_resources::Resources;
 
 use crate::demand::check_shape;
 use crate::names::check_label;
-use crate::{FilesId, Invalid, Lends, limits};
+use crate::{Capabilities, FilesId, Invalid, Lends, limits};
 
-/// What a framework wants run.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct TaskSpec {
-    /// The program and its arguments. No shell reads them.
-    pub command: Vec<String>,
-    /// The framework's own name for the task. It comes back in every update.
-    pub name: String,
-    /// The task's number within its job. It comes back in every update, and the task sees it as
-    /// `OFFERD_TASK_INDEX`.
-    pub index: u64,
-    /// What the task takes from the offer. `None` is the shape of the offer's demand.
-    pub resources: Option<Resources>,
-    /// Variables to add to the task's clean environment.
-    pub env: BTreeMap<String, String>,
-    /// The Unix user to run as. `None` is the credential's first, or for an operator the agent's own.
-    pub user: Option<String>,
-    /// `user` is only a program's default, such as whoever runs it. A team's first user replaces it.
-    pub user_is_default: bool,
-    /// The absolute path of the folder to start in. `None` is the task's sandbox.
-    pub cwd: Option<String>,
-    /// Among one framework's tasks, the lowest priority is revoked first.
-    pub priority: i32,
-    /// The time from SIGTERM to SIGKILL, capped by the role's `max-grace`.
-    pub grace: Duration,
-    /// How long the task may run before it is stopped and has failed.
-    pub timeout: Option<Duration>,
-    /// Whether to throw the task's output away.
-    pub discard_output: bool,
-    /// Whether what it leaves idle may be lent to other tasks.
-    pub lends: Lends,
-    /// Whether it is held to its cpus even while others are idle. Only a cgroup can do that.
-    pub cap_cpus: bool,
-    /// Files to copy into its sandbox, which have been uploaded.
-    pub files: Option<FilesId>,
-    /// The numbers of all its ports, from [`Offer::ports`](crate::Offer::ports). Empty leaves the
-    /// choice to the master. If one task of an accept names its ports, all must.
-    pub ports: Vec<u16>,
-    /// Whether SIGTERM goes to its first process alone, which winds the others down. SIGKILL goes to all.
-    pub signal_first_only: bool,
+record! {
+    /// What a framework wants run. It passes whole from the accept to the task's agent.
+    pub struct TaskSpec from TaskSpecParts {
+        /// The program and its arguments. No shell reads them.
+        pub command: Vec<String>,
+        /// The framework's own name for the task. It comes back in every update.
+        pub name: String,
+        /// The task's number within its job. It comes back in every update, and the task sees it as
+        /// `OFFERD_TASK_INDEX`.
+        pub index: u64,
+        /// What the task takes from the offer. `None` is the shape of the offer's demand.
+        pub resources: Option<Resources>,
+        /// Variables to add to the task's clean environment.
+        pub env: BTreeMap<String, String>,
+        /// The Unix user to run as. `None` is the credential's first, or for an operator the agent's own.
+        pub user: Option<String>,
+        /// `user` is only a program's default, such as whoever runs it. A team's first user replaces it.
+        pub user_is_default: bool,
+        /// The absolute path of the folder to start in. `None` is the task's sandbox.
+        pub cwd: Option<String>,
+        /// Among one framework's tasks, the lowest priority is revoked first.
+        pub priority: i32,
+        /// The time from SIGTERM to SIGKILL, capped by the role's `max-grace`.
+        pub grace: Duration,
+        /// How long the task may run before it is stopped and has failed.
+        pub timeout: Option<Duration>,
+        /// Whether to throw the task's output away.
+        pub discard_output: bool,
+        /// Whether what it leaves idle may be lent to other tasks.
+        pub lends: Lends,
+        /// Whether it is held to its cpus even while others are idle. Only a cgroup can do that.
+        pub cap_cpus: bool,
+        /// Files to copy into its sandbox, which have been uploaded.
+        pub files: Option<FilesId>,
+        /// The numbers of all its ports, from [`Offer::ports`](crate::Offer::ports). Empty leaves the
+        /// choice to the master. If one task of an accept names its ports, all must.
+        pub ports: Vec<u16>,
+        /// Whether SIGTERM goes to its first process alone, which winds the others down. SIGKILL goes to all.
+        pub signal_first_only: bool,
+    }
+}
+
+capabilities! {
+    Files = ("files", "copy files"),
+    SignalFirstOnly = ("signal-first-only", "signal only a task's first process"),
 }
 
 impl TaskSpec {
@@ -106,6 +113,40 @@ impl TaskSpec {
     pub fn with_index(mut self, index: u64) -> Self {
         self.index = index;
         self
+    }
+
+    /// What an agent must be able to do to run this task. An older agent may not.
+    ///
+    /// State it with [`Demand::needing`](crate::Demand::needing), to be offered only agents that can.
+    pub fn needs(&self) -> Capabilities {
+        // Every field is named, so that a new one cannot be added without deciding what it needs.
+        let Self {
+            files,
+            signal_first_only,
+            // Agents of every release heed these.
+            command: _,
+            index: _,
+            env: _,
+            user: _,
+            cwd: _,
+            grace: _,
+            timeout: _,
+            discard_output: _,
+            ports: _,
+            // Only the master acts on these.
+            name: _,
+            resources: _,
+            user_is_default: _,
+            priority: _,
+            // Every agent that lends heeds the first, and every agent that has cgroups the second.
+            lends: _,
+            cap_cpus: _,
+        } = self;
+        let needs = [
+            (Capability::Files, files.is_some()),
+            (Capability::SignalFirstOnly, *signal_first_only),
+        ];
+        needs.into_iter().filter_map(|(need, is_needed)| is_needed.then_some(need)).collect()
     }
 
     /// Checks what the master would check.

@@ -52,7 +52,9 @@ impl<'a> Workers<'a> {
         args: &'a Args,
         spark: &'a Spark,
     ) -> Result<Self> {
-        let (demand, mut subscription) = (args.demand()?, Subscription::new(&args.name));
+        // A worker has the same needs on any host.
+        let demand = args.demand()?.needing(spark.worker("", args).needs());
+        let mut subscription = Subscription::new(&args.name);
         demand.validate()?;
         subscription.failover_timeout = FAILOVER_TIMEOUT;
         let mut framework = client.subscribe(subscription).await?;

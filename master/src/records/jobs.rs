@@ -40,7 +40,7 @@ impl JobParts {
         let (job, saved, has_standing) = self.0.entry(id.parse()?).or_default();
         match part {
             "spec" => *job = Some(v1::JobSpec::decode(&*decode_bytes(value)?)?.try_into()?),
-            "standing" => (saved.standing, *has_standing) = (read(value)?, true),
+            "standing" => (saved.summary, *has_standing) = (read(value)?, true),
             number => _ = saved.blocks.insert(number.parse()?, read(value)?),
         }
         Ok(())
@@ -65,13 +65,13 @@ pub fn put_job_spec(id: JobId, job: &Job) -> Write {
 
 pub fn put_job_changes(
     id: JobId,
-    Changes { standing, blocks }: Changes,
+    Changes { summary, blocks }: Changes,
 ) -> impl Iterator<Item = Write> {
     let block = move |(number, block): (u64, Option<_>)| {
         let key = format!("job/{id}/{number}");
         block.map_or((key.clone(), None), |block| put(key, &block))
     };
-    blocks.into_iter().map(block).chain([put(format!("job/{id}/standing"), &standing)])
+    blocks.into_iter().map(block).chain([put(format!("job/{id}/standing"), &summary)])
 }
 
 pub(crate) fn delete_job(id: JobId, job: &Detached) -> Vec<Write> {

@@ -114,7 +114,7 @@ impl AgentRecord {
             memory: self.memory,
             boot: self.boot,
             stamp: Time::default(),
-            takes_files: false,
+            capabilities: offerd_model::Capabilities::KNOWN,
             host: self.host,
             version: self.version,
             keeper_version: self.keeper_version,

@@ -9,10 +9,7 @@ use offerd_resources::{Kind, UNIT};
 use super::common::{bookable, reason};
 use super::placement::{cpu_speed, put_cpu_speed};
 use super::usage::{host_load, isolation, usage};
-use super::{
-    duration, field, non_empty, optional, ports, put_attributes, put_duration, put_optional,
-    put_ports,
-};
+use super::{duration, field, flat, ports, put_attributes, put_duration, put_ports};
 use crate::v1;
 use crate::v1::agent_order::Order as WireOrder;
 use crate::v1::agent_report::Report as WireReport;
@@ -44,7 +41,8 @@ pub fn encode_registration(spec: &AgentSpec, known: Vec<KnownTask>) -> Vec<v1::A
         cpu_speed: put_cpu_speed(spec.cpu_speed),
         isolation: spec.isolation.code(),
         isolation_reason: spec.isolation_reason.clone(),
-        takes_files: spec.takes_files,
+        takes_files: flat::takes_files(spec.capabilities),
+        capabilities: spec.capabilities.names(),
     };
     let known = known.into_iter().map(|task| {
         WireReport::KnownTask(v1::KnownTask {
@@ -79,7 +77,7 @@ impl TryFrom<v1::Register> for AgentSpec {
             cpu_speed: cpu_speed(wire.cpu_speed)?,
             isolation: isolation(wire.isolation),
             isolation_reason: wire.isolation_reason,
-            takes_files: wire.takes_files,
+            capabilities: flat::capabilities(&wire.capabilities, wire.takes_files),
         };
         spec.validate().map(|()| spec)
     }
@@ -162,16 +160,9 @@ impl From<Order> for WireOrder {
                 term: term.0,
                 report_every: put_duration(report_every),
             }),
-            Order::Start(start) => Self::Start(v1::StartOrder {
-                record: Some((&*start.record).into()),
-                env: start.env,
-                cwd: start.cwd.unwrap_or_default(),
-                timeout: start.timeout.and_then(put_duration),
-                discard_output: start.discard_output,
-                cap_cpus: start.cap_cpus,
-                signal_first_only: start.signal_first_only,
-                files: put_optional(start.files),
-            }),
+            Order::Start(Start { record, spec }) => {
+                Self::Start(flat::put_start((&*record).into(), (*spec).into()))
+            }
             Order::Amend(record) => Self::Amend(v1::AmendOrder { record: Some((&*record).into()) }),
             Order::Stop(stop) => Self::Stop(v1::StopOrder {
                 task_id: stop.task.to_string(),
@@ -194,16 +185,13 @@ impl TryFrom<WireOrder> for Order {
                     .filter(|every| !every.is_zero())
                     .ok_or_else(|| Invalid::new("the interval for reports is missing"))?,
             },
-            WireOrder::Start(wire) => Self::Start(Start {
-                record: Arc::new(field(wire.record)?),
-                env: wire.env,
-                cwd: non_empty(wire.cwd),
-                timeout: duration(wire.timeout)?,
-                discard_output: wire.discard_output,
-                cap_cpus: wire.cap_cpus,
-                signal_first_only: wire.signal_first_only,
-                files: optional(&wire.files)?,
-            }),
+            WireOrder::Start(wire) => {
+                let (record, spec) = flat::start(wire);
+                Self::Start(Start {
+                    record: Arc::new(record.try_into()?),
+                    spec: Box::new(spec.try_into()?),
+                })
+            }
             WireOrder::Amend(wire) => Self::Amend(Arc::new(field(wire.record)?)),
             WireOrder::Stop(wire) => Self::Stop(Stop {
                 task: wire.task_id.parse()?,

@@ -155,7 +155,7 @@ impl From<&TaskRecord> for v1::TaskRecord {
             classes: put_classes(record.classes),
             allocated: Some((&record.allocated).into()),
             borrowed: put_resources(&record.borrowed),
-            lends: put_lends(&record.lends),
+            lends: put_lends(record.lends.clone()),
             ports: put_port_list(&record.ports),
             gpus: record.gpus.clone(),
             labels: put_names(&record.labels),

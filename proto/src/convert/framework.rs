@@ -4,14 +4,14 @@ use offerd_model::framework::{
     Accept, Call, Event, Launch, Reconcile, Resize, ResizeRefusedParts, Return, Subscription,
 };
 use offerd_model::{
-    Demand, Invalid, LaunchId, Offer, RescindReason, TaskSpec, TaskUpdate, TaskUpdateParts, Term,
+    Capabilities, Demand, DemandParts, Invalid, LaunchId, Offer, RescindReason, TaskUpdate,
+    TaskUpdateParts, Term,
 };
 
 use super::common::{bookable, class, classes, put_classes, reason};
-use super::usage::put_lends;
 use super::{
-    duration, each, field, names, non_empty, optional, port_list, put_duration, put_names,
-    put_optional, put_port_list, put_resources,
+    duration, each, field, names, optional, port_list, put_duration, put_names, put_optional,
+    put_port_list, put_resources,
 };
 use crate::v1::framework_call::Call as WireCall;
 use crate::v1::framework_event::Event as WireEvent;
@@ -147,76 +147,39 @@ impl TryFrom<v1::FrameworkCall> for Call {
 
 impl From<Demand> for v1::Demand {
     fn from(demand: Demand) -> Self {
+        let DemandParts { id, role, shape, count, classes, placement, names_ports, needs } =
+            demand.into();
         Self {
-            id: demand.id.to_string(),
-            role: put_optional(demand.role),
-            shape: Some((&demand.shape).into()),
-            count: demand.count,
-            classes: put_classes(demand.classes),
-            placement: Some(demand.placement.into()),
-            names_ports: demand.names_ports,
+            id: id.to_string(),
+            role: put_optional(role),
+            shape: Some((&shape).into()),
+            count,
+            classes: put_classes(classes),
+            placement: Some(placement.into()),
+            names_ports,
+            needs: needs.names(),
         }
     }
 }
 
+/// This only decodes. Whoever takes a demand from a client calls [`Demand::validate`].
 impl TryFrom<v1::Demand> for Demand {
     type Error = Invalid;
 
     fn try_from(wire: v1::Demand) -> Result<Self, Invalid> {
-        let mut demand = Self::open_ended(wire.id.parse()?, field(wire.shape)?);
-        demand.role = optional(&wire.role)?;
-        demand.count = wire.count;
-        demand.classes = classes(&wire.classes);
-        demand.placement = field(wire.placement)?;
-        demand.names_ports = wire.names_ports;
-        Ok(demand)
-    }
-}
-
-impl From<TaskSpec> for v1::TaskSpec {
-    fn from(spec: TaskSpec) -> Self {
-        Self {
-            command: spec.command,
-            name: spec.name,
-            index: spec.index,
-            resources: spec.resources.as_ref().map(Into::into),
-            env: spec.env,
-            user: spec.user.unwrap_or_default(),
-            cwd: spec.cwd.unwrap_or_default(),
-            priority: spec.priority,
-            grace: put_duration(spec.grace),
-            timeout: spec.timeout.and_then(put_duration),
-            discard_output: spec.discard_output,
-            lends: put_lends(&spec.lends),
-            cap_cpus: spec.cap_cpus,
-            files: put_optional(spec.files),
-            ports: put_port_list(&spec.ports),
-            signal_first_only: spec.signal_first_only,
-            user_is_default: spec.user_is_default,
-        }
-    }
-}
-
-impl TryFrom<v1::TaskSpec> for TaskSpec {
-    type Error = Invalid;
-
-    fn try_from(task: v1::TaskSpec) -> Result<Self, Invalid> {
-        let mut spec = Self::new(task.command).named(task.name).with_index(task.index);
-        spec.resources = task.resources.map(TryInto::try_into).transpose()?;
-        spec.env = task.env;
-        spec.user = non_empty(task.user);
-        spec.cwd = non_empty(task.cwd);
-        spec.priority = task.priority;
-        spec.grace = duration(task.grace)?.unwrap_or(Self::DEFAULT_GRACE);
-        spec.timeout = duration(task.timeout)?;
-        spec.discard_output = task.discard_output;
-        spec.lends = field(task.lends)?;
-        spec.cap_cpus = task.cap_cpus;
-        spec.files = optional(&task.files)?;
-        spec.ports = port_list(task.ports)?;
-        spec.signal_first_only = task.signal_first_only;
-        spec.user_is_default = task.user_is_default;
-        Ok(spec)
+        let v1::Demand { id, role, shape, count, classes: codes, placement, names_ports, needs } =
+            wire;
+        let demand = DemandParts {
+            id: id.parse()?,
+            shape: field(shape)?,
+            role: optional(&role)?,
+            count,
+            classes: classes(&codes),
+            placement: field(placement)?,
+            names_ports,
+            needs: Capabilities::from_names(&needs),
+        };
+        Ok(demand.into())
     }
 }
 

@@ -2,8 +2,8 @@
 
 use offerd_model::explanation::Wait;
 use offerd_model::history::{Account, AccountParts, Hours, HoursParts, SetbacksParts, WaitedParts};
-use offerd_model::job::{JobSpec, JobState, JobView, JobViewParts};
-use offerd_model::{Demand, Invalid};
+use offerd_model::job::{JobSpec, JobSpecParts, JobState, JobView, JobViewParts};
+use offerd_model::{Demand, DemandParts, Invalid};
 
 use super::common::reason;
 use super::placement::placement_to_show;
@@ -14,11 +14,23 @@ use crate::v1;
 
 impl From<JobSpec> for v1::JobSpec {
     fn from(job: JobSpec) -> Self {
+        let demand = job.demand();
+        // The demand has the fields that are ignored here.
+        let JobSpecParts {
+            task,
+            retries,
+            give_up_after,
+            shape: _,
+            count: _,
+            role: _,
+            classes: _,
+            placement: _,
+        } = job.into();
         Self {
-            demand: Some(job.demand().into()),
-            task: Some(job.task.into()),
-            retries: job.retries,
-            give_up_after: job.give_up_after.and_then(put_duration),
+            task: Some(task.into()),
+            demand: Some(demand.into()),
+            retries,
+            give_up_after: give_up_after.and_then(put_duration),
         }
     }
 }
@@ -27,42 +39,72 @@ impl TryFrom<v1::JobSpec> for JobSpec {
     type Error = Invalid;
 
     fn try_from(wire: v1::JobSpec) -> Result<Self, Invalid> {
-        let demand = Demand::try_from(v1::Demand {
-            id: "unused".into(),
-            ..wire.demand.unwrap_or_default()
-        })?;
-        let count = demand
-            .count
+        let v1::JobSpec { task, demand, retries, give_up_after } = wire;
+        let mut demand = demand.unwrap_or_default();
+        demand.id = "unused".into();
+        let DemandParts { id: _, role, shape, count, classes, placement, names_ports: _, needs } =
+            Demand::try_from(demand)?.into();
+        // A job's needs are derived from its task. Those that the client states matter only when it
+        // submits the job: an unknown one means that this release has dropped a field of the task.
+        needs.validate_as_needs()?;
+        let count = count
             .filter(|&count| count > 0)
             .ok_or_else(|| Invalid::new("a job needs a count of 1 or more"))?;
-        let mut job = Self::new(field(wire.task)?, demand.shape, count);
-        (job.role, job.classes, job.placement) = (demand.role, demand.classes, demand.placement);
-        (job.retries, job.give_up_after) = (wire.retries, duration(wire.give_up_after)?);
-        Ok(job)
+        let job = JobSpecParts {
+            task: field(task)?,
+            shape,
+            count,
+            role,
+            classes,
+            retries,
+            placement,
+            give_up_after: duration(give_up_after)?,
+        };
+        Ok(job.into())
     }
 }
 
 impl From<JobView> for v1::Job {
     fn from(view: JobView) -> Self {
+        let JobViewParts {
+            id,
+            name,
+            state,
+            role,
+            user,
+            command,
+            shape,
+            placement,
+            count,
+            running,
+            succeeded,
+            failed,
+            failed_indices,
+            last_failure,
+            revoked,
+            frameworks,
+            submitted_at,
+            ended_at,
+        } = view.into();
         Self {
-            id: view.id.to_string(),
-            name: view.name,
-            state: view.state.code(),
-            role: view.role.to_string(),
-            user: view.user.unwrap_or_default(),
-            command: view.command,
-            shape: Some((&view.shape).into()),
-            placement: Some(view.placement.into()),
-            count: view.count,
-            running: view.running,
-            succeeded: view.succeeded,
-            failed: view.failed,
-            failed_indices: view.failed_indices,
-            last_failure: view.last_failure.map(Into::into),
-            revoked: view.revoked,
-            framework_ids: put_names(&view.frameworks),
-            submitted_at: put_time(view.submitted_at),
-            ended_at: view.ended_at.and_then(put_time),
+            id: id.to_string(),
+            name,
+            state: state.code(),
+            role: role.to_string(),
+            user: user.unwrap_or_default(),
+            command,
+            shape: Some((&shape).into()),
+            placement: Some(placement.into()),
+            count,
+            running,
+            succeeded,
+            failed,
+            failed_indices,
+            last_failure: last_failure.map(Into::into),
+            revoked,
+            framework_ids: put_names(&frameworks),
+            submitted_at: put_time(submitted_at),
+            ended_at: ended_at.and_then(put_time),
         }
     }
 }
@@ -71,32 +113,53 @@ impl TryFrom<v1::Job> for JobView {
     type Error = Invalid;
 
     fn try_from(wire: v1::Job) -> Result<Self, Invalid> {
+        let v1::Job {
+            id,
+            name,
+            state,
+            role,
+            user,
+            command,
+            shape,
+            placement,
+            count,
+            running,
+            succeeded,
+            failed,
+            failed_indices,
+            last_failure,
+            revoked,
+            framework_ids,
+            submitted_at,
+            ended_at,
+        } = wire;
         let view = JobViewParts {
-            id: wire.id.parse()?,
-            name: wire.name,
-            state: JobState::from_code(wire.state).unwrap_or(JobState::Other),
-            role: wire.role.parse()?,
-            user: non_empty(wire.user),
-            command: wire.command,
-            shape: field(wire.shape)?,
-            placement: placement_to_show(wire.placement),
-            count: wire.count,
-            running: wire.running,
-            succeeded: wire.succeeded,
-            failed: wire.failed,
-            failed_indices: wire.failed_indices,
-            last_failure: wire.last_failure.map(TryInto::try_into).transpose()?,
-            revoked: wire.revoked,
-            frameworks: names(&wire.framework_ids)?,
-            submitted_at: time(wire.submitted_at),
-            ended_at: optional_time(wire.ended_at),
+            id: id.parse()?,
+            name,
+            state: JobState::from_code(state).unwrap_or(JobState::Other),
+            role: role.parse()?,
+            user: non_empty(user),
+            command,
+            shape: field(shape)?,
+            placement: placement_to_show(placement),
+            count,
+            running,
+            succeeded,
+            failed,
+            failed_indices,
+            last_failure: last_failure.map(TryInto::try_into).transpose()?,
+            revoked,
+            frameworks: names(&framework_ids)?,
+            submitted_at: time(submitted_at),
+            ended_at: optional_time(ended_at),
         };
         Ok(view.into())
     }
 }
 
 impl From<Hours> for v1::Hours {
-    fn from(Hours { cpu_hours, mem_gib_hours, gpu_hours, .. }: Hours) -> Self {
+    fn from(hours: Hours) -> Self {
+        let HoursParts { cpu_hours, mem_gib_hours, gpu_hours } = hours.into();
         Self { cpu_hours, mem_gib_hours, gpu_hours }
     }
 }
@@ -109,24 +172,31 @@ impl From<v1::Hours> for Hours {
 
 impl From<Account> for v1::Account {
     fn from(account: Account) -> Self {
-        let waits = account.waits.into_iter().map(|each| v1::Waited {
-            wait: each.wait.code(),
-            seconds: each.seconds,
-            summary: each.summary,
+        let AccountParts {
+            name,
+            tasks,
+            allocated,
+            used,
+            mean_seconds,
+            longest_seconds,
+            waits,
+            setbacks,
+        } = account.into();
+        let waits = waits.into_iter().map(|waited| {
+            let WaitedParts { wait, seconds, summary } = waited.into();
+            v1::Waited { wait: wait.code(), seconds, summary }
         });
-        let setbacks = account.setbacks.into_iter().map(|each| v1::Setbacks {
-            reason: each.reason.code(),
-            tasks: each.tasks,
-            cpu_hours: each.cpu_hours,
-            summary: each.summary,
+        let setbacks = setbacks.into_iter().map(|setbacks| {
+            let SetbacksParts { reason, tasks, cpu_hours, summary } = setbacks.into();
+            v1::Setbacks { reason: reason.code(), tasks, cpu_hours, summary }
         });
         Self {
-            role: account.name.to_string(),
-            tasks: account.tasks,
-            allocated: Some(account.allocated.into()),
-            used: Some(account.used.into()),
-            mean_seconds: account.mean_seconds,
-            longest_seconds: account.longest_seconds,
+            role: name.to_string(),
+            tasks,
+            allocated: Some(allocated.into()),
+            used: Some(used.into()),
+            mean_seconds,
+            longest_seconds,
             waits: waits.collect(),
             setbacks: setbacks.collect(),
         }
@@ -137,24 +207,32 @@ impl TryFrom<v1::Account> for Account {
     type Error = Invalid;
 
     fn try_from(wire: v1::Account) -> Result<Self, Invalid> {
-        let waits = wire.waits.into_iter().map(|v1::Waited { wait, seconds, summary }| {
-            WaitedParts { wait: Wait::from_code(wait).unwrap_or(Wait::Other), seconds, summary }
+        let v1::Account {
+            role,
+            tasks,
+            allocated,
+            used,
+            mean_seconds,
+            longest_seconds,
+            waits,
+            setbacks,
+        } = wire;
+        let waits = waits.into_iter().map(|v1::Waited { wait, seconds, summary }| WaitedParts {
+            wait: Wait::from_code(wait).unwrap_or(Wait::Other),
+            seconds,
+            summary,
         });
-        let setbacks = wire.setbacks.into_iter().map(
-            |v1::Setbacks { reason: code, tasks, cpu_hours, summary }| SetbacksParts {
-                reason: reason(code),
-                tasks,
-                cpu_hours,
-                summary,
-            },
-        );
+        let setbacks =
+            setbacks.into_iter().map(|v1::Setbacks { reason: code, tasks, cpu_hours, summary }| {
+                SetbacksParts { reason: reason(code), tasks, cpu_hours, summary }
+            });
         let account = AccountParts {
-            name: wire.role.parse()?,
-            tasks: wire.tasks,
-            allocated: wire.allocated.unwrap_or_default().into(),
-            used: wire.used.unwrap_or_default().into(),
-            mean_seconds: wire.mean_seconds,
-            longest_seconds: wire.longest_seconds,
+            name: role.parse()?,
+            tasks,
+            allocated: allocated.unwrap_or_default().into(),
+            used: used.unwrap_or_default().into(),
+            mean_seconds,
+            longest_seconds,
             waits: waits.map(Into::into).collect(),
             setbacks: setbacks.map(Into::into).collect(),
         };

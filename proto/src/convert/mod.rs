@@ -7,11 +7,13 @@ mod common;
 mod credential;
 mod events;
 mod explanation;
+mod flat;
 mod framework;
 mod job;
 mod operator;
 mod placement;
 mod policy;
+mod task_spec;
 #[cfg(test)]
 mod tests;
 mod usage;

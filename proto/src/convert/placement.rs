@@ -1,28 +1,28 @@
 //! The messages that say on which agents tasks go.
 
-use offerd_model::{Constraint, CpuSpeed, Invalid, Placement, Strategy};
+use offerd_model::constraint::ConstraintParts;
+use offerd_model::{
+    Constraint, CpuSpeed, Invalid, Placement, PlacementParts, Strategy, StrategyCases,
+};
 
-use super::{duration, each, names, optional, put_duration, put_names};
+use super::{duration, each, names, optional, put_duration, put_each, put_names, put_optional};
 use crate::v1;
 
 impl From<Placement> for v1::Placement {
     fn from(placement: Placement) -> Self {
-        let (strategy, spread_over) = match placement.strategy {
-            Strategy::Pack => (v1::Strategy::Pack, String::new()),
-            Strategy::Spread => (v1::Strategy::Spread, String::new()),
-            Strategy::SpreadOver(attribute) => (v1::Strategy::Spread, attribute.to_string()),
-            _ => (v1::Strategy::Balance, String::new()),
-        };
-        let constraint = |constraint: &Constraint| v1::Constraint {
-            rule: constraint.rule().to_string(),
-            preferred_for: constraint.wait().and_then(put_duration),
+        let PlacementParts { strategy, constraints, labels, gang } = placement.into();
+        let (strategy, spread_over) = match strategy.into() {
+            StrategyCases::Balance => (v1::Strategy::Balance, None),
+            StrategyCases::Pack => (v1::Strategy::Pack, None),
+            StrategyCases::Spread => (v1::Strategy::Spread, None),
+            StrategyCases::SpreadOver(attribute) => (v1::Strategy::Spread, Some(attribute)),
         };
         Self {
             strategy: strategy.into(),
-            spread_over,
-            constraints: placement.constraints.iter().map(constraint).collect(),
-            labels: put_names(&placement.labels),
-            gang: placement.gang.unwrap_or(0),
+            spread_over: put_optional(spread_over),
+            constraints: put_each(constraints),
+            labels: put_names(&labels),
+            gang: gang.unwrap_or(0),
         }
     }
 }
@@ -31,28 +31,46 @@ impl TryFrom<v1::Placement> for Placement {
     type Error = Invalid;
 
     fn try_from(wire: v1::Placement) -> Result<Self, Invalid> {
-        let mut placement = Self::default();
-        placement.strategy = match (wire.strategy.try_into(), optional(&wire.spread_over)?) {
-            (Ok(v1::Strategy::Unspecified | v1::Strategy::Balance), None) => Strategy::Balance,
-            (Ok(v1::Strategy::Pack), None) => Strategy::Pack,
-            (Ok(v1::Strategy::Spread), over) => over.map_or(Strategy::Spread, Strategy::SpreadOver),
-            (Ok(_), Some(_)) => return Err(Invalid::new("spread_over needs the strategy SPREAD")),
+        use v1::Strategy::{Balance, Pack, Spread, Unspecified};
+        let v1::Placement { strategy, spread_over, constraints, labels, gang } = wire;
+        let strategy = match (strategy.try_into(), optional(&spread_over)?) {
+            (Ok(Unspecified | Balance), None) => Strategy::Balance,
+            (Ok(Pack), None) => Strategy::Pack,
+            (Ok(Spread), over) => over.map_or(Strategy::Spread, Strategy::SpreadOver),
+            (Ok(Unspecified | Balance | Pack), Some(_)) => {
+                return Err(Invalid::new("spread_over needs the strategy SPREAD"));
+            }
             (Err(_), _) => {
                 return Err(Invalid::new("the strategy is one that this release does not know"));
             }
         };
-        placement.constraints = each(wire.constraints)?;
-        placement.labels = names(&wire.labels)?;
-        placement.gang = Some(wire.gang).filter(|&size| size > 0);
-        Ok(placement)
+        let placement = PlacementParts {
+            strategy,
+            constraints: each(constraints)?,
+            labels: names(&labels)?,
+            gang: Some(gang).filter(|&size| size > 0),
+        };
+        Ok(placement.into())
     }
 }
 
+impl From<Constraint> for v1::Constraint {
+    fn from(constraint: Constraint) -> Self {
+        let ConstraintParts { rule, wait } = constraint.into();
+        Self { rule: rule.to_string(), preferred_for: wait.and_then(put_duration) }
+    }
+}
+
+/// This only decodes. A constraint is validated with its demand.
 impl TryFrom<v1::Constraint> for Constraint {
     type Error = Invalid;
 
-    fn try_from(wire: v1::Constraint) -> Result<Self, Invalid> {
-        Ok(duration(wire.preferred_for)?.into_iter().fold(wire.rule.parse()?, Self::preferred_for))
+    fn try_from(v1::Constraint { rule, preferred_for }: v1::Constraint) -> Result<Self, Invalid> {
+        let must = Self::decode(&rule)?;
+        Ok(match duration(preferred_for)? {
+            Some(wait) => must.preferred_for(wait),
+            None => must,
+        })
     }
 }
 

@@ -6,8 +6,8 @@ use offerd_model::framework::{Accept, Call, Event, Launch, Resize};
 use offerd_model::job::{JobSpec, JobState};
 use offerd_model::views::AgentState;
 use offerd_model::{
-    Attributes, Class, Constraint, Demand, LaunchId, LendingState, Lends, Offer, OfferId,
-    OfferParts, Reason, RescindReason, Status, Strategy, TaskSpec, TaskState, Term, Time, limits,
+    Attributes, Class, Constraint, Demand, LaunchId, LendingState, Offer, OfferId, OfferParts,
+    Reason, RescindReason, Status, Strategy, TaskState, Term, Time, limits,
 };
 use prost::Message;
 
@@ -40,17 +40,7 @@ fn every_enum_has_the_same_numbers_and_words_in_the_model_and_on_the_wire() {
 
 #[test]
 fn every_field_of_a_call_survives_the_wire() {
-    let mut spec = TaskSpec::new(["echo", "é"]).named("one").with_index(7);
-    spec.resources = Some("cpus=0.5,licences=2".parse().unwrap());
-    spec.env.insert("A".into(), "b".into());
-    (spec.user, spec.cwd) = (Some("nobody".into()), Some("/tmp".into()));
-    (spec.priority, spec.grace, spec.timeout) =
-        (-3, Duration::ZERO, Some(Duration::from_millis(1500)));
-    (spec.discard_output, spec.cap_cpus, spec.signal_first_only) = (true, true, true);
-    spec.user_is_default = true;
-    spec.ports = vec![80, 65535];
-    spec.lends = Lends::Beyond("cpus=0".parse().unwrap());
-    spec.files = "0f".repeat(32).parse().ok();
+    let spec = task_spec::example();
     let mut job = JobSpec::new(spec.clone(), "cpus=2".parse().unwrap(), 9);
     (job.role, job.classes, job.retries) = ("a".parse().ok(), offerd_model::Classes::BORROWED, 3);
     (job.placement.gang, job.give_up_after) = (Some(9), Some(Duration::ZERO));
@@ -61,7 +51,7 @@ fn every_field_of_a_call_survives_the_wire() {
     let near: Constraint = "near db in rack".parse().unwrap();
     for call in [
         Call::SetDemand(demand.clone()),
-        Call::SetDemand(demand.clone().naming_ports()),
+        Call::SetDemand(demand.clone().naming_ports().needing(launch.spec.needs())),
         Call::SetDemand(
             demand
                 .clone()

@@ -6,7 +6,7 @@ use offerd_model::usage_views::{
 };
 use offerd_model::{
     Consumed, ConsumedParts, HostLoad, HostLoadParts, Invalid, Lending, LendingParts, LendingState,
-    Lends, Pressure, PressureParts, Usage, UsageParts,
+    Lends, LendsCases, Pressure, PressureParts, Usage, UsageParts,
 };
 
 use super::common::bookable;
@@ -69,11 +69,13 @@ impl TryFrom<v1::Lending> for Lending {
     }
 }
 
-pub(super) fn put_lends(lends: &Lends) -> Option<v1::Lends> {
-    match lends {
-        Lends::Never => Some(v1::Lends { never: true, beyond: None }),
-        Lends::Beyond(expected) => Some(v1::Lends { never: false, beyond: Some(expected.into()) }),
-        _ => None,
+pub(super) fn put_lends(lends: Lends) -> Option<v1::Lends> {
+    match lends.into() {
+        LendsCases::AfterWarmup => None,
+        LendsCases::Beyond(expected) => {
+            Some(v1::Lends { never: false, beyond: Some((&expected).into()) })
+        }
+        LendsCases::Never => Some(v1::Lends { never: true, beyond: None }),
     }
 }
 

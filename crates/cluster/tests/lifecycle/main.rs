@@ -3,6 +3,7 @@
 mod draining;
 mod history;
 mod lies;
+mod needs;
 mod recovery;
 mod reporting;
 mod set_aside;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use offerd_agent::custody::{Custody, Duty, Task};
+use offerd_agent::task_table::{Action, Task, TaskTable};
 use offerd_client::Kind;
 use offerd_cluster::{Closed, Error};
 use offerd_model::agent::{AgentSpec, KnownTask, Order, Report, Start, Stop};
@@ -16,7 +16,7 @@ use crate::world::{Bug, Step, Verdict, World};
 pub(crate) struct Machine {
     pub(crate) spec: AgentSpec,
     /// `None` while the agent is down.
-    pub(crate) agent: Option<Custody<()>>,
+    pub(crate) agent: Option<TaskTable<()>>,
     pub(crate) keeper: BTreeMap<TaskId, KnownTask>,
     /// In the work folder.
     term: Term,
@@ -42,7 +42,7 @@ impl World {
             machine.spec.capacity = format!("cpus={}", self.rng.u8(2..=5)).parse().unwrap();
             let kept =
                 machine.keeper.values().map(|known| Task { known: known.clone(), process: None });
-            machine.agent.insert(Custody::new(machine.term)).adopt(kept);
+            machine.agent.insert(TaskTable::new(machine.term)).adopt(kept);
             self.after(0..100, Step::Dial(Peer::Agent(index)));
         }
         Ok(())
@@ -74,10 +74,10 @@ impl World {
         let machine = &mut self.machines[index];
         let agent = machine.agent.as_mut()?;
         if self.bug == Some(Bug::AgentIgnoresTerms) {
-            agent.term = Term(0);
+            agent.forget_term();
         }
         let (mut spec, mut known) = agent.register(&machine.spec, Some(term), self.now).ok()?;
-        machine.term = agent.term;
+        machine.term = agent.term();
         match self.bug {
             Some(Bug::RegistrationsHaveNoStamps) => spec.stamp = Time::default(),
             Some(Bug::AgentHidesATask) => drop(known.pop()),
@@ -108,23 +108,23 @@ impl World {
 
     fn obey(&mut self, index: usize, order: Order) -> Verdict {
         let machine = &mut self.machines[index];
-        let duty = match machine.agent.as_mut().unwrap().obey(order.clone()) {
-            Ok(duty) => duty,
+        let action = match machine.agent.as_mut().unwrap().obey(order.clone()) {
+            Ok(action) => action,
             Err(replaced) => {
                 return Err(format!("agent {index} registered, and then found that {replaced}"));
             }
         };
-        match (duty, order) {
-            (Some(Duty::Spawn(start)), _) => return self.spawn(index, start),
+        match (action, order) {
+            (Some(Action::Spawn(start)), _) => return self.spawn(index, start),
             (None, Order::Start(start)) if self.bug == Some(Bug::AgentObeysRepeats) => {
                 return self.spawn(index, start);
             }
-            (Some(Duty::Amend(record)), _) => {
+            (Some(Action::Amend(record)), _) => {
                 _ = machine.keeper.entry(record.id).and_modify(|task| task.record = record)
             }
-            (Some(Duty::Stop(stop)), _) => return self.stop(index, &stop),
-            (Some(Duty::Forget(task)), _) => _ = machine.keeper.remove(&task.record.id),
-            (Some(Duty::Report(_)) | None, _) => {}
+            (Some(Action::Stop(stop)), _) => return self.stop(index, &stop),
+            (Some(Action::Forget(task)), _) => _ = machine.keeper.remove(&task.record.id),
+            (Some(Action::Report(_)) | None, _) => {}
         }
         Ok(())
     }

@@ -6,34 +6,32 @@ use offerd_model::framework::Reconcile;
 use super::Detached;
 use crate::Job;
 use crate::batch::Setbacks;
-use crate::saved::{BLOCK, Block, Changes, Saved, Standing};
+use crate::saved::{BLOCK, Block, Changes, Saved, Summary};
 use crate::scheduler::kill_all;
 
 impl Detached {
     /// Goes on from where an earlier master left it. The master is asked after each stored launch.
     pub fn load(
         job: Job,
-        Saved { standing, blocks }: Saved,
+        Saved { summary, blocks }: Saved,
         first_launch: u64,
         now: Time,
     ) -> Result<Self, Invalid> {
         let mut this = Self::new(job, first_launch, now)?;
         (this.submitted_at, this.ended_at) =
-            (Time::from_micros(standing.submitted_at), standing.ended_at.map(Time::from_micros));
+            (Time::from_micros(summary.submitted_at), summary.ended_at.map(Time::from_micros));
         this.frameworks =
-            standing.frameworks.iter().map(|id| id.parse()).collect::<Result<_, _>>()?;
-        this.subscription.resume = this.frameworks.last().copied().filter(|_| standing.subscribed);
+            summary.frameworks.iter().map(|id| id.parse()).collect::<Result<_, _>>()?;
+        this.subscription.resume = this.frameworks.last().copied().filter(|_| summary.subscribed);
         this.teardown_at = this.ended_at.map(|_| now);
         this.is_changed = false;
 
         let (job, batch) = (&this.scheduler.job, &mut this.scheduler.batch);
-        (batch.fresh, batch.spoilt) = (
-            standing.fresh.min(job.count),
-            standing.spoilt.map(|(end, again)| (end.into(), again)),
-        );
-        (batch.progress.succeeded, batch.progress.failed) = (standing.succeeded, standing.failed);
+        (batch.fresh, batch.spoilt) =
+            (summary.fresh.min(job.count), summary.spoilt.map(|(end, again)| (end.into(), again)));
+        (batch.progress.succeeded, batch.progress.failed) = (summary.succeeded, summary.failed);
         (batch.progress.revoked, batch.progress.last_failure) =
-            (standing.revoked, standing.last_failure.map(Into::into));
+            (summary.revoked, summary.last_failure.map(Into::into));
         for block in blocks.into_values() {
             block.again.into_iter().for_each(|run| batch.again.add(run));
             block.failed.into_iter().for_each(|run| batch.failed.add(run));
@@ -59,7 +57,7 @@ impl Detached {
             }
         }
         batch.progress.running = this.session.launched.len() as u64;
-        if standing.killed {
+        if summary.killed {
             this.scheduler.stop(&mut this.session, None, now);
         } else if this.scheduler.batch.spoilt.is_some() {
             kill_all(&mut this.session, None);
@@ -72,7 +70,7 @@ impl Detached {
         let blocks = self.session.changed.iter().map(|&number| {
             (number, Some(self.block(number)).filter(|block| *block != Block::default()))
         });
-        self.is_unstored().then(|| Changes { standing: self.standing(), blocks: blocks.collect() })
+        self.is_unstored().then(|| Changes { summary: self.summary(), blocks: blocks.collect() })
     }
 
     /// Every block that the store may have.
@@ -88,9 +86,9 @@ impl Detached {
         runs.chain(single).chain(self.session.changed.iter().copied()).collect()
     }
 
-    fn standing(&self) -> Standing {
+    fn summary(&self) -> Summary {
         let batch = &self.scheduler.batch;
-        Standing {
+        Summary {
             submitted_at: self.submitted_at.as_micros(),
             ended_at: self.ended_at.map(Time::as_micros),
             frameworks: self.frameworks.iter().map(ToString::to_string).collect(),

@@ -1,7 +1,6 @@
-//! Which tasks an agent answers for, and which orders it obeys.
+//! The table of the tasks that an agent answers for, and the rules for which orders it obeys.
 //!
-//! It does no I/O and reads no clock, so the simulation of faults runs it too. `P` is what else is
-//! known of a task until it ends.
+//! It does no I/O and reads no clock, so the fault simulator and the emulated agent run it too.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,14 +9,15 @@ use std::time::Duration;
 use offerd_model::agent::{AgentSpec, KnownTask, Order, Report, Start, Stop};
 use offerd_model::{Status, TaskId, TaskRecord, TaskState, Term, Time};
 
+/// An agent's tasks. `P` is what the caller knows of a task's process until the task ends.
 #[derive(Debug)]
-pub struct Custody<P> {
-    /// With those that have ended and are not forgotten yet.
-    pub tasks: BTreeMap<TaskId, Task<P>>,
-    /// The highest that it has seen.
-    pub term: Term,
+pub struct TaskTable<P> {
+    tasks: BTreeMap<TaskId, Task<P>>,
+    term: Term,
+    /// The stamp of the last registration.
     stamp: Time,
-    /// On the present stream. A master's ids rise, so no launch is obeyed twice.
+    /// The last task started on the present stream. A master's ids rise, so an order with an id
+    /// that is no higher is a repeat, even if its task has since been forgotten.
     last_start: Option<TaskId>,
 }
 
@@ -27,10 +27,10 @@ pub struct Task<P> {
     pub process: Option<P>,
 }
 
-/// What an order comes to.
+/// What the caller must do to carry out an order.
 #[derive(Debug)]
-pub enum Duty {
-    /// The master has taken it in, and wants a report this often.
+pub enum Action {
+    /// The master has accepted the registration, and wants a usage report this often.
     Report(Duration),
     Spawn(Start),
     Amend(Arc<TaskRecord>),
@@ -38,7 +38,7 @@ pub enum Duty {
     Forget(KnownTask),
 }
 
-/// The stream must be left.
+/// The master's term is below one that the agent has seen, so the agent must leave its stream.
 #[derive(Debug, thiserror::Error)]
 #[error("the master has been replaced (its term is {}, and {} has been seen)", own.0, seen.0)]
 pub struct Replaced {
@@ -46,37 +46,59 @@ pub struct Replaced {
     seen: Term,
 }
 
-impl<P> Custody<P> {
+impl<P> TaskTable<P> {
     pub fn new(term: Term) -> Self {
         Self { tasks: BTreeMap::new(), term, stamp: Time::default(), last_start: None }
     }
 
-    /// Takes the tasks of a keeper in place of those of the one before, but for the ends that it knows.
+    /// Includes the tasks that have ended, until the master says to forget them.
+    pub fn tasks(&self) -> &BTreeMap<TaskId, Task<P>> {
+        &self.tasks
+    }
+
+    /// The highest term of any master that the agent has seen.
+    pub fn term(&self) -> Term {
+        self.term
+    }
+
+    /// Only for the fault simulator, which plants this as a bug that its checks must find.
+    pub fn forget_term(&mut self) {
+        self.term = Term::default();
+    }
+
+    /// Takes over the tasks that a keeper lists. The unfinished tasks of any earlier keeper are
+    /// dropped, since they died with it. Those that had ended stay, as their ends must be reported.
     pub fn adopt(&mut self, kept: impl IntoIterator<Item = Task<P>>) {
         self.tasks.retain(|_, task| task.known.status.state.is_terminal());
         self.tasks.extend(kept.into_iter().map(|task| (task.known.record.id, task)));
     }
 
-    /// What opens a new stream. No order of an earlier stream may be passed in after this.
+    /// Returns the registration that opens a new stream. After this, the caller must not pass in
+    /// any order from an earlier stream.
     ///
-    /// The master's term counts from before it is told anything. Otherwise it could call a launch
-    /// never started, and an earlier master then still have it started.
+    /// The agent adopts the master's term before it lists its tasks. Otherwise that master could
+    /// report an unlisted launch as never started, and an earlier master could then still start it.
     pub fn register(
         &mut self,
         spec: &AgentSpec,
         term: Option<Term>,
         now: Time,
     ) -> Result<(AgentSpec, Vec<KnownTask>), Replaced> {
-        term.into_iter().try_for_each(|term| self.admit(term))?;
-        (self.stamp, self.last_start) = (now.max(self.stamp + Duration::from_micros(1)), None);
+        if let Some(term) = term {
+            self.admit(term)?;
+        }
+        self.stamp = now.max(self.stamp + Duration::from_micros(1));
+        self.last_start = None;
         let known = self.tasks.values().map(|task| task.known.clone()).collect();
         Ok((AgentSpec { stamp: self.stamp, ..spec.clone() }, known))
     }
 
-    pub fn obey(&mut self, order: Order) -> Result<Option<Duty>, Replaced> {
+    /// Applies an order to the table. Returns `None` if there is nothing more to do, as for a repeat.
+    pub fn obey(&mut self, order: Order) -> Result<Option<Action>, Replaced> {
         Ok(match order {
             Order::Registered { term, report_every } => {
-                self.admit(term).map(|()| Some(Duty::Report(report_every)))?
+                self.admit(term)?;
+                Some(Action::Report(report_every))
             }
             Order::Start(start) => {
                 let (id, record) = (start.record.id, start.record.clone());
@@ -86,22 +108,23 @@ impl<P> Custody<P> {
                 let status = Status::new(TaskState::Starting, record.launched_at);
                 self.tasks.insert(id, Task { known: KnownTask { record, status }, process: None });
                 self.last_start = Some(id);
-                Some(Duty::Spawn(start))
+                Some(Action::Spawn(start))
             }
-            Order::Amend(record) => self.tasks.get_mut(&record.id).map(|task| {
+            Order::Amend(record) => {
+                let Some(task) = self.tasks.get_mut(&record.id) else { return Ok(None) };
                 task.known.record = record.clone();
-                Duty::Amend(record)
-            }),
-            Order::Stop(stop) => Some(Duty::Stop(stop)),
+                Some(Action::Amend(record))
+            }
+            Order::Stop(stop) => Some(Action::Stop(stop)),
             Order::Forget(id) => {
                 let mut ended =
                     self.tasks.extract_if(id..=id, |_, task| task.known.status.state.is_terminal());
-                ended.next().map(|(_, task)| Duty::Forget(task.known))
+                ended.next().map(|(_, task)| Action::Forget(task.known))
             }
         })
     }
 
-    /// Takes in what has become of a task.
+    /// Records a task's new status, and returns the report that tells the master of it.
     pub fn note(&mut self, id: TaskId, status: Status, process: Option<P>) -> Option<Report> {
         let task = self.tasks.get_mut(&id)?;
         task.process = process.filter(|_| !status.state.is_terminal());

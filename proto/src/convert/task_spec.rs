@@ -1,0 +1,126 @@
+//! The one conversion of a task's spec. Frameworks, stored jobs, agents and keepers all use it.
+
+use offerd_model::{Invalid, TaskSpec, TaskSpecParts};
+
+use super::usage::put_lends;
+use super::{
+    duration, field, non_empty, optional, port_list, put_duration, put_optional, put_port_list,
+};
+use crate::v1;
+
+impl From<TaskSpec> for v1::TaskSpec {
+    fn from(spec: TaskSpec) -> Self {
+        let TaskSpecParts {
+            command,
+            name,
+            index,
+            resources,
+            env,
+            user,
+            user_is_default,
+            cwd,
+            priority,
+            grace,
+            timeout,
+            discard_output,
+            lends,
+            cap_cpus,
+            files,
+            ports,
+            signal_first_only,
+        } = spec.into();
+        Self {
+            command,
+            name,
+            index,
+            resources: resources.as_ref().map(Into::into),
+            env,
+            user: user.unwrap_or_default(),
+            user_is_default,
+            cwd: cwd.unwrap_or_default(),
+            priority,
+            grace: put_duration(grace),
+            timeout: timeout.and_then(put_duration),
+            discard_output,
+            lends: put_lends(lends),
+            cap_cpus,
+            files: put_optional(files),
+            ports: put_port_list(&ports),
+            signal_first_only,
+        }
+    }
+}
+
+/// This only decodes. Whoever takes a spec from a client calls [`TaskSpec::validate`].
+impl TryFrom<v1::TaskSpec> for TaskSpec {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::TaskSpec) -> Result<Self, Invalid> {
+        let v1::TaskSpec {
+            command,
+            name,
+            index,
+            resources,
+            env,
+            user,
+            user_is_default,
+            cwd,
+            priority,
+            grace,
+            timeout,
+            discard_output,
+            lends,
+            cap_cpus,
+            files,
+            ports,
+            signal_first_only,
+        } = wire;
+        let spec = TaskSpecParts {
+            command,
+            name,
+            index,
+            resources: resources.map(TryInto::try_into).transpose()?,
+            env,
+            user: non_empty(user),
+            user_is_default,
+            cwd: non_empty(cwd),
+            priority,
+            grace: duration(grace)?.unwrap_or(Self::DEFAULT_GRACE),
+            timeout: duration(timeout)?,
+            discard_output,
+            lends: field(lends)?,
+            cap_cpus,
+            files: optional(&files)?,
+            ports: port_list(ports)?,
+            signal_first_only,
+        };
+        Ok(spec.into())
+    }
+}
+
+/// A spec in which no field has its default, for the tests of every message that carries one.
+#[cfg(test)]
+pub(super) fn example() -> TaskSpec {
+    use std::time::Duration;
+
+    let spec = TaskSpecParts {
+        command: vec!["echo".into(), "an argumént".into()],
+        name: "one".into(),
+        index: 7,
+        resources: Some("cpus=0.5,licences=2".parse().unwrap()),
+        env: [("TOKEN".into(), "a secret".into())].into(),
+        user: Some("nobody".into()),
+        user_is_default: true,
+        cwd: Some("/a/folder".into()),
+        priority: -3,
+        grace: Duration::from_millis(250),
+        timeout: Some(Duration::from_millis(1500)),
+        discard_output: true,
+        lends: offerd_model::Lends::Beyond("cpus=0".parse().unwrap()),
+        cap_cpus: true,
+        files: Some("0f".repeat(32).parse().unwrap()),
+        ports: vec![80, 65535],
+        signal_first_only: true,
+    };
+    spec.into()
+}

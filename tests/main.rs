@@ -1,41 +1,18 @@
-//! The whole system: the real binary, as daemons and as commands, over TLS on loopback.
+//! Tests of the whole system: the real binary, as daemons and as commands, over TLS on loopback.
+//!
+//! All suites are in this one test binary, because linking is slow.
 
-mod access;
-mod benchmarks;
-mod cgroups;
-mod configuration;
-mod dashboard;
-mod draining;
-mod engines;
-mod errors;
-mod etcd;
-mod fairness;
-mod files;
-mod frameworks;
-mod fuzzing;
-mod guide;
+// What the suites share.
 mod harness;
-mod history;
-mod http;
-mod isolation;
-mod jobs;
-mod lending;
-mod limits;
-mod mesos;
-mod monitoring;
-mod operating;
-mod partitions;
-mod placement;
-mod policy;
-mod processes;
-mod protocol;
-mod proxy;
-mod restarts;
-mod run;
-mod service;
-mod set_aside;
-mod simulating;
-mod stores;
-mod trying_out;
+
+// The suite that `cargo test` runs, with a folder for each topic.
+mod default;
+
+// Suites that need other software. Their tests are ignored, and each folder has a script, `run`, that
+// runs them. The suites `deployment` and `install` are scripts only.
+mod dashboard;
+mod engines;
+mod etcd;
+mod guest;
+mod promtool;
 mod upgrade;
-mod usage;

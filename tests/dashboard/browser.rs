@@ -1,4 +1,4 @@
-//! The dashboard in Debian's Chromium. `tests/dashboard/run` runs these.
+//! What the pages show, and what a click does.
 
 use futures_util::future::join_all;
 use futures_util::stream::{self, StreamExt};
@@ -10,10 +10,10 @@ use offerd_proto::{Connection, v1};
 use serde_json::json;
 use tonic::Streaming;
 
-use super::start;
 use super::webdriver::Browser;
+use crate::harness::servers::start_dashboard;
+use crate::harness::workloads::contested;
 use crate::harness::{Cluster, until_eq};
-use crate::monitoring::contested;
 
 const INSIDE: [u32; 2] = [4, 4];
 
@@ -28,7 +28,7 @@ fn until_shown(browser: &Browser, selector: &str, part: &str) {
 #[ignore = "needs Chromium"]
 fn it_shows_the_cluster_and_changes_a_weight_after_a_preview() {
     let mut cluster = contested();
-    let (_dashboard, url) = start(&cluster, "");
+    let (_dashboard, url) = start_dashboard(&cluster, "");
     let browser = Browser::open(&url);
     until_shown(&browser, "#roles", "prod 3 75.0% 75.0% 3 2");
     until_shown(&browser, "#waiting", "batch wants 4 more of cpus=1");
@@ -77,7 +77,7 @@ async fn names_and_output_stay_text() {
         .submit_job(&JobSpec::new(task, "cpus=1,mem=64".parse().unwrap(), 1))
         .await
         .unwrap();
-    let (id, (_dashboard, url)) = (cluster.only_task(), start(&cluster, ""));
+    let (id, (_dashboard, url)) = (cluster.only_task(), start_dashboard(&cluster, ""));
 
     let browser = Browser::open(&format!("{url}tasks"));
     until_shown(&browser, "#tasks", MARKUP);
@@ -122,7 +122,7 @@ async fn each_of_ten_thousand_agents_has_a_square_that_leads_to_its_tasks() {
     cluster.submit("-n 3000 --cpus 2 --pack -- sleep 600");
     until_eq(3000, || cluster.json("status")["tasks"].clone());
 
-    let (_dashboard, url) = start(&cluster, "");
+    let (_dashboard, url) = start_dashboard(&cluster, "");
     let browser = Browser::open(&url);
     until_eq(json!("10000"), || {
         browser.evaluate("document.getElementById('pressure').dataset.agents")

@@ -3,8 +3,8 @@
 use base64::prelude::*;
 use serde_json::{Value, json};
 
+use crate::harness::http::fetch;
 use crate::harness::{Process, dying_with_the_test, until};
-use crate::http::fetch;
 
 pub(super) struct Browser {
     session: String,

@@ -1,15 +1,16 @@
 //! Each client launches tasks that finish, fail and are killed, and prints every state that it hears.
 
 use super::{cluster_of, command, script, tool};
+use crate::harness::servers::start_mesos_gateway;
 use crate::harness::{Cluster, Process, until_eq};
-use crate::mesos::Gateway;
 
-fn run_three_tasks(program: &str, name: &str) -> (Cluster, Gateway, Process) {
+/// Returns the cluster, the gateway and the client.
+fn run_three_tasks(program: &str, name: &str) -> (Cluster, Process, Process) {
     let cluster = cluster_of(&["cpus=2,mem=2GiB,disk=1GiB"]);
-    let gateway = Gateway::start(&cluster, "");
+    let (gateway, address) = start_mesos_gateway(&cluster, "");
     let mut command = command(&cluster, program);
     command
-        .args([&script(name), &gateway.address, &cluster.access().token])
+        .args([&script(name), &address, &cluster.access().token])
         .env("NODE_PATH", tool("node/node_modules"));
     let client = Process::start(command);
     for line in

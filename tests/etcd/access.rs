@@ -1,6 +1,6 @@
 use super::rig::{Etcd, Master, kill_leader};
+use crate::harness::metrics::metrics_of;
 use crate::harness::{Cluster, until_eq};
-use crate::monitoring::metrics_of;
 
 #[test]
 #[ignore = "it needs etcd"]

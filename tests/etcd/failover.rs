@@ -5,8 +5,8 @@ use rustix::process::Signal;
 use tokio::task::block_in_place;
 
 use super::rig::{Etcd, Master, kill_leader, leader};
+use crate::harness::proxy::Proxy;
 use crate::harness::{Cluster, Process, UNTIL_GO, is_alive, until, until_eq};
-use crate::proxy::Proxy;
 
 /// The first of the masters leads. There is an agent, and a job of two tasks of which one runs.
 fn busy<const N: usize>(cluster: &mut Cluster, etcd: [&str; N]) -> ([Master; N], Process, i32) {

@@ -1,5 +1,4 @@
-//! Several masters on a real etcd. These need `etcd` and `etcdctl` in `PATH`, and run with
-//! `cargo test --workspace --test system -- --ignored etcd::`.
+//! Several masters on a real etcd. `tests/etcd/run` runs these.
 
 mod access;
 mod failover;

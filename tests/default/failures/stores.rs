@@ -7,11 +7,11 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::harness::{Cluster, UNTIL_GO, is_alive, until_eq};
 
-const BACKUP: &str = include_str!("samples/format-2.backup.json");
+const BACKUP: &str = include_str!("../../samples/format-2.backup.json");
 const STORES: [&[u8]; 3] = [
-    include_bytes!("samples/format-1.redb.gz"),
-    include_bytes!("samples/format-2.redb.gz"),
-    include_bytes!("samples/format-3.redb.gz"),
+    include_bytes!("../../samples/format-1.redb.gz"),
+    include_bytes!("../../samples/format-2.redb.gz"),
+    include_bytes!("../../samples/format-3.redb.gz"),
 ];
 const START: &str = "master start --tethered --listen 127.0.0.1:0";
 
@@ -31,7 +31,7 @@ fn with_store(bytes: &[u8]) -> Cluster {
 /// With the access file of the cluster that the samples are of.
 fn assert_is_the_sample(cluster: &mut Cluster, format: usize) {
     cluster.start_master();
-    let access = cluster.write("old.access", include_str!("samples/operator.access"));
+    let access = cluster.write("old.access", include_str!("../../samples/operator.access"));
     let export = cluster.ok(&format!("role export --access {access} --master {}", cluster.address));
     let roles = offerd_client::parse_roles(&export)
         .unwrap()
@@ -102,7 +102,7 @@ fn the_sample_of_a_history_reads_whole() {
     fs::create_dir(cluster.path("data/history")).unwrap();
     fs::write(
         cluster.path("data/history/1798279983-000001.gz"),
-        include_bytes!("samples/format-2.history.gz"),
+        include_bytes!("../../samples/format-2.history.gz"),
     )
     .unwrap();
     cluster.start_master();
@@ -119,7 +119,7 @@ fn the_sample_of_events_reads_whole() {
     fs::create_dir(cluster.path("data/events")).unwrap();
     fs::write(
         cluster.path("data/events/1798373473-000001.gz"),
-        include_bytes!("samples/format-3.events.gz"),
+        include_bytes!("../../samples/format-3.events.gz"),
     )
     .unwrap();
     cluster.start_master();

@@ -3,9 +3,9 @@
 use ureq::http::{Request, Response};
 use ureq::{Agent, Body};
 
-use crate::harness::PATIENCE;
+use super::PATIENCE;
 
-/// With a body it is a POST.
+/// Sends a GET, or a POST if there is a body.
 #[track_caller]
 pub(crate) fn request(url: &str, headers: &[(&str, &str)], body: Option<&str>) -> Response<Body> {
     let config = Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
@@ -20,7 +20,7 @@ pub(crate) fn request(url: &str, headers: &[(&str, &str)], body: Option<&str>) -
     .unwrap()
 }
 
-/// The status and the text.
+/// As [`request`], and returns the status with the whole body.
 #[track_caller]
 pub(crate) fn fetch(url: &str, headers: &[(&str, &str)], body: Option<&str>) -> (u16, String) {
     let mut response = request(url, headers, body);

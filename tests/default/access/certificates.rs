@@ -2,8 +2,8 @@
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
+use crate::harness::metrics::metrics;
 use crate::harness::{Cluster, until_eq};
-use crate::monitoring::metrics;
 
 const DAY: i64 = 24 * 3600;
 

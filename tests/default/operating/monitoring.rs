@@ -1,51 +1,10 @@
 //! Events, metrics and `offerd top`.
 
-use std::collections::BTreeMap;
-use std::io::Write;
-use std::process::{Command, Stdio};
-
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, Process, UNTIL_GO, until, until_eq};
-use crate::http::fetch;
-
-fn scrape(master: &Process) -> String {
-    let address = until(|| {
-        Some(master.stderr().split_once("serving metrics address=")?.1.lines().next()?.to_owned())
-    });
-    fetch(&format!("http://{address}/metrics"), &[], None).1
-}
-
-/// By series. The master must have been started with `--metrics-listen`.
-pub(crate) fn metrics_of(master: &Process) -> BTreeMap<String, f64> {
-    let text = scrape(master);
-    let series = text
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .map(|line| line.rsplit_once(' ').unwrap());
-    series.map(|(name, value)| (name.into(), value.parse().unwrap())).collect()
-}
-
-pub(crate) fn metrics(cluster: &Cluster) -> BTreeMap<String, f64> {
-    metrics_of(cluster.master.as_ref().unwrap())
-}
-
-/// `batch` had all four cpus, and `prod`, with three times its weight, has taken three. Both want more, and
-/// the agent's memory is stranded.
-pub(crate) fn contested() -> Cluster {
-    let mut cluster = Cluster::unstarted();
-    cluster.start_master_with("--metrics-listen 127.0.0.1:0");
-    cluster.agents.push(cluster.start_agent("n1 --tethered --resources cpus=4,mem=4GiB"));
-    cluster.until_connected(1);
-    cluster.ok("config set revoke-after 200ms");
-    cluster.ok("role set prod --weight 3");
-    for (role, running) in [("batch", [4, 0]), ("prod", [1, 3])] {
-        cluster
-            .submit(&format!("--role {role} -n 5 --mem 256 $ echo $OFFERD_TASK_INDEX; {UNTIL_GO}"));
-        until_eq((running, 4), || (cluster.running(["batch", "prod"]), cluster.list("task").len()));
-    }
-    cluster
-}
+use crate::harness::metrics::metrics;
+use crate::harness::workloads::contested;
+use crate::harness::{Cluster, until_eq};
 
 fn summaries(cluster: &Cluster, flags: &str) -> Vec<String> {
     let events = cluster.json(&format!("events {flags}"));
@@ -138,37 +97,18 @@ fn metrics_name_only_the_roles_with_the_largest_shares() {
 }
 
 #[test]
-#[ignore = "needs promtool"]
-fn promtool_passes_the_metrics_and_the_alerts() {
-    let promtool = |arguments: &[&str], input: &str| {
-        let mut command = Command::new("promtool");
-        command
-            .args(arguments)
-            .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."))
-            .stdin(Stdio::piped());
-        let mut child = command.spawn().expect("promtool is missing: install Debian's prometheus");
-        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        assert!(child.wait().unwrap().success(), "promtool {arguments:?}");
-    };
-    let text = scrape(contested().master.as_ref().unwrap());
-    promtool(&["check", "metrics"], &text);
-    promtool(&["check", "rules", "deploy/alerts.yml"], "");
-    promtool(&["test", "rules", "tests/alerts.yml"], "");
-}
-
-#[test]
 fn the_manual_has_every_metric_and_the_alerts_no_other() {
     let all = metrics(&contested());
     let names = Vec::from_iter(all.keys().map(|series| series.split('{').next().unwrap()));
     for name in &names {
         assert!(
-            include_str!("../docs/monitoring.md")
+            include_str!("../../../docs/monitoring.md")
                 .contains(&format!("`{}`", &name["offerd_".len()..])),
             "{name}"
         );
     }
     let words =
-        include_str!("../deploy/alerts.yml").split(|c: char| c != '_' && !c.is_alphabetic());
+        include_str!("../../../deploy/alerts.yml").split(|c: char| c != '_' && !c.is_alphabetic());
     words
         .filter(|word| word.starts_with("offerd_"))
         .for_each(|word| assert!(names.contains(&word), "{word}"));

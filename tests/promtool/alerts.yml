@@ -1,5 +1,5 @@
 # For `promtool test rules`. In each case all is well for ten minutes, and then it is not.
-rule_files: [../deploy/alerts.yml]
+rule_files: [../../deploy/alerts.yml]
 tests:
   - interval: 1m
     input_series:

@@ -118,8 +118,8 @@ fn archives() -> Vec<Vec<u8>> {
 
 const POLICY: &str = "[roles.\"a/b\"]\nweight = 2.5\nguarantee = \"cpus=4\"\nmin-run = \"1m\"\nreservations = { n1 = \"gpus=2\" }\n";
 const SCENARIOS: [&str; 2] = [
-    include_str!("../examples/scenarios/mixed.toml"),
-    include_str!("../examples/scenarios/slow-disks.toml"),
+    include_str!("../../../examples/scenarios/mixed.toml"),
+    include_str!("../../../examples/scenarios/slow-disks.toml"),
 ];
 
 proptest! {

@@ -9,8 +9,8 @@ use offerd_proto::v1::framework_service_client::FrameworkServiceClient;
 use tokio::sync::mpsc;
 use tokio::task::block_in_place;
 
+use crate::harness::proxy::Proxy;
 use crate::harness::{Cluster, PATIENCE, UNTIL_GO, is_alive, next_where, until_eq};
-use crate::proxy::Proxy;
 
 /// Of one cpu each.
 fn with_agents_behind_a_proxy(count: usize) -> (Cluster, Proxy) {

@@ -1,6 +1,6 @@
 //! The service keeper of `examples/service`.
 
-#[path = "../examples/service/src/main.rs"]
+#[path = "../../../examples/service/src/main.rs"]
 #[expect(dead_code, reason = "its `main` finds the cluster by the environment")]
 mod example;
 

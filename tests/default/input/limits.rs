@@ -10,12 +10,13 @@ use crate::harness::{Cluster, until_eq};
 
 #[test]
 fn the_manual_has_a_row_for_every_limit() {
-    let source = include_str!("../crates/model/src/limits.rs");
+    let source = include_str!("../../../crates/model/src/limits.rs");
     let names =
         source.lines().filter_map(|line| line.strip_prefix("pub const ")?.split(':').next());
-    let missing = Vec::from_iter(
-        names.filter(|name| !include_str!("../docs/limits.md").contains(&format!("`{name}`"))),
-    );
+    let missing =
+        Vec::from_iter(names.filter(|name| {
+            !include_str!("../../../docs/limits.md").contains(&format!("`{name}`"))
+        }));
     assert_eq!(missing, [""; 0]);
 }
 

@@ -7,11 +7,11 @@ use offerd_client::{Constraint, Demand, Event, Strategy, Subscription};
 
 use crate::harness::{Cluster, next_where};
 
-const GUIDE: &str = include_str!("../docs/frameworks.md");
+const GUIDE: &str = include_str!("../../../docs/frameworks.md");
 const SOURCES: [&str; 4] = [
-    include_str!("../examples/hello/src/main.rs"),
-    include_str!("../examples/dask/src/offerd_dask/access.py"),
-    include_str!("../examples/dask/src/offerd_dask/framework.py"),
+    include_str!("../../../examples/hello/src/main.rs"),
+    include_str!("../../../examples/dask/src/offerd_dask/access.py"),
+    include_str!("../../../examples/dask/src/offerd_dask/framework.py"),
     include_str!("guide.rs"),
 ];
 

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::fairness::endless;
+use crate::harness::workloads::endless;
 use crate::harness::{Cluster, until_eq};
 
 #[test]

@@ -2,11 +2,8 @@
 
 use offerd_client::{Demand, Event, RescindReason, Subscription};
 
-use crate::harness::{Cluster, Process, next_where, until_eq};
-
-pub(crate) fn endless(cluster: &Cluster, role: &str, shape: &str) -> Process {
-    cluster.start(&format!("run --role {role} -n 1000 --resources {shape} -- sleep 600"))
-}
+use crate::harness::workloads::endless;
+use crate::harness::{Cluster, next_where, until_eq};
 
 #[test]
 fn dominant_shares_are_equal_as_in_the_drf_paper() {

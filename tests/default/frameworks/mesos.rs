@@ -1,4 +1,4 @@
-//! The Mesos gateway, call by call. `engines` has it with real clients.
+//! The Mesos gateway, call by call. `tests/engines` has it with real clients.
 
 use std::io::{BufRead, BufReader, Read};
 
@@ -6,22 +6,20 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Process, until, until_eq};
-use crate::http;
+use crate::harness::servers::start_mesos_gateway;
+use crate::harness::{Cluster, Process, http, until_eq};
 
 const JSON: (&str, &str) = ("content-type", "application/json");
 
-pub(crate) struct Gateway {
+struct Gateway {
     process: Process,
-    pub(crate) address: String,
+    address: String,
     password: String,
 }
 
 impl Gateway {
-    pub(crate) fn start(cluster: &Cluster, flags: &str) -> Self {
-        let process = cluster.start(&format!("mesos-gateway --listen 127.0.0.1:0 {flags}"));
-        let address =
-            until(|| Some(process.stdout().split_once("http://")?.1.strip_suffix('\n')?.into()));
+    fn start(cluster: &Cluster, flags: &str) -> Self {
+        let (process, address) = start_mesos_gateway(cluster, flags);
         Self { process, address, password: basic(&cluster.access().token) }
     }
 

@@ -10,7 +10,7 @@ need() {
 }
 need qemu-system-x86_64 busybox cpio strip
 
-. tests/built.sh
+. tests/harness/built.sh
 kernel=$(dirname "$(dirname "$offerd")")/kernel
 if [ ! -d "$kernel" ]; then
     package=$(apt-cache depends linux-image-cloud-amd64 | sed -n 's/.*Depends: \(linux-image-.*\)/\1/p')

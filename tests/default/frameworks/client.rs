@@ -1,6 +1,6 @@
 //! The client library, as a framework's author uses it.
 
-#[path = "../examples/hello/src/main.rs"]
+#[path = "../../../examples/hello/src/main.rs"]
 #[expect(dead_code, reason = "its `main` finds the cluster by the environment")]
 mod hello;
 

@@ -1,0 +1,5 @@
+//! Input that is mistaken, too large or hostile.
+
+mod errors;
+mod fuzzing;
+mod limits;

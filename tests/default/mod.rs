@@ -1,0 +1,10 @@
+//! The default suite, by topic. It needs only Rust and a C compiler, and `cargo test` runs it.
+
+mod access;
+mod failures;
+mod frameworks;
+mod input;
+mod operating;
+mod scheduling;
+mod tasks;
+mod tools;

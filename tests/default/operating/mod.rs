@@ -1,0 +1,8 @@
+//! What an operator does with a cluster, and sees of it.
+
+mod commands;
+mod configuration;
+mod dashboard;
+mod draining;
+mod history;
+mod monitoring;

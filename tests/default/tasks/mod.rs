@@ -1,0 +1,8 @@
+//! Running work: `offerd run`, detached jobs, and what an agent does with a task.
+
+mod files;
+mod isolation;
+mod jobs;
+mod processes;
+mod run;
+mod usage;

@@ -1,0 +1,24 @@
+//! What the suites share. There are no tests here.
+//!
+//! Nearly every test makes a [`Cluster`], runs commands against it, and waits with [`until_eq`].
+//! The two shell files serve the suites' `run` scripts.
+
+mod cluster;
+mod credentials;
+pub(crate) mod http;
+mod machine;
+pub(crate) mod metrics;
+mod process;
+pub(crate) mod proxy;
+mod queries;
+mod scripts;
+pub(crate) mod servers;
+mod wait;
+pub(crate) mod workloads;
+
+pub(crate) use cluster::Cluster;
+pub(crate) use credentials::own_user;
+pub(crate) use machine::Turn;
+pub(crate) use process::{Process, dying_with_the_test, is_alive};
+pub(crate) use scripts::{MARK, UNTIL_GO};
+pub(crate) use wait::{PATIENCE, next_where, until, until_eq, within};

@@ -1,0 +1,54 @@
+//! What the operator's commands say about a cluster, read from their JSON.
+
+use serde_json::Value;
+
+use super::cluster::Cluster;
+use super::wait::until;
+
+impl Cluster {
+    /// The items of `offerd NOUN list`.
+    #[track_caller]
+    pub(crate) fn list(&self, noun: &str) -> Vec<Value> {
+        self.json(&format!("{noun} list")).as_array().unwrap().clone()
+    }
+
+    /// One field of each item of `offerd NOUN list`, as text.
+    #[track_caller]
+    pub(crate) fn column(&self, noun: &str, field: &str) -> Vec<String> {
+        let text = |item: &Value| {
+            item[field].as_str().map_or_else(|| item[field].to_string(), String::from)
+        };
+        self.list(noun).iter().map(text).collect()
+    }
+
+    /// How many tasks each role has running.
+    pub(crate) fn running<const N: usize>(&self, roles: [&str; N]) -> [usize; N] {
+        let tasks = self.list("task");
+        roles.map(|role| {
+            tasks.iter().filter(|task| task["role"] == role && task["state"] == "running").count()
+        })
+    }
+
+    /// Waits for the one task that is running, and returns its id.
+    #[track_caller]
+    pub(crate) fn only_task(&self) -> String {
+        until(|| match &self.list("task")[..] {
+            [task] if task["state"] == "running" => Some(task["id"].as_str().unwrap().to_owned()),
+            _ => None,
+        })
+    }
+
+    /// The task that was launched last, whether or not it has ended.
+    pub(crate) fn last_task(&self) -> Value {
+        self.json("task list --all").as_array().unwrap().last().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub(crate) fn job(&self, id: &str) -> Value {
+        self.json(&format!("job show {id}"))
+    }
+
+    pub(crate) fn revocations(&self) -> u64 {
+        self.json("status")["revocations"].as_u64().unwrap()
+    }
+}

@@ -1,0 +1,18 @@
+//! The HTTP servers that are clients of a cluster.
+
+use super::{Cluster, Process, until};
+
+/// Starts `offerd dashboard`. Returns it with its URL, which ends in a slash.
+pub(crate) fn start_dashboard(cluster: &Cluster, flags: &str) -> (Process, String) {
+    let dashboard = cluster.start(&format!("dashboard {flags}"));
+    let url = until(|| dashboard.stdout().strip_suffix('\n').map(String::from));
+    (dashboard, url)
+}
+
+/// Starts `offerd mesos-gateway`. Returns it with its host and port.
+pub(crate) fn start_mesos_gateway(cluster: &Cluster, flags: &str) -> (Process, String) {
+    let gateway = cluster.start(&format!("mesos-gateway --listen 127.0.0.1:0 {flags}"));
+    let address =
+        until(|| Some(gateway.stdout().split_once("http://")?.1.strip_suffix('\n')?.into()));
+    (gateway, address)
+}

@@ -1,0 +1,25 @@
+//! Work that several tests put on a cluster.
+
+use super::{Cluster, Process, UNTIL_GO, until_eq};
+
+/// Starts a job that always wants more tasks of this shape than the cluster can hold.
+pub(crate) fn endless(cluster: &Cluster, role: &str, shape: &str) -> Process {
+    cluster.start(&format!("run --role {role} -n 1000 --resources {shape} -- sleep 600"))
+}
+
+/// A cluster of one agent, whose master serves metrics. The role `batch` had all four cpus, and `prod`,
+/// with three times its weight, has taken three. Both want more, and the agent's memory is stranded.
+pub(crate) fn contested() -> Cluster {
+    let mut cluster = Cluster::unstarted();
+    cluster.start_master_with("--metrics-listen 127.0.0.1:0");
+    cluster.agents.push(cluster.start_agent("n1 --tethered --resources cpus=4,mem=4GiB"));
+    cluster.until_connected(1);
+    cluster.ok("config set revoke-after 200ms");
+    cluster.ok("role set prod --weight 3");
+    for (role, running) in [("batch", [4, 0]), ("prod", [1, 3])] {
+        cluster
+            .submit(&format!("--role {role} -n 5 --mem 256 $ echo $OFFERD_TASK_INDEX; {UNTIL_GO}"));
+        until_eq((running, 4), || (cluster.running(["batch", "prod"]), cluster.list("task").len()));
+    }
+    cluster
+}

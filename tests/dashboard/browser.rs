@@ -13,7 +13,7 @@ use tonic::Streaming;
 use super::webdriver::Browser;
 use crate::harness::servers::start_dashboard;
 use crate::harness::workloads::contested;
-use crate::harness::{Cluster, until_eq};
+use crate::harness::{Cluster, number, until_eq};
 
 const INSIDE: [u32; 2] = [4, 4];
 
@@ -87,7 +87,10 @@ async fn names_and_output_stay_text() {
     cluster.write("go", "");
     until_shown(&browser, "#output", "later");
     until_shown(&browser, "#task", &format!("{MARKUP} State finished"));
-    assert_eq!(browser.evaluate("document.querySelectorAll('main img, main script').length"), 0);
+    assert_eq!(
+        browser.evaluate("document.querySelector('main').querySelectorAll('img, script').length"),
+        0
+    );
     assert_eq!(browser.complaints(), json!([]));
     browser.screenshot("task");
 }
@@ -127,7 +130,11 @@ async fn each_of_ten_thousand_agents_has_a_square_that_leads_to_its_tasks() {
     until_eq(json!("10000"), || {
         browser.evaluate("document.getElementById('pressure').dataset.agents")
     });
-    assert!(browser.evaluate("document.querySelectorAll('*').length").as_u64() < Some(500));
+    let elements = number(&browser.evaluate("document.querySelectorAll('*').length"));
+    assert!(
+        elements < 500.0,
+        "the squares are drawn on a canvas, yet there are {elements} elements"
+    );
     browser.screenshot("large");
     browser.click("#used", [0, 0]);
     until_shown(&browser, "#agent", "Agent n00000");

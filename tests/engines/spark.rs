@@ -86,7 +86,8 @@ fn a_job_runs_on_the_cpus_that_another_holds_idle() {
         "brief",
     ));
     let tasks = cluster.json("task list --all --role borrower");
-    assert!(tasks.as_array().unwrap().iter().all(|task| task["class"] == "borrowed"), "{tasks}");
+    let tasks = tasks.as_array().unwrap();
+    assert!(!tasks.is_empty() && tasks.iter().all(|task| task["class"] == "borrowed"), "{tasks:?}");
     assert_eq!(at_work(&cluster, "owner").len(), 1);
 
     cluster.write("go", "");

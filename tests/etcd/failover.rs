@@ -1,4 +1,4 @@
-use offerd_client::Access;
+use offerd_client::{Access, ErrorKind};
 use offerd_proto::v1;
 use offerd_proto::v1::operator_service_client::OperatorServiceClient;
 use rustix::process::Signal;
@@ -6,7 +6,7 @@ use tokio::task::block_in_place;
 
 use super::rig::{Etcd, Master, kill_leader, leader};
 use crate::harness::proxy::Proxy;
-use crate::harness::{Cluster, Process, UNTIL_GO, is_alive, until, until_eq};
+use crate::harness::{Cluster, Process, UNTIL_GO, is_alive, number, until, until_eq};
 
 /// The first of the masters leads. There is an agent, and a job of two tasks of which one runs.
 fn busy<const N: usize>(cluster: &mut Cluster, etcd: [&str; N]) -> ([Master; N], Process, i32) {
@@ -57,7 +57,7 @@ async fn a_leader_that_is_frozen_replaced_and_thawed_writes_nothing_and_starts_n
     let (masters, run, pid) = busy(&mut cluster, [etcd.url.as_str(); 3]);
     let mut stale =
         OperatorServiceClient::new(offerd_proto::connect(&cluster.access()).await.unwrap());
-    let old_term = cluster.json("status")["term"].clone();
+    let old_term = cluster.json("status")["term"].as_u64().unwrap();
     masters[0].process.signal(Signal::STOP);
     let policy = Some(v1::RolePolicy { weight: Some(9000), ..Default::default() });
     let change = tokio::spawn(async move {
@@ -71,14 +71,18 @@ async fn a_leader_that_is_frozen_replaced_and_thawed_writes_nothing_and_starts_n
         cluster.until_connected(1);
         (new, records())
     });
+    assert!(before.contains("/offerd/records/format"), "{before}");
     masters[0].process.signal(Signal::CONT);
-    assert!(change.await.unwrap().is_err());
+    let refusal = change.await.unwrap().unwrap_err();
+    // The old leader either refuses the call, or closes its connection as it steps down.
+    let codes = [tonic::Code::Unavailable, tonic::Code::Unknown, tonic::Code::Cancelled];
+    assert!(codes.contains(&refusal.code()), "{refusal:?}");
     until_eq(new, || leader(&cluster, &format!("--master {}", masters[0].address)));
     assert_eq!(records(), before);
     assert_ends_well(&cluster, run, pid);
     let second =
         cluster.last_task()["id"].as_str().unwrap().parse::<offerd_client::TaskId>().unwrap();
-    assert!(Some(second.term().0) > old_term.as_u64());
+    assert!(second.term().0 > old_term);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -95,7 +99,9 @@ async fn a_write_is_fenced_even_while_the_leader_is_still_sure_of_its_lease() {
     proxy.cut();
     etcd.ctl("del /offerd/election/leader");
     etcd.ctl("put /offerd/election/leader {}");
-    assert!(client.set_role(&"a".parse().unwrap(), &change, Default::default()).await.is_err());
+    let refusal =
+        client.set_role(&"a".parse().unwrap(), &change, Default::default()).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Unavailable, "{refusal}");
     assert_eq!(etcd.ctl("get --prefix /offerd/records/role/"), "");
 }
 
@@ -199,5 +205,5 @@ fn every_access_file_works_at_every_master() {
 #[ignore = "it needs etcd"]
 fn every_task_of_a_short_soak_on_three_masters_runs_once() {
     let outcome = Cluster::unstarted().json("bench soak --tasks 3000 --masters 3");
-    assert!(outcome["wrong"] == 0 && outcome["master_kills"].as_u64() > Some(0), "{outcome}");
+    assert!(outcome["wrong"] == 0 && number(&outcome["master_kills"]) > 0.0, "{outcome}");
 }

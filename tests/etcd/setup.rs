@@ -1,10 +1,11 @@
 use std::fs;
+use std::time::Instant;
 
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use rustix::process::Signal;
 
 use super::rig::{Etcd, Master, host, new_address};
-use crate::harness::{Cluster, UNTIL_GO, is_alive, until_eq};
+use crate::harness::{Cluster, PATIENCE, UNTIL_GO, is_alive, until_eq};
 
 #[test]
 #[ignore = "it needs etcd"]
@@ -65,7 +66,11 @@ fn a_policy_too_large_for_one_transaction_is_stored_whole_or_not_at_all_whenever
     cluster.ok(&policy(2));
     let mut apply = cluster.start(&policy(3));
     // The first role has its new weight in its place, so the others are at least in the log.
-    while !etcd.ctl("get /offerd/records/role/r0").contains(r#""3""#) {}
+    // There is no pause between looks, so that the kill comes before the write has finished.
+    let deadline = Instant::now() + PATIENCE;
+    while !etcd.ctl("get /offerd/records/role/r0").contains(r#""3""#) {
+        assert!(Instant::now() < deadline, "the new policy never reached etcd");
+    }
     master.process.end_with(Signal::KILL);
     apply.wait();
     master = start();
@@ -133,7 +138,7 @@ fn etcd_can_ask_for_tls_a_client_certificate_and_a_password() {
     for line in [
         "user add root:secret",
         "user grant-role root root",
-        "user add offerd:word",
+        "user add offerd:open-sesame",
         "role add offerd",
         "role grant-permission offerd --prefix readwrite /offerd/",
         "user grant-role offerd offerd",
@@ -153,15 +158,15 @@ fn etcd_can_ask_for_tls_a_client_certificate_and_a_password() {
         .offerd(&format!("{start} {login}"))
         .failed(1, &["etcd refuses", "invalid user ID or password"]);
 
-    fs::write(cluster.path("password"), "word\r\n").unwrap();
+    fs::write(cluster.path("password"), "open-sesame\r\n").unwrap();
     let master = Master::start(&cluster, 0, &format!("{} {login} --etcd-lease 20s", etcd.url));
     cluster.ok("role set a --weight 2");
     // That ends the user's tokens.
     etcd.flags += " --user root:secret";
     etcd.ctl("user delete offerd");
     cluster.offerd("role set a --weight 3").failed(1, &["etcd refuses"]);
-    etcd.ctl("user add offerd:word");
+    etcd.ctl("user add offerd:open-sesame");
     etcd.ctl("user grant-role offerd offerd");
     cluster.ok("role set a --weight 4");
-    assert!(!master.process.stderr().contains(":word"));
+    assert!(!master.process.stderr().contains("open-sesame"));
 }

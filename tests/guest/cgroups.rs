@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use offerd_client::{Demand, Event, Subscription, TaskSpec};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Cluster, Process, is_alive, next_where, until, until_eq};
+use crate::harness::{Cluster, Process, is_alive, next_where, number, until, until_eq};
 
 const NOBODY: u32 = 65534;
 const SPIN: &str = "while :; do :; done";
@@ -94,7 +94,7 @@ fn the_kernel_kills_all_of_a_task_that_passes_its_memory_and_the_reason_says_so(
     );
     let task = confined.cluster.last_task();
     assert_eq!([&task["state"], &task["reason"]], ["failed", "out_of_memory"]);
-    assert!(task["consumed"]["peak_mem"].as_u64() >= Some(64 << 20));
+    assert!(number(&task["consumed"]["peak_mem"]) >= f64::from(64 << 20), "{task}");
 
     assert_eq!(confined.run("", "kill -9 $$").wait().code, 137);
     assert_eq!(

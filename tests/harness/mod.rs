@@ -6,6 +6,7 @@
 mod cluster;
 mod credentials;
 pub(crate) mod http;
+mod json;
 mod machine;
 pub(crate) mod metrics;
 mod process;
@@ -13,11 +14,13 @@ pub(crate) mod proxy;
 mod queries;
 mod scripts;
 pub(crate) mod servers;
+pub(crate) mod terminal;
 mod wait;
 pub(crate) mod workloads;
 
 pub(crate) use cluster::Cluster;
 pub(crate) use credentials::own_user;
+pub(crate) use json::{number, string};
 pub(crate) use machine::Turn;
 pub(crate) use process::{Process, dying_with_the_test, is_alive};
 pub(crate) use scripts::{MARK, UNTIL_GO};

@@ -47,7 +47,9 @@ impl Proxy {
     /// The connections from before are reset, since they have lost bytes.
     pub(crate) fn heal(&self) {
         let mut state = self.state.lock().unwrap();
-        state.sockets.drain(..).for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+        for socket in state.sockets.drain(..) {
+            _ = socket.shutdown(Shutdown::Both);
+        }
         state.is_cut = false;
     }
 }

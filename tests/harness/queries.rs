@@ -15,8 +15,10 @@ impl Cluster {
     /// One field of each item of `offerd NOUN list`, as text.
     #[track_caller]
     pub(crate) fn column(&self, noun: &str, field: &str) -> Vec<String> {
-        let text = |item: &Value| {
-            item[field].as_str().map_or_else(|| item[field].to_string(), String::from)
+        let text = |item: &Value| match &item[field] {
+            Value::Null => panic!("there is no {field} in {item}"),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
         };
         self.list(noun).iter().map(text).collect()
     }

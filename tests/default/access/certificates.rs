@@ -58,9 +58,9 @@ fn a_cluster_moves_to_its_operators_certificate_and_keeps_its_tokens() {
 #[test]
 fn a_certificate_that_peers_would_refuse_is_refused_at_the_start() {
     let cluster = Cluster::unstarted();
-    [("a", 99), ("b", 99), ("old", -1)]
-        .into_iter()
-        .for_each(|(name, days)| certify(&cluster, name, days));
+    for (name, days) in [("a", 99), ("b", 99), ("old", -1)] {
+        certify(&cluster, name, days);
+    }
     for (files, name, cause) in [
         (["a.cert", "a.key", "a.ca"], "other.test", "not valid for name"),
         (["a.cert", "b.key", "a.ca"], "master.test", "not its key"),

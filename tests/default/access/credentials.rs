@@ -94,6 +94,7 @@ fn no_token_is_logged_stored_or_listed() {
         cluster.ok("access list --agents --json"),
         String::from_utf8_lossy(&fs::read(cluster.path("data/store.redb")).unwrap()).into(),
     ];
+    assert_eq!(texts.iter().position(|text| text.len() < 100), None, "there is nothing to search");
     for file in ["ml", "data/operator", "data/agent", "data/agents/a/private/a"] {
         let token = cluster.access_of(file).token;
         assert_eq!(texts.iter().position(|text| text.contains(&token)), None, "{file}");

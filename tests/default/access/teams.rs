@@ -6,7 +6,7 @@ use offerd_model::framework::Call;
 use offerd_proto::v1::framework_service_client::FrameworkServiceClient;
 use offerd_proto::v1::{self, framework_call};
 
-use crate::harness::{Cluster, UNTIL_GO, next_where, own_user, until_eq};
+use crate::harness::{Cluster, UNTIL_GO, next_where, own_user, string, until_eq};
 
 #[test]
 fn work_runs_in_the_teams_roles_and_as_its_users() {
@@ -30,13 +30,14 @@ fn work_runs_in_the_teams_roles_and_as_its_users() {
         (format!("{ml} --role ml/a"), "ml/a", own_user()),
         (guest, "default", "nobody".into()),
     ] {
-        let job = cluster.job(&cluster.submit(&format!("{line} -- true")));
-        cluster.offerd(&format!("run {line} -- true"));
-        for work in [job, cluster.last_task()] {
-            assert_eq!(
-                (work["role"].as_str(), work["user"].as_str()),
-                (Some(role), Some(user.as_str()))
-            );
+        // The tasks of `nobody` cannot start here, so it is their records that are checked.
+        let job = cluster.submit(&format!("{line} -- true"));
+        cluster.offerd(&format!("job wait {job}"));
+        cluster.offerd(&format!("run {line} --name attached -- true"));
+        let task = cluster.last_task();
+        assert_eq!(task["name"], "attached");
+        for work in [cluster.job(&job), task] {
+            assert_eq!([string(&work["role"]), string(&work["user"])], [role, &user]);
         }
     }
 }
@@ -200,7 +201,7 @@ async fn calls_that_name_another_teams_offer_or_task_do_nothing() {
         .collect()
         .await;
 
-    assert!(events.iter().all(Result::is_ok), "{events:?}");
+    assert!(!events.is_empty() && events.iter().all(Result::is_ok), "{events:?}");
     assert_eq!(cluster.column("offer", "id"), [offer.to_string()]);
     let task = cluster.json(&format!("task show {task}"));
     assert_eq!(

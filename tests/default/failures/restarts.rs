@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use offerd_client::{Demand, Event, Subscription, TaskSpec};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Cluster, UNTIL_GO, is_alive, next_where, until_eq};
+use crate::harness::{Cluster, UNTIL_GO, is_alive, next_where, number, until_eq};
 
 #[test]
 fn a_master_killed_right_after_a_change_has_it_and_finds_its_tasks_again() {
@@ -180,7 +180,7 @@ async fn the_tasks_of_a_dead_framework_are_charged_and_then_killed_by_a_later_ma
 #[test]
 fn every_task_of_a_short_soak_runs_once() {
     let outcome = Cluster::unstarted().json("bench soak --tasks 2500");
-    assert!(outcome["wrong"] == 0 && outcome["master_kills"].as_u64() > Some(0), "{outcome}");
+    assert!(outcome["wrong"] == 0 && number(&outcome["master_kills"]) > 0.0, "{outcome}");
 }
 
 #[test]

@@ -49,7 +49,8 @@ fn an_agent_that_alone_lacks_the_program_fails_no_job_and_three_that_lack_it_do(
     cluster.until_connected(5);
     let outcome = cluster.offerd("run -n 2 --cpus 2 -- /no/such/program");
     assert!(
-        outcome.code == 1 && outcome.stderr.matches("there is no program").count() <= 4,
+        outcome.code == 1
+            && (1..=4).contains(&outcome.stderr.matches("there is no program").count()),
         "{outcome:?}"
     );
     assert_eq!(cluster.column("agent", "state"), ["active"; 5]);
@@ -66,7 +67,11 @@ fn a_users_failing_command_never_sets_an_agent_aside() {
         "--cwd /no/such/folder -- true".into(),
         "--user no-such-user -- true".into(),
     ] {
-        assert_eq!(cluster.offerd(&format!("run -n 8 {line}")).code, 1, "{line}");
+        let outcome = cluster.offerd(&format!("run -n 8 {line}"));
+        assert!(
+            outcome.code == 1 && outcome.stderr.ends_with("8 of 8 tasks failed\n"),
+            "{line}: {outcome:?}"
+        );
     }
     assert!(!cluster.master.as_ref().unwrap().stderr().contains("set aside"));
     assert_eq!(cluster.column("agent", "state"), ["active"]);

@@ -156,14 +156,25 @@ async fn kills_around_the_start_end_each_task_once_and_leave_nothing() {
         "(setsid sleep 600 & echo $! >> {0}); echo $$ >> {0}; exec sleep 600",
         cluster.write("pids", "")
     );
-    for micros in (0..40).map(|step| step * 500) {
+    let pids = || -> Vec<i32> {
+        let text = std::fs::read_to_string(cluster.path("pids")).unwrap();
+        text.lines().map(|pid| pid.parse().unwrap()).collect()
+    };
+    // The kills sweep over the first 20 ms. On a slow machine no script gets to run in that time, so
+    // the last kill waits until both of its processes are there.
+    for delay in (0..40).map(|step| Some(Duration::from_micros(step * 500))).chain([None]) {
+        let before = pids().len();
         let launch = framework.accept(&offer, [TaskSpec::new(["sh", "-c", &script])]).unwrap()[0];
-        tokio::time::sleep(Duration::from_micros(micros)).await;
+        if let Some(delay) = delay {
+            tokio::time::sleep(delay).await;
+        } else {
+            next_where(&mut framework, Some).await;
+            until_eq(before + 2, || pids().len());
+        }
         framework.kill(launch, Some(Duration::ZERO));
         let ended = next_end(&mut framework).await;
         assert_eq!((ended.launch, ended.status.reason), (launch, Some(Reason::KilledByFramework)));
-        let pids = std::fs::read_to_string(cluster.path("pids")).unwrap();
-        assert!(!pids.lines().any(|pid| is_alive(pid.parse().unwrap())));
+        assert!(!pids().into_iter().any(is_alive));
         framework.demand_more(&offer.demand, 1);
         offer = next_offer(&mut framework).await;
     }

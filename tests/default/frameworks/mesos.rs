@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::servers::start_mesos_gateway;
-use crate::harness::{Cluster, Process, http, until_eq};
+use crate::harness::{Cluster, Process, http, string, until_eq};
 
 const JSON: (&str, &str) = ("content-type", "application/json");
 
@@ -191,7 +191,7 @@ fn an_end_outlasts_the_gateway_until_it_is_acknowledged() {
     let (gateway, again) =
         (Gateway::start(&cluster, ""), json!({"name": "m", "id": id, "failover_timeout": 600}));
     let mut second = gateway.subscribe(again.clone());
-    assert_eq!(second.status()["uuid"], end["uuid"]);
+    assert_eq!(second.status()["uuid"], string(&end["uuid"]));
     second.call("ACKNOWLEDGE", json!({"task_id": end["task_id"], "uuid": end["uuid"]}));
     // Calls take effect in order.
     second.launch("next", "sleep 600");

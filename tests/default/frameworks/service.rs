@@ -8,7 +8,7 @@ use clap::Parser;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::runtime::Runtime;
 
-use crate::harness::{Cluster, until_eq};
+use crate::harness::{Cluster, string, until_eq};
 
 /// Dropping the result ends the keeper as a crash would.
 fn keep(cluster: &Cluster, copies: &str) -> Runtime {
@@ -86,7 +86,7 @@ fn a_keeper_that_starts_again_adopts_its_copies_and_replaces_one_that_died_meanw
 
     let keeper = keep(&cluster, "2");
     until_eq("ab", || racks(&cluster));
-    assert_eq!(cluster.list("task")[0]["id"], kept["id"]);
+    assert_eq!(cluster.list("task")[0]["id"], string(&kept["id"]));
     assert_eq!(cluster.json("task list --all").as_array().unwrap().len(), 3);
 
     drop(keeper);

@@ -11,10 +11,12 @@ use crate::harness::{Cluster, until_eq};
 #[test]
 fn the_manual_has_a_row_for_every_limit() {
     let source = include_str!("../../../crates/model/src/limits.rs");
-    let names =
-        source.lines().filter_map(|line| line.strip_prefix("pub const ")?.split(':').next());
+    let names = Vec::from_iter(
+        source.lines().filter_map(|line| line.strip_prefix("pub const ")?.split(':').next()),
+    );
+    assert!(names.contains(&"MESSAGE_BYTES"), "the limits were not found: {names:?}");
     let missing =
-        Vec::from_iter(names.filter(|name| {
+        Vec::from_iter(names.into_iter().filter(|name| {
             !include_str!("../../../docs/limits.md").contains(&format!("`{name}`"))
         }));
     assert_eq!(missing, [""; 0]);

@@ -3,3 +3,4 @@
 mod errors;
 mod fuzzing;
 mod limits;
+mod terminals;

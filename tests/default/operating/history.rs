@@ -55,7 +55,7 @@ fn a_job_shows_how_long_it_waited_and_why() {
     cluster.ok("role set a --limit cpus=1");
     let job = cluster.submit(&format!("--role a -n 2 $ {UNTIL_GO}"));
     let wait = |cluster: &Cluster| cluster.job(&job)["history"]["waits"][0].clone();
-    until_eq(true, || wait(&cluster)["seconds"].as_f64() >= Some(1.0));
+    until_eq(true, || wait(&cluster)["seconds"].as_f64().is_some_and(|seconds| seconds >= 1.0));
     cluster.write("go", "");
     cluster.ok(&format!("job wait {job}"));
     restart(&mut cluster);
@@ -80,13 +80,15 @@ fn the_oldest_go_when_the_history_is_too_large_or_too_old() {
     let kept = past(&cluster, "--since 1h");
     let oldest = kept[0]["id"].as_str().unwrap().parse::<offerd_client::TaskId>().unwrap();
     assert!(oldest.serial() > 8 && kept.iter().any(|task| task["id"] == last), "{oldest}");
-    assert!(cluster.offerd("usage --since 1h").stderr.contains("history"));
+    assert!(cluster.offerd("usage --since 1h").stderr.contains("whole only from"));
     assert!((32 << 10..=65 << 10).contains(&bytes_of_history(&cluster)));
 
     cluster.ok("config set history-age 1s");
-    std::thread::sleep(std::time::Duration::from_millis(1100));
-    restart(&mut cluster);
-    until_eq(true, || bytes_of_history(&cluster) < 100);
+    // An idle master prunes only every 30 s, and also when it starts.
+    until_eq(true, || {
+        restart(&mut cluster);
+        bytes_of_history(&cluster) < 100
+    });
 }
 
 #[test]

@@ -109,9 +109,11 @@ fn the_manual_has_every_metric_and_the_alerts_no_other() {
     }
     let words =
         include_str!("../../../deploy/alerts.yml").split(|c: char| c != '_' && !c.is_alphabetic());
-    words
-        .filter(|word| word.starts_with("offerd_"))
-        .for_each(|word| assert!(names.contains(&word), "{word}"));
+    let alerted = Vec::from_iter(words.filter(|word| word.starts_with("offerd_")));
+    assert!(!alerted.is_empty());
+    for name in alerted {
+        assert!(names.contains(&name), "{name}");
+    }
 }
 
 #[test]

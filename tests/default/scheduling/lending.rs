@@ -64,6 +64,7 @@ fn an_owner_that_wakes_gets_its_cpu_back_from_busy_borrowers() {
     until_eq(true, || ticks(&[owner]) > idle + 2);
     let before = [ticks(&[owner]), ticks(&borrowers)];
     until_eq(true, || {
+        // Looking more often would take time from the cpu that is being measured.
         std::thread::sleep(Duration::from_millis(200));
         ticks(&[owner]) >= before[0] + 200
     });

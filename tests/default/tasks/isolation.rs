@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, is_alive, until, until_eq};
+use crate::harness::{Cluster, is_alive, number, until, until_eq};
 
 fn with_flags(flags: &str) -> Cluster {
     Cluster::with_agents(1, &format!("cpus=4,mem=8GiB,disk=1GiB {flags}"))
@@ -48,7 +48,7 @@ fn memory_that_forked_processes_share_is_held_against_the_task_once() {
     let task = cluster.only_task();
     let shown = || cluster.json(&format!("task show {task}"));
     let seen_over =
-        until(|| Some(shown()).filter(|task| task["used"]["mem"].as_u64() > Some(150 << 20)));
+        until(|| Some(shown()).filter(|task| number(&task["used"]["mem"]) > f64::from(150 << 20)));
     // It would have been stopped before the next sample.
     until(|| (shown()["consumed"] != seen_over["consumed"]).then_some(()));
     cluster.write("go", "");

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, MARK, UNTIL_GO, is_alive, until_eq};
+use crate::harness::{Cluster, MARK, UNTIL_GO, is_alive, number, until_eq};
 
 #[test]
 fn each_index_of_2000_runs_once_though_the_master_is_killed_twice() {
@@ -50,7 +50,7 @@ fn a_job_is_stored_when_its_id_is_printed_and_a_million_tasks_take_little_room()
     let before = bytes();
 
     let _agent = cluster.start_agent("a --tethered --resources cpus=4,mem=8GiB");
-    until_eq(true, || cluster.job(&job)["succeeded"].as_u64() > Some(300));
+    until_eq(true, || number(&cluster.job(&job)["succeeded"]) > 300.0);
     assert!(before < 8000 && bytes() < before + 3000, "{before} and then {}", bytes());
     assert_eq!(cluster.job(&job)["failed"], 0);
 }

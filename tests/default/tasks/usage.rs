@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::harness::{Cluster, until, until_eq};
+use crate::harness::{Cluster, number, until, until_eq};
 
 const MIB: f64 = (1 << 20) as f64;
 
@@ -23,6 +23,7 @@ fn shows_one_core_and_200_mib(wrapper: &str) {
 
     until_eq("about right", || {
         let (start, before) = (Instant::now(), cpu_seconds());
+        // This waits for nothing. A rate needs an interval, and the agent's is a second too.
         std::thread::sleep(Duration::from_secs(1));
         let truth = (cpu_seconds() - before) / start.elapsed().as_secs_f64();
         let used = cluster.list("task")[0]["used"].clone();
@@ -98,8 +99,5 @@ fn a_task_too_short_to_be_sampled_still_has_its_cpu_time_and_its_peak() {
     cluster.ok("run -- dd if=/dev/zero of=/dev/null bs=100M count=1");
     let consumed = cluster.last_task()["consumed"].clone();
     let peak = consumed["peak_mem"].as_f64().unwrap() / MIB;
-    assert!(
-        (100.0..110.0).contains(&peak) && consumed["cpu_time"].as_f64() > Some(0.001),
-        "{consumed}"
-    );
+    assert!((100.0..110.0).contains(&peak) && number(&consumed["cpu_time"]) > 0.001, "{consumed}");
 }

@@ -1,61 +1,52 @@
-//! A cluster of the release before, upgraded piece by piece and taken back, while a job runs.
+//! This release beside the one before it. `tests/upgrade/run` builds that one and runs these.
 
-use rustix::process::Signal;
+mod mixtures;
+mod rolling;
 
-use crate::harness::{Cluster, UNTIL_GO, is_alive, until_eq};
+use crate::harness::{Cluster, Process, string, until_eq};
 
-#[test]
-#[ignore = "run by tests/upgrade/run"]
-fn tasks_run_through_an_upgrade_and_the_way_back() {
-    let mut cluster = Cluster::unstarted();
-    let (new, old) =
-        (cluster.program.clone(), std::env::var("OFFERD_PREVIOUS").expect("run tests/upgrade/run"));
-    let start_agent = |cluster: &Cluster| cluster.start_agent("a --resources cpus=2,mem=8GiB");
-    cluster.program.clone_from(&old);
-    cluster.start_master();
-    let mut agent = start_agent(&cluster);
-    cluster.ok("role set kept --weight 2");
-    let mut run = cluster.start(&format!("run --role kept $ {UNTIL_GO}; echo $OFFERD_AGENT_NAME"));
-    let (pid, old_version) = (cluster.number_in("pid0"), cluster.column("agent", "version"));
-    let check = |cluster: &mut Cluster| {
-        for program in [&old, &new] {
-            cluster.program.clone_from(program);
-            until_eq([1], || cluster.running(["kept"]));
-            assert_eq!(
-                (cluster.ok("run -- echo hello"), cluster.column("role", "weight")),
-                ("hello\n".into(), vec!["2".into()])
-            );
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Release {
+    Old,
+    New,
+}
+
+impl Release {
+    fn program(self) -> String {
+        match self {
+            Self::Old => std::env::var("OFFERD_PREVIOUS").expect("run tests/upgrade/run"),
+            Self::New => env!("CARGO_BIN_EXE_offerd").into(),
         }
-        assert!(is_alive(pid));
-    };
-
-    cluster.program.clone_from(&new);
-    cluster.kill_master();
-    cluster.start_master();
-    check(&mut cluster);
-    assert_eq!(cluster.column("agent", "version"), old_version);
-    agent.end_with(Signal::TERM);
-    agent = start_agent(&cluster);
-    until_eq([env!("CARGO_PKG_VERSION")], || cluster.column("agent", "version"));
-    check(&mut cluster);
-    assert_ne!(cluster.column("agent", "keeper_version"), [env!("CARGO_PKG_VERSION")]);
-
-    // The copy does not know this term, so only the clock keeps the next one from being the same.
-    let term = cluster.json("status")["term"].as_u64().unwrap();
-    until_eq(true, || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() > term);
-    cluster.kill_master();
-    let mut copies =
-        std::fs::read_dir(cluster.path("data")).unwrap().map(|entry| entry.unwrap().path());
-    if let Some(copy) = copies.find(|path| path.to_string_lossy().contains("store.format-")) {
-        std::fs::rename(copy, cluster.path("data/store.redb")).unwrap();
     }
-    cluster.program.clone_from(&old);
-    cluster.start_master();
-    check(&mut cluster);
-    cluster.kill_master();
-    cluster.start_master();
-    cluster.write("go", "");
-    assert_eq!(run.wait().succeeded(), "a\n");
-    until_eq([env!("CARGO_PKG_VERSION")], || cluster.column("agent", "keeper_version"));
-    agent.end_with(Signal::TERM);
+
+    fn version(self) -> String {
+        let output = std::process::Command::new(self.program()).arg("--version").output().unwrap();
+        let line = String::from_utf8(output.stdout).unwrap();
+        let version = line.trim_end().strip_prefix("offerd ").unwrap();
+        let is_new = version == env!("CARGO_PKG_VERSION");
+        assert_eq!(is_new, self == Self::New, "OFFERD_PREVIOUS must be of another release");
+        version.into()
+    }
+
+    /// Makes the cluster's next commands and daemons of this release.
+    fn on(self, cluster: &mut Cluster) -> &mut Cluster {
+        cluster.program = self.program();
+        cluster
+    }
+}
+
+/// Starts the cluster's one agent. When it stops, its keeper and its tasks stay for the next.
+fn start_agent(cluster: &Cluster) -> Process {
+    cluster.start_agent("a --until-eof --resources cpus=4,mem=8GiB,gpus=2,ports=43000-43009")
+}
+
+/// Waits until the agent is connected, and the master, the agent and the keeper are of these releases.
+#[track_caller]
+fn until_running(cluster: &Cluster, releases: [Release; 3]) {
+    until_eq(Some(releases.map(Release::version)), || {
+        let agent = cluster.list("agent").pop().filter(|agent| agent["connected"] == true)?;
+        let versions =
+            [&cluster.json("status")["version"], &agent["version"], &agent["keeper_version"]];
+        Some(versions.map(|version| string(version).to_owned()))
+    });
 }

@@ -1,0 +1,139 @@
+//! A task's options take effect in each mixture of releases that an upgrade, or the way back, passes through.
+//!
+//! Limits that need a cgroup are not covered, since these tests run without one.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use offerd_client::{Demand, Event, Subscription, TaskSpec};
+use rustix::process::Signal;
+
+use super::Release::{self, New, Old};
+use super::{start_agent, until_running};
+use crate::harness::{Cluster, UNTIL_GO, next_where, own_user};
+
+#[test]
+#[ignore = "run by tests/upgrade/run"]
+fn a_new_master_with_an_old_agent_and_keeper() {
+    check([New, Old, Old]);
+}
+
+#[test]
+#[ignore = "run by tests/upgrade/run"]
+fn a_new_master_and_agent_with_an_old_keeper() {
+    check([New, New, Old]);
+}
+
+#[test]
+#[ignore = "run by tests/upgrade/run"]
+fn a_new_agent_between_an_old_master_and_keeper() {
+    check([Old, New, Old]);
+}
+
+#[test]
+#[ignore = "run by tests/upgrade/run"]
+fn an_old_master_with_a_new_agent_and_keeper() {
+    check([Old, New, New]);
+}
+
+#[test]
+#[ignore = "run by tests/upgrade/run"]
+fn an_old_agent_between_a_new_master_and_keeper() {
+    check([New, Old, New]);
+}
+
+fn check(releases @ [master, agent, keeper]: [Release; 3]) {
+    let mut cluster = Cluster::unstarted();
+    master.on(&mut cluster).start_master();
+    // An agent starts a keeper of its own release. A running task keeps the next agent from replacing it.
+    let mut first_agent = start_agent(keeper.on(&mut cluster));
+    let mut anchor = cluster.start(&format!("run --cpus 0.1 $ {UNTIL_GO}; echo adopted"));
+    cluster.only_task();
+    first_agent.end_with(Signal::TERM);
+    cluster.until_connected(0);
+    let _agent = start_agent(agent.on(&mut cluster));
+    until_running(&cluster, releases);
+
+    for client in [Old, New] {
+        client.on(&mut cluster);
+        check_files(&cluster);
+        check_environment(&cluster);
+        check_limits(&cluster);
+    }
+    tokio::runtime::Runtime::new().unwrap().block_on(check_options_of_frameworks(&cluster));
+
+    until_running(&cluster, releases);
+    cluster.write("go", "");
+    assert_eq!(anchor.wait().succeeded(), "adopted\n");
+}
+
+fn check_files(cluster: &Cluster) {
+    fs::create_dir_all(cluster.path("input/deep")).unwrap();
+    cluster.write("input/deep/words", "sent\n");
+    let script = cluster.write("show.sh", "#!/bin/sh\ncat input/deep/words\n");
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    let folder = cluster.path("input");
+    let line = format!("-n 2 --file {script} --file {} -- ./show.sh", folder.display());
+    assert_eq!(cluster.ok(&format!("run {line}")), "sent\nsent\n");
+    let job = cluster.submit(&line);
+    assert_eq!(cluster.ok(&format!("job logs -f {job}")), "sent\nsent\n");
+}
+
+fn check_environment(cluster: &Cluster) {
+    let user = own_user();
+    assert_eq!(
+        cluster.ok(&format!(
+            "run --cpus 1.5 --mem 64MiB --gpus 2 --env A=b=c --cwd /usr --user {user} \
+             $ echo $OFFERD_CPUS $OFFERD_MEM $CUDA_VISIBLE_DEVICES $A $(pwd) $USER"
+        )),
+        format!("1.5 67108864 0,1 b=c /usr {user}\n")
+    );
+    let stranger = cluster.offerd("run --user no-such-user -- true");
+    assert!(stranger.code == 1 && stranger.stderr.contains("has no user"), "{stranger:?}");
+
+    let gang = cluster.ok("run -n 2 --gang $ echo $OFFERD_RANK $OFFERD_PORTS $OFFERD_PEERS");
+    assert_eq!(gang.lines().count(), 2, "{gang}");
+    for line in gang.lines() {
+        let [rank, port, peers] = line.split(' ').collect::<Vec<_>>().try_into().unwrap();
+        let own = peers.split(',').nth(rank.parse().unwrap()).unwrap();
+        assert!(port.starts_with("4300") && own.ends_with(&format!(":{port}")), "{gang}");
+    }
+
+    cluster.ok("run --discard-output -- echo unseen");
+    assert_eq!(cluster.last_task()["output_bytes"], 0);
+}
+
+fn check_limits(cluster: &Cluster) {
+    // The task ends with SIGKILL only if the keeper has both the timeout and the grace.
+    let late = cluster.offerd("run --timeout 2s --grace 100ms $ trap '' TERM; sleep 8");
+    assert!(late.code == 137 && late.stderr.contains("ran past its timeout"), "{late:?}");
+
+    cluster.offerd("run --mem 20MiB $ dd if=/dev/zero bs=50M count=1 | sleep 600");
+    assert_eq!(cluster.last_task()["reason"], "out_of_memory");
+}
+
+/// The options that `offerd run` has no flag for: naming a port, and SIGTERM to the first process alone.
+async fn check_options_of_frameworks(cluster: &Cluster) {
+    let mut framework = cluster.client().await.subscribe(Subscription::new("test")).await.unwrap();
+    let demand = Demand::counted("d".parse().unwrap(), "cpus=1,ports=2".parse().unwrap(), 1);
+    framework.set_demand(demand.naming_ports()).unwrap();
+    let offers = |event| if let Event::Offers(mut offers) = event { offers.pop() } else { None };
+    let offer = next_where(&mut framework, offers).await;
+
+    // The child's exit status tells which signal reached it first.
+    let script = "sleep 600 & trap 'sleep 0.2; kill -USR2 $!; wait $!; echo $? > $0/status' TERM; \
+                  echo ${OFFERD_PORTS%,*} > $0/port; wait";
+    let mut task = TaskSpec::new(["sh", "-c", script, cluster.path("").to_str().unwrap()]);
+    task.ports = offer.ports.iter().take(2).collect();
+    task.ports.reverse();
+    task.signal_first_only = true;
+    let first_port = i32::from(task.ports[0]);
+    let launch = framework.accept(&offer, [task]).unwrap()[0];
+    next_where(&mut framework, Some).await;
+    assert_eq!(cluster.number_in("port"), first_port);
+
+    framework.kill(launch, None);
+    next_where(&mut framework, |event| matches!(event, Event::TaskEnded(_)).then_some(())).await;
+    assert_eq!(cluster.number_in("status"), 128 + Signal::USR2.as_raw());
+    framework.teardown().await.unwrap();
+}

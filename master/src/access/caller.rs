@@ -1,51 +1,42 @@
-//! The holder of one token: which roles, users and agent are its own, and how much it may ask.
+//! The holder of one token, and the roles, users and agent that it may act for.
 
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::fmt::Display;
 
 use offerd_model::credential::{CredentialView, Reach};
-use offerd_model::{AgentName, RoleName, TaskSpec, limits};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
+use offerd_model::{AgentName, RoleName, TaskSpec};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::Status;
 
-use super::{Credential, Kind};
+use super::methods::Method;
+use super::throttle::Throttle;
+use crate::records::{Credential, Kind};
 
 #[derive(Debug)]
 pub(crate) struct Caller {
-    pub(super) credential: Credential,
-    pub(crate) reach: Reach,
-    pub(super) revoked: CancellationToken,
+    credential: Credential,
+    reach: Reach,
+    cut_off: CancellationToken,
     /// Operators and agents are trusted with the master's time, and have none.
-    allowance: Option<Allowance>,
-}
-
-#[derive(Debug)]
-struct Allowance {
-    open: Arc<Semaphore>,
-    /// Each costly call moves it on by its part of a second.
-    spent_until: Mutex<Instant>,
-    turn: Arc<Semaphore>,
+    throttle: Option<Throttle>,
 }
 
 impl From<Credential> for Caller {
     fn from(credential: Credential) -> Self {
-        let allowance = matches!(credential.kind, Kind::Team | Kind::ReadOnly).then(|| Allowance {
-            open: Semaphore::new(limits::OPEN_CALLS).into(),
-            spent_until: Instant::now().into(),
-            turn: Semaphore::new(1).into(),
-        });
         Self {
-            reach: credential.roles.clone().into(),
+            reach: credential.roles().to_vec().into(),
+            cut_off: CancellationToken::new(),
+            throttle: matches!(credential.kind(), Kind::Team | Kind::ReadOnly).then(Throttle::new),
             credential,
-            revoked: CancellationToken::new(),
-            allowance,
         }
     }
 }
 
 impl Caller {
+    pub(super) fn credential(&self) -> &Credential {
+        &self.credential
+    }
+
     pub(crate) fn name(&self) -> &str {
         self.credential.name()
     }
@@ -54,21 +45,22 @@ impl Caller {
         self.credential.view()
     }
 
-    pub(crate) fn is_operator(&self) -> bool {
-        self.credential.kind == Kind::Operator
+    /// The roles that the caller may see and use.
+    pub(crate) fn reach(&self) -> &Reach {
+        &self.reach
     }
 
-    /// `what` goes on from "the credential NAME".
-    pub(crate) fn denied(&self, what: impl std::fmt::Display) -> Status {
+    pub(crate) fn is_operator(&self) -> bool {
+        self.credential.kind() == Kind::Operator
+    }
+
+    /// A refusal that reads "the credential NAME", followed by `what`.
+    pub(crate) fn denied(&self, what: impl Display) -> Status {
         Status::permission_denied(format!("the credential {:?} {what}", self.name()))
     }
 
-    /// `subject` is what has the role, such as a task.
-    pub(crate) fn check_role(
-        &self,
-        role: &RoleName,
-        subject: impl std::fmt::Display,
-    ) -> Result<(), Status> {
+    /// Fails unless the caller's reach covers `role`. `subject` names what has the role, such as a task.
+    pub(crate) fn check_role(&self, role: &RoleName, subject: impl Display) -> Result<(), Status> {
         if self.reach.covers(role) {
             return Ok(());
         }
@@ -78,7 +70,7 @@ impl Caller {
         )))
     }
 
-    /// Fills in the default, or checks the role that is asked for.
+    /// Checks the role that a request names, or fills in the caller's first if it names none.
     pub(crate) fn admit_role(&self, role: &mut Option<RoleName>) -> Result<(), Status> {
         match role {
             Some(role) => self.check_role(role, format_args!("role {role}")),
@@ -89,18 +81,18 @@ impl Caller {
         }
     }
 
-    /// Likewise for the user that a task runs as.
+    /// Checks the user that a task is to run as, or fills in the caller's first if none was chosen.
     pub(crate) fn admit_task(&self, task: &mut TaskSpec) -> Result<(), Status> {
         let is_default = std::mem::take(&mut task.user_is_default) || task.user.is_none();
-        if let Some(first) = self.credential.users.first().filter(|_| is_default) {
+        if is_default && let Some(first) = self.credential.users().first() {
             task.user = Some(first.clone());
         }
         self.check_user(task.user.as_deref())
     }
 
-    /// `None` is the agent's own user, which is most likely root.
+    /// `None` stands for the agent's own user, which is most likely root.
     pub(crate) fn check_user(&self, user: Option<&str>) -> Result<(), Status> {
-        let users = &self.credential.users;
+        let users = self.credential.users();
         if self.is_operator() || users.iter().any(|own| Some(own.as_str()) == user) {
             return Ok(());
         }
@@ -109,79 +101,61 @@ impl Caller {
             .denied(format_args!("cannot run tasks as {user}: its users are {}", users.join(", "))))
     }
 
-    /// A join token may be any agent, as far as this goes.
+    /// Fails unless the caller has this agent's own token, or a join token.
     pub(super) fn check_agent(&self, agent: &AgentName) -> Result<(), Status> {
-        if self.credential.kind == Kind::Join || self.name() == Credential::name_for(agent) {
+        if self.credential.kind() == Kind::Join || self.name() == Credential::name_for(agent) {
             return Ok(());
         }
         Err(self.denied(format_args!("is not that of agent {agent}: use agent.access")))
     }
 
-    /// Comes before the wait for something that all callers share, so that one team is only once in that queue.
-    pub(crate) async fn turn(&self) -> Option<OwnedSemaphorePermit> {
-        self.allowance.as_ref()?.turn.clone().acquire_owned().await.ok()
+    /// Waits until no other call of this team has its turn. An operator never waits.
+    ///
+    /// A call takes its turn before it queues for something that all callers share, such as a slot for
+    /// an upload. So a team has one place in that queue, however many calls it makes.
+    pub(crate) async fn take_turn(&self) -> Option<OwnedSemaphorePermit> {
+        Some(self.throttle.as_ref()?.take_turn().await)
     }
 
-    /// The call counts as open until the result is dropped.
+    /// Checks that the caller may call `method` now. The call counts as open until the result is dropped.
     pub(super) fn open_call(
         &self,
-        is_costly: bool,
+        method: &Method,
     ) -> Result<Option<OwnedSemaphorePermit>, Status> {
-        let Some(allowance) = &self.allowance else { return Ok(None) };
-        let exhausted =
-            |what| Status::resource_exhausted(format!("the credential {:?} {what}", self.name()));
-        let open = allowance.open.clone().try_acquire_owned().map_err(|_| {
-            exhausted(format!("has {} calls open, which is the most: end some", limits::OPEN_CALLS))
-        })?;
-        if is_costly && !allowance.spend(Instant::now()) {
-            return Err(exhausted(format!(
-                "has made over {} such calls a second: slow down",
-                limits::COSTLY_CALLS
-            )));
+        if !method.allows(self.credential.kind()) {
+            return Err(self.denied(match self.credential.kind() {
+                _ if !method.allows(Kind::Operator) => "does not allow this: use agent.access",
+                Kind::Join | Kind::Agent => {
+                    "is for agents, and does not allow this: use operator.access, or a team's file"
+                }
+                Kind::ReadOnly => "is read-only: ask an operator",
+                Kind::Team | Kind::Operator => "does not allow this: ask an operator",
+            }));
         }
-        Ok(Some(open))
-    }
-}
-
-impl Allowance {
-    fn spend(&self, now: Instant) -> bool {
-        let cost = Duration::from_secs(1) / limits::COSTLY_CALLS;
-        let mut spent_until = self.spent_until.lock().unwrap_or_else(PoisonError::into_inner);
-        let after = now.max(*spent_until) + cost;
-        let is_within = after <= now + cost * limits::COSTLY_BURST;
-        if is_within {
-            *spent_until = after;
-        }
-        is_within
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use offerd_model::credential::{CredentialKind, CredentialSpec};
-
-    use super::*;
-
-    fn team() -> Caller {
-        Credential::from(CredentialSpec::new("team", CredentialKind::Team)).into()
+        let Some(throttle) = &self.throttle else { return Ok(None) };
+        throttle.open_call(method.is_costly()).map(Some).map_err(|exhausted| {
+            Status::resource_exhausted(format!("the credential {:?} {exhausted}", self.name()))
+        })
     }
 
-    #[test]
-    fn costly_calls_come_in_one_burst_and_then_at_their_rate() {
-        let (allowance, start) = (team().allowance.unwrap(), Instant::now());
-        let spent_after = |seconds| {
-            (0..10_000).filter(|_| allowance.spend(start + Duration::from_secs(seconds))).count()
-        };
-        assert_eq!([0, 0, 1, 3600].map(spent_after), [500, 0, 100, 500]);
+    /// Ends all the caller's open calls, since its credential has been revoked or replaced.
+    pub(super) fn cut_off(&self) {
+        self.cut_off.cancel();
     }
 
-    #[test]
-    fn a_call_that_ends_makes_room_for_another() {
-        let team = team();
-        let mut open: Vec<_> =
-            (0..limits::OPEN_CALLS).map(|_| team.open_call(false).unwrap()).collect();
-        assert_eq!(team.open_call(false).unwrap_err().code(), tonic::Code::ResourceExhausted);
-        open.pop();
-        assert!(team.open_call(false).is_ok());
+    pub(super) fn is_cut_off(&self) -> bool {
+        self.cut_off.is_cancelled()
+    }
+
+    pub(super) fn until_cut_off(&self) -> WaitForCancellationFutureOwned {
+        self.cut_off.clone().cancelled_owned()
+    }
+
+    /// What a caller whose credential has been revoked is told.
+    pub(super) fn revoked(&self) -> Status {
+        Status::unauthenticated(format!(
+            "the credential {:?} has been revoked: use an access file with another token",
+            self.name()
+        ))
     }
 }

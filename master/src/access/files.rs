@@ -5,32 +5,16 @@ use std::net::{Ipv4Addr, SocketAddr};
 use offerd_model::limits;
 use offerd_proto::{Access, MasterAddress, sha256};
 
-use super::credential::mint_token;
-use super::{Credential, Credentials, Kind};
-use crate::Error;
-use crate::data_dir::DataDir;
-
-/// What peers know the cluster's masters by.
-#[derive(Debug, Clone)]
-pub(crate) struct Trust {
-    pub(crate) ca: String,
-    /// With an operator's own certificates: the name in them, and [`Access::cluster`].
-    pub(crate) own: Option<(String, String)>,
-}
-
-impl Trust {
-    fn access(&self, masters: Vec<MasterAddress>, token: &str) -> Access {
-        let mut access = Access::new(masters, self.ca.clone(), token.into());
-        (access.server_name, access.cluster) = self.own.clone().unzip();
-        access
-    }
-}
+use super::mint_token;
+use crate::error::Error;
+use crate::records::{Credential, Credentials, Kind};
+use crate::stores::DataDir;
+use crate::tls::Trust;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Addresses {
-    pub(crate) bound: SocketAddr,
-    /// Where others are to dial this master.
-    pub(crate) advertised: MasterAddress,
+    bound: SocketAddr,
+    advertised: MasterAddress,
 }
 
 impl Addresses {
@@ -44,35 +28,53 @@ impl Addresses {
         Ok(Self { bound, advertised })
     }
 
-    /// On the master's own host, commands work even if the advertised address does not.
+    /// Where the master listens.
+    pub(crate) fn bound(&self) -> SocketAddr {
+        self.bound
+    }
+
+    /// Where others are to dial the master.
+    pub(crate) fn advertised(&self) -> &MasterAddress {
+        &self.advertised
+    }
+
+    /// An address that works on the master's own host even if the advertised one does not.
     fn local(&self) -> MasterAddress {
-        let is_everywhere = self.bound.ip().is_unspecified();
-        if is_everywhere { (Ipv4Addr::LOCALHOST, self.bound.port()).into() } else { self.bound }
-            .into()
+        if self.bound.ip().is_unspecified() {
+            SocketAddr::from((Ipv4Addr::LOCALHOST, self.bound.port())).into()
+        } else {
+            self.bound.into()
+        }
     }
 }
 
+/// The kinds of the two files.
 const KINDS: [Kind; 2] = [Kind::Join, Kind::Operator];
 
-/// Those of a master's own access files, in the order of `KINDS`.
-pub(crate) struct Tokens([String; 2]);
+/// The tokens of a master's own access files, in the order of [`KINDS`].
+pub(crate) struct OwnTokens([String; 2]);
 
-impl Tokens {
-    /// A file that is there keeps its token if that `is_valid`. Copies of a missing one stay valid too.
+impl OwnTokens {
+    /// Keeps the token of each file that exists, if the store still has it as a live, built-in credential
+    /// of the right kind. Otherwise it mints a new one. `stored` finds a credential by its token's hash.
+    ///
+    /// A new token does not revoke the old, so copies of a file that was deleted stay valid.
     pub(crate) fn kept_or_new(
         data_dir: &DataDir,
-        is_valid: impl Fn(&Access, Kind) -> bool,
+        stored: impl Fn(&str) -> Option<Credential>,
     ) -> Result<Self, Error> {
         let [join, operator] = KINDS.map(|kind| {
-            load(data_dir, kind)
-                .filter(|access| is_valid(access, kind))
-                .map_or_else(mint_token, |access| Ok(access.token))
+            let is_valid = |file: &Access| {
+                stored(&sha256(&file.token))
+                    .is_some_and(|own| own.kind() == kind && own.is_built_in() && own.is_live())
+            };
+            load(data_dir, kind).filter(is_valid).map_or_else(mint_token, |file| Ok(file.token))
         });
         Ok(Self([join?, operator?]))
     }
 
-    /// The files that are there.
-    pub(crate) fn filed_in(data_dir: &DataDir) -> Vec<Access> {
+    /// Those of the two files that exist.
+    pub(crate) fn existing_files(data_dir: &DataDir) -> Vec<Access> {
         KINDS.into_iter().filter_map(|kind| load(data_dir, kind)).collect()
     }
 
@@ -80,13 +82,16 @@ impl Tokens {
         self.0.iter().map(|token| sha256(token)).zip(KINDS.map(Credential::built_in)).collect()
     }
 
-    /// With which this master calls on others.
+    /// The access with which this master calls other masters.
     pub(crate) fn access(&self, masters: Vec<MasterAddress>, trust: &Trust) -> Access {
         let [_, operator] = &self.0;
         trust.access(masters, operator)
     }
 
-    /// With `others`, it is one of several masters. Those that a file names stay in it, as they may only be down.
+    /// Writes each file that is missing or out of date.
+    ///
+    /// `others` is `None` for a standalone master. Otherwise it has the other running masters, and those
+    /// that a file already names stay in it too, since they may only be down.
     pub(crate) fn write_files(
         &self,
         data_dir: &DataDir,

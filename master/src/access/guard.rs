@@ -1,4 +1,4 @@
-//! The check before every call, and the end of a call whose credential is revoked.
+//! The layer in front of all services. It checks each call, and ends a call whose credential is revoked.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -12,46 +12,8 @@ use tonic::Status;
 use tonic::body::Body;
 use tower::{Layer, Service};
 
-use super::keyring::revoked;
-use super::{Caller, Keyring, Kind};
-
-/// Who may make a call, and whether it counts against [`offerd_model::limits::COSTLY_CALLS`].
-/// A call that is missing here is refused to all.
-fn rule(path: &str) -> Option<(&'static [Kind], bool)> {
-    use Kind::{Host, Join, Operator, ReadOnly, Team};
-    const ANYONE: &[Kind] = &[Operator, Team, ReadOnly, Join, Host];
-    const READERS: &[Kind] = &[Operator, Team, ReadOnly];
-    const USERS: &[Kind] = &[Operator, Team];
-
-    let (service, method) = path.strip_prefix('/')?.split_once('/')?;
-    Some(match (service.strip_prefix("offerd.v1."), method) {
-        (None, _) if service.starts_with("grpc.") => (ANYONE, false),
-        (None, _) => return None,
-        (_, "WatchLeader" | "GetCredential") => (ANYONE, false),
-        (_, "Join") => (&[Join], false),
-        (_, "Attach" | "FetchFiles") => (&[Join, Host], false),
-        (_, "GetCluster" | "ListRoles" | "ListAgents" | "GetAgent" | "ListSettings") => {
-            (READERS, false)
-        }
-        (_, "ListFrameworks" | "ListOffers" | "ListUsage" | "GetTask" | "ReadOutput") => {
-            (READERS, false)
-        }
-        (_, "GetJob" | "ListJobs") => (READERS, false),
-        (_, "ListTasks" | "ListAccounts" | "ListEvents" | "ListFairShares" | "Explain") => {
-            (READERS, true)
-        }
-        // But for an operator, only as a dry run.
-        (_, "SetRole" | "ApplyRoles") => (READERS, true),
-        (_, "Subscribe" | "SubmitJob" | "KillJob" | "RetryJob" | "UploadFiles") => (USERS, true),
-        (_, "KillTask" | "RevokeTask" | "TeardownFramework" | "RescindOffer") => (USERS, true),
-        (_, "RemoveRole" | "SetSetting" | "DrainAgent" | "ResumeAgent" | "RemoveAgent") => {
-            (&[Operator], false)
-        }
-        (_, "CreateCredential" | "ListCredentials" | "RevokeCredential") => (&[Operator], false),
-        (_, "Backup" | "CopyHistory") => (&[Operator], false),
-        _ => return None,
-    })
-}
+use super::methods::Method;
+use super::{Caller, Keyring};
 
 /// Who made a call that the guard has let through.
 pub(crate) fn caller<T>(request: &tonic::Request<T>) -> Arc<Caller> {
@@ -59,43 +21,49 @@ pub(crate) fn caller<T>(request: &tonic::Request<T>) -> Arc<Caller> {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Guard(pub(crate) Arc<Keyring>);
+pub(crate) struct Guard {
+    keyring: Arc<Keyring>,
+}
+
+impl Guard {
+    pub(crate) fn new(keyring: Arc<Keyring>) -> Self {
+        Self { keyring }
+    }
+
+    /// The call counts as open until the permit is dropped.
+    fn admit(
+        &self,
+        request: &http::Request<Body>,
+    ) -> Result<(Arc<Caller>, Option<OwnedSemaphorePermit>), Status> {
+        let token = bearer_token(request).ok_or_else(|| {
+            Status::unauthenticated(
+                "the call has no token: send that of an access file as `authorization: Bearer TOKEN`",
+            )
+        })?;
+        let caller = self.keyring.authenticate(token)?;
+        let method = Method::at(request.uri().path())
+            .ok_or_else(|| Status::unimplemented("this master has no such call"))?;
+        let permit = caller.open_call(method)?;
+        Ok((caller, permit))
+    }
+}
+
+fn bearer_token(request: &http::Request<Body>) -> Option<&str> {
+    let (scheme, token) = request.headers().get("authorization")?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token)
+}
 
 #[derive(Debug, Clone)]
-pub(crate) struct Guarded<S>(Guard, S);
+pub(crate) struct Guarded<S> {
+    guard: Guard,
+    services: S,
+}
 
 impl<S> Layer<S> for Guard {
     type Service = Guarded<S>;
 
     fn layer(&self, services: S) -> Guarded<S> {
-        Guarded(self.clone(), services)
-    }
-}
-
-impl Guard {
-    fn admit(
-        &self,
-        request: &http::Request<Body>,
-    ) -> Result<(Arc<Caller>, Option<OwnedSemaphorePermit>), Status> {
-        let header = request.headers().get("authorization").and_then(|value| value.to_str().ok());
-        let token = header.and_then(|value| value.split_once(' '));
-        let (_, token) = token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(|| {
-            Status::unauthenticated("the call has no token: send that of an access file as `authorization: Bearer TOKEN`")
-        })?;
-        let caller = self.0.find(token)?;
-        let (kinds, is_costly) = rule(request.uri().path())
-            .ok_or_else(|| Status::unimplemented("this master has no such call"))?;
-        if !kinds.contains(&caller.credential.kind) {
-            return Err(caller.denied(match caller.credential.kind {
-                _ if !kinds.contains(&Kind::Operator) => "does not allow this: use agent.access",
-                Kind::Join | Kind::Host => {
-                    "is for agents, and does not allow this: use operator.access, or a team's file"
-                }
-                Kind::ReadOnly => "is read-only: ask an operator",
-                Kind::Team | Kind::Operator => "does not allow this: ask an operator",
-            }));
-        }
-        caller.open_call(is_costly).map(|open| (caller, open))
+        Guarded { guard: self.clone(), services }
     }
 }
 
@@ -109,36 +77,65 @@ where
     type Future = BoxFuture<'static, Result<S::Response, S::Error>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
-        self.1.poll_ready(context)
+        self.services.poll_ready(context)
     }
 
     fn call(&mut self, mut request: http::Request<Body>) -> Self::Future {
-        let (caller, open) = match self.0.admit(&request) {
+        let (caller, permit) = match self.guard.admit(&request) {
             Ok(admitted) => admitted,
             Err(refusal) => return async { Ok(refusal.into_http()) }.boxed(),
         };
         request.extensions_mut().insert(caller.clone());
-        let response = self.1.call(request.map(|body| until_revoked(body, caller.clone(), Err)));
+        // Both directions are cut, since a peer that has stopped reading could still send calls.
+        let response =
+            self.services.call(request.map(|body| until_cut_off(body, caller.clone(), Err)));
+        // The response's body owns this closure, so the permit lasts as long as a streamed response.
         let trailers = move |status: Status| {
-            let (_open, mut trailers) = (open, http::HeaderMap::new());
+            let (_permit, mut trailers) = (permit, http::HeaderMap::new());
             status.add_header(&mut trailers).map(|()| Frame::trailers(trailers))
         };
-        async move { Ok(response.await?.map(|body| until_revoked(body, caller, trailers))) }.boxed()
+        async move { Ok(response.await?.map(|body| until_cut_off(body, caller, trailers))) }.boxed()
     }
 }
 
-type Piece = Result<Frame<prost::bytes::Bytes>, Status>;
-
-/// Both directions are cut, since a peer that has stopped reading could still give orders.
-fn until_revoked(
+/// Passes `body` on until the caller is cut off, and then ends it with what `end` makes of the reason.
+fn until_cut_off(
     body: Body,
     caller: Arc<Caller>,
-    end: impl FnOnce(Status) -> Piece + Send + 'static,
+    end: impl FnOnce(Status) -> Result<Frame<prost::bytes::Bytes>, Status> + Send + 'static,
 ) -> Body {
     if body.is_end_stream() {
         return body;
     }
-    let frames = BodyStream::new(body).take_until(caller.revoked.clone().cancelled_owned());
-    let last = async move { caller.revoked.is_cancelled().then(|| end(revoked(&caller))) };
+    let frames = BodyStream::new(body).take_until(caller.until_cut_off());
+    let last = async move { caller.is_cut_off().then(|| end(caller.revoked())) };
     Body::new(StreamBody::new(frames.chain(stream::once(last).flat_map(stream::iter))))
+}
+
+#[cfg(test)]
+mod tests {
+    use tonic::Code;
+
+    use super::*;
+    use crate::records::{Credential, Kind};
+
+    #[test]
+    fn a_method_of_the_same_name_in_another_service_is_refused() {
+        let credentials = [(offerd_proto::sha256("token"), Credential::built_in(Kind::Operator))];
+        let guard = Guard::new(Keyring::new(credentials.into()).into());
+        let refusal = |path: &str| {
+            let request = http::Request::post(path).header("authorization", "Bearer token");
+            guard.admit(&request.body(Body::empty()).unwrap()).err().map(|status| status.code())
+        };
+        assert_eq!(refusal("/offerd.v1.JobService/GetJob"), None);
+        assert_eq!(refusal("/grpc.health.v1.Health/Check"), None);
+        for path in [
+            "/offerd.v1.OperatorService/GetJob",
+            "/offerd.v1.LaterService/GetJob",
+            "/offerd.v2.JobService/GetJob",
+            "/grpc.channelz.v1.Channelz/Check",
+        ] {
+            assert_eq!(refusal(path), Some(Code::Unimplemented), "{path}");
+        }
+    }
 }

@@ -61,12 +61,12 @@ pub struct EtcdConfig {
     pub identity: Option<(String, String)>,
     /// A user's name and password.
     pub login: Option<(String, String)>,
-    /// How long a leader may be silent before another takes over. etcd rounds it up to its own least.
+    /// How long a leader may be silent before another takes over. etcd raises it to its own minimum.
     pub lease: Duration,
 }
 
 impl EtcdConfig {
-    /// With no TLS or authentication.
+    /// A configuration with no TLS and no authentication.
     pub fn new(urls: Vec<EtcdUrl>) -> Self {
         Self {
             urls,
@@ -108,7 +108,7 @@ impl EtcdConfig {
     }
 }
 
-/// Without its secrets.
+/// Leaves out the key and the password.
 impl fmt::Debug for EtcdConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("EtcdConfig")

@@ -10,7 +10,9 @@ const VALUE: i32 = 3;
 /// The first key after all that start with `prefix`, which is text and so does not end in 0xff.
 pub(super) fn end_of(prefix: &str) -> Vec<u8> {
     let mut end = Vec::from(prefix);
-    end.last_mut().into_iter().for_each(|last| *last += 1);
+    if let Some(last) = end.last_mut() {
+        *last += 1;
+    }
     end
 }
 
@@ -83,7 +85,7 @@ pub(crate) struct Compare {
 }
 
 impl Compare {
-    /// A key that is not there was created at 0.
+    /// Holds if the key was created at this revision. With 0, it holds if there is no such key.
     pub(crate) fn created_at(key: String, revision: i64) -> Self {
         Self {
             result: EQUAL,
@@ -132,7 +134,7 @@ struct Delete {
 }
 
 impl Op {
-    /// A `lease` of 0 is none.
+    /// With a `lease` of 0 the key never expires.
     pub(crate) fn put(key: String, value: Vec<u8>, lease: i64) -> Self {
         Self { request: Some(Request::Put(Put { key, value, lease })) }
     }
@@ -159,14 +161,14 @@ pub(super) struct LeaseGrantRequest {
     pub(super) seconds: i64,
 }
 
-/// To renew it or revoke it.
+/// The request to renew a lease, and the one to revoke it.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct LeaseRequest {
     #[prost(int64, tag = "1")]
     pub(super) id: i64,
 }
 
-/// The answer to a grant or a renewal. One that has expired has no seconds.
+/// The answer to a grant or a renewal. If the lease has expired, `seconds` is not positive.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Lease {
     #[prost(int64, tag = "2")]

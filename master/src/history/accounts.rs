@@ -1,4 +1,4 @@
-//! Sums entries up by role.
+//! Sums the history's entries up by role, for `offerd usage`.
 
 use std::collections::BTreeMap;
 
@@ -8,12 +8,12 @@ use offerd_model::history::{
 };
 use offerd_model::{Reason, RoleName, TaskState, Time};
 
-use super::Seen;
+use super::SeenTasks;
 
 #[derive(Debug)]
 pub(crate) struct Accounts {
     since: Time,
-    seen: Seen,
+    seen: SeenTasks,
     roles: BTreeMap<RoleName, Sums>,
 }
 
@@ -31,23 +31,25 @@ struct Sums {
 
 impl Accounts {
     pub(crate) fn since(since: Time) -> Self {
-        Self { since, seen: Seen::default(), roles: BTreeMap::new() }
+        Self { since, seen: SeenTasks::default(), roles: BTreeMap::new() }
     }
 
-    /// What began earlier counts by the part of its time that is after `since`.
+    /// An entry that began before `since` counts in proportion: a task that ran for two hours, one of
+    /// them after `since`, adds half of what it held.
     pub(crate) fn add(&mut self, Entry { from, until, event }: Entry) {
         let (whole, within) =
             ((until - from).as_secs_f64(), (until - from.max(self.since)).as_secs_f64());
         let part = if whole > 0.0 { within / whole } else { 1.0 };
         match event {
-            Happening::Task { record, .. } if !self.seen.is_new(record.id) => {}
+            Happening::Task { record, .. } if !self.seen.insert(record.id) => {}
             Happening::Task { record, status, allocated, used } => {
                 let sums = self.roles.entry(record.role.clone()).or_default();
                 sums.tasks += 1;
                 sums.allocated.add(allocated, part);
                 sums.used.add(used, part);
                 if status.state == TaskState::Finished {
-                    (sums.successes, sums.seconds) = (sums.successes + 1, sums.seconds + whole);
+                    sums.successes += 1;
+                    sums.seconds += whole;
                     sums.longest_seconds = sums.longest_seconds.max(whole);
                 } else if let Some(reason) = status.reason.filter(|_| status.state.is_terminal()) {
                     let new = || {
@@ -55,7 +57,8 @@ impl Accounts {
                             .into()
                     };
                     let setbacks = sums.setbacks.entry(reason).or_insert_with(new);
-                    (setbacks.tasks, setbacks.summary) = (setbacks.tasks + 1, status.to_string());
+                    setbacks.tasks += 1;
+                    setbacks.summary = status.to_string();
                     setbacks.cpu_hours += allocated.cpu_hours * part;
                 }
             }
@@ -65,17 +68,16 @@ impl Accounts {
                 let new = || WaitedParts { wait, seconds: 0.0, summary: String::new() }.into();
                 let waited =
                     self.roles.entry(role).or_default().waits.entry(wait).or_insert_with(new);
-                (waited.seconds, waited.summary) = (waited.seconds + within, summary);
+                waited.seconds += within;
+                waited.summary = summary;
             }
         }
     }
 
     pub(crate) fn finish(self) -> impl Iterator<Item = Account> {
         self.roles.into_iter().map(|(name, sums)| {
-            let (mut waits, mut setbacks) = (
-                Vec::from_iter(sums.waits.into_values()),
-                Vec::from_iter(sums.setbacks.into_values()),
-            );
+            let mut waits = Vec::from_iter(sums.waits.into_values());
+            let mut setbacks = Vec::from_iter(sums.setbacks.into_values());
             waits.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
             setbacks.sort_by_key(|each| std::cmp::Reverse(each.tasks));
             let Sums { tasks, allocated, used, longest_seconds, .. } = sums;

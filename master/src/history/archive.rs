@@ -1,5 +1,5 @@
-//! The history's folder. A *segment* is a file `TERM-NUMBER.gz` of frames, which only grows, until it
-//! is dropped whole. The file `cut` says up to when segments have been dropped.
+//! An archive is a folder of *segments*. A segment is a file `TERM-NUMBER.gz` of frames. It only grows,
+//! until it is dropped whole.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -9,38 +9,41 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures_util::stream::{self, Stream, StreamExt};
-
 use offerd_model::{Term, Time};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::encoding::decode_frames;
-use super::{Bounds, Recorded};
+use super::frames::decode_frames;
+use super::{Archived, Retention};
 
-/// However many ask, reading takes one core at most.
+/// The file that says up to when segments have been dropped, in microseconds since the Unix epoch.
+const CUT: &str = "cut";
+
+/// Segments are read one at a time, so that scans take one core at most however many there are.
 static READING: Semaphore = Semaphore::const_new(1);
 
-pub(super) type Name = (Term, u64);
+pub(super) type SegmentName = (Term, u64);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Segment {
-    pub(super) name: Name,
+    pub(super) name: SegmentName,
     pub(super) bytes: u64,
-    /// Nothing in it is later.
+    /// No entry in the segment is later than this.
     pub(super) modified_at: Time,
 }
 
-/// All but the scans block.
+/// The scans are asynchronous. All other methods block on the disk.
 #[derive(Debug, Clone)]
 pub(crate) struct Archive(Arc<Path>);
 
 impl Archive {
-    pub(crate) fn at(folder: PathBuf) -> Self {
+    pub(super) fn at(folder: PathBuf) -> Self {
         Self(folder.into())
     }
 
-    /// The entries that are `wanted`, in the order of writing. It skips segments before `since` or `first_term`.
-    pub(crate) fn scan<T: Recorded, F>(
+    /// Yields the `wanted` entries of each segment, in the order of writing. It skips the segments that
+    /// were last written before `since`, or in a term before `first_term`.
+    pub(crate) fn scan<T: Archived, F>(
         &self,
         since: Time,
         first_term: Term,
@@ -55,8 +58,9 @@ impl Archive {
         self.read_segments(choose, wanted)
     }
 
-    /// As [`Archive::scan`], but the last segment comes first. Each is still in the order of writing.
-    pub(crate) fn scan_back<T: Recorded, F>(
+    /// As [`Archive::scan`], but the last segment comes first. Within a segment, entries are still in
+    /// the order of writing.
+    pub(super) fn scan_back<T: Archived, F>(
         &self,
         since: Time,
         wanted: F,
@@ -71,7 +75,7 @@ impl Archive {
         self.read_segments(choose, wanted)
     }
 
-    fn read_segments<T: Recorded, C, F>(
+    fn read_segments<T: Archived, C, F>(
         &self,
         choose: C,
         wanted: F,
@@ -89,31 +93,36 @@ impl Archive {
         segments.flat_map(stream::iter).then(move |segment| {
             let (path, wanted) = (archive.path(segment.name), wanted.clone());
             async move {
-                let turn = READING.acquire().await;
+                let permit = READING.acquire().await;
                 let read = move || {
+                    // The permit moves here, so that it is held even if the reader goes away.
+                    let _permit = permit;
+                    // The segment may have been dropped since it was listed.
+                    let bytes = fs::read(path).unwrap_or_default();
                     let mut found = Vec::new();
-                    // It may have been dropped meanwhile.
-                    decode_frames(&fs::read(path).unwrap_or_default(), |entry| {
-                        found.extend(Some(entry).filter(&wanted))
+                    decode_frames(&bytes, |entry| {
+                        if wanted(&entry) {
+                            found.push(entry);
+                        }
                     });
-                    (found, turn).0
+                    found
                 };
                 spawn_blocking(read).await.unwrap_or_default()
             }
         })
     }
 
-    /// Entries from before then may have been dropped.
+    /// Entries from before this time may have been dropped.
     pub(crate) fn cut_at(&self) -> Time {
         Time::from_micros(
-            fs::read_to_string(self.0.join("cut"))
+            fs::read_to_string(self.0.join(CUT))
                 .ok()
                 .and_then(|text| text.parse().ok())
                 .unwrap_or(0),
         )
     }
 
-    /// Oldest first.
+    /// Lists the segments, oldest first.
     pub(super) fn segments(&self) -> Vec<Segment> {
         let segment = |entry: fs::DirEntry| {
             let (file_name, file) = (entry.file_name(), entry.metadata().ok()?);
@@ -132,7 +141,7 @@ impl Archive {
 
     pub(super) fn write(
         &self,
-        name: Name,
+        name: SegmentName,
         offset: u64,
         bytes: &[u8],
         modified_at: SystemTime,
@@ -148,30 +157,36 @@ impl Archive {
         file.set_modified(modified_at)
     }
 
-    pub(super) fn read(&self, name: Name, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+    pub(super) fn read(
+        &self,
+        name: SegmentName,
+        offset: u64,
+        length: usize,
+    ) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length];
         File::open(self.path(name))?.read_exact_at(&mut bytes, offset).map(|()| bytes)
     }
 
-    /// Drops the oldest segments until the rest are within bounds, and returns the last of those.
-    pub(super) fn prune(&self, bounds: Bounds) -> Option<Name> {
-        let (segments, oldest) = (self.segments(), bounds.oldest(SystemTime::now().into()));
-        let (mut bytes, mut last) =
-            (segments.iter().map(|segment| segment.bytes).sum::<u64>(), None);
+    /// Drops the oldest segments until the rest are within `retention`. Returns the last one dropped.
+    pub(super) fn prune(&self, retention: Retention) -> Option<SegmentName> {
+        let segments = self.segments();
+        let oldest = retention.oldest(SystemTime::now().into());
+        let mut bytes: u64 = segments.iter().map(|segment| segment.bytes).sum();
+        let mut last_dropped = None;
         for segment in segments {
-            if bytes <= bounds.bytes && segment.modified_at >= oldest {
+            if bytes <= retention.bytes && segment.modified_at >= oldest {
                 break;
             }
             _ = fs::remove_file(self.path(segment.name));
-            (bytes, last) = (bytes - segment.bytes, Some(segment));
+            bytes -= segment.bytes;
+            last_dropped = Some(segment);
         }
-        last.inspect(|last| {
-            _ = fs::write(self.0.join("cut"), last.modified_at.as_micros().to_string())
-        })
-        .map(|last| last.name)
+        let Segment { name, modified_at, .. } = last_dropped?;
+        _ = fs::write(self.0.join(CUT), modified_at.as_micros().to_string());
+        Some(name)
     }
 
-    fn path(&self, (term, number): Name) -> PathBuf {
+    fn path(&self, (term, number): SegmentName) -> PathBuf {
         self.0.join(format!("{}-{number:06}.gz", term.0))
     }
 }

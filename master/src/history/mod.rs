@@ -1,65 +1,56 @@
-//! Ended tasks and waits, on the disk of each master.
+//! Ended tasks, waits and events, in files on the disk of each master.
 //!
-//! They are too many for the store, which may be etcd, and nothing depends on them. So the leader
-//! appends them to files in batches, with no wait on the path of a launch, and standbys copy those files.
+//! They are too many for the store, which may be etcd, and no decision depends on them. So the leader's
+//! [`Recorder`] appends them to an [`Archive`] in batches, without ever holding up a launch, and
+//! standbys copy the archive's files.
 
 mod accounts;
 mod archive;
-mod copying;
-mod encoding;
+mod entries;
+mod events;
+mod frames;
 mod recorder;
+mod replication;
+mod retention;
+mod seen;
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
-use offerd_model::{Settings, TaskId, Term, Time};
-use rangemap::RangeInclusiveSet;
+use std::path::Path;
 
 pub(crate) use self::accounts::Accounts;
 pub(crate) use self::archive::Archive;
-pub(crate) use self::copying::{copy_from, next_piece};
-pub(crate) use self::encoding::Recorded;
+pub(crate) use self::events::{EventLog, event};
+use self::frames::Archived;
 pub(crate) use self::recorder::Recorder;
+pub(crate) use self::replication::{copy_from, next_piece};
+pub(crate) use self::retention::Retention;
+pub(crate) use self::seen::SeenTasks;
 
-/// Events are kept in the same way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ArchiveKind {
+    /// Ended tasks, and the times for which demands waited.
+    History,
+    Events,
+}
+
+/// The archives in a master's data folder.
 #[derive(Debug, Clone)]
 pub(crate) struct Archives {
-    pub(crate) history: Archive,
-    pub(crate) events: Archive,
+    history: Archive,
+    events: Archive,
 }
 
-/// How much is kept.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Bounds {
-    age: Duration,
-    bytes: u64,
-}
-
-impl From<&Settings> for Bounds {
-    fn from(settings: &Settings) -> Self {
-        Self { age: settings.history_age, bytes: settings.history_size }
-    }
-}
-
-impl Bounds {
-    pub(crate) fn with_bytes(self, bytes: u64) -> Self {
-        Self { bytes, ..self }
+impl Archives {
+    pub(crate) fn in_folder(data_dir: &Path) -> Self {
+        Self {
+            history: Archive::at(data_dir.join("history")),
+            events: Archive::at(data_dir.join("events")),
+        }
     }
 
-    pub(crate) fn oldest(self, now: Time) -> Time {
-        Time::from_micros(now.as_micros().saturating_sub(self.age.as_micros() as u64))
-    }
-}
-
-/// An end that was not acknowledged is recorded again by the next master. Ids come in runs, so this stays small.
-#[derive(Debug, Default)]
-pub(crate) struct Seen(BTreeMap<Term, RangeInclusiveSet<u64>>);
-
-impl Seen {
-    pub(crate) fn is_new(&mut self, id: TaskId) -> bool {
-        let serials = self.0.entry(id.term()).or_default();
-        let is_new = !serials.contains(&id.serial());
-        serials.insert(id.serial()..=id.serial());
-        is_new
+    pub(crate) fn get(&self, kind: ArchiveKind) -> Archive {
+        match kind {
+            ArchiveKind::History => self.history.clone(),
+            ArchiveKind::Events => self.events.clone(),
+        }
     }
 }

@@ -1,38 +1,21 @@
-//! The records of jobs and of their files.
+//! The records of detached jobs.
 
 use std::collections::BTreeMap;
 use std::error::Error as StdError;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
 use offerd_jobs::saved::{Changes, Saved};
-use offerd_model::{FilesId, JobId, Time};
+use offerd_model::{JobId, Time};
 use offerd_proto::v1;
 use prost::Message;
-use serde::{Deserialize, Serialize};
 use serde_json::from_slice as read;
 
-use super::{Write, put};
-
-/// What the keys of pieces start with. They are large, and are read only when they are wanted.
-pub(crate) const PIECES: &str = "piece/";
+use super::{Write, decode_bytes, put, put_bytes};
 
 /// The parts of each job, as they are read.
 #[derive(Debug, Default)]
 pub(super) struct JobParts(BTreeMap<JobId, (Option<Job>, Saved, bool)>);
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
-pub(crate) struct FilesRecord {
-    pub(crate) bytes: usize,
-    pub(crate) pieces: usize,
-    /// Whether all the pieces are there.
-    pub(crate) is_whole: bool,
-    /// Those that they are kept for, beside any jobs.
-    pub(crate) frameworks: Vec<String>,
-}
 
 impl JobParts {
     pub(super) fn decode(&mut self, name: &str, value: &[u8]) -> Result<(), Box<dyn StdError>> {
@@ -60,7 +43,7 @@ impl JobParts {
 }
 
 pub fn put_job_spec(id: JobId, job: &Job) -> Write {
-    put(format!("job/{id}/spec"), &BASE64.encode(v1::JobSpec::from(job.clone()).encode_to_vec()))
+    put_bytes(format!("job/{id}/spec"), &v1::JobSpec::from(job.clone()).encode_to_vec())
 }
 
 pub fn put_job_changes(
@@ -80,28 +63,4 @@ pub(crate) fn delete_job(id: JobId, job: &Detached) -> Vec<Write> {
         .chain(["spec".into(), "standing".into()])
         .map(|part| (format!("job/{id}/{part}"), None))
         .collect()
-}
-
-pub(crate) fn put_files(id: &FilesId, record: &FilesRecord) -> Write {
-    put(format!("files/{id}"), record)
-}
-
-pub(crate) fn delete_files(id: &FilesId, record: &FilesRecord) -> Vec<Write> {
-    (0..record.pieces)
-        .map(|number| piece_key(id, number))
-        .chain([format!("files/{id}")])
-        .map(|key| (key, None))
-        .collect()
-}
-
-pub(crate) fn piece_key(id: &FilesId, number: usize) -> String {
-    format!("{PIECES}{id}/{number:04}")
-}
-
-pub(crate) fn put_piece(id: &FilesId, number: usize, bytes: &[u8]) -> Write {
-    put(piece_key(id, number), &BASE64.encode(bytes))
-}
-
-pub(crate) fn decode_bytes(value: &[u8]) -> Result<Vec<u8>, Box<dyn StdError>> {
-    Ok(BASE64.decode(read::<String>(value)?)?)
 }

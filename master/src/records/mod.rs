@@ -5,7 +5,7 @@
 //! | `format` | The version of this layout. | 1 |
 //! | `term` | The term of the last master that led. | 1 |
 //! | `authority` | The CA's certificate and key. | 1 |
-//! | `credential/HASH` | What the token with this SHA-256 may do: see `access/credential.rs`. | 1, and 3 for all but its kind |
+//! | `credential/HASH` | What the token with this SHA-256 may do: see `credential.rs`. | 1, and 3 for all but its kind |
 //! | `role/NAME` | A role's policy, as text by the names of the flags of `role set`. | 1 |
 //! | `setting/KEY` | A setting that has been set, as text. | 1 |
 //! | `whole-since` | See [`Stored::whole_since`]. Without it, that is the next term. | 2 |
@@ -19,12 +19,16 @@
 //! `tests/samples` has a store of each format. This module does no I/O, and the simulation of faults
 //! runs it too.
 
+pub(crate) mod artifacts;
+mod credential;
 pub mod jobs;
 mod values;
 
 use std::collections::BTreeMap;
 use std::error::Error as StdError;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use offerd_cluster::{Record, Stored};
 use offerd_jobs::Job;
 use offerd_jobs::saved::Saved;
@@ -32,10 +36,12 @@ use offerd_model::{FilesId, JobId, Term, Time};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::jobs::{FilesRecord, JobParts};
+use self::artifacts::FilesRecord;
+pub(crate) use self::credential::{Credential, Credentials, Kind};
+use self::jobs::JobParts;
 use self::values::{AgentRecord, DrainRecord, FrameworkRecord, RoleRecord, StopRecord};
-use crate::access::{Credential, Credentials};
-use crate::authority::Authority;
+use crate::error::Error;
+use crate::tls::Authority;
 
 /// Goes up whenever an earlier release would misread the store, or lose part of it.
 pub(crate) const FORMAT: u32 = 3;
@@ -46,12 +52,25 @@ pub type Entries = BTreeMap<String, Vec<u8>>;
 /// A key and its new value, or `None` to delete it.
 pub type Write = (String, Option<Vec<u8>>);
 
+/// Why a store cannot be read.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Unreadable {
+    /// It has this format, which a later release wrote.
     Newer(u32),
     Damaged(String),
 }
 
+impl Unreadable {
+    /// `place` describes the store for the user.
+    pub(crate) fn at(self, place: String) -> Error {
+        match self {
+            Self::Newer(found) => Error::NewerFormat { place, found, known: FORMAT },
+            Self::Damaged(problem) => Error::Damaged { place, problem },
+        }
+    }
+}
+
+/// A decoded store.
 #[derive(Debug)]
 pub struct Contents {
     pub term: Term,
@@ -64,8 +83,8 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// Those of a new cluster.
-    pub fn new() -> Result<Self, crate::Error> {
+    /// The contents of a new cluster, with a new certificate authority.
+    pub fn new() -> Result<Self, Error> {
         Ok(Self {
             term: Term(0),
             cluster: Stored::default(),
@@ -77,7 +96,8 @@ impl Contents {
         })
     }
 
-    /// All of a store, or nothing.
+    /// Decodes a whole store. If one record cannot be read it fails, since a master that started without
+    /// the record would lose it for good.
     pub fn decode(entries: &Entries) -> Result<Self, Unreadable> {
         let (format, authority) = identify(entries)?;
         let mut contents = Self {
@@ -103,7 +123,8 @@ impl Contents {
         Ok(contents)
     }
 
-    /// Moves on to the next term, which starts once the result is stored. That also upgrades the format.
+    /// Moves on to the next term, which starts once the returned writes are stored. They also raise the
+    /// format to this release's.
     pub fn begin_term(&mut self, now: Time) -> Vec<Write> {
         // Following the clock keeps ids unique even if the store is lost, or restored from a backup.
         self.term = Term((now - Time::default()).as_secs().max(self.term.0.saturating_add(1)));
@@ -142,7 +163,7 @@ impl Contents {
             }
             "job" => jobs.decode(name, value)?,
             "files" => _ = self.files.insert(name.parse()?, read(value)?),
-            "piece" => drop(jobs::decode_bytes(value)?),
+            "piece" => drop(decode_bytes(value)?),
             _ => return Err("this format has no such record".into()),
         }
         Ok(())
@@ -160,7 +181,10 @@ pub(crate) fn identify(entries: &Entries) -> Result<(u32, Authority), Unreadable
     }
 }
 
-/// Readies a backup to replace `old`. The cluster may have gained agents and frameworks since it was made.
+/// Prepares a backup to replace the store `old`.
+///
+/// The cluster may have gained agents and frameworks since the backup was made, so the result does not
+/// claim to list them all. It also keeps the later of the two terms, so that no id is used twice.
 pub(crate) fn for_restore(mut backup: Entries, old: &Entries) -> Entries {
     backup.remove(WHOLE_SINCE);
     if get::<u64>(old, "term").ok() > get(&backup, "term").ok() {
@@ -169,6 +193,7 @@ pub(crate) fn for_restore(mut backup: Entries, old: &Entries) -> Entries {
     backup
 }
 
+/// The write that stores a change of the cluster.
 pub fn encode(record: &Record) -> Write {
     fn entry<'a, T, Value: From<&'a T> + Serialize>(key: String, value: Option<&'a T>) -> Write {
         value.map_or((key.clone(), None), |value| put(key, &Value::from(value)))
@@ -195,6 +220,7 @@ pub fn encode(record: &Record) -> Write {
     }
 }
 
+/// Applies writes to a store in memory.
 pub fn apply(entries: &mut Entries, writes: impl IntoIterator<Item = Write>) {
     for (key, value) in writes {
         match value {
@@ -213,8 +239,9 @@ pub(crate) fn put_credential(hash: &str, credential: Option<&Credential>) -> Wri
         .map_or((credential_key(hash), None), |credential| put(credential_key(hash), credential))
 }
 
-pub(crate) fn credential(entries: &Entries, key: &str) -> Option<Credential> {
-    get(entries, key).ok()
+/// The credential of the token with this hash.
+pub(crate) fn credential(entries: &Entries, hash: &str) -> Option<Credential> {
+    get(entries, &credential_key(hash)).ok()
 }
 
 fn get<T: DeserializeOwned>(entries: &Entries, key: &str) -> Result<T, Unreadable> {
@@ -224,6 +251,15 @@ fn get<T: DeserializeOwned>(entries: &Entries, key: &str) -> Result<T, Unreadabl
 
 fn put(key: impl Into<String>, value: &impl Serialize) -> Write {
     (key.into(), Some(serde_json::to_vec(value).expect("records have only text keys")))
+}
+
+/// Every value is JSON, so bytes are stored as a string in base64.
+fn put_bytes(key: String, bytes: &[u8]) -> Write {
+    put(key, &BASE64.encode(bytes))
+}
+
+pub(crate) fn decode_bytes(value: &[u8]) -> Result<Vec<u8>, Box<dyn StdError>> {
+    Ok(BASE64.decode(serde_json::from_slice::<String>(value)?)?)
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! The values of the records. These types are the format. They are not the model's, so that a change
-//! there cannot alter it. A time is microseconds since the Unix epoch.
+//! The values of the records. These types are the stored format. They are separate from the model's
+//! types, so that a change to the model cannot alter the format. A time is microseconds since the Unix epoch.
 
 use std::collections::BTreeMap;
 
@@ -71,7 +71,7 @@ pub(super) struct AgentRecord {
     ports: Vec<(u16, u16)>,
     attributes: BTreeMap<String, String>,
     cpu_speed: String,
-    /// Its number in the protocol.
+    /// The number that the protocol gives the kind of isolation.
     isolation: i32,
     isolation_reason: String,
     joined: String,
@@ -147,7 +147,7 @@ pub(super) enum FrameworkRecord {
         name: String,
         failover_timeout: String,
         incarnation: u64,
-        /// The roles of its credential, where none is all.
+        /// The roles of the credential that owns the framework. An empty list means all roles.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         owner: Option<Vec<String>>,
     },
@@ -211,7 +211,7 @@ impl From<DrainRecord> for Drain {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub(super) struct StopRecord {
-    /// Otherwise it is killed.
+    /// Whether the operator revoked the task. If not, the operator killed it.
     revoked: bool,
     kill_at: u64,
 }

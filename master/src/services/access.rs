@@ -1,23 +1,42 @@
+//! `AccessService`: making, listing and revoking credentials.
+
+use std::sync::Arc;
+
 use futures_util::stream::{self, StreamExt};
 use offerd_model::credential::{CredentialSpec, CredentialView};
 use offerd_model::events::EventKind;
 use offerd_proto::v1;
 use offerd_proto::v1::access_service_server::AccessService;
-use tonic::{Request, Response};
+use tonic::Request;
 
-use super::{Replies, Reply, Services, internal, invalid, listing, unstored};
-use crate::access::caller;
-use crate::events::event;
+use super::Backend;
+use super::audit::Audit;
+use super::replies::{Replies, Reply, listing, reply, to_completion};
+use crate::access::{Keyring, caller};
+use crate::error::status::{invalid, unstored};
+use crate::history::event;
+
+#[derive(Debug, Clone)]
+pub(super) struct AccessApi {
+    keyring: Arc<Keyring>,
+    audit: Audit,
+}
+
+impl AccessApi {
+    pub(super) fn new(backend: &Backend) -> Self {
+        Self { keyring: backend.keyring.clone(), audit: Audit::new(backend) }
+    }
+}
 
 #[tonic::async_trait]
-impl AccessService for Services {
+impl AccessService for AccessApi {
     type ListCredentialsStream = Replies<v1::CredentialPage>;
 
     async fn get_credential(
         &self,
         request: Request<v1::GetCredentialRequest>,
     ) -> Reply<v1::Credential> {
-        Ok(Response::new(caller(&request).view().into()))
+        reply(caller(&request).view())
     }
 
     async fn create_credential(
@@ -26,19 +45,13 @@ impl AccessService for Services {
     ) -> Reply<v1::CreateCredentialResponse> {
         let (this, by) = (self.clone(), caller(&request));
         let spec = CredentialSpec::try_from(request.into_inner()).map_err(invalid)?;
-        let create = async move {
+        to_completion(async move {
             let (view, token) = this.keyring.create(spec).await?;
-            this.record(
-                &by,
-                event(
-                    EventKind::Access,
-                    format!("credential {} made: {}", view.name, describe(&view)),
-                ),
-            );
-            Ok(Response::new(v1::CreateCredentialResponse { credential: Some(view.into()), token }))
-        };
-        // In a task of its own: a caller that hangs up must not leave a credential with no event.
-        tokio::spawn(create).await.map_err(internal)?
+            let summary = format!("credential {} made: {}", view.name, describe(&view));
+            this.audit.record(&by, event(EventKind::Access, summary));
+            reply(v1::CreateCredentialResponse { credential: Some(view.into()), token })
+        })
+        .await
     }
 
     async fn list_credentials(
@@ -59,9 +72,10 @@ impl AccessService for Services {
     ) -> Reply<v1::Credential> {
         let by = caller(&request);
         let view = self.keyring.revoke(request.get_ref().name.trim(), &by)?;
-        self.record(&by, event(EventKind::Access, format!("credential {} revoked", view.name)));
+        self.audit
+            .record(&by, event(EventKind::Access, format!("credential {} revoked", view.name)));
         self.keyring.stored().await.map_err(unstored)?;
-        Ok(Response::new(view.into()))
+        reply(view)
     }
 }
 

@@ -1,4 +1,8 @@
-use futures_util::stream::{self, StreamExt};
+//! `AgentService`: an agent joins, attaches its stream, and fetches the files of its tasks.
+
+use std::sync::Arc;
+
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 use offerd_cluster::Link;
 use offerd_model::agent::{AgentSpec, KnownTask, Report};
 use offerd_model::events::EventKind;
@@ -9,51 +13,75 @@ use offerd_proto::v1::agent_report::Report as WireReport;
 use offerd_proto::v1::agent_service_server::AgentService;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::peer::{Inbound, outbound};
-use super::{Replies, Reply, Services, internal, invalid, parse, refused};
-use crate::access::caller;
-use crate::driver::{AgentLink, AgentMail, State};
-use crate::events::event;
-use crate::outbox::Outbox;
-use crate::output_reads::OutputReads;
+use super::Backend;
+use super::audit::Audit;
+use super::peer_stream::{Inbound, outbound};
+use super::replies::{Replies, Reply, parse, reply, to_completion};
+use crate::access::{Keyring, caller};
+use crate::driver::{AgentMessage, DriverHandle, DriverState, Outbox};
+use crate::error::status::invalid;
+use crate::history::event;
+use crate::stores::ArtifactStore;
 
-/// Small, since every agent may be fetching at once.
+/// Files are sent in small pieces, since every agent may be fetching them at once.
 const PIECE_BYTES: usize = 64 << 10;
 
+/// What an agent sends after it has registered.
 enum Input {
     Report(Report),
     Output(v1::OutputReport),
-    /// A report of a later release.
+    /// A kind of report that only a later release knows.
     Unknown,
 }
 
+#[derive(Debug)]
+pub(super) struct AgentApi {
+    driver: DriverHandle,
+    keyring: Arc<Keyring>,
+    artifacts: Arc<ArtifactStore>,
+    audit: Audit,
+}
+
+impl AgentApi {
+    pub(super) fn new(backend: &Backend) -> Self {
+        Self {
+            driver: backend.driver.clone(),
+            keyring: backend.keyring.clone(),
+            artifacts: backend.artifacts.clone(),
+            audit: Audit::new(backend),
+        }
+    }
+}
+
 #[tonic::async_trait]
-impl AgentService for Services {
+impl AgentService for AgentApi {
     type AttachStream = Replies<v1::AgentOrders>;
     type FetchFilesStream = Replies<v1::FilesPiece>;
 
     async fn join(&self, request: Request<v1::JoinRequest>) -> Reply<v1::JoinResponse> {
-        let (name, instance): (AgentName, _) =
-            (parse(&request.get_ref().name)?, request.get_ref().instance);
-        let name =
-            self.ask(move |cluster, _| cluster.check_name(&name, instance).map(|()| name)).await?;
-        let (this, by) = (self.clone(), caller(&request));
-        let join = async move {
-            let token = this.keyring.join(&name, &by).await?;
+        let by = caller(&request);
+        let v1::JoinRequest { name, instance } = request.into_inner();
+        let name: AgentName = parse(&name)?;
+        let name = self
+            .driver
+            .request(move |cluster, _| cluster.check_name(&name, instance).map(|()| name))
+            .await?;
+        let (keyring, audit) = (self.keyring.clone(), self.audit.clone());
+        to_completion(async move {
+            let token = keyring.join(&name, &by).await?;
             let mut event = event(EventKind::Access, format!("agent {name} joined"));
             event.agent = Some(name);
-            this.record(&by, event);
-            Ok(Response::new(v1::JoinResponse { token }))
-        };
-        // In a task of its own: a caller that hangs up must not escape the event.
-        tokio::spawn(join).await.map_err(internal)?
+            audit.record(&by, event);
+            reply(v1::JoinResponse { token })
+        })
+        .await
     }
 
     async fn fetch_files(
         &self,
         request: Request<v1::FetchFilesRequest>,
     ) -> Reply<Self::FetchFilesStream> {
-        let files = self.shelf.fetch(&request.get_ref().sha256.parse().map_err(invalid)?).await?;
+        let files = self.artifacts.fetch(&parse(&request.get_ref().sha256)?).await?;
         let starts = (0..files.bytes().len()).step_by(PIECE_BYTES);
         let piece = move |start| {
             Ok(v1::FilesPiece {
@@ -68,22 +96,19 @@ impl AgentService for Services {
         request: Request<Streaming<v1::AgentReports>>,
     ) -> Reply<Self::AttachStream> {
         let by = caller(&request);
-        let mut inbound = Inbound::new(request.into_inner(), |batch| batch.reports);
+        let mut inbound = Inbound::new(request.into_inner().map_ok(|batch| batch.reports));
         let (spec, known) = read_registration(&mut inbound).await?;
         self.keyring.check_agent(&spec.name, &by)?;
-        let (outbox, mail) = Outbox::new(limits::OUTBOX_MESSAGES + known.len());
-        let admit = move |state: &mut State, link, now| {
-            state.cluster.register(link, spec, known, now).map_err(refused)?;
-            state.agents.insert(link, AgentLink { outbox, reads: OutputReads::default() });
-            Ok(())
-        };
-        inbound.attach(self.driver.clone(), admit, decode, handle).await?;
-        Ok(Response::new(outbound(mail, encode, |orders| v1::AgentOrders { orders })))
+        let (outbox, messages) = Outbox::new(limits::OUTBOX_MESSAGES + known.len());
+        let connect = |state: &mut DriverState, now| state.register_agent(spec, known, outbox, now);
+        inbound.attach(self.driver.clone(), connect, decode, handle).await?;
+        Ok(Response::new(outbound(messages, encode, |orders| v1::AgentOrders { orders })))
     }
 }
 
+/// Reads what opens an agent's stream: `Register`, and then each task that the agent has.
 async fn read_registration(
-    inbound: &mut Inbound<v1::AgentReports, v1::AgentReport>,
+    inbound: &mut Inbound<v1::AgentReport>,
 ) -> Result<(AgentSpec, Vec<KnownTask>), Status> {
     let Some(WireReport::Register(register)) = inbound.item().await?.report else {
         return Err(Status::invalid_argument("the first report must be Register"));
@@ -113,22 +138,32 @@ fn decode(wire: v1::AgentReport) -> Result<Input, Status> {
     }
 }
 
-fn handle(state: &mut State, link: Link, input: Input, now: Time) {
+fn handle(state: &mut DriverState, link: Link, input: Input, now: Time) {
     match input {
-        Input::Report(report) => state.cluster.handle_report(link, report, now),
-        Input::Output(output) => {
-            if let Some(agent) = state.agents.get_mut(&link) {
-                agent.reads.answer(output);
-            }
-        }
+        Input::Report(report) => state.cluster_mut().handle_report(link, report, now),
+        Input::Output(output) => state.answer_output(link, output),
         Input::Unknown => {}
     }
 }
 
-fn encode(mail: AgentMail, wire: &mut Vec<v1::AgentOrder>) {
-    let order = match mail {
-        AgentMail::Order(order) => order.into(),
-        AgentMail::Read(read) => WireOrder::Output(read),
+fn encode(message: AgentMessage, wire: &mut Vec<v1::AgentOrder>) {
+    let order = match message {
+        AgentMessage::Order(order) => order.into(),
+        AgentMessage::ReadOutput(read) => WireOrder::Output(read),
     };
     wire.push(v1::AgentOrder { order: Some(order) });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_agent_that_announces_too_many_tasks_is_refused_before_they_are_read() {
+        let task_count = limits::AGENT_TASKS as u32 + 1;
+        let report = Some(WireReport::Register(v1::Register { task_count, ..Default::default() }));
+        let mut inbound = Inbound::new(stream::iter([Ok(vec![v1::AgentReport { report }])]));
+        let refusal = read_registration(&mut inbound).await.unwrap_err();
+        assert_eq!(refusal.message(), "an agent can have 100000 tasks at most");
+    }
 }

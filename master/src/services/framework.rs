@@ -1,3 +1,6 @@
+//! `FrameworkService`: the stream of a framework.
+
+use futures_util::TryStreamExt;
 use offerd_model::framework::{Call, Subscription};
 use offerd_model::limits;
 use offerd_proto::convert::encode_event;
@@ -5,14 +8,26 @@ use offerd_proto::v1;
 use offerd_proto::v1::framework_service_server::FrameworkService;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::peer::{Inbound, outbound};
-use super::{Replies, Reply, Services, invalid, refused};
+use super::Backend;
+use super::peer_stream::{Inbound, outbound};
+use super::replies::{Replies, Reply};
 use crate::access::{Caller, caller};
-use crate::driver::State;
-use crate::outbox::Outbox;
+use crate::driver::{DriverHandle, DriverState, Outbox};
+use crate::error::status::invalid;
+
+#[derive(Debug)]
+pub(super) struct FrameworkApi {
+    driver: DriverHandle,
+}
+
+impl FrameworkApi {
+    pub(super) fn new(backend: &Backend) -> Self {
+        Self { driver: backend.driver.clone() }
+    }
+}
 
 #[tonic::async_trait]
-impl FrameworkService for Services {
+impl FrameworkService for FrameworkApi {
     type SubscribeStream = Replies<v1::FrameworkEvents>;
 
     async fn subscribe(
@@ -20,21 +35,22 @@ impl FrameworkService for Services {
         request: Request<Streaming<v1::FrameworkCalls>>,
     ) -> Reply<Self::SubscribeStream> {
         let by = caller(&request);
-        let mut inbound = Inbound::new(request.into_inner(), |batch| batch.calls);
+        let mut inbound = Inbound::new(request.into_inner().map_ok(|batch| batch.calls));
         let mut subscription = Subscription::try_from(inbound.item().await?).map_err(invalid)?;
-        subscription.reach = by.reach.clone();
+        subscription.reach = by.reach().clone();
         let (outbox, events) = Outbox::new(limits::OUTBOX_MESSAGES);
-        let admit = move |state: &mut State, link, now| {
-            state.admit_framework(link, subscription, outbox, now).map_err(refused)
+        let connect =
+            |state: &mut DriverState, now| state.subscribe_framework(subscription, outbox, now);
+        let handle = |state: &mut DriverState, link, call, now| {
+            state.cluster_mut().handle_call(link, call, now)
         };
-        let handle =
-            |state: &mut State, link, call, now| state.cluster.handle_call(link, call, now);
-        inbound.attach(self.driver.clone(), admit, move |wire| decode(wire, &by), handle).await?;
+        inbound.attach(self.driver.clone(), connect, move |wire| decode(wire, &by), handle).await?;
         Ok(Response::new(outbound(events, encode_event, |events| v1::FrameworkEvents { events })))
     }
 }
 
-/// The cluster lets a framework touch only its own demands, offers and tasks, so this is all that is left to check.
+/// The cluster lets a framework touch only its own demands, offers and tasks. So all that is left to
+/// check against the credential is the role of a demand and the user of a task.
 fn decode(wire: v1::FrameworkCall, by: &Caller) -> Result<Call, Status> {
     let mut call = Call::try_from(wire).map_err(invalid)?;
     match &mut call {

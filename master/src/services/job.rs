@@ -1,52 +1,82 @@
+//! `JobService`: detached jobs, their files, and the accounts of the history.
+
 use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
-use offerd_files::Files;
-use offerd_model::events::{EventKind, EventView};
-use offerd_model::history::Entry;
+use offerd_model::JobId;
+use offerd_model::events::EventKind;
 use offerd_model::job::{JobSpec, JobView};
-use offerd_model::{JobId, limits};
 use offerd_proto::v1::job_service_server::JobService;
 use offerd_proto::{convert, v1};
-use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Replies, Reply, Services, internal, invalid, parse};
+use super::Backend;
+use super::audit::Audit;
+use super::history_queries::HistoryQueries;
+use super::replies::{Replies, Reply, parse, reply, to_completion};
+use super::uploads::Uploads;
 use crate::access::{Caller, caller};
-use crate::events::event;
-use crate::history::{Recorded, next_piece};
-use crate::jobs::Order;
+use crate::controllers::{JobRequest, Jobs};
+use crate::driver::DriverHandle;
+use crate::error::status::{internal, invalid};
+use crate::history::{ArchiveKind, Archives, Retention, event, next_piece};
 
-static UPLOADS: Semaphore = Semaphore::const_new(limits::UPLOADS);
+#[derive(Debug)]
+pub(super) struct JobApi {
+    jobs: Jobs,
+    uploads: Uploads,
+    history: HistoryQueries,
+    archives: Archives,
+    driver: DriverHandle,
+    audit: Audit,
+}
 
-impl Services {
-    pub(super) fn find_job(&self, id: JobId, by: &Caller) -> Result<JobView, Status> {
-        let job = self.jobs.view(id)?;
-        by.check_role(&job.role, format_args!("job {id}")).map(|()| job)
+/// A job, if the caller may see it.
+pub(super) fn find_job(jobs: &Jobs, id: JobId, by: &Caller) -> Result<JobView, Status> {
+    let job = jobs.view(id)?;
+    by.check_role(&job.role, format_args!("job {id}"))?;
+    Ok(job)
+}
+
+impl JobApi {
+    pub(super) fn new(backend: &Backend) -> Self {
+        Self {
+            jobs: backend.jobs.clone(),
+            uploads: Uploads::new(backend.driver.clone(), backend.artifacts.clone()),
+            history: HistoryQueries::new(backend.driver.clone(), &backend.archives),
+            archives: backend.archives.clone(),
+            driver: backend.driver.clone(),
+            audit: Audit::new(backend),
+        }
     }
 
     fn job_of(&self, request: &Request<v1::JobRequest>) -> Result<JobView, Status> {
-        self.find_job(parse(&request.get_ref().job_id)?, &caller(request))
+        find_job(&self.jobs, parse(&request.get_ref().job_id)?, &caller(request))
     }
 
-    async fn order_job(&self, order: Order, by: Arc<Caller>, done: &'static str) -> Reply<v1::Job> {
-        let this = self.clone();
-        let obey = async move {
-            let job = this.jobs.order(order).await?;
+    /// Kills or retries a job, and records that. `done` is the verb for the event.
+    async fn control(
+        &self,
+        request: JobRequest,
+        by: Arc<Caller>,
+        done: &'static str,
+    ) -> Reply<v1::Job> {
+        let (jobs, audit) = (self.jobs.clone(), self.audit.clone());
+        to_completion(async move {
+            let job = jobs.request(request).await?;
             let mut event =
                 event(EventKind::Stop, format!("job {} of {} {done}", job.id, job.role));
             event.role = Some(job.role.clone());
-            this.record(&by, event);
-            Ok(Response::new(job.into()))
-        };
-        // In a task of its own: a caller that hangs up must not escape the event.
-        tokio::spawn(obey).await.map_err(internal)?
+            audit.record(&by, event);
+            reply(job)
+        })
+        .await
     }
 }
 
 #[tonic::async_trait]
-impl JobService for Services {
+impl JobService for JobApi {
     type ListJobsStream = Replies<v1::JobPage>;
     type ListAccountsStream = Replies<v1::AccountPage>;
 
@@ -55,21 +85,22 @@ impl JobService for Services {
         let mut job = JobSpec::try_from(request.into_inner()).map_err(invalid)?;
         by.admit_role(&mut job.role)?;
         by.admit_task(&mut job.task)?;
-        Ok(Response::new(self.jobs.order(Order::Submit(Box::new(job))).await?.into()))
+        reply(self.jobs.request(JobRequest::Submit(Box::new(job))).await?)
     }
 
     async fn kill_job(&self, request: Request<v1::JobRequest>) -> Reply<v1::Job> {
-        self.order_job(Order::Kill(self.job_of(&request)?.id), caller(&request), "killed").await
+        let (by, job) = (caller(&request), self.job_of(&request)?);
+        self.control(JobRequest::Kill(job.id), by, "killed").await
     }
 
     async fn retry_job(&self, request: Request<v1::JobRequest>) -> Reply<v1::Job> {
         let (by, job) = (caller(&request), self.job_of(&request)?);
         by.check_user(job.user.as_deref())?;
-        self.order_job(Order::Retry(job.id), by, "retried").await
+        self.control(JobRequest::Retry(job.id), by, "retried").await
     }
 
     async fn get_job(&self, request: Request<v1::JobRequest>) -> Reply<v1::Job> {
-        Ok(Response::new(self.job_of(&request)?.into()))
+        reply(self.job_of(&request)?)
     }
 
     async fn list_jobs(
@@ -77,10 +108,9 @@ impl JobService for Services {
         request: Request<v1::ListJobsRequest>,
     ) -> Reply<Self::ListJobsStream> {
         let by = caller(&request);
-        let pages = offerd_proto::batches(
-            self.jobs.views().filter(move |job| by.reach.covers(&job.role)).map(v1::Job::from),
-        );
-        Ok(Response::new(stream::iter(pages).map(|jobs| v1::JobPage { jobs }).map(Ok).boxed()))
+        let jobs = self.jobs.views().filter(move |job| by.reach().covers(&job.role));
+        let pages = offerd_proto::batches(jobs.map(v1::Job::from));
+        Ok(Response::new(stream::iter(pages).map(|jobs| Ok(v1::JobPage { jobs })).boxed()))
     }
 
     async fn upload_files(
@@ -88,50 +118,31 @@ impl JobService for Services {
         request: Request<Streaming<v1::UploadPiece>>,
     ) -> Reply<v1::UploadFilesResponse> {
         let by = caller(&request);
-        let turn = (by.turn().await, UPLOADS.acquire().await);
-        let (mut pieces, mut bytes, mut framework) = (request.into_inner(), Vec::new(), None);
-        while let Some(piece) = pieces.message().await? {
-            bytes.extend(piece.data);
-            framework = convert::optional(&piece.framework_id).map_err(invalid)?.or(framework);
-            if bytes.len() > limits::FILES_BYTES {
-                return Err(invalid(offerd_files::too_large_packed()));
-            }
-        }
-        if let Some(id) = framework {
-            self.ask(move |cluster, _| cluster.check_owner(id, &by.reach)).await?;
-        }
-        let checked = spawn_blocking(|| {
-            let files = Files::from_bytes(bytes);
-            files.check().map(|()| files)
-        });
-        let (files, shelf) =
-            (checked.await.map_err(internal)?.map_err(invalid)?, self.shelf.clone());
-        let sha256 = files.id().to_string();
-        // In a task of its own: a caller that hangs up must not break off a write.
-        let keep = tokio::spawn(async move { (shelf.keep(files, framework).await, turn).0 });
-        keep.await.map_err(internal)?.map(|()| Response::new(v1::UploadFilesResponse { sha256 }))
+        let id = self.uploads.accept(request.into_inner(), by).await?;
+        reply(v1::UploadFilesResponse { sha256: id.to_string() })
     }
 
     async fn list_accounts(
         &self,
         request: Request<v1::ListAccountsRequest>,
     ) -> Reply<Self::ListAccountsStream> {
-        let (by, v1::ListAccountsRequest { since, job_id }) =
-            (caller(&request), request.into_inner());
-        self.sum_up(convert::optional_time(since), convert::optional(&job_id).map_err(invalid)?, by)
-            .await
+        let by = caller(&request);
+        let v1::ListAccountsRequest { since, job_id } = request.into_inner();
+        let job_id = convert::optional(&job_id).map_err(invalid)?;
+        let job = job_id.map(|id| find_job(&self.jobs, id, &by)).transpose()?;
+        self.history.list_accounts(convert::optional_time(since), job, by).await
     }
 
     async fn copy_history(
         &self,
         request: Request<v1::CopyHistoryRequest>,
     ) -> Reply<v1::HistoryPiece> {
-        let (archive, bounds): (_, fn(&_) -> _) = match request.get_ref().events {
-            true => (self.archives.events.clone(), EventView::bounds),
-            false => (self.archives.history.clone(), Entry::bounds),
-        };
-        let bounds = self.ask(move |cluster, _| Ok(bounds(cluster.settings()))).await?;
-        let piece = spawn_blocking(move || next_piece(&archive, request.get_ref(), bounds));
-        Ok(Response::new(piece.await.map_err(internal)?.map_err(internal)?))
+        let request = request.into_inner();
+        let kind = if request.events { ArchiveKind::Events } else { ArchiveKind::History };
+        let retention =
+            self.driver.read(move |cluster, _| Retention::of(kind, cluster.settings())).await?;
+        let archive = self.archives.get(kind);
+        let piece = spawn_blocking(move || next_piece(&archive, &request, retention));
+        reply(piece.await.map_err(internal)?.map_err(internal)?)
     }
 }

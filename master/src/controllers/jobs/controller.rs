@@ -1,0 +1,289 @@
+//! The one task that runs all detached jobs.
+//!
+//! It works in rounds. Each takes in all that has come, stores what has changed in one write, and only
+//! then sends the calls that depend on that write. So a launch is stored before it is sent, and an end
+//! before it is acknowledged.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures_util::FutureExt;
+use offerd_jobs::Job;
+use offerd_jobs::detached::Detached;
+use offerd_jobs::saved::Saved;
+use offerd_model::job::JobView;
+use offerd_model::{Invalid, JobId, Settings, Term, Time, limits};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
+use tonic::Status;
+
+use super::requests::{check_kill, check_retry, no_such_job, refusal};
+use super::table::JobTable;
+use super::writer::JobWriter;
+use super::{JobRequest, Jobs, Reply, StoredViews};
+use crate::controllers::links::{Delivery, FrameworkLinks, Received, Subscribed};
+use crate::driver::DriverHandle;
+use crate::error::status::{invalid, unstored};
+use crate::history::{ArchiveKind, Retention};
+use crate::stores::{ArtifactStore, SharedStore};
+
+/// How many requests can wait. It also bounds the requests and the deliveries of one round.
+const QUEUE: usize = 256;
+const CLEAN_UP_EVERY: Duration = Duration::from_secs(10);
+
+pub(crate) struct JobController {
+    term: Term,
+    /// How many jobs this term has taken, which numbers the next.
+    submitted: u64,
+    requests: mpsc::Receiver<(JobRequest, Reply)>,
+    table: JobTable,
+    writer: JobWriter,
+    links: FrameworkLinks<JobId>,
+    driver: DriverHandle,
+    artifacts: Arc<ArtifactStore>,
+    clean_up_at: Time,
+}
+
+/// The input of one round.
+#[derive(Default)]
+struct Inbox {
+    requests: Vec<(JobRequest, Reply)>,
+    deliveries: Vec<Delivery<JobId>>,
+}
+
+impl JobController {
+    pub(crate) fn new(
+        term: Term,
+        stored: BTreeMap<JobId, (Job, Saved)>,
+        store: SharedStore,
+        artifacts: Arc<ArtifactStore>,
+        driver: DriverHandle,
+    ) -> Result<(Self, Jobs), Invalid> {
+        let now = SystemTime::now().into();
+        let (mut table, views) = (JobTable::default(), StoredViews::default());
+        for (id, (job, saved)) in stored {
+            let job = Detached::load(job, saved, fastrand::u64(..), now)?;
+            views.insert(job.view(id));
+            table.insert(id, job);
+        }
+        let (sender, requests) = mpsc::channel(QUEUE);
+        let controller = Self {
+            term,
+            submitted: 0,
+            requests,
+            table,
+            writer: JobWriter::new(store, views.clone()),
+            links: FrameworkLinks::new(driver.clone()),
+            driver,
+            artifacts,
+            clean_up_at: now + CLEAN_UP_EVERY,
+        };
+        Ok((controller, Jobs { requests: sender, views }))
+    }
+
+    /// Runs until the driver stops.
+    pub(crate) async fn run(mut self) {
+        let mut inbox = Inbox::default();
+        while let Ok(next_round) = self.round(inbox).await {
+            inbox = self.wait_for_input(next_round).await;
+        }
+    }
+
+    async fn wait_for_input(&mut self, until: Instant) -> Inbox {
+        let Inbox { mut requests, mut deliveries } = Inbox::default();
+        tokio::select! {
+            1.. = self.requests.recv_many(&mut requests, QUEUE) => {}
+            Some(delivery) = self.links.next() => deliveries.push(delivery),
+            () = sleep_until(until) => {}
+        }
+        requests.extend(std::iter::from_fn(|| self.requests.try_recv().ok()).take(QUEUE));
+        deliveries.extend(std::iter::from_fn(|| self.links.next().now_or_never()?).take(QUEUE));
+        Inbox { requests, deliveries }
+    }
+
+    /// Returns when the next round is due if no input comes.
+    async fn round(&mut self, inbox: Inbox) -> Result<Instant, Status> {
+        let (settings, now) =
+            self.driver.read(|cluster, now| (cluster.settings().clone(), now)).await?;
+        let started = Instant::now();
+
+        for delivery in inbox.deliveries {
+            self.deliver(delivery, now);
+        }
+        let mut replies = Vec::new();
+        for (request, reply) in inbox.requests {
+            replies.push((self.carry_out(request, now).await, reply));
+        }
+        if self.clean_up_at <= now {
+            self.clean_up_at = now + CLEAN_UP_EVERY;
+            self.forget_old_jobs(&settings, now);
+            self.remove_unused_files().await?;
+        }
+        self.advance_jobs(&settings, now);
+
+        let must_write = self.writer.write_at().is_some_and(|at| at <= now)
+            || replies.iter().any(|(outcome, _)| outcome.is_ok());
+        let stored =
+            if must_write { self.writer.write(&mut self.table, now).await } else { Ok(()) };
+        for (outcome, reply) in replies {
+            _ = reply.send(outcome.and_then(|id| self.confirm(id, &stored)));
+        }
+
+        for id in self.table.awake() {
+            self.send_calls(id, now).await?;
+        }
+        self.links.flush().await?;
+
+        let timers = [self.table.next_timer(), self.writer.write_at()];
+        Ok(started + (timers.into_iter().flatten().fold(self.clean_up_at, Time::min) - now))
+    }
+
+    fn deliver(&mut self, delivery: Delivery<JobId>, now: Time) {
+        let Some((id, received)) = self.links.receive(delivery, now) else { return };
+        self.table.update(id, |job| match received {
+            Received::Events(events) => {
+                for event in events {
+                    job.hear(event, now);
+                }
+            }
+            Received::Disconnected => {}
+            Received::Gone => job.lose_framework(now),
+        });
+    }
+
+    async fn carry_out(&mut self, request: JobRequest, now: Time) -> Result<JobId, Status> {
+        match request {
+            JobRequest::Submit(job) => self.submit(*job, now),
+            JobRequest::Kill(id) => self.kill(id, now).map(|()| id),
+            JobRequest::Retry(id) => self.retry(id, now).await.map(|()| id),
+        }
+    }
+
+    fn submit(&mut self, job: Job, now: Time) -> Result<JobId, Status> {
+        let job = Detached::new(job, fastrand::u64(..), now).map_err(invalid)?;
+        self.check_can_start(job.job())?;
+        self.submitted += 1;
+        let id = JobId::new(self.term, self.submitted);
+        self.table.insert(id, job);
+        self.writer.submitted(id, now);
+        Ok(id)
+    }
+
+    fn kill(&mut self, id: JobId, now: Time) -> Result<(), Status> {
+        check_kill(id, self.table.get(id).ok_or_else(|| no_such_job(id))?)?;
+        self.table.update(id, |job| job.kill(now));
+        Ok(())
+    }
+
+    async fn retry(&mut self, id: JobId, now: Time) -> Result<(), Status> {
+        let job = self.table.get(id).ok_or_else(|| no_such_job(id))?;
+        check_retry(id, job)?;
+        self.check_can_start(job.job())?;
+        let frameworks = job.view(id).frameworks;
+        let has_tasks = self
+            .driver
+            .read(move |cluster, _| frameworks.iter().any(|&id| cluster.live_tasks_of(id) > 0));
+        if has_tasks.await? {
+            return Err(refusal(
+                id,
+                "may still have tasks running: wait until `offerd task list` shows none, or remove their agent if it is gone for good",
+            ));
+        }
+        self.tear_down_at_once(id, now);
+        self.table.update(id, |job| job.reopen(fastrand::u64(..), now)).map_err(invalid)?;
+        self.links.abandon(id);
+        Ok(())
+    }
+
+    fn check_can_start(&self, job: &Job) -> Result<(), Status> {
+        if self.table.under_way() >= limits::JOBS {
+            return Err(Status::failed_precondition(format!(
+                "the cluster has {} jobs under way, which is the most: wait for some, or put more tasks in each with -n",
+                limits::JOBS
+            )));
+        }
+        job.task.files.iter().try_for_each(|files| self.artifacts.require(files))
+    }
+
+    /// The reply to a request that was carried out, given how the write went.
+    fn confirm(&self, id: JobId, stored: &Result<(), String>) -> Result<JobView, Status> {
+        match (stored, self.table.get(id)) {
+            (Ok(()), Some(job)) => Ok(job.view(id)),
+            (Ok(()), None) => Err(no_such_job(id)),
+            (Err(why), Some(_)) => Err(unstored(why.clone())),
+            (Err(why), None) => Err(Status::unavailable(why)),
+        }
+    }
+
+    /// An ended job keeps its framework for a few seconds. This cuts that short.
+    fn tear_down_at_once(&mut self, id: JobId, now: Time) {
+        if let Some(framework) = self.table.update(id, |job| job.take_teardown(true, now)) {
+            self.links.tear_down(framework);
+        }
+    }
+
+    fn forget_old_jobs(&mut self, settings: &Settings, now: Time) {
+        let oldest = Retention::of(ArchiveKind::History, settings).oldest(now);
+        while let Some((ended_at, id)) = self.table.first_ended()
+            && (ended_at < oldest || self.table.ended() > limits::ENDED_JOBS)
+        {
+            self.tear_down_at_once(id, now);
+            self.links.remove(id);
+            self.writer.forgotten(id, &self.table.remove(id), now);
+        }
+    }
+
+    /// The files of an ended job are kept for `job retry`, unless room is short.
+    async fn remove_unused_files(&mut self) -> Result<(), Status> {
+        let has_room = !self.artifacts.is_nearly_full();
+        let needs_files = |job: &&Detached| job.ended_at().is_none() || (job.may_run() && has_room);
+        let jobs = self.table.jobs().filter(needs_files);
+        let needed: BTreeSet<_> = jobs.filter_map(|job| job.job().task.files.clone()).collect();
+        let frameworks = self.artifacts.frameworks().into_iter();
+        let gone = self
+            .driver
+            .read(|cluster, _| frameworks.filter(|&id| !cluster.has_framework(id)).collect());
+        self.artifacts.remove_unused(&needed, &gone.await?).await;
+        Ok(())
+    }
+
+    fn advance_jobs(&mut self, settings: &Settings, now: Time) {
+        self.table.wake_due(now);
+        let under_way = self.table.under_way();
+        for id in self.table.awake() {
+            self.table.update(id, |job| {
+                job.advance(settings.agent_timeout, under_way, now);
+                self.writer.progressed(id, job, now);
+            });
+        }
+    }
+
+    /// Subscribes a job if it has no link, queues its calls, and lets it sleep until its next deadline.
+    async fn send_calls(&mut self, id: JobId, now: Time) -> Result<(), Status> {
+        let mut is_gone = false;
+        if self.subscribe_at(id).is_some_and(|at| at <= now) {
+            let subscription = self.table.update(id, Detached::subscription);
+            is_gone = self.links.subscribe(id, subscription, now).await? == Subscribed::Gone;
+        }
+        let deadline = self.table.update(id, |job| {
+            if is_gone {
+                job.lose_framework(now);
+                self.writer.progressed(id, job, now);
+            }
+            self.links.send(id, job.take_calls(now));
+            if let Some(framework) = job.take_teardown(false, now) {
+                self.links.tear_down(framework);
+            }
+            job.next_deadline()
+        });
+        self.table.sleep(id, deadline.into_iter().chain(self.subscribe_at(id)).min());
+        Ok(())
+    }
+
+    /// When the job is to subscribe, or `None` if it is connected or has ended.
+    fn subscribe_at(&self, id: JobId) -> Option<Time> {
+        let has_ended = self.table.get(id)?.ended_at().is_some();
+        if has_ended { None } else { self.links.subscribe_at(id) }
+    }
+}

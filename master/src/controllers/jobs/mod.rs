@@ -1,0 +1,47 @@
+//! Detached jobs. One task, the [`JobController`], runs them all, and the services reach it through [`Jobs`].
+//!
+//! The logic of a single job is `offerd_jobs::detached`, which does no I/O.
+
+mod controller;
+mod requests;
+mod table;
+mod views;
+mod writer;
+
+use offerd_model::JobId;
+use offerd_model::job::JobView;
+use tokio::sync::{mpsc, oneshot};
+use tonic::Status;
+
+pub(crate) use self::controller::JobController;
+pub(crate) use self::requests::JobRequest;
+use self::requests::no_such_job;
+use self::views::StoredViews;
+use crate::error::status::stopping;
+
+type Reply = oneshot::Sender<Result<JobView, Status>>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Jobs {
+    requests: mpsc::Sender<(JobRequest, Reply)>,
+    views: StoredViews,
+}
+
+impl Jobs {
+    /// Returns the job once the request is carried out and stored.
+    pub(crate) async fn request(&self, request: JobRequest) -> Result<JobView, Status> {
+        let (reply, answer) = oneshot::channel();
+        self.requests.send((request, reply)).await.map_err(|_| stopping())?;
+        answer.await.map_err(|_| stopping())?
+    }
+
+    pub(crate) fn view(&self, id: JobId) -> Result<JobView, Status> {
+        self.views.get(id).ok_or_else(|| no_such_job(id))
+    }
+
+    /// All jobs, oldest first. Each is as it stands when the iterator reaches it.
+    pub(crate) fn views(&self) -> impl Iterator<Item = JobView> + use<> {
+        let views = self.views.clone();
+        std::iter::successors(views.after(None), move |last| views.after(Some(last.id)))
+    }
+}

@@ -1,0 +1,42 @@
+//! What users ask of the controller, and the checks that need only the job itself.
+
+use offerd_jobs::Job;
+use offerd_jobs::detached::Detached;
+use offerd_model::{JobId, limits};
+use tonic::Status;
+
+#[derive(Debug)]
+pub(crate) enum JobRequest {
+    Submit(Box<Job>),
+    Kill(JobId),
+    Retry(JobId),
+}
+
+pub(super) fn check_kill(id: JobId, job: &Detached) -> Result<(), Status> {
+    match job.ended_at() {
+        Some(_) => Err(refusal(id, "has already ended: `offerd job show` says how")),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn check_retry(id: JobId, job: &Detached) -> Result<(), Status> {
+    let why = if job.ended_at().is_none() {
+        "has not ended: wait for it, or kill it first"
+    } else if !job.may_run() {
+        "has no task that did not succeed: submit a new one to run it again"
+    } else if job.view(id).frameworks.len() > limits::JOB_RERUNS {
+        "has been retried as often as a job can be: submit a new one"
+    } else {
+        return Ok(());
+    };
+    Err(refusal(id, why))
+}
+
+/// A refusal that reads "job ID", followed by `why`.
+pub(super) fn refusal(id: JobId, why: &str) -> Status {
+    Status::failed_precondition(format!("job {id} {why}"))
+}
+
+pub(super) fn no_such_job(id: JobId) -> Status {
+    Status::not_found(format!("there is no job {id}: `offerd job list` shows those there are"))
+}

@@ -1,0 +1,171 @@
+//! One term of a master: the driver, the writers of its store and history, its controllers, and the server.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use futures_util::Stream;
+use offerd_model::Term;
+use offerd_model::history::Entry;
+use tokio::net::TcpStream;
+use tokio::sync::{oneshot, watch};
+use tokio::task::{JoinHandle, JoinSet};
+
+use super::LocalMaster;
+use crate::access::Keyring;
+use crate::controllers::JobController;
+use crate::driver::{Driver, FairShareCache};
+use crate::election::LeaderStatus;
+use crate::error::Error;
+use crate::history::{EventLog, Recorder};
+use crate::monitoring::LeaderMetrics;
+use crate::records::{Contents, Credentials};
+use crate::services::{self, Backend};
+use crate::stores::{ArtifactStore, SharedStore, Store};
+
+/// How long calls that are under way have to finish when a term ends.
+const DRAIN: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub(super) struct Leadership {
+    term: Term,
+    history: Arc<Recorder<Entry>>,
+    events: Arc<EventLog>,
+    keyring: Arc<Keyring>,
+    workers: JoinSet<()>,
+    /// Its result says why the server ended.
+    server: JoinHandle<String>,
+    stop_server: oneshot::Sender<()>,
+}
+
+impl Leadership {
+    /// Stores the next term and `own_credentials`, and then serves `incoming`.
+    pub(super) async fn begin(
+        mut store: Store,
+        mut contents: Contents,
+        own_credentials: &Credentials,
+        leader: watch::Receiver<LeaderStatus>,
+        local: &LocalMaster,
+        incoming: impl Stream<Item = io::Result<TcpStream>> + Send + 'static,
+    ) -> Result<Self, Error> {
+        let identity = local.identity(&contents.authority)?;
+        let mut writes = contents.begin_term(SystemTime::now().into());
+        let keyring = Arc::new(Keyring::new(contents.credentials));
+        writes.extend(keyring.add_built_in(own_credentials));
+        store.write(&writes).await?;
+
+        let (term, settings) = (contents.term, &contents.cluster.policy.settings);
+        let store = SharedStore::new(store, leader.clone());
+        let archives = local.archives();
+        let history = Arc::new(Recorder::new(&archives, term, settings));
+        let events = Arc::new(EventLog::new(&archives, term, settings));
+        let (driver_task, driver, cluster_writer) =
+            Driver::new(term, contents.cluster, leader.clone(), history.clone(), events.clone());
+        let artifacts = Arc::new(ArtifactStore::new(store.clone(), contents.files));
+        let (job_controller, jobs) = JobController::new(
+            term,
+            contents.jobs,
+            store.clone(),
+            artifacts.clone(),
+            driver.clone(),
+        )?;
+
+        let mut workers = JoinSet::new();
+        workers.spawn(driver_task.run());
+        workers.spawn(cluster_writer.run(store.clone()));
+        workers.spawn(history.clone().keep_writing(driver.settings()));
+        workers.spawn(events.clone().keep_writing(driver.settings()));
+        workers.spawn(keyring.clone().keep_stored(store.clone()));
+        workers.spawn(job_controller.run());
+
+        let fair_shares = FairShareCache::new(driver.clone());
+        local.publish_metrics(LeaderMetrics::new(
+            driver.clone(),
+            fair_shares.clone(),
+            leader.clone(),
+            store.health(),
+        ));
+        let backend = Backend {
+            term,
+            leader,
+            driver,
+            fair_shares,
+            jobs,
+            store,
+            artifacts,
+            archives,
+            events: events.clone(),
+            keyring: keyring.clone(),
+        };
+        let (stop_server, stopped) = oneshot::channel();
+        let serve = services::serve(incoming, identity, backend, stopped);
+        let server = tokio::spawn(async { format!("{:?}", serve.await) });
+        Ok(Self { term, history, events, keyring, workers, server, stop_server })
+    }
+
+    pub(super) fn term(&self) -> Term {
+        self.term
+    }
+
+    /// Makes the tokens of a standby's access files valid. The standby is ready once they are stored.
+    pub(super) fn add_standby_credentials(&self, credentials: &Credentials) {
+        self.keyring.add_built_in(credentials);
+    }
+
+    /// Waits until one of the term's tasks ends, which only a bug can cause. Safe to cancel.
+    pub(super) async fn failure(&mut self) -> Error {
+        Error::Internal(tokio::select! {
+            ended = self.workers.join_next() => format!("the cluster's task ended: {ended:?}"),
+            ended = &mut self.server => format!("the server ended: {ended:?}"),
+        })
+    }
+
+    /// Stops acting as the leader at once. The future then writes the last of the history, and waits
+    /// for the calls that are under way.
+    pub(super) fn end(self) -> impl Future<Output = ()> {
+        let Self { mut workers, mut server, stop_server, history, events, keyring, .. } = self;
+        keyring.close();
+        drop(stop_server);
+        workers.abort_all();
+        async move {
+            tokio::join!(history.flush(), events.flush());
+            if !server.is_finished() {
+                _ = tokio::time::timeout(DRAIN, &mut server).await;
+            }
+            server.abort();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::{FutureExt, stream};
+    use offerd_model::credential::{CredentialKind, CredentialSpec};
+
+    use super::*;
+    use crate::access::Addresses;
+    use crate::error::status::stopping;
+    use crate::stores::DataDir;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_call_that_reaches_the_keyring_after_the_term_fails_at_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let addresses = Addresses::new(None, ([127, 0, 0, 1], 1).into()).unwrap();
+        let status = watch::Sender::new(LeaderStatus::standalone(addresses.advertised().clone()));
+        let data_dir = DataDir::create(folder.path()).unwrap();
+        let store = Store::Embedded(data_dir.store());
+        let local = LocalMaster::new(data_dir, addresses, None, watch::Sender::default());
+        let (contents, own) = (Contents::new().unwrap(), Credentials::new());
+        let begin =
+            Leadership::begin(store, contents, &own, status.subscribe(), &local, stream::pending());
+        let leadership = begin.await.unwrap();
+        let keyring = leadership.keyring.clone();
+        let create = |name| keyring.create(CredentialSpec::new(name, CredentialKind::Operator));
+        create("early").await.unwrap();
+
+        leadership.end().await;
+        let outcome = create("late").now_or_never().expect("it must not wait for a write");
+        assert_eq!(outcome.unwrap_err().message(), stopping().message());
+        assert_eq!(Vec::from_iter(keyring.page(None).into_iter().map(|view| view.name)), ["early"]);
+    }
+}

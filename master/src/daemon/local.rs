@@ -1,0 +1,62 @@
+//! What a master process has from its start to its stop, whether or not it leads.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tonic::transport::Identity;
+
+use crate::access::Addresses;
+use crate::error::Error;
+use crate::history::Archives;
+use crate::monitoring::LeaderMetrics;
+use crate::stores::DataDir;
+use crate::tls::{Authority, Certificate, Trust};
+
+#[derive(Debug)]
+pub(super) struct LocalMaster {
+    data_dir: DataDir,
+    addresses: Addresses,
+    /// The operator's own certificate, if there is one.
+    certificate: Option<Arc<Certificate>>,
+    metrics: watch::Sender<Option<LeaderMetrics>>,
+}
+
+impl LocalMaster {
+    pub(super) fn new(
+        data_dir: DataDir,
+        addresses: Addresses,
+        certificate: Option<Arc<Certificate>>,
+        metrics: watch::Sender<Option<LeaderMetrics>>,
+    ) -> Self {
+        Self { data_dir, addresses, certificate, metrics }
+    }
+
+    pub(super) fn data_dir(&self) -> &DataDir {
+        &self.data_dir
+    }
+
+    pub(super) fn addresses(&self) -> &Addresses {
+        &self.addresses
+    }
+
+    pub(super) fn archives(&self) -> Archives {
+        Archives::in_folder(&self.data_dir.path(""))
+    }
+
+    /// The certificate and key for this master's servers.
+    pub(super) fn identity(&self, authority: &Authority) -> Result<Identity, Error> {
+        match &self.certificate {
+            Some(own) => Ok(own.identity()),
+            None => authority.certify(self.addresses.advertised().host()),
+        }
+    }
+
+    pub(super) fn trust(&self, authority: &Authority) -> Trust {
+        Trust::new(authority, self.certificate.as_deref())
+    }
+
+    /// From now on, scrapes show the figures of this term.
+    pub(super) fn publish_metrics(&self, metrics: LeaderMetrics) {
+        self.metrics.send_replace(Some(metrics));
+    }
+}

@@ -1,0 +1,206 @@
+//! One of several masters on etcd. It stands by, leads when it is elected, and stands by again.
+//!
+//! A leader that cannot renew its lease is *suspended*: it keeps its connections and answers questions,
+//! but starts nothing and takes no changes. So a short outage of etcd costs the cluster nothing. The
+//! leader steps down when it learns, from etcd or from the other masters, that another has taken over.
+
+mod elected_term;
+mod membership;
+mod standby;
+
+use std::convert::Infallible;
+use std::pin::pin;
+
+use tokio::net::TcpListener;
+use tokio::sync::{oneshot, watch};
+use tracing::{info, warn};
+
+use self::elected_term::ElectedTerm;
+use self::membership::Membership;
+use self::standby::Standby;
+use super::LocalMaster;
+use crate::election::{
+    Candidate, ConnectionQueue, Destination, ElectionView, LeaderKey, LeaderProxy, Member, Revision,
+};
+use crate::error::Error;
+use crate::etcd::Etcd;
+use crate::services;
+
+pub(super) async fn run(
+    mut etcd: Etcd,
+    local: LocalMaster,
+    listener: TcpListener,
+    ready: impl FnOnce(),
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let mut stop = pin!(stop);
+    let proxy = LeaderProxy::start(listener);
+    let membership = tokio::select! {
+        found = Membership::discover(&mut etcd, local.data_dir()) => found?,
+        () = &mut stop => return Ok(()),
+    };
+    let member = Member {
+        address: local.addresses().advertised().to_string(),
+        version: offerd_model::VERSION.into(),
+        credentials: membership.credentials(),
+    };
+    let mut candidate = Candidate::new(etcd.clone(), &member);
+    let (view, views) = watch::channel(ElectionView::default());
+    let (resign, resigning) = oneshot::channel::<()>();
+    // The candidate has a task of its own, since loading a large store must not hold up its lease.
+    let campaign = tokio::spawn(async move {
+        tokio::select! {
+            _ = resigning => {}
+            never = candidate.campaign(&view) => match never {},
+        }
+        candidate.resign().await;
+    });
+
+    let mut replica = Replica {
+        etcd,
+        local,
+        membership,
+        proxy,
+        refusal: watch::Sender::default(),
+        term: None,
+        last_led_under: None,
+        standby: Standby::default(),
+    };
+    let outcome = tokio::select! {
+        () = stop => Ok(()),
+        Err(error) = replica.follow_election(views, ready) => Err(error),
+    };
+    // The term must have stopped acting before the leader key is given up.
+    replica.proxy.stop_accepting();
+    let draining = replica.term.take().map(ElectedTerm::end);
+    drop(resign);
+    _ = campaign.await;
+    if let Some(draining) = draining {
+        draining.await;
+    }
+    outcome
+}
+
+/// Makes this master lead or stand by, as the election says.
+struct Replica {
+    etcd: Etcd,
+    local: LocalMaster,
+    membership: Membership,
+    proxy: LeaderProxy,
+    /// What a peer is told when the proxy has no leader for it.
+    refusal: watch::Sender<String>,
+    term: Option<ElectedTerm>,
+    /// A master begins only one term under each leader key. If it has learned from the others that it was
+    /// replaced, its view of etcd may still show the old key.
+    last_led_under: Option<Revision>,
+    standby: Standby,
+}
+
+impl Replica {
+    async fn follow_election(
+        &mut self,
+        mut views: watch::Receiver<ElectionView>,
+        ready: impl FnOnce(),
+    ) -> Result<Infallible, Error> {
+        let mut ready = Some(ready);
+        loop {
+            let is_replaced = self.wait_for_change(&mut views).await?;
+            let mut view = views.borrow_and_update().clone();
+            let is_over = is_replaced || view.own_key() != self.last_led_under;
+            if let Some(term) = self.term.take_if(|_| is_over) {
+                warn!(term = term.number().0, "this master no longer leads");
+                tokio::spawn(term.end());
+            }
+            // Acting can take seconds, so peers are told what is known both before and after.
+            self.publish(&view);
+            match self.act(&view).await {
+                Ok(()) => {}
+                Err(
+                    error @ (Error::EtcdAway { .. } | Error::EtcdRefused { .. } | Error::Deposed),
+                ) => {
+                    let error = error.to_string();
+                    if *self.refusal.borrow() != no_leader(&error) {
+                        warn!("{error}");
+                    }
+                    view.etcd_error = Some(error);
+                }
+                Err(error) => return Err(error),
+            }
+            self.standby.follow(&view, &self.membership, &self.local);
+            self.publish(&view);
+            if let Some(ready) = ready.take_if(|_| self.membership.has_joined()) {
+                let (address, data_dir) = (self.local.addresses().bound(), self.local.data_dir());
+                info!(%address, data_dir = ?data_dir.path(""), "master is ready");
+                ready();
+            }
+        }
+    }
+
+    /// Waits for a new view. Returns `true` if instead another master is found to lead in a later term.
+    async fn wait_for_change(
+        &mut self,
+        views: &mut watch::Receiver<ElectionView>,
+    ) -> Result<bool, Error> {
+        let changed = match &mut self.term {
+            Some(term) => tokio::select! {
+                changed = views.changed() => changed,
+                replaced = term.replaced() => return replaced.map(|()| true),
+            },
+            None => views.changed().await,
+        };
+        changed.map(|()| false).map_err(|_| Error::Internal("the election has ended".into()))
+    }
+
+    /// Takes the steps that need etcd. After an error they are tried again with the next view.
+    async fn act(&mut self, view: &ElectionView) -> Result<(), Error> {
+        if view.etcd_error.is_some() {
+            return Ok(());
+        }
+        if let Some(key) = view.own_key()
+            && self.last_led_under != Some(key)
+        {
+            let term = ElectedTerm::begin(&self.etcd, key, view, &self.membership, &self.local);
+            self.term = Some(term.await?);
+            self.last_led_under = Some(key);
+        }
+        if let Some(term) = &self.term {
+            term.add_standby_credentials(view);
+        }
+        if self.membership.has_joined() {
+            self.membership.update_files(&self.local, view.other_addresses());
+        } else if let Some(authority) = self.membership.confirm(&mut self.etcd).await? {
+            // Only now does this master have a certificate with which to tell a peer anything.
+            let (queue, incoming) = ConnectionQueue::new();
+            let identity = self.local.identity(&authority)?;
+            tokio::spawn(services::serve_refusals(incoming, identity, self.refusal.subscribe()));
+            self.proxy.set_fallback(queue);
+            self.membership.join(&authority, &self.local, view.other_addresses())?;
+        }
+        Ok(())
+    }
+
+    /// Brings the leader's status, the proxy's route and its refusal up to date.
+    fn publish(&mut self, view: &ElectionView) {
+        let mut cause = "an election is under way: try again shortly".to_owned();
+        let mut destination = Destination::Unknown;
+        if let Some(term) = &mut self.term {
+            term.update(view, &self.membership, &self.local);
+            destination = Destination::Local(term.connections());
+        } else if let Some(LeaderKey { revision, holder, .. }) = view.other_leader() {
+            let address = holder.address.clone();
+            cause = format!(
+                "this one cannot reach it at {address}: check that master, and its --advertise"
+            );
+            // A key with this master's own address is left from before it restarted, and will expire.
+            if address != self.local.addresses().advertised().to_string() {
+                destination = Destination::Remote { address, leader_key: *revision };
+            }
+        }
+        self.refusal.send_replace(no_leader(view.etcd_error.as_ref().unwrap_or(&cause)));
+        self.proxy.route_to(destination, view.etcd_error.is_none());
+    }
+}
+
+fn no_leader(cause: &str) -> String {
+    format!("tasks run on, but the cluster has no leader to be had, since {cause}")
+}

@@ -1,0 +1,89 @@
+//! How other tasks reach the driver. Every method fails with `UNAVAILABLE` once the term has ended.
+
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use offerd_cluster::{Cluster, Page};
+use offerd_model::{Settings, Time};
+use tokio::sync::{mpsc, oneshot};
+use tonic::Status;
+
+use super::{Command, DriverState, QUEUE};
+use crate::error::status::{refused, stopping};
+
+#[derive(Debug, Clone)]
+pub(crate) struct DriverHandle(mpsc::Sender<Command>);
+
+impl DriverHandle {
+    pub(super) fn new() -> (Self, mpsc::Receiver<Command>) {
+        let (sender, commands) = mpsc::channel(QUEUE);
+        (Self(sender), commands)
+    }
+
+    /// Queues a command, and does not wait for it to run.
+    pub(crate) async fn send(
+        &self,
+        command: impl FnOnce(&mut DriverState, Time) + Send + 'static,
+    ) -> Result<(), Status> {
+        self.0.send(Box::new(command)).await.map_err(|_| stopping())
+    }
+
+    /// Runs a command, and returns its result.
+    pub(crate) async fn ask<T: Send + 'static>(
+        &self,
+        command: impl FnOnce(&mut DriverState, Time) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let (reply, answer) = oneshot::channel();
+        self.send(move |state, now| _ = reply.send(command(state, now))).await?;
+        answer.await.map_err(|_| stopping())
+    }
+
+    /// Looks at the cluster.
+    pub(crate) async fn read<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Cluster, Time) -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        self.ask(|state, now| look(state.cluster(), now)).await
+    }
+
+    /// Makes a request that the cluster may refuse.
+    pub(crate) async fn request<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(&mut Cluster, Time) -> Result<T, offerd_cluster::Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        self.ask(|state, now| request(state.cluster_mut(), now)).await?.map_err(refused)
+    }
+
+    /// Streams a listing. The cluster is asked for each page only when the reader is ready for it.
+    pub(crate) fn pages<View: Send + 'static, Key: Send + 'static>(
+        &self,
+        page: impl Fn(&Cluster, Option<Key>, Time) -> Page<View, Key> + Send + Sync + 'static,
+    ) -> BoxStream<'static, Result<Vec<View>, Status>> {
+        let (driver, page) = (self.clone(), Arc::new(page));
+        // The state is `None` after the last page. Otherwise it has the key to go on from, if any.
+        let pages = stream::try_unfold(Some(None), move |after| {
+            let (driver, page) = (driver.clone(), page.clone());
+            async move {
+                let Some(after) = after else { return Ok(None) };
+                let Page { items, next } =
+                    driver.read(move |cluster, now| page(cluster, after, now)).await?;
+                Ok(Some((items, next.map(Some))))
+            }
+        });
+        pages.boxed()
+    }
+
+    /// Yields the present settings each time that it is asked, and ends with the term.
+    pub(crate) fn settings(&self) -> impl Stream<Item = Settings> + use<> {
+        stream::unfold(self.clone(), async |driver| {
+            let settings = driver.read(|cluster, _| cluster.settings().clone()).await.ok()?;
+            Some((settings, driver))
+        })
+    }
+
+    /// Waits until the term has ended, and returns the status with which to end a stream.
+    pub(crate) async fn stopped(&self) -> Status {
+        self.0.closed().await;
+        stopping()
+    }
+}

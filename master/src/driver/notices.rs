@@ -1,0 +1,54 @@
+//! The cluster's notices as log lines, and as events.
+
+use offerd_cluster::Notice;
+use offerd_model::events::{EventKind, EventView};
+use tracing::{debug, info, warn};
+
+use crate::history::event as new_event;
+
+pub(super) fn log(notice: &Notice) {
+    match notice {
+        Notice::AgentRegistered { agent, capacity, tasks } => {
+            info!(%agent, capacity = %format_args!("{capacity:#}"), tasks, "agent registered");
+        }
+        Notice::AgentDisconnected { agent } => info!(%agent, "agent disconnected"),
+        Notice::AgentUnreachable { agent } => warn!(%agent, "agent is unreachable"),
+        Notice::AgentSetAside { agent, why, until } => {
+            warn!(%agent, why, %until, "agent is set aside")
+        }
+        Notice::FrameworkSubscribed { framework, name } => {
+            info!(%framework, name, "framework subscribed")
+        }
+        Notice::FrameworkDisconnected { framework } => info!(%framework, "framework disconnected"),
+        Notice::FrameworkRemoved { framework, tasks: 0 } => debug!(%framework, "framework removed"),
+        Notice::FrameworkRemoved { framework, tasks } => {
+            info!(%framework, tasks, "framework removed, killing its tasks")
+        }
+        Notice::TaskRevoked { task, role, agent, why } => {
+            info!(%task, %role, %agent, why, "revoking task")
+        }
+    }
+}
+
+/// The event for a notice that is worth keeping.
+pub(super) fn event(notice: Notice) -> Option<EventView> {
+    let (mut event, agent) = match notice {
+        Notice::AgentUnreachable { agent } => {
+            (new_event(EventKind::Agent, format!("agent {agent} is unreachable")), agent)
+        }
+        Notice::AgentSetAside { agent, why, .. } => {
+            (new_event(EventKind::Agent, format!("agent {agent} is set aside: {why}")), agent)
+        }
+        Notice::TaskRevoked { task, role, agent, why } => {
+            let mut event = new_event(
+                EventKind::Revocation,
+                format!("task {task} of {role} on {agent}: {why}"),
+            );
+            (event.task, event.role) = (Some(task), Some(role));
+            (event, agent)
+        }
+        _ => return None,
+    };
+    event.agent = Some(agent);
+    Some(event)
+}

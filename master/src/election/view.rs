@@ -1,0 +1,54 @@
+//! What a master knows of the election.
+
+use offerd_proto::MasterAddress;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use crate::records::Credentials;
+
+/// The revision of etcd at which a leader key was created. No two leader keys have the same.
+pub(crate) type Revision = i64;
+
+/// What a master writes about itself in etcd. Later releases may add fields.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Member {
+    /// Empty if the member is `offerd master restore`, which serves nothing.
+    pub(crate) address: String,
+    pub(crate) version: String,
+    /// The credentials of its access files. Only the leader can write the store, so it stores them.
+    pub(crate) credentials: Credentials,
+}
+
+/// What a master last read from etcd. While etcd is away, only `etcd_error` changes.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct ElectionView {
+    pub(crate) leader_key: Option<LeaderKey>,
+    /// The running masters, without this one.
+    pub(crate) others: Vec<Member>,
+    pub(crate) etcd_error: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct LeaderKey {
+    pub(crate) revision: Revision,
+    pub(crate) holder: Member,
+    /// Set if this master holds the key: no other master can take it before then.
+    pub(crate) own_until: Option<Instant>,
+}
+
+impl ElectionView {
+    /// The revision of the leader key, if this master holds it.
+    pub(crate) fn own_key(&self) -> Option<Revision> {
+        self.leader_key.as_ref().filter(|key| key.own_until.is_some()).map(|key| key.revision)
+    }
+
+    /// The leader key, if another master holds it.
+    pub(crate) fn other_leader(&self) -> Option<&LeaderKey> {
+        self.leader_key.as_ref().filter(|key| key.own_until.is_none())
+    }
+
+    pub(crate) fn other_addresses(&self) -> Vec<MasterAddress> {
+        self.others.iter().filter_map(|other| other.address.parse().ok()).collect()
+    }
+}

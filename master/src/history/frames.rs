@@ -1,0 +1,82 @@
+//! The framing of an archive's files.
+//!
+//! A *frame* is one gzip member. It holds protobuf messages, each after its length. The member's
+//! checksum tells a whole frame from one that a crash has torn.
+
+use std::io::{self, Read, Write};
+
+use flate2::Compression;
+use flate2::bufread::GzDecoder;
+use flate2::write::GzEncoder;
+use prost::Message;
+
+use super::ArchiveKind;
+
+/// What an archive can hold.
+pub(crate) trait Archived: Sized + Send + 'static {
+    const KIND: ArchiveKind;
+    type Message: Message + Default;
+
+    fn encode(self) -> Self::Message;
+
+    /// `None` for a kind of entry that only a later release knows.
+    fn decode(message: Self::Message) -> Option<Self>;
+}
+
+pub(super) fn encode_frame<T: Archived>(entries: impl Iterator<Item = T>) -> io::Result<Vec<u8>> {
+    let mut plain = Vec::new();
+    for entry in entries {
+        entry.encode().encode_length_delimited(&mut plain)?;
+    }
+    let mut frame = GzEncoder::new(Vec::new(), Compression::fast());
+    frame.write_all(&plain)?;
+    frame.finish()
+}
+
+/// Calls `take` with each entry, and stops at the first frame that is not whole.
+pub(super) fn decode_frames<T: Archived>(mut bytes: &[u8], mut take: impl FnMut(T)) {
+    let mut plain = Vec::new();
+    while !bytes.is_empty() && GzDecoder::new(&mut bytes).read_to_end(&mut plain).is_ok() {
+        let mut rest = plain.as_slice();
+        while !rest.is_empty()
+            && let Ok(message) = T::Message::decode_length_delimited(&mut rest)
+        {
+            if let Some(entry) = T::decode(message) {
+                take(entry);
+            }
+        }
+        plain.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use offerd_model::Time;
+    use offerd_model::explanation::Wait;
+    use offerd_model::history::{Entry, Happening};
+
+    use super::*;
+
+    #[test]
+    fn a_torn_frame_costs_only_itself() {
+        let entry = |until| {
+            let why = Some((Wait::Room, "full".into()));
+            let event = Happening::Wait {
+                framework: "f1-1".parse().unwrap(),
+                role: "r".parse().unwrap(),
+                why,
+            };
+            Entry { from: Time::default(), until: Time::from_micros(until), event }
+        };
+        let frames = [1..3, 3..5].map(|range| encode_frame(range.map(entry)).unwrap());
+        let bytes = frames.concat();
+        for length in frames[0].len()..=bytes.len() {
+            let mut read = Vec::new();
+            decode_frames(&bytes[..length], |entry: Entry| read.push(entry));
+            assert_eq!(
+                read,
+                Vec::from_iter((1..if length == bytes.len() { 5 } else { 3 }).map(entry))
+            );
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Small helpers that every service uses to read a request and make its reply.
+
+use std::str::FromStr;
+
+use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
+use offerd_model::Invalid;
+use prost::Message;
+use tonic::{Response, Status};
+
+use crate::error::status::{internal, invalid};
+
+pub(super) type Reply<T> = Result<Response<T>, Status>;
+pub(super) type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+pub(super) fn parse<T: FromStr<Err = Invalid>>(text: &str) -> Result<T, Status> {
+    text.parse().map_err(invalid)
+}
+
+pub(super) fn reply<T>(value: impl Into<T>) -> Reply<T> {
+    Ok(Response::new(value.into()))
+}
+
+/// Streams a listing, in as few messages as will hold each of its pages.
+pub(super) fn listing<
+    View: Into<Item> + 'static,
+    Item: Message + 'static,
+    Batch: Send + 'static,
+>(
+    pages: impl Stream<Item = Result<Vec<View>, Status>> + Send + 'static,
+    pack: fn(Vec<Item>) -> Batch,
+) -> Reply<Replies<Batch>> {
+    let batches = move |items: Vec<View>| {
+        stream::iter(Vec::from_iter(
+            offerd_proto::batches(items.into_iter().map(Into::into)).map(pack).map(Ok),
+        ))
+    };
+    Ok(Response::new(pages.map_ok(batches).try_flatten().boxed()))
+}
+
+/// Runs `work` to its end even if the caller hangs up.
+///
+/// The server drops the future of a call whose caller has gone. Without this, that could stop the work
+/// between two steps, as after a change is made and before its event is recorded.
+pub(super) async fn to_completion<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Status>> + Send + 'static,
+) -> Result<T, Status> {
+    tokio::spawn(work).await.map_err(internal)?
+}

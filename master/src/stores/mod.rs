@@ -1,0 +1,63 @@
+//! Where the cluster's state is kept.
+//!
+//! A [`Store`] holds keys and bytes, and writes a batch of them whole or not at all. It is a file in
+//! the [`DataDir`], or keys in etcd. The module `records` says what the keys and bytes mean. A leader's
+//! tasks reach it through a [`SharedStore`], and the [`ArtifactStore`] and backups are built on it.
+
+mod artifacts;
+mod backup;
+mod data_dir;
+mod embedded;
+mod fenced;
+mod shared;
+
+use tokio::task::block_in_place;
+
+pub(crate) use self::artifacts::ArtifactStore;
+pub(crate) use self::backup::encode as encode_backup;
+pub use self::backup::{Backup, Place, back_up};
+pub(crate) use self::data_dir::DataDir;
+pub(crate) use self::embedded::Embedded;
+pub(crate) use self::fenced::{Fenced, read_some as read_from_etcd};
+pub(crate) use self::shared::{SharedStore, StoreHealth};
+use crate::error::Error;
+use crate::records::{Entries, Write};
+
+/// How much of a store to read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extent {
+    /// Leaves out the bytes of artifacts, which a master does not need in order to start.
+    WithoutPieces,
+    Whole,
+}
+
+#[derive(Debug)]
+pub(crate) enum Store {
+    Embedded(Embedded),
+    Etcd(Box<Fenced>),
+}
+
+impl Store {
+    pub(crate) async fn read_all(&mut self, extent: Extent) -> Result<Entries, Error> {
+        match self {
+            Self::Embedded(store) => block_in_place(|| store.read_all(extent)),
+            Self::Etcd(store) => store.read_all(extent).await,
+        }
+    }
+
+    async fn read(&mut self, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        match self {
+            Self::Embedded(store) => block_in_place(|| store.read(key)),
+            Self::Etcd(store) => store.read(key).await,
+        }
+    }
+
+    /// Returns once the writes are durable. After an error the store may hold all of them, or none.
+    pub(crate) async fn write(&mut self, writes: &[Write]) -> Result<(), Error> {
+        match self {
+            _ if writes.is_empty() => Ok(()),
+            Self::Embedded(store) => block_in_place(|| store.write(writes)),
+            Self::Etcd(store) => store.write(writes).await,
+        }
+    }
+}

@@ -9,7 +9,7 @@ use flate2::bufread::MultiGzDecoder;
 use offerd_client::Invalid;
 use offerd_model::limits::TEXT_FILE_BYTES;
 
-/// `-` is standard input.
+/// Opens a file, or standard input if the path is `-`.
 fn open(path: &Path) -> Result<Box<dyn Read>> {
     if path == "-" {
         return Ok(Box::new(io::stdin()));
@@ -20,7 +20,7 @@ fn open(path: &Path) -> Result<Box<dyn Read>> {
     ))
 }
 
-/// A file that may be gzipped, whatever its name.
+/// Opens a file, and unzips it if its contents are gzipped, whatever its name.
 pub(crate) fn open_unzipped(path: &Path) -> Result<Box<dyn BufRead>> {
     const GZIP: [u8; 2] = [0x1f, 0x8b];
     let mut file = BufReader::new(open(path)?);
@@ -33,7 +33,7 @@ pub(crate) fn open_unzipped(path: &Path) -> Result<Box<dyn BufRead>> {
     })
 }
 
-/// An error names the file.
+/// Reads and parses a text file. An error names the file.
 pub(crate) fn parse_file<T>(
     path: &Path,
     parse: impl FnOnce(&str) -> Result<T, Invalid>,

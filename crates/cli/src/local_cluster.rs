@@ -26,12 +26,12 @@ pub(crate) struct Layout<'a> {
     pub(crate) data_dir: &'a Path,
     pub(crate) listen: String,
     pub(crate) agents: u8,
-    /// For each agent.
+    /// The resources of each agent.
     pub(crate) resources: Option<&'a str>,
     pub(crate) lend_warmup: Option<Duration>,
 }
 
-/// The master is first.
+/// The running daemons. The master is the first of them.
 #[derive(Debug, Default)]
 pub(crate) struct LocalCluster(Vec<Daemon>);
 
@@ -48,7 +48,7 @@ impl Daemon {
         Ok(Self { tether: child.stdin.take(), child })
     }
 
-    /// For a master.
+    /// Waits until a master prints that it is ready.
     pub(crate) async fn until_ready(&mut self) -> Result<()> {
         let output = self.child.stdout.as_mut().context("the master has no pipe")?;
         Ok(output.read_u8().await.map(drop).map_err(|_| AlreadyReported)?)
@@ -60,7 +60,7 @@ impl Daemon {
     }
 }
 
-/// Plays something out on a cluster in a temporary folder, and cleans up however that ends.
+/// Starts a cluster in a temporary folder and runs a closure on it. It cleans up however that ends.
 pub(crate) async fn with_throwaway<T>(
     agents: u8,
     resources: Option<&str>,
@@ -122,7 +122,7 @@ impl LocalCluster {
         self.0.push_mut(Daemon::spawn(&mut master)?).until_ready().await?;
         let client =
             Client::connect(Access::load(layout.data_dir.join("operator.access"))?).await?;
-        // Those of an earlier run have gone, and their tasks with them.
+        // The store may list agents of an earlier run, which have gone along with their tasks.
         let earlier = client.agents().await?.all().await?;
         for agent in earlier.iter().filter(|agent| {
             agent.host == HOST && agent.name.as_str().starts_with(PREFIX) && !agent.connected
@@ -158,7 +158,7 @@ impl LocalCluster {
         }
     }
 
-    /// The agents go first, so that none reports the master missing.
+    /// Stops the agents before the master, so that none of them logs that the master is missing.
     pub(crate) async fn stop(mut self) {
         if let Some((master, agents)) = self.0.split_first_mut() {
             join_all(agents.iter_mut().map(Daemon::stop)).await;
@@ -167,12 +167,14 @@ impl LocalCluster {
     }
 }
 
-/// `tether` is the flag that has it stop when its standard input ends.
+/// The command that starts a daemon. `tether` is the flag that makes it stop when its standard
+/// input closes.
 pub(crate) fn daemon(kind: &str, tether: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    // In a group of its own, so that Ctrl-C reaches only this process, which stops them in order.
+    // Each daemon has its own process group, so Ctrl-C reaches only this process, which stops them
+    // in order.
     command.arg0("offerd").args([kind, "start", tether]).process_group(0).stdin(Stdio::piped());
-    // They would configure it as they do a real daemon.
+    // The user's variables are meant for a real daemon, and must not configure this one.
     for (name, _) in
         std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"OFFERD_"))
     {

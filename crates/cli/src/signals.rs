@@ -1,4 +1,4 @@
-//! Being asked to stop.
+//! The signals that ask a command or a daemon to stop.
 
 use std::io;
 
@@ -9,7 +9,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 pub(crate) struct StopSignals {
     interrupt: Signal,
     terminate: Signal,
-    /// `None` under `nohup`, which is to be obeyed.
+    /// `None` if SIGHUP was ignored when the process started, as under `nohup`. It then stays
+    /// ignored.
     hangup: Option<Signal>,
 }
 
@@ -27,7 +28,7 @@ impl StopSignals {
         })
     }
 
-    /// Waits for one, and returns its number.
+    /// Waits for one of the signals, and returns its number.
     pub(crate) async fn next(&mut self) -> i32 {
         let kind = tokio::select! {
             _ = self.interrupt.recv() => SignalKind::interrupt(),

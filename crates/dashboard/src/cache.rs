@@ -1,4 +1,4 @@
-//! An answer of the master's that serves for a while: the longer it took, the longer.
+//! Caches one answer from the master. The longer the answer took, the longer it is kept.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,8 +7,9 @@ use offerd_client::Error;
 use tokio::sync::Mutex;
 
 const AT_LEAST: Duration = Duration::from_secs(1);
-/// So one answer keeps the master busy for a tenth of the time at most.
-const REST: u32 = 9;
+/// An answer is kept this many times as long as it took, so it costs at most a tenth of the
+/// master's time.
+const PAUSE_FACTOR: u32 = 9;
 
 #[derive(Debug)]
 pub(crate) struct Cache<T>(Mutex<Option<(Arc<T>, Instant)>>);
@@ -30,7 +31,8 @@ impl<T> Cache<T> {
             return Ok(value.clone());
         }
         let value = Arc::new(read.await?);
-        *kept = Some((value.clone(), Instant::now() + AT_LEAST.max(started.elapsed() * REST)));
+        *kept =
+            Some((value.clone(), Instant::now() + AT_LEAST.max(started.elapsed() * PAUSE_FACTOR)));
         Ok(value)
     }
 

@@ -33,7 +33,7 @@ pub(crate) fn over_time(samples: &VecDeque<Sample>, kind: &Kind) -> Markup {
     let x = |sample: &Sample| {
         WIDTH * (1.0 - (last.at - sample.at).as_secs_f64() / length.as_secs_f64())
     };
-    // So that a single sample shows too.
+    // The line starts a little before the first sample, so that a single sample is visible too.
     let start = (x(first) - WIDTH / 50.0).max(0.0);
     let line = |figure: fn(&Sample) -> &Resources| -> String {
         let y = |sample| HEIGHT * (1.0 - figure(sample).get(kind) as f64 / top);

@@ -1,4 +1,5 @@
-//! What the heat maps are painted from: a name and five numbers for each agent, so ten thousand are 300 KiB.
+//! The data for the heat maps. It is only a name and five values for each agent, so 10,000 take 300
+//! KiB.
 
 use offerd_client::{AgentState, AgentView, Client, Error, Kind, LendingState, Resources};
 use serde_json::{Value, json};
@@ -13,7 +14,8 @@ pub(crate) async fn read(client: &Client) -> Result<String, Error> {
 }
 
 fn cell(agent: &AgentView) -> Value {
-    // As for a share, the scarcest resource decides. Every agent has ports and disk to spare.
+    // As in a dominant share, the largest fraction counts. Ports and disk are left out, as they are
+    // rarely short.
     let dominant = |part: &Resources| {
         let kinds = agent
             .capacity

@@ -1,4 +1,5 @@
-//! The cluster's sums over the last hour. It starts from the ten minutes that the master has.
+//! The cluster's totals over the last hour, for the charts. It starts from the ten minutes that the
+//! master has.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
@@ -33,14 +34,16 @@ impl From<ClusterView> for Sample {
 pub(crate) struct History(Mutex<VecDeque<Sample>>);
 
 impl History {
-    /// The master has only cpus and memory, and no past capacity. The present one stands in for it.
+    /// Reads the master's samples. They have only cpus and memory, and no capacity, so today's
+    /// capacity is used.
     pub(crate) async fn recall(client: &Client) -> Result<Self, Error> {
         let (present, mut sums) = (Sample::from(client.status().await?), BTreeMap::new());
         let capacity = Resources::from_iter(
             [Kind::CPUS, Kind::MEM].map(|kind| (kind.clone(), present.capacity.get(&kind))),
         );
         for mut role in client.usage_by_role().await?.all().await? {
-            // The last may be of the moment at which its page was read, and would be summed with no other.
+            // A role's last sample may be dated when its page was read. Other roles have no sample
+            // at that time, so the sum would be too low.
             role.history.pop();
             for part in role.history.into_iter().filter(|part| part.at < present.at) {
                 let (allocated, used) = Default::default();
@@ -71,7 +74,7 @@ impl History {
         }
     }
 
-    /// Oldest first. There is one at least.
+    /// The samples, oldest first. There is always at least one.
     pub(crate) fn samples(&self) -> MutexGuard<'_, VecDeque<Sample>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

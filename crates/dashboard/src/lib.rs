@@ -18,7 +18,7 @@ use offerd_client::{Client, CredentialView, Error};
 use ring::rand::SystemRandom;
 use tokio::net::TcpListener;
 
-pub use crate::overview::{Overview, Standing};
+pub use crate::overview::{Overview, RoleShare};
 
 use crate::cache::Cache;
 use crate::history::History;
@@ -28,7 +28,8 @@ use crate::history::History;
 pub struct Dashboard {
     client: Client,
     credential: CredentialView,
-    /// The first part of every path. Any user of the machine can reach the port, and any site can link to it.
+    /// A secret that starts every path. It is needed because any user of the machine can reach the
+    /// port, and any web site can link to it.
     token: String,
     history: History,
     overview: Cache<Overview>,
@@ -50,12 +51,12 @@ impl Dashboard {
         })
     }
 
-    /// That of the first page. It has the token.
+    /// The path of the first page, which includes the token.
     pub fn path(&self) -> String {
         format!("/{}/", self.token)
     }
 
-    /// Serves until the result is dropped.
+    /// Serves until the returned future is dropped.
     pub async fn serve(self, listener: TcpListener) -> io::Result<()> {
         let this = Arc::new(self);
         tokio::select! {

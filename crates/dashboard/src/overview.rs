@@ -7,40 +7,42 @@ use offerd_client::{
     RoleView, Wait,
 };
 
-/// Explaining a role takes the master a pass over the agents for each of its demands.
+/// Only this many roles are explained, since each of their demands costs the master a pass over the
+/// agents.
 const EXPLAINED_ROLES: usize = 6;
 const REVOCATIONS: u32 = 8;
 
-/// A cluster at one look.
+/// A snapshot of a cluster.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Overview {
-    /// Its sums.
+    /// The cluster's totals.
     pub cluster: ClusterView,
-    /// Those that hold or are owed the most come first.
-    pub roles: Vec<Standing>,
+    /// The roles. Those that hold or are owed the most come first.
+    pub roles: Vec<RoleShare>,
     /// The demands of the roles that are furthest below their fair share.
     pub waiting: Vec<DemandExplanation>,
-    /// The latest first.
+    /// Recent revocations, the latest first.
     pub revocations: Vec<EventView>,
 }
 
 /// What a role has, and what it is owed.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-pub struct Standing {
-    /// What it has.
+pub struct RoleShare {
+    /// What the role has.
     pub role: RoleView,
     /// The share that it is owed, given what all roles want.
     pub fair_share: f64,
 }
 
 impl Overview {
-    /// Asks the master.
+    /// Reads a snapshot from the master.
     pub async fn read(client: &Client) -> Result<Self, Error> {
         let mut filter = EventFilter::default();
         (filter.kinds, filter.last) = (vec![EventKind::Revocation], REVOCATIONS);
-        // Further back, the master would search its disk at each look.
+        // Ask only for the last hour. For older events the master would search its disk at each
+        // refresh.
         filter.since =
             Some((std::time::SystemTime::now() - std::time::Duration::from_secs(3600)).into());
         let (cluster, credential, roles, fair, mut revocations) = tokio::try_join!(
@@ -52,24 +54,27 @@ impl Overview {
         )?;
         revocations.reverse();
         let fair: BTreeMap<_, _> = fair.into_iter().map(|fair| (fair.name, fair.share)).collect();
-        let standing = |role: RoleView| Standing {
+        let with_fair_share = |role: RoleView| RoleShare {
             fair_share: fair.get(&role.name).copied().unwrap_or(0.0),
             role,
         };
-        let mut roles: Vec<_> = roles.into_iter().map(standing).collect();
-        // To a whole percent, so that equals stay in order of name.
+        let mut roles: Vec<_> = roles.into_iter().map(with_fair_share).collect();
+        // Round to a whole percent, so that roles with nearly equal shares stay in order of name.
         roles.sort_by_key(|each| -(each.role.share.max(each.fair_share) * 100.0).round() as i64);
 
-        // An explanation covers the roles beneath.
+        // An explanation covers a role's children too, so ask only about the topmost roles that the
+        // credential sees.
         let is_top = |role: &RoleView| match &credential.roles[..] {
             [] => role.name.parent().is_none(),
             own => own.contains(&role.name),
         };
-        let mut needy: Vec<_> =
+        let mut waiting_roles: Vec<_> =
             roles.iter().filter(|each| each.role.waiting > 0 && is_top(&each.role)).collect();
-        needy.sort_by_key(|each| ((each.role.share - each.fair_share) * 100.0).round() as i64);
+        waiting_roles
+            .sort_by_key(|each| ((each.role.share - each.fair_share) * 100.0).round() as i64);
         let mut waiting = Vec::new();
-        for each in needy.into_iter().take(EXPLAINED_ROLES).filter(|_| cluster.suspended.is_none())
+        for each in
+            waiting_roles.into_iter().take(EXPLAINED_ROLES).filter(|_| cluster.suspended.is_none())
         {
             match client.explain(each.role.name.as_str()).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}

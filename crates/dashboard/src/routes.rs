@@ -35,7 +35,7 @@ pub(crate) fn all(dashboard: Arc<Dashboard>) -> Router {
 }
 
 async fn guard(State(dashboard): State<Arc<Dashboard>>, request: Request, next: Next) -> Response {
-    // Of hashes, so that the time it takes says nothing of the token.
+    // Compare hashes, so that the time the comparison takes says nothing about the token.
     let [given, token] =
         [request.uri().path().split('/').nth(1).unwrap_or_default(), &dashboard.token]
             .map(|text| digest(&SHA256, text.as_bytes()));

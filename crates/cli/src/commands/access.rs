@@ -130,7 +130,7 @@ async fn create(args: Create, client: &Client) -> Result<()> {
     };
     let mut spec = CredentialSpec::new(args.name, kind);
     (spec.roles, spec.users) = (args.role, args.user);
-    // The token is told only once, so there must be a place for it first.
+    // The master gives out the token only once, so make sure first that the file can be written.
     let (out, cannot_write) = (&args.out, |error| {
         anyhow!("cannot write {:?} ({error}): name another file with --out", args.out)
     });
@@ -170,7 +170,7 @@ async fn create(args: Create, client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// The file is for another host.
+/// An access file is usually for another host, where a loopback address is of no use.
 fn is_loopback(master: &MasterAddress) -> bool {
     master.host() == "localhost"
         || master.host().parse().is_ok_and(|address: IpAddr| address.is_loopback())

@@ -38,7 +38,8 @@ pub(super) async fn drain(Drain { name, deadline, wait }: Drain, client: &Client
     if wait { until_empty(&name, client).await } else { Ok(()) }
 }
 
-/// Only an agent that is connected can be known to be empty.
+/// Waits until the agent has no tasks. It must be connected, or the master's count may be out of
+/// date.
 async fn until_empty(name: &AgentName, client: &Client) -> Result<()> {
     loop {
         match client.agent(name).await {

@@ -9,7 +9,8 @@ use crate::input::open_unzipped;
 use crate::render::{count_of, remark};
 use crate::target::{Target, default_data_dir};
 
-/// Some times that of a cluster at every limit.
+/// The largest backup that is read. It is several times that of a cluster that has reached every
+/// limit.
 const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, clap::Args)]
@@ -88,7 +89,7 @@ fn summary(backup: &Backup) -> String {
     )
 }
 
-/// With mode 0600. An earlier backup of that name stays until this one is on disk.
+/// Writes the file with mode 0600. An earlier backup of that name stays until this one is on disk.
 fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     if path.metadata().is_ok_and(|old| !old.is_file()) {
         return Err(io::Error::other("it is not a plain file"));

@@ -5,7 +5,7 @@ use offerd_client::{
 };
 use offerd_model::limits;
 
-use super::{patiently, since};
+use super::{retry_while_unavailable, since};
 use crate::render::{Column, Format, printable, say};
 use crate::target::Target;
 
@@ -81,7 +81,9 @@ async fn follow(
                 }
             }
             Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error.into()),
-            Ok(None) | Err(_) => events = patiently(async || client.events(&filter).await).await?,
+            Ok(None) | Err(_) => {
+                events = retry_while_unavailable(async || client.events(&filter).await).await?
+            }
         }
     }
 }

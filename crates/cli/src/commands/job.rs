@@ -6,7 +6,7 @@ use offerd_client::{Account, Client, DemandExplanation, JobId, JobState, JobView
 use serde::Serialize;
 
 use super::run::conclude;
-use super::{job_logs, patiently, usage_since};
+use super::{job_logs, retry_while_unavailable, usage_since};
 use crate::render::{
     Column, Format, ago, command_line, count_of, figure, remark, resources, say, span,
 };
@@ -186,7 +186,7 @@ async fn report(client: &Client, id: JobId) -> Result<Report> {
     let (job, mut accounts) = (client.job(id).await?, client.accounts(None, Some(id)).await?);
     usage_since::note_cut(&accounts);
     let waiting = match job.frameworks.last().filter(|_| job.ended_at.is_none()) {
-        // The job may have ended meanwhile.
+        // The job may have ended since it was read, and its framework is then gone.
         Some(framework) => {
             client.explain(&framework.to_string()).await.ok().and_then(|mut why| why.demands.pop())
         }
@@ -196,7 +196,7 @@ async fn report(client: &Client, id: JobId) -> Result<Report> {
 }
 
 async fn wait(client: &Client, id: JobId) -> Result<u8> {
-    let look = async || patiently(async || client.job(id).await).await;
+    let look = async || retry_while_unavailable(async || client.job(id).await).await;
     let (mut job, mut pause) = (look().await?, FIRST_LOOK);
     while job.ended_at.is_none() {
         tokio::time::sleep(pause).await;
@@ -207,6 +207,8 @@ async fn wait(client: &Client, id: JobId) -> Result<u8> {
         remark!("offerd: job {id} was killed");
         return Ok(KILLED);
     }
-    job.last_failure.iter().for_each(|status| remark!("offerd: its last failure: {status}"));
+    if let Some(status) = &job.last_failure {
+        remark!("offerd: its last failure: {status}");
+    }
     Ok(conclude(job.last_failure.as_ref(), job.failed, job.count, job.placement.gang.is_some()))
 }

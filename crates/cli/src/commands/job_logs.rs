@@ -9,13 +9,14 @@ use anyhow::Result;
 use offerd_client::{Client, Invalid, JobId, OutputPosition, TaskFilter, TaskId, TaskView, Time};
 use offerd_jobs::whole_lines;
 
-use super::patiently;
+use super::retry_while_unavailable;
 use crate::render::{dropped_output, remark, show_output};
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
-/// Each look at the history overlaps the last by this much, as agents' clocks differ.
+const POLL_EVERY: Duration = Duration::from_millis(500);
+/// Each query of the history overlaps the one before by this much, since agents' clocks differ.
 const OVERLAP: Duration = Duration::from_secs(30);
-/// Looks after the job has ended, for output whose agent has not been reached.
+/// How many more times to poll after the job has ended, for output whose agent has not been
+/// reached.
 const LAST_TRIES: u32 = 10;
 
 #[derive(Debug, clap::Args)]
@@ -33,14 +34,15 @@ pub(crate) struct Args {
 struct Reader {
     task: TaskView,
     position: OutputPosition,
-    /// The unfinished last line of each stream, if others' lines come between.
+    /// When several tasks are followed at once, each stream's unfinished line waits here so that
+    /// lines do not mix.
     held: Option<[Vec<u8>; 2]>,
     error: Option<offerd_client::Error>,
 }
 
 pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> Result<ExitCode> {
     let mut job = client.job(id).await?;
-    if index >= Some(job.count) {
+    if index.is_some_and(|index| index >= job.count) {
         return Err(Invalid::new(format!(
             "job {id} has no such index: use 0 to {}",
             job.count.saturating_sub(1)
@@ -51,9 +53,13 @@ pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> 
         (BTreeMap::new(), BTreeSet::<TaskId>::new(), TaskFilter::default(), 0);
     filter.job = Some(id);
     loop {
-        // An end that was held up may be dated long ago, so the last look is at everything.
-        filter.since.take_if(|_| job.ended_at.is_some());
-        let tasks = patiently(async || client.tasks(&filter).await?.all().await).await?;
+        // A result that was delayed may be dated long ago, so once the job has ended all of its
+        // history is read.
+        if job.ended_at.is_some() {
+            filter.since = None;
+        }
+        let tasks =
+            retry_while_unavailable(async || client.tasks(&filter).await?.all().await).await?;
         let latest = tasks.iter().map(|task| task.status.since).max().unwrap_or_default();
         filter.since = filter
             .since
@@ -72,15 +78,17 @@ pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> 
             reader.task = task;
         }
         for reader in readers.values_mut() {
-            done.extend(reader.catch_up(client).await?.then_some(reader.task.record.id));
+            if reader.catch_up(client).await? {
+                done.insert(reader.task.record.id);
+            }
         }
         readers.retain(|(_, id), _| !done.contains(id));
         tries += u32::from(job.ended_at.is_some());
         if !follow || (tries > 0 && readers.is_empty()) || tries > LAST_TRIES {
             break;
         }
-        tokio::time::sleep(LOOK_EVERY).await;
-        job = patiently(async || client.job(id).await).await?;
+        tokio::time::sleep(POLL_EVERY).await;
+        job = retry_while_unavailable(async || client.job(id).await).await?;
     }
     let missing: Vec<_> = readers
         .values()
@@ -98,7 +106,7 @@ pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> 
 }
 
 impl Reader {
-    /// Whether there will be no more.
+    /// Prints the output that is new, and returns whether that was the last of it.
     async fn catch_up(&mut self, client: &Client) -> io::Result<bool> {
         let (record, status) = (&self.task.record, &self.task.status);
         let mut is_over = status.state.is_terminal() && status.output_bytes == 0;
@@ -108,12 +116,10 @@ impl Reader {
                 .await;
             self.error = chunk.as_ref().err().cloned();
             let Ok(chunk) = chunk else { return Ok(false) };
-            (chunk.skipped > 0).then(|| {
-                remark!(
-                    "offerd: {}",
-                    dropped_output(&format!("task {}", record.index), chunk.skipped)
-                )
-            });
+            if chunk.skipped > 0 {
+                let task = format!("task {}", record.index);
+                remark!("offerd: {}", dropped_output(&task, chunk.skipped));
+            }
             (self.position, is_over) = (chunk.next, chunk.end);
             match &mut self.held {
                 Some([stdout, stderr]) => show_output(

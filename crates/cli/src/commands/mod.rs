@@ -48,16 +48,19 @@ fn since(text: &str) -> Result<Time, Invalid> {
     parse_since(text, std::time::SystemTime::now().into())
 }
 
-/// For a command that has had an answer already: it waits for as long as no master gives another.
-async fn patiently<T>(
+/// Repeats a call for as long as no master is available. Use it only after a first call has
+/// succeeded, so that a wrong address is still an error.
+async fn retry_while_unavailable<T>(
     call: impl AsyncFn() -> Result<T, offerd_client::Error>,
 ) -> Result<T, offerd_client::Error> {
     let mut has_said = false;
     loop {
         match call().await {
             Err(error) if error.kind() == ErrorKind::Unavailable => {
-                (!std::mem::replace(&mut has_said, true))
-                    .then(|| crate::render::remark!("offerd: {error}; trying again"));
+                if !has_said {
+                    crate::render::remark!("offerd: {error}; trying again");
+                    has_said = true;
+                }
                 tokio::time::sleep(std::time::Duration::from_millis(500)).await;
             }
             outcome => return outcome,

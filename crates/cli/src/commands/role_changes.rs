@@ -10,7 +10,7 @@ use offerd_client::{
 
 use crate::render::{self, Column, Format, count_of, percent, say};
 
-/// The revoked tasks that a table lists. JSON has more.
+/// How many revoked tasks a table lists. The JSON has more.
 const LISTED: usize = 50;
 
 #[derive(Debug, Clone, Copy, clap::Args)]
@@ -51,7 +51,7 @@ impl From<Options> for ChangeOptions {
 }
 
 impl Options {
-    /// One role, in a line.
+    /// Reports the change to one role, in one line.
     pub(super) fn report_set(self, changed: &RolesChanged) -> Result<()> {
         self.report(changed, |diff| {
             let verb = match (diff.new, self.dry_run) {
@@ -64,7 +64,7 @@ impl Options {
         })
     }
 
-    /// A line with `-` for each policy that goes, and one with `+` for each that comes.
+    /// Reports the changes as a diff, with `-` before each old policy and `+` before each new one.
     pub(super) fn report_diff(self, changed: &RolesChanged) -> Result<()> {
         self.report(changed, |diff| {
             let sides = [('-', &diff.before), ('+', &diff.after)].into_iter();

@@ -20,7 +20,7 @@ use crate::target::Target;
 
 const DEFAULT_SHAPE: &str = "cpus=1,mem=1GiB";
 const DEFAULT_SHAPE_IN_A_GANG: &str = "cpus=1,mem=1GiB,ports=1";
-/// Pieces of output that can wait for the terminal.
+/// How many pieces of output can be queued for printing.
 const NOTICES: usize = 64;
 
 #[derive(Debug, clap::Args)]
@@ -242,7 +242,8 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
     };
     let printed = tokio::select! {
         printed = printing => printed?,
-        // The reader of the output has stalled, and the display with it.
+        // Whoever reads the output may have stalled, and printing with it. A signal must still end
+        // the run.
         signal = signals.next() => return Ok((128 + signal as u8).into()),
     };
     display.finish();

@@ -35,7 +35,7 @@ impl Display {
         }
     }
 
-    /// Prints on a thread of its own, which a slow reader of the output can block.
+    /// Prints on a thread of its own, since a slow reader of the output can block it.
     pub(super) fn print(&self, mut notices: mpsc::Receiver<Notice>) -> JoinHandle<io::Result<()>> {
         let this = self.clone();
         tokio::task::spawn_blocking(move || {
@@ -51,7 +51,8 @@ impl Display {
                 .filter(|&(count, _)| count > 0);
             let counts: String = counts.map(|(count, what)| format!(", {count} {what}")).collect();
             let bar = self.bar.clone();
-            // The printing thread holds the bar while it writes, which may be for long.
+            // The printing thread locks the bar while it writes, which can take long, so this may
+            // block too.
             _ = tokio::task::spawn_blocking(move || {
                 bar.set_position(succeeded + failed);
                 bar.set_message(format!("{running} running{counts}"));

@@ -11,7 +11,7 @@ use offerd_sim::{Baseline, Experiment, Replay, parse_scenario, parse_swf};
 use crate::input::{in_file, open_unzipped, parse_file};
 use crate::render::{self, Format, percent, remark, say};
 
-/// The roles in the table of shares over time.
+/// How many roles the table of shares over time has.
 const ROLES_OVER_TIME: usize = 5;
 const BAR_STEPS: u64 = 1000;
 
@@ -153,7 +153,7 @@ impl Options {
     }
 }
 
-/// Each on a thread of its own.
+/// Calls `run` for each baseline, on a thread of its own.
 pub(super) fn side_by_side<T: Send>(
     baselines: &[Baseline],
     run: impl Fn(Baseline) -> Result<T, Invalid> + Sync,
@@ -168,7 +168,7 @@ pub(super) fn side_by_side<T: Send>(
     })
 }
 
-/// With a bar for each if standard error is a terminal.
+/// Runs the experiment under each baseline. On a terminal, each run has a progress bar.
 fn run_all(experiment: &Experiment, baselines: &[Baseline]) -> Result<Vec<Run>, Invalid> {
     let bars = MultiProgress::new();
     let style = ProgressStyle::with_template("{bar:30} {percent}% {elapsed}")

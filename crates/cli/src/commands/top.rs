@@ -7,7 +7,7 @@ use crossterm::terminal::{self, Clear, ClearType};
 use crossterm::{cursor, execute, queue};
 use futures_util::StreamExt;
 use offerd_client::{ErrorKind, Kind, Resources};
-use offerd_dashboard::{Overview, Standing};
+use offerd_dashboard::{Overview, RoleShare};
 
 use crate::render::{
     Column, ago, aligned, amount, beside, count_of, percent, printable, rows, say,
@@ -16,13 +16,14 @@ use crate::signals::StopSignals;
 use crate::target::Target;
 
 const EVERY: Duration = Duration::from_secs(1);
-/// On a large cluster it rests so many times as long as a look took.
-const REST: u32 = 5;
+/// After a slow refresh, the pause is this many times as long as the refresh took, to spare the
+/// master.
+const PAUSE_FACTOR: u32 = 5;
 const BAR_CELLS: u64 = 30;
-/// Of the demands that wait, and again of revocations.
+/// How many waiting demands are shown, and how many revocations.
 const SHOWN: usize = 4;
 
-const ROLES: &[Column<Standing>] = &[
+const ROLES: &[Column<RoleShare>] = &[
     ("ROLE", |each| each.role.name.to_string()),
     ("WEIGHT", |each| each.role.policy.weight.to_string()),
     ("SHARE", |each| percent(each.role.share)),
@@ -54,7 +55,7 @@ pub(crate) async fn execute(target: &Target) -> Result<()> {
         draw(&overview, trouble.as_deref())?;
         tokio::select! {
             (seen, took) = &mut next => {
-                next.set(look(EVERY.max(took * REST * u32::from(seen.is_ok()))));
+                next.set(look(EVERY.max(took * PAUSE_FACTOR * u32::from(seen.is_ok()))));
                 match seen {
                     Ok(seen) => (overview, trouble) = (seen, None),
                     Err(error) if error.kind() == ErrorKind::Unavailable => trouble = Some(format!("OUT OF DATE: {error}")),
@@ -79,7 +80,7 @@ fn is_quit(event: &Event) -> bool {
     )
 }
 
-/// The whole terminal, which is given back as it was.
+/// Takes over the whole terminal, and restores it when dropped.
 struct Screen;
 
 impl Screen {
@@ -126,7 +127,7 @@ fn draw(overview: &Overview, trouble: Option<&str>) -> io::Result<()> {
     io::stdout().write_all(&frame).and_then(|()| io::stdout().flush())
 }
 
-/// The roles take the lines that are left, and those with the largest shares come first.
+/// Lays out one screen. The roles get the lines that the other parts leave, largest share first.
 fn lines(
     Overview { cluster, roles, waiting, revocations, .. }: &Overview,
     width: usize,
@@ -200,7 +201,7 @@ fn lines(
     head.iter().chain(&foot).map(|line| printable(line)).collect()
 }
 
-/// Broken at spaces, and indented.
+/// Breaks text at spaces into indented lines.
 fn wrapped(text: &str, width: usize) -> Vec<String> {
     let mut lines = vec![String::from(" ")];
     for word in text.split_whitespace() {

@@ -4,7 +4,7 @@ use offerd_client::{Kind, Resources, Suggestion, Time, UsageView};
 use crate::render::{self, Column, Format, amount, beside, percent, remark};
 use crate::target::Target;
 
-/// The samples that a trend shows.
+/// How many samples a trend shows.
 const TREND: usize = 20;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -41,7 +41,7 @@ const COLUMNS: &[Column<UsageView>] = &[
     }),
 ];
 
-/// Use as a part of allocation, oldest first.
+/// Draws use as a fraction of allocation over time, oldest first.
 fn trend(view: &UsageView) -> String {
     let samples = &view.history[view.history.len().saturating_sub(TREND)..];
     let parts = samples

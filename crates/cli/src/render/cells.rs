@@ -18,17 +18,17 @@ pub(crate) fn printable(text: &str) -> String {
     })
 }
 
-/// One kind, rounded.
+/// The amount of one kind of resource, rounded.
 pub(crate) fn amount(resources: &Resources, kind: &Kind) -> String {
     kind.format_rounded(resources.get(kind))
 }
 
-/// One kind of several figures, as `0.9 / 2`.
+/// Several amounts of one kind of resource side by side, such as `0.9 / 2`.
 pub(crate) fn beside<const N: usize>(figures: [&Resources; N], kind: &Kind) -> String {
     figures.map(|resources| amount(resources, kind)).join(" / ")
 }
 
-/// Every kind, rounded.
+/// The amount of every kind of resource, rounded.
 pub(crate) fn resources(resources: &Resources) -> String {
     format!("{:#}", resources.without_zeros())
 }
@@ -90,13 +90,13 @@ pub(crate) fn span(seconds: f64) -> String {
     }
 }
 
-/// With two digits that matter, and all of its whole part.
+/// A number to two significant digits, but with all of its whole part.
 pub(crate) fn figure(value: f64) -> String {
     let decimals = if value >= 5e-7 { (1.0 - value.log10().floor()).clamp(0.0, 6.0) } else { 0.0 };
     format!("{value:.*}", decimals as usize)
 }
 
-/// As one would type it in a shell, cut short after `most` characters.
+/// A command as one would type it in a shell, cut short after `most` characters.
 pub(crate) fn command_line(command: &[String], most: usize) -> String {
     let plain = |word: &str| {
         !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./=:,+@%".contains(c))

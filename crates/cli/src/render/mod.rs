@@ -76,7 +76,7 @@ impl Format {
         Ok(out.flush()?)
     }
 
-    /// One thing, with a line for each field that is not empty.
+    /// Prints one item, with a line for each field that is not empty.
     pub(crate) fn show<T: Serialize>(self, item: &T, fields: &[Column<T>]) -> Result<()> {
         if self.json {
             return json(item);
@@ -90,7 +90,7 @@ pub(crate) fn json(value: &impl Serialize) -> Result<()> {
     Ok(say!("{}", serde_json::to_string_pretty(value)?)?)
 }
 
-/// A column with nothing in it is left out.
+/// Prints a table. A column with nothing in it is left out.
 pub(crate) fn table<T>(items: &[T], columns: &[Column<T>]) -> Result<()> {
     grid(rows(items, columns))
 }
@@ -116,6 +116,8 @@ pub(crate) fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     for row in rows {
         table.add_row(row.iter().map(|cell| printable(cell)));
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.trim_fmt()
 }

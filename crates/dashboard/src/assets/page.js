@@ -2,7 +2,8 @@
 "use strict";
 
 const EVERY_MS = 2000;
-// A page that is slow to make, as of a million tasks, is fetched for a tenth of the time at most.
+// A page that is slow to make, as with a million tasks, is fetched less often: for at most a tenth
+// of the time.
 const REST = 9;
 const OUTPUT_CHARACTERS = 500_000;
 const MAPS = ["allocated", "used", "stranded", "pressure"];
@@ -34,10 +35,10 @@ async function refreshSections() {
   }
 }
 
-// Each is [name, state, ...a percent for each of MAPS].
+// Each agent is [name, state, ...a percent for each of MAPS].
 let agents = [];
 
-// The largest squares with which all the agents fit.
+// Finds the largest size of square at which all the agents fit.
 function layOut(width) {
   let size = LARGEST_CELL;
   const columns = () => Math.max(1, Math.floor(width / size));

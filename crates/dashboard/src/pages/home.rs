@@ -8,7 +8,7 @@ use offerd_client::{ClusterView, DemandExplanation, EventView, Kind, Resources};
 
 use super::{Page, age, amount, frame, percent, use_cells};
 use crate::history::History;
-use crate::{Dashboard, Overview, Standing, chart};
+use crate::{Dashboard, Overview, RoleShare, chart};
 
 const ROLES: usize = 30;
 const DEMANDS: usize = 8;
@@ -67,7 +67,7 @@ fn resources(cluster: &ClusterView, history: &History) -> Markup {
     }
 }
 
-fn roles(all: &[Standing]) -> Markup {
+fn roles(all: &[RoleShare]) -> Markup {
     let mut shown: Vec<_> = all.iter().take(ROLES).collect();
     shown.sort_by_key(|each| Vec::from_iter(each.role.name.as_str().split('/')));
     let scale = shown.iter().map(|each| each.role.share.max(each.fair_share)).fold(0.01, f64::max);
@@ -79,7 +79,7 @@ fn roles(all: &[Standing]) -> Markup {
                     th { "Role" } th.number { "Weight" } th.wide { "Share, and a mark at the fair share" }
                     @for name in ["Share", "Fair", "Tasks", "Waiting", "Cpus used / allocated", "Memory used / allocated"] { th.number { (name) } }
                 }
-                @for Standing { role, fair_share } in shown {
+                @for RoleShare { role, fair_share } in shown {
                     tr {
                         td { a href={ "tasks?role=" (role.name) } { (role.name) } }
                         td.number { a href={ "weight?role=" (role.name) } title="Change" { (role.policy.weight) } }

@@ -1,6 +1,7 @@
 //! The pages, and the frame and wording that they share.
 //!
-//! The script replaces each element that has `data-live` and an id with its like from a new copy of the page.
+//! To refresh a page, the script fetches it again, and replaces each element that has `data-live`
+//! with the new element of the same id.
 //! All links are relative, so they keep the token.
 
 pub(crate) mod home;
@@ -75,7 +76,7 @@ pub(crate) fn percent(fraction: f64) -> String {
     format!("{:.1}%", fraction * 100.0)
 }
 
-/// In its largest unit.
+/// A length of time in its largest unit, such as `3h`.
 pub(crate) fn span(time: Duration) -> String {
     match time.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),

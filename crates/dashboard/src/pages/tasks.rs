@@ -42,7 +42,8 @@ pub(crate) async fn list(
         Some(name) => Some(dashboard.client.agent(name).await?),
         None => None,
     };
-    // The master's own filter leaves out the roles beneath, which the figures of a role include.
+    // A role's figures include its children, but the master's filter by role does not. So filter
+    // here.
     let is_chosen =
         |task: &TaskView| role.as_ref().is_none_or(|role| task.record.role.is_within(role));
     let (mut pages, mut tasks) = (dashboard.client.tasks(&filter).await?, Vec::new());
@@ -142,7 +143,7 @@ pub(crate) async fn show(
     Ok(frame(&format!("Task {}", record.id), &content))
 }
 
-/// Both streams as they come, until the task ends.
+/// Streams the task's standard output and standard error as they come, until the task ends.
 pub(crate) async fn output(
     State(dashboard): State<Arc<Dashboard>>,
     Query(One { id }): Query<One>,

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::{Failure, Page, frame, percent, span};
 use crate::{Dashboard, Overview};
 
-/// Of the roles to choose from, and of each list in a forecast.
+/// The most entries in the list of roles to choose from, and in each list of a forecast.
 const ROWS: usize = 100;
 
 #[derive(Debug, Default, Deserialize)]

@@ -1,4 +1,4 @@
-//! Whether a master's memory grows with the tasks that it has seen end.
+//! Measures whether a master's memory grows with the number of tasks that have ended.
 
 use std::time::{Duration, Instant};
 
@@ -14,8 +14,8 @@ const AGENTS: u32 = 50;
 const FRAMEWORKS: u32 = 50;
 const AGENT_CPUS: u32 = 32;
 const SAMPLES: u64 = 10;
-/// The load stops this often, to be counted.
-const SPELL: Duration = Duration::from_millis(500);
+/// The load pauses this often, so that the tasks that have ended can be counted.
+const COUNT_EVERY: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
@@ -31,7 +31,7 @@ pub(crate) struct Args {
 struct Outcome {
     tasks: u64,
     seconds: f64,
-    /// After each tenth of the tasks.
+    /// The master's resident bytes after each tenth of the tasks.
     resident: Vec<u64>,
     ratio_of_last_to_first: f64,
 }
@@ -52,7 +52,7 @@ pub(super) async fn execute(Args { tasks, format }: Args) -> Result<()> {
         let (mut it, started) = (Outcome::default(), Instant::now());
         for sample in 1..=SAMPLES {
             while it.tasks * SAMPLES < tasks * sample {
-                let ended = tokio::time::timeout(PATIENCE, fleet.saturate(SPELL)).await;
+                let ended = tokio::time::timeout(PATIENCE, fleet.saturate(COUNT_EVERY)).await;
                 ensure!(ended.is_ok(), "no task has ended for a minute");
                 it.tasks += ended??;
             }

@@ -1,4 +1,4 @@
-//! The time from a fault of the leader's until a framework has an offer from the next.
+//! Measures the time from the leader's failure until a framework has an offer from the next leader.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use crate::render::{self, Column, Format, remark};
 
 const MASTERS: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(60);
-/// The first is the baseline: a leader that resigns leaves no lease to wait out.
+/// The first case is the baseline, since a leader that resigns leaves no lease to wait for.
 const CASES: [(&str, Signal); 3] =
     [("stopped", Signal::TERM), ("killed", Signal::KILL), ("frozen", Signal::STOP)];
 
@@ -59,7 +59,9 @@ pub(super) async fn execute(Args { rounds, format }: Args) -> Result<()> {
         Ok(times)
     })
     .await?;
-    times.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
+    for own in &mut times {
+        own.sort_by(f64::total_cmp);
+    }
     let median = |times: &[f64]| times[times.len() / 2];
     let case = |((leader, _), own): ((_, _), &Vec<f64>)| Case {
         leader,
@@ -84,7 +86,8 @@ async fn measure(
             .find(|&master| rig.address(master) == status.leader)
             .context("the leader is a stranger")?,
     );
-    // At any point between two renewals of its lease, and two heartbeats.
+    // A random pause lets the fault fall anywhere between two renewals of the lease, or two
+    // heartbeats.
     sleep(Duration::from_millis(fastrand::u64(500..1500))).await;
 
     let struck = Instant::now();

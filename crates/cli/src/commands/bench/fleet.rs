@@ -16,7 +16,7 @@ use super::rig::{Node, Rig};
 use crate::render::remark;
 
 pub(super) const MASTER: Node = Node::Master(0);
-/// What each framework keeps under way to saturate the master.
+/// How many tasks each framework keeps under way to saturate the master.
 const UNDER_WAY: u64 = 16;
 const SPARE_FILES: u64 = 200;
 
@@ -50,7 +50,8 @@ impl<'a> Fleet<'a> {
         Ok(Self { rig, client, agents: JoinSet::new(), loads })
     }
 
-    /// A framework beside the loads.
+    /// Subscribes one more framework, to measure the wait for an offer while the others load the
+    /// master.
     pub(super) async fn probe(&self) -> Result<Load> {
         Load::subscribe(&self.client, u32::MAX).await
     }
@@ -69,7 +70,7 @@ impl<'a> Fleet<'a> {
         self.until(|status| status.agents == u64::from(agents)).await
     }
 
-    /// Runs as many tasks as it can, and returns how many have ended in time.
+    /// Runs as many tasks as the master can take, and returns how many ended within `time`.
     pub(super) async fn saturate(&mut self, time: Duration) -> Result<u64> {
         let until = Instant::now() + time;
         let ended =
@@ -87,7 +88,7 @@ impl<'a> Fleet<'a> {
         Ok(())
     }
 
-    /// The part of one core that the master takes.
+    /// Waits for `time`, and returns the fraction of one core that the master used meanwhile.
     pub(super) async fn cpu_use_over(&mut self, time: Duration) -> Result<f64> {
         let (started, before) = (Instant::now(), self.cpu_seconds()?);
         sleep(time).await;

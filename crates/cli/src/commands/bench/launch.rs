@@ -1,4 +1,4 @@
-//! What a user of one machine feels, with real processes throughout.
+//! Measures how fast tasks start on one machine, and the daemons' memory, with real processes.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
@@ -15,7 +15,7 @@ use super::{MIB, quantile};
 use crate::render::{Column, Format, remark};
 
 const SINGLE_RUNS: usize = 101;
-/// For the daemons to have done all that they do at rest.
+/// How long the daemons idle before their memory is read, so that their periodic work has all run.
 const SETTLE: Duration = Duration::from_secs(2);
 
 #[derive(Debug, clap::Args)]
@@ -44,7 +44,7 @@ struct Outcome {
 #[derive(Debug, Default, Serialize)]
 struct Memory {
     resident: u64,
-    /// The rest is code, which all offerd's processes on a machine share.
+    /// The resident bytes that are not code. All offerd's processes on a machine share the code.
     private: u64,
 }
 
@@ -116,7 +116,7 @@ async fn seconds(command: &mut Command) -> Result<f64> {
 }
 
 impl Memory {
-    /// With its children's.
+    /// Sums the memory of a daemon and of its children, such as an agent's keeper.
     fn of(daemon: Pid) -> Result<Self> {
         let statuses = all_processes()?.filter_map(|process| process.ok()?.status().ok());
         let family =

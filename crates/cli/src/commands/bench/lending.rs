@@ -13,11 +13,11 @@ use super::Background;
 use crate::local_cluster::with_throwaway;
 use crate::render::{self, Column, Format, percent, remark, say};
 
-/// One turn of an owner's.
+/// In each turn, an owner works for this long and then sleeps.
 const WORK: Duration = Duration::from_millis(6);
 const SLEEP: Duration = Duration::from_millis(4);
 const REPORT_EVERY: Duration = Duration::from_millis(250);
-/// An owner spares about 0.35 of its cpu.
+/// The shape of a borrower. It fits in what one owner can spare, which is about 0.35 of a cpu.
 const BORROWER: &str = "cpus=0.25";
 
 #[derive(Debug, clap::Args)]
@@ -65,11 +65,11 @@ fn compute(steps: u64) {
 #[derive(Debug, Default, Serialize)]
 struct Outcome {
     case: &'static str,
-    /// The busy part of the machine's cpus.
+    /// The fraction of the machine's cpus that was busy.
     cpu_use: f64,
-    /// Of all owners together.
+    /// Summed over all the owners.
     turns_per_second: f64,
-    /// Against the first case.
+    /// The owners' turns per second, as a ratio to the case without borrowers.
     throughput: f64,
     evictions: u64,
 }
@@ -127,7 +127,7 @@ fn steps_per_turn() -> u64 {
     (TRIAL as f64 * WORK.div_duration_f64(times[times.len() / 2])) as u64
 }
 
-/// Adds one round's part to the means.
+/// Measures one round, and adds its share to the means of the case.
 async fn measure(
     client: &Client,
     owners: &Background,
@@ -135,7 +135,7 @@ async fn measure(
     sums: &mut Outcome,
 ) -> Result<()> {
     let (rounds, seconds) = (f64::from(args.rounds), args.time.as_secs().max(1));
-    // So that the agent's last sample is of this case.
+    // The agent samples once a second, so wait until its latest sample is from this case.
     tokio::time::sleep(Duration::from_secs(1)).await;
     let before = progress(client, owners).await?;
     for _ in 0..seconds {
@@ -155,7 +155,7 @@ async fn measure(
     Ok(())
 }
 
-/// The last line of each owner's output.
+/// Reads each owner's turns and microseconds so far, from the last line of its output.
 async fn progress(client: &Client, owners: &Background) -> Result<Vec<[f64; 2]>> {
     let mut all = Vec::new();
     for task in &owners.tasks {

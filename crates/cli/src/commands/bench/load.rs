@@ -13,11 +13,11 @@ pub(super) struct Load {
     framework: Framework,
     demand: DemandId,
     task: TaskSpec,
-    /// When each task that has had no offer was wanted.
+    /// For each task that has had no offer yet, the time at which it was asked for.
     wanted: VecDeque<Instant>,
     starting: u64,
     open: u64,
-    /// The seconds from demand to offer of each task since the present spell began.
+    /// The seconds from demand to offer, for each task since the current measurement began.
     waits: Vec<f64>,
 }
 
@@ -39,13 +39,13 @@ impl Load {
         })
     }
 
-    /// Keeps so many tasks under way, and returns how many have ended in time.
+    /// Keeps `under_way` tasks going, and returns how many ended before `until`.
     pub(super) async fn saturate(&mut self, under_way: u64, until: Instant) -> Result<u64> {
         let mut ended = 0;
         self.waits.clear();
         self.want(under_way, Instant::now());
         while self.open > 0 {
-            if self.hear().await? && Instant::now() < until {
+            if self.handle_event().await? && Instant::now() < until {
                 ended += 1;
                 self.want(1, Instant::now());
             }
@@ -53,16 +53,18 @@ impl Load {
         Ok(ended)
     }
 
-    /// Wants a task at each beat, and returns the waits. One that it is late for counts from the beat.
+    /// Asks for a task at a fixed rate, and returns the seconds that each waited for its offer. A
+    /// wait counts from when the task was due, so a stall of this process cannot hide one of the
+    /// master's.
     pub(super) async fn pace(&mut self, every: Duration, until: Instant) -> Result<Vec<f64>> {
-        let mut beat = Instant::now() + every.mul_f64(fastrand::f64());
+        let mut due = Instant::now() + every.mul_f64(fastrand::f64());
         self.waits.clear();
-        while beat < until || self.open > 0 {
+        while due < until || self.open > 0 {
             tokio::select! {
-                heard = self.hear() => heard.map(drop)?,
-                () = sleep_until(beat), if beat < until => {
-                    self.want(1, beat);
-                    beat += every;
+                handled = self.handle_event() => handled.map(drop)?,
+                () = sleep_until(due), if due < until => {
+                    self.want(1, due);
+                    due += every;
                 }
             }
         }
@@ -73,19 +75,19 @@ impl Load {
         Ok(self.framework.teardown().await?)
     }
 
-    /// Until so many tasks that do not end are running.
+    /// Launches this many tasks that never end, and returns once they are all running.
     pub(super) async fn fill(&mut self, tasks: u64) -> Result<()> {
         self.task = TaskSpec::new(["sleep", "86400"]);
         self.want(tasks, Instant::now());
         while self.starting > 0 {
-            self.hear().await?;
+            self.handle_event().await?;
         }
         Ok(())
     }
 
-    /// It returns only if a task ends.
+    /// Keeps answering the master while those tasks run. It returns only with an error.
     pub(super) async fn hold(&mut self) -> Result<()> {
-        while !self.hear().await? {}
+        while !self.handle_event().await? {}
         bail!("a task has ended too soon")
     }
 
@@ -95,8 +97,8 @@ impl Load {
         (self.starting, self.open) = (self.starting + tasks, self.open + tasks);
     }
 
-    /// Returns whether a task has ended. Safe to cancel.
-    async fn hear(&mut self) -> Result<bool> {
+    /// Handles the next event, and returns whether it was the end of a task. It is safe to cancel.
+    async fn handle_event(&mut self) -> Result<bool> {
         match self.framework.next().await? {
             Event::Offers(offers) => {
                 for offer in offers {
@@ -113,7 +115,8 @@ impl Load {
                 self.open -= 1;
                 return Ok(true);
             }
-            // The load has fallen behind, as it does when it starts a million tasks at once.
+            // The offer expired before it was accepted. That happens when a million tasks start at
+            // once.
             Event::TaskEnded(task) if task.status.reason == Some(Reason::OfferGone) => {
                 self.framework.demand_more(&self.demand, 1);
                 self.wanted.push_back(Instant::now());

@@ -59,7 +59,7 @@ pub(crate) async fn execute(command: Command) -> Result<()> {
     }
 }
 
-/// The value below which lies this part of them.
+/// The value that the fraction `part` of the values lie below.
 fn quantile(values: &mut [f64], part: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     values.get((values.len() as f64 * part) as usize).copied().unwrap_or(f64::NAN)
@@ -73,7 +73,7 @@ struct Background {
 }
 
 impl Background {
-    /// Returns once all its tasks run. They are known by the job's name.
+    /// Returns once all the job's tasks are running. It finds them by the job's name.
     async fn start(client: &Client, job: Job) -> Result<Self> {
         let ((stop, interrupts), deadline) = (mpsc::channel(1), Instant::now() + START_TIMEOUT);
         let (name, count) = (job.task.name.clone(), job.count as usize);

@@ -1,4 +1,5 @@
-//! What measuring costs. It counts every thread of the agent and of its keeper.
+//! Measures the CPU time that an agent spends on watching its tasks, over all its threads and its
+//! keeper's.
 
 use std::time::Duration;
 
@@ -28,7 +29,7 @@ pub(crate) struct Args {
 #[derive(Debug, Serialize)]
 struct Outcome {
     tasks: u64,
-    /// The part of one core.
+    /// As a fraction of one core.
     cpu_use: f64,
 }
 

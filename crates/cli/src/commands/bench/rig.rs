@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use crate::local_cluster::{Daemon, daemon};
 use crate::signals::StopSignals;
 
-/// Below the ports that the system hands out, so that a daemon finds its own free again.
+/// These are below the ephemeral ports, so a daemon that restarts finds its port still free.
 const FIRST_PORT: usize = 27_050;
 const FIRST_METRICS_PORT: usize = 27_150;
 const ETCD_PORTS: [u16; 2] = [27_379, 27_380];
@@ -28,7 +28,8 @@ pub(super) enum Node {
 
 pub(super) struct Rig {
     pub(super) folder: PathBuf,
-    /// A loopback address of this process's own.
+    /// A loopback address made from this process's id, so that two benchmarks can use the same
+    /// ports.
     host: Ipv4Addr,
     resources: &'static str,
     etcd: Option<Daemon>,
@@ -37,7 +38,7 @@ pub(super) struct Rig {
     agents: Vec<Daemon>,
 }
 
-/// Cleans up however `play` ends.
+/// Starts a cluster and runs `play` on it. The cluster is removed however that ends.
 pub(super) async fn with_rig<T>(
     masters: usize,
     agents: usize,
@@ -88,7 +89,7 @@ impl Rig {
         pid.context("a daemon has ended by itself")
     }
 
-    /// It is an error if the daemon had already ended with one of its own.
+    /// Kills a daemon. It is an error if the daemon had already failed by itself.
     pub(super) async fn kill(&mut self, node: Node) -> Result<()> {
         let child = &mut self.daemon(node).child;
         child.start_kill()?;
@@ -98,13 +99,13 @@ impl Rig {
         }
     }
 
-    /// It does not wait until the daemon is ready.
+    /// Starts a daemon again, and does not wait until it is ready.
     pub(super) fn revive(&mut self, node: Node) -> Result<()> {
         *self.daemon(node) = self.spawn(node, "--until-eof")?;
         Ok(())
     }
 
-    /// Until every master and agent is there.
+    /// Waits until every master and every agent has joined.
     pub(super) async fn until_whole(&self, client: &Client) {
         let is_whole = |status: offerd_client::ClusterView| {
             (status.standbys.len() + 1, status.agents as usize)
@@ -134,7 +135,8 @@ impl Rig {
     async fn stop(mut self) {
         for number in 0..self.agents.len() {
             _ = self.kill(Node::Agent(number)).await;
-            // A tethered agent takes its keeper and the tasks with it.
+            // The killed agent has left its keeper and tasks. A tethered one adopts them, and kills
+            // them as it stops.
             if let Ok(mut last) = self.spawn(Node::Agent(number), "--tethered") {
                 last.stop().await;
             }
@@ -147,7 +149,8 @@ impl Rig {
         }
     }
 
-    /// Those of the last master to start name them all.
+    /// The path of an access file. It is that of the last master to start, which lists all the
+    /// masters.
     pub(super) fn access(&self, kind: &str) -> PathBuf {
         self.folder.join(format!("master-{}/{kind}.access", self.master_count - 1))
     }
@@ -167,13 +170,10 @@ impl Rig {
                     .args(["--metrics-listen", &self.metrics_address(number)])
                     .args(["--listen", &self.address(number), "--data-dir"])
                     .arg(self.folder.join(format!("master-{number}")));
-                master
-                    .args(
-                        self.etcd
-                            .is_some()
-                            .then(|| format!("--etcd={}:{}", self.host, ETCD_PORTS[0])),
-                    )
-                    .stdout(Stdio::piped());
+                if self.etcd.is_some() {
+                    master.arg(format!("--etcd={}:{}", self.host, ETCD_PORTS[0]));
+                }
+                master.stdout(Stdio::piped());
                 master
             }
             Node::Agent(number) => {
@@ -193,7 +193,8 @@ impl Rig {
         )
     }
 
-    /// Under a shell that ends it when its standard input does.
+    /// Starts etcd under a shell that kills it when standard input closes, so it cannot outlive
+    /// this process.
     async fn spawn_etcd(&self) -> Result<Daemon> {
         let version = Command::new("etcd").arg("--version").output().await;
         version.map_err(|error| {

@@ -17,17 +17,18 @@ use super::rig::with_rig;
 use super::{MIB, quantile};
 use crate::render::{Column, Format, remark};
 
-/// On each agent, beyond those of the tasks that stay.
+/// The cpus that each agent has beyond those of its long-running tasks.
 const SPARE_CPUS: u32 = 22;
 /// The baseline has this many times fewer agents.
 const BASELINE_FACTOR: u32 = 10;
 
-/// For all but the measured times.
+/// How long any step may take, apart from those that run for a set time.
 const PATIENCE: Duration = Duration::from_secs(600);
-/// One framework wants a task this often, in spells, while an operator is at work.
+/// The probe is a framework that asks for a task this often while an operator's command runs. After
+/// each `CHECK_EVERY`, it checks whether the command has finished.
 const PROBE_EVERY: Duration = Duration::from_millis(10);
-const PROBE_SPELL: Duration = Duration::from_millis(200);
-/// One after another, so that the probe meets some.
+const CHECK_EVERY: Duration = Duration::from_millis(200);
+/// This many scrapes run one after another, so that some of the probe's requests coincide with one.
 const SCRAPES: u32 = 10;
 
 #[derive(Debug, clap::Args)]
@@ -51,19 +52,19 @@ pub(crate) struct Args {
 #[derive(Debug, Default, Serialize)]
 struct Outcome {
     lifecycles_per_second: f64,
-    /// With a tenth of the agents.
+    /// Lifecycles per second with a tenth of the agents.
     baseline_per_second: f64,
     ratio_to_baseline: f64,
     master_cpu_per_lifecycle: f64,
     median_wait: f64,
     p99_wait: f64,
-    /// The part of one core.
+    /// As a fraction of one core.
     idle_cpu_use: f64,
     idle_mem: u64,
     tasks: u64,
     full_cpu_use: f64,
     peak_mem: u64,
-    /// The seconds from demand to offer at p99, with those tasks running.
+    /// The seconds from demand to offer at p99, while the cluster is full of long-running tasks.
     full_p99_wait: f64,
     listing: f64,
     listing_p99_wait: f64,
@@ -212,7 +213,7 @@ async fn measure_full(fleet: &mut Fleet<'_>, time: Duration, it: &mut Outcome) -
 struct Beside {
     output: String,
     seconds: f64,
-    /// The probe's, from demand to offer.
+    /// The seconds from demand to offer of each of the probe's tasks.
     waits: Vec<f64>,
 }
 
@@ -257,7 +258,7 @@ async fn during(
         (Instant::now(), Vec::new(), tokio::task::JoinSet::new());
     running.spawn(async move { (work.await, started.elapsed()) });
     loop {
-        waits.extend(probe.pace(PROBE_EVERY, Instant::now() + PROBE_SPELL).await?);
+        waits.extend(probe.pace(PROBE_EVERY, Instant::now() + CHECK_EVERY).await?);
         if let Some((output, took)) = running.try_join_next().transpose()? {
             return Ok(Beside { output: output?, seconds: took.as_secs_f64(), waits });
         }

@@ -37,7 +37,7 @@ struct Outcome {
     attempts_lost: u32,
     ran_once: u32,
     ran_again_after_a_loss: u32,
-    /// Those that never ran, or ran more often than their losses account for.
+    /// The tasks that never ran, or that ran more often than their reported losses account for.
     wrong: u32,
 }
 
@@ -108,7 +108,7 @@ async fn soak(rig: &mut Rig, client: &Client, args: &Args) -> Result<Outcome> {
     Ok(Outcome { seconds: started.elapsed().as_secs_f64(), ..outcome })
 }
 
-/// Masters and agents take turns, and now and then go together.
+/// Kills a master and an agent by turns, and now and then both at once.
 async fn kill_at_random(
     rig: &mut Rig,
     masters: usize,

@@ -61,13 +61,13 @@ impl Browser {
         self.post("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
     }
 
-    /// As it is rendered, with single spaces. Empty if there is no such element.
+    /// An element's text as it is rendered, with single spaces. Empty if there is no such element.
     pub(super) fn text(&self, selector: &str) -> String {
         let text = self.evaluate(&format!("document.querySelector({selector:?})?.innerText ?? ''"));
         text.as_str().unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
     }
 
-    /// With the mouse, so far from the element's top left corner.
+    /// Clicks with the mouse, at this offset from the element's top left corner.
     pub(super) fn click(&self, selector: &str, [x, y]: [u32; 2]) {
         let corner = self.evaluate(&format!(
             "(e => (e.scrollIntoView(), e.getBoundingClientRect()))(document.querySelector({selector:?}))"

@@ -1,7 +1,7 @@
 use super::{cluster_of, command, script, tool};
 use crate::harness::{Cluster, Process, until_eq};
 
-/// The squares below 100,000.
+/// The job's whole output. It ends with the sum of the squares of the numbers below 100,000.
 const PRINTED: &str = "midway\n333328333350000\n";
 
 fn start(cluster: &Cluster, mode: &str) -> Process {

@@ -27,7 +27,7 @@ fn script(name: &str) -> String {
         .to_string()
 }
 
-/// It finds the cluster as a user's program would, and starts in the folder that it shares with the test.
+/// A command that finds the cluster as a user's program would, and starts in the test's folder.
 fn command(cluster: &Cluster, program: &str) -> Command {
     let mut command = dying_with_the_test(program);
     command.current_dir(cluster.path("")).env("TMPDIR", cluster.path(""));
@@ -38,7 +38,8 @@ fn command(cluster: &Cluster, program: &str) -> Command {
     command
 }
 
-/// Each has ports of its own, as they share an address.
+/// A cluster with an agent for each list of resources. They share a host, so each has its own
+/// ports.
 fn cluster_of(agents: &[&str]) -> Cluster {
     let mut cluster = Cluster::with_agents(0, "");
     for (index, resources) in agents.iter().enumerate() {

@@ -5,10 +5,10 @@ use rustix::process::Signal;
 use super::{LONG, cluster_of, command, script, tool};
 use crate::harness::{Cluster, Process, within};
 
-/// The squares below 100,000.
+/// The sum of the squares of the numbers below 100,000.
 const SUM: &str = "333328333350000\n";
 
-/// The role is also the job's name.
+/// Starts a Spark job. The role is also the job's name.
 fn submit(cluster: &Cluster, role: &str, flags: &str, mode: &str) -> Process {
     let program = Path::new(&cluster.program).with_file_name("offerd-spark");
     let mut command = command(cluster, program.to_str().unwrap());

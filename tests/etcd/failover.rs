@@ -91,7 +91,8 @@ async fn a_write_is_fenced_even_while_the_leader_is_still_sure_of_its_lease() {
     let cluster = Cluster::unstarted();
     let etcd = Etcd::plain(&cluster);
     let proxy = Proxy::to(etcd.url.trim_start_matches("http://"));
-    // Its first member falls silent. Its writes go on to the second, and may well be ahead of its next look.
+    // The master's first address for etcd goes silent, so it writes through the second. That write
+    // can arrive before the master has noticed that it is no longer the leader.
     let _master =
         Master::start(&cluster, 0, &format!("{},{} --etcd-lease 1h", proxy.address, etcd.url));
     let (client, mut change) = (cluster.client().await, offerd_client::RoleChange::default());
@@ -169,7 +170,8 @@ fn the_loss_of_any_one_member_of_etcd_fails_no_change() {
 #[ignore = "it needs etcd"]
 fn a_master_whose_first_write_fails_begins_its_term_when_etcd_takes_it() {
     let cluster = Cluster::unstarted();
-    // The election's keys fit, and the CA does not.
+    // At this size etcd takes the election's keys, but refuses the write that has the certificate
+    // authority.
     let [mut etcd] = Etcd::members(&cluster, "http", "--max-request-bytes 900");
     etcd.start();
     etcd.ctl("endpoint health");

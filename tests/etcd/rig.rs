@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 
 use crate::harness::{Cluster, Process, dying_with_the_test, until, until_eq};
 
-/// On a loopback address of this process's own, and below the ports that the system hands out.
+/// An unused address. Its host is unique to this process, and its port is below the ephemeral ones.
 pub(super) fn new_address() -> String {
     static PORT: AtomicU16 = AtomicU16::new(20_000);
     format!("{}:{}", host(), PORT.fetch_add(1, Ordering::Relaxed))
@@ -14,17 +14,17 @@ pub(super) fn host() -> Ipv4Addr {
     Ipv4Addr::from_bits(Ipv4Addr::new(127, 64, 0, 0).to_bits() + std::process::id())
 }
 
-/// One member.
+/// One member of an etcd cluster.
 pub(super) struct Etcd {
     pub(super) url: String,
     pub(super) process: Option<Process>,
     pub(super) arguments: Vec<String>,
-    /// For `etcdctl`.
+    /// More flags for `etcdctl`, such as its certificates.
     pub(super) flags: String,
 }
 
 impl Etcd {
-    /// They have not been started.
+    /// The members of a new etcd cluster, not yet started.
     pub(super) fn members<const N: usize>(
         cluster: &Cluster,
         scheme: &str,
@@ -67,7 +67,7 @@ impl Etcd {
         self.process = Some(Process::start(command));
     }
 
-    /// It tries until that succeeds.
+    /// Runs `etcdctl` until it succeeds, and returns its output.
     #[track_caller]
     pub(super) fn ctl(&self, line: &str) -> String {
         until(|| {
@@ -83,7 +83,7 @@ impl Etcd {
     }
 }
 
-/// The first has the cluster's default data folder.
+/// A master on etcd. Number 0 has the default data folder, so commands use its access file.
 pub(super) struct Master {
     pub(super) address: String,
     pub(super) data_dir: String,
@@ -109,7 +109,7 @@ impl Master {
     }
 }
 
-/// Empty while there is none.
+/// The leader's address. It is empty while there is no leader, or the leader is suspended.
 pub(super) fn leader(cluster: &Cluster, flags: &str) -> String {
     let status: serde_json::Value =
         serde_json::from_str(&cluster.offerd(&format!("status --json {flags}")).stdout)
@@ -117,7 +117,7 @@ pub(super) fn leader(cluster: &Cluster, flags: &str) -> String {
     status["leader"].as_str().filter(|_| status["suspended"].is_null()).unwrap_or_default().into()
 }
 
-/// Returns once another leads.
+/// Kills the leader, and returns once another master leads.
 pub(super) fn kill_leader(cluster: &Cluster, masters: &mut [Master]) {
     let present = || Some(leader(cluster, "")).filter(|address| !address.is_empty());
     let old = crate::harness::until(present);

@@ -65,7 +65,7 @@ fn a_policy_too_large_for_one_transaction_is_stored_whole_or_not_at_all_whenever
     let mut master = start();
     cluster.ok(&policy(2));
     let mut apply = cluster.start(&policy(3));
-    // The first role has its new weight in its place, so the others are at least in the log.
+    // Once the first role has its new weight, the whole change must be in the redo log.
     // There is no pause between looks, so that the kill comes before the write has finished.
     let deadline = Instant::now() + PATIENCE;
     while !etcd.ctl("get /offerd/records/role/r0").contains(r#""3""#) {
@@ -161,7 +161,7 @@ fn etcd_can_ask_for_tls_a_client_certificate_and_a_password() {
     fs::write(cluster.path("password"), "open-sesame\r\n").unwrap();
     let master = Master::start(&cluster, 0, &format!("{} {login} --etcd-lease 20s", etcd.url));
     cluster.ok("role set a --weight 2");
-    // That ends the user's tokens.
+    // Deleting the user makes etcd refuse the token that the master has.
     etcd.flags += " --user root:secret";
     etcd.ctl("user delete offerd");
     cluster.offerd("role set a --weight 3").failed(1, &["etcd refuses"]);

@@ -12,7 +12,7 @@ use tokio::task::block_in_place;
 use crate::harness::proxy::Proxy;
 use crate::harness::{Cluster, PATIENCE, UNTIL_GO, is_alive, next_where, until_eq};
 
-/// Of one cpu each.
+/// Each agent has one cpu, and reaches the master only through the proxy.
 fn with_agents_behind_a_proxy(count: usize) -> (Cluster, Proxy) {
     let mut cluster = Cluster::with_agents(0, "");
     let proxy = Proxy::to(&cluster.address);
@@ -31,7 +31,7 @@ fn with_agents_behind_a_proxy(count: usize) -> (Cluster, Proxy) {
 #[test]
 fn agents_that_are_all_cut_off_are_unreachable_and_have_their_tasks_adopted_again() {
     let (cluster, proxy) = with_agents_behind_a_proxy(3);
-    // Even a job that would give up at once does not, since that would gain it nothing.
+    // Even with no patience, the job does not give up on its tasks, since no other agent has room.
     let mut run = cluster.start(&format!("run -n 3 --give-up-after 0s $ {UNTIL_GO}"));
     let pids = || ["pid0", "pid1", "pid2"].map(|name| cluster.number_in(name));
     let before = pids();

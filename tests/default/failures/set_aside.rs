@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::harness::{Cluster, MARK, Process, until_eq};
 
-/// No sandbox can be made, as a file stands where they go.
+/// Puts a file in the place of the folder for sandboxes, so that the agent can make none.
 fn break_sandboxes(cluster: &Cluster) {
     fs::remove_dir_all(cluster.path("data/agents/agent-0/tasks")).unwrap();
     cluster.write("data/agents/agent-0/tasks", "");

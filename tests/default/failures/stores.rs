@@ -28,7 +28,7 @@ fn with_store(bytes: &[u8]) -> Cluster {
     cluster
 }
 
-/// With the access file of the cluster that the samples are of.
+/// Starts a master, and checks that it has all that the sample of this format stored.
 fn assert_is_the_sample(cluster: &mut Cluster, format: usize) {
     cluster.start_master();
     let access = cluster.write("old.access", include_str!("../../samples/operator.access"));

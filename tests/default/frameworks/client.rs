@@ -210,7 +210,7 @@ async fn a_task_shrinks_and_grows_and_keeps_its_size_when_both_daemons_restart()
     framework.grow(task, "cpus=0.75".parse().unwrap(), &more);
     next_where(&mut framework, sized("cpus=0.75")).await;
 
-    // An agent answers a read only after the orders before it.
+    // An agent handles orders in turn, so once it has answered this read it has the new size.
     cluster.ok(&format!("task logs {task}"));
     agent.end_with(Signal::TERM);
     cluster.kill_master();

@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 
 use crate::harness::{Cluster, string, until_eq};
 
-/// Dropping the result ends the keeper as a crash would.
+/// Runs the example. Dropping the result ends it as a crash would.
 fn keep(cluster: &Cluster, copies: &str) -> Runtime {
     let (state, folder) = (cluster.path("web.id"), cluster.path(""));
     let server =
@@ -32,7 +32,7 @@ fn keep(cluster: &Cluster, copies: &str) -> Runtime {
     runtime
 }
 
-/// Agents are named for their racks.
+/// A cluster with an agent of each name. The first letter of its name is its rack.
 fn in_racks(names: &[&str]) -> Cluster {
     let mut cluster = Cluster::with_agents(0, "");
     for name in names {

@@ -48,7 +48,8 @@ async fn a_team_that_asks_too_much_is_refused_and_others_are_not() {
     cluster.team("web");
     let mut filter = EventFilter::default();
     (filter.last, filter.follow) = (0, true);
-    // Its streams stay open, so however slow the machine it meets one limit or the other.
+    // The streams stay open. So the team meets the limit on its rate, or on a slow machine the
+    // limit on open calls.
     let mut open = Vec::new();
     let refusal = loop {
         let client = Client::connect(cluster.access_of("ml")).await.unwrap();

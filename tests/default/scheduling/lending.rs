@@ -27,7 +27,7 @@ fn on_one_cpu() -> Cluster {
     cluster
 }
 
-/// It holds the cpu, and sleeps until there is a file `go`.
+/// Starts a task that holds the cpu, and sleeps until there is a file `go`. Returns its pid too.
 fn sleepy_owner(cluster: &Cluster) -> (Process, i32) {
     let run = cluster.start(&format!(
         "run --role owner $ echo $$ > $T/owner; until test -e $T/go; do sleep 0.1; done; {SPIN}"
@@ -55,7 +55,7 @@ fn an_owner_that_wakes_gets_its_cpu_back_from_busy_borrowers() {
         std::fs::read_to_string(format!("/proc/{}/oom_score_adj", borrowers[0])).unwrap();
     assert_eq!(first_to_die, "1000\n");
 
-    // Alone, the owner would get all the time that it and they get together.
+    // With no borrowers the owner would get all of the cpu, so compare its time with the total.
     let ticks = |pids: &[i32]| {
         pids.iter().map(|&pid| stat(pid)).map(|stat| stat.utime + stat.stime).sum::<u64>()
     };

@@ -49,7 +49,7 @@ fn memory_that_forked_processes_share_is_held_against_the_task_once() {
     let shown = || cluster.json(&format!("task show {task}"));
     let seen_over =
         until(|| Some(shown()).filter(|task| number(&task["used"]["mem"]) > f64::from(150 << 20)));
-    // It would have been stopped before the next sample.
+    // If the agent took it to be over its limit, it would be stopped before the next sample.
     until(|| (shown()["consumed"] != seen_over["consumed"]).then_some(()));
     cluster.write("go", "");
     run.wait().succeeded();

@@ -25,18 +25,19 @@ coded_enum! {
     }
 }
 
-/// A credential to make.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct CredentialSpec {
-    /// It is unique, and events name it.
-    pub name: String,
-    /// What it is for.
-    pub kind: CredentialKind,
-    /// Each covers the roles beneath it, and the first is the default. None is every role.
-    pub roles: Vec<RoleName>,
-    /// The Unix users that a team's tasks may run as. The first is the default. None is `nobody`.
-    pub users: Vec<String>,
+record! {
+    /// A credential to make.
+    #[derive(Eq)]
+    pub struct CredentialSpec from CredentialSpecParts {
+        /// It is unique, and events name it.
+        pub name: String,
+        /// What it is for.
+        pub kind: CredentialKind,
+        /// Each covers the roles beneath it, and the first is the default. None is every role.
+        pub roles: Vec<RoleName>,
+        /// The Unix users that a team's tasks may run as. The first is the default. None is `nobody`.
+        pub users: Vec<String>,
+    }
 }
 
 impl CredentialSpec {

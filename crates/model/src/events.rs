@@ -45,20 +45,20 @@ record! {
     }
 }
 
-/// Chooses events. The default is the last 100 of every kind.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct EventFilter {
-    /// Only those after this.
-    pub since: Option<Time>,
-    /// Only those of these kinds, if there are any.
-    pub kinds: Vec<EventKind>,
-    /// Only those of this role, and of the roles beneath it.
-    pub role: Option<RoleName>,
-    /// Of those that have happened, only the last so many. 10,000 is the most.
-    pub last: u32,
-    /// Go on with each new one.
-    pub follow: bool,
+record! {
+    /// Chooses events. The default is the last 100 of every kind.
+    pub struct EventFilter from EventFilterParts {
+        /// Only those after this.
+        pub since: Option<Time>,
+        /// Only those of these kinds, if there are any.
+        pub kinds: Vec<EventKind>,
+        /// Only those of this role, and of the roles beneath it.
+        pub role: Option<RoleName>,
+        /// Of those that have happened, only the last so many. 10,000 is the most.
+        pub last: u32,
+        /// Go on with each new one.
+        pub follow: bool,
+    }
 }
 
 impl Default for EventFilter {

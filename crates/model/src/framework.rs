@@ -11,23 +11,23 @@ use crate::{
     RescindReason, TaskId, TaskSpec, TaskUpdate, Term,
 };
 
-/// How a framework presents itself.
-#[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
-pub struct Subscription {
-    /// A name for listings. It need not be unique.
-    pub name: String,
-    /// The framework to take over, with its tasks. `None` makes a new one.
-    pub resume: Option<FrameworkId>,
-    /// How long the framework's tasks outlive its connection.
-    pub failover_timeout: Duration,
-    #[doc(hidden)]
-    pub returning: Option<Return>,
-    #[doc(hidden)]
-    pub version: String,
-    /// The master sets it, from the credential.
-    #[doc(hidden)]
-    pub reach: crate::credential::Reach,
+record! {
+    /// How a framework presents itself.
+    pub struct Subscription from SubscriptionParts {
+        /// A name for listings. It need not be unique.
+        pub name: String,
+        /// The framework to take over, with its tasks. `None` makes a new one.
+        pub resume: Option<FrameworkId>,
+        /// How long the framework's tasks outlive its connection.
+        pub failover_timeout: Duration,
+        #[doc(hidden)]
+        pub returning: Option<Return>,
+        #[doc(hidden)]
+        pub version: String,
+        /// The master sets it, from the credential.
+        #[doc(hidden)]
+        pub reach: crate::credential::Reach,
+    }
 }
 
 /// Tells a process that connects again from one that takes the framework over.

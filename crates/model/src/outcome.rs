@@ -6,14 +6,15 @@ use serde::Serialize;
 
 use crate::{AgentName, RoleName, RolePolicy, TaskId};
 
-/// How to make a change of roles.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ChangeOptions {
-    /// Change nothing, and forecast what the change would do.
-    pub dry_run: bool,
-    /// Allow guarantees that cannot all be met, and resources or agents that the cluster lacks.
-    pub force: bool,
+record! {
+    /// How to make a change of roles.
+    #[derive(Copy, Default, Eq)]
+    pub struct ChangeOptions from ChangeOptionsParts {
+        /// Change nothing, and forecast what the change would do.
+        pub dry_run: bool,
+        /// Allow guarantees that cannot all be met, and resources or agents that the cluster lacks.
+        pub force: bool,
+    }
 }
 
 record! {

@@ -1,11 +1,12 @@
-/// How much of a task's output has been read. The default is the start.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct OutputPosition {
-    /// Bytes of standard output.
-    pub stdout: u64,
-    /// Bytes of standard error.
-    pub stderr: u64,
+record! {
+    /// How much of a task's output has been read. The default is the start.
+    #[derive(Copy, Default, Eq)]
+    pub struct OutputPosition from OutputPositionParts {
+        /// Bytes of standard output.
+        pub stdout: u64,
+        /// Bytes of standard error.
+        pub stderr: u64,
+    }
 }
 
 record! {

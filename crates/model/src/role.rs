@@ -51,22 +51,23 @@ impl fmt::Display for RolePolicy {
     }
 }
 
-/// A change to a role's policy. What is `None` stays as it is.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct RoleChange {
-    /// A new [`RolePolicy::weight`].
-    pub weight: Option<Weight>,
-    /// A new [`RolePolicy::guarantee`]. No resources at all is no guarantee.
-    pub guarantee: Option<Resources>,
-    /// A new [`RolePolicy::limit`]. No resources at all is no limit.
-    pub limit: Option<Resources>,
-    /// New reservations on these agents. No resources at all ends one.
-    pub reservations: BTreeMap<AgentName, Resources>,
-    /// A new [`RolePolicy::min_run`].
-    pub min_run: Option<Duration>,
-    /// A new [`RolePolicy::max_grace`].
-    pub max_grace: Option<Duration>,
+record! {
+    /// A change to a role's policy. What is `None` stays as it is.
+    #[derive(Default, Eq)]
+    pub struct RoleChange from RoleChangeParts {
+        /// A new [`RolePolicy::weight`].
+        pub weight: Option<Weight>,
+        /// A new [`RolePolicy::guarantee`]. No resources at all is no guarantee.
+        pub guarantee: Option<Resources>,
+        /// A new [`RolePolicy::limit`]. No resources at all is no limit.
+        pub limit: Option<Resources>,
+        /// New reservations on these agents. No resources at all ends one.
+        pub reservations: BTreeMap<AgentName, Resources>,
+        /// A new [`RolePolicy::min_run`].
+        pub min_run: Option<Duration>,
+        /// A new [`RolePolicy::max_grace`].
+        pub max_grace: Option<Duration>,
+    }
 }
 
 impl RoleChange {
@@ -89,13 +90,15 @@ impl RoleChange {
 /// The change that turns the default policy into this one.
 impl From<&RolePolicy> for RoleChange {
     fn from(policy: &RolePolicy) -> Self {
+        let RolePolicy { weight, guarantee, limit, reservations, min_run, max_grace } =
+            policy.clone();
         Self {
-            weight: Some(policy.weight),
-            guarantee: Some(policy.guarantee.clone()),
-            limit: Some(policy.limit.clone()),
-            reservations: policy.reservations.clone(),
-            min_run: policy.min_run,
-            max_grace: policy.max_grace,
+            weight: Some(weight),
+            guarantee: Some(guarantee),
+            limit: Some(limit),
+            reservations,
+            min_run,
+            max_grace,
         }
     }
 }

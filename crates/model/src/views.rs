@@ -256,22 +256,23 @@ record! {
     }
 }
 
-/// Chooses tasks for a listing. The default is every task that has not ended.
-#[derive(Debug, Clone, Default, PartialEq)]
-#[non_exhaustive]
-pub struct TaskFilter {
-    /// Only those of this role.
-    pub role: Option<RoleName>,
-    /// Only those on this agent.
-    pub agent: Option<AgentName>,
-    /// Only those of this framework.
-    pub framework: Option<FrameworkId>,
-    /// Also those that have lately ended.
-    pub include_ended: bool,
-    /// Also those that have ended since then, from the history.
-    pub since: Option<Time>,
-    /// Only those of this job, with all that the history has.
-    pub job: Option<JobId>,
+record! {
+    /// Chooses tasks for a listing. The default is every task that has not ended.
+    #[derive(Default)]
+    pub struct TaskFilter from TaskFilterParts {
+        /// Only those of this role.
+        pub role: Option<RoleName>,
+        /// Only those on this agent.
+        pub agent: Option<AgentName>,
+        /// Only those of this framework.
+        pub framework: Option<FrameworkId>,
+        /// Also those that have lately ended.
+        pub include_ended: bool,
+        /// Also those that have ended since then, from the history.
+        pub since: Option<Time>,
+        /// Only those of this job, with all that the history has.
+        pub job: Option<JobId>,
+    }
 }
 
 impl TaskFilter {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use offerd_model::agent::{AgentSpec, KnownTask, Measurements, Order, Report, Start, Stop};
-use offerd_model::{Attributes, Consumed, Invalid, TaskId, Term, Time, Usage, limits};
+use offerd_model::{Attributes, Consumed, Invalid, TaskId, Term, Time, Usage};
 use offerd_resources::{Kind, UNIT};
 
-use super::common::{bookable, reason};
-use super::placement::{cpu_speed, put_cpu_speed};
-use super::usage::{host_load, isolation, usage};
-use super::{duration, field, flat, ports, put_attributes, put_duration, put_ports};
+use super::common::{self, bookable, shortened};
+use super::placement::{self, put_cpu_speed};
+use super::usage::{self, host_load, usage};
+use super::{duration, field, flat, put_attributes, put_duration, put_ports};
 use crate::v1;
 use crate::v1::agent_order::Order as WireOrder;
 use crate::v1::agent_report::Report as WireReport;
@@ -25,29 +25,47 @@ impl From<WireReport> for v1::AgentReport {
 
 /// The reports with which a stream begins.
 pub fn encode_registration(spec: &AgentSpec, known: Vec<KnownTask>) -> Vec<v1::AgentReport> {
+    let AgentSpec {
+        name,
+        instance,
+        memory,
+        boot,
+        stamp,
+        host,
+        version,
+        keeper_version,
+        capacity,
+        ports,
+        attributes,
+        cpu_speed,
+        isolation,
+        isolation_reason,
+        capabilities,
+    } = spec.clone();
+
     let register = v1::Register {
-        name: spec.name.to_string(),
-        instance: spec.instance,
-        memory: spec.memory,
-        boot: spec.boot,
-        stamp: spec.stamp.as_micros(),
-        keeper_version: spec.keeper_version.clone(),
-        host: spec.host.clone(),
-        version: spec.version.clone(),
-        capacity: Some((&spec.capacity).into()),
-        ports: put_ports(&spec.ports),
-        attributes: put_attributes(&spec.attributes),
+        name: name.to_string(),
+        instance,
+        memory,
+        boot,
+        stamp: stamp.as_micros(),
+        keeper_version,
+        host,
+        version,
+        capacity: Some((&capacity).into()),
+        ports: put_ports(&ports),
+        attributes: put_attributes(&attributes),
         task_count: known.len() as u32,
-        cpu_speed: put_cpu_speed(spec.cpu_speed),
-        isolation: spec.isolation.code(),
-        isolation_reason: spec.isolation_reason.clone(),
-        takes_files: flat::takes_files(spec.capabilities),
-        capabilities: spec.capabilities.names(),
+        cpu_speed: put_cpu_speed(cpu_speed),
+        isolation: isolation.code(),
+        isolation_reason,
+        takes_files: flat::takes_files(capabilities),
+        capabilities: capabilities.names(),
     };
-    let known = known.into_iter().map(|task| {
+    let known = known.into_iter().map(|KnownTask { record, status }| {
         WireReport::KnownTask(v1::KnownTask {
-            record: Some((&*task.record).into()),
-            status: Some(task.status.into()),
+            record: Some((&*record).into()),
+            status: Some(status.into()),
         })
     });
     [WireReport::Register(register)].into_iter().chain(known).map(Into::into).collect()
@@ -56,28 +74,44 @@ pub fn encode_registration(spec: &AgentSpec, known: Vec<KnownTask>) -> Vec<v1::A
 impl TryFrom<v1::Register> for AgentSpec {
     type Error = Invalid;
 
-    fn try_from(mut wire: v1::Register) -> Result<Self, Invalid> {
-        wire.isolation_reason
-            .truncate(wire.isolation_reason.floor_char_boundary(limits::STATUS_MESSAGE_BYTES));
-        let ports = ports(&wire.ports)?;
-        let spec = Self {
-            name: wire.name.parse()?,
-            instance: wire.instance,
-            memory: wire.memory,
-            boot: wire.boot,
-            stamp: Time::from_micros(wire.stamp),
-            keeper_version: wire.keeper_version,
-            host: wire.host,
-            version: wire.version,
-            capacity: bookable(wire.capacity)?
-                .with(Kind::PORTS, ports.count() * UNIT)
-                .without_zeros(),
+    fn try_from(wire: v1::Register) -> Result<Self, Invalid> {
+        // The caller reads `task_count`, to know how many known tasks follow.
+        let v1::Register {
+            name,
+            instance,
+            memory,
+            host,
+            version,
+            capacity,
             ports,
-            attributes: Attributes::new(wire.attributes)?,
-            cpu_speed: cpu_speed(wire.cpu_speed)?,
-            isolation: isolation(wire.isolation),
-            isolation_reason: wire.isolation_reason,
-            capabilities: flat::capabilities(&wire.capabilities, wire.takes_files),
+            attributes,
+            task_count: _,
+            cpu_speed,
+            isolation,
+            isolation_reason,
+            boot,
+            stamp,
+            keeper_version,
+            takes_files,
+            capabilities,
+        } = wire;
+        let ports = super::ports(&ports)?;
+        let spec = Self {
+            name: name.parse()?,
+            instance,
+            memory,
+            boot,
+            stamp: Time::from_micros(stamp),
+            keeper_version,
+            host,
+            version,
+            capacity: bookable(capacity)?.with(Kind::PORTS, ports.count() * UNIT).without_zeros(),
+            ports,
+            attributes: Attributes::new(attributes)?,
+            cpu_speed: placement::cpu_speed(cpu_speed)?,
+            isolation: usage::isolation(isolation),
+            isolation_reason: shortened(isolation_reason),
+            capabilities: flat::capabilities(&capabilities, takes_files),
         };
         spec.validate().map(|()| spec)
     }
@@ -87,7 +121,8 @@ impl TryFrom<v1::KnownTask> for KnownTask {
     type Error = Invalid;
 
     fn try_from(wire: v1::KnownTask) -> Result<Self, Invalid> {
-        Ok(Self { record: Arc::new(field(wire.record)?), status: field(wire.status)? })
+        let v1::KnownTask { record, status } = wire;
+        Ok(Self { record: Arc::new(field(record)?), status: field(status)? })
     }
 }
 
@@ -130,25 +165,24 @@ impl TryFrom<WireReport> for Report {
 
     fn try_from(wire: WireReport) -> Result<Self, Invalid> {
         match wire {
-            WireReport::Status(wire) => {
-                Ok(Self::Status(wire.task_id.parse()?, field(wire.status)?))
+            WireReport::Status(v1::StatusReport { task_id, status }) => {
+                Ok(Self::Status(task_id.parse()?, field(status)?))
             }
-            WireReport::Usage(wire) => {
-                let tasks = wire.tasks.into_iter().map(|task| {
-                    Ok((
-                        task.task_id.parse()?,
-                        usage(task.usage),
-                        task.consumed.unwrap_or_default().into(),
-                    ))
-                });
+            WireReport::Usage(v1::UsageReport { host, tasks, load, lending }) => {
+                let tasks =
+                    tasks.into_iter().map(|v1::TaskUsage { task_id, usage: used, consumed }| {
+                        Ok((task_id.parse()?, usage(used), consumed.unwrap_or_default().into()))
+                    });
                 Ok(Self::Usage(Box::new(Measurements {
-                    host: usage(wire.host),
-                    load: host_load(wire.load),
-                    lending: field(wire.lending)?,
+                    host: usage(host),
+                    load: host_load(load),
+                    lending: field(lending)?,
                     tasks: tasks.collect::<Result<_, Invalid>>()?,
                 })))
             }
-            _ => Err(Invalid::new("a report is out of place")),
+            WireReport::Register(_) | WireReport::KnownTask(_) | WireReport::Output(_) => {
+                Err(Invalid::new("a report is out of place"))
+            }
         }
     }
 }
@@ -164,10 +198,10 @@ impl From<Order> for WireOrder {
                 Self::Start(flat::put_start((&*record).into(), (*spec).into()))
             }
             Order::Amend(record) => Self::Amend(v1::AmendOrder { record: Some((&*record).into()) }),
-            Order::Stop(stop) => Self::Stop(v1::StopOrder {
-                task_id: stop.task.to_string(),
-                reason: stop.reason.code(),
-                grace: put_duration(stop.grace),
+            Order::Stop(Stop { task, reason, grace }) => Self::Stop(v1::StopOrder {
+                task_id: task.to_string(),
+                reason: reason.code(),
+                grace: put_duration(grace),
             }),
             Order::Forget(task) => Self::Forget(v1::ForgetOrder { task_id: task.to_string() }),
         }
@@ -179,9 +213,9 @@ impl TryFrom<WireOrder> for Order {
 
     fn try_from(wire: WireOrder) -> Result<Self, Invalid> {
         Ok(match wire {
-            WireOrder::Registered(wire) => Self::Registered {
-                term: Term(wire.term),
-                report_every: duration(wire.report_every)?
+            WireOrder::Registered(v1::Registered { term, report_every }) => Self::Registered {
+                term: Term(term),
+                report_every: duration(report_every)?
                     .filter(|every| !every.is_zero())
                     .ok_or_else(|| Invalid::new("the interval for reports is missing"))?,
             },
@@ -192,13 +226,13 @@ impl TryFrom<WireOrder> for Order {
                     spec: Box::new(spec.try_into()?),
                 })
             }
-            WireOrder::Amend(wire) => Self::Amend(Arc::new(field(wire.record)?)),
-            WireOrder::Stop(wire) => Self::Stop(Stop {
-                task: wire.task_id.parse()?,
-                reason: reason(wire.reason),
-                grace: duration(wire.grace)?.unwrap_or_default(),
+            WireOrder::Amend(v1::AmendOrder { record }) => Self::Amend(Arc::new(field(record)?)),
+            WireOrder::Stop(v1::StopOrder { task_id, reason, grace }) => Self::Stop(Stop {
+                task: task_id.parse()?,
+                reason: common::reason(reason),
+                grace: duration(grace)?.unwrap_or_default(),
             }),
-            WireOrder::Forget(wire) => Self::Forget(wire.task_id.parse()?),
+            WireOrder::Forget(v1::ForgetOrder { task_id }) => Self::Forget(task_id.parse()?),
             WireOrder::Output(_) => return Err(Invalid::new("an order is out of place")),
         })
     }

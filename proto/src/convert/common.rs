@@ -2,15 +2,15 @@
 
 use offerd_model::{
     Attributes, Class, Classes, Invalid, LaunchId, Offer, OfferParts, OutputChunk,
-    OutputChunkParts, OutputPosition, Reason, Status, StatusParts, TaskRecord, TaskRecordParts,
-    TaskState, limits,
+    OutputChunkParts, OutputPosition, OutputPositionParts, Reason, Status, StatusParts, TaskRecord,
+    TaskRecordParts, TaskState, limits,
 };
 use offerd_resources::{Kind, MAX_AMOUNT, MAX_KINDS, Resources};
 
-use super::placement::{cpu_speed, put_cpu_speed};
+use super::placement::{self, put_cpu_speed};
 use super::usage::put_lends;
 use super::{
-    duration, field, names, non_empty, optional, optional_time, port_list, ports, put_attributes,
+    duration, field, names, non_empty, optional, optional_time, port_list, put_attributes,
     put_duration, put_names, put_optional, put_port_list, put_ports, put_resources, put_time, time,
 };
 use crate::v1;
@@ -27,10 +27,11 @@ impl TryFrom<v1::Resources> for Resources {
     type Error = Invalid;
 
     fn try_from(wire: v1::Resources) -> Result<Self, Invalid> {
-        if wire.amounts.len() > MAX_KINDS {
+        let v1::Resources { amounts } = wire;
+        if amounts.len() > MAX_KINDS {
             return Err(Invalid::new(format!("resources can be of {MAX_KINDS} kinds at most")));
         }
-        wire.amounts.iter().map(|(name, &amount)| Ok((name.parse::<Kind>()?, amount))).collect()
+        amounts.iter().map(|(name, &amount)| Ok((name.parse::<Kind>()?, amount))).collect()
     }
 }
 
@@ -41,6 +42,12 @@ pub(super) fn bookable(wire: Option<v1::Resources>) -> Result<Resources, Invalid
         return Err(Invalid::new(format!("\"{resources}\" is too large")));
     }
     Ok(resources)
+}
+
+/// A peer's text for people is cut to a bounded length, and never refused.
+pub(super) fn shortened(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(limits::STATUS_MESSAGE_BYTES));
+    text
 }
 
 pub(super) fn class(code: i32) -> Class {
@@ -61,20 +68,35 @@ pub(super) fn reason(code: i32) -> Reason {
 
 impl From<Offer> for v1::Offer {
     fn from(offer: Offer) -> Self {
+        let OfferParts {
+            id,
+            framework,
+            demand,
+            role,
+            agent,
+            host,
+            attributes,
+            cpu_speed,
+            resources,
+            ports,
+            slots,
+            class,
+            expires_at,
+        } = offer.into();
         Self {
-            id: offer.id.to_string(),
-            framework_id: offer.framework.to_string(),
-            demand_id: offer.demand.to_string(),
-            role: offer.role.to_string(),
-            agent: offer.agent.to_string(),
-            host: offer.host,
-            attributes: put_attributes(&offer.attributes),
-            cpu_speed: put_cpu_speed(offer.cpu_speed),
-            resources: Some((&offer.resources).into()),
-            ports: put_ports(&offer.ports),
-            slots: offer.slots,
-            class: offer.class.code(),
-            expires_at: put_time(offer.expires_at),
+            id: id.to_string(),
+            framework_id: framework.to_string(),
+            demand_id: demand.to_string(),
+            role: role.to_string(),
+            agent: agent.to_string(),
+            host,
+            attributes: put_attributes(&attributes),
+            cpu_speed: put_cpu_speed(cpu_speed),
+            resources: Some((&resources).into()),
+            ports: put_ports(&ports),
+            slots,
+            class: class.code(),
+            expires_at: put_time(expires_at),
         }
     }
 }
@@ -83,20 +105,35 @@ impl TryFrom<v1::Offer> for Offer {
     type Error = Invalid;
 
     fn try_from(wire: v1::Offer) -> Result<Self, Invalid> {
+        let v1::Offer {
+            id,
+            framework_id,
+            demand_id,
+            role,
+            agent,
+            host,
+            attributes,
+            resources,
+            slots,
+            class,
+            expires_at,
+            cpu_speed,
+            ports,
+        } = wire;
         let offer = OfferParts {
-            id: wire.id.parse()?,
-            framework: wire.framework_id.parse()?,
-            demand: wire.demand_id.parse()?,
-            role: wire.role.parse()?,
-            agent: wire.agent.parse()?,
-            host: wire.host,
-            attributes: Attributes::new(wire.attributes)?,
-            cpu_speed: cpu_speed(wire.cpu_speed)?,
-            resources: field(wire.resources)?,
-            ports: ports(&wire.ports)?,
-            slots: wire.slots,
-            class: class(wire.class),
-            expires_at: time(wire.expires_at),
+            id: id.parse()?,
+            framework: framework_id.parse()?,
+            demand: demand_id.parse()?,
+            role: role.parse()?,
+            agent: agent.parse()?,
+            host,
+            attributes: Attributes::new(attributes)?,
+            cpu_speed: placement::cpu_speed(cpu_speed)?,
+            resources: field(resources)?,
+            ports: super::ports(&ports)?,
+            slots,
+            class: self::class(class),
+            expires_at: time(expires_at),
         };
         Ok(offer.into())
     }
@@ -104,16 +141,27 @@ impl TryFrom<v1::Offer> for Offer {
 
 impl From<Status> for v1::Status {
     fn from(status: Status) -> Self {
+        let StatusParts {
+            state,
+            reason,
+            message,
+            since,
+            kill_at,
+            exit_code,
+            signal,
+            output_bytes,
+            consumed,
+        } = status.into();
         Self {
-            state: status.state.code(),
-            reason: status.reason.map_or(0, Reason::code),
-            message: status.message,
-            since: put_time(status.since),
-            kill_at: status.kill_at.and_then(put_time),
-            exit_code: status.exit_code,
-            signal: status.signal,
-            output_bytes: status.output_bytes,
-            consumed: status.consumed.map(Into::into),
+            state: state.code(),
+            reason: reason.map_or(0, Reason::code),
+            message,
+            since: put_time(since),
+            kill_at: kill_at.and_then(put_time),
+            exit_code,
+            signal,
+            output_bytes,
+            consumed: consumed.map(Into::into),
         }
     }
 }
@@ -121,19 +169,29 @@ impl From<Status> for v1::Status {
 impl TryFrom<v1::Status> for Status {
     type Error = Invalid;
 
-    fn try_from(mut wire: v1::Status) -> Result<Self, Invalid> {
-        wire.message.truncate(wire.message.floor_char_boundary(limits::STATUS_MESSAGE_BYTES));
+    fn try_from(wire: v1::Status) -> Result<Self, Invalid> {
+        let v1::Status {
+            state,
+            reason,
+            message,
+            since,
+            kill_at,
+            exit_code,
+            signal,
+            output_bytes,
+            consumed,
+        } = wire;
         let status = StatusParts {
-            state: TaskState::from_code(wire.state)
+            state: TaskState::from_code(state)
                 .ok_or_else(|| Invalid::new("a status has no state"))?,
-            reason: (wire.reason != 0).then(|| reason(wire.reason)),
-            message: wire.message,
-            since: time(wire.since),
-            kill_at: optional_time(wire.kill_at),
-            exit_code: wire.exit_code,
-            signal: wire.signal,
-            output_bytes: wire.output_bytes,
-            consumed: wire.consumed.map(Into::into),
+            reason: (reason != 0).then(|| self::reason(reason)),
+            message: shortened(message),
+            since: time(since),
+            kill_at: optional_time(kill_at),
+            exit_code,
+            signal,
+            output_bytes,
+            consumed: consumed.map(Into::into),
         };
         Ok(status.into())
     }
@@ -141,30 +199,55 @@ impl TryFrom<v1::Status> for Status {
 
 impl From<&TaskRecord> for v1::TaskRecord {
     fn from(record: &TaskRecord) -> Self {
+        let TaskRecordParts {
+            id,
+            name,
+            index,
+            launch,
+            framework,
+            failover_timeout,
+            demand,
+            role,
+            agent,
+            class,
+            classes,
+            allocated,
+            borrowed,
+            lends,
+            ports,
+            gpus,
+            labels,
+            gang,
+            command,
+            user,
+            priority,
+            grace,
+            launched_at,
+        } = record.clone().into();
         Self {
-            id: record.id.to_string(),
-            name: record.name.clone(),
-            index: record.index,
-            launch_id: record.launch.0,
-            framework_id: record.framework.to_string(),
-            failover_timeout: put_duration(record.failover_timeout),
-            demand_id: record.demand.to_string(),
-            role: record.role.to_string(),
-            agent: record.agent.to_string(),
-            class: record.class.code(),
-            classes: put_classes(record.classes),
-            allocated: Some((&record.allocated).into()),
-            borrowed: put_resources(&record.borrowed),
-            lends: put_lends(record.lends.clone()),
-            ports: put_port_list(&record.ports),
-            gpus: record.gpus.clone(),
-            labels: put_names(&record.labels),
-            gang: put_optional(record.gang),
-            command: record.command.clone(),
-            user: record.user.clone().unwrap_or_default(),
-            priority: record.priority,
-            grace: put_duration(record.grace),
-            launched_at: put_time(record.launched_at),
+            id: id.to_string(),
+            name,
+            index,
+            launch_id: launch.0,
+            framework_id: framework.to_string(),
+            failover_timeout: put_duration(failover_timeout),
+            demand_id: demand.to_string(),
+            role: role.to_string(),
+            agent: agent.to_string(),
+            class: class.code(),
+            classes: put_classes(classes),
+            allocated: Some((&allocated).into()),
+            borrowed: put_resources(&borrowed),
+            lends: put_lends(lends),
+            ports: put_port_list(&ports),
+            gpus,
+            labels: put_names(&labels),
+            gang: put_optional(gang),
+            command,
+            user: user.unwrap_or_default(),
+            priority,
+            grace: put_duration(grace),
+            launched_at: put_time(launched_at),
         }
     }
 }
@@ -173,54 +256,77 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
     type Error = Invalid;
 
     fn try_from(wire: v1::TaskRecord) -> Result<Self, Invalid> {
+        let v1::TaskRecord {
+            id,
+            name,
+            index,
+            launch_id,
+            framework_id,
+            failover_timeout,
+            demand_id,
+            role,
+            agent,
+            class,
+            allocated,
+            ports,
+            gpus,
+            command,
+            user,
+            priority,
+            grace,
+            launched_at,
+            classes,
+            labels,
+            gang,
+            borrowed,
+            lends,
+        } = wire;
         let record = TaskRecordParts {
-            id: wire.id.parse()?,
-            name: wire.name,
-            index: wire.index,
-            launch: LaunchId(wire.launch_id),
-            framework: wire.framework_id.parse()?,
-            failover_timeout: duration(wire.failover_timeout)?.unwrap_or_default(),
-            demand: wire.demand_id.parse()?,
-            role: wire.role.parse()?,
-            agent: wire.agent.parse()?,
-            class: class(wire.class),
-            classes: classes(&wire.classes),
-            allocated: bookable(wire.allocated)?,
-            borrowed: bookable(wire.borrowed)?,
-            lends: field(wire.lends)?,
-            ports: port_list(wire.ports)?,
-            gpus: wire.gpus,
-            labels: names(&wire.labels)?,
-            gang: optional(&wire.gang)?,
-            command: wire.command,
-            user: non_empty(wire.user),
-            priority: wire.priority,
-            grace: duration(wire.grace)?.unwrap_or_default(),
-            launched_at: time(wire.launched_at),
+            id: id.parse()?,
+            name,
+            index,
+            launch: LaunchId(launch_id),
+            framework: framework_id.parse()?,
+            failover_timeout: duration(failover_timeout)?.unwrap_or_default(),
+            demand: demand_id.parse()?,
+            role: role.parse()?,
+            agent: agent.parse()?,
+            class: self::class(class),
+            classes: self::classes(&classes),
+            allocated: bookable(allocated)?,
+            borrowed: bookable(borrowed)?,
+            lends: field(lends)?,
+            ports: port_list(ports)?,
+            gpus,
+            labels: names(&labels)?,
+            gang: optional(&gang)?,
+            command,
+            user: non_empty(user),
+            priority,
+            grace: duration(grace)?.unwrap_or_default(),
+            launched_at: time(launched_at),
         };
         Ok(record.into())
     }
 }
 
 impl From<OutputPosition> for v1::OutputPosition {
-    fn from(OutputPosition { stdout, stderr, .. }: OutputPosition) -> Self {
+    fn from(position: OutputPosition) -> Self {
+        let OutputPositionParts { stdout, stderr } = position.into();
         Self { stdout, stderr }
+    }
+}
+
+impl From<v1::OutputPosition> for OutputPosition {
+    fn from(v1::OutputPosition { stdout, stderr }: v1::OutputPosition) -> Self {
+        OutputPositionParts { stdout, stderr }.into()
     }
 }
 
 impl From<v1::OutputChunk> for OutputChunk {
     fn from(wire: v1::OutputChunk) -> Self {
-        let (mut next, v1::OutputPosition { stdout, stderr }) =
-            (OutputPosition::default(), wire.next.unwrap_or_default());
-        (next.stdout, next.stderr) = (stdout, stderr);
-        OutputChunkParts {
-            stdout: wire.stdout,
-            stderr: wire.stderr,
-            skipped: wire.skipped,
-            next,
-            caught_up: wire.caught_up,
-            end: wire.end,
-        }
-        .into()
+        let v1::OutputChunk { stdout, stderr, next, caught_up, end, skipped } = wire;
+        let next = next.unwrap_or_default().into();
+        OutputChunkParts { stdout, stderr, skipped, next, caught_up, end }.into()
     }
 }

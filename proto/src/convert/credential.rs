@@ -2,7 +2,7 @@
 
 use offerd_model::Invalid;
 use offerd_model::credential::{
-    CredentialKind, CredentialSpec, CredentialView, CredentialViewParts,
+    CredentialKind, CredentialSpec, CredentialSpecParts, CredentialView, CredentialViewParts,
 };
 
 use super::{names, optional_time, put_names, put_time};
@@ -14,12 +14,8 @@ fn kind(code: i32) -> CredentialKind {
 
 impl From<&CredentialSpec> for v1::CreateCredentialRequest {
     fn from(spec: &CredentialSpec) -> Self {
-        Self {
-            name: spec.name.clone(),
-            kind: spec.kind.code(),
-            roles: put_names(&spec.roles),
-            users: spec.users.clone(),
-        }
+        let CredentialSpecParts { name, kind, roles, users } = spec.clone().into();
+        Self { name: name, kind: kind.code(), roles: put_names(&roles), users: users }
     }
 }
 
@@ -27,21 +23,24 @@ impl TryFrom<v1::CreateCredentialRequest> for CredentialSpec {
     type Error = Invalid;
 
     fn try_from(wire: v1::CreateCredentialRequest) -> Result<Self, Invalid> {
-        let mut spec = Self::new(wire.name, kind(wire.kind));
-        (spec.roles, spec.users) = (names(&wire.roles)?, wire.users);
+        let v1::CreateCredentialRequest { name, kind, roles, users } = wire;
+        let spec: Self =
+            CredentialSpecParts { name, kind: self::kind(kind), roles: names(&roles)?, users }
+                .into();
         spec.validate().map(|()| spec)
     }
 }
 
 impl From<CredentialView> for v1::Credential {
     fn from(view: CredentialView) -> Self {
+        let CredentialViewParts { name, kind, roles, users, created_at, revoked_at } = view.into();
         Self {
-            name: view.name,
-            kind: view.kind.code(),
-            roles: put_names(&view.roles),
-            users: view.users,
-            created_at: view.created_at.and_then(put_time),
-            revoked_at: view.revoked_at.and_then(put_time),
+            name,
+            kind: kind.code(),
+            roles: put_names(&roles),
+            users,
+            created_at: created_at.and_then(put_time),
+            revoked_at: revoked_at.and_then(put_time),
         }
     }
 }
@@ -50,13 +49,14 @@ impl TryFrom<v1::Credential> for CredentialView {
     type Error = Invalid;
 
     fn try_from(wire: v1::Credential) -> Result<Self, Invalid> {
+        let v1::Credential { name, kind, roles, users, created_at, revoked_at } = wire;
         let view = CredentialViewParts {
-            name: wire.name,
-            kind: kind(wire.kind),
-            roles: names(&wire.roles)?,
-            users: wire.users,
-            created_at: optional_time(wire.created_at),
-            revoked_at: optional_time(wire.revoked_at),
+            name,
+            kind: self::kind(kind),
+            roles: names(&roles)?,
+            users,
+            created_at: optional_time(created_at),
+            revoked_at: optional_time(revoked_at),
         };
         Ok(view.into())
     }

@@ -1,6 +1,6 @@
 //! The cluster's events.
 
-use offerd_model::events::{EventFilter, EventKind, EventView, EventViewParts};
+use offerd_model::events::{EventFilter, EventFilterParts, EventKind, EventView, EventViewParts};
 use offerd_model::{Invalid, Term, limits};
 
 use super::{non_empty, optional, optional_time, put_optional, put_time, time};
@@ -12,15 +12,16 @@ fn kind(code: i32) -> EventKind {
 
 impl From<EventView> for v1::ClusterEvent {
     fn from(view: EventView) -> Self {
+        let EventViewParts { at, term, kind, by, summary, role, agent, task } = view.into();
         Self {
-            at: put_time(view.at),
-            term: view.term.0,
-            kind: view.kind.code(),
-            by: view.by.unwrap_or_default(),
-            summary: view.summary,
-            role: put_optional(view.role),
-            agent: put_optional(view.agent),
-            task_id: put_optional(view.task),
+            at: put_time(at),
+            term: term.0,
+            kind: kind.code(),
+            by: by.unwrap_or_default(),
+            summary,
+            role: put_optional(role),
+            agent: put_optional(agent),
+            task_id: put_optional(task),
         }
     }
 }
@@ -29,15 +30,16 @@ impl TryFrom<v1::ClusterEvent> for EventView {
     type Error = Invalid;
 
     fn try_from(wire: v1::ClusterEvent) -> Result<Self, Invalid> {
+        let v1::ClusterEvent { at, term, kind, by, summary, role, agent, task_id } = wire;
         let view = EventViewParts {
-            at: time(wire.at),
-            term: Term(wire.term),
-            kind: kind(wire.kind),
-            by: non_empty(wire.by),
-            summary: wire.summary,
-            role: optional(&wire.role)?,
-            agent: optional(&wire.agent)?,
-            task: optional(&wire.task_id)?,
+            at: time(at),
+            term: Term(term),
+            kind: self::kind(kind),
+            by: non_empty(by),
+            summary,
+            role: optional(&role)?,
+            agent: optional(&agent)?,
+            task: optional(&task_id)?,
         };
         Ok(view.into())
     }
@@ -45,12 +47,13 @@ impl TryFrom<v1::ClusterEvent> for EventView {
 
 impl From<&EventFilter> for v1::ListEventsRequest {
     fn from(filter: &EventFilter) -> Self {
+        let EventFilterParts { since, kinds, role, last, follow } = filter.clone().into();
         Self {
-            since: filter.since.and_then(put_time),
-            kinds: filter.kinds.iter().map(|kind| kind.code()).collect(),
-            role: put_optional(filter.role.as_ref()),
-            last: Some(filter.last),
-            follow: filter.follow,
+            since: since.and_then(put_time),
+            kinds: kinds.iter().map(|kind| kind.code()).collect(),
+            role: put_optional(role),
+            last: Some(last),
+            follow,
         }
     }
 }
@@ -59,17 +62,22 @@ impl TryFrom<v1::ListEventsRequest> for EventFilter {
     type Error = Invalid;
 
     fn try_from(wire: v1::ListEventsRequest) -> Result<Self, Invalid> {
-        let mut filter = Self::default();
-        (filter.since, filter.role) = (optional_time(wire.since), optional(&wire.role)?);
-        (filter.last, filter.follow) = (wire.last.unwrap_or(filter.last), wire.follow);
-        let named = |known: &EventKind| wire.kinds.iter().any(|&code| kind(code) == *known);
-        filter.kinds = EventKind::ALL.iter().copied().filter(named).collect();
-        if filter.last as usize > limits::EVENTS {
+        let v1::ListEventsRequest { since, kinds, role, last, follow } = wire;
+        let last = last.unwrap_or(Self::default().last);
+        if last as usize > limits::EVENTS {
             let most = limits::EVENTS;
             return Err(Invalid::new(format!(
                 "a listing has {most} events at most: ask for fewer"
             )));
         }
-        Ok(filter)
+        let named = |known: &EventKind| kinds.iter().any(|&code| kind(code) == *known);
+        let filter = EventFilterParts {
+            since: optional_time(since),
+            kinds: EventKind::ALL.iter().copied().filter(named).collect(),
+            role: optional(&role)?,
+            last,
+            follow,
+        };
+        Ok(filter.into())
     }
 }

@@ -17,24 +17,31 @@ fn optional_kind(name: &str) -> Result<Option<Kind>, Invalid> {
 
 impl From<DemandExplanation> for v1::DemandExplanation {
     fn from(why: DemandExplanation) -> Self {
-        let count = |count: AgentCount| v1::AgentCount {
-            cause: count.cause.code(),
-            resource: put_optional(count.resource),
-            agents: count.agents,
-            constraint: count.constraint.unwrap_or_default(),
-        };
+        let DemandExplanationParts {
+            framework,
+            demand,
+            role,
+            shape,
+            placement,
+            waiting,
+            wait,
+            until,
+            summary,
+            agents,
+            advice,
+        } = why.into();
         Self {
-            framework_id: why.framework.to_string(),
-            demand_id: why.demand.to_string(),
-            role: why.role.to_string(),
-            shape: Some((&why.shape).into()),
-            placement: Some(why.placement.into()),
-            waiting: why.waiting,
-            wait: why.wait.code(),
-            until: why.until.and_then(put_time),
-            summary: why.summary,
-            agents: why.agents.into_iter().map(count).collect(),
-            advice: why.advice,
+            framework_id: framework.to_string(),
+            demand_id: demand.to_string(),
+            role: role.to_string(),
+            shape: Some((&shape).into()),
+            placement: Some(placement.into()),
+            waiting,
+            wait: wait.code(),
+            until: until.and_then(put_time),
+            summary,
+            agents: put_each(agents),
+            advice,
         }
     }
 }
@@ -43,20 +50,45 @@ impl TryFrom<v1::DemandExplanation> for DemandExplanation {
     type Error = Invalid;
 
     fn try_from(wire: v1::DemandExplanation) -> Result<Self, Invalid> {
+        let v1::DemandExplanation {
+            framework_id,
+            demand_id,
+            role,
+            shape,
+            waiting,
+            wait,
+            until,
+            summary,
+            agents,
+            advice,
+            placement,
+        } = wire;
         let why = DemandExplanationParts {
-            framework: wire.framework_id.parse()?,
-            demand: wire.demand_id.parse()?,
-            role: wire.role.parse()?,
-            shape: field(wire.shape)?,
-            placement: placement_to_show(wire.placement),
-            waiting: wire.waiting,
-            wait: Wait::from_code(wire.wait).unwrap_or(Wait::Other),
-            until: optional_time(wire.until),
-            summary: wire.summary,
-            agents: each(wire.agents)?,
-            advice: wire.advice,
+            framework: framework_id.parse()?,
+            demand: demand_id.parse()?,
+            role: role.parse()?,
+            shape: field(shape)?,
+            placement: placement_to_show(placement),
+            waiting,
+            wait: Wait::from_code(wait).unwrap_or(Wait::Other),
+            until: optional_time(until),
+            summary,
+            agents: each(agents)?,
+            advice,
         };
         Ok(why.into())
+    }
+}
+
+impl From<AgentCount> for v1::AgentCount {
+    fn from(count: AgentCount) -> Self {
+        let AgentCountParts { cause, resource, constraint, agents } = count.into();
+        Self {
+            cause: cause.code(),
+            resource: put_optional(resource),
+            agents,
+            constraint: constraint.unwrap_or_default(),
+        }
     }
 }
 
@@ -64,12 +96,13 @@ impl TryFrom<v1::AgentCount> for AgentCount {
     type Error = Invalid;
 
     fn try_from(wire: v1::AgentCount) -> Result<Self, Invalid> {
-        let cause = Cause::from_code(wire.cause).unwrap_or(Cause::Other);
+        let v1::AgentCount { cause, resource, agents, constraint } = wire;
+        let cause = Cause::from_code(cause).unwrap_or(Cause::Other);
         Ok(AgentCountParts {
             cause,
-            resource: optional_kind(&wire.resource)?,
-            constraint: non_empty(wire.constraint),
-            agents: wire.agents,
+            resource: optional_kind(&resource)?,
+            constraint: non_empty(constraint),
+            agents,
         }
         .into())
     }
@@ -77,27 +110,31 @@ impl TryFrom<v1::AgentCount> for AgentCount {
 
 impl From<RoleExplanation> for v1::RoleExplanation {
     fn from(role: RoleExplanation) -> Self {
-        let rival = |rival: Rival| v1::Rival {
-            name: rival.name.to_string(),
-            share: rival.share,
-            rank: rival.rank,
-        };
+        let RoleExplanationParts {
+            name,
+            policy,
+            effective_weight,
+            share,
+            deciding_resource,
+            shares,
+            fair_share,
+            rank,
+            guaranteed,
+            ahead,
+            roles_ahead,
+        } = role.into();
         Self {
-            name: role.name.to_string(),
-            policy: Some((&role.policy).into()),
-            effective_weight: role.effective_weight,
-            share: role.share,
-            deciding_resource: put_optional(role.deciding_resource),
-            shares: role
-                .shares
-                .into_iter()
-                .map(|(kind, share)| (kind.to_string(), share))
-                .collect(),
-            fair_share: role.fair_share,
-            rank: role.rank,
-            guaranteed: Some((&role.guaranteed).into()),
-            ahead: role.ahead.into_iter().map(rival).collect(),
-            roles_ahead: role.roles_ahead,
+            name: name.to_string(),
+            policy: Some((&policy).into()),
+            effective_weight,
+            share,
+            deciding_resource: put_optional(deciding_resource),
+            shares: shares.into_iter().map(|(kind, share)| (kind.to_string(), share)).collect(),
+            fair_share,
+            rank,
+            guaranteed: Some((&guaranteed).into()),
+            ahead: put_each(ahead),
+            roles_ahead,
         }
     }
 }
@@ -106,24 +143,43 @@ impl TryFrom<v1::RoleExplanation> for RoleExplanation {
     type Error = Invalid;
 
     fn try_from(wire: v1::RoleExplanation) -> Result<Self, Invalid> {
+        let v1::RoleExplanation {
+            name,
+            policy,
+            effective_weight,
+            share,
+            deciding_resource,
+            shares,
+            fair_share,
+            rank,
+            guaranteed,
+            ahead,
+            roles_ahead,
+        } = wire;
         let role = RoleExplanationParts {
-            name: wire.name.parse()?,
-            policy: field(wire.policy)?,
-            effective_weight: wire.effective_weight,
-            share: wire.share,
-            deciding_resource: optional_kind(&wire.deciding_resource)?,
-            shares: wire
-                .shares
+            name: name.parse()?,
+            policy: field(policy)?,
+            effective_weight,
+            share,
+            deciding_resource: optional_kind(&deciding_resource)?,
+            shares: shares
                 .into_iter()
                 .map(|(kind, share)| Ok((kind.parse()?, share)))
                 .collect::<Result<_, Invalid>>()?,
-            fair_share: wire.fair_share,
-            rank: wire.rank,
-            guaranteed: field(wire.guaranteed)?,
-            ahead: each(wire.ahead)?,
-            roles_ahead: wire.roles_ahead,
+            fair_share,
+            rank,
+            guaranteed: field(guaranteed)?,
+            ahead: each(ahead)?,
+            roles_ahead,
         };
         Ok(role.into())
+    }
+}
+
+impl From<Rival> for v1::Rival {
+    fn from(rival: Rival) -> Self {
+        let RivalParts { name, share, rank } = rival.into();
+        Self { name: name.to_string(), share, rank }
     }
 }
 
@@ -131,17 +187,15 @@ impl TryFrom<v1::Rival> for Rival {
     type Error = Invalid;
 
     fn try_from(wire: v1::Rival) -> Result<Self, Invalid> {
-        Ok(RivalParts { name: wire.name.parse()?, share: wire.share, rank: wire.rank }.into())
+        let v1::Rival { name, share, rank } = wire;
+        Ok(RivalParts { name: name.parse()?, share, rank }.into())
     }
 }
 
 impl From<Explanation> for v1::Explanation {
     fn from(explanation: Explanation) -> Self {
-        Self {
-            roles: put_each(explanation.roles),
-            demands: put_each(explanation.demands),
-            waiting_demands: explanation.waiting_demands,
-        }
+        let ExplanationParts { roles, demands, waiting_demands } = explanation.into();
+        Self { roles: put_each(roles), demands: put_each(demands), waiting_demands }
     }
 }
 
@@ -149,11 +203,8 @@ impl TryFrom<v1::Explanation> for Explanation {
     type Error = Invalid;
 
     fn try_from(wire: v1::Explanation) -> Result<Self, Invalid> {
-        Ok(ExplanationParts {
-            roles: each(wire.roles)?,
-            demands: each(wire.demands)?,
-            waiting_demands: wire.waiting_demands,
-        }
-        .into())
+        let v1::Explanation { roles, demands, waiting_demands } = wire;
+        Ok(ExplanationParts { roles: each(roles)?, demands: each(demands)?, waiting_demands }
+            .into())
     }
 }

@@ -1,17 +1,19 @@
 //! The messages of `framework.proto`.
 
+use offerd_model::credential::Reach;
 use offerd_model::framework::{
     Accept, Call, Event, Launch, Reconcile, Resize, ResizeRefusedParts, Return, Subscription,
+    SubscriptionParts,
 };
 use offerd_model::{
     Capabilities, Demand, DemandParts, Invalid, LaunchId, Offer, RescindReason, TaskUpdate,
     TaskUpdateParts, Term,
 };
 
-use super::common::{bookable, class, classes, put_classes, reason};
+use super::common::{self, bookable, put_classes};
 use super::{
-    duration, each, field, names, optional, port_list, put_duration, put_names, put_optional,
-    put_port_list, put_resources,
+    duration, each, field, names, optional, port_list, put_duration, put_each, put_names,
+    put_optional, put_port_list, put_resources,
 };
 use crate::v1::framework_call::Call as WireCall;
 use crate::v1::framework_event::Event as WireEvent;
@@ -19,13 +21,18 @@ use crate::{batches, v1};
 
 impl From<&Subscription> for v1::FrameworkCall {
     fn from(subscription: &Subscription) -> Self {
+        // The master takes the reach from the caller's credential, so it is never sent.
+        let SubscriptionParts { name, resume, failover_timeout, returning, version, reach: _ } =
+            subscription.clone().into();
+        let Return { incarnation, attempt } =
+            returning.unwrap_or(Return { incarnation: 0, attempt: 0 });
         let subscribe = v1::Subscribe {
-            name: subscription.name.clone(),
-            framework_id: put_optional(subscription.resume),
-            failover_timeout: put_duration(subscription.failover_timeout),
-            incarnation: subscription.returning.map_or(0, |returning| returning.incarnation),
-            attempt: subscription.returning.map_or(0, |returning| returning.attempt),
-            version: subscription.version.clone(),
+            name,
+            framework_id: put_optional(resume),
+            failover_timeout: put_duration(failover_timeout),
+            incarnation,
+            attempt,
+            version,
         };
         Self { call: Some(WireCall::Subscribe(subscribe)) }
     }
@@ -34,18 +41,21 @@ impl From<&Subscription> for v1::FrameworkCall {
 impl TryFrom<v1::FrameworkCall> for Subscription {
     type Error = Invalid;
 
-    fn try_from(wire: v1::FrameworkCall) -> Result<Self, Invalid> {
-        let Some(WireCall::Subscribe(wire)) = wire.call else {
+    fn try_from(v1::FrameworkCall { call }: v1::FrameworkCall) -> Result<Self, Invalid> {
+        let Some(WireCall::Subscribe(wire)) = call else {
             return Err(Invalid::new("the first call must be Subscribe"));
         };
-        let mut subscription = Self::new(wire.name);
-        subscription.resume = optional(&wire.framework_id)?;
-        subscription.failover_timeout =
-            duration(wire.failover_timeout)?.unwrap_or(Self::DEFAULT_FAILOVER_TIMEOUT);
-        subscription.returning = (wire.incarnation != 0)
-            .then_some(Return { incarnation: wire.incarnation, attempt: wire.attempt });
-        subscription.version = wire.version;
-        Ok(subscription)
+        let v1::Subscribe { name, framework_id, failover_timeout, incarnation, attempt, version } =
+            wire;
+        let subscription = SubscriptionParts {
+            name,
+            resume: optional(&framework_id)?,
+            failover_timeout: duration(failover_timeout)?.unwrap_or(Self::DEFAULT_FAILOVER_TIMEOUT),
+            returning: (incarnation != 0).then_some(Return { incarnation, attempt }),
+            version,
+            reach: Reach::default(),
+        };
+        Ok(subscription.into())
     }
 }
 
@@ -56,10 +66,10 @@ impl From<Call> for v1::FrameworkCall {
             Call::WithdrawDemand(id) => {
                 WireCall::WithdrawDemand(v1::WithdrawDemand { demand_id: id.to_string() })
             }
-            Call::Accept(accept) => WireCall::Accept(v1::Accept {
-                offer_ids: put_names(&accept.offers),
-                launches: accept.launches.into_iter().map(Into::into).collect(),
-                filter: put_duration(accept.filter),
+            Call::Accept(Accept { offers, launches, filter }) => WireCall::Accept(v1::Accept {
+                offer_ids: put_names(&offers),
+                launches: put_each(launches),
+                filter: put_duration(filter),
             }),
             Call::Decline { offers, filter } => WireCall::Decline(v1::Decline {
                 offer_ids: put_names(&offers),
@@ -81,15 +91,7 @@ impl From<Call> for v1::FrameworkCall {
             Call::Acknowledge(task) => {
                 WireCall::Acknowledge(v1::Acknowledge { task_id: task.to_string() })
             }
-            Call::Reconcile(question) => WireCall::Reconcile(v1::Reconcile {
-                launch_id: question.launch.0,
-                term: question.term.0,
-                agent: question.agent.to_string(),
-                task_id: put_optional(question.task),
-                demand_id: question.demand.to_string(),
-                name: question.name,
-                index: question.index,
-            }),
+            Call::Reconcile(question) => WireCall::Reconcile(question.into()),
             Call::Explain(id) => WireCall::Explain(v1::Explain { demand_id: id.to_string() }),
             Call::Teardown => WireCall::Teardown(v1::Teardown {}),
         };
@@ -100,47 +102,78 @@ impl From<Call> for v1::FrameworkCall {
 impl TryFrom<v1::FrameworkCall> for Call {
     type Error = Invalid;
 
-    fn try_from(wire: v1::FrameworkCall) -> Result<Self, Invalid> {
-        // To ignore a call of a later release would leave its framework waiting for ever.
+    fn try_from(v1::FrameworkCall { call }: v1::FrameworkCall) -> Result<Self, Invalid> {
+        // Ignoring a call of a later release would leave its framework waiting for ever.
         let unknown =
             || Invalid::new("a call is empty, or of a kind that this master is too old to know");
-        Ok(match wire.call.ok_or_else(unknown)? {
+        Ok(match call.ok_or_else(unknown)? {
             WireCall::Subscribe(_) => {
                 return Err(Invalid::new("only the first call can be Subscribe"));
             }
             WireCall::SetDemand(demand) => Self::SetDemand(demand.try_into()?),
-            WireCall::WithdrawDemand(wire) => Self::WithdrawDemand(wire.demand_id.parse()?),
-            WireCall::Accept(wire) => Self::Accept(Accept {
-                offers: names(&wire.offer_ids)?,
-                launches: each(wire.launches)?,
-                filter: duration(wire.filter)?.unwrap_or_default(),
-            }),
-            WireCall::Decline(wire) => Self::Decline {
-                offers: names(&wire.offer_ids)?,
-                filter: duration(wire.filter)?.unwrap_or_default(),
-            },
-            WireCall::Kill(wire) => {
-                Self::Kill { task: wire.task_id.parse()?, grace: duration(wire.grace)? }
+            WireCall::WithdrawDemand(v1::WithdrawDemand { demand_id }) => {
+                Self::WithdrawDemand(demand_id.parse()?)
             }
-            WireCall::Resize(wire) => Self::Resize(Resize {
-                task: wire.task_id.parse()?,
-                resources: bookable(wire.resources)?,
-                offer: optional(&wire.offer_id)?
-                    .map(|offer| wire.demand_id.parse().map(|demand| (offer, demand)))
-                    .transpose()?,
+            WireCall::Accept(v1::Accept { offer_ids, launches, filter }) => Self::Accept(Accept {
+                offers: names(&offer_ids)?,
+                launches: each(launches)?,
+                filter: duration(filter)?.unwrap_or_default(),
             }),
-            WireCall::Acknowledge(wire) => Self::Acknowledge(wire.task_id.parse()?),
-            WireCall::Reconcile(wire) => Self::Reconcile(Reconcile {
-                launch: LaunchId(wire.launch_id),
-                term: Term(wire.term),
-                agent: wire.agent.parse()?,
-                task: optional(&wire.task_id)?,
-                demand: wire.demand_id.parse()?,
-                name: wire.name,
-                index: wire.index,
-            }),
-            WireCall::Explain(wire) => Self::Explain(wire.demand_id.parse()?),
-            WireCall::Teardown(_) => Self::Teardown,
+            WireCall::Decline(v1::Decline { offer_ids, filter }) => Self::Decline {
+                offers: names(&offer_ids)?,
+                filter: duration(filter)?.unwrap_or_default(),
+            },
+            WireCall::Kill(v1::Kill { task_id, grace }) => {
+                Self::Kill { task: task_id.parse()?, grace: duration(grace)? }
+            }
+            WireCall::Resize(v1::Resize { task_id, resources, offer_id, demand_id }) => {
+                Self::Resize(Resize {
+                    task: task_id.parse()?,
+                    resources: bookable(resources)?,
+                    offer: match optional(&offer_id)? {
+                        Some(offer) => Some((offer, demand_id.parse()?)),
+                        None => None,
+                    },
+                })
+            }
+            WireCall::Acknowledge(v1::Acknowledge { task_id }) => {
+                Self::Acknowledge(task_id.parse()?)
+            }
+            WireCall::Reconcile(question) => Self::Reconcile(question.try_into()?),
+            WireCall::Explain(v1::Explain { demand_id }) => Self::Explain(demand_id.parse()?),
+            WireCall::Teardown(v1::Teardown {}) => Self::Teardown,
+        })
+    }
+}
+
+impl From<Reconcile> for v1::Reconcile {
+    fn from(question: Reconcile) -> Self {
+        let Reconcile { launch, term, agent, task, demand, name, index } = question;
+        Self {
+            launch_id: launch.0,
+            term: term.0,
+            agent: agent.to_string(),
+            task_id: put_optional(task),
+            demand_id: demand.to_string(),
+            name,
+            index,
+        }
+    }
+}
+
+impl TryFrom<v1::Reconcile> for Reconcile {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::Reconcile) -> Result<Self, Invalid> {
+        let v1::Reconcile { launch_id, term, agent, task_id, demand_id, name, index } = wire;
+        Ok(Self {
+            launch: LaunchId(launch_id),
+            term: Term(term),
+            agent: agent.parse()?,
+            task: optional(&task_id)?,
+            demand: demand_id.parse()?,
+            name,
+            index,
         })
     }
 }
@@ -167,14 +200,13 @@ impl TryFrom<v1::Demand> for Demand {
     type Error = Invalid;
 
     fn try_from(wire: v1::Demand) -> Result<Self, Invalid> {
-        let v1::Demand { id, role, shape, count, classes: codes, placement, names_ports, needs } =
-            wire;
+        let v1::Demand { id, role, shape, count, classes, placement, names_ports, needs } = wire;
         let demand = DemandParts {
             id: id.parse()?,
             shape: field(shape)?,
             role: optional(&role)?,
             count,
-            classes: classes(&codes),
+            classes: common::classes(&classes),
             placement: field(placement)?,
             names_ports,
             needs: Capabilities::from_names(&needs),
@@ -193,11 +225,8 @@ impl TryFrom<v1::Launch> for Launch {
     type Error = Invalid;
 
     fn try_from(wire: v1::Launch) -> Result<Self, Invalid> {
-        Ok(Self {
-            id: LaunchId(wire.launch_id),
-            demand: wire.demand_id.parse()?,
-            spec: field(wire.task)?,
-        })
+        let v1::Launch { launch_id, demand_id, task } = wire;
+        Ok(Self { id: LaunchId(launch_id), demand: demand_id.parse()?, spec: field(task)? })
     }
 }
 
@@ -225,11 +254,14 @@ pub fn encode_event(event: Event, wire: &mut Vec<v1::FrameworkEvent>) {
                 reason: reason.code(),
             }));
         }
-        Event::ResizeRefused(refused) => push(WireEvent::ResizeRefused(v1::ResizeRefused {
-            task_id: refused.task.to_string(),
-            reason: refused.reason.code(),
-            message: refused.message,
-        })),
+        Event::ResizeRefused(refused) => {
+            let ResizeRefusedParts { task, reason, message } = refused.into();
+            push(WireEvent::ResizeRefused(v1::ResizeRefused {
+                task_id: task.to_string(),
+                reason: reason.code(),
+                message,
+            }));
+        }
         Event::Waiting(why) => push(WireEvent::Waiting((*why).into())),
         Event::Update(update) => push(WireEvent::Update(update.into())),
     }
@@ -244,27 +276,30 @@ pub struct EventDecoder {
 impl EventDecoder {
     /// `None` for the first parts of a batch of offers, and for an event of a later release.
     pub fn decode(&mut self, wire: v1::FrameworkEvent) -> Result<Option<Event>, Invalid> {
-        let Some(event) = wire.event else { return Ok(None) };
+        let v1::FrameworkEvent { event: Some(event) } = wire else { return Ok(None) };
         Ok(Some(match event {
-            WireEvent::Subscribed(wire) => Event::Subscribed {
-                framework: wire.framework_id.parse()?,
-                term: Term(wire.term),
-                incarnation: wire.incarnation,
-            },
-            WireEvent::Synced(_) => Event::Synced,
-            WireEvent::Offers(wire) => {
-                self.offers.append(&mut each(wire.offers)?);
-                return Ok((!wire.more).then(|| Event::Offers(std::mem::take(&mut self.offers))));
+            WireEvent::Subscribed(v1::Subscribed { framework_id, term, incarnation }) => {
+                Event::Subscribed {
+                    framework: framework_id.parse()?,
+                    term: Term(term),
+                    incarnation,
+                }
             }
-            WireEvent::Rescinded(wire) => Event::Rescinded {
-                offer: wire.offer_id.parse()?,
-                reason: RescindReason::from_code(wire.reason).unwrap_or(RescindReason::Other),
+            WireEvent::Synced(v1::Synced {}) => Event::Synced,
+            WireEvent::Offers(v1::Offers { offers, more }) => {
+                self.offers.append(&mut each(offers)?);
+                if more {
+                    return Ok(None);
+                }
+                Event::Offers(std::mem::take(&mut self.offers))
+            }
+            WireEvent::Rescinded(v1::Rescinded { offer_id, reason }) => Event::Rescinded {
+                offer: offer_id.parse()?,
+                reason: RescindReason::from_code(reason).unwrap_or(RescindReason::Other),
             },
-            WireEvent::ResizeRefused(wire) => {
-                let (task, reason) = (wire.task_id.parse()?, reason(wire.reason));
-                Event::ResizeRefused(
-                    ResizeRefusedParts { task, reason, message: wire.message }.into(),
-                )
+            WireEvent::ResizeRefused(v1::ResizeRefused { task_id, reason, message }) => {
+                let (task, reason) = (task_id.parse()?, common::reason(reason));
+                Event::ResizeRefused(ResizeRefusedParts { task, reason, message }.into())
             }
             WireEvent::Waiting(wire) => Event::Waiting(Box::new(wire.try_into()?)),
             WireEvent::Update(wire) => Event::Update(wire.try_into()?),
@@ -274,19 +309,33 @@ impl EventDecoder {
 
 impl From<TaskUpdate> for v1::TaskUpdate {
     fn from(update: TaskUpdate) -> Self {
+        let TaskUpdateParts {
+            id,
+            launch,
+            name,
+            index,
+            demand,
+            agent,
+            host,
+            draining,
+            ports,
+            class,
+            allocated,
+            status,
+        } = update.into();
         Self {
-            task_id: update.id.to_string(),
-            launch_id: update.launch.0,
-            name: update.name,
-            index: update.index,
-            demand_id: update.demand.to_string(),
-            agent: put_optional(update.agent),
-            host: update.host,
-            draining: update.draining,
-            ports: put_port_list(&update.ports),
-            class: update.class.code(),
-            allocated: put_resources(&update.allocated),
-            status: Some(update.status.into()),
+            task_id: id.to_string(),
+            launch_id: launch.0,
+            name,
+            index,
+            demand_id: demand.to_string(),
+            agent: put_optional(agent),
+            host,
+            draining,
+            ports: put_port_list(&ports),
+            class: class.code(),
+            allocated: put_resources(&allocated),
+            status: Some(status.into()),
         }
     }
 }
@@ -295,19 +344,33 @@ impl TryFrom<v1::TaskUpdate> for TaskUpdate {
     type Error = Invalid;
 
     fn try_from(wire: v1::TaskUpdate) -> Result<Self, Invalid> {
+        let v1::TaskUpdate {
+            task_id,
+            launch_id,
+            name,
+            index,
+            demand_id,
+            agent,
+            ports,
+            status,
+            class,
+            allocated,
+            host,
+            draining,
+        } = wire;
         let update = TaskUpdateParts {
-            id: wire.task_id.parse()?,
-            launch: LaunchId(wire.launch_id),
-            name: wire.name,
-            index: wire.index,
-            demand: wire.demand_id.parse()?,
-            agent: optional(&wire.agent)?,
-            host: wire.host,
-            draining: wire.draining,
-            ports: port_list(wire.ports)?,
-            class: class(wire.class),
-            allocated: field(wire.allocated)?,
-            status: field(wire.status)?,
+            id: task_id.parse()?,
+            launch: LaunchId(launch_id),
+            name,
+            index,
+            demand: demand_id.parse()?,
+            agent: optional(&agent)?,
+            host,
+            draining,
+            ports: port_list(ports)?,
+            class: common::class(class),
+            allocated: field(allocated)?,
+            status: field(status)?,
         };
         Ok(update.into())
     }

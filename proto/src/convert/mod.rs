@@ -1,6 +1,14 @@
 //! Between the wire's types and the model's: `From` on the way out, `TryFrom` on the way in.
 //!
-//! The functions here convert the fields whose types are both foreign to this crate.
+//! Each conversion destructures its source whole, builds its result whole, and matches every
+//! variant. So a field that is added on either side fails to compile until it is converted. The
+//! model's public structs are `#[non_exhaustive]`, so conversions go through their `...Parts` twins.
+//!
+//! The functions in this file convert single fields, whose types are both foreign to this crate.
+//! `put_x` writes an `x` for the wire, and `x` reads one.
+
+// A field that is named and then not used has been forgotten too.
+#![deny(unused_variables, clippy::wildcard_enum_match_arm)]
 
 mod agent;
 mod common;
@@ -75,7 +83,7 @@ fn non_empty(text: String) -> Option<String> {
     Some(text).filter(|text| !text.is_empty())
 }
 
-/// Parses each.
+/// A list of names or ids from the wire.
 pub fn names<T: FromStr<Err = Invalid>>(texts: &[String]) -> Result<Vec<T>, Invalid> {
     texts.iter().map(|text| text.parse()).collect()
 }
@@ -116,7 +124,7 @@ fn put_port_list(ports: &[u16]) -> Vec<u32> {
 }
 
 fn ports(ranges: &[v1::PortRange]) -> Result<Ports, Invalid> {
-    ranges.iter().map(|range| Ok(port(range.first)?..=port(range.last)?)).collect()
+    ranges.iter().map(|&v1::PortRange { first, last }| Ok(port(first)?..=port(last)?)).collect()
 }
 
 fn put_ports(ports: &Ports) -> Vec<v1::PortRange> {
@@ -132,7 +140,7 @@ fn resources_by<K: FromStr<Err = Invalid> + Ord>(
     wire.into_iter().map(|(key, resources)| Ok((key.parse()?, resources.try_into()?))).collect()
 }
 
-/// Nothing at all is left unset, which keeps it off the wire.
+/// An empty set of resources is left unset, which keeps it off the wire.
 fn put_resources(resources: &Resources) -> Option<v1::Resources> {
     (!resources.is_zero()).then(|| resources.into())
 }

@@ -5,40 +5,60 @@ use std::sync::Arc;
 use offerd_model::views::{
     AgentState, AgentView, AgentViewParts, ClusterView, ClusterViewParts, DemandView,
     DemandViewParts, FairShare, FairShareParts, FrameworkView, FrameworkViewParts, MasterView,
-    MasterViewParts, RoleView, RoleViewParts, SettingView, SettingViewParts, TaskFilter, TaskView,
-    TaskViewParts,
+    MasterViewParts, RoleView, RoleViewParts, SettingView, SettingViewParts, TaskFilter,
+    TaskFilterParts, TaskView, TaskViewParts,
 };
 use offerd_model::{Attributes, Invalid, Term};
 
-use super::placement::{cpu_speed, placement_to_show, put_cpu_speed};
-use super::usage::{host_load, isolation, usage};
+use super::placement::{self, placement_to_show, put_cpu_speed};
+use super::usage::{self, usage};
 use super::{
-    each, field, names, non_empty, optional, optional_time, ports, put_attributes, put_each,
-    put_names, put_optional, put_ports, put_resources_by, put_time, resources_by, time,
+    each, field, names, non_empty, optional, optional_time, put_attributes, put_each, put_names,
+    put_optional, put_ports, put_resources_by, put_time, resources_by, time,
 };
 use crate::v1;
 
 impl From<ClusterView> for v1::Cluster {
     fn from(view: ClusterView) -> Self {
+        let ClusterViewParts {
+            leader,
+            version,
+            term,
+            started_at,
+            standbys,
+            suspended,
+            agents,
+            unreachable_agents,
+            awaited_agents,
+            frameworks,
+            tasks,
+            revocations,
+            capacity,
+            allocated,
+            lendable,
+            borrowed,
+            offered,
+            used,
+        } = view.into();
         Self {
-            leader: view.leader,
-            version: view.version,
-            term: view.term.0,
-            started_at: put_time(view.started_at),
-            lendable: Some((&view.lendable).into()),
-            agents: view.agents,
-            unreachable_agents: view.unreachable_agents,
-            awaited_agents: view.awaited_agents,
-            standbys: put_each(view.standbys),
-            suspended: view.suspended.unwrap_or_default(),
-            frameworks: view.frameworks,
-            tasks: view.tasks,
-            revocations: view.revocations,
-            capacity: Some((&view.capacity).into()),
-            allocated: Some((&view.allocated).into()),
-            borrowed: Some((&view.borrowed).into()),
-            offered: Some((&view.offered).into()),
-            used: Some(view.used.into()),
+            leader,
+            version,
+            term: term.0,
+            started_at: put_time(started_at),
+            lendable: Some((&lendable).into()),
+            agents,
+            unreachable_agents,
+            awaited_agents,
+            standbys: put_each(standbys),
+            suspended: suspended.unwrap_or_default(),
+            frameworks,
+            tasks,
+            revocations,
+            capacity: Some((&capacity).into()),
+            allocated: Some((&allocated).into()),
+            borrowed: Some((&borrowed).into()),
+            offered: Some((&offered).into()),
+            used: Some(used.into()),
         }
     }
 }
@@ -47,25 +67,45 @@ impl TryFrom<v1::Cluster> for ClusterView {
     type Error = Invalid;
 
     fn try_from(wire: v1::Cluster) -> Result<Self, Invalid> {
+        let v1::Cluster {
+            leader,
+            version,
+            term,
+            started_at,
+            agents,
+            unreachable_agents,
+            frameworks,
+            tasks,
+            revocations,
+            capacity,
+            allocated,
+            offered,
+            used,
+            lendable,
+            borrowed,
+            standbys,
+            suspended,
+            awaited_agents,
+        } = wire;
         let view = ClusterViewParts {
-            leader: wire.leader,
-            version: wire.version,
-            term: Term(wire.term),
-            started_at: time(wire.started_at),
-            lendable: field(wire.lendable)?,
-            agents: wire.agents,
-            unreachable_agents: wire.unreachable_agents,
-            awaited_agents: wire.awaited_agents,
-            standbys: put_each(wire.standbys),
-            suspended: non_empty(wire.suspended),
-            frameworks: wire.frameworks,
-            tasks: wire.tasks,
-            revocations: wire.revocations,
-            capacity: field(wire.capacity)?,
-            allocated: field(wire.allocated)?,
-            borrowed: field(wire.borrowed)?,
-            offered: field(wire.offered)?,
-            used: usage(wire.used),
+            leader,
+            version,
+            term: Term(term),
+            started_at: time(started_at),
+            lendable: field(lendable)?,
+            agents,
+            unreachable_agents,
+            awaited_agents,
+            standbys: put_each(standbys),
+            suspended: non_empty(suspended),
+            frameworks,
+            tasks,
+            revocations,
+            capacity: field(capacity)?,
+            allocated: field(allocated)?,
+            borrowed: field(borrowed)?,
+            offered: field(offered)?,
+            used: usage(used),
         };
         Ok(view.into())
     }
@@ -73,30 +113,45 @@ impl TryFrom<v1::Cluster> for ClusterView {
 
 impl From<MasterView> for v1::Master {
     fn from(view: MasterView) -> Self {
-        Self { address: view.address, version: view.version }
+        let MasterViewParts { address, version } = view.into();
+        Self { address, version }
     }
 }
 
 impl From<v1::Master> for MasterView {
     fn from(wire: v1::Master) -> Self {
-        MasterViewParts { address: wire.address, version: wire.version }.into()
+        let v1::Master { address, version } = wire;
+        MasterViewParts { address, version }.into()
     }
 }
 
 impl From<RoleView> for v1::Role {
     fn from(view: RoleView) -> Self {
+        let RoleViewParts {
+            name,
+            policy,
+            configured,
+            share,
+            allocated,
+            borrowed,
+            offered,
+            used,
+            tasks,
+            waiting,
+            revocations,
+        } = view.into();
         Self {
-            name: view.name.to_string(),
-            policy: Some((&view.policy).into()),
-            configured: view.configured,
-            share: view.share,
-            allocated: Some((&view.allocated).into()),
-            borrowed: Some((&view.borrowed).into()),
-            offered: Some((&view.offered).into()),
-            used: Some(view.used.into()),
-            tasks: view.tasks,
-            waiting: view.waiting,
-            revocations: view.revocations,
+            name: name.to_string(),
+            policy: Some((&policy).into()),
+            configured,
+            share,
+            allocated: Some((&allocated).into()),
+            borrowed: Some((&borrowed).into()),
+            offered: Some((&offered).into()),
+            used: Some(used.into()),
+            tasks,
+            waiting,
+            revocations,
         }
     }
 }
@@ -105,18 +160,31 @@ impl TryFrom<v1::Role> for RoleView {
     type Error = Invalid;
 
     fn try_from(wire: v1::Role) -> Result<Self, Invalid> {
+        let v1::Role {
+            name,
+            policy,
+            share,
+            allocated,
+            offered,
+            used,
+            tasks,
+            waiting,
+            revocations,
+            configured,
+            borrowed,
+        } = wire;
         let view = RoleViewParts {
-            name: wire.name.parse()?,
-            policy: field(wire.policy)?,
-            configured: wire.configured,
-            share: wire.share,
-            allocated: field(wire.allocated)?,
-            borrowed: field(wire.borrowed)?,
-            offered: field(wire.offered)?,
-            used: usage(wire.used),
-            tasks: wire.tasks,
-            waiting: wire.waiting,
-            revocations: wire.revocations,
+            name: name.parse()?,
+            policy: field(policy)?,
+            configured,
+            share,
+            allocated: field(allocated)?,
+            borrowed: field(borrowed)?,
+            offered: field(offered)?,
+            used: usage(used),
+            tasks,
+            waiting,
+            revocations,
         };
         Ok(view.into())
     }
@@ -124,7 +192,8 @@ impl TryFrom<v1::Role> for RoleView {
 
 impl From<FairShare> for v1::FairShare {
     fn from(view: FairShare) -> Self {
-        Self { name: view.name.to_string(), share: view.share }
+        let FairShareParts { name, share } = view.into();
+        Self { name: name.to_string(), share }
     }
 }
 
@@ -132,41 +201,72 @@ impl TryFrom<v1::FairShare> for FairShare {
     type Error = Invalid;
 
     fn try_from(wire: v1::FairShare) -> Result<Self, Invalid> {
-        Ok(FairShareParts { name: wire.name.parse()?, share: wire.share }.into())
+        let v1::FairShare { name, share } = wire;
+        Ok(FairShareParts { name: name.parse()?, share }.into())
     }
 }
 
 impl From<AgentView> for v1::Agent {
     fn from(view: AgentView) -> Self {
+        let AgentViewParts {
+            name,
+            state,
+            connected,
+            awaited,
+            draining,
+            drain_deadline,
+            fault,
+            retry_at,
+            host,
+            version,
+            keeper_version,
+            attributes,
+            cpu_speed,
+            capacity,
+            ports,
+            reservations,
+            allocated,
+            borrowed,
+            offered,
+            used,
+            host_used,
+            stranded,
+            host_load,
+            lending,
+            isolation,
+            isolation_reason,
+            tasks,
+            last_heard,
+        } = view.into();
         Self {
-            name: view.name.to_string(),
-            state: view.state.code(),
-            connected: view.connected,
-            awaited: view.awaited,
-            fault: view.fault.unwrap_or_default(),
-            retry_at: view.retry_at.and_then(put_time),
-            draining: view.draining,
-            drain_deadline: view.drain_deadline.and_then(put_time),
-            keeper_version: view.keeper_version,
-            host: view.host,
-            version: view.version,
-            attributes: put_attributes(&view.attributes),
-            cpu_speed: put_cpu_speed(view.cpu_speed),
-            capacity: Some((&view.capacity).into()),
-            ports: put_ports(&view.ports),
-            reservations: put_resources_by(&view.reservations),
-            allocated: Some((&view.allocated).into()),
-            borrowed: Some((&view.borrowed).into()),
-            offered: Some((&view.offered).into()),
-            used: Some(view.used.into()),
-            host_used: Some(view.host_used.into()),
-            stranded: super::put_resources(&view.stranded),
-            host_load: Some(view.host_load.into()),
-            lending: Some((&view.lending).into()),
-            isolation: view.isolation.code(),
-            isolation_reason: view.isolation_reason,
-            tasks: view.tasks,
-            last_heard: put_time(view.last_heard),
+            name: name.to_string(),
+            state: state.code(),
+            connected,
+            awaited,
+            fault: fault.unwrap_or_default(),
+            retry_at: retry_at.and_then(put_time),
+            draining,
+            drain_deadline: drain_deadline.and_then(put_time),
+            keeper_version,
+            host,
+            version,
+            attributes: put_attributes(&attributes),
+            cpu_speed: put_cpu_speed(cpu_speed),
+            capacity: Some((&capacity).into()),
+            ports: put_ports(&ports),
+            reservations: put_resources_by(&reservations),
+            allocated: Some((&allocated).into()),
+            borrowed: Some((&borrowed).into()),
+            offered: Some((&offered).into()),
+            used: Some(used.into()),
+            host_used: Some(host_used.into()),
+            stranded: super::put_resources(&stranded),
+            host_load: Some(host_load.into()),
+            lending: Some((&lending).into()),
+            isolation: isolation.code(),
+            isolation_reason,
+            tasks,
+            last_heard: put_time(last_heard),
         }
     }
 }
@@ -175,35 +275,65 @@ impl TryFrom<v1::Agent> for AgentView {
     type Error = Invalid;
 
     fn try_from(wire: v1::Agent) -> Result<Self, Invalid> {
+        let v1::Agent {
+            name,
+            state,
+            connected,
+            host,
+            version,
+            attributes,
+            capacity,
+            ports,
+            allocated,
+            offered,
+            used,
+            host_used,
+            tasks,
+            last_heard,
+            reservations,
+            cpu_speed,
+            borrowed,
+            host_load,
+            lending,
+            isolation,
+            isolation_reason,
+            awaited,
+            draining,
+            drain_deadline,
+            keeper_version,
+            fault,
+            retry_at,
+            stranded,
+        } = wire;
         let view = AgentViewParts {
-            name: wire.name.parse()?,
-            state: AgentState::from_code(wire.state).unwrap_or(AgentState::Other),
-            connected: wire.connected,
-            awaited: wire.awaited,
-            fault: non_empty(wire.fault),
-            retry_at: optional_time(wire.retry_at),
-            draining: wire.draining,
-            drain_deadline: optional_time(wire.drain_deadline),
-            keeper_version: wire.keeper_version,
-            host: wire.host,
-            version: wire.version,
-            attributes: Attributes::new(wire.attributes)?,
-            cpu_speed: cpu_speed(wire.cpu_speed)?,
-            capacity: field(wire.capacity)?,
-            ports: ports(&wire.ports)?,
-            reservations: resources_by(wire.reservations)?,
-            allocated: field(wire.allocated)?,
-            borrowed: field(wire.borrowed)?,
-            offered: field(wire.offered)?,
-            used: usage(wire.used),
-            host_used: usage(wire.host_used),
-            stranded: field(wire.stranded)?,
-            host_load: host_load(wire.host_load),
-            lending: field(wire.lending)?,
-            isolation: isolation(wire.isolation),
-            isolation_reason: wire.isolation_reason,
-            tasks: wire.tasks,
-            last_heard: time(wire.last_heard),
+            name: name.parse()?,
+            state: AgentState::from_code(state).unwrap_or(AgentState::Other),
+            connected,
+            awaited,
+            fault: non_empty(fault),
+            retry_at: optional_time(retry_at),
+            draining,
+            drain_deadline: optional_time(drain_deadline),
+            keeper_version,
+            host,
+            version,
+            attributes: Attributes::new(attributes)?,
+            cpu_speed: placement::cpu_speed(cpu_speed)?,
+            capacity: field(capacity)?,
+            ports: super::ports(&ports)?,
+            reservations: resources_by(reservations)?,
+            allocated: field(allocated)?,
+            borrowed: field(borrowed)?,
+            offered: field(offered)?,
+            used: usage(used),
+            host_used: usage(host_used),
+            stranded: field(stranded)?,
+            host_load: usage::host_load(host_load),
+            lending: field(lending)?,
+            isolation: usage::isolation(isolation),
+            isolation_reason,
+            tasks,
+            last_heard: time(last_heard),
         };
         Ok(view.into())
     }
@@ -211,12 +341,13 @@ impl TryFrom<v1::Agent> for AgentView {
 
 impl From<DemandView> for v1::DemandStanding {
     fn from(view: DemandView) -> Self {
+        let DemandViewParts { id, role, shape, placement, waiting } = view.into();
         Self {
-            id: view.id.to_string(),
-            role: view.role.to_string(),
-            shape: Some((&view.shape).into()),
-            placement: Some(view.placement.into()),
-            waiting: view.waiting,
+            id: id.to_string(),
+            role: role.to_string(),
+            shape: Some((&shape).into()),
+            placement: Some(placement.into()),
+            waiting,
         }
     }
 }
@@ -225,13 +356,14 @@ impl TryFrom<v1::DemandStanding> for DemandView {
     type Error = Invalid;
 
     fn try_from(wire: v1::DemandStanding) -> Result<Self, Invalid> {
-        let (id, role) = (wire.id.parse()?, wire.role.parse()?);
+        let v1::DemandStanding { id, role, shape, waiting, placement } = wire;
+        let (id, role) = (id.parse()?, role.parse()?);
         Ok(DemandViewParts {
             id,
             role,
-            shape: field(wire.shape)?,
-            placement: placement_to_show(wire.placement),
-            waiting: wire.waiting,
+            shape: field(shape)?,
+            placement: placement_to_show(placement),
+            waiting,
         }
         .into())
     }
@@ -239,19 +371,33 @@ impl TryFrom<v1::DemandStanding> for DemandView {
 
 impl From<FrameworkView> for v1::Framework {
     fn from(view: FrameworkView) -> Self {
+        let FrameworkViewParts {
+            id,
+            name,
+            connected,
+            version,
+            removed_at,
+            roles,
+            demands,
+            allocated,
+            borrowed,
+            offered,
+            used,
+            tasks,
+        } = view.into();
         Self {
-            id: view.id.to_string(),
-            name: view.name,
-            connected: view.connected,
-            version: view.version,
-            removed_at: view.removed_at.and_then(put_time),
-            roles: put_names(&view.roles),
-            demands: view.demands.into_iter().map(Into::into).collect(),
-            allocated: Some((&view.allocated).into()),
-            borrowed: Some((&view.borrowed).into()),
-            offered: Some((&view.offered).into()),
-            used: Some(view.used.into()),
-            tasks: view.tasks,
+            id: id.to_string(),
+            name,
+            connected,
+            version,
+            removed_at: removed_at.and_then(put_time),
+            roles: put_names(&roles),
+            demands: demands.into_iter().map(Into::into).collect(),
+            allocated: Some((&allocated).into()),
+            borrowed: Some((&borrowed).into()),
+            offered: Some((&offered).into()),
+            used: Some(used.into()),
+            tasks,
         }
     }
 }
@@ -260,19 +406,33 @@ impl TryFrom<v1::Framework> for FrameworkView {
     type Error = Invalid;
 
     fn try_from(wire: v1::Framework) -> Result<Self, Invalid> {
+        let v1::Framework {
+            id,
+            name,
+            connected,
+            removed_at,
+            roles,
+            demands,
+            allocated,
+            offered,
+            used,
+            tasks,
+            borrowed,
+            version,
+        } = wire;
         let view = FrameworkViewParts {
-            id: wire.id.parse()?,
-            name: wire.name,
-            connected: wire.connected,
-            version: wire.version,
-            removed_at: optional_time(wire.removed_at),
-            roles: names(&wire.roles)?,
-            demands: each(wire.demands)?,
-            allocated: field(wire.allocated)?,
-            borrowed: field(wire.borrowed)?,
-            offered: field(wire.offered)?,
-            used: usage(wire.used),
-            tasks: wire.tasks,
+            id: id.parse()?,
+            name,
+            connected,
+            version,
+            removed_at: optional_time(removed_at),
+            roles: names(&roles)?,
+            demands: each(demands)?,
+            allocated: field(allocated)?,
+            borrowed: field(borrowed)?,
+            offered: field(offered)?,
+            used: usage(used),
+            tasks,
         };
         Ok(view.into())
     }
@@ -280,10 +440,11 @@ impl TryFrom<v1::Framework> for FrameworkView {
 
 impl From<TaskView> for v1::Task {
     fn from(view: TaskView) -> Self {
+        let TaskViewParts { record, status, used } = view.into();
         Self {
-            record: Some((&*view.record).into()),
-            status: Some(view.status.into()),
-            used: Some(view.used.into()),
+            record: Some((&*record).into()),
+            status: Some(status.into()),
+            used: Some(used.into()),
         }
     }
 }
@@ -292,10 +453,11 @@ impl TryFrom<v1::Task> for TaskView {
     type Error = Invalid;
 
     fn try_from(wire: v1::Task) -> Result<Self, Invalid> {
+        let v1::Task { record, status, used } = wire;
         Ok(TaskViewParts {
-            record: Arc::new(field(wire.record)?),
-            status: field(wire.status)?,
-            used: usage(wire.used),
+            record: Arc::new(field(record)?),
+            status: field(status)?,
+            used: usage(used),
         }
         .into())
     }
@@ -303,13 +465,15 @@ impl TryFrom<v1::Task> for TaskView {
 
 impl From<&TaskFilter> for v1::ListTasksRequest {
     fn from(filter: &TaskFilter) -> Self {
+        let TaskFilterParts { role, agent, framework, include_ended, since, job } =
+            filter.clone().into();
         Self {
-            role: put_optional(filter.role.as_ref()),
-            agent: put_optional(filter.agent.as_ref()),
-            framework_id: put_optional(filter.framework),
-            include_ended: filter.include_ended,
-            since: filter.since.and_then(put_time),
-            job_id: put_optional(filter.job),
+            role: put_optional(role),
+            agent: put_optional(agent),
+            framework_id: put_optional(framework),
+            include_ended,
+            since: since.and_then(put_time),
+            job_id: put_optional(job),
         }
     }
 }
@@ -318,36 +482,29 @@ impl TryFrom<v1::ListTasksRequest> for TaskFilter {
     type Error = Invalid;
 
     fn try_from(wire: v1::ListTasksRequest) -> Result<Self, Invalid> {
-        let mut filter = Self::default();
-        filter.role = optional(&wire.role)?;
-        filter.agent = optional(&wire.agent)?;
-        filter.framework = optional(&wire.framework_id)?;
-        filter.include_ended = wire.include_ended;
-        filter.since = optional_time(wire.since);
-        filter.job = optional(&wire.job_id)?;
-        Ok(filter)
+        let v1::ListTasksRequest { role, agent, framework_id, include_ended, since, job_id } = wire;
+        let filter = TaskFilterParts {
+            role: optional(&role)?,
+            agent: optional(&agent)?,
+            framework: optional(&framework_id)?,
+            include_ended,
+            since: optional_time(since),
+            job: optional(&job_id)?,
+        };
+        Ok(filter.into())
     }
 }
 
 impl From<SettingView> for v1::Setting {
     fn from(view: SettingView) -> Self {
-        Self {
-            key: view.key,
-            value: view.value,
-            default_value: view.default,
-            description: view.description,
-        }
+        let SettingViewParts { key, value, default, description } = view.into();
+        Self { key, value, default_value: default, description }
     }
 }
 
 impl From<v1::Setting> for SettingView {
     fn from(wire: v1::Setting) -> Self {
-        SettingViewParts {
-            key: wire.key,
-            value: wire.value,
-            default: wire.default_value,
-            description: wire.description,
-        }
-        .into()
+        let v1::Setting { key, value, default_value, description } = wire;
+        SettingViewParts { key, value, default: default_value, description }.into()
     }
 }

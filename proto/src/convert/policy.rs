@@ -3,23 +3,26 @@
 use std::collections::BTreeMap;
 
 use offerd_model::outcome::{
-    ChangeOptions, Forecast, ForecastParts, RevocationForecast, RevocationForecastParts, RoleDiff,
-    RoleDiffParts, RolesChanged, RolesChangedParts, ShareForecast, ShareForecastParts,
+    ChangeOptions, ChangeOptionsParts, Forecast, ForecastParts, RevocationForecast,
+    RevocationForecastParts, RoleDiff, RoleDiffParts, RolesChanged, RolesChangedParts,
+    ShareForecast, ShareForecastParts,
 };
-use offerd_model::{Invalid, RoleChange, RoleName, RolePolicy, Weight};
+use offerd_model::{Invalid, RoleChange, RoleChangeParts, RoleName, RolePolicy, Weight};
 
 use super::{duration, each, put_duration, put_each, put_resources_by, resources_by};
 use crate::v1;
 
 impl From<&RoleChange> for v1::RolePolicy {
     fn from(change: &RoleChange) -> Self {
+        let RoleChangeParts { weight, guarantee, limit, reservations, min_run, max_grace } =
+            change.clone().into();
         Self {
-            weight: change.weight.map(Weight::thousandths),
-            max_grace: change.max_grace.and_then(put_duration),
-            guarantee: change.guarantee.as_ref().map(Into::into),
-            limit: change.limit.as_ref().map(Into::into),
-            min_run: change.min_run.and_then(put_duration),
-            reservations: put_resources_by(&change.reservations),
+            weight: weight.map(Weight::thousandths),
+            max_grace: max_grace.and_then(put_duration),
+            guarantee: guarantee.as_ref().map(Into::into),
+            limit: limit.as_ref().map(Into::into),
+            min_run: min_run.and_then(put_duration),
+            reservations: put_resources_by(&reservations),
         }
     }
 }
@@ -28,14 +31,16 @@ impl TryFrom<v1::RolePolicy> for RoleChange {
     type Error = Invalid;
 
     fn try_from(wire: v1::RolePolicy) -> Result<Self, Invalid> {
-        let mut change = Self::default();
-        change.weight = wire.weight.map(Weight::from_thousandths).transpose()?;
-        change.max_grace = duration(wire.max_grace)?;
-        change.guarantee = wire.guarantee.map(TryInto::try_into).transpose()?;
-        change.limit = wire.limit.map(TryInto::try_into).transpose()?;
-        change.min_run = duration(wire.min_run)?;
-        change.reservations = resources_by(wire.reservations)?;
-        Ok(change)
+        let v1::RolePolicy { weight, max_grace, guarantee, limit, min_run, reservations } = wire;
+        let change = RoleChangeParts {
+            weight: weight.map(Weight::from_thousandths).transpose()?,
+            max_grace: duration(max_grace)?,
+            guarantee: guarantee.map(TryInto::try_into).transpose()?,
+            limit: limit.map(TryInto::try_into).transpose()?,
+            min_run: duration(min_run)?,
+            reservations: resources_by(reservations)?,
+        };
+        Ok(change.into())
     }
 }
 
@@ -67,27 +72,15 @@ pub fn policies(
 
 impl From<ChangeOptions> for v1::ChangeOptions {
     fn from(options: ChangeOptions) -> Self {
-        Self { dry_run: options.dry_run, force: options.force }
+        let ChangeOptionsParts { dry_run, force } = options.into();
+        Self { dry_run, force }
     }
 }
 
 impl From<RolesChanged> for v1::RolesChanged {
     fn from(changed: RolesChanged) -> Self {
-        let diff = |diff: RoleDiff| v1::RoleDiff {
-            name: diff.name.to_string(),
-            new: diff.new,
-            before: diff.before.as_ref().map(Into::into),
-            after: diff.after.as_ref().map(Into::into),
-        };
-        let forecast = |forecast: Forecast| v1::Forecast {
-            roles: put_each(forecast.roles),
-            revoked: put_each(forecast.revoked),
-            revocations: forecast.revocations,
-        };
-        Self {
-            changes: changed.changes.into_iter().map(diff).collect(),
-            forecast: changed.forecast.map(forecast),
-        }
+        let RolesChangedParts { changes, forecast } = changed.into();
+        Self { changes: put_each(changes), forecast: forecast.map(Into::into) }
     }
 }
 
@@ -95,21 +88,37 @@ impl TryFrom<v1::RolesChanged> for RolesChanged {
     type Error = Invalid;
 
     fn try_from(wire: v1::RolesChanged) -> Result<Self, Invalid> {
-        let forecast = |wire: v1::Forecast| {
-            Ok::<_, Invalid>(
-                ForecastParts {
-                    roles: each(wire.roles)?,
-                    revoked: each(wire.revoked)?,
-                    revocations: wire.revocations,
-                }
-                .into(),
-            )
-        };
-        Ok(RolesChangedParts {
-            changes: each(wire.changes)?,
-            forecast: wire.forecast.map(forecast).transpose()?,
+        let v1::RolesChanged { changes, forecast } = wire;
+        let forecast = forecast.map(TryInto::try_into).transpose()?;
+        Ok(RolesChangedParts { changes: each(changes)?, forecast }.into())
+    }
+}
+
+impl From<Forecast> for v1::Forecast {
+    fn from(forecast: Forecast) -> Self {
+        let ForecastParts { roles, revoked, revocations } = forecast.into();
+        Self { roles: put_each(roles), revoked: put_each(revoked), revocations }
+    }
+}
+
+impl TryFrom<v1::Forecast> for Forecast {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::Forecast) -> Result<Self, Invalid> {
+        let v1::Forecast { roles, revoked, revocations } = wire;
+        Ok(ForecastParts { roles: each(roles)?, revoked: each(revoked)?, revocations }.into())
+    }
+}
+
+impl From<RoleDiff> for v1::RoleDiff {
+    fn from(diff: RoleDiff) -> Self {
+        let RoleDiffParts { name, new, before, after } = diff.into();
+        Self {
+            name: name.to_string(),
+            new,
+            before: before.as_ref().map(Into::into),
+            after: after.as_ref().map(Into::into),
         }
-        .into())
     }
 }
 
@@ -117,22 +126,17 @@ impl TryFrom<v1::RoleDiff> for RoleDiff {
     type Error = Invalid;
 
     fn try_from(wire: v1::RoleDiff) -> Result<Self, Invalid> {
+        let v1::RoleDiff { name, new, before, after } = wire;
         let [before, after] =
-            [wire.before, wire.after].map(|policy| policy.map(TryInto::try_into).transpose());
-        Ok(RoleDiffParts {
-            name: wire.name.parse()?,
-            new: wire.new,
-            before: before?,
-            after: after?,
-        }
-        .into())
+            [before, after].map(|policy| policy.map(TryInto::try_into).transpose());
+        Ok(RoleDiffParts { name: name.parse()?, new, before: before?, after: after? }.into())
     }
 }
 
 impl From<ShareForecast> for v1::ShareForecast {
-    fn from(
-        ShareForecast { name, share_before, share_after, tasks_before, tasks_after, .. }: ShareForecast,
-    ) -> Self {
+    fn from(forecast: ShareForecast) -> Self {
+        let ShareForecastParts { name, share_before, share_after, tasks_before, tasks_after } =
+            forecast.into();
         Self { name: name.to_string(), share_before, share_after, tasks_before, tasks_after }
     }
 }
@@ -140,9 +144,8 @@ impl From<ShareForecast> for v1::ShareForecast {
 impl TryFrom<v1::ShareForecast> for ShareForecast {
     type Error = Invalid;
 
-    fn try_from(
-        v1::ShareForecast { name, share_before, share_after, tasks_before, tasks_after }: v1::ShareForecast,
-    ) -> Result<Self, Invalid> {
+    fn try_from(wire: v1::ShareForecast) -> Result<Self, Invalid> {
+        let v1::ShareForecast { name, share_before, share_after, tasks_before, tasks_after } = wire;
         Ok(ShareForecastParts {
             name: name.parse()?,
             share_before,
@@ -156,13 +159,14 @@ impl TryFrom<v1::ShareForecast> for ShareForecast {
 
 impl From<RevocationForecast> for v1::RevocationForecast {
     fn from(task: RevocationForecast) -> Self {
+        let RevocationForecastParts { id, name, role, agent, age, after } = task.into();
         Self {
-            task_id: task.id.to_string(),
-            name: task.name,
-            role: task.role.to_string(),
-            agent: task.agent.to_string(),
-            age: put_duration(task.age),
-            after: put_duration(task.after),
+            task_id: id.to_string(),
+            name,
+            role: role.to_string(),
+            agent: agent.to_string(),
+            age: put_duration(age),
+            after: put_duration(after),
         }
     }
 }
@@ -171,13 +175,14 @@ impl TryFrom<v1::RevocationForecast> for RevocationForecast {
     type Error = Invalid;
 
     fn try_from(wire: v1::RevocationForecast) -> Result<Self, Invalid> {
+        let v1::RevocationForecast { task_id, name, role, agent, age, after } = wire;
         let task = RevocationForecastParts {
-            id: wire.task_id.parse()?,
-            name: wire.name,
-            role: wire.role.parse()?,
-            agent: wire.agent.parse()?,
-            age: duration(wire.age)?.unwrap_or_default(),
-            after: duration(wire.after)?.unwrap_or_default(),
+            id: task_id.parse()?,
+            name,
+            role: role.parse()?,
+            agent: agent.parse()?,
+            age: duration(age)?.unwrap_or_default(),
+            after: duration(after)?.unwrap_or_default(),
         };
         Ok(task.into())
     }

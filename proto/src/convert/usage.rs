@@ -6,7 +6,7 @@ use offerd_model::usage_views::{
 };
 use offerd_model::{
     Consumed, ConsumedParts, HostLoad, HostLoadParts, Invalid, Lending, LendingParts, LendingState,
-    Lends, LendsCases, Pressure, PressureParts, Usage, UsageParts,
+    Lends, LendsCases, PressureParts, Usage, UsageParts,
 };
 
 use super::common::bookable;
@@ -17,7 +17,8 @@ use super::{
 use crate::v1;
 
 impl From<Usage> for v1::Usage {
-    fn from(Usage { cpus, mem, disk, read_rate, write_rate, .. }: Usage) -> Self {
+    fn from(usage: Usage) -> Self {
+        let UsageParts { cpus, mem, disk, read_rate, write_rate } = usage.into();
         Self { cpus, mem, disk, read_rate, write_rate }
     }
 }
@@ -28,7 +29,8 @@ pub(super) fn usage(wire: Option<v1::Usage>) -> Usage {
 }
 
 impl From<Consumed> for v1::Consumed {
-    fn from(Consumed { cpu_time, peak_mem, read, written, .. }: Consumed) -> Self {
+    fn from(consumed: Consumed) -> Self {
+        let ConsumedParts { cpu_time, peak_mem, read, written } = consumed.into();
         Self { cpu_time: put_duration(cpu_time), peak_mem, read, written }
     }
 }
@@ -41,8 +43,11 @@ impl From<v1::Consumed> for Consumed {
 }
 
 impl From<HostLoad> for v1::HostLoad {
-    fn from(HostLoad { idle, iowait, steal, mem_available, pressure, .. }: HostLoad) -> Self {
-        let pressure = pressure.map(|Pressure { cpu, mem, io, .. }| v1::Pressure { cpu, mem, io });
+    fn from(load: HostLoad) -> Self {
+        let HostLoadParts { idle, iowait, steal, mem_available, pressure } = load.into();
+        let pressure = pressure
+            .map(PressureParts::from)
+            .map(|PressureParts { cpu, mem, io }| v1::Pressure { cpu, mem, io });
         Self { idle, iowait, steal, mem_available, pressure }
     }
 }
@@ -56,7 +61,8 @@ pub(super) fn host_load(wire: Option<v1::HostLoad>) -> HostLoad {
 
 impl From<&Lending> for v1::Lending {
     fn from(lending: &Lending) -> Self {
-        Self { state: lending.state.code(), lendable: Some((&lending.lendable).into()) }
+        let LendingParts { state, lendable } = lending.clone().into();
+        Self { state: state.code(), lendable: Some((&lendable).into()) }
     }
 }
 
@@ -64,8 +70,9 @@ impl TryFrom<v1::Lending> for Lending {
     type Error = Invalid;
 
     fn try_from(wire: v1::Lending) -> Result<Self, Invalid> {
-        let state = LendingState::from_code(wire.state).unwrap_or(LendingState::Other);
-        Ok(LendingParts { state, lendable: bookable(wire.lendable)? }.into())
+        let v1::Lending { state, lendable } = wire;
+        let state = LendingState::from_code(state).unwrap_or(LendingState::Other);
+        Ok(LendingParts { state, lendable: bookable(lendable)? }.into())
     }
 }
 
@@ -83,10 +90,11 @@ impl TryFrom<v1::Lends> for Lends {
     type Error = Invalid;
 
     fn try_from(wire: v1::Lends) -> Result<Self, Invalid> {
-        Ok(match wire.beyond {
-            _ if wire.never => Self::Never,
-            None => Self::AfterWarmup,
-            expected => Self::Beyond(bookable(expected)?),
+        let v1::Lends { never, beyond } = wire;
+        Ok(match (never, beyond) {
+            (true, _) => Self::Never,
+            (false, None) => Self::AfterWarmup,
+            (false, expected @ Some(_)) => Self::Beyond(bookable(expected)?),
         })
     }
 }
@@ -97,17 +105,29 @@ pub(super) fn isolation(code: i32) -> Isolation {
 
 impl From<UsageView> for v1::UsageSummary {
     fn from(view: UsageView) -> Self {
+        let UsageViewParts {
+            framework,
+            name,
+            roles,
+            tasks,
+            allocated,
+            used,
+            idle,
+            idle_share,
+            suggestions,
+            history,
+        } = view.into();
         Self {
-            framework_id: put_optional(view.framework),
-            name: view.name,
-            roles: put_names(&view.roles),
-            tasks: view.tasks,
-            allocated: Some((&view.allocated).into()),
-            used: Some((&view.used).into()),
-            idle: Some((&view.idle).into()),
-            idle_share: view.idle_share,
-            suggestions: put_each(view.suggestions),
-            history: put_each(view.history),
+            framework_id: put_optional(framework),
+            name,
+            roles: put_names(&roles),
+            tasks,
+            allocated: Some((&allocated).into()),
+            used: Some((&used).into()),
+            idle: Some((&idle).into()),
+            idle_share,
+            suggestions: put_each(suggestions),
+            history: put_each(history),
         }
     }
 }
@@ -116,24 +136,37 @@ impl TryFrom<v1::UsageSummary> for UsageView {
     type Error = Invalid;
 
     fn try_from(wire: v1::UsageSummary) -> Result<Self, Invalid> {
+        let v1::UsageSummary {
+            framework_id,
+            name,
+            roles,
+            tasks,
+            allocated,
+            used,
+            idle,
+            idle_share,
+            suggestions,
+            history,
+        } = wire;
         let view = UsageViewParts {
-            framework: optional(&wire.framework_id)?,
-            name: wire.name,
-            roles: names(&wire.roles)?,
-            tasks: wire.tasks,
-            allocated: field(wire.allocated)?,
-            used: field(wire.used)?,
-            idle: field(wire.idle)?,
-            idle_share: wire.idle_share,
-            suggestions: each(wire.suggestions)?,
-            history: each(wire.history)?,
+            framework: optional(&framework_id)?,
+            name,
+            roles: names(&roles)?,
+            tasks,
+            allocated: field(allocated)?,
+            used: field(used)?,
+            idle: field(idle)?,
+            idle_share,
+            suggestions: each(suggestions)?,
+            history: each(history)?,
         };
         Ok(view.into())
     }
 }
 
 impl From<UsageSample> for v1::UsageSample {
-    fn from(UsageSample { at, allocated, used, .. }: UsageSample) -> Self {
+    fn from(sample: UsageSample) -> Self {
+        let UsageSampleParts { at, allocated, used } = sample.into();
         Self { at: put_time(at), allocated: Some((&allocated).into()), used: Some((&used).into()) }
     }
 }
@@ -142,13 +175,15 @@ impl TryFrom<v1::UsageSample> for UsageSample {
     type Error = Invalid;
 
     fn try_from(wire: v1::UsageSample) -> Result<Self, Invalid> {
-        let (allocated, used) = (field(wire.allocated)?, field(wire.used)?);
-        Ok(UsageSampleParts { at: time(wire.at), allocated, used }.into())
+        let v1::UsageSample { at, allocated, used } = wire;
+        let (allocated, used) = (field(allocated)?, field(used)?);
+        Ok(UsageSampleParts { at: time(at), allocated, used }.into())
     }
 }
 
 impl From<Suggestion> for v1::Suggestion {
-    fn from(Suggestion { demand, tasks, shape, suggested, .. }: Suggestion) -> Self {
+    fn from(suggestion: Suggestion) -> Self {
+        let SuggestionParts { demand, tasks, shape, suggested } = suggestion.into();
         let [shape, suggested] = [shape, suggested].map(|each| Some((&each).into()));
         Self { demand_id: demand.to_string(), tasks, shape, suggested }
     }
@@ -158,8 +193,9 @@ impl TryFrom<v1::Suggestion> for Suggestion {
     type Error = Invalid;
 
     fn try_from(wire: v1::Suggestion) -> Result<Self, Invalid> {
-        let (shape, suggested) = (field(wire.shape)?, field(wire.suggested)?);
-        let demand = wire.demand_id.parse()?;
-        Ok(SuggestionParts { demand, tasks: wire.tasks, shape, suggested }.into())
+        let v1::Suggestion { demand_id, tasks, shape, suggested } = wire;
+        let (shape, suggested) = (field(shape)?, field(suggested)?);
+        let demand = demand_id.parse()?;
+        Ok(SuggestionParts { demand, tasks, shape, suggested }.into())
     }
 }

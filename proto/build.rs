@@ -5,14 +5,19 @@ use std::path::PathBuf;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=offerd");
-    let files = ["framework", "agent", "operator", "leader", "job", "access"]
+    println!("cargo::rerun-if-changed=internal");
+    let public = ["framework", "agent", "operator", "leader", "job", "access"]
         .map(|name| format!("offerd/v1/{name}.proto"));
-    let descriptors = protox::compile(files, ["."])?;
+
+    // Reflection serves only the public API.
+    let descriptors = protox::compile(&public, ["."])?;
     let out_dir = PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out_dir.join("descriptors.bin"), prost::Message::encode_to_vec(&descriptors))?;
+
+    let all = public.iter().map(String::as_str).chain(["internal/keeper.proto"]);
     tonic_prost_build::configure()
         .btree_map(".")
         .build_transport(false)
-        .compile_fds(descriptors)?;
+        .compile_fds(protox::compile(all, ["."])?)?;
     Ok(())
 }

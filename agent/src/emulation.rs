@@ -15,16 +15,16 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
 use crate::Error;
-use crate::master_link::{Broken, Heard, MasterLink};
-use crate::pass::Pass;
+use crate::connection::{Broken, Dialer, LinkEvent, MasterLink};
 use crate::task_table::{Action, TaskTable};
 
-/// Real agents each have a machine. If these all dialled at once on one core, none would be through in time.
+/// Bounds how many emulated agents dial at once. They share one machine, so if all dialled together,
+/// every handshake would time out.
 static DIALLING: Semaphore = Semaphore::const_new(256);
 
 struct Emulated {
     spec: AgentSpec,
-    pass: Arc<Pass>,
+    dialer: Arc<Dialer>,
     link: MasterLink,
     backoff: Backoff,
     table: TaskTable<()>,
@@ -33,19 +33,19 @@ struct Emulated {
     reports: Option<(Instant, Duration)>,
 }
 
-/// Runs until a master refuses it. A task whose command is `sleep N` lasts so many seconds, and any other
-/// no time. Each report has new figures for every task, as from an agent whose tasks are all busy.
+/// Runs until a master refuses it. A task whose command is `sleep N` lasts N seconds, and any other
+/// ends at once. Each report has new figures for every task, as from an agent whose tasks are all busy.
 pub async fn emulate(access: Access, name: AgentName, capacity: Resources) -> Error {
     let spec = AgentSpec {
         instance: fastrand::u64(..),
         memory: fastrand::u64(..),
         ..AgentSpec::new(name, capacity)
     };
-    let pass = Arc::new(Pass::new(access, &spec, None));
+    let dialer = Arc::new(Dialer::new(access, &spec, None));
     let mut agent = Emulated {
         spec,
-        link: dial_in_turn(Duration::ZERO, pass.clone()),
-        pass,
+        link: dial_in_turn(Duration::ZERO, dialer.clone()),
+        dialer,
         backoff: Backoff::default(),
         table: TaskTable::new(Term::default()),
         ends: BTreeSet::new(),
@@ -55,7 +55,7 @@ pub async fn emulate(access: Access, name: AgentName, capacity: Resources) -> Er
         match agent.step().await {
             Ok(()) => {}
             Err(Broken::Lost(_)) => {
-                agent.link = dial_in_turn(agent.backoff.next_pause(), agent.pass.clone());
+                agent.link = dial_in_turn(agent.backoff.next_pause(), agent.dialer.clone());
                 agent.reports = None;
             }
             Err(Broken::Refused(why) | Broken::Dismissed(why)) => return Error::Refused(why),
@@ -63,11 +63,11 @@ pub async fn emulate(access: Access, name: AgentName, capacity: Resources) -> Er
     }
 }
 
-fn dial_in_turn(pause: Duration, pass: Arc<Pass>) -> MasterLink {
+fn dial_in_turn(pause: Duration, dialer: Arc<Dialer>) -> MasterLink {
     let dial = async move {
         tokio::time::sleep(pause).await;
         let _turn = DIALLING.acquire().await;
-        pass.dial().await
+        dialer.dial().await
     };
     MasterLink::Dialling(dial.boxed())
 }
@@ -82,7 +82,7 @@ impl Emulated {
             .chain(self.reports.map(|(at, _)| at))
             .min();
         tokio::select! {
-            heard = self.link.next() => self.hear(heard?)?,
+            event = self.link.next() => self.handle(event?)?,
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
         }
         let now = Instant::now();
@@ -96,18 +96,18 @@ impl Emulated {
         }
     }
 
-    fn hear(&mut self, heard: Heard) -> Result<(), Broken> {
-        match heard {
-            Heard::Orders(orders) => orders
+    fn handle(&mut self, event: LinkEvent) -> Result<(), Broken> {
+        match event {
+            LinkEvent::Orders(orders) => orders
                 .into_iter()
                 .filter_map(|order| order.order)
                 .try_for_each(|order| self.obey(order)),
-            Heard::Answered(leader) => {
+            LinkEvent::Answered(leader) => {
                 let (spec, known) =
                     self.table.register(&self.spec, leader.term, SystemTime::now().into())?;
                 self.link = MasterLink::open(
                     *leader,
-                    self.pass.masters.clone(),
+                    self.dialer.masters().clone(),
                     encode_registration(&spec, known),
                 );
                 Ok(())
@@ -124,7 +124,7 @@ impl Emulated {
                     (Backoff::default(), Some((now + every.mul_f64(fastrand::f64()), every)));
             }
             Some(Action::Spawn(start)) => {
-                let seconds = match &start.record.command[..] {
+                let seconds = match &start.spec.command[..] {
                     [program, seconds] if program == "sleep" => seconds.parse::<u32>().unwrap_or(0),
                     _ => 0,
                 };
@@ -140,7 +140,7 @@ impl Emulated {
                         .because(stop.reason, ""),
                 )?;
             }
-            _ => {}
+            Some(Action::Stop(_) | Action::Amend(_) | Action::Forget(_)) | None => {}
         }
         Ok(())
     }

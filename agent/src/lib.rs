@@ -3,30 +3,33 @@
 //! It is two processes. The *agent* talks to the master and measures. The *keeper* is the parent of
 //! every task: it is small, and it outlives the agent, so tasks and their exit
 //! statuses do too. The agent holds nothing that it cannot learn again from the keeper.
+//!
+//! Each module uses only those that are below it in this table.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `session`, `emulation` | The main loop of the real agent, and of the one for benchmarks |
+//! | `supervisor` | Measures tasks, enforces limits that no cgroup does, and lends idle resources |
+//! | `connection` | Dials the leader, and holds the stream to it |
+//! | `tasks` | Turns orders into requests to the keeper, and its answers into reports |
+//! | `task_table` | Which tasks the agent has, and which orders it obeys. It does no I/O |
+//! | `keeper` | The keeper's process, and the agent's handle on it |
+//! | `measure` | Reads what the machine has and what is used |
+//! | `cgroup`, `disk` | The layout of the agent's cgroups, and of its work folder |
 
 mod cgroup;
-mod confinement;
+mod connection;
+mod disk;
 mod emulation;
-mod environment;
 mod error;
-mod files;
 mod keeper;
-mod master_link;
 mod measure;
-mod orphans;
-mod output;
-mod pass;
-mod reporting;
-mod sandboxes;
-mod segments;
+mod pressure;
 mod session;
-mod status;
 mod supervisor;
 #[doc(hidden)]
 pub mod task_table;
 mod tasks;
-mod tidier;
-mod work_dir;
 
 use std::ffi::OsString;
 use std::future::Future;
@@ -39,20 +42,20 @@ use offerd_model::{AgentName, Attributes, CpuSpeed};
 use offerd_proto::Access;
 use offerd_resources::{Inventory, Resources};
 
-pub use confinement::Confinement;
+pub use connection::kept_access;
+pub use disk::sandboxes::Retention;
 pub use emulation::emulate;
 pub use error::Error;
 pub use keeper::run as run_keeper;
 pub use offerd_lending::Config as LendingConfig;
-pub use pass::kept_access;
-pub use sandboxes::Retention;
+pub use tasks::Confinement;
 
-use crate::confinement::Confiner;
-use crate::pass::Pass;
+use crate::connection::Dialer;
+use crate::disk::WorkDir;
+use crate::keeper::KeeperConfig;
 use crate::session::Agent;
 use crate::supervisor::Supervisor;
-use crate::tasks::Tasks;
-use crate::work_dir::WorkDir;
+use crate::tasks::{Confiner, Tasks};
 
 /// How to run an agent.
 #[derive(Debug, Clone)]
@@ -66,9 +69,9 @@ pub struct Config {
     pub work_dir: PathBuf,
     /// The arguments that make this same program call [`run_keeper`].
     pub keeper_arguments: Vec<OsString>,
-    /// Replaces what is detected, for the kinds that it names.
+    /// Amounts that replace the detected ones, for the kinds that are named.
     pub resources: Inventory,
-    /// Is taken off what is detected.
+    /// Amounts to keep back from what is detected.
     pub system_reserve: Resources,
     /// The agent's attributes.
     pub attributes: Attributes,
@@ -82,7 +85,7 @@ pub struct Config {
     pub cgroup: Option<PathBuf>,
     /// How long the files of ended tasks stay.
     pub retention: Retention,
-    /// `None` lends nothing.
+    /// How it lends idle resources. `None` lends nothing.
     pub lending: Option<LendingConfig>,
     /// Whether tasks end with the agent, as in a throwaway cluster.
     pub tethered: bool,
@@ -120,7 +123,7 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// Zero if the kernel does not say.
+/// A number that is new each time the machine boots, or zero if the kernel does not say.
 fn boot() -> u64 {
     let id = procfs::sys::kernel::random::boot_id().unwrap_or_default();
     u128::from_str_radix(&id.trim().replace('-', ""), 16).map_or(0, |id| id as u64)
@@ -153,15 +156,15 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     tracing::info!(name = %spec.name, capacity = %format_args!("{:#}", spec.capacity), work_dir = ?work_dir.path(), "agent is starting");
     tracing::info!(isolation = %spec.isolation, why = spec.isolation_reason, "confining tasks");
 
-    let launch = keeper::Launch { arguments: config.keeper_arguments, tethered: config.tethered };
+    let keeper = KeeperConfig { arguments: config.keeper_arguments, tethered: config.tethered };
     let (cluster, own_file) =
-        (config.access.cluster(), work_dir::access_file(work_dir.path(), &spec.name));
-    let pass = Arc::new(Pass::new(config.access, &spec, Some(own_file)));
-    pass.masters.admit(work_dir.term(&cluster));
-    let tasks = Tasks::adopt(work_dir.clone(), launch, confiner, pass.masters.clone()).await?;
+        (config.access.cluster(), disk::access_file(work_dir.path(), &spec.name));
+    let dialer = Arc::new(Dialer::new(config.access, &spec, Some(own_file)));
+    dialer.masters().admit(work_dir.term(&cluster));
+    let tasks = Tasks::adopt(work_dir.clone(), keeper, confiner, dialer.masters().clone()).await?;
     let lender = config.lending.map(|lending| Lender::new(lending, &spec.capacity));
     let supervisor = Supervisor::new(work_dir.clone(), config.retention, lender);
-    let mut agent = Agent::new(spec, pass, cluster, work_dir, tasks, supervisor);
+    let mut agent = Agent::new(spec, dialer, cluster, work_dir, tasks, supervisor);
     let outcome = tokio::select! {
         () = stop => Ok(()),
         error = agent.run() => Err(error),

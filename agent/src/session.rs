@@ -1,7 +1,7 @@
 //! The agent's main loop: register, follow orders, report, and register again when that breaks.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use offerd_model::agent::{AgentSpec, Report};
 use offerd_model::{Invalid, TaskId, Term};
@@ -11,57 +11,51 @@ use offerd_proto::{Backoff, Leader, v1};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use crate::master_link::{Broken, Heard, MasterLink};
-use crate::pass::Pass;
+use crate::Error;
+use crate::connection::{Broken, Dialer, LinkEvent, MasterLink};
+use crate::disk::{WorkDir, output};
 use crate::supervisor::Supervisor;
-use crate::task_table::{Action, Replaced};
-use crate::tasks::Tasks;
-use crate::work_dir::WorkDir;
-use crate::{Error, output};
+use crate::tasks::{Obeyed, Tasks};
 
 /// How often to say again that the master is still away.
 const REMIND_EVERY: Duration = Duration::from_secs(60);
 
 pub(crate) struct Agent {
     spec: AgentSpec,
-    pass: Arc<Pass>,
+    dialer: Arc<Dialer>,
     cluster: String,
-    /// The term in the work folder, and the release of the master last reached.
+    /// The term that is written in the work folder.
     kept_term: Term,
+    /// The release of the master that was last reached.
     master_version: String,
     work_dir: Arc<WorkDir>,
     tasks: Tasks,
     supervisor: Supervisor,
     link: MasterLink,
     backoff: Backoff,
-    /// Whether a master has ever taken it in, and whether on the present stream.
+    /// Whether any master has ever accepted its registration.
     was_admitted: bool,
+    /// Whether the master has accepted its registration on the present stream.
     is_admitted: bool,
     /// When it last warned, and whether that was of a refusal.
     warned: Option<(Instant, bool)>,
 }
 
-impl From<Replaced> for Broken {
-    fn from(replaced: Replaced) -> Self {
-        Self::Lost(replaced.to_string())
-    }
-}
-
 impl Agent {
     pub(crate) fn new(
         spec: AgentSpec,
-        pass: Arc<Pass>,
+        dialer: Arc<Dialer>,
         cluster: String,
         work_dir: Arc<WorkDir>,
         tasks: Tasks,
         supervisor: Supervisor,
     ) -> Self {
         Self {
-            link: MasterLink::dial_after(Duration::ZERO, pass.clone()),
+            link: MasterLink::dial_after(Duration::ZERO, dialer.clone()),
             spec,
-            pass,
+            dialer,
             cluster,
-            kept_term: tasks.table.term(),
+            kept_term: tasks.term(),
             master_version: String::new(),
             work_dir,
             tasks,
@@ -88,7 +82,7 @@ impl Agent {
 
     async fn step(&mut self) -> Result<(), Error> {
         let outcome = tokio::select! {
-            heard = self.link.next() => heard.and_then(|heard| self.hear(heard)),
+            event = self.link.next() => event.and_then(|event| self.handle(event)),
             change = self.tasks.next_change() => match change {
                 Some(report) => {
                     if let Report::Status(id, status) = &report && status.state.is_terminal() {
@@ -115,7 +109,9 @@ impl Agent {
         }
     }
 
-    /// An agent that has once been admitted never gives up: a refusal then is more likely a mistake
+    /// Dials again after a pause, unless the agent must give up.
+    ///
+    /// An agent that has once been admitted does not give up when it is refused. A refusal then is more likely a mistake
     /// at the master, and thousands of agents should not have to be started again after it.
     fn start_over(&mut self, broken: Broken) -> Result<(), Error> {
         let is_refusal = matches!(broken, Broken::Refused(_));
@@ -130,34 +126,35 @@ impl Agent {
                 self.warned = Some((Instant::now(), is_refusal));
             }
         }
-        self.link = MasterLink::dial_after(self.backoff.next_pause(), self.pass.clone());
+        self.link = MasterLink::dial_after(self.backoff.next_pause(), self.dialer.clone());
         self.is_admitted = false;
         Ok(())
     }
 
-    fn hear(&mut self, heard: Heard) -> Result<(), Broken> {
-        let outcome = match heard {
-            Heard::Answered(leader) => self.register(*leader),
-            Heard::Orders(orders) => orders
+    fn handle(&mut self, event: LinkEvent) -> Result<(), Broken> {
+        let outcome = match event {
+            LinkEvent::Answered(leader) => self.register(*leader),
+            LinkEvent::Orders(orders) => orders
                 .into_iter()
                 .filter_map(|order| order.order)
                 .try_for_each(|order| self.obey(order)),
         };
-        if self.kept_term < self.tasks.table.term() {
-            self.kept_term = self.tasks.table.term();
-            self.pass.masters.admit(self.kept_term);
+        if self.kept_term < self.tasks.term() {
+            self.kept_term = self.tasks.term();
+            self.dialer.masters().admit(self.kept_term);
             self.work_dir.keep_term(self.kept_term, &self.cluster);
         }
         outcome
     }
 
     fn register(&mut self, leader: Leader) -> Result<(), Broken> {
-        self.tasks.describe(&mut self.spec);
-        let (spec, known) =
-            self.tasks.table.register(&self.spec, leader.term, SystemTime::now().into())?;
+        let (spec, known) = self.tasks.register(&self.spec, leader.term)?;
         (self.is_admitted, self.master_version) = (false, leader.version.clone());
-        self.link =
-            MasterLink::open(leader, self.pass.masters.clone(), encode_registration(&spec, known));
+        self.link = MasterLink::open(
+            leader,
+            self.dialer.masters().clone(),
+            encode_registration(&spec, known),
+        );
         Ok(())
     }
 
@@ -168,39 +165,29 @@ impl Agent {
         if let WireOrder::Output(read) = order {
             return self.read_output(read).map_err(garbled);
         }
-        match self.tasks.table.obey(order.try_into().map_err(garbled)?)? {
-            Some(Action::Report(every)) => {
+        match self.tasks.obey(order.try_into().map_err(garbled)?)? {
+            Obeyed::Registered(every) => {
                 if !std::mem::replace(&mut self.is_admitted, true) {
-                    let (tasks, term) = (self.tasks.all().len(), self.tasks.table.term().0);
+                    let (tasks, term) = (self.tasks.all().len(), self.tasks.term().0);
                     info!(tasks, term, version = self.master_version, "registered with the master");
                 }
                 (self.backoff, self.was_admitted, self.warned) = (Backoff::default(), true, None);
                 self.supervisor.report_afresh(every);
             }
-            Some(Action::Spawn(start)) => {
-                self.link.send(self.tasks.spawn(start).map(encode_report).unwrap_or_default())?
-            }
-            Some(Action::Amend(record)) => self.tasks.amend(&record),
-            Some(Action::Stop(stop)) => self
-                .link
-                .send(self.tasks.obey_stop(&stop).map(encode_report).unwrap_or_default())?,
-            Some(Action::Forget(task)) => self.tasks.forget(&task),
-            None => {}
+            Obeyed::Ended(report) => self.link.send(encode_report(report))?,
+            Obeyed::Done => {}
         }
         Ok(())
     }
 
-    fn read_output(&mut self, read: v1::OutputOrder) -> Result<(), Invalid> {
-        let task: TaskId = read.task_id.parse()?;
-        let wait = convert::duration(read.wait)?.unwrap_or_default();
-        let chunk = output::read(
-            self.work_dir.output(task),
-            read.from.unwrap_or_default(),
-            wait,
-            self.tasks.ended(task),
-        );
+    fn read_output(&mut self, order: v1::OutputOrder) -> Result<(), Invalid> {
+        let v1::OutputOrder { request, task_id, from, wait } = order;
+        let task: TaskId = task_id.parse()?;
+        let wait = convert::duration(wait)?.unwrap_or_default();
+        let files = self.work_dir.output(task);
+        let chunk = output::read(files, from.unwrap_or_default(), wait, self.tasks.watch_end(task));
         self.link.send_later(async move {
-            let report = v1::OutputReport { request: read.request, result: Some(chunk.await) };
+            let report = v1::OutputReport { request, result: Some(chunk.await) };
             v1::agent_report::Report::Output(report).into()
         });
         Ok(())

@@ -26,6 +26,12 @@ pub mod v1 {
     tonic::include_proto!("offerd.v1");
 }
 
+/// The types generated from `internal/keeper.proto`: what an agent and its keeper say to each other.
+#[allow(missing_docs, clippy::large_enum_variant, reason = "generated")]
+pub mod keeper {
+    tonic::include_proto!("offerd.keeper");
+}
+
 /// The encoded descriptors of the protocol, for gRPC reflection.
 pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 

@@ -23,7 +23,8 @@ pub(crate) struct Hierarchy {
 }
 
 impl Hierarchy {
-    /// Moves this process into `daemons`. An error says why there are no cgroups to be had.
+    /// Takes over the agent's cgroup, and moves this process into `daemons` beneath it. An error says
+    /// why the agent cannot use cgroups.
     ///
     /// Nothing marks a cgroup as delegated on every system. So one is taken to be the agent's if the
     /// agent may write to it and is alone in it, or is in its `daemons` already. A login session's or
@@ -69,7 +70,7 @@ impl Hierarchy {
         parent.join(task.id.to_string())
     }
 
-    /// Kills and removes what a keeper that has died left behind.
+    /// Kills and removes the cgroups of unknown tasks, which a dead keeper has left behind.
     pub(crate) async fn clear_all_but(&self, is_known: impl Fn(TaskId) -> bool) {
         let entries =
             [&self.tasks, &self.borrowed].into_iter().flat_map(fs::read_dir).flatten().flatten();
@@ -81,12 +82,16 @@ impl Hierarchy {
                 .is_some_and(|id| !is_known(id))
         });
         let left: Vec<_> = unknown.map(|entry| TaskCgroup::at(entry.path())).collect();
-        left.iter().for_each(TaskCgroup::kill);
+        for cgroup in &left {
+            cgroup.kill();
+        }
         let deadline = Instant::now() + DYING_TIME;
         while !left.iter().all(TaskCgroup::is_empty) && Instant::now() < deadline {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        left.iter().for_each(TaskCgroup::remove);
+        for cgroup in &left {
+            cgroup.remove();
+        }
     }
 
     fn lay_out(&self, inside: &str, enable: &str) -> io::Result<()> {
@@ -94,7 +99,9 @@ impl Hierarchy {
             |path: &Path| DirBuilder::new().recursive(true).create(path).map_err(naming(path));
         let daemons = self.base.join(DAEMONS);
         create(&daemons)?;
-        inside.lines().try_for_each(|pid| write(&daemons, "cgroup.procs", pid))?;
+        for pid in inside.lines() {
+            write(&daemons, "cgroup.procs", pid)?;
+        }
         for parent in [&self.base, &self.tasks, &self.borrowed] {
             create(parent)?;
             write(parent, "cgroup.subtree_control", enable)?;

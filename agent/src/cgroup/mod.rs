@@ -15,10 +15,10 @@ use std::path::Path;
 pub(crate) use hierarchy::Hierarchy;
 pub(crate) use task::{Counters, TaskCgroup};
 
-/// An error names the file.
+/// Writes one of a cgroup's files. An error names the file.
 fn write(folder: &Path, file: &str, value: impl ToString) -> io::Result<()> {
     let path = folder.join(file);
-    // Not `fs::write`, which would try to create a file that this kernel lacks.
+    // `fs::write` would try to create a file that this kernel lacks.
     let opened = std::fs::File::options().write(true).open(&path);
     opened
         .and_then(|mut file| io::Write::write_all(&mut file, value.to_string().as_bytes()))

@@ -5,13 +5,14 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use offerd_proto::keeper::{Limits, OutOfMemory};
 use offerd_resources::UNIT;
 use walkdir::WalkDir;
 
 use super::{naming, read, write};
-use crate::keeper::protocol::{Limits, OutOfMemory};
+use crate::pressure::stalled;
 
-/// The kernel's default, and its least quota.
+/// The kernel's default period for `cpu.max`, and the least quota that it accepts.
 const PERIOD_MICROS: u64 = 100_000;
 const LEAST_QUOTA_MICROS: u64 = 1000;
 /// One cpu weighs as much as a cgroup that has no weight set.
@@ -21,7 +22,7 @@ const WEIGHTS: std::ops::RangeInclusive<u64> = 1..=10_000;
 #[derive(Debug, Clone)]
 pub(crate) struct TaskCgroup(PathBuf);
 
-/// Beside CPU time.
+/// A task's memory, and the bytes that it has read and written.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Counters {
     pub(crate) mem: u64,
@@ -34,10 +35,10 @@ impl TaskCgroup {
         Self(path)
     }
 
-    /// Returns the file to which a process writes `0` to enter it.
+    /// Creates the cgroup, and returns the file to which a process writes `0` to enter it.
     pub(crate) fn create(&self, limits: &Limits) -> io::Result<File> {
         fs::create_dir(&self.0).map_err(naming(&self.0))?;
-        // Half a task is of no use, and would hold its room.
+        // The kernel must kill the whole task: what was left would be of no use, and would hold its room.
         write(&self.0, "memory.oom.group", 1)?;
         self.limit(limits)?;
         File::options().write(true).open(self.0.join("cgroup.procs")).map_err(naming(&self.0))
@@ -52,7 +53,7 @@ impl TaskCgroup {
         }
         if limits.mem > 0 {
             write(&self.0, "memory.max", limits.mem)?;
-            // Else a task over its limit would crawl, and slow the disks for all. A kernel that does
+            // With swap, a task over its limit would crawl, and slow the disks for all. A kernel that does
             // not count swap has no such file.
             _ = write(&self.0, "memory.swap.max", 0);
         }
@@ -68,13 +69,13 @@ impl TaskCgroup {
         sum_of("populated", &read(&self.0, "cgroup.events")) == 0
     }
 
-    /// With any that the task has made beneath it.
+    /// Removes the cgroup, with any that the task has made beneath it.
     pub(crate) fn remove(&self) {
         if fs::remove_dir(&self.0).is_err() {
             let entries = WalkDir::new(&self.0).contents_first(true).into_iter().flatten();
-            entries
-                .filter(|entry| entry.file_type().is_dir())
-                .for_each(|entry| _ = fs::remove_dir(entry.path()));
+            for folder in entries.filter(|entry| entry.file_type().is_dir()) {
+                _ = fs::remove_dir(folder.path());
+            }
         }
     }
 
@@ -84,7 +85,7 @@ impl TaskCgroup {
 
     /// The time for which some process of it has waited for a cpu.
     pub(crate) fn waited(&self) -> Duration {
-        crate::measure::stalled(&self.0.join("cpu.pressure")).unwrap_or_default()
+        stalled(&self.0.join("cpu.pressure")).unwrap_or_default()
     }
 
     pub(crate) fn counters(&self) -> Counters {
@@ -106,7 +107,7 @@ impl TaskCgroup {
     }
 }
 
-/// Of every `KEY N` and `KEY=N` in a cgroup's file.
+/// Sums every `KEY N` and `KEY=N` in a cgroup's file.
 fn sum_of(key: &str, text: &str) -> u64 {
     let words = || text.split([' ', '=', '\n']);
     let values = words().zip(words().skip(1)).filter(|&(word, _)| word == key);

@@ -6,17 +6,17 @@
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::fchown;
-
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio::net::unix::pipe::Receiver;
 use tokio::task::JoinHandle;
 
 use super::protocol::Account;
-use crate::segments::Rotating;
+use crate::disk::segments::Rotating;
 
 const READ_BYTES: usize = 64 << 10;
-/// Enough to empty the largest pipe, and few enough that a stray writer cannot hold the keeper up.
+/// The most reads once a task has ended. They are enough to empty the largest pipe, and few enough
+/// that a stray process which keeps writing cannot hold the keeper up.
 const LAST_READS: usize = 17;
 
 #[derive(Debug)]
@@ -38,7 +38,9 @@ struct Sink {
 }
 
 impl Capture {
-    /// Also returns the task's end. The task's user owns the pipe, so that it can open `/dev/stdout`.
+    /// Starts copying, and returns the end of the pipe that the task writes to.
+    ///
+    /// The task's user is made the owner of the pipe, so that it can open `/dev/stdout`.
     pub(super) fn start(files: Rotating, account: Option<&Account>) -> io::Result<(Self, OwnedFd)> {
         let (reader, writer) = io::pipe()?;
         account.map_or(Ok(()), |account| fchown(&writer, Some(account.uid), Some(account.gid)))?;

@@ -2,9 +2,14 @@
 //!
 //! It knows nothing of masters or resources. It serves one agent at a time over a Unix socket, and
 //! exits once it has no agent and nothing to tell the next one.
+//!
+//! `handle.rs` runs in the agent, `protocol` and `channel.rs` in both processes, and all the rest in
+//! the keeper.
 
 mod capture;
+mod channel;
 mod handle;
+mod plan;
 mod priority;
 mod process;
 pub(crate) mod protocol;
@@ -14,5 +19,5 @@ mod spawn;
 mod strays;
 mod vfork;
 
-pub(crate) use handle::{Keeper, Launch};
+pub(crate) use handle::{Keeper, KeeperConfig};
 pub use serve::run;

@@ -15,9 +15,11 @@ const IOPRIO_IDLE: libc::c_long = 3 << 13;
 /// Without root, the kernel changes one autogroup in each tenth of a second.
 const AUTOGROUP_EVERY: Duration = Duration::from_millis(110);
 
-/// For a child before `exec`. All its descendants inherit it.
+/// Gives this process the lowest priority for cpus, disks and memory. A child calls it before
+/// `exec`, and all its descendants inherit the result.
 ///
-/// Only the CPU priority must be had. Sandboxes around the agent often forbid the other two.
+/// Only a failure to set the CPU priority is an error, since a sandbox around the agent often forbids
+/// the other two.
 #[expect(unsafe_code, reason = "neither rustix nor nix has these two calls")]
 pub(super) fn yield_to_all() -> Result<(), Errno> {
     if let Ok(file) = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty()) {
@@ -51,16 +53,18 @@ impl Autogroups {
         self.retry_at
     }
 
-    /// `is_running` keeps it off a pid that has been used again.
+    /// Lowers as many as the kernel allows now. `is_running` guards against a pid that has been reused.
     pub(super) fn advance(&mut self, is_running: impl Fn(Pid) -> bool, now: Instant) {
         self.retry_at.take_if(|at| *at <= now);
         while let Some(&pid) = self.waiting.front().filter(|_| self.retry_at.is_none()) {
             let path = format!("/proc/{}/autogroup", pid.as_raw_pid());
-            match is_running(pid).then(|| std::fs::write(path, "19")) {
-                Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {
-                    self.retry_at = Some(now + AUTOGROUP_EVERY)
-                }
-                _ => drop(self.waiting.pop_front()),
+            if is_running(pid)
+                && let Err(error) = std::fs::write(path, "19")
+                && error.kind() == ErrorKind::WouldBlock
+            {
+                self.retry_at = Some(now + AUTOGROUP_EVERY);
+            } else {
+                self.waiting.pop_front();
             }
         }
     }

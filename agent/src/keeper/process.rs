@@ -11,21 +11,23 @@ use std::io::Write;
 use std::time::{Duration, SystemTime};
 
 use offerd_model::{Consumed, Reason, Time};
-use rustix::process::{
-    Pid, Rlimit, Signal, kill_process, kill_process_group, test_kill_process_group,
-};
+use rustix::process::{Pid, Rlimit, Signal, test_kill_process_group};
 use tokio::time::Instant;
 
 use super::capture::Capture;
+use super::plan::{StopPlan, signal_groups};
 use super::priority::Autogroups;
-use super::protocol::{Amend, End, Limits, OutOfMemory, Outcome, Progress, Spawn, Stop, Stopping};
+use super::protocol::{
+    Amend, End, Limits, OutOfMemory, Outcome, Progress, Spawn, Stop, Stopping, Unreadable, put_path,
+};
 use super::reap::{Reaped, reap};
-use super::spawn::{Spawned, cgroup_of, spawn_all};
+use super::spawn::{Started, spawn_all};
 use super::strays::{self, DYING_TIME, Sweeper};
 use crate::cgroup::TaskCgroup;
 use crate::measure::ProcessTable;
 
-/// A group can empty with no child of the keeper's exiting, as when its last process leaves it.
+/// Draining tasks are polled this often. A process group can become empty without any SIGCHLD, as
+/// when its last process leaves it.
 const RECHECK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Default)]
@@ -33,14 +35,15 @@ pub(super) struct Processes {
     tasks: BTreeMap<String, Task>,
     /// The tasks whose first process has not exited.
     by_pid: HashMap<Pid, String>,
-    /// The tasks whose first process has exited, and which may have others yet.
+    /// The tasks whose first process has exited, and which may still have other processes.
     draining: BTreeSet<String>,
     recheck_at: Option<Instant>,
     deadlines: BTreeSet<(Instant, String)>,
     stops: Vec<Stop>,
     sweeper: Sweeper,
     autogroups: Autogroups,
-    news: Vec<Progress>,
+    /// The changes that the agent has yet to be sent.
+    updates: Vec<Progress>,
 }
 
 #[derive(Debug)]
@@ -49,29 +52,42 @@ struct Task {
     record: Vec<u8>,
     output: Vec<Capture>,
     groups: Vec<Pid>,
-    /// When the last of them was seen empty.
+    /// When all its process groups were first seen to be empty.
     drained_at: Option<Instant>,
     cgroup: Option<(TaskCgroup, Limits)>,
     consumed: Consumed,
-    /// The grace after a timeout.
-    grace_micros: u64,
-    signal_first_only: bool,
-    /// Its timeout, or once it is stopping the time of SIGKILL.
+    stop_plan: StopPlan,
+    /// When it times out, or once it is stopping, when it gets SIGKILL.
     deadline: Option<Instant>,
+    /// What became of its first process.
     outcome: Option<Outcome>,
 }
 
 impl Task {
-    fn signal(&self, signal: Signal) {
-        self.groups.iter().for_each(|&group| _ = kill_process_group(group, signal));
+    /// A task with no process yet.
+    fn new(id: String, record: Vec<u8>) -> Self {
+        Self {
+            progress: Progress { task: id, started_at: now_micros(), ..Progress::default() },
+            record,
+            output: Vec::new(),
+            groups: Vec::new(),
+            drained_at: None,
+            cgroup: None,
+            consumed: Consumed::default(),
+            stop_plan: StopPlan::default(),
+            deadline: None,
+            outcome: None,
+        }
     }
 
     fn kill(&self) {
-        self.cgroup.iter().for_each(|(cgroup, _)| cgroup.kill());
-        self.signal(Signal::KILL);
+        if let Some((cgroup, _)) = &self.cgroup {
+            cgroup.kill();
+        }
+        signal_groups(&self.groups, Signal::KILL);
     }
 
-    /// Takes the last figures of its cgroup, and removes that.
+    /// Reads the final counters of the task's cgroup, and removes the cgroup.
     fn close_cgroup(&mut self) -> OutOfMemory {
         let Some((cgroup, limits)) = self.cgroup.take() else { return OutOfMemory::No };
         let (counters, out_of_memory) = (cgroup.counters(), cgroup.out_of_memory());
@@ -100,8 +116,8 @@ impl Processes {
             .map(|task| Progress { record: task.record.clone(), ..task.progress.clone() })
     }
 
-    pub(super) fn take_news(&mut self) -> Vec<Progress> {
-        std::mem::take(&mut self.news)
+    pub(super) fn take_updates(&mut self) -> Vec<Progress> {
+        std::mem::take(&mut self.updates)
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
@@ -115,62 +131,54 @@ impl Processes {
             .min()
     }
 
+    /// Starts the tasks, but for any that the keeper has already.
     pub(super) async fn spawn(&mut self, mut requests: Vec<Spawn>, open_files: Rlimit) {
         let mut named = HashSet::new();
         requests.retain(|request| {
             !self.tasks.contains_key(&request.task) && named.insert(request.task.clone())
         });
-        for (spawned, request) in spawn_all(requests, open_files).await {
-            self.take_in(request, spawned);
-        }
-    }
-
-    fn take_in(&mut self, request: Spawn, spawned: Spawned) {
-        let cgroup = cgroup_of(&request);
-        let (pid, output, outcome) = match spawned {
-            Ok((pid, output)) => (Some(pid), output, None),
-            Err(outcome) => (None, Vec::new(), Some(outcome)),
-        };
-        let Spawn { task: id, record, timeout_micros, grace_micros, limits, yields, .. } = request;
-        let progress = Progress {
-            task: id.clone(),
-            pid: Pid::as_raw(pid),
-            started_at: now_micros(),
-            cgroup: request.cgroup,
-            ..Progress::default()
-        };
-        let groups = Vec::from_iter(pid);
-        self.tasks.insert(
-            id.clone(),
-            Task {
-                progress: progress.clone(),
-                record,
-                output,
-                groups,
-                drained_at: None,
-                cgroup: cgroup.map(|cgroup| (cgroup, limits.unwrap_or_default())),
-                consumed: Consumed::default(),
-                grace_micros,
-                signal_first_only: request.signal_first_only,
-                deadline: None,
-                outcome,
-            },
-        );
-        match pid {
-            Some(pid) => {
-                self.set_deadline(
-                    &id,
-                    timeout_micros.map(|micros| Instant::now() + Duration::from_micros(micros)),
-                );
-                self.by_pid.insert(pid, id);
-                yields.then(|| self.autogroups.lower_later(pid));
-                self.news.push(progress);
+        for (started, request) in spawn_all(requests, open_files).await {
+            let id = request.task;
+            let mut task = Task::new(id.clone(), request.record);
+            task.progress.cgroup = put_path(request.cgroup.clone());
+            task.cgroup = request.cgroup.map(|path| (TaskCgroup::at(path), request.limits));
+            match started {
+                Ok(started) => self.add_running(id, task, started, request.yields),
+                Err(outcome) => self.add_failed(id, task, outcome),
             }
-            None => self.end(&id),
         }
     }
 
-    /// Stops are carried out together, since each lot takes a pass over `/proc`.
+    pub(super) fn refuse(&mut self, Unreadable { task: id, record, error }: Unreadable) {
+        if !self.tasks.contains_key(&id) {
+            let outcome =
+                Outcome::Fault(format!("the keeper cannot read the task's spec ({error})"));
+            self.add_failed(id.clone(), Task::new(id, record), outcome);
+        }
+    }
+
+    fn add_running(&mut self, id: String, mut task: Task, started: Started, yields: bool) {
+        let Started { pid, output, stop_plan } = started;
+        let deadline = stop_plan.timeout().map(|timeout| Instant::now() + timeout);
+        task.progress.pid = pid.as_raw_pid();
+        task.groups.push(pid);
+        (task.output, task.stop_plan) = (output, stop_plan);
+        self.updates.push(task.progress.clone());
+        self.tasks.insert(id.clone(), task);
+        self.set_deadline(&id, deadline);
+        self.by_pid.insert(pid, id);
+        if yields {
+            self.autogroups.lower_later(pid);
+        }
+    }
+
+    fn add_failed(&mut self, id: String, mut task: Task, outcome: Outcome) {
+        task.outcome = Some(outcome);
+        self.tasks.insert(id.clone(), task);
+        self.end(&id);
+    }
+
+    /// Queues a stop. Stops are carried out in batches, since each batch has to read all of `/proc`.
     pub(super) fn stop_later(&mut self, stop: Stop) {
         self.stops.push(stop);
     }
@@ -192,7 +200,8 @@ impl Processes {
         }
     }
 
-    /// Reaps first, so that a task which had already exited keeps its own outcome.
+    /// Does all that is due. It reaps first, so that a task which has already exited keeps its own
+    /// outcome and is not reported as stopped.
     pub(super) fn advance(&mut self) {
         self.reap();
         let now = Instant::now();
@@ -206,24 +215,28 @@ impl Processes {
                 None => self.stops.push(Stop {
                     task: id,
                     reason: Reason::TimedOut.code(),
-                    grace_micros: task.grace_micros,
+                    grace_micros: task.stop_plan.grace().as_micros() as u64,
                     message: String::new(),
                 }),
             }
         }
         if !self.stops.is_empty() {
             let table = ProcessTable::read();
-            std::mem::take(&mut self.stops)
-                .into_iter()
-                .for_each(|stop| self.stop(&stop, &table, now));
+            for stop in std::mem::take(&mut self.stops) {
+                self.stop(&stop, &table, now);
+            }
         }
     }
 
-    /// For a keeper that is exiting.
+    /// Kills every task, as the keeper exits.
     pub(super) fn kill_all(&mut self) {
-        self.tasks.values().for_each(Task::kill);
+        for task in self.tasks.values() {
+            task.kill();
+        }
         strays::kill_all_descendants();
-        self.tasks.values_mut().for_each(|task| _ = task.close_cgroup());
+        for task in self.tasks.values_mut() {
+            task.close_cgroup();
+        }
     }
 
     fn stop(&mut self, stop: &Stop, table: &ProcessTable, now: Instant) {
@@ -252,16 +265,11 @@ impl Processes {
                         .filter(|&group| group != task.progress.pid)
                         .filter_map(Pid::from_raw),
                 );
-                match Pid::from_raw(task.progress.pid) {
-                    Some(first) if task.signal_first_only => _ = kill_process(first, Signal::TERM),
-                    _ => task.signal(Signal::TERM),
-                }
-                // A process that is suspended would not see it otherwise.
-                task.signal(Signal::CONT);
+                task.stop_plan.terminate(Pid::from_raw(task.progress.pid), &task.groups);
             }
             _ => return,
         }
-        self.news.push(task.progress.clone());
+        self.updates.push(task.progress.clone());
         self.set_deadline(&stop.task, Some(kill_at));
     }
 
@@ -278,8 +286,10 @@ impl Processes {
         }
     }
 
-    /// A cgroup says exactly when a task has no process left. Without one, a stray could be any
-    /// task's, so a task waits until there are none.
+    /// Ends the draining tasks that have no process left.
+    ///
+    /// A cgroup says exactly when that is. Without one, a stray process could belong to any task, so
+    /// a task ends only when the keeper has no strays at all.
     fn end_drained(&mut self, now: Instant) {
         let mut occupied = HashSet::new();
         for id in &self.draining {
@@ -332,7 +342,7 @@ impl Processes {
             consumed: Some(task.consumed.into()),
             out_of_memory,
         });
-        self.news.push(task.progress.clone());
+        self.updates.push(task.progress.clone());
     }
 
     fn set_deadline(&mut self, id: &str, deadline: Option<Instant>) {

@@ -13,7 +13,8 @@ use super::protocol::Outcome;
 const BLOCK_BYTES: u64 = 512;
 
 pub(super) enum Reaped {
-    /// What it consumed includes the descendants that it has waited for. The peak is that of the largest.
+    /// A child has exited. What it consumed includes the descendants that it has waited for, and its
+    /// peak memory is that of the largest of them.
     Child(Pid, Option<Outcome>, Consumed),
     NoneHasExited,
     Childless,
@@ -39,7 +40,8 @@ pub(super) fn reap() -> Reaped {
     Reaped::Child(pid, outcome, consumed.into())
 }
 
-/// In KiB. A child begins in the keeper's memory, so a peak that is no higher says nothing of the child.
+/// The keeper's own peak memory, in KiB. A child begins in the keeper's memory and inherits this
+/// figure, so a child's peak that is no higher says nothing about the child.
 #[expect(unsafe_code, reason = "rustix has no getrusage")]
 fn own_peak() -> libc::c_long {
     let mut used = libc::rusage::default();

@@ -12,12 +12,13 @@ use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::channel::Channel;
 use super::process::Processes;
-use super::protocol::{Channel, Envelope, Greeting, Request};
+use super::protocol::{self, Attach, Envelope, Request, Spawn};
 
 /// How long a new keeper waits for the agent that started it.
 const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(30);
-/// The most requests between two looks at the children.
+/// The most requests that are handled before the keeper checks on its children again.
 const BURST: usize = 64;
 /// The threads that start tasks, besides the main one.
 const HELPERS: usize = 3;
@@ -25,7 +26,7 @@ const HELPERS: usize = 3;
 /// Runs a keeper, in a new process whose standard input is the listening socket.
 pub fn run() -> io::Result<()> {
     close_inherited_files()?;
-    // Out of reach of the agent's terminal and process group.
+    // Signals to the agent's terminal or process group must not reach the keeper.
     setsid()?;
     set_child_subreaper(Some(getpid()))?;
     _ = rustix::thread::set_name(c"offerd-keeper");
@@ -36,7 +37,7 @@ pub fn run() -> io::Result<()> {
         std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
     let mut runtime = tokio::runtime::Builder::new_current_thread();
-    // A task gets SIGKILL when the thread that started it ends.
+    // A task gets SIGKILL when the thread that started it ends, so the threads are kept for ever.
     runtime
         .max_blocking_threads(HELPERS)
         .thread_keep_alive(Duration::MAX)
@@ -45,7 +46,7 @@ pub fn run() -> io::Result<()> {
         let listener = UnixListener::from_std(listener)?;
         let (children, terminate) =
             (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
-        // None of these may end it.
+        // These signals are caught and ignored, so that they do not end the keeper.
         let _caught = [
             signal(SignalKind::hangup())?,
             signal(SignalKind::interrupt())?,
@@ -83,11 +84,13 @@ struct Server {
     listener: UnixListener,
     children: Signal,
     terminate: Signal,
-    /// The next agent is accepted only once all that this one sent has been read. So a task that
-    /// the next one does not find here was never started, and never will be.
+    /// The next agent is accepted only once all that this one sent has been read. So if the next
+    /// agent does not find a task in its listing, that task never started and never will.
     agent: Option<Channel>,
     greeted: bool,
+    /// Whether every task is killed when the agent goes.
     tethered: bool,
+    /// A random number by which a master can tell this keeper from the next.
     memory: u64,
     open_files: Rlimit,
     processes: Processes,
@@ -98,7 +101,7 @@ impl Server {
         while self.agent.is_some() || !(self.tethered || self.processes.is_empty()) {
             let deadline = self.processes.next_deadline();
             tokio::select! {
-                Some(envelope) = next_request(&mut self.agent) => self.take_burst(envelope).await,
+                Some(envelope) = next_request(&mut self.agent) => self.handle_burst(envelope).await,
                 accepted = self.listener.accept(), if self.agent.is_none() => {
                     self.agent = accepted.ok().map(|(socket, _)| Channel::new(socket));
                 }
@@ -107,60 +110,72 @@ impl Server {
                 _ = self.terminate.recv() => break,
             }
             self.processes.advance();
-            for progress in self.processes.take_news() {
-                self.agent.iter().filter(|_| self.greeted).for_each(|agent| agent.send(&progress));
+            // An agent that has not been greeted yet will find these changes in its listing.
+            let updates = self.processes.take_updates();
+            if let Some(agent) = self.agent.as_ref().filter(|_| self.greeted) {
+                for progress in updates {
+                    agent.send(&progress);
+                }
             }
         }
         self.processes.kill_all();
         Ok(())
     }
 
-    /// The spawns go first. All else that names a task comes after its spawn anyway.
-    async fn take_burst(&mut self, first: Option<Envelope>) {
+    /// Handles `first`, and the requests that are ready behind it. `None` means that the agent has gone.
+    ///
+    /// The spawns go first, so that they can start side by side. That reorders nothing that matters,
+    /// since every other request about a task is sent after its spawn.
+    async fn handle_burst(&mut self, first: Option<Envelope>) {
         let more = std::iter::from_fn(|| next_request(&mut self.agent).now_or_never().flatten());
-        let (mut spawns, mut others) = (Vec::new(), Vec::new());
+        let (mut spawns, mut others, mut has_gone) = (Vec::new(), Vec::new(), false);
         for envelope in std::iter::once(first).chain(more).take(BURST) {
-            match envelope {
-                Some(Envelope { request: Some(Request::Spawn(spawn)) }) => spawns.push(spawn),
-                Some(_) => others.push(envelope),
-                None => {
-                    others.push(None);
-                    break;
-                }
+            let Some(Envelope { request }) = envelope else {
+                has_gone = true;
+                break;
+            };
+            match request {
+                Some(Request::Spawn(request)) => match Spawn::decode(request) {
+                    Ok(request) => spawns.push(request),
+                    Err(unreadable) => self.processes.refuse(unreadable),
+                },
+                Some(request) => others.push(request),
+                // It is a request of a later release.
+                None => {}
             }
         }
         self.processes.spawn(spawns, self.open_files).await;
-        others.into_iter().for_each(|envelope| self.take(envelope));
+        for request in others {
+            self.handle(request);
+        }
+        if has_gone {
+            (self.agent, self.greeted) = (None, false);
+        }
     }
 
-    fn take(&mut self, envelope: Option<Envelope>) {
-        let (Some(envelope), Some(agent)) = (envelope, &self.agent) else {
-            (self.agent, self.greeted) = (None, false);
-            return;
-        };
-        match envelope.request {
-            Some(Request::Attach(attach)) => {
-                (self.greeted, self.tethered) = (true, attach.tethered);
-                let tasks = self.processes.list();
-                agent.send(&Greeting {
-                    memory: self.memory,
-                    tasks: tasks.len() as u64,
-                    confines: true,
-                    takes_files: true,
-                    version: offerd_model::VERSION.into(),
-                });
-                tasks.for_each(|progress| agent.send(&progress));
-            }
+    fn handle(&mut self, request: Request) {
+        match request {
+            Request::Attach(Attach { tethered }) => self.greet(tethered),
+            Request::Stop(stop) => self.processes.stop_later(stop),
+            Request::Amend(amend) => self.processes.amend(amend),
+            Request::Forget(task) => self.processes.forget(&task),
+            // `handle_burst` has started it.
+            Request::Spawn(_) => {}
+        }
+    }
 
-            Some(Request::Stop(stop)) => self.processes.stop_later(stop),
-            Some(Request::Amend(amend)) => self.processes.amend(amend),
-            Some(Request::Forget(task)) => self.processes.forget(&task),
-            Some(Request::Spawn(_)) | None => {}
+    fn greet(&mut self, tethered: bool) {
+        let Some(agent) = &self.agent else { return };
+        (self.greeted, self.tethered) = (true, tethered);
+        let tasks = self.processes.list();
+        agent.send(&protocol::greeting(self.memory, tasks.len()));
+        for progress in tasks {
+            agent.send(&progress);
         }
     }
 }
 
-/// `None` if there is no agent, and `Some(None)` if it has just gone.
+/// Returns `None` if there is no agent, and `Some(None)` if it has just gone.
 async fn next_request(agent: &mut Option<Channel>) -> Option<Option<Envelope>> {
     Some(agent.as_mut()?.receive().await)
 }

@@ -23,14 +23,16 @@ pub(super) const DYING_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default)]
 pub(super) struct Sweeper {
+    /// Whether there may be strays that no sweep has seen.
     wanted: bool,
+    /// The earliest time for the next sweep.
     rested_at: Option<Instant>,
-    /// Those that the last sweep found, each with when it was first killed.
+    /// The strays that the last sweep found, each with when it was first killed.
     dying: HashMap<Pid, Instant>,
 }
 
 impl Sweeper {
-    /// There may be new strays.
+    /// Notes that there may be new strays, so that a sweep becomes due.
     pub(super) fn suspect(&mut self) {
         self.wanted = true;
         self.rested_at.get_or_insert_with(Instant::now);
@@ -49,8 +51,9 @@ impl Sweeper {
         !self.wanted && self.dying.values().all(|&since| since + DYING_TIME <= now)
     }
 
-    /// Kills the trees of the children that `accounted_for(pid, group)` disowns. One that slips
-    /// through is caught by the sweep that the others' exits bring about.
+    /// Kills each child of the keeper for which `accounted_for(pid, group)` is false, with all its
+    /// descendants. A process that is forked meanwhile escapes this sweep, but the exits of the
+    /// killed processes cause another.
     pub(super) fn sweep(&mut self, accounted_for: impl Fn(Pid, Pid) -> bool) {
         let started = Instant::now();
         let is_stray =
@@ -63,9 +66,9 @@ impl Sweeper {
                 Pid::from_raw(child.pid).is_some_and(|pid| self.dying.contains_key(&pid))
             });
             let trees = strays.flat_map(|stray| table.descendants(stray));
-            trees
-                .filter_map(|process| Pid::from_raw(process.pid))
-                .for_each(|pid| _ = kill_process(pid, Signal::KILL));
+            for pid in trees.filter_map(|process| Pid::from_raw(process.pid)) {
+                _ = kill_process(pid, Signal::KILL);
+            }
         }
         self.wanted = false;
         let took = started.elapsed();
@@ -73,8 +76,10 @@ impl Sweeper {
     }
 }
 
-/// Not every kernel lists a process's children, but each will say whether a process is one. That is
-/// far quicker than reading its `stat`.
+/// The children of this process.
+///
+/// Not every kernel lists a process's children, but `waitid` says on any kernel whether a pid is one.
+/// That is far quicker than reading each process's `stat`.
 fn children() -> impl Iterator<Item = Pid> {
     let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
@@ -82,7 +87,7 @@ fn children() -> impl Iterator<Item = Pid> {
     pids.filter(move |&pid| waitid(WaitId::Pid(pid), only_look).is_ok())
 }
 
-/// Blocks until this process has no descendants.
+/// Kills all the descendants of this process, and blocks until they have gone or `DYING_TIME` is up.
 pub(super) fn kill_all_descendants() {
     let deadline = Instant::now() + DYING_TIME;
     while Instant::now() < deadline {

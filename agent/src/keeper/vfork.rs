@@ -15,10 +15,11 @@ use std::{io, ptr};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitOptions, waitpid};
 
-/// Beyond room for the arguments, which `execvp` copies to run a script that has no `#!`.
+/// The child's stack. Room for the arguments is added, since `execvp` copies them onto the stack to
+/// run a script that has no `#!`.
 const STACK_BYTES: usize = 256 << 10;
 const LAST_STANDARD_SIGNAL: c_int = 31;
-/// As in glibc, for a task that has no `PATH`.
+/// The `PATH` of a task that has none. It is glibc's default.
 const DEFAULT_PATH: &[u8] = b"/bin:/usr/bin";
 
 pub(super) struct Program<'a> {
@@ -30,7 +31,8 @@ pub(super) struct Program<'a> {
 }
 
 impl Program<'_> {
-    /// Where to try it, in order. `execvpe` would look in the keeper's own `PATH`.
+    /// The paths at which to try the program, in order. They are worked out here since `execvpe`
+    /// would search the keeper's `PATH`, not the task's.
     fn places(&self) -> Vec<CString> {
         let name = self.arguments[0].as_bytes();
         if name.is_empty() || name.contains(&b'/') {
@@ -54,6 +56,8 @@ struct Child<'a> {
     failure: Option<io::Error>,
 }
 
+/// Starts `program`, with `prepare` run in the child before `exec`.
+///
 /// # Safety
 ///
 /// `prepare` must only make system calls, and must not panic. No other thread may reap children meanwhile,
@@ -114,7 +118,9 @@ impl Child<'_> {
         (self.prepare)()?;
         // SAFETY: it has a table of handlers of its own too.
         unsafe {
-            (1..=LAST_STANDARD_SIGNAL).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
+            for signal in 1..=LAST_STANDARD_SIGNAL {
+                libc::signal(signal, libc::SIG_DFL);
+            }
             let mut none = std::mem::zeroed();
             libc::sigemptyset(&raw mut none);
             libc::sigprocmask(libc::SIG_SETMASK, &raw const none, ptr::null_mut());

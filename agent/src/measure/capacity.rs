@@ -11,14 +11,14 @@ use crate::error::file_error;
 
 const DEFAULT_PORTS: std::ops::RangeInclusive<u16> = 31000..=32000;
 
-/// What is detected, less `reserve`. What is `stated` stands as it is, in place of that.
+/// What the machine has, less `reserve`. For a kind that is `stated`, the stated amount is used instead.
 pub(crate) fn capacity(
     work_dir: &Path,
     cgroup: Option<&Path>,
     stated: &Inventory,
     reserve: &Resources,
 ) -> Result<(Resources, Ports), Error> {
-    let scalars = settle(&detect(work_dir, cgroup)?, &stated.scalars, reserve)?;
+    let scalars = combine(&detect(work_dir, cgroup)?, &stated.scalars, reserve)?;
     let ports = stated.ports.clone().unwrap_or_else(|| [DEFAULT_PORTS].into_iter().collect());
     Ok((scalars.with(Kind::PORTS, ports.count() * UNIT).without_zeros(), ports))
 }
@@ -46,7 +46,7 @@ fn detect(work_dir: &Path, given: Option<&Path>) -> Result<Resources, Error> {
         .collect())
 }
 
-fn settle(
+fn combine(
     detected: &Resources,
     stated: &Resources,
     reserve: &Resources,
@@ -73,16 +73,16 @@ mod tests {
 
     #[test]
     fn the_reserve_comes_off_what_is_detected_and_what_is_stated_stands() {
-        let settled = |stated: &str, reserve: &str| {
-            settle(
+        let combined = |stated: &str, reserve: &str| {
+            combine(
                 &"cpus=8,mem=16GiB".parse().unwrap(),
                 &stated.parse().unwrap(),
                 &reserve.parse().unwrap(),
             )
             .map(|all| all.to_string())
         };
-        assert_eq!(settled("cpus=32,fpgas=2", "mem=1GiB").unwrap(), "cpus=32,mem=15GiB,fpgas=2");
-        assert!(settled("", "cpus=8").unwrap_err().to_string().contains("leaves no cpus"));
-        assert!(settled("cpus=4", "cpus=1").unwrap_err().to_string().contains("both"));
+        assert_eq!(combined("cpus=32,fpgas=2", "mem=1GiB").unwrap(), "cpus=32,mem=15GiB,fpgas=2");
+        assert!(combined("", "cpus=8").unwrap_err().to_string().contains("leaves no cpus"));
+        assert!(combined("cpus=4", "cpus=1").unwrap_err().to_string().contains("both"));
     }
 }

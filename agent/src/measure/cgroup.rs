@@ -20,12 +20,12 @@ pub(super) fn own_limits() -> Limits {
     read().unwrap_or_default()
 }
 
-/// Those of a cgroup that the agent has been given for its tasks.
+/// The limits of a cgroup that the agent has been given for its tasks.
 pub(super) fn limits_at(cgroup: &Path) -> Limits {
     tightest(&Vec::from_iter(cgroup.ancestors().map(Into::into)))
 }
 
-/// The tightest of each, over versions 1 and 2 and over the cgroup and its ancestors.
+/// The tightest limit of each kind, over versions 1 and 2 and over the cgroup and its ancestors.
 fn limits(cgroups: &[ProcessCGroup], mounts: &[MountInfo]) -> Limits {
     let folders: Vec<_> = mounts
         .iter()
@@ -70,7 +70,7 @@ fn cpu_quota(folder: &Path) -> Option<u64> {
     quota.saturating_mul(UNIT).checked_div(period)
 }
 
-/// `None` for the words that mean no limit, `max` and `-1`.
+/// Reads one word of a file as a number. Returns `None` for the words that mean no limit, `max` and `-1`.
 fn number(file: &Path, word: usize) -> Option<u64> {
     fs::read_to_string(file).ok()?.split_whitespace().nth(word)?.parse().ok()
 }

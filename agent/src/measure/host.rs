@@ -8,7 +8,8 @@ use offerd_model::{HostLoad, HostLoadParts, PressureParts, Usage, UsageParts};
 use offerd_resources::UNIT;
 use procfs::{DiskStats, FromRead, FromReadSI, KernelStats, Meminfo, ProcResult};
 
-use super::{cpus, of_ticks, per_second, stalled};
+use super::{cpus, of_ticks, per_second};
+use crate::pressure::stalled;
 
 /// `/proc/diskstats` counts in these, whatever the disk.
 const SECTOR_BYTES: u64 = 512;
@@ -16,7 +17,7 @@ const SECTOR_BYTES: u64 = 512;
 #[derive(Debug, PartialEq)]
 pub(super) struct Memory {
     pub(super) total: u64,
-    /// Without the page cache, which the kernel gives up on demand.
+    /// This leaves out the page cache, which the kernel gives up on demand.
     pub(super) used: u64,
 }
 
@@ -28,15 +29,15 @@ pub(super) fn online_cpus(proc: &Path) -> ProcResult<u64> {
     Ok(kernel_stats(proc)?.cpu_time.len() as u64)
 }
 
-/// Figures that only rise, but for the kernel's slips: iowait and steal can fall.
+/// The kernel's counters. They should only rise, but iowait and steal are known to fall at times.
 #[derive(Debug, Clone, Copy)]
 struct Counters {
     at: Instant,
-    /// Busy, iowait and steal.
+    /// CPU time that was busy, in iowait, and stolen.
     ticks: [u64; 3],
-    /// Read and written.
+    /// Bytes read from and written to disks.
     bytes: [u64; 2],
-    /// For cpus, memory and disks.
+    /// Time stalled for want of cpus, memory and disks.
     stalled: Option<[Duration; 3]>,
 }
 
@@ -48,7 +49,7 @@ pub(super) struct HostMeter {
 }
 
 impl HostMeter {
-    /// `None` the first time. `root` is where `proc` and `sys` are.
+    /// Returns `None` the first time, when no rate is known yet. `root` is where `proc` and `sys` are.
     ///
     /// Each figure is over wall time, and idle time is what the others leave of the online CPUs. As
     /// shares of all ticks they would go wrong whenever a counter fell or a CPU went offline.

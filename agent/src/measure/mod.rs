@@ -34,7 +34,7 @@ pub(crate) struct Sample {
 }
 
 impl Meter {
-    /// Blocks while it reads.
+    /// Measures the machine and the tasks. It blocks while it reads.
     pub(crate) fn sample(&mut self, subjects: &[Subject], work_dir: &Path) -> Sample {
         let now = Instant::now();
         let mut host = self.host.sample(Path::new("/"), now).unwrap_or_else(|error| {
@@ -50,13 +50,7 @@ impl Meter {
     }
 }
 
-/// From a file of pressure stall information: the time in all for which some process was stalled.
-pub(crate) fn stalled(file: &Path) -> Option<Duration> {
-    let text = std::fs::read_to_string(file).ok()?;
-    text.lines().next()?.rsplit_once("total=")?.1.parse().ok().map(Duration::from_micros)
-}
-
-/// Thousandths of a cpu.
+/// CPU time over a span of wall time, in thousandths of a cpu.
 pub(crate) fn cpus(time: Duration, over: Duration) -> u64 {
     (time.as_micros() * u128::from(UNIT)).checked_div(over.as_micros()).unwrap_or(0) as u64
 }

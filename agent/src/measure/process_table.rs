@@ -1,4 +1,5 @@
-//! One pass over every process on the machine. Not every kernel lists a process's children.
+//! A table of every process on the machine. It is read whole, since not every kernel lists a
+//! process's children.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -81,15 +82,16 @@ impl ProcessTable {
         self.beneath(self.session_roots.get(&leader).cloned().unwrap_or_default())
     }
 
-    /// Its memory is what is resident and no file backs. Its I/O includes that of the children that
-    /// it has reaped. What cannot be read is zero, as for a process that has gone.
+    /// A process's memory and I/O. Its memory is the resident pages that no file backs, and its I/O
+    /// includes that of the children that it has reaped. A figure that cannot be read is zero.
     pub(super) fn counters(&self, process: &Process) -> Counters {
         let io = Io::from_file(self.file(process, "io"));
         let (read, written) = io.map_or((0, 0), |io| (io.read_bytes, io.write_bytes));
         Counters { mem: self.memory(process), read, written }
     }
 
-    /// Its memory, with only its part of each page that it shares since a fork. This is slow.
+    /// A process's memory, with each page that it shares since a fork divided among the sharers.
+    /// This is slow to read.
     pub(super) fn own_memory(&self, process: &Process) -> u64 {
         let rollup = SmapsRollup::from_file(self.file(process, "smaps_rollup")).ok();
         let part = rollup.and_then(|rollup| {
@@ -116,7 +118,10 @@ impl ProcessTable {
         self.proc.join(format!("{}/{name}", process.pid))
     }
 
-    /// The table is not a snapshot, so with reused pids it can even hold a cycle.
+    /// Adds all the descendants of the processes in `found`.
+    ///
+    /// The table is not a snapshot, so with reused pids it can hold a cycle. A root is therefore
+    /// never added again.
     fn beneath(&self, mut found: Vec<Process>) -> Vec<Process> {
         let (roots, mut next) = (found.len(), 0);
         while let Some(&Process { pid, .. }) = found.get(next) {

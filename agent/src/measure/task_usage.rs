@@ -19,7 +19,7 @@ pub(crate) struct Subject {
     /// Its first process.
     pub(crate) leader: i32,
     pub(crate) cgroup: Option<TaskCgroup>,
-    /// Zero is none.
+    /// Zero is no limit.
     pub(crate) mem_limit: u64,
     /// Whether to find out how long it waits for cpus, which takes a read for each thread.
     pub(crate) watch_waits: bool,
@@ -28,12 +28,12 @@ pub(crate) struct Subject {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Reading {
     pub(crate) id: TaskId,
-    /// All but its disk.
+    /// Its `disk` is zero, since sandboxes are measured separately.
     pub(crate) used: Usage,
     pub(crate) consumed: Consumed,
-    /// In thousandths of a cpu.
+    /// How much it waited for cpus, in thousandths of a cpu.
     pub(crate) waited: u64,
-    /// Its memory, counted with care, if that is over its limit and no cgroup sees to it.
+    /// Its exact memory, if that is over its limit and no cgroup enforces the limit.
     pub(crate) excess_mem: Option<u64>,
 }
 
@@ -45,11 +45,12 @@ pub(super) struct TaskMeters {
 
 #[derive(Debug, Clone, Copy, Default)]
 struct TaskMeter {
-    /// The kernel's count at the last sample that was believed, and the time since then.
+    /// The kernel's count of CPU time at the last sample that was believed.
     cpu_time: Duration,
+    /// The length of the last sample if its count was not believed, and otherwise zero.
     unbelieved_for: Duration,
-    /// The same at the very last sample, with the pages. While these stand still, it has not run.
-    signs: (Duration, u64),
+    /// The CPU time and resident pages at the last sample. If neither has changed, the task has not run.
+    activity: (Duration, u64),
     skipped: u32,
     waited: Option<Duration>,
     used: Usage,
@@ -62,7 +63,7 @@ enum Source<'a> {
 }
 
 impl Source<'_> {
-    fn signs(&self) -> (Duration, u64) {
+    fn activity(&self) -> (Duration, u64) {
         match self {
             Self::Cgroup(cgroup) => (cgroup.cpu_time(), 0),
             Self::Tree(_, tree) => (
@@ -93,7 +94,8 @@ impl Source<'_> {
         }
     }
 
-    /// The quick count has a page in each process that shares it, and no task is killed on that.
+    /// The task's exact memory, if it is over `limit`. The quick count, `used`, has a shared page once
+    /// for each process that shares it, so it is too high to kill a task by.
     fn excess_mem(&self, used: u64, limit: u64) -> Option<u64> {
         let Self::Tree(table, tree) = self else { return None };
         let careful = || tree.iter().map(|process| table.own_memory(process)).sum();
@@ -102,7 +104,8 @@ impl Source<'_> {
 }
 
 impl TaskMeters {
-    /// The first time, no rate is known. A task that is new later on has started since the last sample.
+    /// In the first sample all rates are zero. A task that first appears in a later sample is taken
+    /// to have started since the one before.
     pub(super) fn sample(
         &mut self,
         subjects: &[Subject],
@@ -135,10 +138,10 @@ impl TaskMeters {
 }
 
 impl TaskMeter {
-    /// Returns how much it has waited.
+    /// Takes a sample, and returns how much the task waited for cpus, in thousandths of a cpu.
     fn update(&mut self, source: &Source<'_>, watch_waits: bool, span: Duration) -> u64 {
-        let signs @ (cpu_time, _) = source.signs();
-        if std::mem::replace(&mut self.signs, signs) == signs
+        let activity @ (cpu_time, _) = source.activity();
+        if std::mem::replace(&mut self.activity, activity) == activity
             && self.skipped < REREAD_EVERY
             && self.unbelieved_for.is_zero()
         {
@@ -149,8 +152,9 @@ impl TaskMeter {
         }
         self.skipped = 0;
 
-        // A child's time moves to its parent when it is reaped, and one pass can miss it in both
-        // places. So a fall is believed only the second time, as when nobody reaps the child.
+        // A child's time moves to its parent when it is reaped, and one reading of `/proc` can miss
+        // it in both places. So a fall is believed only if the next sample shows it too, as happens
+        // when no process of the task reaps the child.
         let (mut used_cpus, mut more_time) = (self.used.cpus, Duration::ZERO);
         if cpu_time < self.cpu_time && self.unbelieved_for.is_zero() {
             self.unbelieved_for = span;

@@ -15,7 +15,7 @@ mod common;
 mod credential;
 mod events;
 mod explanation;
-mod flat;
+pub mod flat;
 mod framework;
 mod job;
 mod operator;

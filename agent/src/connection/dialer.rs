@@ -1,4 +1,7 @@
-//! The agent's own token, which it gets for the join token that all agents share.
+//! Dials the leader with the agent's own token.
+//!
+//! All agents start with one shared join token. Each trades it for a token of its own, which it keeps
+//! in its work folder.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,40 +12,50 @@ use offerd_proto::v1::agent_service_client::AgentServiceClient;
 use offerd_proto::{Access, ConnectError, Leader, Masters, v1};
 use tonic::Code;
 
-use crate::master_link::Broken;
+use super::Broken;
+use crate::disk::access_file;
 
-/// The access that an agent has kept in its work folder, if it has joined a cluster. It can start with that alone.
+/// The access that an agent has kept in its work folder, if it has joined a cluster. With that it
+/// can start again without the join token.
 pub fn kept_access(work_dir: &Path, name: &AgentName) -> Option<Access> {
-    Access::load(crate::work_dir::access_file(work_dir, name)).ok()
+    Access::load(access_file(work_dir, name)).ok()
 }
 
 #[derive(Debug)]
-pub(crate) struct Pass {
-    /// They show the agent's own token, once it has one.
-    pub(crate) masters: Masters,
+pub(crate) struct Dialer {
+    /// Calls through this carry the agent's own token, once it has one.
+    masters: Masters,
     has_own: AtomicBool,
+    /// The access that the agent was started with, which normally has the join token.
     given: Access,
     request: v1::JoinRequest,
     file: Option<PathBuf>,
 }
 
-impl Pass {
-    /// With no `file`, the token lasts as long as the process.
+impl Dialer {
+    /// The agent's token is kept in `file`. With no file, it lasts as long as the process.
     pub(crate) fn new(given: Access, spec: &AgentSpec, file: Option<PathBuf>) -> Self {
         let kept = file.as_ref().and_then(|file| Access::load(file).ok());
         let kept = kept.filter(|kept| kept.cluster() == given.cluster());
-        let pass = Self {
+        let dialer = Self {
             masters: Masters::new(given.clone()),
             has_own: false.into(),
             given,
             request: v1::JoinRequest { name: spec.name.to_string(), instance: spec.instance },
             file,
         };
-        kept.into_iter().for_each(|kept| pass.take(kept.token));
-        pass
+        if let Some(kept) = kept {
+            dialer.adopt_token(kept.token);
+        }
+        dialer
     }
 
-    /// Reaches the leader. It joins first if it has no token of its own, or the master does not know that.
+    pub(crate) fn masters(&self) -> &Masters {
+        &self.masters
+    }
+
+    /// Reaches the leader. The agent joins first if it has no token of its own, or if the master does
+    /// not know that token.
     pub(crate) async fn dial(&self) -> Result<Leader, Broken> {
         if self.has_own.load(Ordering::Relaxed) {
             let leader = dial(&self.masters).await?;
@@ -52,7 +65,7 @@ impl Pass {
         }
         let leader = dial(&Masters::new(self.given.clone())).await?;
         match AgentServiceClient::new(leader.connection).join(self.request.clone()).await {
-            Ok(joined) => self.take(joined.into_inner().token),
+            Ok(joined) => self.adopt_token(joined.into_inner().token),
             // An earlier release knows only the join token.
             Err(status) if status.code() == Code::Unimplemented => {
                 self.masters.use_token(&self.given.token);
@@ -63,7 +76,7 @@ impl Pass {
         dial(&self.masters).await
     }
 
-    fn take(&self, token: String) {
+    fn adopt_token(&self, token: String) {
         self.masters.use_token(&token);
         self.has_own.store(true, Ordering::Relaxed);
         let mut own = self.given.clone();

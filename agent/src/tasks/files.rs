@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
@@ -19,21 +20,21 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tonic::Code;
 
-use crate::work_dir::WorkDir;
+use crate::disk::WorkDir;
 
-/// How long an archive that no task has named stays. Its job may be waiting for its turn.
+/// How long an archive stays after a task last named it. Its job may be waiting for its turn.
 const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
 const KEPT_BYTES: u64 = 1 << 30;
-/// For one try, which may be of a leader that has frozen.
+/// How long one attempt to fetch may take. The leader may have frozen.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
 const UNPACKING_AT_ONCE: usize = 2;
 
 /// Why a task cannot start.
-pub(crate) type Failure = (Reason, String);
+pub(super) type Failure = (Reason, String);
 type Fetch = OnceCell<Result<Files, Failure>>;
 
 #[derive(Debug)]
-pub(crate) struct Stager {
+pub(super) struct Stager {
     work_dir: Arc<WorkDir>,
     masters: Masters,
     /// Tasks that wait together share one fetch, and one copy in memory.
@@ -42,7 +43,7 @@ pub(crate) struct Stager {
 }
 
 impl Stager {
-    pub(crate) fn new(work_dir: Arc<WorkDir>, masters: Masters) -> Self {
+    pub(super) fn new(work_dir: Arc<WorkDir>, masters: Masters) -> Self {
         _ = fs::remove_dir_all(work_dir.staging());
         Self {
             work_dir,
@@ -52,8 +53,9 @@ impl Stager {
         }
     }
 
-    /// It waits for as long as no master answers. `owner` is a uid and a gid.
-    pub(crate) fn stage(
+    /// Makes a copy of the files for a task, owned by the uid and gid in `owner`. If they have to be
+    /// fetched, it keeps trying until a master answers.
+    pub(super) fn stage(
         &mut self,
         task: TaskId,
         id: FilesId,
@@ -69,9 +71,11 @@ impl Stager {
                 fetch.get_or_init(|| obtain(id, work_dir.clone(), masters)).await.clone()?;
             let _turn = unpacking.acquire().await;
             let unpack = move || {
-                let staged = Staged(Some(work_dir.staging().join(task.to_string())));
+                let folder = work_dir.staging().join(task.to_string());
+                // It is made first, so that a copy which fails half-way is removed.
+                let staged = Staged(Some(folder.clone()));
                 fs::create_dir_all(work_dir.staging())?;
-                staged.0.iter().try_for_each(|folder| files.unpack(folder, owner)).map(|()| staged)
+                files.unpack(&folder, owner).map(|()| staged)
             };
             let staged = spawn_blocking(unpack).await.map_err(io::Error::other).flatten();
             staged.map_err(|error| {
@@ -81,17 +85,26 @@ impl Stager {
     }
 }
 
-/// A folder, which is removed unless it is taken.
+/// A folder with a copy of a task's files. It is removed on drop, unless it has been taken.
 #[derive(Debug)]
-pub(crate) struct Staged(pub(crate) Option<std::path::PathBuf>);
+pub(super) struct Staged(Option<PathBuf>);
 
-impl Drop for Staged {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|folder| _ = fs::remove_dir_all(folder));
+impl Staged {
+    /// Leaves the folder to the caller.
+    pub(super) fn take(mut self) -> Option<PathBuf> {
+        self.0.take()
     }
 }
 
-/// One that is damaged on disk is fetched again.
+impl Drop for Staged {
+    fn drop(&mut self) {
+        if let Some(folder) = &self.0 {
+            _ = fs::remove_dir_all(folder);
+        }
+    }
+}
+
+/// Reads an archive from the work folder, or fetches it from the master if it is missing or damaged.
 async fn obtain(id: FilesId, work_dir: Arc<WorkDir>, masters: Masters) -> Result<Files, Failure> {
     let path = work_dir.archives().join(id.to_string());
     let kept = path.clone();
@@ -120,9 +133,11 @@ async fn obtain(id: FilesId, work_dir: Arc<WorkDir>, masters: Masters) -> Result
         files
     };
     let files = spawn_blocking(keep).await.ok().filter(|files| *files.id() == id);
-    files
-        .inspect(|_| tracing::info!(%id, "fetched files"))
-        .ok_or_else(|| (Reason::AgentFault, "the task's files arrived damaged".into()))
+    let Some(files) = files else {
+        return Err((Reason::AgentFault, "the task's files arrived damaged".into()));
+    };
+    tracing::info!(%id, "fetched files");
+    Ok(files)
 }
 
 async fn fetch(id: &FilesId, masters: &Masters) -> tonic::Result<Vec<u8>> {
@@ -142,7 +157,7 @@ async fn fetch(id: &FilesId, masters: &Masters) -> tonic::Result<Vec<u8>> {
 }
 
 /// Removes the archives that have long gone unused, and then the least used while there are too many.
-pub(crate) fn collect(work_dir: &WorkDir, is_disk_low: impl Fn() -> bool) {
+pub(crate) fn remove_unused_archives(work_dir: &WorkDir, is_disk_low: impl Fn() -> bool) {
     let entries = fs::read_dir(work_dir.archives()).into_iter().flatten().flatten();
     let sized = entries.filter_map(|entry| {
         entry.metadata().ok().map(|file| (file.modified().ok(), file.len(), entry.path()))

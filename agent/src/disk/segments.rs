@@ -10,10 +10,10 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-/// At least three quarters of the cap are therefore kept.
+/// A stream is kept in this many segments. Dropping the oldest leaves three quarters of the cap.
 const SEGMENTS: usize = 4;
 
-pub(crate) fn later_segments(first: &Path) -> PathBuf {
+pub(super) fn later_segments(first: &Path) -> PathBuf {
     first.with_added_extension("d")
 }
 
@@ -21,7 +21,7 @@ fn segment(first: &Path, start: u64) -> PathBuf {
     if start == 0 { first.into() } else { later_segments(first).join(start.to_string()) }
 }
 
-/// The writing side.
+/// Writes a stream, and drops its oldest segment when it is full.
 #[derive(Debug)]
 pub(crate) struct Rotating {
     first: PathBuf,
@@ -32,7 +32,7 @@ pub(crate) struct Rotating {
 }
 
 impl Rotating {
-    /// It keeps `most` bytes, or with zero all.
+    /// It keeps up to `most` bytes. Zero keeps all.
     pub(crate) fn new(first: PathBuf, most: u64) -> Self {
         let segment_bytes = if most == 0 { u64::MAX } else { most.div_ceil(SEGMENTS as u64) };
         Self { first, segment_bytes, position: 0, starts: VecDeque::new(), file: None }
@@ -50,10 +50,12 @@ impl Rotating {
         self.starts.back().map_or(0, |start| self.segment_bytes - (self.position - start))
     }
 
-    /// The oldest goes first, which may be what makes room on a full disk.
+    /// Starts a new segment. The oldest is removed first, which may make room on a full disk.
     fn rotate(&mut self) -> io::Result<()> {
-        if self.starts.len() == SEGMENTS {
-            _ = self.starts.pop_front().map(|oldest| fs::remove_file(segment(&self.first, oldest)));
+        if self.starts.len() == SEGMENTS
+            && let Some(oldest) = self.starts.pop_front()
+        {
+            _ = fs::remove_file(segment(&self.first, oldest));
         }
         if self.position > 0 {
             DirBuilder::new().recursive(true).mode(0o700).create(later_segments(&self.first))?;
@@ -83,16 +85,16 @@ impl Write for Rotating {
 
 /// A piece of a stream.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Piece {
+pub(super) struct Piece {
     /// Bytes before it that are no longer kept.
-    pub(crate) skipped: u64,
-    pub(crate) bytes: Vec<u8>,
+    pub(super) skipped: u64,
+    pub(super) bytes: Vec<u8>,
     /// Whether there is more after it.
-    pub(crate) more: bool,
+    pub(super) more: bool,
 }
 
-/// Up to `most` bytes from `position`, or from the first after it that is still kept.
-pub(crate) fn read(first: &Path, position: u64, most: usize) -> io::Result<Piece> {
+/// Reads up to `most` bytes from `position`, or from the oldest byte after it that is still kept.
+pub(super) fn read(first: &Path, position: u64, most: usize) -> io::Result<Piece> {
     loop {
         let later = fs::read_dir(later_segments(first)).into_iter().flatten().flatten();
         let mut starts: Vec<u64> =

@@ -11,22 +11,25 @@ use offerd_proto::v1::output_report::Result as Answer;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::segments::{self, Piece};
+use super::segments::{self, Piece};
 
-/// A reader that waits looks again after this, and then ever less often, up to the longest.
-const FIRST_LOOK: Duration = Duration::from_millis(20);
-const LONGEST_LOOK: Duration = Duration::from_millis(250);
+/// A reader that waits for output polls the files. The pause between polls doubles from the first
+/// of these up to the second.
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-/// The next piece of output, waiting up to `wait` for some. `ended` is `None` for a task long gone.
+/// Reads the next piece of output, and waits up to `wait` if there is none yet.
+///
+/// `ended` is cancelled when the task ends. It is `None` if the task has ended already.
 pub(crate) async fn read(
     paths: [PathBuf; 2],
     from: v1::OutputPosition,
     wait: Duration,
     ended: Option<CancellationToken>,
 ) -> Answer {
-    let (deadline, mut pause) = (Instant::now() + wait, FIRST_LOOK);
+    let (deadline, mut pause) = (Instant::now() + wait, FIRST_PAUSE);
     loop {
-        // Asked before the read, so that nothing written in between can be missed.
+        // The end is checked before the read. The other way round, the task's last output could be missed.
         let under_way = ended.as_ref().filter(|ended| !ended.is_cancelled());
         let (paths, over) = (paths.clone(), under_way.is_none());
         let chunk = tokio::task::spawn_blocking(move || read_chunk(&paths, from, over)).await;
@@ -37,7 +40,7 @@ pub(crate) async fn read(
                     ended.cancelled(),
                 )
                 .await;
-                pause = (pause * 2).min(LONGEST_LOOK);
+                pause = (pause * 2).min(LONGEST_PAUSE);
             }
             (Ok(chunk), _) => return Answer::Chunk(chunk),
             (Err(error), _) => {

@@ -6,24 +6,24 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use nix::unistd::{Uid, User, geteuid, getgrouplist};
-use offerd_model::agent::Start;
+use offerd_model::{TaskRecord, TaskSpec};
 use offerd_resources::{Kind, Thousandths};
 
 use crate::keeper::protocol::Account;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// All that a task gets of the agent's own environment.
+/// The only variables that a task inherits from the agent.
 const INHERITED: [&str; 3] = ["PATH", "LANG", "TZ"];
 
 #[derive(Debug)]
-pub(crate) struct Environment {
+pub(super) struct Environment {
     uid: Uid,
     user: String,
     inherited: Vec<(&'static str, OsString)>,
 }
 
 impl Environment {
-    pub(crate) fn of_this_process() -> Self {
+    pub(super) fn of_this_process() -> Self {
         let uid = geteuid();
         Self {
             uid,
@@ -39,7 +39,7 @@ impl Environment {
     }
 
     /// The account to change to, if the task's user is not the agent's own.
-    pub(crate) fn account(&self, name: Option<&str>) -> Result<Option<Account>, String> {
+    pub(super) fn account(&self, name: Option<&str>) -> Result<Option<Account>, String> {
         let Some(name) = name.filter(|&name| name != self.user) else { return Ok(None) };
         let cannot_look_up = |error| format!("cannot look up user {name:?} ({error})");
         let user = User::from_name(name).map_err(cannot_look_up)?;
@@ -64,11 +64,15 @@ impl Environment {
         }))
     }
 
-    /// `KEY=VALUE` for each variable. A framework can replace any but those that say what the task
-    /// was given.
-    pub(crate) fn variables(&self, start: &Start, sandbox: &Path) -> Vec<Vec<u8>> {
-        let task = &start.record;
-        let user = task.user.as_ref().unwrap_or(&self.user);
+    /// The task's whole environment, each variable as `KEY=VALUE`. The spec can replace the defaults
+    /// and what is inherited, but not the variables that say what the task was given.
+    pub(super) fn variables(
+        &self,
+        task: &TaskRecord,
+        spec: &TaskSpec,
+        sandbox: &Path,
+    ) -> Vec<Vec<u8>> {
+        let user = spec.user.as_ref().unwrap_or(&self.user);
         let given = [
             ("OFFERD_TASK_ID", task.id.to_string()),
             ("OFFERD_TASK_INDEX", task.index.to_string()),
@@ -86,7 +90,7 @@ impl Environment {
             ("LOGNAME", user.as_ref()),
         ]);
         variables.extend(self.inherited.iter().map(|(key, value)| (*key, value.as_os_str())));
-        variables.extend(start.spec.env.iter().map(|(key, value)| (key.as_str(), value.as_ref())));
+        variables.extend(spec.env.iter().map(|(key, value)| (key.as_str(), value.as_ref())));
         variables.extend(given.iter().map(|(key, value)| (*key, value.as_ref())));
         variables.insert("OFFERD_SANDBOX", sandbox.as_os_str());
         variables

@@ -1,27 +1,27 @@
-//! Which samples the master hears of. The master of a large cluster wants only one in several.
+//! Decides which samples are reported. The master of a large cluster wants only one in several.
 
 use std::time::Duration;
 
 use offerd_model::Lending;
 use tokio::time::Instant;
 
-pub(crate) const SAMPLE_EVERY: Duration = Duration::from_secs(1);
+pub(super) const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub(crate) struct Reporting {
+pub(super) struct Reporting {
     every: Duration,
     /// `None` until the first report on a stream.
     last: Option<(Instant, Lending)>,
 }
 
 impl Reporting {
-    pub(crate) fn every(every: Duration) -> Self {
+    pub(super) fn every(every: Duration) -> Self {
         Self { every, last: None }
     }
 
     /// Whether to report this sample. A change of lending state, or a fall by more than a quarter in what
-    /// is lent, does not wait: the master would go on offering what is no longer there.
-    pub(crate) fn takes(&mut self, lending: &Lending, now: Instant) -> bool {
+    /// is lent, is reported at once. Otherwise the master would go on offering what is no longer there.
+    pub(super) fn should_report(&mut self, lending: &Lending, now: Instant) -> bool {
         let is_due = self.last.as_ref().is_none_or(|(at, told)| {
             let has_fallen =
                 told.lendable.iter().any(|(kind, was)| lending.lendable.get(kind) < was - was / 4);
@@ -41,12 +41,12 @@ mod tests {
     /// The samples that are reported, a little over a second apart.
     fn reported(every: u64, lendable: &[u32]) -> Vec<usize> {
         let (mut reporting, start) = (Reporting::every(Duration::from_secs(every)), Instant::now());
-        let mut takes = |index: usize| {
+        let mut should_report = |index: usize| {
             let mut lending = Lending::default();
             lending.lendable = format!("cpus={}", lendable[index]).parse().unwrap();
-            reporting.takes(&lending, start + Duration::from_millis(1001) * index as u32)
+            reporting.should_report(&lending, start + Duration::from_millis(1001) * index as u32)
         };
-        (0..lendable.len()).filter(|&index| takes(index)).collect()
+        (0..lendable.len()).filter(|&index| should_report(index)).collect()
     }
 
     #[test]

@@ -10,20 +10,20 @@ use std::time::{Duration, SystemTime};
 use offerd_model::TaskId;
 use walkdir::WalkDir;
 
-use crate::work_dir::WorkDir;
+use super::WorkDir;
 
 /// The unit of `st_blocks`.
 const BLOCK_BYTES: u64 = 512;
-/// However low the disk runs, a task's files stay for so long, as its output may be being fetched.
+/// However low the disk runs, a task's files stay this long, since a client may be fetching its output.
 const LEAST_KEPT: Duration = Duration::from_secs(60);
-/// Unless the operator says otherwise: this part of the file system, up to so many bytes.
+/// By default the agent keeps this percentage of the file system free, up to `MOST_FREE` bytes.
 const FREE_PERCENT: u64 = 5;
 const MOST_FREE: u64 = 10 << 30;
 
 /// How long the sandboxes and the output of ended tasks stay.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Retention {
-    /// From the end of the task.
+    /// How long they stay after the end of the task.
     pub keep_for: Duration,
     /// With fewer bytes free than this, the oldest go sooner. `None` is 5% of the disk, up to 10 GiB.
     pub min_free: Option<u64>,
@@ -44,7 +44,7 @@ impl Retention {
     }
 }
 
-/// The disk space of all in a folder. No link is followed, and a file with several names counts once.
+/// The disk space that a folder's contents take. No link is followed, and a file with several names counts once.
 pub(crate) fn size(sandbox: &Path) -> u64 {
     let entries =
         WalkDir::new(sandbox).follow_root_links(false).same_file_system(true).min_depth(1);
@@ -81,13 +81,14 @@ pub(crate) fn collect(
         .iter()
         .take_while(|&&(age, _)| age >= keep_for || (age >= LEAST_KEPT && is_disk_low()));
     let remove_all = |(_, paths): &&(_, Vec<PathBuf>)| {
-        let errors = paths.iter().filter_map(|path| Some((path, remove(path).err()?)));
-        errors
-            .inspect(
-                |(path, error)| tracing::warn!(?path, %error, "cannot remove what a task left"),
-            )
-            .count()
-            == 0
+        let mut all_are_gone = true;
+        for path in paths {
+            if let Err(error) = remove(path) {
+                tracing::warn!(?path, %error, "cannot remove what a task left");
+                all_are_gone = false;
+            }
+        }
+        all_are_gone
     };
     due.filter(remove_all).count()
 }
@@ -97,7 +98,8 @@ fn remove(path: &Path) -> io::Result<()> {
         return fs::remove_file(path);
     }
     fs::remove_dir_all(path).or_else(|error| {
-        // Some tools leave folders read-only. That cannot be what stopped root.
+        // Some tools leave folders read-only, so make them writable and try again. Root is never
+        // stopped by that, so for root the error has another cause.
         if error.kind() != io::ErrorKind::PermissionDenied || rustix::process::geteuid().is_root() {
             return Err(error);
         }

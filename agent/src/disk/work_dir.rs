@@ -19,11 +19,11 @@ use std::path::{Path, PathBuf};
 use offerd_model::{AgentName, TaskId, Term};
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
-use crate::error::file_error;
-use crate::{Error, segments};
+use super::segments;
+use crate::error::{Error, file_error};
 
 pub(crate) fn access_file(work_dir: &Path, name: &AgentName) -> PathBuf {
-    // A name can be longer than a file's may.
+    // An agent's name can be too long for a file name.
     let name = &name.as_str()[..name.as_str().floor_char_boundary(200)];
     work_dir.join(format!("private/{name}.access"))
 }
@@ -31,7 +31,7 @@ pub(crate) fn access_file(work_dir: &Path, name: &AgentName) -> PathBuf {
 #[derive(Debug)]
 pub(crate) struct WorkDir {
     path: PathBuf,
-    /// The folder `private`. It holds the lock.
+    /// The open folder `private`, on which the agent holds a lock.
     private: File,
 }
 
@@ -59,6 +59,7 @@ impl WorkDir {
         &self.path
     }
 
+    /// The agent's instance number, which is made the first time.
     pub(crate) fn instance(&self) -> Result<u64, Error> {
         let path = self.path.join("private/instance");
         let kept = match fs::read_to_string(&path) {
@@ -73,7 +74,8 @@ impl WorkDir {
         kept.map_or_else(mint, Ok).map_err(file_error(&path))
     }
 
-    /// Terms of another cluster do not count. A file can also name its cluster by the whole CA.
+    /// The highest term that the agent has seen in this cluster. A term from another cluster does
+    /// not count. Older files name their cluster by its whole CA, and newer ones by its hash.
     pub(crate) fn term(&self, cluster: &str) -> Term {
         let text = fs::read_to_string(self.path.join("private/term")).unwrap_or_default();
         let kept = text
@@ -82,7 +84,8 @@ impl WorkDir {
         Term(kept.and_then(|(term, _)| term.parse().ok()).unwrap_or(0))
     }
 
-    /// It only backs up the masters' leases, so a full disk need not keep the agent out of service.
+    /// Writes down the term. A failure is only logged: the file is a second guard behind the masters'
+    /// leases, so a full disk need not keep the agent out of service.
     pub(crate) fn keep_term(&self, term: Term, cluster: &str) {
         if let Err(error) =
             fs::write(self.path.join("private/term"), format!("{}\n{cluster}", term.0))
@@ -91,7 +94,7 @@ impl WorkDir {
         }
     }
 
-    /// By way of the open folder, since a socket's path can have only 107 bytes.
+    /// The path goes through the open folder's descriptor, since a socket's path can have only 107 bytes.
     pub(crate) fn keeper_socket(&self) -> PathBuf {
         format!("/proc/self/fd/{}/keeper.sock", self.private.as_raw_fd()).into()
     }
@@ -122,8 +125,8 @@ impl WorkDir {
         ["tasks", "output"].map(|folder| self.path.join(folder))
     }
 
-    /// Dates the files of a task that has ended, since their age counts from now.
-    pub(crate) fn date(&self, task: TaskId, has_output: bool) {
+    /// Sets the times of an ended task's files to now, since how long they are kept counts from then.
+    pub(crate) fn touch_files(&self, task: TaskId, has_output: bool) {
         let output = self.output(task).into_iter().filter(|_| has_output);
         let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
         let now = Timestamps { last_access: now, last_modification: now };
@@ -136,8 +139,8 @@ impl WorkDir {
     }
 
     /// Removes the sandbox of a task that has ended, if it left nothing there.
-    pub(crate) fn tidy(&self, task: TaskId) {
-        // It is still there if the keeper could not move it.
+    pub(super) fn remove_empty_sandbox(&self, task: TaskId) {
+        // The copy of the task's files is still there if the keeper could not move it into place.
         _ = fs::remove_dir_all(self.staging().join(task.to_string()));
         _ = fs::remove_dir(self.sandbox(task));
     }

@@ -1,4 +1,4 @@
-//! The way to the master: dialling it, and then one stream.
+//! The stream of reports to the master and orders from it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,62 +11,40 @@ use offerd_proto::v1::agent_service_client::AgentServiceClient;
 use offerd_proto::{Connection, Leader, Masters, v1};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tonic::{Code, Streaming};
+use tonic::Streaming;
 
-use crate::pass::Pass;
+use super::{Broken, Dialer};
 
-/// Why there is no stream any more.
-#[derive(Debug)]
-pub(crate) enum Broken {
-    /// Trying again may help.
-    Lost(String),
-    /// The master will not have this agent as it is set up.
-    Refused(String),
-    /// It has been removed, or an agent with a copy of its work folder has taken its place.
-    Dismissed(String),
-}
-
-impl From<tonic::Status> for Broken {
-    fn from(status: tonic::Status) -> Self {
-        let message = offerd_proto::describe(&status);
-        match status.code() {
-            Code::Unauthenticated
-            | Code::PermissionDenied
-            | Code::InvalidArgument
-            | Code::FailedPrecondition => Self::Refused(message),
-            Code::Aborted => Self::Dismissed(message),
-            _ => Self::Lost(message),
-        }
-    }
-}
-
+/// The connection to the master, which is either being dialled or open.
 pub(crate) enum MasterLink {
     Dialling(BoxFuture<'static, Result<Leader, Broken>>),
     Open {
         reports: mpsc::Sender<v1::AgentReport>,
         orders: BoxStream<'static, tonic::Result<v1::AgentOrders>>,
+        /// Completes if a master of a later term appears.
         successor: BoxFuture<'static, Leader>,
-        /// They end with the stream.
+        /// The reads of output that are under way. They are cancelled with the stream.
         answers: JoinSet<()>,
     },
 }
 
-pub(crate) enum Heard {
-    /// By the first master, or by a later one than the present. [`MasterLink::open`] must follow.
+pub(crate) enum LinkEvent {
+    /// A leader has answered the dial, or has replaced the present one. The caller must now call
+    /// [`MasterLink::open`].
     Answered(Box<Leader>),
     Orders(Vec<v1::AgentOrder>),
 }
 
 impl MasterLink {
-    pub(crate) fn dial_after(pause: Duration, pass: Arc<Pass>) -> Self {
+    pub(crate) fn dial_after(pause: Duration, dialer: Arc<Dialer>) -> Self {
         let later = async move {
             tokio::time::sleep(pause).await;
-            pass.dial().await
+            dialer.dial().await
         };
         Self::Dialling(later.boxed())
     }
 
-    /// Reports can be sent at once, and follow the registration.
+    /// Opens a stream that begins with `registration`. Reports can be sent at once, and queue behind it.
     pub(crate) fn open(
         leader: Leader,
         masters: Masters,
@@ -85,8 +63,8 @@ impl MasterLink {
         }
     }
 
-    /// With no stream they are dropped, as the next registration tells all. If the stream has ended,
-    /// [`MasterLink::next`] says why.
+    /// Queues reports. With no stream they are dropped, since the next registration lists every task.
+    /// A stream that has ended is no error here: [`MasterLink::next`] says why it ended.
     pub(crate) fn send(&self, new: Vec<v1::AgentReport>) -> Result<(), Broken> {
         let Self::Open { reports, .. } = self else { return Ok(()) };
         let full =
@@ -109,16 +87,16 @@ impl MasterLink {
         answers.spawn(async move { _ = reports.send(report.await).await });
     }
 
-    /// Safe to cancel. After an error, the link must be replaced.
-    pub(crate) async fn next(&mut self) -> Result<Heard, Broken> {
+    /// Waits for the master. It is safe to cancel. After an error, the link must be replaced.
+    pub(crate) async fn next(&mut self) -> Result<LinkEvent, Broken> {
         match self {
-            Self::Dialling(dial) => dial.await.map(|leader| Heard::Answered(leader.into())),
+            Self::Dialling(dial) => dial.await.map(|leader| LinkEvent::Answered(leader.into())),
             Self::Open { orders, successor, .. } => tokio::select! {
                 batch = orders.try_next() => match batch? {
-                    Some(batch) => Ok(Heard::Orders(batch.orders)),
+                    Some(batch) => Ok(LinkEvent::Orders(batch.orders)),
                     None => Err(Broken::Lost("the master ended the stream".into())),
                 },
-                leader = successor => Ok(Heard::Answered(leader.into())),
+                leader = successor => Ok(LinkEvent::Answered(leader.into())),
             },
         }
     }

@@ -2,6 +2,8 @@
 //!
 //! None of this waits for the master, or needs one.
 
+mod reporting;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -13,15 +15,14 @@ use offerd_resources::Kind;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, sleep_until};
 
-use crate::files;
+use self::reporting::{Reporting, SAMPLE_EVERY};
+use crate::disk::WorkDir;
+use crate::disk::sandboxes::{self, Retention};
 use crate::measure::{Meter, Reading, Sample, Subject, cpus};
-use crate::reporting::{Reporting, SAMPLE_EVERY};
-use crate::sandboxes::{self, Retention};
-use crate::status::over_limit;
-use crate::tasks::{Task, Tasks};
-use crate::work_dir::WorkDir;
+use crate::tasks::{Task, Tasks, over_limit, remove_unused_archives};
 
-/// The gap after a pass over the sandboxes is at least this, and this many times as long as it took.
+/// After a scan of the sandboxes the agent pauses for at least this long, and for `DISK_REST_FACTOR`
+/// times as long as the scan took.
 const DISK_REST: Duration = Duration::from_secs(3);
 const DISK_REST_FACTOR: u32 = 50;
 const COLLECT_EVERY: Duration = Duration::from_secs(600);
@@ -34,11 +35,12 @@ pub(crate) struct Supervisor {
     started: Instant,
     ticks: Interval,
     reporting: Reporting,
-    /// `None` while it is taking a sample.
+    /// `None` while another thread is taking a sample with it.
     meter: Option<Meter>,
     last_sample: Instant,
-    /// `None` while a pass over the sandboxes is under way.
-    disk_pass_at: Option<Instant>,
+    /// When to scan the sandboxes next. `None` while a scan is under way.
+    disk_scan_at: Option<Instant>,
+    /// When to remove old sandboxes and archives next.
     collect_at: Instant,
     jobs: JoinSet<Step>,
     figures: BTreeMap<TaskId, Figures>,
@@ -46,6 +48,7 @@ pub(crate) struct Supervisor {
     unseen_borrowed: Duration,
 }
 
+/// The latest measurements of one task.
 #[derive(Debug, Default)]
 struct Figures {
     /// `None` until it is measured.
@@ -62,7 +65,7 @@ struct Figures {
 pub(crate) enum Step {
     Sample,
     Sampled(Box<(Meter, Sample)>),
-    PassOverDisk,
+    ScanDisk,
     Sizes(Vec<(TaskId, u64)>, Duration),
 }
 
@@ -82,7 +85,7 @@ impl Supervisor {
             reporting: Reporting::default(),
             meter: Some(Meter::default()),
             last_sample: now,
-            disk_pass_at: Some(now + DISK_REST),
+            disk_scan_at: Some(now + DISK_REST),
             collect_at: now,
             jobs: JoinSet::new(),
             figures: BTreeMap::new(),
@@ -90,19 +93,21 @@ impl Supervisor {
         }
     }
 
-    /// A master has heard nothing yet, and wants a report this often.
+    /// Starts reporting at this interval. The next report has every task, since the master may be new.
     pub(crate) fn report_afresh(&mut self, every: Duration) {
-        self.figures.values_mut().for_each(|figures| figures.reported = None);
+        for figures in self.figures.values_mut() {
+            figures.reported = None;
+        }
         self.reporting = Reporting::every(every);
         let every = every.min(SAMPLE_EVERY);
         self.ticks = ticks(self.last_sample + every, every);
     }
 
-    /// Safe to cancel.
+    /// Waits until there is something to do, which [`Supervisor::take`] then does. It is safe to cancel.
     pub(crate) async fn next(&mut self) -> Step {
         tokio::select! {
             _ = self.ticks.tick(), if self.meter.is_some() => Step::Sample,
-            () = sleep_until(self.disk_pass_at.unwrap_or(self.started)), if self.disk_pass_at.is_some() => Step::PassOverDisk,
+            () = sleep_until(self.disk_scan_at.unwrap_or(self.started)), if self.disk_scan_at.is_some() => Step::ScanDisk,
             Some(done) = self.jobs.join_next() => done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
         }
     }
@@ -111,10 +116,12 @@ impl Supervisor {
     pub(crate) fn take(&mut self, step: Step, tasks: &Tasks) -> Option<Measurements> {
         match step {
             Step::Sample => self.start_sample(tasks),
-            Step::PassOverDisk => self.start_disk_pass(tasks),
+            Step::ScanDisk => self.start_disk_scan(tasks),
             Step::Sizes(sizes, took) => {
-                self.disk_pass_at = Some(Instant::now() + DISK_REST.max(took * DISK_REST_FACTOR));
-                sizes.into_iter().for_each(|(id, size)| self.check_disk(id, size, tasks));
+                self.disk_scan_at = Some(Instant::now() + DISK_REST.max(took * DISK_REST_FACTOR));
+                for (id, size) in sizes {
+                    self.check_disk(id, size, tasks);
+                }
             }
             Step::Sampled(sampled) => {
                 self.meter = Some(sampled.0);
@@ -124,6 +131,7 @@ impl Supervisor {
         None
     }
 
+    /// Counts the CPU time that a borrower used between its last sample and its end.
     pub(crate) fn note_end(&mut self, Task { known, .. }: &Task) {
         let seen = self.figures.remove(&known.record.id).unwrap_or_default().consumed.cpu_time;
         let last = known.status.consumed.filter(|_| known.record.class == Class::Borrowed);
@@ -169,7 +177,7 @@ impl Supervisor {
             }
             let record = &task.known.record;
             borrowers_cpus += if record.class == Class::Borrowed { used.cpus } else { 0 };
-            // It may have grown while it was being measured.
+            // The limit is checked again, since the task may have been resized while it was measured.
             if excess_mem > Some(record.allocated.get(&Kind::MEM)) {
                 tasks.stop(
                     id,
@@ -183,7 +191,7 @@ impl Supervisor {
             (report.host, report.load) = (used, load);
             report.lending = self.lend(&Host { used, load, borrowers_cpus }, tasks, now);
         }
-        if !self.reporting.takes(&report.lending, now) {
+        if !self.reporting.should_report(&report.lending, now) {
             return None;
         }
         for &(id, used, consumed) in &report.tasks {
@@ -224,7 +232,7 @@ impl Supervisor {
         verdict.lending
     }
 
-    fn start_disk_pass(&mut self, tasks: &Tasks) {
+    fn start_disk_scan(&mut self, tasks: &Tasks) {
         let (work_dir, retention, started) =
             (self.work_dir.clone(), self.retention, Instant::now());
         let running: Vec<_> = tasks
@@ -239,7 +247,7 @@ impl Supervisor {
         if is_due {
             self.collect_at = started + COLLECT_EVERY.min(retention.keep_for / 2);
         }
-        self.disk_pass_at = None;
+        self.disk_scan_at = None;
         self.jobs.spawn_blocking(move || {
             let is_low = || retention.is_disk_low(&work_dir);
             if is_due || is_low() {
@@ -249,7 +257,7 @@ impl Supervisor {
                 }
             }
             if is_due || is_low() {
-                files::collect(&work_dir, is_low);
+                remove_unused_archives(&work_dir, is_low);
             }
             let sizing = Instant::now();
             let sizes = running

@@ -1,19 +1,19 @@
 //! How this agent keeps tasks to what they were allocated.
 
-use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
-use offerd_model::agent::{Isolation, Start};
-use offerd_model::{AgentName, Class};
+use offerd_model::agent::Isolation;
+use offerd_model::{AgentName, TaskRecord, TaskSpec};
 use offerd_resources::Kind;
 
 use crate::Error;
 use crate::cgroup::Hierarchy;
-use crate::keeper::protocol::{Limits, Spawn};
+use crate::keeper::protocol::Limits;
 
 /// What an operator sets for all the tasks of an agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Confinement {
-    /// `None` is cgroups where the agent has been given one, and else processes.
+    /// With `None`, the agent uses cgroups if it has been given one, and otherwise processes.
     pub isolation: Option<Isolation>,
     /// Whether every task is held to its cpus even while others are idle. It needs cgroups.
     pub cap_cpus: bool,
@@ -29,17 +29,18 @@ impl Default for Confinement {
     }
 }
 
+/// Decides each task's cgroup and limits.
 #[derive(Debug, Clone)]
 pub(crate) struct Confiner {
     settings: Confinement,
-    /// Or why there are none.
+    /// The agent's cgroups, or the reason why it has none.
     cgroups: Result<Hierarchy, String>,
 }
 
 impl Confiner {
     pub(crate) fn new(
         settings: Confinement,
-        given: Option<&std::path::Path>,
+        given: Option<&Path>,
         agent: &AgentName,
     ) -> Result<Self, Error> {
         let cgroups = match settings.isolation {
@@ -54,11 +55,11 @@ impl Confiner {
         }
     }
 
-    pub(crate) fn cgroups(&self) -> Option<&Hierarchy> {
+    pub(super) fn cgroups(&self) -> Option<&Hierarchy> {
         self.cgroups.as_ref().ok()
     }
 
-    /// What is in force, and why.
+    /// The isolation that is in force, and why.
     pub(crate) fn isolation(&self) -> (Isolation, String) {
         match &self.cgroups {
             Ok(cgroups) => {
@@ -68,22 +69,21 @@ impl Confiner {
         }
     }
 
-    /// The fields of a request that confine its task.
-    pub(crate) fn terms(&self, Start { record, spec }: &Start) -> Spawn {
-        let limits = Limits {
+    /// The cgroup that a task is to have, if the agent has cgroups.
+    pub(super) fn cgroup_for(&self, record: &TaskRecord) -> Option<PathBuf> {
+        self.cgroups().map(|cgroups| cgroups.path_for(record))
+    }
+
+    pub(super) fn limits(&self, record: &TaskRecord, spec: &TaskSpec) -> Limits {
+        Limits {
             cpus: record.allocated.get(&Kind::CPUS),
             cap_cpus: spec.cap_cpus || self.settings.cap_cpus,
             mem: record.allocated.get(&Kind::MEM),
             pids: self.settings.max_pids,
-        };
-        let cgroup = self.cgroups().map(|cgroups| cgroups.path_for(record)).unwrap_or_default();
-        Spawn {
-            cgroup: cgroup.into_os_string().into_vec(),
-            limits: Some(limits),
-            yields: record.class == Class::Borrowed,
-            max_output: self.settings.max_output,
-            signal_first_only: spec.signal_first_only,
-            ..Spawn::default()
         }
+    }
+
+    pub(super) fn max_output(&self) -> u64 {
+        self.settings.max_output
     }
 }

@@ -1,0 +1,113 @@
+//! What the keeper does with each field of a task's spec.
+//!
+//! This is the only file of the keeper that reads a spec. A field that affects how a process starts
+//! belongs in [`StartPlan`], and one that affects how it is stopped belongs in [`StopPlan`].
+
+use std::ffi::{CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::Duration;
+
+use offerd_model::{TaskSpec, TaskSpecParts};
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, chdir, kill_process, kill_process_group};
+
+/// How to start a task's first process.
+#[derive(Debug)]
+pub(super) struct StartPlan {
+    command: Vec<String>,
+    folder: CString,
+}
+
+/// The step before `exec` at which a start has failed. It decides who is blamed.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Step {
+    /// The machine is at fault.
+    SetUp,
+    EnterFolder,
+}
+
+/// When and how to stop a task. The default is for a task that never started.
+#[derive(Debug, Default)]
+pub(super) struct StopPlan {
+    timeout: Option<Duration>,
+    grace: Duration,
+    signal_first_only: bool,
+}
+
+/// Every field is named, so that a keeper cannot claim a new capability and then ignore its field.
+#[deny(unused_variables)]
+pub(super) fn from_spec(spec: TaskSpec, sandbox: &Path) -> (StartPlan, StopPlan) {
+    let TaskSpecParts {
+        command,
+        cwd,
+        timeout,
+        grace,
+        signal_first_only,
+        // The agent has turned these into the other fields of the request.
+        index: _,
+        env: _,
+        user: _,
+        discard_output: _,
+        cap_cpus: _,
+        files: _,
+        ports: _,
+        resources: _,
+        // These do not concern the task's processes.
+        name: _,
+        user_is_default: _,
+        priority: _,
+        lends: _,
+    } = spec.into();
+    let folder = cwd.map_or_else(|| sandbox.as_os_str().as_bytes().to_vec(), String::into_bytes);
+    // A name with a NUL byte becomes the empty name, which no process can enter.
+    let folder = CString::new(folder).unwrap_or_default();
+    (StartPlan { command, folder }, StopPlan { timeout, grace, signal_first_only })
+}
+
+impl StartPlan {
+    pub(super) fn command(&self) -> &[String] {
+        &self.command
+    }
+
+    /// The folder to start in.
+    pub(super) fn folder(&self) -> &Path {
+        OsStr::from_bytes(self.folder.as_bytes()).as_ref()
+    }
+
+    /// The last steps of the new process before `exec`, when it already runs as the task's user.
+    ///
+    /// The process shares the keeper's memory until then, so this must only make system calls. It
+    /// must not allocate or panic.
+    pub(super) fn before_exec(&self) -> Result<(), (Step, Errno)> {
+        chdir(self.folder.as_c_str()).map_err(|errno| (Step::EnterFolder, errno))
+    }
+}
+
+impl StopPlan {
+    /// How long the task may run.
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        self.timeout
+    }
+
+    /// The time from SIGTERM to SIGKILL after a timeout. Any other stop brings a grace of its own.
+    pub(super) fn grace(&self) -> Duration {
+        self.grace
+    }
+
+    /// Asks a task to stop, given its first process and all its process groups.
+    pub(super) fn terminate(&self, first: Option<Pid>, groups: &[Pid]) {
+        match first {
+            Some(first) if self.signal_first_only => _ = kill_process(first, Signal::TERM),
+            _ => signal_groups(groups, Signal::TERM),
+        }
+        // A suspended process would not see the signal otherwise.
+        signal_groups(groups, Signal::CONT);
+    }
+}
+
+pub(super) fn signal_groups(groups: &[Pid], signal: Signal) {
+    for &group in groups {
+        _ = kill_process_group(group, signal);
+    }
+}

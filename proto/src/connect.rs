@@ -29,11 +29,12 @@ pub mod transport {
     pub const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(20);
     /// The flow-control window of a stream.
     pub const STREAM_WINDOW: u32 = 2 << 20;
-    /// That of a connection. It is the larger, so that one stalled stream cannot block the others.
+    /// The flow-control window of a connection. It is the larger,
+    /// so that one stalled stream cannot block the others.
     pub const CONNECTION_WINDOW: u32 = 8 << 20;
 }
 
-/// For TCP, TLS and HTTP/2 together, at each address.
+/// The time allowed at each address for the TCP, TLS and HTTP/2 handshakes together.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A connection to one master, for any of the generated clients. Clones share it.
@@ -66,7 +67,7 @@ pub enum ConnectError {
     Untrusted(String),
 }
 
-/// A failure of `Unreachable` is only the address and the cause.
+/// Connects to one master. The text of an `Unreachable` error is only the address and the cause.
 pub(crate) async fn connect_to(
     master: &MasterAddress,
     access: &Access,
@@ -80,7 +81,7 @@ pub(crate) async fn connect_to(
         ConnectError::Untrusted(format!("the CA cannot be used ({})", root_cause(&error)))
     })?;
     let channel = match endpoint.connect().await {
-        // A standby does that when the leader changes, and then has the new one.
+        // A standby closes the connection when the leader changes, and then knows the new leader.
         Err(error) if has_io_error(&error, &[UnexpectedEof, ConnectionReset]) => {
             endpoint.connect().await
         }

@@ -18,7 +18,7 @@ use crate::{Access, Backoff, ConnectError, Connection, MasterAddress, describe, 
 
 /// How often an elected leader shows that it is there.
 pub const HEARTBEAT_EVERY: Duration = Duration::from_secs(1);
-/// After so long with no heartbeat, the other masters are tried.
+/// After this long with no heartbeat, the other masters are tried.
 const SILENCE: Duration = Duration::from_secs(2);
 /// The pauses between those tries grow to this, as they can go on for as long as etcd is down.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -40,9 +40,9 @@ impl std::fmt::Debug for Masters {
 
 struct Shared {
     access: Access,
-    /// That of the access file, until an agent trades it.
+    /// The access file's token, until an agent trades it for its own.
     token: Mutex<String>,
-    /// Those of the access file, and then those that leaders have named.
+    /// The access file's addresses, and then those that leaders have named.
     addresses: Mutex<Vec<MasterAddress>>,
     term: watch::Sender<Term>,
 }
@@ -62,7 +62,7 @@ pub struct Leader {
 }
 
 impl Masters {
-    /// Those of an access file.
+    /// The masters that an access file names.
     pub fn new(access: Access) -> Self {
         Self(Arc::new(Shared {
             addresses: Mutex::new(access.masters.clone()),
@@ -72,12 +72,12 @@ impl Masters {
         }))
     }
 
-    /// What it was made from.
+    /// The access that this was made from.
     pub fn access(&self) -> &Access {
         &self.0.access
     }
 
-    /// Has later connections show another token.
+    /// Makes later connections use another token.
     pub fn use_token(&self, token: &str) {
         token.clone_into(&mut self.token());
     }
@@ -158,7 +158,7 @@ impl Masters {
             attempts.extend(untried.next().map(|address| self.attempt(address, least)));
             tokio::select! {
                 outcome = attempts.next() => match outcome {
-                    Some(Ok(leader)) => return Ok(self.cut_short(leader, least).await),
+                    Some(Ok(leader)) => return Ok(self.connect_directly(leader, least).await),
                     Some(Err(failure)) => failures.push(failure),
                     None => return Err(sum_up(failures)),
                 },
@@ -167,8 +167,9 @@ impl Masters {
         }
     }
 
-    /// A standby in between is one more thing that can fail.
-    async fn cut_short(&self, leader: Leader, least: Term) -> Leader {
+    /// Replaces a connection through a standby with one straight to the leader, if it can. A standby
+    /// in between is one more thing that can fail.
+    async fn connect_directly(&self, leader: Leader, least: Term) -> Leader {
         let is_better = |own: &MasterAddress| {
             leader.is_elected && *own != leader.dialled && self.addresses().contains(own)
         };
@@ -221,7 +222,8 @@ impl Masters {
         })
     }
 
-    /// A peer that came by another address than the masters give, as through a proxy, keeps to its own.
+    /// Learns the masters' addresses from the leader. A peer that dialled an address which the leader
+    /// does not list, such as a proxy's, learns none, since it may not be able to reach them.
     fn learn(&self, dialled: &MasterAddress, leader: &v1::Leader) {
         let named = leader
             .master
@@ -257,7 +259,8 @@ async fn watch_leader(connection: Connection) -> tonic::Result<Streaming<v1::Lea
         .into_inner())
 }
 
-/// A master's own words say the most. A stranger at one address is final only if there is no other.
+/// Chooses the one error to report when no address led to the leader. A master's own answer says the
+/// most. An untrusted peer is a final error only if no other address might work.
 fn sum_up(failures: Vec<ConnectError>) -> ConnectError {
     let (mut causes, mut untrusted, mut any_is_down) = (Vec::new(), None, false);
     for failure in failures {

@@ -15,7 +15,7 @@ impl Client {
         decode(self.route.call(call).await?)
     }
 
-    /// Makes a credential, which is durable when this returns. Its token is in the access, and is told only this once.
+    /// Makes a credential, which is durable when this returns. Its token is in the access, and cannot be had again.
     pub async fn create_credential(
         &self,
         spec: &CredentialSpec,

@@ -17,7 +17,7 @@ use crate::{
 
 /// Events read ahead of [`Framework::next`].
 const READ_AHEAD: usize = 4096;
-/// What a batch of one call adds to it, and then some.
+/// More than the bytes that wrapping one call in a batch adds to it.
 const ENVELOPE_BYTES: usize = 64;
 const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -119,7 +119,7 @@ impl Framework {
         }
     }
 
-    /// Sets a demand's count so that just so many launches are wanted beyond those already made. It
+    /// Sets a demand's count so that exactly this many launches are wanted beyond those already made. It
     /// suits a framework that keeps a number of tasks running, and can be called after every event.
     /// It does nothing to a demand that is open-ended or withdrawn.
     pub fn demand_exactly(&mut self, id: &DemandId, launches: u64) {
@@ -271,6 +271,8 @@ impl Framework {
     }
 
     fn flush(&mut self) {
-        self.ledger.calls.drain(..).for_each(|call| _ = self.calls.send(call.into()));
+        for call in self.ledger.calls.drain(..) {
+            _ = self.calls.send(call.into());
+        }
     }
 }

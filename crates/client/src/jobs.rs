@@ -15,7 +15,8 @@ const PIECE_BYTES: usize = 1 << 20;
 pub struct Accounts {
     /// One for each role that has anything to show, by name.
     pub roles: Vec<Account>,
-    /// If the history has been cut, and does not reach back as far as was asked: from when it is whole.
+    /// Set if the history has been cut, and does not reach back as far as was asked. It is the time
+    /// from which the history is complete.
     pub whole_from: Option<Time>,
 }
 
@@ -73,7 +74,7 @@ impl Client {
         .map(drop)
     }
 
-    /// What each role has had and used since then, or in all the history. With `job`, only what that has.
+    /// What each role has had and used since then, or in all the history. With `job`, only that job counts.
     pub async fn accounts(
         &self,
         since: Option<Time>,

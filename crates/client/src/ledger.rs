@@ -1,7 +1,9 @@
-//! What a framework has said and heard, so that a broken stream loses and repeats nothing.
+//! A framework's record of its demands, offers and launches. With it, a broken stream loses nothing
+//! and repeats nothing.
 //!
-//! It does no I/O: things go in, and calls and events come out. It is public, and hidden, for
-//! detached jobs and the simulation of faults.
+//! It does no I/O: the program's calls and the master's events go in, and calls for the master and
+//! events for the program come out. It is public, but hidden, so that detached jobs and the fault
+//! simulator can run it too.
 
 #![expect(missing_docs, reason = "`Framework` has the same calls, and documents them")]
 
@@ -20,15 +22,15 @@ use crate::{Error, Event, Resources};
 pub struct Ledger {
     /// `None` before the first stream.
     term: Option<Term>,
-    demands: BTreeMap<DemandId, Stated>,
+    demands: BTreeMap<DemandId, StatedDemand>,
     offers: BTreeSet<OfferId>,
     /// Launches whose end has not been heard.
-    open: BTreeMap<LaunchId, Open>,
+    open: BTreeMap<LaunchId, OpenLaunch>,
     /// This process numbers its launches from here. It is random, so that they differ from those of
     /// a process whose framework it took over.
     first_launch: u64,
     launches: u64,
-    /// Launches of such a process, whose end has been heard.
+    /// The launches of such an earlier process whose ends have been reported.
     inherited_ends: BTreeSet<LaunchId>,
     /// The end that was passed on last. Asking for another event acknowledges it.
     handed_over: Option<TaskId>,
@@ -38,15 +40,16 @@ pub struct Ledger {
     events: VecDeque<Event>,
 }
 
+/// A demand that the program has stated.
 #[derive(Debug)]
-struct Stated {
+struct StatedDemand {
     demand: Demand,
     launched: u64,
     /// The master counts only the launches of the present stream.
     launched_on_earlier_streams: u64,
 }
 
-impl Stated {
+impl StatedDemand {
     fn call(&self) -> Call {
         let mut demand = self.demand.clone();
         demand.count =
@@ -55,9 +58,11 @@ impl Stated {
     }
 }
 
+/// A launch whose end has not been reported.
 #[derive(Debug)]
-struct Open {
+struct OpenLaunch {
     question: Reconcile,
+    /// Its state, class and size, and whether its agent is draining, as the program last heard them.
     state: Option<(TaskState, Class, Resources, bool)>,
     /// Whether the master knows of it, or will say so unasked, on the present stream.
     listed: bool,
@@ -70,7 +75,14 @@ struct Kill {
     sent: bool,
 }
 
-impl Open {
+impl OpenLaunch {
+    /// Has the kill sent again, if one was asked for.
+    fn resend_kill(&mut self) {
+        if let Some(kill) = &mut self.kill {
+            kill.sent = false;
+        }
+    }
+
     fn unsent_kill(&mut self) -> Option<Call> {
         let (task, kill) = (self.question.task?, self.kill.as_mut()?);
         (!std::mem::replace(&mut kill.sent, true)).then_some(Call::Kill { task, grace: kill.grace })
@@ -82,13 +94,15 @@ impl Ledger {
         Self { first_launch, ..Self::default() }
     }
 
-    /// For a launch that an earlier process wrote down before it sent it. It comes before the first stream.
+    /// Adopts a launch that an earlier process stored before sending it. Call it before the first stream.
     pub fn inherit(&mut self, question: Reconcile) {
-        self.open
-            .insert(question.launch, Open { question, state: None, listed: false, kill: None });
+        self.open.insert(
+            question.launch,
+            OpenLaunch { question, state: None, listed: false, kill: None },
+        );
     }
 
-    /// What it would ask after a launch whose end has not been heard.
+    /// The call that would reconcile a launch, if its end has not been reported.
     pub fn question(&self, launch: LaunchId) -> Option<&Reconcile> {
         self.open.get(&launch).map(|open| &open.question)
     }
@@ -98,7 +112,8 @@ impl Ledger {
     }
 
     pub fn set_demand(&mut self, demand: Demand) {
-        let new = || Stated { demand: demand.clone(), launched: 0, launched_on_earlier_streams: 0 };
+        let new =
+            || StatedDemand { demand: demand.clone(), launched: 0, launched_on_earlier_streams: 0 };
         let stated = self.demands.entry(demand.id.clone()).or_insert_with(new);
         stated.demand = demand;
         self.calls.push(stated.call());
@@ -137,16 +152,18 @@ impl Ledger {
         }
     }
 
-    /// The caller sends it. Launches fill the slots of the offers in order, as those of a gang do.
+    /// Records an accept, which the caller then sends. Launches fill the slots of the offers in order, as those of a gang do.
     pub fn accept(&mut self, accept: &Accept, offers: &[Offer]) {
         let slots =
             offers.iter().flat_map(|offer| std::iter::repeat_n(offer, offer.slots as usize));
-        accept.offers.iter().for_each(|offer| _ = self.offers.remove(offer));
+        for offer in &accept.offers {
+            self.offers.remove(offer);
+        }
         for (Launch { id, demand, spec }, offer) in
             accept.launches.iter().zip(slots.chain(offers.iter().cycle()))
         {
             self.launches += 1;
-            self.demands.get_mut(demand).into_iter().for_each(|stated| stated.launched += 1);
+            self.count_launch(demand);
             let question = Reconcile {
                 launch: *id,
                 term: self.term.unwrap_or_default(),
@@ -156,7 +173,13 @@ impl Ledger {
                 name: spec.name.clone(),
                 index: spec.index,
             };
-            self.open.insert(*id, Open { question, state: None, listed: true, kill: None });
+            self.open.insert(*id, OpenLaunch { question, state: None, listed: true, kill: None });
+        }
+    }
+
+    fn count_launch(&mut self, demand: &DemandId) {
+        if let Some(stated) = self.demands.get_mut(demand) {
+            stated.launched += 1;
         }
     }
 
@@ -168,7 +191,7 @@ impl Ledger {
     pub(crate) fn resize(&mut self, resize: Resize) {
         if let Some((offer, demand)) = &resize.offer {
             self.offers.remove(offer);
-            self.demands.get_mut(demand).into_iter().for_each(|stated| stated.launched += 1);
+            self.count_launch(demand);
         }
         self.calls.push(Call::Resize(resize));
     }
@@ -190,7 +213,9 @@ impl Ledger {
     }
 
     pub(crate) fn acknowledge(&mut self, task: TaskId) {
-        self.calls.extend(self.kept.remove(&task).then_some(Call::Acknowledge(task)));
+        if self.kept.remove(&task) {
+            self.calls.push(Call::Acknowledge(task));
+        }
     }
 
     pub fn next_event(&mut self) -> Option<Event> {
@@ -222,9 +247,9 @@ impl Ledger {
                 self.events.push_back(Event::Offers(offers));
             }
             framework::Event::Rescinded { offer, reason } => {
-                self.events.extend(
-                    self.offers.remove(&offer).then_some(Event::Rescinded { offer, reason }),
-                );
+                if self.offers.remove(&offer) {
+                    self.events.push_back(Event::Rescinded { offer, reason });
+                }
             }
             framework::Event::Waiting(why) => self.events.push_back(Event::Waiting(why)),
             framework::Event::ResizeRefused(refused) => {
@@ -240,7 +265,7 @@ impl Ledger {
         }
         for open in self.open.values_mut() {
             open.listed = false;
-            open.kill.iter_mut().for_each(|kill| kill.sent = false);
+            open.resend_kill();
         }
         for stated in self.demands.values_mut() {
             stated.launched_on_earlier_streams = stated.launched;
@@ -252,20 +277,22 @@ impl Ledger {
         let (launch, state) = (update.launch, update.status.state);
         let own = launch.0.wrapping_sub(self.first_launch) < self.launches;
         if !self.open.contains_key(&launch) && (own || self.inherited_ends.contains(&launch)) {
-            // Its end was passed on before. Either the acknowledgement was lost, or it was given up for lost
-            // and has turned up. Then nobody would ever end it.
+            // The program has already been told of this task's end, and is not told again.
             let task = update.id;
-            return self.calls.extend(match state {
-                TaskState::Starting | TaskState::Running => {
-                    Some(Call::Kill { task, grace: Some(Duration::ZERO) })
-                }
-                state => (state.is_terminal() && !self.kept.contains(&task))
-                    .then_some(Call::Acknowledge(task)),
-            });
+            if matches!(state, TaskState::Starting | TaskState::Running) {
+                // It was reported lost, and has turned up. Nobody else would ever end it.
+                self.calls.push(Call::Kill { task, grace: Some(Duration::ZERO) });
+            } else if state.is_terminal() && !self.kept.contains(&task) {
+                // The acknowledgement was lost.
+                self.calls.push(Call::Acknowledge(task));
+            }
+            return;
         }
         if state.is_terminal() {
             self.open.remove(&launch);
-            self.inherited_ends.extend((!own).then_some(launch));
+            if !own {
+                self.inherited_ends.insert(launch);
+            }
             return self.events.push_back(Event::TaskEnded(update));
         }
         let Some(agent) = &update.agent else { return };
@@ -280,11 +307,11 @@ impl Ledger {
                 name,
                 index: update.index,
             };
-            Open { question, state: None, listed: true, kill: None }
+            OpenLaunch { question, state: None, listed: true, kill: None }
         });
         if !open.listed || matches!(open.state, Some((TaskState::Unknown, ..))) {
             // A restarted master drops a kill of a task whose agent has not come back yet.
-            open.kill.iter_mut().for_each(|kill| kill.sent = false);
+            open.resend_kill();
         }
         (open.question.task, open.listed) = (Some(update.id), true);
         self.calls.extend(open.unsent_kill());

@@ -1,4 +1,4 @@
-//! The way to whichever master leads, which all the clones of a client share.
+//! A client's connection to the leading master, which all its clones share.
 
 use std::future::Future;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,13 +9,13 @@ use offerd_proto::{Access, Connection, Leader, Masters};
 
 use crate::{Error, ErrorKind};
 
-/// Longer than the longest wait for output.
+/// The timeout of every call. It must be longer than the longest wait for output.
 const CALL_TIMEOUT: Duration = Duration::from_secs(45);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Route {
     pub(crate) masters: Masters,
-    /// `None` once it has failed.
+    /// The present connection, or `None` if it has failed.
     leader: Arc<Mutex<Option<Leader>>>,
     /// Held while dialling, so that calls which fail together make one new connection.
     dialling: Arc<tokio::sync::Mutex<()>>,
@@ -44,7 +44,8 @@ impl Route {
         Ok(leader)
     }
 
-    /// A request that could not be sent is sent again on a new connection. One that may have arrived is not.
+    /// Makes a call. If the request could not be sent, it is sent once more on a new connection. A
+    /// request that may have arrived is never repeated.
     pub(crate) async fn call<T, F: Future<Output = tonic::Result<tonic::Response<T>>>>(
         &self,
         request: impl Fn(Connection) -> F,
@@ -64,7 +65,9 @@ impl Route {
                 }
                 Err(_) => (silent(), false),
             };
-            self.known().take_if(|_| error.kind() == ErrorKind::Unavailable);
+            if error.kind() == ErrorKind::Unavailable {
+                *self.known() = None;
+            }
             if std::mem::replace(&mut is_last_try, true) || !was_never_sent {
                 return Err(error);
             }
@@ -76,7 +79,7 @@ impl Route {
     }
 }
 
-/// For a call that is not made by [`Route::call`].
+/// Applies the timeout to a call that is not made through [`Route::call`].
 pub(crate) async fn in_time<T>(
     call: impl Future<Output = tonic::Result<tonic::Response<T>>>,
 ) -> Result<T, Error> {

@@ -10,8 +10,8 @@ use tokio::sync::mpsc;
 use crate::route::{Route, in_time, replaced};
 use crate::{Error, ErrorKind};
 
-/// Where to put calls for one stream. Sending cannot wait, as a framework's methods do not. What
-/// piles up is the program's own calls, until the keepalive finds the stream dead and they are dropped.
+/// The queue of calls for one stream. It is unbounded, since a framework's methods never wait. Only
+/// the program's own calls can pile up, and they are dropped when the keepalive finds the stream dead.
 pub(crate) type Calls = mpsc::UnboundedSender<v1::FrameworkCall>;
 
 #[derive(Debug)]
@@ -24,7 +24,9 @@ pub(crate) enum Arrival {
     Ended(Result<(), Error>),
 }
 
-/// Until it has subscribed it tries only twice, so that a program says at once that it cannot start.
+/// Subscribes, and subscribes again whenever the stream breaks.
+///
+/// The first subscription is tried only twice, so that a program can say at once that it cannot start.
 pub(crate) async fn keep_open(
     route: Route,
     mut subscription: Subscription,

@@ -31,7 +31,7 @@ impl Files {
         &self.bytes
     }
 
-    /// It does not look inside.
+    /// Takes the bytes of an archive, without checking them.
     #[doc(hidden)]
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
         let hash = hex::encode(ring::digest::digest(&ring::digest::SHA256, &bytes));
@@ -65,7 +65,7 @@ impl Tally {
     }
 }
 
-/// For an archive that is over [`limits::FILES_BYTES`].
+/// The error for an archive that is over [`limits::FILES_BYTES`].
 #[doc(hidden)]
 pub fn too_large_packed() -> Invalid {
     too_large(&format!("over {} MiB even when compressed", limits::FILES_BYTES >> 20))

@@ -35,7 +35,7 @@ impl Files {
     }
 }
 
-/// Adds where each thing is, by its name in the sandbox.
+/// Collects the path of each file and folder, by the name that it will have in the sandbox.
 fn find(
     root: &Path,
     found: &mut BTreeMap<PathBuf, (PathBuf, Metadata)>,
@@ -75,7 +75,7 @@ fn find(
     Ok(())
 }
 
-/// With no times or owners, so that the same files always have the same name.
+/// Appends one entry. Times and owners are left out, so that the same files always have the same hash.
 fn append(
     archive: &mut Builder<impl Write>,
     name: &Path,
@@ -100,7 +100,7 @@ fn unreadable(path: &Path, error: &dyn std::error::Error) -> Invalid {
     Invalid::new(format!("cannot read {path:?} ({cause}): check the path"))
 }
 
-/// It fails as soon as it is over the limit.
+/// A buffer whose writes fail as soon as it is over the limit on an archive.
 struct Capped(Vec<u8>);
 
 impl Write for Capped {

@@ -17,7 +17,7 @@ const NAME_BYTES: usize = 255;
 const PATH_BYTES: usize = 3 << 10;
 
 impl Files {
-    /// An archive that passes can fail to unpack only for a reason of the machine's.
+    /// Checks the archive. One that passes can fail to unpack only through a fault of the machine.
     #[doc(hidden)]
     pub fn check(&self) -> Result<(), Invalid> {
         self.walk(|_, _, content| {
@@ -26,7 +26,8 @@ impl Files {
         .map_err(|error| Invalid::new(format!("the files cannot be used: {error}")))
     }
 
-    /// Makes `folder`, with mode 0700. `owner` is a uid and a gid, and gets the folder last.
+    /// Unpacks into a new `folder` with mode 0700. `owner` is a uid and a gid. It is given the folder
+    /// itself last, so that it cannot meddle with the unpacking.
     #[doc(hidden)]
     pub fn unpack(&self, folder: &Path, owner: Option<(u32, u32)>) -> io::Result<()> {
         let give =
@@ -47,7 +48,7 @@ impl Files {
         give(folder)
     }
 
-    /// Visits each folder, with no content, before what is in it.
+    /// Visits each entry. A folder is visited, with no content, before the entries in it.
     fn walk(
         &self,
         mut visit: impl FnMut(&Path, bool, Option<&mut dyn Read>) -> io::Result<()>,

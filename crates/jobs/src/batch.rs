@@ -1,4 +1,4 @@
-//! Which index runs next, and what follows each end. Its size does not depend on the job's.
+//! Which index runs next, and what follows each end. Its memory does not grow with the job's count.
 
 use std::collections::BTreeMap;
 
@@ -7,9 +7,10 @@ use offerd_client::{Reason, Status, TaskState};
 use crate::Progress;
 use crate::indices::Indices;
 
-/// Losses of one task that cost it no retry. One that takes its agent down must not do so for ever.
+/// How often a task can be lost before a loss uses up a retry. It is bounded, since a task that
+/// takes its agent down must not do so for ever.
 const FREE_LOSSES: u32 = 3;
-/// The retries that are looked at for one that does not mind an agent.
+/// How many waiting retries are searched for one that may run on the offered agent.
 const RETRIES_LOOKED_AT: usize = 64;
 
 #[derive(Debug)]
@@ -18,25 +19,28 @@ pub(crate) struct Batch {
     retries: u32,
     /// The lowest index that has never been launched.
     pub(crate) fresh: u64,
+    /// The indices that wait to run again.
     pub(crate) again: Indices,
-    /// For good. Empty for a gang.
+    /// The indices that have failed for good. It is empty for a gang.
     pub(crate) failed: Indices,
-    /// Those of a gang are under index 0.
+    /// The failures and losses of each unfinished index. A gang's are counted under index 0.
     pub(crate) setbacks: BTreeMap<u64, Setbacks>,
     stopping: bool,
     is_gang: bool,
-    /// How the first task ended that spoilt the gang's present attempt, and whether another follows.
+    /// Set when a task of a gang has not succeeded, which spoils the attempt of the whole gang. It has
+    /// that task's end, and whether the gang will be tried again.
     pub(crate) spoilt: Option<(Status, bool)>,
     pub(crate) progress: Progress,
 }
 
 /// What follows the end of an attempt.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Sequel {
+pub(crate) struct Consequence {
+    /// The task will run again.
     pub(crate) again: bool,
     /// It is the first of a gang to go wrong, so the others are to be killed.
     pub(crate) spoils_gang: bool,
-    /// It ended because of such a task, or after it.
+    /// Its gang's attempt was already spoilt when it ended.
     pub(crate) follows: bool,
 }
 
@@ -62,23 +66,29 @@ impl Batch {
         }
     }
 
-    /// The lowest index that is waiting and that is not a retry which `minds`, and which now counts as running.
-    pub(crate) fn launch(&mut self, minds: impl Fn(u64) -> bool) -> Option<u64> {
+    /// Takes the next index to launch, and counts it as running. Retries come first, lowest first, but
+    /// for those that are excluded from the offered agent.
+    pub(crate) fn launch(&mut self, is_excluded: impl Fn(u64) -> bool) -> Option<u64> {
         if self.stopping {
             return None;
         }
         let retry =
-            self.again.runs().flatten().take(RETRIES_LOOKED_AT).find(|&index| !minds(index));
-        let index = retry
-            .inspect(|&index| self.again.remove(index))
-            .or((self.fresh < self.count).then_some(self.fresh))?;
+            self.again.runs().flatten().take(RETRIES_LOOKED_AT).find(|&index| !is_excluded(index));
+        let index = match retry {
+            Some(index) => {
+                self.again.remove(index);
+                index
+            }
+            None if self.fresh < self.count => self.fresh,
+            None => return None,
+        };
         self.fresh = self.fresh.max(index + 1);
         self.progress.running += 1;
         Some(index)
     }
 
-    /// Takes in the end of an attempt.
-    pub(crate) fn ended(&mut self, index: u64, status: &Status) -> Sequel {
+    /// Records the end of an attempt.
+    pub(crate) fn ended(&mut self, index: u64, status: &Status) -> Consequence {
         self.progress.running -= 1;
         self.progress.revoked += u64::from(status.state == TaskState::Revoked);
         self.progress.succeeded += u64::from(status.state == TaskState::Finished);
@@ -96,18 +106,19 @@ impl Batch {
                 self.progress.last_failure = Some(status.clone());
             }
         }
-        Sequel { again, spoils_gang: false, follows: false }
+        Consequence { again, spoils_gang: false, follows: false }
     }
 
-    /// The next attempt waits until all of this one has gone.
-    fn ended_in_gang(&mut self, status: &Status) -> Sequel {
+    /// A gang's next attempt begins only when every task of this attempt has ended.
+    fn ended_in_gang(&mut self, status: &Status) -> Consequence {
         let spoils_gang = status.state != TaskState::Finished
             && (self.spoilt.is_none() || status.reason == Some(Reason::KilledByOperator));
         if spoils_gang {
             self.spoilt = Some((status.clone(), self.deserves_another_try(0, status)));
         }
         let again = !self.stopping && self.spoilt.as_ref().is_some_and(|&(_, again)| again);
-        let sequel = Sequel { again, spoils_gang, follows: self.spoilt.is_some() && !spoils_gang };
+        let consequence =
+            Consequence { again, spoils_gang, follows: self.spoilt.is_some() && !spoils_gang };
         match self.spoilt.take_if(|_| self.progress.running == 0) {
             Some(_) if again => (self.fresh, self.progress.succeeded) = (0, 0),
             Some((cause, _)) => {
@@ -116,7 +127,7 @@ impl Batch {
             }
             None => {}
         }
-        sequel
+        consequence
     }
 
     /// From now on nothing is launched.
@@ -124,9 +135,11 @@ impl Batch {
         self.stopping = true;
     }
 
-    /// Once it is over: all that did not succeed is to run again, and for a gang that is all of it.
+    /// Reopens a job that is over, to run again each task that did not succeed. A gang runs again whole.
     pub(crate) fn reopen(&mut self) {
-        std::mem::take(&mut self.failed).runs().for_each(|run| self.again.add(run));
+        for run in std::mem::take(&mut self.failed).runs() {
+            self.again.add(run);
+        }
         if self.is_gang {
             (self.fresh, self.progress.succeeded) = (0, 0);
         }

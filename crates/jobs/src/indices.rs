@@ -1,4 +1,4 @@
-//! A set of a job's indices. Runs of them take no more room than one.
+//! A set of a job's indices. A run of consecutive indices takes no more memory than a single one.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ impl Indices {
         self.count
     }
 
-    /// None of them may be there yet.
+    /// Adds a run of indices, none of which may be in the set yet.
     pub(crate) fn add(&mut self, run: Range<u64>) {
         if !run.is_empty() {
             self.count += run.end - run.start;
@@ -23,7 +23,7 @@ impl Indices {
         }
     }
 
-    /// It must be there.
+    /// Removes an index, which must be in the set.
     pub(crate) fn remove(&mut self, index: u64) {
         self.count -= 1;
         self.runs.remove(index..index + 1);
@@ -40,7 +40,7 @@ impl Indices {
             .collect()
     }
 
-    /// As `3,10-12`, and `...` after so many runs.
+    /// Writes the set as `3,10-12`. After `most` runs it ends in `...`.
     pub(crate) fn describe(&self, most: usize) -> String {
         let words = self.runs().map(|run| match run.end - run.start {
             1 => run.start.to_string(),

@@ -3,19 +3,19 @@
 //! `scheduler.rs` decides. `run.rs` drives it for `offerd run`, through the client library, and
 //! `detached/` for a job that the leading master runs and stores.
 
-mod absences;
-mod aversions;
 mod batch;
 #[doc(hidden)]
 pub mod detached;
+mod excluded_agents;
+mod explain_timer;
 mod indices;
 mod output;
-mod questions;
 mod run;
 #[doc(hidden)]
 pub mod saved;
 #[doc(hidden)]
 pub mod scheduler;
+mod unreachable;
 
 use offerd_client::{DemandExplanation, Error, Status, TaskUpdate};
 
@@ -51,7 +51,7 @@ pub enum Notice {
     },
     /// Some of a task's output could not be fetched.
     OutputLost(Box<TaskUpdate>, Error),
-    /// So many bytes of a task's output were dropped by its agent before they were fetched.
+    /// This many bytes of a task's output were dropped by its agent before they were fetched.
     OutputDropped(Box<TaskUpdate>, u64),
     /// An attempt did not succeed. This follows its output.
     Setback {
@@ -70,6 +70,6 @@ pub enum Notice {
     Stopping,
     /// The connection to the master broke.
     Disconnected(Error),
-    /// It is back.
+    /// The connection to the master is back.
     Reconnected,
 }

@@ -1,6 +1,6 @@
 //! Fetches the tasks' output while they run.
 //!
-//! Each attempt has a follower. It leaves a task alone for a moment first, so a short task that
+//! Each attempt has a follower. It waits a moment before its first read, so a short task that
 //! prints nothing costs no call at all. Followers take turns, so a wide job cannot flood the master.
 
 use std::collections::HashMap;
@@ -15,15 +15,16 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::Notice;
 
 const HEAD_START: Duration = Duration::from_millis(100);
-/// Reads under way at once, for running tasks and again for those that have ended.
+/// The most reads under way at once for running tasks. Tasks that have ended have as many again.
 const READS: usize = 64;
+/// How long a read waits for new output.
 const LONG_WAIT: Duration = Duration::from_secs(10);
-/// While other followers want a turn.
+/// How long it waits when other followers want a turn.
 const SHORT_WAIT: Duration = Duration::from_millis(250);
 const RETRY_EVERY: Duration = Duration::from_millis(500);
-/// How long the output of a task that has ended is asked for in vain.
+/// How long to keep trying when reads of an ended task's output fail.
 const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
-/// Tasks that have ended, and whose output has not been passed on.
+/// The job launches nothing while this many ended tasks have output that is yet to be passed on.
 const BACKLOG: usize = 10_000;
 /// A longer line is passed on in pieces.
 const LONGEST_LINE: usize = 1 << 20;
@@ -54,7 +55,7 @@ struct Shared {
 #[derive(Debug, Clone)]
 struct End {
     output_bytes: u64,
-    /// To be shown after the output.
+    /// A notice to show after the output.
     notice: Option<Notice>,
 }
 

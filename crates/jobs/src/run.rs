@@ -10,8 +10,8 @@ use offerd_client::{
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
+use crate::explain_timer::LONGEST_GAP;
 use crate::output::{Mode, Outputs};
-use crate::questions::LONGEST_GAP;
 use crate::scheduler::{End, Scheduler};
 use crate::{Job, Notice, Progress};
 
@@ -25,7 +25,7 @@ pub struct Controls {
     /// Gets the output, and what else the user should see. A slow reader slows only the fetching of
     /// output. Closing it stops the job.
     pub notices: mpsc::Sender<Notice>,
-    /// Follows the job.
+    /// Gets the job's progress whenever it changes.
     pub progress: watch::Sender<Progress>,
     /// The first message stops the job, and gives its tasks their grace. A second ends them at once.
     pub interrupts: mpsc::Receiver<()>,
@@ -93,7 +93,7 @@ struct Run {
     started: Instant,
     outputs: Outputs,
     controls: Controls,
-    /// What the user was last told that they wait for.
+    /// The last reason for waiting that the user was told.
     told: Option<Wait>,
     /// The agents that the user has been told are away.
     away: BTreeSet<AgentName>,
@@ -172,7 +172,9 @@ impl Run {
 
     fn launch(&mut self, offers: &[Offer]) -> Result<(), Error> {
         if self.outputs.is_backed_up() {
-            offers.iter().for_each(|offer| self.framework.decline(offer, BACKED_UP_FILTER));
+            for offer in offers {
+                self.framework.decline(offer, BACKED_UP_FILTER);
+            }
             return Ok(());
         }
         let now = self.now();
@@ -192,13 +194,14 @@ impl Run {
         self.scheduler.stop(&mut self.framework, grace, now);
     }
 
-    /// Never waits for the reader, or a full pipe would leave offers unanswered.
+    /// Sends a notice, or drops it if the reader is behind. Waiting on a full pipe would leave offers
+    /// unanswered.
     fn tell(&self, notice: Notice) {
         _ = self.controls.notices.try_send(notice);
     }
 }
 
-/// It asks until a master answers.
+/// The cluster's `agent-timeout`. This keeps asking until a master answers.
 async fn agent_timeout(client: &Client) -> Duration {
     loop {
         let mut settings = client.settings().await.into_iter().flatten();

@@ -10,14 +10,14 @@ use offerd_client::{
 };
 
 use crate::Job;
-use crate::absences::Absences;
-use crate::aversions::Aversions;
-use crate::batch::{Batch, Sequel};
-use crate::questions::Questions;
+use crate::batch::{Batch, Consequence};
+use crate::excluded_agents::ExcludedAgents;
+use crate::explain_timer::ExplainTimer;
+use crate::unreachable::UnreachableAttempts;
 
-/// The tasks of one accept take up no more than this, which is well within a message.
+/// The most bytes that the tasks of one accept take up. It is well within the limit on a message.
 const ACCEPT_BYTES: usize = 2 << 20;
-/// By default, an attempt may be unknown for so many times `agent-timeout`.
+/// By default, an attempt may be unknown for this many times `agent-timeout`.
 const PATIENCE_FACTOR: u32 = 4;
 /// How long past their grace the tasks of a stopped job are waited for. Their agents may be away.
 const STOP_MARGIN: Duration = Duration::from_secs(5);
@@ -64,30 +64,32 @@ impl Session for Framework {
     }
 }
 
+/// The state of one job's scheduling.
 #[derive(Debug)]
 pub struct Scheduler {
     pub(crate) job: Job,
-    /// As it was last stated.
+    /// The demand as it was last stated.
     demand: Demand,
     pub(crate) batch: Batch,
     /// How long an attempt may be unknown before it is overdue.
     patience: Option<Duration>,
     launched: u64,
-    absences: Absences,
-    aversions: Aversions,
-    pub(crate) questions: Questions,
-    /// Once it is stopping: when to stop waiting for the tasks.
+    unreachable: UnreachableAttempts,
+    excluded: ExcludedAgents,
+    pub(crate) explain_timer: ExplainTimer,
+    /// Once the job is stopping: when to stop waiting for its tasks.
     leave_at: Option<Time>,
     /// The attempts that have ended or been given up, for the caller to take.
     pub ends: Vec<End>,
 }
 
+/// The end of an attempt.
 #[derive(Debug)]
 pub struct End {
     pub task: TaskUpdate,
     /// Whether the task will run again.
     pub again: bool,
-    /// Whether it is nothing that the user need hear of.
+    /// Whether the end is expected, so that the user need not be told.
     pub is_routine: bool,
 }
 
@@ -103,42 +105,46 @@ impl Scheduler {
             batch: Batch::new(job.count, job.retries, job.placement.gang.is_some()),
             patience: job.give_up_after,
             launched: 0,
-            absences: Absences::default(),
-            aversions: Aversions::default(),
-            questions: Questions::new(now),
+            unreachable: UnreachableAttempts::default(),
+            excluded: ExcludedAgents::default(),
+            explain_timer: ExplainTimer::new(now),
             leave_at: None,
             ends: Vec::new(),
             job,
         })
     }
 
-    /// Tasks of a job that was stopped may be left, for its teardown to kill.
+    /// Whether the job has ended. If it was stopped, it may still have tasks, which its teardown kills.
     pub fn is_over(&self, now: Time) -> bool {
         self.batch.is_over() || self.leave_at.is_some_and(|at| at <= now)
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        let absence = self.patience.and_then(|patience| self.absences.next_deadline(patience));
-        [absence, self.question_at(), self.leave_at].into_iter().flatten().min()
+        let overdue_at =
+            self.patience.and_then(|patience| self.unreachable.next_deadline(patience));
+        [overdue_at, self.explain_at(), self.leave_at].into_iter().flatten().min()
     }
 
-    /// Whether it must know that setting to tell when to give up.
+    /// Whether the job now needs the cluster's `agent-timeout`, to know when to give up on an attempt.
     pub(crate) fn needs_agent_timeout(&self) -> bool {
-        self.patience.is_none() && !self.absences.is_empty()
+        self.patience.is_none() && !self.unreachable.is_empty()
     }
 
     pub(crate) fn set_agent_timeout(&mut self, timeout: Duration) {
         self.patience.get_or_insert(timeout * PATIENCE_FACTOR);
     }
 
-    /// To be called at first, after every other call, and at the next deadline.
+    /// Does what is due. Call it at the start, after each of the other methods, and at the next deadline.
     pub fn advance(&mut self, session: &mut impl Session, now: Time) -> Result<(), Error> {
-        self.patience.into_iter().for_each(|patience| self.absences.advance(patience, now));
-        // The rest of a gang holds room that it cannot use, so it does not wait for more.
+        if let Some(patience) = self.patience {
+            self.unreachable.advance(patience, now);
+        }
+        // A gang gives up an overdue attempt without waiting for an offer, since its other tasks hold
+        // room that they cannot use.
         while self.job.placement.gang.is_some() && self.give_up(session, now) {}
-        if self.question_at().is_some_and(|at| at <= now) {
+        if self.explain_at().is_some_and(|at| at <= now) {
             session.explain(&self.demand.id);
-            self.questions.note_asked(now);
+            self.explain_timer.note_asked(now);
         }
         let count = Some(self.launched.saturating_add(self.waiting()));
         if self.batch.is_stopping() || std::mem::replace(&mut self.demand.count, count) == count {
@@ -153,8 +159,8 @@ impl Scheduler {
         session: &mut impl Session,
         now: Time,
     ) -> Result<(), Error> {
-        self.absences.call(now);
-        self.questions.note_offers(now);
+        self.unreachable.note_room(now);
+        self.explain_timer.note_offers(now);
         let (together, most) = match self.job.placement.gang {
             Some(_) => (offers.len().max(1), u64::MAX),
             None => (1, (ACCEPT_BYTES / self.job.task.size()).max(1) as u64),
@@ -163,7 +169,7 @@ impl Scheduler {
             // To decline one offer of a gang is to decline them all.
             match offers
                 .iter()
-                .find_map(|offer| Some((offer, self.aversions.shuns(&offer.agent, now)?)))
+                .find_map(|offer| Some((offer, self.excluded.excluded_for(&offer.agent, now)?)))
             {
                 Some((offer, filter)) => session.decline(offer, filter),
                 None => self.launch(
@@ -177,10 +183,10 @@ impl Scheduler {
         Ok(())
     }
 
-    /// Takes in any update. Returns false if it is of an attempt that has been given up.
+    /// Records any update. Returns false if it is about an attempt that has been given up.
     pub fn updated(&mut self, task: &TaskUpdate, session: &mut impl Session, now: Time) -> bool {
-        let counts = self.absences.note(task, now);
-        let is_excused = counts && self.aversions.note(task, now);
+        let counts = self.unreachable.note(task, now);
+        let is_excused = counts && self.excluded.note(task, now);
         if counts && task.status.state.is_terminal() {
             self.end(task.clone(), is_excused, session, now);
         }
@@ -188,10 +194,10 @@ impl Scheduler {
     }
 
     fn waiting(&self) -> u64 {
-        self.batch.waiting().saturating_add(self.absences.overdue())
+        self.batch.waiting().saturating_add(self.unreachable.overdue())
     }
 
-    /// From now on nothing is launched.
+    /// Kills the tasks, and launches no more.
     pub(crate) fn stop(&mut self, session: &mut impl Session, grace: Option<Duration>, now: Time) {
         self.batch.stop();
         self.leave_at = Some(now + grace.unwrap_or(self.job.task.grace) + STOP_MARGIN);
@@ -199,8 +205,8 @@ impl Scheduler {
         kill_all(session, grace);
     }
 
-    fn question_at(&self) -> Option<Time> {
-        (!self.batch.is_stopping() && self.waiting() > 0).then_some(self.questions.next_at)
+    fn explain_at(&self) -> Option<Time> {
+        (!self.batch.is_stopping() && self.waiting() > 0).then_some(self.explain_timer.next_at())
     }
 
     fn launch(
@@ -213,20 +219,23 @@ impl Scheduler {
         let next = |_| {
             self.give_up(session, now);
             self.batch
-                .launch(|index| self.aversions.minds(index, &offers[0].agent, now))
+                .launch(|index| self.excluded.excludes_retry(index, &offers[0].agent, now))
                 .map(|index| self.job.task.clone().with_index(index))
         };
         let tasks: Vec<_> = (0..most).map_while(next).collect();
         self.launched += tasks.len() as u64;
         if !tasks.is_empty() {
-            offers.iter().for_each(|offer| self.aversions.note_launch(&offer.agent));
+            for offer in offers {
+                self.excluded.note_launch(&offer.agent);
+            }
         }
         session.accept(offers, tasks)
     }
 
-    /// The kill waits in the cluster and in the session until the agent returns.
+    /// Gives up one overdue attempt, if there is any. Its kill is kept, by the cluster and by the
+    /// session, until the agent returns.
     fn give_up(&mut self, session: &mut impl Session, now: Time) -> bool {
-        let Some(mut task) = self.absences.give_up() else { return false };
+        let Some(mut task) = self.unreachable.give_up() else { return false };
         session.kill(task.launch, None);
         task.status.state = TaskState::Lost;
         let why = format!("{}, and has been given up on", task.status.message);
@@ -235,19 +244,20 @@ impl Scheduler {
         true
     }
 
-    /// An end that `is_excused` uses up no retry.
+    /// Records the end of an attempt. One that `is_excused` is blamed on the agent, and uses up no retry.
     fn end(&mut self, task: TaskUpdate, is_excused: bool, session: &mut impl Session, now: Time) {
         let mut status = task.status.clone();
-        status.reason =
-            status.reason.map(|reason| if is_excused { Reason::AgentFault } else { reason });
-        let Sequel { again, spoils_gang, follows } = self.batch.ended(task.index, &status);
+        if is_excused && status.reason.is_some() {
+            status.reason = Some(Reason::AgentFault);
+        }
+        let Consequence { again, spoils_gang, follows } = self.batch.ended(task.index, &status);
         if spoils_gang && !self.batch.is_stopping() {
             kill_all(session, None);
         }
         if again {
-            self.questions.note_retry(now)
+            self.explain_timer.note_retry(now)
         } else {
-            self.aversions.forget(task.index)
+            self.excluded.forget(task.index)
         }
         let is_routine = match task.status.state {
             TaskState::Finished => true,
@@ -259,7 +269,9 @@ impl Scheduler {
 }
 
 pub(crate) fn kill_all(session: &mut impl Session, grace: Option<Duration>) {
-    session.open_launches().into_iter().for_each(|launch| session.kill(launch, grace));
+    for launch in session.open_launches() {
+        session.kill(launch, grace);
+    }
 }
 
 fn check_gang(job: &Job) -> Result<(), Invalid> {

@@ -11,10 +11,10 @@ use offerd_model::{Lends, TaskId, Time};
 use crate::{CPUS, Config, KINDS, MEM, Task};
 
 const WINDOW: Duration = Duration::from_secs(60);
-/// Of the samples in the window, the highest one in so many is left out: the 95th percentile of cpus,
-/// and the peak of memory.
+/// The highest samples in the window are left out as outliers, one in every this many. That gives
+/// the 95th percentile for cpus, and the peak for memory.
 const OUTLIER_EVERY: [usize; 2] = [20, usize::MAX];
-/// Of an owner's allocation.
+/// The part of an owner's allocation that is never lent, on top of what it uses.
 const MARGIN_PERCENT: [u64; 2] = [5, 10];
 
 #[derive(Debug, Clone, Default)]
@@ -28,7 +28,8 @@ struct Window {
 }
 
 impl Window {
-    /// Never below the last sample, so that the estimate follows a rise at once.
+    /// A high percentile of the task's recent use. It is never below the last sample,
+    /// so that the estimate follows a rise at once.
     fn high_use(&self, kind: usize) -> Option<u64> {
         let mut uses: Vec<_> = self.samples.iter().map(|(_, used)| used[kind]).collect();
         let (last, count) = (*uses.last()?, uses.len());

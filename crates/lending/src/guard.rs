@@ -12,33 +12,35 @@ use offerd_resources::{Kind, UNIT};
 
 use crate::{Host, Task};
 
-/// Thousandths of the time for which some process is stalled.
+/// Lending stops when some process is stalled for this many thousandths of the time.
 const IO_PRESSURE: u64 = 250;
 const MEM_PRESSURE: u64 = 100;
-/// Where the kernel tells no pressure: the part of all CPU time that is iowait.
+/// If the kernel does not report pressure, lending stops when this much of all CPU time is iowait.
 const IOWAIT_PERCENT: u64 = 15;
 const LEAST_MEM_AVAILABLE_PERCENT: u64 = 5;
-/// Of the CPU time that the owners get. Waiting less than `LEAST_WAIT` is never trouble.
+/// Lending stops when owners wait for cpus for this much of the CPU time that they get, unless they
+/// wait for less than `LEAST_WAIT` in all.
 const OWNERS_WAIT_PERCENT: u64 = 20;
 const LEAST_WAIT: u64 = UNIT / 5;
 
-/// How long trouble must last before each lot of evictions, but for a shortage of memory.
+/// How long trouble must last before each round of evictions. A shortage of memory does not wait.
 const EVICT_EVERY: Duration = Duration::from_secs(2);
 const EVICT_ONE_IN: usize = 4;
 const FIRST_REST: Duration = Duration::from_secs(5);
 const LONGEST_REST: Duration = Duration::from_secs(320);
-/// After so long with no eviction, the earlier ones are forgotten.
+/// After this long with no eviction, the earlier ones are forgotten.
 const MEMORY: Duration = Duration::from_secs(900);
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Guard {
-    /// Why it has stopped lending, and when that was last so.
+    /// Why lending has stopped, and when that trouble was last seen.
     stopped: Option<(LendingState, Time)>,
     /// While the trouble lasts: when the next borrowers go.
     evict_at: Option<Time>,
-    /// The stops that came to evictions, and the time of the last eviction.
+    /// How many times a stop of lending has led to evictions. Each doubles the rest that follows.
     strikes: u32,
     last_eviction: Time,
+    /// Whether the present stop has been counted in `strikes`.
     has_struck: bool,
 }
 
@@ -47,11 +49,12 @@ impl Guard {
         self.stopped.map_or(LendingState::Lending, |(why, _)| why)
     }
 
+    /// Whether borrowers have lately had to be evicted for causing trouble.
     pub(crate) fn is_wary(&self) -> bool {
         self.strikes > 0
     }
 
-    /// Returns how many of the `borrowers` are to go.
+    /// Takes in a sample, and returns how many of the `borrowers` to evict.
     pub(crate) fn observe(
         &mut self,
         host: &Host,
@@ -97,7 +100,8 @@ fn trouble(Host { used, load, .. }: &Host, tasks: &[Task<'_>]) -> Option<Lending
     }
 }
 
-/// Only a wait for cpus that an owner was allocated counts. One with more threads than cpus always waits.
+/// Whether owners are waiting for cpus. A wait counts only up to the cpus that the owner was
+/// allocated and did not get, since a task with more threads than cpus always waits.
 fn owners_wait(tasks: &[Task<'_>]) -> bool {
     let (mut got, mut missed) = (0, 0);
     for task in tasks.iter().filter(|task| !task.borrows()) {

@@ -33,13 +33,13 @@ pub const EVICTION_GRACE: Duration = Duration::from_secs(10);
 
 /// The time in which what is lent could rise from nothing to the agent's whole capacity.
 const RISE: Duration = Duration::from_secs(10);
-/// The same when borrowers have lately caused trouble, so that the guard can act before there are
-/// many too many again.
+/// The rise is this slow when borrowers have lately caused trouble, so that the guard can act before
+/// far too many have been let in again.
 const WARY_RISE: Duration = Duration::from_secs(300);
 /// How long borrowers may hold more than can be spared. At idle priority they take no CPU time from
 /// an owner meanwhile, so one busy second need not cost their work. Memory cannot wait.
 const PATIENCE: [Duration; 2] = [Duration::from_secs(3), Duration::ZERO];
-/// Of the machine's memory, the part that is never lent.
+/// The part of the machine's memory that is never lent.
 const MEM_KEPT_PERCENT: u64 = 10;
 
 /// How an agent lends.
@@ -98,7 +98,7 @@ impl Task<'_> {
 /// What follows from one sample.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Verdict {
-    /// For the master.
+    /// What to tell the master.
     pub lending: Lending,
     /// The borrowers to stop, each with the reason in words.
     pub evictions: Vec<(TaskId, &'static str)>,
@@ -118,7 +118,7 @@ pub struct Lender {
 }
 
 impl Lender {
-    /// For an agent that has `capacity`.
+    /// The policy of an agent that has `capacity`.
     pub fn new(config: Config, capacity: &Resources) -> Self {
         Self {
             config,
@@ -182,7 +182,8 @@ impl Lender {
         Verdict { lending: LendingParts { state: self.guard.state(), lendable }.into(), evictions }
     }
 
-    /// What the machine has left, with what borrowers already use. iowait and steal are not idle.
+    /// What the machine has left, plus what borrowers already use. Time in iowait or steal does not
+    /// count as idle.
     fn left_on(&self, host: &Host, tasks: &[Task<'_>]) -> [u64; 2] {
         let idle = host.load.idle + if self.config.guard { 0 } else { host.load.iowait };
         let on_lent_mem = tasks.iter().filter(|task| task.borrowed(MEM) > 0);

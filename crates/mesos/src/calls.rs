@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::task_info::TaskInfo;
 
-/// The fields that hold a list, for which one value may stand.
+/// The fields that hold a list. Mesos also takes a single value in place of each.
 const LISTS: [&str; 13] = [
     "arguments",
     "capabilities",
@@ -25,7 +25,8 @@ const LISTS: [&str; 13] = [
     "volumes",
 ];
 const DEFAULT_FILTER: Duration = Duration::from_secs(5);
-/// In Mesos a filter lets a larger offer through, and in offerd it does not. So none may last long.
+/// Filters are cut to this. In Mesos a filter lets a larger offer of the same agent through, and in
+/// offerd it does not, so a long one would hide resources from the framework.
 const LONGEST_FILTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
@@ -47,7 +48,7 @@ pub(crate) enum Call {
     Suppress(Roles),
     Revive(Roles),
     Teardown,
-    /// A hint, or an answer to what the gateway never sends.
+    /// A call that is only a hint, or that answers an event which the gateway never sends.
     Ignored,
 }
 
@@ -134,7 +135,7 @@ pub(crate) struct KillPolicy {
 
 #[derive(Debug, Deserialize)]
 pub(crate) struct Reconcile {
-    /// None means all.
+    /// An empty list means all.
     #[serde(default)]
     pub(crate) tasks: Vec<Named>,
 }
@@ -146,7 +147,7 @@ pub(crate) struct Named {
 
 #[derive(Debug, Deserialize)]
 pub(crate) struct Roles {
-    /// None means all.
+    /// An empty list means all.
     #[serde(default)]
     pub(crate) roles: Vec<String>,
 }
@@ -184,7 +185,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Loose<T> {
     }
 }
 
-/// The error is one line for the framework's author.
+/// Reads a call. An error is one line for the framework's author.
 pub(crate) fn parse(body: &[u8]) -> Result<Request, String> {
     let mut call: Value =
         serde_json::from_slice(body).map_err(|error| format!("the body is not JSON: {error}"))?;
@@ -231,7 +232,11 @@ fn details<T: DeserializeOwned>(call: &Value, kind: &str) -> Result<T, String> {
 /// Takes out each `null`, and puts a lone value in the list that it stands for.
 fn normalize(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(normalize),
+        Value::Array(items) => {
+            for item in items {
+                normalize(item);
+            }
+        }
         Value::Object(fields) => {
             fields.retain(|_, value| !value.is_null());
             for (name, value) in fields {

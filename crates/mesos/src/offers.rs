@@ -38,7 +38,7 @@ pub(crate) fn describe(offer: &Offer, role: &str, ip: &str) -> Value {
         "framework_id": {"value": offer.framework},
         "agent_id": {"value": offer.agent},
         "hostname": offer.host,
-        // An agent opens no port.
+        // The port is 0, since an offerd agent listens on none.
         "url": {"scheme": "http", "address": {"hostname": offer.host, "ip": ip, "port": 0}},
         "allocation_info": allocation,
         "resources": Value::from_iter(resources),

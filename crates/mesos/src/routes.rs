@@ -178,7 +178,8 @@ impl Gateway {
             .into_response())
     }
 
-    /// `None` if it names a framework that is not there, as is one with an id from Mesos.
+    /// Starts a session. Returns `None` if the subscription names a framework that the cluster does
+    /// not have, such as one whose id came from a real Mesos.
     async fn start(&self, subscribe: Subscribe, token: String) -> Result<Option<Session>, Refusal> {
         let id = subscribe.framework_info.id.as_ref().filter(|id| !id.value.is_empty());
         let Ok(resume) = id.map(|id| id.value.parse()).transpose() else { return Ok(None) };

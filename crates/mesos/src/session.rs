@@ -18,15 +18,15 @@ use crate::states::Dialect;
 use crate::task_info::TaskInfo;
 use crate::tasks::Tasks;
 
-/// With so many events unsent, no more are read from the master.
+/// While this many events are unsent, no more are read from the master.
 const BACKLOG: usize = 1024;
-/// A framework that asks for so many more than it reads is disconnected.
+/// A framework is disconnected when this many are unsent, as when it reconciles and does not read.
 const LONGEST_BACKLOG: usize = 1 << 18;
 const RESEND_EVERY: Duration = Duration::from_secs(10);
 const ASK_EVERY: Duration = Duration::from_millis(500);
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 const LOOKUP_LIFETIME: Duration = Duration::from_secs(600);
-/// For offers to a suppressed role, whose demand has yet to be withdrawn.
+/// The filter with which an offer to a suppressed role is declined, until its demand is withdrawn.
 const SUPPRESSED_FILTER: Duration = Duration::from_secs(60);
 /// The role of a framework that has none.
 const NO_ROLE: &str = "*";
@@ -41,7 +41,7 @@ pub(crate) struct Session {
     offers: BTreeMap<String, Offer>,
     /// When the filter on each agent lapses.
     filters: BTreeMap<AgentName, Instant>,
-    /// By host, and since when they have been gathered.
+    /// A cache of each host's IP address, and when the cache was last emptied.
     ips: (BTreeMap<String, String>, Instant),
     tasks: Tasks,
     outbox: VecDeque<Value>,
@@ -64,7 +64,9 @@ fn read_roles(subscribe: &Subscribe, shape: &Resources) -> Result<Vec<Role>, Inv
     let info = &subscribe.framework_info;
     let mut names = BTreeSet::from_iter(info.roles.iter().chain(&info.role).map(String::as_str));
     names.remove("");
-    names.extend(names.is_empty().then_some(NO_ROLE));
+    if names.is_empty() {
+        names.insert(NO_ROLE);
+    }
     let role = |(number, name): (usize, &str)| {
         let mut demand =
             Demand::open_ended(format!("role-{number}").parse()?, shape.clone()).naming_ports();
@@ -151,22 +153,25 @@ impl Session {
                     room.send(self.outbox.pop_front().expect("it is not empty"));
                 }
                 event = self.framework.next(), if self.outbox.len() < BACKLOG => self.hear(event?).await?,
-                _ = ask.tick(), if self.tasks.has_questions() => { _ = self.settle_questions().await; }
+                _ = ask.tick(), if self.tasks.has_requests() => { _ = self.answer_requests().await; }
                 _ = resend.tick(), if self.outbox.is_empty() => {
                     self.tasks.resend_ends_before((SystemTime::now() - RESEND_EVERY).into());
                 }
             }
-            self.outbox.extend(self.tasks.news.drain(..));
+            self.outbox.extend(self.tasks.take_events());
         }
         Ok(End::Hangup)
     }
 
-    /// The master sees to a long timeout. A short one is kept here, until another subscription takes over.
+    /// Tears the framework down after its failover timeout, unless another subscription takes it over.
+    /// The gateway does this only for a short timeout, since the master enforces a long one.
     async fn await_failover(mut self) {
         if self.failover_timeout >= Subscription::DEFAULT_FAILOVER_TIMEOUT {
             return;
         }
-        self.roles.iter().for_each(|role| self.framework.withdraw_demand(&role.demand.id));
+        for role in &self.roles {
+            self.framework.withdraw_demand(&role.demand.id);
+        }
         let taken_over = async {
             while self.framework.next().await.is_ok() {
                 self.framework.keep_end();
@@ -197,7 +202,9 @@ impl Session {
             }
             Call::Reconcile(call) if call.tasks.is_empty() => self.tasks.reconcile_all(),
             Call::Reconcile(call) => {
-                call.tasks.into_iter().for_each(|task| self.tasks.reconcile(task.task_id.value))
+                for task in call.tasks {
+                    self.tasks.reconcile(task.task_id.value);
+                }
             }
             Call::Suppress(call) => self.suppress(&call.roles, true)?,
             Call::Revive(call) => self.suppress(&call.roles, false)?,
@@ -207,13 +214,16 @@ impl Session {
     }
 
     fn suppress(&mut self, names: &[String], suppressed: bool) -> Result<(), Error> {
-        let named =
-            self.roles.iter_mut().filter(|role| names.is_empty() || names.contains(&role.name));
-        named.for_each(|role| role.suppressed = suppressed);
+        for role in &mut self.roles {
+            if names.is_empty() || names.contains(&role.name) {
+                role.suppressed = suppressed;
+            }
+        }
         self.state_demands()
     }
 
-    /// That clears all filters. In Mesos offers outlive a SUPPRESS, so a demand stays while it has any.
+    /// States the demands again, which clears all filters. In Mesos an offer outlives a SUPPRESS, so
+    /// a suppressed role's demand is withdrawn only once it has no offers.
     fn state_demands(&mut self) -> Result<(), Error> {
         self.filters.clear();
         self.withdraw_suppressed();
@@ -243,7 +253,7 @@ impl Session {
         self.withdraw_suppressed();
     }
 
-    /// The tasks that can be launched. The others are answered.
+    /// Returns the tasks that can be launched, and tells the framework why the others cannot.
     fn check(&mut self, tasks: Vec<TaskInfo>, has_offers: bool) -> Vec<TaskSpec> {
         let (mut specs, mut seen) = (Vec::new(), BTreeSet::new());
         for task in tasks {
@@ -327,7 +337,7 @@ impl Session {
         Some(role.name.clone())
     }
 
-    /// The name itself, if it has no address.
+    /// A host's IP address, or its name if that does not resolve.
     async fn ip_of(&mut self, host: &str) -> &str {
         if self.ips.1.elapsed() > LOOKUP_LIFETIME {
             self.ips = (BTreeMap::new(), Instant::now());
@@ -340,15 +350,16 @@ impl Session {
         &self.ips.0[host]
     }
 
-    /// A master that has just started does not know a task until its agent is back. On an error it is asked again.
-    async fn settle_questions(&mut self) -> Result<(), Error> {
+    /// Answers the framework's requests about unknown tasks, once the master's agents are back. Until
+    /// then a new master may not know a task that is running. After an error the caller tries again.
+    async fn answer_requests(&mut self) -> Result<(), Error> {
         let before = self.client.status().await?;
         if before.awaited_agents == 0 {
             let mut filter = TaskFilter::default();
             (filter.framework, filter.include_ended) = (Some(self.framework.id()), true);
             let listed = self.client.tasks(&filter).await?.all().await?;
             if self.client.status().await?.term == before.term {
-                self.tasks.settle_questions(&listed);
+                self.tasks.answer_requests(&listed);
             }
         }
         Ok(())

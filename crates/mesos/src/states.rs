@@ -6,7 +6,7 @@ use crate::calls::FrameworkInfo;
 
 pub(crate) const STAGING: &str = "TASK_STAGING";
 
-/// The later states that a framework has said it knows.
+/// Which of the task states that Mesos added later a framework has said that it knows.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Dialect {
     /// It tells apart the ways in which a task is lost, and waits for one that is unreachable.
@@ -22,7 +22,8 @@ impl Dialect {
         }
     }
 
-    /// A revoked task is lost, as one was that Mesos preempted. That is the state which frameworks retry.
+    /// The Mesos state for a status. A revoked task is reported lost, as Mesos reported one that it
+    /// had preempted, since that is the state which frameworks retry.
     pub(crate) fn state(self, status: &Status) -> &'static str {
         match status.state {
             TaskState::Starting => STAGING,

@@ -6,7 +6,8 @@ use serde::de::IgnoredAny;
 
 use crate::calls::{Id, KillPolicy, Loose, Nanoseconds, Number};
 
-/// Only the agent knows where the sandbox is.
+/// Runs before each command. The variable cannot be set in the spec, since only the agent knows
+/// where the sandbox is.
 const PRELUDE: &str = "export MESOS_SANDBOX=\"$OFFERD_SANDBOX\"";
 
 #[derive(Debug, Deserialize)]
@@ -89,7 +90,7 @@ struct MesosContainer {
 }
 
 impl TaskInfo {
-    /// `user` is the framework's.
+    /// The task runs as `user`, the framework's, unless its command names another.
     pub(crate) fn into_spec(self, user: &str) -> Result<TaskSpec, String> {
         if let Some(feature) = self.unsupported() {
             return Err(format!("offerd does not support {feature}"));
@@ -145,7 +146,7 @@ impl Command {
     }
 }
 
-/// A kind can be listed several times, as once for each role.
+/// Sums the resources of a task. A kind can be listed several times, for example once for each role.
 fn read_resources(listed: &[Resource]) -> Result<(Resources, Ports), String> {
     let (mut sum, mut ranges) = (Resources::default(), Vec::new());
     for Resource { name, scalar, ranges: ports, .. } in listed {

@@ -17,8 +17,9 @@ use crate::records::event;
 use crate::states::{self, Dialect, STAGING};
 
 const RECONCILIATION: &str = "REASON_RECONCILIATION";
-/// Later ones go unanswered, and a framework asks again.
-const QUESTIONS: usize = 100_000;
+/// The most requests about unknown tasks that are kept. Later ones go unanswered, and a framework
+/// then asks again.
+const REQUESTS: usize = 100_000;
 
 #[derive(Debug)]
 pub(crate) struct Tasks {
@@ -28,14 +29,14 @@ pub(crate) struct Tasks {
     given_up: BTreeSet<LaunchId>,
     lost_agents: BTreeSet<AgentName>,
     /// Ids that the framework has named and that are not known here, with what it wanted.
-    questions: BTreeMap<String, Wish>,
-    /// Events for the framework.
-    pub(crate) news: Vec<Value>,
+    requests: BTreeMap<String, Request>,
+    /// The events that the framework has yet to be sent.
+    events: Vec<Value>,
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Wish {
-    Know,
+enum Request {
+    Reconcile,
     Kill(Option<Duration>),
 }
 
@@ -44,12 +45,13 @@ struct Task {
     launch: LaunchId,
     agent: Option<AgentName>,
     status: Status,
-    /// Set once it has ended.
+    /// Once it has ended: offerd's id for it, with which the end is acknowledged.
     kept: Option<TaskId>,
 }
 
 impl Task {
-    /// The same in every gateway, so that an acknowledgement holds whichever gets it.
+    /// The uuid of its present update. Every gateway works out the same one, so any of them can take
+    /// the acknowledgement.
     fn uuid(&self) -> String {
         BASE64_STANDARD
             .encode([self.launch.0, self.status.state.code() as u64].map(u64::to_be_bytes).concat())
@@ -67,7 +69,7 @@ impl Task {
         status
     }
 
-    /// Only an update with a uuid is acknowledged.
+    /// The event for its present state. A framework acknowledges only an update that has a uuid.
     fn update(&self, id: &str, dialect: Dialect) -> Value {
         let mut status = self.describe(id, dialect);
         if self.agent.is_some() && self.status.state != TaskState::Unknown {
@@ -101,15 +103,19 @@ fn now() -> Time {
 
 impl Tasks {
     pub(crate) fn new(dialect: Dialect) -> Self {
-        let (known, questions) = Default::default();
+        let (known, requests) = Default::default();
         Self {
             dialect,
             known,
             given_up: BTreeSet::new(),
             lost_agents: BTreeSet::new(),
-            questions,
-            news: Vec::new(),
+            requests,
+            events: Vec::new(),
         }
+    }
+
+    pub(crate) fn take_events(&mut self) -> Vec<Value> {
+        std::mem::take(&mut self.events)
     }
 
     pub(crate) fn is_live(&self, id: &str) -> bool {
@@ -131,14 +137,15 @@ impl Tasks {
         );
     }
 
-    /// For a launch that the gateway does not pass on.
+    /// Tells the framework of a launch that the gateway will not pass on.
     pub(crate) fn refuse(&mut self, id: &str, reason: Reason, why: &str) {
         let status = Status::new(TaskState::NeverStarted, now()).because(reason, why);
         let task = Task { launch: LaunchId(0), agent: None, status, kept: None };
-        self.news.push(task.update(id, self.dialect));
+        self.events.push(task.update(id, self.dialect));
     }
 
-    /// To be called with each event about a task, before the next is read.
+    /// Handles an update from the master. Call it before reading the next event, which would otherwise
+    /// acknowledge an end.
     pub(crate) fn hear(&mut self, update: TaskUpdate, framework: &mut Framework) {
         let TaskUpdate { id: own_id, launch, name: id, agent, status, .. } = update;
         let (state, dialect) = (status.state, self.dialect);
@@ -149,14 +156,16 @@ impl Tasks {
             return;
         }
         let old = self.known.get(&id).filter(|old| old.launch == launch);
-        let is_news =
+        let has_changed =
             old.map_or(STAGING, |old| dialect.state(&old.status)) != dialect.state(&status);
         let task = Task { launch, agent, status, kept: state.is_terminal().then_some(own_id) };
-        self.news.extend(is_news.then(|| task.update(&id, dialect)));
+        if has_changed {
+            self.events.push(task.update(&id, dialect));
+        }
         self.note_agent(&task);
-        match self.questions.remove(&id) {
-            Some(Wish::Kill(grace)) => framework.kill(launch, grace),
-            Some(Wish::Know) => self.news.push(task.answer(&id, dialect)),
+        match self.requests.remove(&id) {
+            Some(Request::Kill(grace)) => framework.kill(launch, grace),
+            Some(Request::Reconcile) => self.events.push(task.answer(&id, dialect)),
             None => {}
         }
 
@@ -165,7 +174,7 @@ impl Tasks {
             self.given_up.insert(launch);
             self.known.remove(&id);
         } else if task.agent.is_none() {
-            // It never started, and there is no acknowledging an update that names no agent.
+            // It never started. A framework cannot acknowledge an update that names no agent.
             self.known.remove(&id);
         } else {
             if state.is_terminal() {
@@ -175,7 +184,8 @@ impl Tasks {
         }
     }
 
-    /// To use an id again is to have heard that its last task has ended.
+    /// A framework that uses an id again has evidently heard that the earlier task ended, so that end
+    /// is acknowledged.
     fn remember(&mut self, id: String, task: Task, framework: &mut Framework) {
         if let Some(end) = self.known.insert(id, task).and_then(|old| old.kept) {
             framework.acknowledge(end);
@@ -187,7 +197,7 @@ impl Tasks {
         if !matches!(task.status.reason, Some(Reason::AgentUnreachable | Reason::AgentRemoved)) {
             self.lost_agents.remove(agent);
         } else if self.lost_agents.insert(agent.clone()) {
-            self.news.push(event("FAILURE", json!({"agent_id": {"value": agent}})));
+            self.events.push(event("FAILURE", json!({"agent_id": {"value": agent}})));
         }
     }
 
@@ -203,14 +213,14 @@ impl Tasks {
     pub(crate) fn resend_ends_before(&mut self, time: Time) {
         let ended =
             self.known.iter().filter(|(_, task)| task.kept.is_some() && task.status.since < time);
-        self.news.extend(ended.map(|(id, task)| task.update(id, self.dialect)));
+        self.events.extend(ended.map(|(id, task)| task.update(id, self.dialect)));
     }
 
     pub(crate) fn kill(&mut self, id: String, grace: Option<Duration>, framework: &mut Framework) {
         match self.known.get(&id) {
             Some(task) => framework.kill(task.launch, grace),
-            None if self.questions.len() < QUESTIONS => {
-                _ = self.questions.insert(id, Wish::Kill(grace))
+            None if self.requests.len() < REQUESTS => {
+                _ = self.requests.insert(id, Request::Kill(grace))
             }
             None => {}
         }
@@ -218,28 +228,29 @@ impl Tasks {
 
     pub(crate) fn reconcile(&mut self, id: String) {
         match self.known.get(&id) {
-            Some(task) => self.news.push(task.answer(&id, self.dialect)),
-            None if self.questions.len() < QUESTIONS => {
-                _ = self.questions.entry(id).or_insert(Wish::Know)
+            Some(task) => self.events.push(task.answer(&id, self.dialect)),
+            None if self.requests.len() < REQUESTS => {
+                _ = self.requests.entry(id).or_insert(Request::Reconcile)
             }
             None => {}
         }
     }
 
     pub(crate) fn reconcile_all(&mut self) {
-        self.news.extend(self.known.iter().map(|(id, task)| task.answer(id, self.dialect)));
+        self.events.extend(self.known.iter().map(|(id, task)| task.answer(id, self.dialect)));
     }
 
-    pub(crate) fn has_questions(&self) -> bool {
-        !self.questions.is_empty()
+    pub(crate) fn has_requests(&self) -> bool {
+        !self.requests.is_empty()
     }
 
-    /// `listed` is all that the master has of the framework, oldest first, now that its agents are back.
-    pub(crate) fn settle_questions(&mut self, listed: &[TaskView]) {
+    /// Answers the requests about unknown tasks. `listed` is all the framework's tasks, oldest first,
+    /// from a master whose agents are all back.
+    pub(crate) fn answer_requests(&mut self, listed: &[TaskView]) {
         let listed = listed.iter().filter(|task| !self.given_up.contains(&task.record.launch));
         let listed = BTreeMap::from_iter(listed.map(|task| (&task.record.name, task)));
-        self.questions.retain(|id, _| {
-            self.news.push(match listed.get(id) {
+        self.requests.retain(|id, _| {
+            self.events.push(match listed.get(id) {
                 // An update is on its way.
                 Some(task) if !task.status.state.is_terminal() => return true,
                 Some(TaskView { record, status, .. }) => {

@@ -18,7 +18,7 @@ coded_enum! {
     pub enum Isolation {
         /// A way that this release does not know.
         Other = (-1, "other"),
-        /// It does not: it is of a release that cannot.
+        /// It does not confine them, since it is of a release that cannot.
         #[default]
         Unconfined = (0, "unconfined"),
         /// By process groups, priorities and a watchdog on memory.
@@ -33,11 +33,12 @@ coded_enum! {
 pub struct AgentSpec {
     /// Its name.
     pub name: AgentName,
-    /// Random, and kept in its work folder. It tells a return from a second agent of one name.
+    /// A random number, kept in its work folder. By it the master tells an agent that has returned
+    /// from a second agent with the same name.
     pub instance: u64,
-    /// Random, and new whenever the agent may have forgotten a task.
+    /// A random number that changes whenever the agent may have forgotten a task, as with a new keeper.
     pub memory: u64,
-    /// New whenever its machine starts. Zero if it does not say.
+    /// A number that changes whenever its machine boots. Zero if the agent does not say.
     pub boot: u64,
     /// Its clock when it listed its tasks. It rises from each registration to the next.
     pub stamp: Time,
@@ -45,7 +46,7 @@ pub struct AgentSpec {
     pub host: String,
     /// Its release of offerd.
     pub version: String,
-    /// That of its keeper, which can be older. Empty if that does not say.
+    /// Its keeper's release, which can be older. Empty if the keeper does not say.
     pub keeper_version: String,
     /// What it has for tasks. `ports` is the count of [`AgentSpec::ports`].
     pub capacity: Resources,
@@ -57,7 +58,7 @@ pub struct AgentSpec {
     pub cpu_speed: CpuSpeed,
     /// How it confines tasks.
     pub isolation: Isolation,
-    /// Why in that way, for people.
+    /// Why it confines them in that way, in words for people.
     pub isolation_reason: String,
     /// What both it and its keeper can do.
     pub capabilities: Capabilities,
@@ -126,7 +127,7 @@ pub struct KnownTask {
     pub status: Status,
 }
 
-/// From an agent that has registered.
+/// What an agent sends once it has registered.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Report {
     /// A task has changed state.
@@ -138,17 +139,17 @@ pub enum Report {
 /// One sample of an agent's.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Measurements {
-    /// Of the whole machine.
+    /// The use of the whole machine.
     pub host: Usage,
-    /// Likewise.
+    /// What the machine had left, and what it waited for.
     pub load: HostLoad,
     /// What the agent lends as a result.
     pub lending: Lending,
-    /// Of each task whose figures have changed.
+    /// The use of each task whose figures have changed.
     pub tasks: Vec<(TaskId, Usage, Consumed)>,
 }
 
-/// From the master.
+/// What the master tells an agent to do.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Order {
     /// The first order, and again whenever the interval changes.

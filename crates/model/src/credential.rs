@@ -29,13 +29,15 @@ record! {
     /// A credential to make.
     #[derive(Eq)]
     pub struct CredentialSpec from CredentialSpecParts {
-        /// It is unique, and events name it.
+        /// Its name, which is unique. Events name the credential that caused them.
         pub name: String,
         /// What it is for.
         pub kind: CredentialKind,
-        /// Each covers the roles beneath it, and the first is the default. None is every role.
+        /// Its roles. Each covers the roles beneath it, and the first is the default. An empty list
+        /// covers every role.
         pub roles: Vec<RoleName>,
-        /// The Unix users that a team's tasks may run as. The first is the default. None is `nobody`.
+        /// The Unix users that a team's tasks may run as. The first is the default. An empty list
+        /// allows only `nobody`.
         pub users: Vec<String>,
     }
 }
@@ -91,7 +93,8 @@ record! {
         pub users: Vec<String>,
         /// `None` if an earlier release made it.
         pub created_at: Option<Time>,
-        /// A revoked one is listed only while that still keeps someone out.
+        /// When it was revoked. A revoked credential is listed only while the master needs to
+        /// remember it in order to refuse someone.
         pub revoked_at: Option<Time>,
     }
 }
@@ -107,7 +110,7 @@ impl From<Vec<RoleName>> for Reach {
 }
 
 impl Reach {
-    /// Those that it names.
+    /// The roles that it names.
     pub fn roles(&self) -> &[RoleName] {
         &self.0
     }
@@ -122,7 +125,7 @@ impl Reach {
         self.is_whole() || self.0.iter().any(|own| role.is_within(own))
     }
 
-    /// Whether it has each of these. With none to go by, only the whole reach does.
+    /// Whether it covers each of these roles. An empty list is covered only by the reach of every role.
     pub fn covers_all<'a>(&self, roles: impl IntoIterator<Item = &'a RoleName>) -> bool {
         let mut roles = roles.into_iter().peekable();
         self.is_whole() || (roles.peek().is_some() && roles.all(|role| self.covers(role)))

@@ -26,9 +26,9 @@ record! {
     /// Something that happened to the cluster.
     #[derive(Serialize)]
     pub struct EventView from EventViewParts {
-        /// No two events of one term have the same.
+        /// When it happened. No two events of one term have the same time.
         pub at: Time,
-        /// That of the master that recorded it.
+        /// The term of the master that recorded it.
         pub term: Term,
         /// What it is about.
         pub kind: EventKind,
@@ -38,9 +38,9 @@ record! {
         pub summary: String,
         /// The role that it concerns, if there is just one.
         pub role: Option<RoleName>,
-        /// Likewise the agent.
+        /// The agent that it concerns, if there is just one.
         pub agent: Option<AgentName>,
-        /// Likewise the task.
+        /// The task that it concerns, if there is just one.
         pub task: Option<TaskId>,
     }
 }
@@ -54,7 +54,7 @@ record! {
         pub kinds: Vec<EventKind>,
         /// Only those of this role, and of the roles beneath it.
         pub role: Option<RoleName>,
-        /// Of those that have happened, only the last so many. 10,000 is the most.
+        /// Of those that have happened, only this many of the latest. 10,000 is the most.
         pub last: u32,
         /// Go on with each new one.
         pub follow: bool,

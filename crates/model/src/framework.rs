@@ -30,7 +30,8 @@ record! {
     }
 }
 
-/// Tells a process that connects again from one that takes the framework over.
+/// What a process sends when it reconnects, so that the master does not take it for another process
+/// that is taking the framework over.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Return {
     /// From the last [`Event::Subscribed`] that it heard.
@@ -61,23 +62,25 @@ impl Subscription {
         check_label(&self.version, "a version")
     }
 
-    /// From now on it is that of a process which returns.
+    /// Records what the master answered, so that later streams reconnect and do not take over.
     #[doc(hidden)]
     pub fn confirm(&mut self, framework: FrameworkId, incarnation: u64) {
         let attempt = self.returning.map_or(0, |earlier| earlier.attempt);
         (self.resume, self.returning) = (Some(framework), Some(Return { incarnation, attempt }));
     }
 
-    /// What to send on a new stream.
+    /// The subscription to send on a new stream.
     #[doc(hidden)]
     #[must_use]
     pub fn next_attempt(&mut self) -> Self {
-        self.returning.iter_mut().for_each(|returning| returning.attempt += 1);
+        if let Some(returning) = &mut self.returning {
+            returning.attempt += 1;
+        }
         self.clone()
     }
 }
 
-/// From a framework that has subscribed.
+/// What a framework sends once it has subscribed.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Call {
     /// States a demand, or replaces the one with its id.
@@ -104,7 +107,7 @@ pub enum Call {
     Resize(Resize),
     /// Confirms that a task's terminal update has been dealt with.
     Acknowledge(TaskId),
-    /// Asks after a launch that the master did not list when the framework subscribed.
+    /// Asks about a launch that the master did not list when the framework subscribed.
     Reconcile(Reconcile),
     /// Asks why a demand waits.
     Explain(DemandId),
@@ -183,7 +186,7 @@ impl Reconcile {
     }
 }
 
-/// From the master.
+/// What the master sends to a framework.
 #[derive(Debug, Clone, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "the large variant is the common one")]
 pub enum Event {

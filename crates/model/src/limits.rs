@@ -26,7 +26,7 @@ pub const ROLES: usize = 10_000;
 /// Reservations in the whole cluster, for the same reason.
 pub const RESERVATIONS: usize = 10_000;
 
-/// Roles, and waiting demands, in one explanation. Each demand takes a pass over the agents.
+/// Roles, and waiting demands, in one explanation. Each demand means a look at every agent.
 pub const EXPLAINED: usize = 16;
 
 /// Roles, and revoked tasks, that a dry run lists. It counts the rest.
@@ -108,7 +108,7 @@ pub const USAGE_SAMPLES: usize = 60;
 /// The time between them.
 pub const USAGE_EVERY: Duration = Duration::from_secs(10);
 
-/// Ended tasks of a framework, and again running ones, that its suggested shapes go by.
+/// Ended tasks that a framework's suggested shapes are based on. As many running tasks count too.
 pub const SUGGESTION_TASKS: usize = 64;
 
 /// Addresses of masters that a peer learns beyond its own, or that an access file gathers.
@@ -126,7 +126,7 @@ pub const JOB_RERUNS: usize = 100;
 /// Bytes in the files of one task, compressed. They go through the store, which may be etcd.
 pub const FILES_BYTES: usize = 16 << 20;
 
-/// Bytes in them as they are. Each task gets a copy.
+/// Bytes in those files when unpacked. Each task gets a copy.
 pub const FILES_UNPACKED_BYTES: u64 = 256 << 20;
 
 /// Files and folders among them.
@@ -144,19 +144,20 @@ pub const HISTORY_COMMAND_BYTES: usize = 1 << 10;
 /// Agents in a cluster. Each is in the store, and takes a descriptor.
 pub const AGENTS: usize = 100_000;
 
-/// Names of agents in one term. One that is removed keeps its place in the books until the next.
+/// Names of agents in one term. A removed agent keeps its place in memory until the next term.
 pub const AGENTS_PER_TERM: usize = 10 * AGENTS;
 
 /// Credentials, with those of agents and those that are kept as revoked. Each is in the master's memory.
 pub const CREDENTIALS: usize = 2 * AGENTS;
 
-/// Roles of one credential, and again users. Each is compared at every launch.
+/// Roles of one credential. It can have as many users. Each is compared at every launch.
 pub const CREDENTIAL_ENTRIES: usize = 64;
 
 /// Calls and streams that one team's or read-only credential has open. Each may hold a page.
 pub const OPEN_CALLS: usize = 4096;
 
-/// Calls a second that one such credential may make of those which write to the store or take a long look.
+/// Calls a second that one such credential may make, of the calls that write to the store or
+/// read much of the cluster.
 pub const COSTLY_CALLS: u32 = 100;
 
 /// How many of those it may make at once, after a rest.

@@ -93,7 +93,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     }
 }
 
-/// A pause that doubles so many `times`, up to `longest`.
+/// The pause `first`, doubled the given number of `times`, but no more than `longest`.
 pub fn doubled(first: Duration, times: u32, longest: Duration) -> Duration {
     first.saturating_mul(2_u32.saturating_pow(times)).min(longest)
 }

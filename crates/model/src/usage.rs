@@ -62,7 +62,8 @@ record! {
 }
 
 impl Consumed {
-    /// The larger of each figure. Every way of measuring one can only miss some of it.
+    /// Combines two measurements by taking the larger of each figure, since a measurement can
+    /// only be too low.
     #[doc(hidden)]
     #[must_use]
     pub fn at_least(self, other: Self) -> Self {
@@ -82,10 +83,10 @@ record! {
         /// CPU time per second with nothing to do, in thousandths of a cpu.
         #[serde(serialize_with = "in_units")]
         pub idle: u64,
-        /// Likewise, with nothing to do but wait for a disk.
+        /// CPU time per second with nothing to do but wait for a disk, in the same unit.
         #[serde(serialize_with = "in_units")]
         pub iowait: u64,
-        /// Likewise, taken by the hypervisor.
+        /// CPU time per second taken by the hypervisor, in the same unit.
         #[serde(serialize_with = "in_units")]
         pub steal: u64,
         /// Bytes of memory that can be had without swapping.

@@ -24,7 +24,7 @@ record! {
     pub struct Suggestion from SuggestionParts {
         /// The demand.
         pub demand: DemandId,
-        /// The tasks that it goes by.
+        /// How many tasks it is based on.
         pub tasks: u64,
         /// What the newest of them had.
         pub shape: Resources,
@@ -45,9 +45,9 @@ record! {
         pub roles: Vec<RoleName>,
         /// Its tasks that have not ended.
         pub tasks: u64,
-        /// On average, with what it borrowed.
+        /// What it was allocated on average, with what it borrowed.
         pub allocated: Resources,
-        /// On average.
+        /// What it used on average.
         pub used: Resources,
         /// What was allocated and not used, on average.
         pub idle: Resources,

@@ -8,7 +8,7 @@ use offerd_client::{
     parse_duration,
 };
 
-/// As Spark's own wait for locality.
+/// How long to wait for a preferred agent. It is the same as Spark's own wait for locality.
 const PREFERENCE_WAIT: Duration = Duration::from_secs(3);
 /// In thousandths: one for a worker's calls, and one for its page.
 const WORKER_PORTS: u64 = 2000;
@@ -71,7 +71,7 @@ pub(crate) struct Args {
 }
 
 impl Args {
-    /// For no workers yet.
+    /// The demand for workers, with a count of zero.
     pub(crate) fn demand(&self) -> Result<Demand, Invalid> {
         let mut demand =
             Demand::counted("workers".parse()?, self.worker.with(Kind::PORTS, WORKER_PORTS), 0);

@@ -26,7 +26,7 @@ pub(crate) struct Probe {
 }
 
 #[derive(Debug, Deserialize)]
-pub(crate) struct Sight {
+pub(crate) struct SparkState {
     /// With those that have died lately.
     pub(crate) workers: Vec<SparkWorker>,
     /// `None` while the driver does not say.
@@ -58,12 +58,12 @@ impl Probe {
     }
 
     /// `None` while the master does not answer.
-    pub(crate) async fn look(&self) -> Option<Sight> {
+    pub(crate) async fn look(&self) -> Option<SparkState> {
         let metrics = self.get::<Metrics>(&self.driver).await;
         let mut gauges = metrics.into_iter().flat_map(|metrics| metrics.gauges);
         let target = gauges.find(|(name, _)| name.ends_with(TARGET_GAUGE));
         let wanted_executors = target.and_then(|(_, gauge)| gauge["value"].as_u64());
-        Some(Sight { wanted_executors, ..self.get(&self.master).await? })
+        Some(SparkState { wanted_executors, ..self.get(&self.master).await? })
     }
 
     async fn get<T: DeserializeOwned>(&self, url: &str) -> Option<T> {

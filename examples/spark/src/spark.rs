@@ -21,10 +21,12 @@ const DAEMON_MIB: u64 = 340;
 const HEAP_PERCENT: u64 = 70;
 /// Passed on to the workers.
 const INHERITED: [&str; 3] = ["PATH", "JAVA_HOME", "PYSPARK_PYTHON"];
-/// Runs a program until it exits or its standard input closes, which that does however we end.
+/// A script that runs a program, and kills it when standard input closes. That happens however this
+/// process ends.
 const TETHER: &str = r#"exec 3<&0 </dev/null; (read -r _ <&3; kill $$ 2>/dev/null) >/dev/null 2>&1 & exec "$@" 3<&-"#;
 
-/// For all. Without a secret, whoever reached a port could run code. The one in the environment
+/// Settings for every Spark process. Without a secret,
+/// whoever reached a port could run code. The one in the environment
 /// outranks this setting, which any user can read but which the driver insists on.
 const SHARED: [&str; 4] = [
     "spark.authenticate=true",
@@ -174,7 +176,7 @@ impl Spark {
         Tethered::start(command.args(["--master", &self.url()]).args(&args.submit))
     }
 
-    /// `host` is that of its agent.
+    /// The task of a worker on an agent with this host name.
     pub(crate) fn worker(&self, host: &str, args: &Args) -> TaskSpec {
         let (cores, memory) = (self.cores.to_string(), format!("{}m", self.heap_mib));
         let script = ["sh", "-c", include_str!("worker.sh"), "spark-worker"];

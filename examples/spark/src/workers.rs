@@ -13,12 +13,12 @@ use offerd_client::{
 use tokio::time::{Instant, sleep};
 
 use crate::args::Args;
-use crate::probe::{Probe, Sight};
+use crate::probe::{Probe, SparkState};
 use crate::spark::{Spark, last_lines};
 
 /// Workers are of no use without this process, so they do not wait long for it.
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(120);
-/// So many failed workers, with none that has ever joined, end the job.
+/// The job ends if this many workers fail before any has joined Spark.
 const FAILURES: u32 = 3;
 const EXPLAIN_AFTER: Duration = Duration::from_secs(15);
 /// Spark wants few executors for a moment between two stages. Room given up then would have to be revoked again.
@@ -33,9 +33,9 @@ pub(crate) struct Workers<'a> {
     spark: &'a Spark,
     workers: BTreeMap<LaunchId, Worker>,
     wanted: usize,
-    /// When Spark last wanted as many.
+    /// When Spark last wanted at least `wanted` workers.
     wanted_at: Instant,
-    /// `None` once a worker has joined.
+    /// How many workers have failed. It is `None` once a worker has joined.
     failures: Option<u32>,
     explain_at: Option<Instant>,
 }
@@ -84,7 +84,12 @@ impl<'a> Workers<'a> {
                 self.framework.demand_exactly(&self.demand, self.missing() as u64);
                 tokio::select! {
                     event = self.framework.next() => self.hear(event?).await?,
-                    sight = &mut look => break sight.into_iter().for_each(|sight| self.adjust(&sight)),
+                    state = &mut look => {
+                        if let Some(state) = state {
+                            self.adjust(&state);
+                        }
+                        break;
+                    }
                 }
             }
         }
@@ -167,17 +172,17 @@ impl<'a> Workers<'a> {
 
     /// Ends the workers that have no executor and are leaving or not wanted. Spark gives up an
     /// executor only when its shuffle data has moved or is no longer needed.
-    fn adjust(&mut self, sight: &Sight) {
-        if let Some(wanted) = sight.wanted_executors {
+    fn adjust(&mut self, state: &SparkState) {
+        if let Some(wanted) = state.wanted_executors {
             let wanted =
                 wanted.clamp(self.args.min_workers.into(), self.args.max_workers.into()) as usize;
             if wanted >= self.wanted || self.wanted_at.elapsed() >= SHRINK_AFTER {
                 (self.wanted, self.wanted_at) = (wanted, Instant::now());
             }
         }
-        self.failures = self.failures.filter(|_| sight.workers.is_empty());
+        self.failures = self.failures.filter(|_| state.workers.is_empty());
         let busy =
-            sight.workers.iter().filter(|worker| worker.cores_used > 0 && worker.state != "DEAD");
+            state.workers.iter().filter(|worker| worker.cores_used > 0 && worker.state != "DEAD");
         let busy = BTreeSet::from_iter(busy.map(|worker| (&worker.host, Some(&worker.port))));
 
         let mut surplus = self.staying().saturating_sub(self.wanted);

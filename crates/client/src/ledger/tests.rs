@@ -165,7 +165,9 @@ fn an_exact_demand_is_on_top_of_the_launches_made_and_is_not_repeated() {
     resubscribe(&mut ledger, 2);
     launch(&mut ledger);
     ledger.calls.clear();
-    [2, 2, 0].into_iter().for_each(|more| ledger.demand_exactly(&demand(0).id, more));
+    for more in [2, 2, 0] {
+        ledger.demand_exactly(&demand(0).id, more);
+    }
     assert_eq!(ledger.calls, [Call::SetDemand(demand(3)), Call::SetDemand(demand(1))]);
 }
 

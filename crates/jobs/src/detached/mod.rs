@@ -1,8 +1,8 @@
 //! A job that outlives the master that runs it.
 //!
 //! It is an ordinary framework, with the client library's ledger and the scheduler of `offerd run`.
-//! Two rules make each index run once across a crash. A launch is stored before it is sent, so the next
-//! master's job can ask after it. An end is stored before it is acknowledged, so the agent still has it.
+//! Two rules make each index run once across a crash. A launch is stored before it is sent, so the job can
+//! reconcile it under the next master. An end is stored before it is acknowledged, so the agent still has it.
 //!
 //! It does no I/O and reads no clock.
 
@@ -22,16 +22,17 @@ use offerd_model::limits;
 
 use self::session::Recording;
 use crate::Job;
-use crate::questions::LONGEST_GAP;
+use crate::explain_timer::LONGEST_GAP;
 use crate::saved::BLOCK;
 use crate::scheduler::{Scheduler, Session};
 
-/// Ends are acknowledged this late, by when the history has them on every master. Otherwise a crash
-/// could lose where a task's output is.
+/// The job acknowledges an end only after this long, so the agent keeps the task's result meanwhile.
+/// If the master crashes before the history is on every master, the next one reads the result from the
+/// agent. Otherwise nobody would know where the task's output is.
 const LINGER: Duration = Duration::from_secs(3);
-/// With more than so many waiting, the oldest are acknowledged at once.
+/// If more ends than this are waiting, the oldest are acknowledged at once.
 const LINGERING_ENDS: usize = limits::UNACKNOWLEDGED / 2;
-/// While its last launches cannot be stored.
+/// How long offers are declined for while the job's last launches cannot be stored.
 const UNSTORED_FILTER: Duration = Duration::from_secs(1);
 const FAILED_RUNS_SHOWN: usize = 50;
 
@@ -43,12 +44,13 @@ pub struct Detached {
     frameworks: Vec<FrameworkId>,
     submitted_at: Time,
     ended_at: Option<Time>,
-    /// Whether anything but blocks differs from the store's.
+    /// Whether the job's summary has changed since it was stored. The session tracks changed blocks.
     is_changed: bool,
     /// Whether the last write failed.
     pub is_failing: bool,
     /// Accepts and acknowledgements that wait for the store.
     held: Vec<Call>,
+    /// Acknowledgements of stored ends, each with the time at which to send it.
     lingering: VecDeque<(Time, Call)>,
     teardown_at: Option<Time>,
 }
@@ -88,7 +90,7 @@ impl Detached {
         self.ended_at.is_none() || self.scheduler.batch.progress.succeeded < self.job().count
     }
 
-    /// What opens a new stream.
+    /// The subscription with which to open a new stream.
     pub fn subscription(&mut self) -> Subscription {
         self.subscription.next_attempt()
     }
@@ -100,7 +102,8 @@ impl Detached {
                 self.is_changed = true;
             }
             self.subscription.confirm(framework, incarnation);
-            // They were for the stream before. The ledger asks after the launches, and hears the ends again.
+            // These calls were meant for the previous stream. Nothing is lost by dropping them: the
+            // ledger reconciles the launches, and the master sends the ends again.
             self.held.clear();
             self.session.ledger.calls.clear();
         }
@@ -108,7 +111,9 @@ impl Detached {
         while let Some(event) = self.session.ledger.next_event() {
             match event {
                 Event::Offers(offers) if self.is_failing => {
-                    offers.iter().for_each(|offer| self.session.decline(offer, UNSTORED_FILTER))
+                    for offer in offers {
+                        self.session.decline(&offer, UNSTORED_FILTER);
+                    }
                 }
                 Event::Offers(offers) => {
                     _ = self.scheduler.offered(&offers, &mut self.session, now)
@@ -121,14 +126,14 @@ impl Detached {
         }
     }
 
-    /// A second time cuts the grace short.
+    /// Kills the job. A second call cuts its tasks' grace short.
     pub fn kill(&mut self, now: Time) {
         let grace = self.scheduler.batch.is_stopping().then_some(Duration::ZERO);
         self.scheduler.stop(&mut self.session, grace, now);
         self.is_changed = true;
     }
 
-    /// Its framework has been torn down, and its tasks with it.
+    /// Ends the job because someone has torn its framework down, and its tasks with it.
     pub fn lose_framework(&mut self, now: Time) {
         if self.ended_at.is_none() {
             self.scheduler.batch.stop();
@@ -136,7 +141,7 @@ impl Detached {
         }
     }
 
-    /// Once it has ended, and its framework has been torn down: what did not succeed runs again.
+    /// Runs again the tasks that did not succeed. The job must have ended, and its framework been torn down.
     pub fn reopen(&mut self, first_launch: u64, now: Time) -> Result<(), Invalid> {
         let mut new = Self::new(self.job().clone(), first_launch, now)?;
         new.session.changed = self.block_numbers();
@@ -150,7 +155,9 @@ impl Detached {
         Ok(())
     }
 
-    /// After every other call, and at the next deadline. The more jobs wait, the less often each asks why.
+    /// Does what is due. Call it after each of the other methods, and at the next deadline.
+    ///
+    /// The more `jobs` there are, the less often each asks why its tasks wait.
     pub fn advance(&mut self, agent_timeout: Duration, jobs: usize, now: Time) {
         if self.ended_at.is_some() {
             return;
@@ -158,7 +165,9 @@ impl Detached {
         if self.scheduler.needs_agent_timeout() {
             self.scheduler.set_agent_timeout(agent_timeout);
         }
-        self.scheduler.questions.longest_gap = LONGEST_GAP * jobs.div_ceil(100).max(1) as u32;
+        self.scheduler
+            .explain_timer
+            .set_longest_gap(LONGEST_GAP * jobs.div_ceil(100).max(1) as u32);
         _ = self.scheduler.advance(&mut self.session, now);
         self.take_ends();
         if self.scheduler.is_over(now) {
@@ -176,7 +185,8 @@ impl Detached {
         self.is_changed || !self.session.changed.is_empty()
     }
 
-    /// Whether more waits for the store than ends, which can go with the next write.
+    /// Whether a launch or a change of state is waiting for the store. Ends alone are not urgent, and
+    /// can go with the next write.
     pub fn is_urgent(&self) -> bool {
         self.is_changed
             || self
@@ -210,7 +220,7 @@ impl Detached {
         calls
     }
 
-    /// Its framework, once that is to be torn down. With `at_once` it does not linger.
+    /// Returns the job's framework once it is due to be torn down. `at_once` skips the delay.
     pub fn take_teardown(&mut self, at_once: bool, now: Time) -> Option<FrameworkId> {
         let is_stored = !self.is_unstored();
         self.teardown_at.take_if(|at| at_once || (is_stored && *at <= now))?;
@@ -257,7 +267,8 @@ impl Detached {
             self.scheduler.updated(task, &mut self.session, now);
             self.take_ends();
         } else {
-            // Its end was stored, or it was given up, or it came after the backup that the job is from.
+            // The job has no use for this attempt. Its end was already stored, or it was given up, or
+            // it was launched after the backup from which the job was restored.
             self.session.kill(task.launch, None);
         }
     }
@@ -265,16 +276,18 @@ impl Detached {
     fn take_ends(&mut self) {
         for end in self.scheduler.ends.drain(..) {
             let (index, launch) = (end.task.index, end.task.launch);
-            self.session
-                .launched
-                .extract_if(index..=index, |_, own| own.launch == launch)
-                .for_each(drop);
+            if self.session.launched.get(&index).is_some_and(|own| own.launch == launch) {
+                self.session.launched.remove(&index);
+            }
             self.session.changed.insert(index / BLOCK);
-            self.session.changed.extend(self.scheduler.job.placement.gang.map(|_| 0));
+            // A gang's failures and losses are counted under index 0.
+            if self.scheduler.job.placement.gang.is_some() {
+                self.session.changed.insert(0);
+            }
         }
     }
 
-    /// Its teardown kills what is left.
+    /// Ends the job. The teardown of its framework then kills any task that is left.
     fn end(&mut self, now: Time) {
         self.take_ends();
         let status = Status::new(TaskState::Killed, now)

@@ -14,7 +14,7 @@ pub(super) struct Recording {
     pub(super) ledger: Ledger,
     /// The attempt of each index that is under way.
     pub(super) launched: BTreeMap<u64, Reconcile>,
-    /// The blocks that differ from the store's.
+    /// The numbers of the blocks that have changed since they were stored.
     pub(super) changed: BTreeSet<u64>,
 }
 
@@ -26,7 +26,9 @@ impl Session for Recording {
 
     fn accept(&mut self, offers: &[Offer], tasks: Vec<TaskSpec>) -> Result<(), Error> {
         if tasks.is_empty() {
-            offers.iter().for_each(|offer| self.decline(offer, Duration::ZERO));
+            for offer in offers {
+                self.decline(offer, Duration::ZERO);
+            }
             return Ok(());
         }
         let accept = self

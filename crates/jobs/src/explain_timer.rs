@@ -1,4 +1,5 @@
-//! When a job asks why its tasks wait. Each answer costs the master a pass over the agents.
+//! When a job asks the master why its tasks wait. It asks seldom, since each answer makes the master
+//! look at every agent.
 
 use std::time::Duration;
 
@@ -9,14 +10,14 @@ const FIRST_GAP: Duration = Duration::from_secs(1);
 pub(crate) const LONGEST_GAP: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-pub(crate) struct Questions {
-    pub(crate) next_at: Time,
-    pub(crate) longest_gap: Duration,
+pub(crate) struct ExplainTimer {
+    next_at: Time,
+    longest_gap: Duration,
     gap: Duration,
     has_asked: bool,
 }
 
-impl Questions {
+impl ExplainTimer {
     pub(crate) fn new(now: Time) -> Self {
         Self {
             next_at: now + FIRST_GAP,
@@ -24,6 +25,15 @@ impl Questions {
             gap: FIRST_GAP,
             has_asked: false,
         }
+    }
+
+    /// When to ask next, if tasks are still waiting then.
+    pub(crate) fn next_at(&self) -> Time {
+        self.next_at
+    }
+
+    pub(crate) fn set_longest_gap(&mut self, gap: Duration) {
+        self.longest_gap = gap;
     }
 
     pub(crate) fn note_asked(&mut self, now: Time) {
@@ -36,7 +46,7 @@ impl Questions {
         self.wait(if self.has_asked { self.longest_gap } else { FIRST_GAP }, now);
     }
 
-    /// A task waits afresh.
+    /// A task has begun to wait for a retry, which is no reason to ask at once.
     pub(crate) fn note_retry(&mut self, now: Time) {
         self.next_at = self.next_at.max(now + FIRST_GAP);
     }

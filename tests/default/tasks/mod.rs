@@ -3,6 +3,7 @@
 mod files;
 mod isolation;
 mod jobs;
+mod needs;
 mod processes;
 mod run;
 mod usage;

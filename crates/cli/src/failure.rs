@@ -6,8 +6,7 @@ use std::process::ExitCode;
 
 use clap::error::{ContextKind, ErrorKind};
 
-use crate::configuration::CommandLine;
-use crate::render::{printable, remark};
+use crate::render::printable;
 
 /// What a shell reports for a program that SIGPIPE ended.
 const BROKEN_PIPE: u8 = 141;
@@ -38,17 +37,12 @@ pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
 }
 
 /// A bad value takes one line, like any other error. clap's fuller message helps with the rest.
-pub(crate) fn report_usage(error: &clap::Error, line: &CommandLine) -> ExitCode {
+pub(crate) fn report_usage(error: &clap::Error) -> ExitCode {
     let argument = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
     let flag = argument.split(' ').next().unwrap_or_default();
-    match (error.kind(), error.source(), line.source_of(flag)) {
-        (ErrorKind::ValueValidation, Some(cause), source) => {
-            complain(&format!("{}: {cause}", source.unwrap_or(flag)))
-        }
-        (_, _, source) => {
-            _ = error.print();
-            source.into_iter().for_each(|source| remark!("{flag} comes from {source}."));
-        }
+    match (error.kind(), error.source()) {
+        (ErrorKind::ValueValidation, Some(cause)) => complain(&format!("{flag}: {cause}")),
+        _ => _ = error.print(),
     }
     (error.exit_code() as u8).into()
 }

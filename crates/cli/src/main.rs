@@ -13,12 +13,13 @@ mod target;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
     access, agent, bench, config, dashboard, demo, dev, events, explain, framework, job, master,
     mesos_gateway, offer, role, run, sim, status, task, top, usage,
 };
+use crate::configuration::Layers;
 use crate::target::Target;
 
 /// Shares a Linux cluster fairly between frameworks.
@@ -102,15 +103,30 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let line =
-        match configuration::CommandLine::completed(Cli::command, std::env::args_os().collect()) {
-            Ok(line) => line,
-            Err(error) => return failure::report(&error),
-        };
-    match Cli::try_parse_from(&line.words) {
-        Ok(cli) => execute(cli).unwrap_or_else(|error| failure::report(&error)),
-        Err(error) => failure::report_usage(&error, &line),
+    let outcome = parse().and_then(execute);
+    outcome.unwrap_or_else(|error| match error.downcast_ref() {
+        Some(usage) => failure::report_usage(usage),
+        None => failure::report(&error),
+    })
+}
+
+/// Parses the command line. A daemon also takes options from variables and from its file.
+fn parse() -> anyhow::Result<Cli> {
+    let mut grammar = Cli::command();
+    let matches = grammar.try_get_matches_from_mut(std::env::args_os())?;
+    let mut cli = Cli::from_arg_matches(&matches)?;
+    if let Command::Master(command) = &mut cli.command
+        && let master::Command::Start(start) = &mut **command
+    {
+        let layers = Layers::gather(&grammar, &matches)?;
+        (**start, cli.target) = (layers.read()?, layers.read()?);
+    } else if let Command::Agent(command) = &mut cli.command
+        && let agent::Command::Start(start) = &mut **command
+    {
+        let layers = Layers::gather(&grammar, &matches)?;
+        (**start, cli.target) = (layers.read()?, layers.read()?);
     }
+    Ok(cli)
 }
 
 fn execute(Cli { command, target }: Cli) -> anyhow::Result<ExitCode> {

@@ -6,17 +6,24 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use offerd_client::{Access, Client, MasterAddress};
+use offerd_model::files::Text;
+use serde::Deserialize;
 
-#[derive(Debug, clap::Args)]
+use crate::configuration::{self, Options};
+
+#[derive(Debug, clap::Args, Deserialize)]
 #[command(next_help_heading = "Finding the cluster")]
 pub(crate) struct Target {
     /// The access file [default: $OFFERD_ACCESS, else the one in the default data folder]
     #[arg(long, global = true, value_name = "FILE")]
+    #[serde(deserialize_with = "configuration::path")]
     access: Option<PathBuf>,
     /// The masters' addresses, in place of those in the access file
     #[arg(long, global = true, value_name = "ADDR", value_delimiter = ',')]
-    master: Vec<MasterAddress>,
+    master: Vec<Text<MasterAddress>>,
 }
+
+impl Options for Target {}
 
 impl Target {
     pub(crate) async fn connect(&self) -> Result<Client> {
@@ -48,7 +55,7 @@ impl Target {
 
     fn redirect(&self, mut access: Access) -> Access {
         if !self.master.is_empty() {
-            access.masters.clone_from(&self.master);
+            access.masters = self.master.iter().map(|Text(address)| address.clone()).collect();
         }
         access
     }

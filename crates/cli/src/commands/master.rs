@@ -1,14 +1,17 @@
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use anyhow::Result;
-use offerd_client::MasterAddress;
+use offerd_client::{Invalid, MasterAddress};
 use offerd_master::TlsConfig;
+use offerd_model::files::Text;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use serde::Deserialize;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::backup::{Store, backup, restore};
 use super::etcd_flags::EtcdFlags;
-use crate::configuration::ConfigFlag;
+use crate::configuration::{self, ConfigFlag, Mismatch, Options, check_needs};
 use crate::logging::Logging;
 use crate::render::say;
 use crate::signals::StopSignals;
@@ -47,21 +50,23 @@ pub(crate) enum Command {
     },
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, clap::Args, Deserialize)]
 pub(crate) struct Start {
     /// Where to listen. Use 0.0.0.0:7050 to serve other machines
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7050")]
-    listen: MasterAddress,
+    listen: Text<MasterAddress>,
     /// The address to put in the access files [default: the one listened on, or this host's name]
     #[arg(long, value_name = "ADDR")]
     advertise: Option<String>,
     /// The folder for the store and the access files [default: $OFFERD_DATA_DIR, else ~/.local/share/offerd]
     #[arg(long, value_name = "DIR")]
+    #[serde(deserialize_with = "configuration::path")]
     data_dir: Option<PathBuf>,
     /// Where to serve Prometheus metrics, at /metrics. They need no token
-    #[arg(long, value_name = "ADDR", value_parser = |text: &str| MasterAddress::with_default_port(text, METRICS_PORT))]
-    metrics_listen: Option<MasterAddress>,
+    #[arg(long, value_name = "ADDR")]
+    metrics_listen: Option<Text<MetricsAddress>>,
     #[command(flatten)]
+    #[serde(skip)]
     config: ConfigFlag,
     #[command(flatten)]
     logging: Logging,
@@ -74,21 +79,46 @@ pub(crate) struct Start {
     tls: TlsFlags,
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, clap::Args, Deserialize)]
 #[command(next_help_heading = "Your own certificate")]
 struct TlsFlags {
     /// The master's certificate and any intermediate ones, in PEM [default: from the cluster's own authority]
-    #[arg(long, value_name = "FILE", requires_all = ["tls_key", "tls_ca"])]
+    #[arg(long, value_name = "FILE")]
+    #[serde(deserialize_with = "configuration::path")]
     tls_cert: Option<PathBuf>,
     /// Its key
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    #[arg(long, value_name = "FILE")]
+    #[serde(deserialize_with = "configuration::path")]
     tls_key: Option<PathBuf>,
     /// The authority that peers are to trust
-    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    #[arg(long, value_name = "FILE")]
+    #[serde(deserialize_with = "configuration::path")]
     tls_ca: Option<PathBuf>,
     /// A name that the certificates of all the masters have [default: the advertised host]
-    #[arg(long, value_name = "NAME", requires = "tls_cert")]
+    #[arg(long, value_name = "NAME")]
     tls_name: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+struct MetricsAddress(MasterAddress);
+
+impl FromStr for MetricsAddress {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        MasterAddress::with_default_port(text, METRICS_PORT).map(Self)
+    }
+}
+
+impl Options for Start {
+    fn check(&self) -> Result<(), Mismatch> {
+        self.etcd.check()?;
+        let TlsFlags { tls_cert, tls_key, tls_ca, tls_name } = &self.tls;
+        let cert = ("tls-cert", tls_cert.is_some());
+        let (key, ca) = (("tls-key", tls_key.is_some()), ("tls-ca", tls_ca.is_some()));
+        let name = ("tls-name", tls_name.is_some());
+        check_needs(&[(cert, key), (cert, ca), (key, cert), (ca, cert), (name, cert)])
+    }
 }
 
 impl TlsFlags {
@@ -122,12 +152,16 @@ async fn serve(start: Start) -> Result<()> {
     let mut config = offerd_master::Config::new(
         start.data_dir.map_or_else(|| default_data_dir("--data-dir"), Ok)?,
     );
-    (config.listen, config.advertise, config.etcd) =
-        (start.listen, start.advertise, start.etcd.resolve()?);
-    (config.metrics_listen, config.tls) = (start.metrics_listen, start.tls.resolve());
+    config.listen = start.listen.0;
+    config.advertise = start.advertise;
+    config.etcd = start.etcd.resolve()?;
+    config.metrics_listen = start.metrics_listen.map(|Text(MetricsAddress(address))| address);
+    config.tls = start.tls.resolve();
     let ready = || {
         _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-        _ = start.tethered.then(|| say!("ready"));
+        if start.tethered {
+            _ = say!("ready");
+        }
     };
     Ok(offerd_master::run(config, ready, StopSignals::catch()?.or_tether(start.tethered)).await?)
 }

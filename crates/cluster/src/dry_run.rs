@@ -1,5 +1,7 @@
-//! What a change of roles would do, in three steps. Only the first and the last need the cluster,
-//! so the long one can run on another thread.
+//! Forecasts what a change of roles would do.
+//!
+//! There are three steps: copy the allocator, run the change on the copy, and name the tasks that it revoked.
+//! Only the first and the last need the cluster, so the long one in between can run on another thread.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +12,7 @@ use offerd_model::outcome::{
 };
 use offerd_model::{RoleName, Time, limits};
 
-use crate::Cluster;
+use crate::tasks::Tasks;
 
 /// A copy of the allocator, and a change to try on it.
 #[derive(Debug)]
@@ -20,12 +22,13 @@ pub struct DryRun {
     now: Time,
 }
 
-/// What came of a [`DryRun`], for [`Cluster::forecast`].
+/// What came of a [`DryRun`], for [`Cluster::forecast`](crate::Cluster::forecast).
 #[derive(Debug)]
-pub struct Rehearsed {
+pub struct DryRunOutcome {
     roles: Vec<ShareForecast>,
-    /// The first of them, and how many more.
+    /// The first tasks to be revoked, each with how long after the change.
     revoked: Vec<(GrantKey, Duration)>,
+    /// How many more are revoked.
     unlisted: usize,
     at: Time,
 }
@@ -33,16 +36,22 @@ pub struct Rehearsed {
 impl DryRun {
     /// From a copy whose last step was taken at `now`.
     pub fn of(copy: Copying, diffs: Vec<RoleDiff>, now: Time) -> Self {
-        Self { allocator: copy.finish(), diffs, now }
+        Self::new(copy.finish(), diffs, now)
+    }
+
+    pub(crate) fn new(allocator: Allocator, diffs: Vec<RoleDiff>, now: Time) -> Self {
+        Self { allocator, diffs, now }
     }
 
     /// Makes the change on the copy, and runs it until it is at rest.
-    pub fn run(mut self) -> Rehearsed {
-        let before = standings(&self.allocator);
-        self.diffs.into_iter().for_each(|diff| self.allocator.set_role(&diff.name, diff.after));
+    pub fn run(mut self) -> DryRunOutcome {
+        let before = shares_and_tasks(&self.allocator);
+        for diff in self.diffs {
+            self.allocator.set_role(&diff.name, diff.after);
+        }
         let mut revoked = self.allocator.rehearse(self.now);
         let unlisted = revoked.drain(revoked.len().min(limits::FORECAST_ENTRIES)..).len();
-        let after = standings(&self.allocator);
+        let after = shares_and_tasks(&self.allocator);
         let names: std::collections::BTreeSet<_> = before.keys().chain(after.keys()).collect();
         let forecast = |name: &RoleName| {
             let [(share_before, tasks_before), (share_after, tasks_after)] =
@@ -60,38 +69,25 @@ impl DryRun {
             roles.retain(|role| role.tasks_before != role.tasks_after);
             roles.truncate(limits::FORECAST_ENTRIES);
         }
-        Rehearsed { roles, revoked, unlisted, at: self.now }
+        DryRunOutcome { roles, revoked, unlisted, at: self.now }
     }
 }
 
-fn standings(allocator: &Allocator) -> BTreeMap<RoleName, (f64, u64)> {
+/// The share and the number of tasks of each role that has any.
+fn shares_and_tasks(allocator: &Allocator) -> BTreeMap<RoleName, (f64, u64)> {
     let roles = allocator
         .role_names(None)
         .filter_map(|name| Some((name, allocator.role(name).filter(|role| role.tasks > 0)?)));
     roles.map(|(name, role)| (name.clone(), (role.share, role.tasks))).collect()
 }
 
-impl Cluster {
-    /// Abandons any earlier copy.
-    pub fn begin_copy(&mut self) -> Copying {
-        self.allocator.begin_copy()
-    }
-
-    /// Takes one short step of a copy, and returns whether that was the last.
-    pub fn copy_more(&mut self, copy: &mut Copying) -> bool {
-        self.allocator.copy_more(copy)
-    }
-
-    /// Copies the allocator in one step. The cluster is not changed by anything that follows.
-    pub fn dry_run(&self, diffs: Vec<RoleDiff>, now: Time) -> DryRun {
-        DryRun { allocator: self.allocator.clone(), diffs, now }
-    }
-
+impl DryRunOutcome {
     /// Names the tasks that were revoked on the copy. One that has ended meanwhile is left out.
-    pub fn forecast(&self, Rehearsed { roles, revoked, unlisted, at }: Rehearsed) -> Forecast {
-        let still_there = revoked.iter().filter_map(|(grant, after)| {
-            Some((&self.tasks[self.task_ids.get(grant)?].record, *after))
-        });
+    pub(crate) fn into_forecast(self, tasks: &Tasks) -> Forecast {
+        let Self { roles, revoked, unlisted, at } = self;
+        let still_there = revoked
+            .iter()
+            .filter_map(|(grant, after)| Some((tasks[tasks.id_of(*grant)?].record(), *after)));
         let listed = still_there.clone().map(|(task, after)| {
             let (name, role, agent) = (task.name.clone(), task.role.clone(), task.agent.clone());
             RevocationForecastParts {

@@ -1,15 +1,18 @@
-//! Offers: giving the allocator's decisions ids, and telling the frameworks.
+//! The offers that are open. The allocator decides what to offer, and this table gives each offer its id and ports.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Index;
 
-use offerd_allocator::{AgentKey, Decision, DemandKey, GrantKey, Grounds};
-use offerd_model::framework::Event;
-use offerd_model::{Class, FrameworkId, Offer, OfferId, OfferParts, Reason, Time};
+use offerd_allocator::{AgentKey, Allocator, DemandKey, GrantKey};
+use offerd_model::{Class, FrameworkId, OfferId, Time};
 use offerd_resources::{Ports, Resources};
+use rustc_hash::FxHashMap;
 
-use crate::{Cluster, Error, next};
+use crate::error::Error;
+use crate::page::entries_after;
+use crate::ports::TakenPorts;
 
+/// The table hands out only shared references, so an offer never changes while it is open.
 #[derive(Debug, Clone)]
 pub(crate) struct OpenOffer {
     pub(crate) grant: GrantKey,
@@ -17,135 +20,107 @@ pub(crate) struct OpenOffer {
     pub(crate) demand: DemandKey,
     pub(crate) agent: AgentKey,
     pub(crate) resources: Resources,
+    /// Empty unless its demand asks for port numbers.
     pub(crate) ports: Ports,
     pub(crate) class: Class,
-    made_at: Time,
+    pub(crate) made_at: Time,
 }
 
-impl Cluster {
-    /// Takes an offer back, for an operator.
-    pub fn rescind(&mut self, id: OfferId, now: Time) -> Result<(), Error> {
-        let offer = self.offers.get(&id).ok_or_else(|| Error::no_such("offer", id))?;
-        self.allocator.rescind(offer.grant, now);
-        self.carry_out_decisions(now);
-        Ok(())
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Offers {
+    open: BTreeMap<OfferId, OpenOffer>,
+    by_grant: FxHashMap<GrantKey, OfferId>,
+    /// Has an entry for each agent that has ever had an offer with port numbers.
+    ports: FxHashMap<AgentKey, TakenPorts>,
+}
+
+impl Index<OfferId> for Offers {
+    type Output = OpenOffer;
+
+    fn index(&self, id: OfferId) -> &OpenOffer {
+        &self.open[&id]
+    }
+}
+
+impl Offers {
+    /// For an id that an operator gave.
+    pub(crate) fn find(&self, id: OfferId) -> Result<&OpenOffer, Error> {
+        self.open.get(&id).ok_or_else(|| Error::no_such("offer", id))
     }
 
-    /// An offer that is gone has lost a race with its rescinding, and needs no answer.
-    pub(crate) fn decline(
-        &mut self,
-        id: FrameworkId,
-        offers: &[OfferId],
-        filter: Duration,
-        now: Time,
-    ) {
-        for offer in offers {
-            if self.offers.get(offer).is_some_and(|offer| offer.framework == id) {
-                let grant = self.close_offer(*offer).grant;
-                self.allocator.answer(&[grant], &[], filter, now).expect("no task is too large");
-                // The rest of a gang's offers have gone with it.
-                self.carry_out_decisions(now);
-            }
-        }
+    /// Whether an offer is still open, and was made to this framework.
+    pub(crate) fn is_open_to(&self, id: OfferId, framework: FrameworkId) -> bool {
+        self.open.get(&id).is_some_and(|offer| offer.framework == framework)
     }
 
-    /// To be called after anything that can make the allocator decide, and before the next look at
-    /// the offers.
-    pub(crate) fn carry_out_decisions(&mut self, now: Time) {
-        let mut batches: BTreeMap<FrameworkId, Vec<Offer>> = BTreeMap::new();
-        let mut broken_gangs = BTreeMap::new();
-        for decision in self.allocator.take_decisions() {
-            match decision {
-                Decision::Offer { offer: grant, demand, agent, resources, class } => {
-                    let id = OfferId::new(self.term, next(&mut self.serials.offer));
-                    let framework = self.demand_owners[&demand].0;
-                    let offer = OpenOffer {
-                        grant,
-                        framework,
-                        demand,
-                        agent,
-                        ports: self.reserve_ports(demand, agent, &resources),
-                        resources,
-                        class,
-                        made_at: now,
-                    };
-                    batches.entry(framework).or_default().push(self.describe_offer(id, &offer));
-                    self.offers.insert(id, offer);
-                    self.offer_ids.insert(grant, id);
-                    self.record_wait(demand, None, now);
-                }
-                Decision::Rescind { offer, reason } => {
-                    let offer = self.offer_ids[&offer];
-                    let framework = self.close_offer(offer).framework;
-                    self.tell(framework, Event::Rescinded { offer, reason });
-                }
-                Decision::Revoke { task, grounds } => {
-                    let id = self.task_ids[&task];
-                    let (reason, why) = match grounds {
-                        Grounds::Fairness(role) if role == self.tasks[&id].record.role => (
-                            Reason::Fairness,
-                            format!("another framework of role {role} is owed the room"),
-                        ),
-                        Grounds::Fairness(role) => {
-                            (Reason::Fairness, format!("role {role} is owed the room"))
-                        }
-                        Grounds::Guarantee(role) => {
-                            (Reason::Guarantee, format!("role {role} is guaranteed the room"))
-                        }
-                        Grounds::Limit(role) => {
-                            (Reason::Limit, format!("role {role} is over its limit"))
-                        }
-                    };
-                    self.stop_task(id, reason, why, None, now);
-                    broken_gangs.extend(self.tasks[&id].record.gang.map(|gang| (gang, id)));
-                }
-                Decision::Reclass { task, class } => self.set_class(self.task_ids[&task], class),
-            }
-        }
-        // The allocator does not know of the tasks on unreachable agents.
-        broken_gangs.into_values().for_each(|id| self.revoke_rest_of_gang(id, "was revoked", now));
-        for (framework, offers) in batches {
-            self.tell(framework, Event::Offers(offers));
-        }
+    /// Those of the `named` offers that are open to this framework, each once, and whether that is all of them.
+    pub(crate) fn open_among(
+        &self,
+        mut named: Vec<OfferId>,
+        framework: FrameworkId,
+    ) -> (Vec<OfferId>, bool) {
+        let mut distinct = BTreeSet::new();
+        named.retain(|&id| distinct.insert(id) && self.is_open_to(id, framework));
+        let are_all_open = named.len() == distinct.len();
+        (named, are_all_open)
     }
 
-    fn reserve_ports(&mut self, demand: DemandKey, agent: AgentKey, offered: &Resources) -> Ports {
-        let (framework, name) = &self.demand_owners[&demand];
-        if !self.frameworks[framework].demands[name].names_ports {
-            return Ports::default();
-        }
-        let agent = &mut self.agents[agent.index()];
-        let ports = agent.ports.choose(&agent.spec.ports, offered, self.serials.offer);
-        agent.ports.take(ports.iter().copied());
-        ports.into_iter().map(|port| port..=port).collect()
+    pub(crate) fn id_of(&self, grant: GrantKey) -> OfferId {
+        self.by_grant[&grant]
     }
 
-    pub(crate) fn close_offer(&mut self, id: OfferId) -> OpenOffer {
-        let offer = self.offers.remove(&id).expect("the offer is open");
-        self.offer_ids.remove(&offer.grant);
-        self.agents[offer.agent.index()].ports.release(offer.ports.iter());
+    /// The offers that follow `after`, or all of them, oldest first.
+    pub(crate) fn list(
+        &self,
+        after: Option<OfferId>,
+    ) -> impl Iterator<Item = (&OfferId, &OpenOffer)> {
+        entries_after(&self.open, after)
+    }
+
+    /// The ports that the open offers on an agent list.
+    pub(crate) fn ports_on(&self, agent: AgentKey) -> &TakenPorts {
+        static NONE: TakenPorts = TakenPorts::new();
+        self.ports.get(&agent).unwrap_or(&NONE)
+    }
+
+    pub(crate) fn open(&mut self, id: OfferId, offer: OpenOffer) {
+        if offer.ports.count() > 0 {
+            self.ports.entry(offer.agent).or_default().take(offer.ports.iter());
+        }
+        self.by_grant.insert(offer.grant, id);
+        self.open.insert(id, offer);
+    }
+
+    /// Removes an offer that has been answered or rescinded.
+    pub(crate) fn close(&mut self, id: OfferId) -> OpenOffer {
+        let offer = self.open.remove(&id).expect("the offer is open");
+        self.by_grant.remove(&offer.grant);
+        if let Some(taken) = self.ports.get_mut(&offer.agent) {
+            taken.release(offer.ports.iter());
+        }
         offer
     }
 
-    pub(crate) fn describe_offer(&self, id: OfferId, offer: &OpenOffer) -> Offer {
-        let demand_id = &self.demand_owners[&offer.demand].1;
-        let demand = &self.frameworks[&offer.framework].demands[demand_id];
-        let agent = &self.agents[offer.agent.index()].spec;
-        OfferParts {
-            id,
-            framework: offer.framework,
-            demand: demand_id.clone(),
-            role: demand.role.clone(),
-            agent: agent.name.clone(),
-            host: agent.host.clone(),
-            attributes: agent.attributes.clone(),
-            cpu_speed: agent.cpu_speed,
-            resources: offer.resources.clone(),
-            ports: offer.ports.clone(),
-            slots: offer.resources.count_of(&demand.shape),
-            class: offer.class,
-            expires_at: offer.made_at + self.policy.settings.offer_timeout,
+    /// Checks the indexes, and that the allocator has set aside what is on offer.
+    pub(crate) fn audit(&self, allocator: &Allocator) -> Result<(), String> {
+        let mut ports = FxHashMap::<AgentKey, TakenPorts>::default();
+        let mut offered = Resources::default();
+        for offer in self.open.values() {
+            ports.entry(offer.agent).or_default().take(offer.ports.iter());
+            if offer.class != Class::Borrowed {
+                offered = offered.saturating_add(&offer.resources);
+            }
         }
-        .into()
+        let none = TakenPorts::new();
+        let mut agents = ports.keys().chain(self.ports.keys());
+        if agents.any(|&agent| ports.get(&agent).unwrap_or(&none) != self.ports_on(agent)) {
+            Err("an agent's offered ports are not those of its offers".into())
+        } else if self.open.len() != self.by_grant.len() {
+            Err("an offer has no grant".into())
+        } else if !allocator.holdings().offered.contains(&offered) {
+            Err("an offer is not in the allocator".into())
+        } else {
+            Ok(())
+        }
     }
 }

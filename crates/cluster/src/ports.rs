@@ -1,4 +1,7 @@
-//! Which ports of an agent are taken, by tasks and by offers that list theirs. The allocator only counts them.
+//! Chooses and checks port numbers. The allocator only counts an agent's ports.
+//!
+//! A port is taken by a task, or by an open offer that lists its ports. The tables of tasks and of offers
+//! each keep their own [`TakenPorts`] for every agent.
 
 use std::collections::BTreeSet;
 
@@ -8,17 +11,9 @@ use offerd_resources::{Kind, Ports, Resources, UNIT};
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct TakenPorts(BTreeSet<u16>);
 
-fn count(resources: &Resources) -> usize {
-    (resources.get(&Kind::PORTS) / UNIT) as usize
-}
-
 impl TakenPorts {
-    /// Free ports for a task or an offer. The search starts at a place that `turn` picks, so that a
-    /// port is not handed out again while its last user's connections linger.
-    pub(crate) fn choose(&self, all: &Ports, wanted: &Resources, turn: u64) -> Vec<u16> {
-        let start = turn.checked_rem(all.count()).unwrap_or(0) as usize;
-        let ports = all.iter().skip(start).chain(all.iter().take(start));
-        ports.filter(|port| !self.0.contains(port)).take(count(wanted)).collect()
+    pub(crate) const fn new() -> Self {
+        Self(BTreeSet::new())
     }
 
     pub(crate) fn take(&mut self, ports: impl IntoIterator<Item = u16>) {
@@ -26,11 +21,34 @@ impl TakenPorts {
     }
 
     pub(crate) fn release(&mut self, ports: impl IntoIterator<Item = u16>) {
-        ports.into_iter().for_each(|port| _ = self.0.remove(&port));
+        for port in ports {
+            self.0.remove(&port);
+        }
     }
 }
 
-/// Checks the ports that the launches of one accept name, beside their resources.
+/// How many ports `resources` has.
+pub(crate) fn count(resources: &Resources) -> usize {
+    (resources.get(&Kind::PORTS) / UNIT) as usize
+}
+
+/// Chooses as many ports as `wanted` has, from those of `all` that are not `taken`.
+///
+/// `serial` is that of the task or offer, and decides where the search starts. That way a port is not handed
+/// out again at once, while the connections of its last user linger.
+pub(crate) fn choose(
+    all: &Ports,
+    taken: [&TakenPorts; 2],
+    wanted: &Resources,
+    serial: u64,
+) -> Vec<u16> {
+    let start = serial.checked_rem(all.count()).unwrap_or(0) as usize;
+    let ports = all.iter().skip(start).chain(all.iter().take(start));
+    let is_free = |port: &u16| taken.iter().all(|taken| !taken.0.contains(port));
+    ports.filter(is_free).take(count(wanted)).collect()
+}
+
+/// Checks the ports that the launches of one accept name. Each launch is given as its ports and its resources.
 pub(crate) fn check_named<'a>(
     launches: impl Iterator<Item = (&'a [u16], &'a Resources)> + Clone,
     offered: impl Iterator<Item = u16>,
@@ -54,4 +72,18 @@ pub(crate) fn check_named<'a>(
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_search_wraps_around_and_skips_what_tasks_and_offers_have() {
+        let (mut by_tasks, mut by_offers) = (TakenPorts::new(), TakenPorts::new());
+        by_tasks.take([14]);
+        by_offers.take([10]);
+        let (all, wanted) = ("[10-14]".parse().unwrap(), "ports=2".parse().unwrap());
+        assert_eq!(choose(&all, [&by_tasks, &by_offers], &wanted, 8), [13, 11]);
+    }
 }

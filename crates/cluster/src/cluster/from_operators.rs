@@ -1,0 +1,188 @@
+//! Input from operators.
+//!
+//! A change of policy is planned first, by a `plan_` method that changes nothing. The driver passes the result to
+//! [`Cluster::propose`], which applies it once it is stored. The other requests take effect at once.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use offerd_allocator::AgentKey;
+use offerd_model::outcome::RoleDiff;
+use offerd_model::{
+    AgentName, FrameworkId, OfferId, Reason, RoleChange, RoleName, RolePolicy, SettingKey, Status,
+    TaskId, TaskState, Time,
+};
+
+use super::Cluster;
+use crate::error::{Closed, Error};
+use crate::policy::{Change, Drain, Planner};
+use crate::tasks::OperatorStops;
+
+impl Cluster {
+    /// The change that sets what `change` names, and leaves the rest of the role as it is.
+    pub fn plan_set_role(
+        &self,
+        name: &RoleName,
+        change: &RoleChange,
+        force: bool,
+    ) -> Result<Vec<RoleDiff>, Error> {
+        self.planner().set_role(name, change, force)
+    }
+
+    /// The change that removes a role's policy. The role itself lasts while it is in use.
+    pub fn plan_remove_role(&self, name: &RoleName) -> Result<Vec<RoleDiff>, Error> {
+        self.planner().remove_role(name)
+    }
+
+    /// The change after which exactly these roles have a policy.
+    pub fn plan_apply_roles(
+        &self,
+        roles: &BTreeMap<RoleName, RolePolicy>,
+        force: bool,
+    ) -> Result<Vec<RoleDiff>, Error> {
+        self.planner().apply_roles(roles, force)
+    }
+
+    /// The change that sets one setting.
+    pub fn plan_set_setting(&self, key: SettingKey, value: &str) -> Result<Change, Error> {
+        self.planner().set_setting(key, value)
+    }
+
+    /// The change after which an agent gets no new tasks. It replaces any earlier deadline.
+    pub fn plan_drain(&self, name: &AgentName, deadline: Option<Time>) -> Result<Change, Error> {
+        self.agents.find(name).map(|_| Change::Drain(name.clone(), Some(Drain { deadline })))
+    }
+
+    /// The change after which an agent that is draining or set aside gets tasks again.
+    pub fn plan_resume(&self, name: &AgentName) -> Result<Change, Error> {
+        self.agents.find(name).map(|_| Change::Drain(name.clone(), None))
+    }
+
+    /// The change that forgets an agent, and reports its tasks as lost.
+    pub fn plan_remove_agent(&self, name: &AgentName) -> Result<Change, Error> {
+        let key = self.agents.find(name)?;
+        let is_drained =
+            self.policy.drain_of(name).is_some() && self.tasks.on_agent(key).live() == 0;
+        if self.agents[key].link().is_some() && !is_drained {
+            return Err(Error::Conflict(format!(
+                "agent {name} is still in service: run `offerd agent drain {name} --wait` first"
+            )));
+        }
+        Ok(Change::RemoveAgent(name.clone()))
+    }
+
+    fn planner(&self) -> Planner<'_> {
+        self.policy.planner(&self.allocator, &self.agents)
+    }
+
+    /// Puts a change into effect at once. A cluster with a store takes [`Cluster::propose`] instead.
+    pub fn apply(&mut self, change: Change, now: Time) {
+        self.demands.note_cluster_changed();
+        match change {
+            Change::Roles(diffs) => {
+                self.policy.set_roles(diffs, &mut self.allocator);
+                self.carry_out_decisions(now);
+            }
+            Change::Setting(key, settings) => {
+                let timeout = settings.agent_timeout;
+                self.policy.set_settings(settings, &mut self.allocator);
+                if key == SettingKey::AgentTimeout {
+                    self.agents.watch_all(timeout, &mut self.timers, &mut self.outbox, now);
+                }
+            }
+            Change::Drain(agent, drain) => self.set_drain(&agent, drain, now),
+            Change::RemoveAgent(agent) => self.remove_agent(&agent, now),
+        }
+    }
+
+    fn set_drain(&mut self, name: &AgentName, drain: Option<Drain>, now: Time) {
+        let Some(key) = self.agents.key_of(name) else { return };
+        if drain.is_none() {
+            self.end_set_aside(key, now);
+        }
+        if self.policy.set_drain(name.clone(), key, drain, &mut self.timers) {
+            // An update says whether the task's agent is draining.
+            self.change_tasks(now, |tasks| tasks.update_all_on(key));
+        }
+        self.update_service(key, now);
+    }
+
+    /// Revokes the tasks that are left at a drain's deadline. If the agent is away, the timer is set again when it
+    /// registers.
+    pub(super) fn enforce_drain(&mut self, key: AgentKey, now: Time) {
+        if self.agents[key].link().is_some() {
+            let why = format!("agent {} is being drained", self.agents[key].spec().name);
+            self.change_tasks(now, |tasks| tasks.drain(key, &why));
+        }
+    }
+
+    fn remove_agent(&mut self, name: &AgentName, now: Time) {
+        let Some(key) = self.agents.key_of(name) else { return };
+        self.disconnect_agent(key, Some(Closed::AgentRemoved), now);
+        let why = format!("an operator removed agent {name}");
+        let lost = Status::new(TaskState::Lost, now).because(Reason::AgentRemoved, why);
+        self.change_tasks(now, |tasks| tasks.end_on(key, |_| Some(lost.clone())));
+        self.set_drain(name, None, now);
+        self.stop_counting(key, now);
+        self.agents.remove(key, &mut self.allocator, &mut self.store);
+        self.operator_stops.drop_if(name, |_| true, &mut self.store);
+        self.answer_questions_about(key, now);
+    }
+
+    /// Ends a task. Its framework hears that it was killed.
+    pub fn kill(&mut self, id: TaskId, grace: Option<Duration>, now: Time) -> Result<(), Error> {
+        self.stop_for_operator(id, Reason::KilledByOperator, grace, now)
+    }
+
+    /// Takes a task's resources back. Its framework will most likely run it again. A gang is revoked whole.
+    pub fn revoke(&mut self, id: TaskId, grace: Option<Duration>, now: Time) -> Result<(), Error> {
+        self.stop_for_operator(id, Reason::RevokedByOperator, grace, now)?;
+        self.change_tasks(now, |tasks| {
+            tasks.revoke_rest_of_gang(id, "was revoked by an operator or its team")
+        });
+        Ok(())
+    }
+
+    fn stop_for_operator(
+        &mut self,
+        id: TaskId,
+        reason: Reason,
+        grace: Option<Duration>,
+        now: Time,
+    ) -> Result<(), Error> {
+        let task = self.tasks.find(id)?;
+        if !task.is_live() {
+            return Err(Error::Conflict(format!(
+                "task {id} has already ended ({})",
+                task.status()
+            )));
+        }
+        self.change_tasks(now, |tasks| tasks.stop(id, reason, OperatorStops::WHY, grace));
+        let task = &self.tasks[id];
+        self.operator_stops.add(
+            &task.record().agent,
+            id,
+            reason,
+            task.kill_at().unwrap_or(now),
+            &mut self.store,
+        );
+        Ok(())
+    }
+
+    /// Kills a framework's tasks and removes it, for an operator.
+    pub fn teardown(&mut self, id: FrameworkId, now: Time) -> Result<(), Error> {
+        if !self.frameworks.is_present(id) {
+            return Err(Error::no_such("framework", id));
+        }
+        self.disconnect_framework(id, Some(Closed::TornDown), now);
+        self.remove_framework(id, now);
+        Ok(())
+    }
+
+    /// Takes an offer back, for an operator.
+    pub fn rescind(&mut self, id: OfferId, now: Time) -> Result<(), Error> {
+        self.allocator.rescind(self.offers.find(id)?.grant, now);
+        self.carry_out_decisions(now);
+        Ok(())
+    }
+}

@@ -1,0 +1,230 @@
+//! [`Cluster`] owns the tables and wires them together. It says in which order things happen, and holds no rules.
+//!
+//! This file has its creation, its clock and its writes. The others have the input from each kind of peer, the
+//! queries, and what follows from a change.
+
+mod changes;
+mod from_agents;
+mod from_frameworks;
+mod from_operators;
+mod queries;
+
+use offerd_allocator::{Allocator, Baseline};
+use offerd_model::{Term, Time};
+
+use crate::agents::{Agent, Agents};
+use crate::demands::Demands;
+use crate::frameworks::Frameworks;
+use crate::offers::Offers;
+use crate::outbox::{Link, Outbox, Output};
+use crate::policy::{ActivePolicy, Change, Policy};
+use crate::recovery::{OpenQuestions, RecoveryGate};
+use crate::store::{Key, Record, Stored, Ticket, WriteBehind};
+use crate::tasks::{OperatorStops, Tasks};
+use crate::term::{Ids, TermInfo};
+use crate::timers::{Timer, Timers};
+use crate::usage::UsageTracker;
+
+/// The state of a cluster, as its leading master knows it.
+#[derive(Debug, Clone)]
+pub struct Cluster {
+    info: TermInfo,
+    ids: Ids,
+    /// Why it is not allocating or acting on deadlines. See [`Cluster::suspend`].
+    suspended: Option<String>,
+    policy: ActivePolicy,
+    allocator: Allocator,
+
+    agents: Agents,
+    frameworks: Frameworks,
+    demands: Demands,
+    offers: Offers,
+    tasks: Tasks,
+    operator_stops: OperatorStops,
+
+    recovery: RecoveryGate,
+    questions: OpenQuestions,
+    usage: UsageTracker,
+
+    timers: Timers,
+    store: WriteBehind,
+    outbox: Outbox,
+}
+
+impl Cluster {
+    /// An empty cluster with no store.
+    pub fn new(term: Term, policy: Policy, now: Time) -> Self {
+        Self::empty(TermInfo { term, started_at: now, whole_since: Term::default() }, policy, false)
+    }
+
+    /// A cluster that has a store. `term` must be higher than that of any earlier master of it.
+    pub fn recover(term: Term, stored: Stored, now: Time) -> Self {
+        let Stored { policy, agents, frameworks, stops, whole_since } = stored;
+        let mut this = Self::empty(TermInfo { term, started_at: now, whole_since }, policy, true);
+        let deadline = this.agents_due_at();
+        for agent in agents.into_values() {
+            let key =
+                this.agents.restore(agent, deadline, &mut this.allocator, &mut this.timers, now);
+            this.update_service(key, now);
+        }
+        for (id, framework) in frameworks {
+            this.frameworks.restore(id, framework, &mut this.allocator, &mut this.timers, now);
+        }
+        let has_agent = |name: &_| this.agents.named(name).is_some();
+        this.operator_stops = OperatorStops::restore(stops, has_agent, &mut this.store);
+        let awaited = this.agents.awaited();
+        this.recovery =
+            RecoveryGate::new(awaited, this.info, deadline, &mut this.allocator, &mut this.timers);
+        this
+    }
+
+    fn empty(info: TermInfo, policy: Policy, has_store: bool) -> Self {
+        let mut allocator = Allocator::default();
+        Self {
+            info,
+            ids: Ids::new(info.term),
+            suspended: None,
+            policy: ActivePolicy::new(policy, &mut allocator),
+            allocator,
+            agents: Agents::new(info.term),
+            frameworks: Frameworks::new(info),
+            demands: Demands::default(),
+            offers: Offers::default(),
+            tasks: Tasks::new(info.term),
+            operator_stops: OperatorStops::default(),
+            recovery: RecoveryGate::default(),
+            questions: OpenQuestions::default(),
+            usage: UsageTracker::default(),
+            timers: Timers::default(),
+            store: WriteBehind::new(has_store),
+            outbox: Outbox::new(has_store),
+        }
+    }
+
+    /// Puts a simpler policy in place of offerd's, for a simulation.
+    pub fn set_baseline(&mut self, baseline: Baseline) {
+        self.allocator.set_baseline(baseline);
+    }
+
+    /// With a reason, stops the cluster from allocating and from acting on deadlines, for a master that may have
+    /// been replaced. It still takes in what peers say. `None` lets it go on.
+    pub fn suspend(&mut self, why: Option<String>, now: Time) {
+        if self.suspended.is_some() && why.is_none() {
+            self.frameworks.restart_failover_timeouts(&mut self.timers, now);
+        }
+        self.suspended = why;
+    }
+
+    /// Acts on every deadline up to `now`, and allocates.
+    pub fn advance(&mut self, now: Time) {
+        if self.suspended.is_some() {
+            return;
+        }
+        while let Some(timer) = self.timers.pop_due(now) {
+            match timer {
+                Timer::AgentSilence(agent) => self.check_silence(agent, now),
+                Timer::Failover(framework) => self.remove_framework(framework, now),
+                Timer::AgentsOverdue => self.report_overdue_questions(now),
+                Timer::RecoveryQuiet => {
+                    self.recovery.note_quiet(self.agents.awaited(), &mut self.allocator)
+                }
+                Timer::DrainDeadline(agent) => self.enforce_drain(agent, now),
+                Timer::EndSetAside(agent) => self.end_set_aside(agent, now),
+                Timer::RetryWrite => self.store.retry(),
+            }
+        }
+        self.demands.pass_on_refusals(&mut self.allocator);
+        self.allocator.allocate(now);
+        self.carry_out_decisions(now);
+        self.send_explanations(now);
+    }
+
+    /// When to call [`Cluster::advance`] if there is no input first.
+    pub fn next_deadline(&self) -> Option<Time> {
+        if self.suspended.is_some() {
+            return None;
+        }
+        self.timers.next_deadline().into_iter().chain(self.allocator.next_deadline()).min()
+    }
+
+    /// A connection has ended. Nothing happens if the cluster has closed it already.
+    pub fn link_lost(&mut self, link: Link, now: Time) {
+        if let Some(agent) = self.agents.on_link(link) {
+            self.disconnect_agent(agent, None, now);
+        } else if let Some(framework) = self.frameworks.on_link(link) {
+            self.disconnect_framework(framework, None, now);
+        }
+    }
+
+    /// What there is to do, in order.
+    pub fn take_outputs(&mut self) -> Vec<Output> {
+        let policy = self.policy.get();
+        let write = self.store.begin(|key| match key {
+            Key::Role(name) => Record::Role(name.clone(), policy.roles.get(&name).cloned()),
+            Key::Setting(key) => Record::Setting(key, policy.settings.clone()),
+            Key::Drain(name) => Record::Drain(name.clone(), self.policy.drain_of(&name)),
+            Key::Agent(name) => Record::Agent(
+                name.clone(),
+                self.agents.named(&name).map(Agent::to_store).map(Box::new),
+            ),
+            Key::Framework(id) => Record::Framework(id, self.frameworks.to_store(id)),
+            Key::Stop(name, task) => {
+                Record::Stop(name.clone(), task, self.operator_stops.get(&name, task))
+            }
+        });
+        if let Some(records) = write {
+            self.outbox.write(records);
+        }
+        self.outbox.take()
+    }
+
+    /// Has a change stored, and applied if that succeeds. [`Output::Written`] says which.
+    pub fn propose(&mut self, change: Change) -> Ticket {
+        self.store.propose(change)
+    }
+
+    /// The write that stores all that has been done so far.
+    pub fn checkpoint(&mut self) -> Ticket {
+        self.store.request_write()
+    }
+
+    /// Answers [`Output::Write`]. After an error the store may hold all of that write, or none.
+    pub fn written(&mut self, outcome: Result<(), String>, now: Time) {
+        let ticket = match &outcome {
+            Ok(()) => {
+                let (ticket, changes) = self.store.succeed();
+                self.outbox.release(ticket);
+                for change in changes {
+                    self.apply(change, now);
+                }
+                self.finish_removals();
+                ticket
+            }
+            Err(why) => {
+                let ticket = self.store.fail(&mut self.timers, now);
+                for link in self.outbox.abandon(ticket) {
+                    self.refuse_unstored(link, why, now);
+                }
+                ticket
+            }
+        };
+        self.outbox.report_write(ticket, outcome);
+    }
+
+    /// Closes the link of a peer whose entry could not be stored. Nobody can return to a new framework whose id
+    /// was never sent, so that is removed at once.
+    fn refuse_unstored(&mut self, link: Link, why: &str, now: Time) {
+        let framework = self.frameworks.on_link(link);
+        self.link_lost(link, now);
+        if let Some(id) = framework.filter(|&id| self.frameworks.was_never_stored(id, &self.store))
+        {
+            self.remove_framework(id, now);
+        }
+        self.outbox.refuse(link, why);
+    }
+
+    /// By when the agents of the last master should have registered with this one.
+    fn agents_due_at(&self) -> Time {
+        self.info.started_at + self.policy.settings().agent_timeout
+    }
+}

@@ -1,0 +1,273 @@
+//! Questions that the driver asks of the cluster.
+
+use std::collections::BTreeMap;
+
+use offerd_allocator::{AgentKey, Copying, FairShareInputs, FairShares};
+use offerd_model::credential::Reach;
+use offerd_model::explanation::Explanation;
+use offerd_model::history::Entry;
+use offerd_model::outcome::{Forecast, RoleDiff};
+use offerd_model::usage_views::UsageView;
+use offerd_model::views::{
+    AgentView, ClusterView, FrameworkView, RoleView, SettingView, TaskFilter, TaskView,
+};
+use offerd_model::{
+    AgentName, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings, TaskId, Time,
+};
+use offerd_resources::Resources;
+
+use super::Cluster;
+use crate::dry_run::{DryRun, DryRunOutcome};
+use crate::error::Error;
+use crate::explain::{Explainer, find_subject};
+use crate::outbox::Link;
+use crate::ownership::Ownership;
+use crate::page::{PAGE_ENTRIES, Page};
+use crate::{messages, views};
+
+/// Listings.
+impl Cluster {
+    /// The cluster as a whole, as seen from the master at `leader`.
+    pub fn status(&self, leader: &str) -> ClusterView {
+        let Self { agents, frameworks, tasks, allocator, .. } = self;
+        views::cluster(
+            leader,
+            self.info,
+            self.suspended.clone(),
+            agents,
+            frameworks,
+            tasks,
+            allocator,
+        )
+    }
+
+    /// One role, if it has a policy, a demand or a task.
+    pub fn role(&self, name: &RoleName) -> Option<RoleView> {
+        views::role(name, &self.policy, &self.tasks, &self.allocator)
+    }
+
+    /// The roles, by name.
+    pub fn roles(&self, after: Option<RoleName>) -> Page<RoleView, RoleName> {
+        let names = self.allocator.role_names(after.as_ref()).map(|name| (name, ()));
+        Page::of(PAGE_ENTRIES, names, |name, ()| self.role(name))
+    }
+
+    /// One agent.
+    pub fn agent(&self, name: &AgentName) -> Result<AgentView, Error> {
+        self.agents.find(name).map(|key| self.agent_view(key, self.allocator.stranded()(key)))
+    }
+
+    /// The agents, by name.
+    pub fn agents(&self, after: Option<AgentName>) -> Page<AgentView, AgentName> {
+        let stranded = self.allocator.stranded();
+        Page::of(PAGE_ENTRIES, self.agents.list(after), |_, key| {
+            Some(self.agent_view(key, stranded(key)))
+        })
+    }
+
+    fn agent_view(&self, key: AgentKey, stranded: Resources) -> AgentView {
+        views::agent(key, &self.agents[key], stranded, &self.policy, &self.tasks, &self.allocator)
+    }
+
+    /// The frameworks, oldest first.
+    pub fn frameworks(&self, after: Option<FrameworkId>) -> Page<FrameworkView, FrameworkId> {
+        Page::of(PAGE_ENTRIES, self.frameworks.list(after), |&id, framework| {
+            views::framework(id, framework, &self.demands, &self.tasks, &self.allocator)
+        })
+    }
+
+    /// The open offers, oldest first.
+    pub fn offers(&self, after: Option<OfferId>) -> Page<Offer, OfferId> {
+        Page::of(PAGE_ENTRIES, self.offers.list(after), |&id, offer| {
+            Some(messages::offer(id, offer, &self.agents, &self.demands, &self.policy))
+        })
+    }
+
+    /// One task, if it is under way or has lately ended.
+    pub fn task(&self, id: TaskId) -> Result<TaskView, Error> {
+        self.tasks.find(id).map(views::task)
+    }
+
+    /// The tasks that `filter` chooses, oldest first.
+    pub fn tasks(&self, filter: &TaskFilter, after: Option<TaskId>) -> Page<TaskView, TaskId> {
+        Page::of(PAGE_ENTRIES, self.tasks.list(after), |_, task| {
+            let is_chosen =
+                (filter.include_ended || task.is_live()) && filter.chooses(task.record());
+            is_chosen.then(|| views::task(task))
+        })
+    }
+
+    /// The tasks that are under way or have lately ended, which the history may not have yet.
+    pub fn recent_entries(&self, after: Option<TaskId>, now: Time) -> Page<Entry, TaskId> {
+        Page::of(PAGE_ENTRIES, self.tasks.list(after), |_, task| task.history_entry(now))
+    }
+
+    /// What the frameworks have left idle, oldest first.
+    pub fn usage_by_framework(
+        &self,
+        after: Option<FrameworkId>,
+        now: Time,
+    ) -> Page<UsageView, FrameworkId> {
+        self.usage.by_framework(after, &self.frameworks, &self.tasks, &self.allocator, now)
+    }
+
+    /// What the roles have left idle, by name.
+    pub fn usage_by_role(&self, after: Option<RoleName>, now: Time) -> Page<UsageView, RoleName> {
+        self.usage.by_role(after, &self.tasks, &self.allocator, now)
+    }
+
+    /// All the settings.
+    pub fn settings(&self) -> &Settings {
+        self.policy.settings()
+    }
+
+    /// One setting.
+    pub fn setting(&self, key: SettingKey) -> SettingView {
+        views::setting(key, self.policy.settings())
+    }
+}
+
+/// What the master needs to admit peers and to route their requests.
+impl Cluster {
+    /// Whether the agent whose work folder has this `instance` number may have this name.
+    pub fn check_name(&self, name: &AgentName, instance: u64) -> Result<(), Error> {
+        self.agents.check_name(name, instance)
+    }
+
+    /// The connection over which a task's output can be read. With `agent` given, the task need not be remembered here.
+    pub fn output_link(&self, task: TaskId, agent: Option<&AgentName>) -> Result<Link, Error> {
+        let key = match (self.tasks.get(task), agent) {
+            (Some(task), _) => task.agent(),
+            (None, Some(name)) => self.agents.find(name)?,
+            (None, None) => {
+                return Err(Error::NotFound(format!(
+                    "the master knows no task {task}: see `offerd task list`, or name its agent with --agent"
+                )));
+            }
+        };
+        let name = &self.agents[key].spec().name;
+        self.agents[key].link().ok_or_else(|| {
+            Error::Conflict(format!(
+                "agent {name} has the output and is not connected: try again when it is"
+            ))
+        })
+    }
+
+    /// Whether a framework is connected, or within its failover timeout.
+    pub fn has_framework(&self, id: FrameworkId) -> bool {
+        self.frameworks.is_present(id)
+    }
+
+    /// How many tasks of a framework have not ended, even after its teardown.
+    pub fn live_tasks_of(&self, id: FrameworkId) -> u64 {
+        self.tasks.of_framework(id).live()
+    }
+
+    /// How many updates a framework is sent when it subscribes.
+    pub fn tasks_to_list(&self, id: FrameworkId) -> usize {
+        self.tasks.of_framework(id).len()
+    }
+
+    /// Whether a credential may take a framework over or tear it down.
+    pub fn is_owned_by(&self, id: FrameworkId, reach: &Reach) -> bool {
+        self.ownership().is_owned_by(id, reach)
+    }
+
+    /// Whether a credential may see a framework: it owns it, or covers all the roles that it is in.
+    pub fn is_seen_by(&self, id: FrameworkId, reach: &Reach) -> bool {
+        self.ownership().is_seen_by(id, reach)
+    }
+
+    /// Refuses a framework that the credential does not own. One that is not there is left to the caller.
+    pub fn check_owner(&self, id: FrameworkId, reach: &Reach) -> Result<(), Error> {
+        self.ownership().check_owner(id, reach)
+    }
+
+    /// A framework's role, if it has just one.
+    pub fn sole_role_of(&self, id: FrameworkId) -> Option<&RoleName> {
+        let roles = self.allocator.framework_roles(self.frameworks.get(id)?.key());
+        roles.first().copied().filter(|_| roles.len() == 1)
+    }
+
+    /// The role of an open offer.
+    pub fn role_of_offer(&self, id: OfferId) -> Result<&RoleName, Error> {
+        self.offers.find(id).map(|offer| &self.demands[offer.demand].spec().role)
+    }
+
+    pub(super) fn ownership(&self) -> Ownership<'_> {
+        Ownership { frameworks: &self.frameworks, tasks: &self.tasks, allocator: &self.allocator }
+    }
+}
+
+/// Explanations, dry runs and the audit.
+impl Cluster {
+    /// `subject` is a role, else a framework's id, else the name of just one framework.
+    pub fn explain(&mut self, subject: &str, now: Time) -> Result<Explanation, Error> {
+        self.advance(now);
+        self.explain_to(&Reach::default(), subject, &self.fair_share_inputs().settle(), now)
+    }
+
+    /// As [`Cluster::explain`], with only the demands that are within `reach`.
+    pub fn explain_to(
+        &mut self,
+        reach: &Reach,
+        subject: &str,
+        fair: &FairShares,
+        now: Time,
+    ) -> Result<Explanation, Error> {
+        if let Some(why) = &self.suspended {
+            return Err(Error::Unavailable(why.clone()));
+        }
+        self.advance(now);
+        let subject = find_subject(subject, reach, self.ownership())?;
+        Ok(self.explainer(now).explain(subject, reach, fair))
+    }
+
+    pub(super) fn explainer(&self, now: Time) -> Explainer<'_> {
+        Explainer {
+            allocator: &self.allocator,
+            demands: &self.demands,
+            policy: self.policy.get(),
+            now,
+        }
+    }
+
+    /// What fair shares are worked out from.
+    pub fn fair_share_inputs(&self) -> FairShareInputs {
+        self.allocator.fair_share_inputs()
+    }
+
+    /// The dominant share of the tasks of each role's own frameworks.
+    pub fn allocated_shares(&self) -> BTreeMap<RoleName, f64> {
+        self.allocator.allocated_shares()
+    }
+
+    /// Begins to copy the allocator for a [`DryRun`], in short steps. Any earlier copy is abandoned.
+    pub fn begin_copy(&mut self) -> Copying {
+        self.allocator.begin_copy()
+    }
+
+    /// Takes one short step of a copy, and returns whether that was the last.
+    pub fn copy_more(&mut self, copy: &mut Copying) -> bool {
+        self.allocator.copy_more(copy)
+    }
+
+    /// Copies the allocator in one step. The cluster is not changed by anything that follows.
+    pub fn dry_run(&self, diffs: Vec<RoleDiff>, now: Time) -> DryRun {
+        DryRun::new(self.allocator.clone(), diffs, now)
+    }
+
+    /// Names the tasks that a dry run revoked. One that has ended meanwhile is left out.
+    pub fn forecast(&self, outcome: DryRunOutcome) -> Forecast {
+        outcome.into_forecast(&self.tasks)
+    }
+
+    /// Checks every index and total, and that the tables agree with the allocator. It reads everything, so it is for
+    /// tests and simulations. Call it right after [`Cluster::advance`].
+    pub fn audit(&self) -> Result<(), String> {
+        self.allocator.audit()?;
+        self.agents.audit()?;
+        self.tasks.audit(self.agents.list(None).map(|(_, key)| key), &self.allocator)?;
+        self.offers.audit(&self.allocator)
+    }
+}

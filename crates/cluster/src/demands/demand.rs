@@ -1,0 +1,65 @@
+//! One demand. Only the table changes it.
+
+use offerd_allocator::DemandKey;
+use offerd_model::{
+    Capabilities, Classes, DemandId, DemandParts, FrameworkId, Placement, RoleName,
+};
+use offerd_resources::Resources;
+
+use super::wait::WaitClock;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Demand {
+    pub(super) key: DemandKey,
+    pub(super) framework: FrameworkId,
+    pub(super) id: DemandId,
+    pub(super) spec: Spec,
+    /// Its launches so far, with those that were refused.
+    pub(super) launched: u64,
+    /// The refused launches that the allocator has not been told of yet.
+    pub(super) uncounted: u64,
+    /// Whether its framework has been told that no agent can meet it.
+    pub(super) told_ruled_out: bool,
+    pub(super) wait: WaitClock,
+}
+
+/// All that a framework says of a demand, except its count. If any of this changes, the demand is replaced.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Spec {
+    pub(crate) role: RoleName,
+    pub(crate) shape: Resources,
+    pub(crate) classes: Classes,
+    pub(crate) placement: Placement,
+    pub(crate) needs: Capabilities,
+    /// Whether its offers list their port numbers.
+    pub(crate) names_ports: bool,
+    is_counted: bool,
+}
+
+impl Spec {
+    pub(super) fn of(stated: &offerd_model::Demand) -> Self {
+        let DemandParts { id: _, role, shape, count, classes, placement, names_ports, needs } =
+            stated.clone().into();
+        let (role, shape) = (role.unwrap_or_default(), shape.without_zeros());
+        Self { role, shape, classes, placement, needs, names_ports, is_counted: count.is_some() }
+    }
+}
+
+impl Demand {
+    pub(crate) fn key(&self) -> DemandKey {
+        self.key
+    }
+
+    pub(crate) fn framework(&self) -> FrameworkId {
+        self.framework
+    }
+
+    /// Its framework's name for it.
+    pub(crate) fn id(&self) -> &DemandId {
+        &self.id
+    }
+
+    pub(crate) fn spec(&self) -> &Spec {
+        &self.spec
+    }
+}

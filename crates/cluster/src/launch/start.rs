@@ -1,0 +1,122 @@
+//! Makes the tasks of an accept that has been booked.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use offerd_allocator::{AgentKey, Allocator, GrantKey};
+use offerd_model::agent::Start;
+use offerd_model::framework::Launch;
+use offerd_model::{FrameworkId, TaskId, TaskRecord, TaskRecordParts, TaskSpec, Time};
+use offerd_resources::Resources;
+
+use super::plan::Booking;
+use crate::agents::Agents;
+use crate::demands::Demands;
+use crate::offers::Offers;
+use crate::ports;
+use crate::tasks::{Lifecycle, Tasks};
+use crate::term::Ids;
+
+/// Gives each of a framework's launches its id, its ports and its record, and counts it toward its demand.
+pub(crate) struct Starter<'a> {
+    pub(crate) framework: FrameworkId,
+    pub(crate) failover_timeout: Duration,
+    pub(crate) now: Time,
+    pub(crate) ids: &'a mut Ids,
+    pub(crate) demands: &'a mut Demands,
+    pub(crate) agents: &'a Agents,
+    /// The accepted offers have been closed, so their ports are free.
+    pub(crate) offers: &'a Offers,
+    pub(crate) allocator: &'a Allocator,
+}
+
+impl Starter<'_> {
+    /// The tasks get consecutive ids. All are added before any is started, since each task of a gang is told
+    /// the ports of the others.
+    pub(crate) fn start_all(
+        mut self,
+        launches: Vec<Launch>,
+        booking: Booking,
+        lifecycle: &mut Lifecycle<'_>,
+    ) {
+        let mut starts = Vec::with_capacity(launches.len());
+        for (launch, (agent, grant)) in launches.into_iter().zip(booking.tasks) {
+            let start = self.prepare(launch, agent, grant, booking.gang, lifecycle.tasks());
+            lifecycle.add(start.record.clone(), agent, grant);
+            starts.push((agent, start));
+        }
+        if booking.gang.is_some() {
+            self.introduce_peers(&mut starts);
+        }
+        for (agent, start) in starts {
+            lifecycle.start(agent, start);
+        }
+    }
+
+    fn prepare(
+        &mut self,
+        launch: Launch,
+        agent: AgentKey,
+        grant: GrantKey,
+        gang: Option<TaskId>,
+        tasks: &Tasks,
+    ) -> Start {
+        let id = self.ids.new_task();
+        let Launch { id: launch, demand: demand_id, spec } = launch;
+        let demand = self
+            .demands
+            .count_launch(self.framework, &demand_id)
+            .expect("the launch was checked")
+            .spec();
+        let allocated =
+            spec.resources.as_ref().map_or_else(|| demand.shape.clone(), Resources::without_zeros);
+        let agent_spec = self.agents[agent].spec();
+        let ports = if spec.ports.is_empty() {
+            let taken = [tasks.ports_on(agent), self.offers.ports_on(agent)];
+            ports::choose(&agent_spec.ports, taken, &allocated, id.serial())
+        } else {
+            spec.ports.clone()
+        };
+        let record = Arc::new(TaskRecord::from(TaskRecordParts {
+            id,
+            name: spec.name.clone(),
+            index: spec.index,
+            launch,
+            framework: self.framework,
+            failover_timeout: self.failover_timeout,
+            demand: demand_id,
+            role: demand.role.clone(),
+            agent: agent_spec.name.clone(),
+            class: self.allocator.class(grant),
+            classes: demand.classes,
+            allocated,
+            borrowed: self.allocator.borrowed(grant),
+            lends: spec.lends.clone(),
+            ports,
+            gpus: self.allocator.devices(grant),
+            labels: demand.placement.labels.clone(),
+            gang,
+            command: spec.command.clone(),
+            user: spec.user.clone(),
+            priority: spec.priority,
+            grace: spec.grace,
+            launched_at: self.now,
+        }));
+        Start { record, spec: Box::new(spec) }
+    }
+
+    /// Tells each task of a gang its rank, and the host and ports of all of them.
+    fn introduce_peers(&self, starts: &mut [(AgentKey, Start)]) {
+        let address = |(agent, start): &(AgentKey, Start)| {
+            let host = self.agents[*agent].spec().host.clone();
+            start.record.ports.iter().fold(host, |address, port| format!("{address}:{port}"))
+        };
+        let peers = starts.iter().map(address).collect::<Vec<_>>().join(",");
+        for (rank, (_, start)) in starts.iter_mut().enumerate() {
+            start.spec.env.extend([
+                (TaskSpec::RANK.into(), rank.to_string()),
+                (TaskSpec::PEERS.into(), peers.clone()),
+            ]);
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Builds what frameworks are told of their offers and tasks.
+
+use offerd_allocator::Grounds;
+use offerd_model::framework::{Event, Launch, Reconcile};
+use offerd_model::{
+    AgentName, Class, DemandId, LaunchId, Offer, OfferId, OfferParts, Reason, RoleName, Status,
+    TaskId, TaskRecord, TaskUpdateParts, limits,
+};
+use offerd_resources::Resources;
+
+use crate::agents::{Agent, Agents};
+use crate::demands::Demands;
+use crate::offers::OpenOffer;
+use crate::policy::ActivePolicy;
+
+pub(crate) fn offer(
+    id: OfferId,
+    offer: &OpenOffer,
+    agents: &Agents,
+    demands: &Demands,
+    policy: &ActivePolicy,
+) -> Offer {
+    let (agent, demand) = (agents[offer.agent].spec(), &demands[offer.demand]);
+    OfferParts {
+        id,
+        framework: offer.framework,
+        demand: demand.id().clone(),
+        role: demand.spec().role.clone(),
+        agent: agent.name.clone(),
+        host: agent.host.clone(),
+        attributes: agent.attributes.clone(),
+        cpu_speed: agent.cpu_speed,
+        resources: offer.resources.clone(),
+        ports: offer.ports.clone(),
+        slots: offer.resources.count_of(&demand.spec().shape),
+        class: offer.class,
+        expires_at: offer.made_at + policy.settings().offer_timeout,
+    }
+    .into()
+}
+
+pub(crate) fn task_update(
+    record: &TaskRecord,
+    status: Status,
+    agent: &Agent,
+    policy: &ActivePolicy,
+) -> Event {
+    let update = TaskUpdateParts {
+        id: record.id,
+        launch: record.launch,
+        name: record.name.clone(),
+        index: record.index,
+        demand: record.demand.clone(),
+        agent: Some(record.agent.clone()),
+        host: agent.spec().host.clone(),
+        draining: policy.drain_of(&record.agent).is_some(),
+        ports: record.ports.clone(),
+        class: record.class,
+        allocated: record.allocated.clone(),
+        status,
+    };
+    Event::Update(update.into())
+}
+
+/// The update for a launch that was refused. The launch may be invalid, so its name is cut to the limit.
+pub(crate) fn refused_launch(
+    id: TaskId,
+    launch: Launch,
+    agent: Option<AgentName>,
+    status: Status,
+) -> Event {
+    let name = launch.spec.name.chars().take(limits::NAME_BYTES).collect();
+    let unknown = UnknownTask {
+        launch: launch.id,
+        name,
+        index: launch.spec.index,
+        demand: launch.demand,
+        agent,
+    };
+    unknown.update(id, status)
+}
+
+/// The answer to a question about a launch that the master has no task for.
+pub(crate) fn reconciled(id: TaskId, question: Reconcile, status: Status) -> Event {
+    let Reconcile { launch, name, index, demand, agent, .. } = question;
+    UnknownTask { launch, name, index, demand, agent: Some(agent) }.update(id, status)
+}
+
+/// The reason and the message with which a task of role `victim` is revoked.
+pub(crate) fn revocation(grounds: Grounds, victim: &RoleName) -> (Reason, String) {
+    match grounds {
+        Grounds::Fairness(role) if role == *victim => {
+            (Reason::Fairness, format!("another framework of role {role} is owed the room"))
+        }
+        Grounds::Fairness(role) => (Reason::Fairness, format!("role {role} is owed the room")),
+        Grounds::Guarantee(role) => {
+            (Reason::Guarantee, format!("role {role} is guaranteed the room"))
+        }
+        Grounds::Limit(role) => (Reason::Limit, format!("role {role} is over its limit")),
+    }
+}
+
+/// A launch that has no task here, so that its update can only repeat what the framework said of it.
+struct UnknownTask {
+    launch: LaunchId,
+    name: String,
+    index: u64,
+    demand: DemandId,
+    agent: Option<AgentName>,
+}
+
+impl UnknownTask {
+    fn update(self, id: TaskId, status: Status) -> Event {
+        let Self { launch, name, index, demand, agent } = self;
+        let update = TaskUpdateParts {
+            id,
+            launch,
+            name,
+            index,
+            demand,
+            agent,
+            host: String::new(),
+            draining: false,
+            ports: Vec::new(),
+            class: Class::Revocable,
+            allocated: Resources::default(),
+            status,
+        };
+        Event::Update(update.into())
+    }
+}

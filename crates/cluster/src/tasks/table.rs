@@ -1,0 +1,364 @@
+//! The table of tasks. It keeps the indexes and totals by agent, framework and role, so that no listing has to
+//! read every task.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Index;
+
+use offerd_allocator::{AgentKey, Allocator, GrantKey};
+use offerd_model::{Consumed, FrameworkId, RoleName, TaskId, TaskState, Term, Time, Usage, limits};
+use offerd_resources::Resources;
+use rustc_hash::FxHashMap;
+
+use super::Task;
+use crate::error::Error;
+use crate::page::entries_after;
+use crate::ports::TakenPorts;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Tasks {
+    term: Term,
+    all: BTreeMap<TaskId, Task>,
+    by_grant: FxHashMap<GrantKey, TaskId>,
+    /// Indexed by [`AgentKey::index`]. It grows when an agent gets its first task.
+    by_agent: Vec<OnAgent>,
+    by_framework: FxHashMap<FrameworkId, Group>,
+    /// Stands in for an agent or a framework that has no entry.
+    none: OnAgent,
+    /// The tasks whose ends have been acknowledged, oldest first. They stay in `all` for listings.
+    acknowledged: VecDeque<TaskId>,
+    /// Gangs of earlier terms that have lost a task. An agent that has yet to register may have another of its tasks.
+    broken_gangs: BTreeSet<TaskId>,
+    live: u64,
+    revocations: u64,
+    used: Usage,
+    used_by_role: FxHashMap<RoleName, Usage>,
+}
+
+#[derive(Debug, Clone, Default)]
+struct OnAgent {
+    group: Group,
+    ports: TakenPorts,
+}
+
+/// The tasks of one agent or one framework, until their ends are acknowledged.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Group {
+    ids: BTreeSet<TaskId>,
+    live: u64,
+    used: Usage,
+}
+
+impl Group {
+    /// Oldest first.
+    pub(crate) fn ids(&self) -> impl Iterator<Item = TaskId> {
+        self.ids.iter().copied()
+    }
+
+    pub(crate) fn contains(&self, id: TaskId) -> bool {
+        self.ids.contains(&id)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
+    /// How many of them have not ended.
+    pub(crate) fn live(&self) -> u64 {
+        self.live
+    }
+
+    pub(crate) fn used(&self) -> Usage {
+        self.used
+    }
+}
+
+impl Index<TaskId> for Tasks {
+    type Output = Task;
+
+    fn index(&self, id: TaskId) -> &Task {
+        &self.all[&id]
+    }
+}
+
+/// Lookups.
+impl Tasks {
+    pub(crate) fn new(term: Term) -> Self {
+        Self {
+            term,
+            all: BTreeMap::new(),
+            by_grant: FxHashMap::default(),
+            by_agent: Vec::new(),
+            by_framework: FxHashMap::default(),
+            none: OnAgent::default(),
+            acknowledged: VecDeque::new(),
+            broken_gangs: BTreeSet::new(),
+            live: 0,
+            revocations: 0,
+            used: Usage::default(),
+            used_by_role: FxHashMap::default(),
+        }
+    }
+
+    pub(crate) fn get(&self, id: TaskId) -> Option<&Task> {
+        self.all.get(&id)
+    }
+
+    /// As [`Self::get`], for an id that an operator gave.
+    pub(crate) fn find(&self, id: TaskId) -> Result<&Task, Error> {
+        self.get(id).ok_or_else(|| Error::no_such("task", id))
+    }
+
+    /// A task that has not ended, if it is on this agent. An agent is believed only about its own tasks.
+    pub(crate) fn live_on(&self, agent: AgentKey, id: TaskId) -> Option<&Task> {
+        self.get(id).filter(|task| task.agent == agent && task.is_live())
+    }
+
+    pub(crate) fn id_of(&self, grant: GrantKey) -> Option<TaskId> {
+        self.by_grant.get(&grant).copied()
+    }
+
+    /// The tasks that follow `after`, or all of them, oldest first.
+    pub(crate) fn list(&self, after: Option<TaskId>) -> impl Iterator<Item = (&TaskId, &Task)> {
+        entries_after(&self.all, after)
+    }
+
+    pub(crate) fn on_agent(&self, agent: AgentKey) -> &Group {
+        &self.by_agent.get(agent.index()).unwrap_or(&self.none).group
+    }
+
+    /// The ports of an agent's tasks that have not ended.
+    pub(crate) fn ports_on(&self, agent: AgentKey) -> &TakenPorts {
+        &self.by_agent.get(agent.index()).unwrap_or(&self.none).ports
+    }
+
+    pub(crate) fn of_framework(&self, framework: FrameworkId) -> &Group {
+        self.by_framework.get(&framework).unwrap_or(&self.none.group)
+    }
+
+    /// The tasks of a group, oldest first.
+    pub(crate) fn each<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = &'a Task> {
+        group.ids().map(|id| &self[id])
+    }
+
+    /// How many tasks have not ended.
+    pub(crate) fn live(&self) -> u64 {
+        self.live
+    }
+
+    /// How many tasks have been revoked in this term.
+    pub(crate) fn revocations(&self) -> u64 {
+        self.revocations
+    }
+
+    pub(crate) fn used(&self) -> Usage {
+        self.used
+    }
+
+    /// What the tasks of exactly this role use, without those of its children.
+    pub(crate) fn used_by(&self, role: &RoleName) -> Usage {
+        self.used_by_role.get(role).copied().unwrap_or_default()
+    }
+
+    pub(super) fn is_of_earlier_term(&self, id: TaskId) -> bool {
+        id.term() < self.term
+    }
+
+    pub(super) fn is_gang_broken(&self, gang: TaskId) -> bool {
+        self.broken_gangs.contains(&gang)
+    }
+}
+
+/// Changes that nobody has to be told of.
+impl Tasks {
+    /// Notes that an agent has sent a status of a task, and returns whether that is its first of a launch of this
+    /// term. Returns `None` if the agent has no such live task.
+    pub(crate) fn note_reported(&mut self, agent: AgentKey, id: TaskId) -> Option<bool> {
+        let task = self.all.get_mut(&id).filter(|task| task.agent == agent && task.is_live())?;
+        Some(!std::mem::replace(&mut task.has_run, true) && id.term() == self.term)
+    }
+
+    /// Takes in what an agent has measured of one of its tasks.
+    pub(crate) fn measure(
+        &mut self,
+        agent: AgentKey,
+        id: TaskId,
+        usage: Usage,
+        consumed: Consumed,
+        now: Time,
+    ) {
+        if let Some(task) =
+            self.all.get_mut(&id).filter(|task| task.agent == agent && task.is_live())
+        {
+            task.consumed = task.consumed.at_least(consumed);
+            task.meter.note_mem(task.used.mem, now);
+            self.set_usage(id, usage);
+        }
+    }
+
+    /// Gives a task its grant in the allocator.
+    pub(crate) fn book(&mut self, id: TaskId, grant: GrantKey) {
+        self.get_mut(id).grant = Some(grant);
+        self.by_grant.insert(grant, id);
+    }
+
+    /// Takes a task that has ended out of its agent's and its framework's group. Only the latest
+    /// [`limits::ENDED_TASKS`] of these are kept.
+    pub(crate) fn acknowledge(&mut self, id: TaskId) {
+        let (agent, framework) = (self[id].agent, self[id].record.framework);
+        self.by_agent[agent.index()].group.ids.remove(&id);
+        if let Some(group) = self.by_framework.get_mut(&framework) {
+            group.ids.remove(&id);
+            if group.is_empty() {
+                self.by_framework.remove(&framework);
+            }
+        }
+        self.acknowledged.push_back(id);
+        if self.acknowledged.len() > limits::ENDED_TASKS
+            && let Some(oldest) = self.acknowledged.pop_front()
+        {
+            self.all.remove(&oldest);
+        }
+    }
+}
+
+/// Changes that only a [`Lifecycle`](super::Lifecycle) makes.
+impl Tasks {
+    pub(super) fn get_mut(&mut self, id: TaskId) -> &mut Task {
+        self.all.get_mut(&id).expect("a task outlives all that names it")
+    }
+
+    pub(super) fn insert(&mut self, task: Task) {
+        let (id, index) = (task.record.id, task.agent.index());
+        if self.by_agent.len() <= index {
+            self.by_agent.resize_with(index + 1, OnAgent::default);
+        }
+        let OnAgent { group, ports } = &mut self.by_agent[index];
+        ports.take(task.record.ports.iter().copied());
+        for group in [group, self.by_framework.entry(task.record.framework).or_default()] {
+            group.ids.insert(id);
+            group.live += 1;
+        }
+        self.live += 1;
+        self.all.insert(id, task);
+    }
+
+    /// Takes a task out of the totals of usage, and returns the grant that it had.
+    pub(super) fn unbook(&mut self, id: TaskId) -> Option<GrantKey> {
+        self.set_usage(id, Usage::default());
+        let grant = self.get_mut(id).grant.take()?;
+        self.by_grant.remove(&grant);
+        Some(grant)
+    }
+
+    /// Takes a task that has just ended out of the counts of live tasks, and frees its ports.
+    pub(super) fn count_end(&mut self, id: TaskId) {
+        let Task { record, agent, .. } = &self.all[&id];
+        let OnAgent { group, ports } = &mut self.by_agent[agent.index()];
+        ports.release(record.ports.iter().copied());
+        group.live -= 1;
+        self.by_framework.entry(record.framework).or_default().live -= 1;
+        self.live -= 1;
+    }
+
+    pub(super) fn count_revocation(&mut self) {
+        self.revocations += 1;
+    }
+
+    /// Notes that a task's gang is broken, and returns those of its other tasks that are not stopping yet.
+    ///
+    /// A gang is named by the id of its first task, and its tasks have consecutive ids. An agent could report a task
+    /// that claims to be in another framework's gang, so only tasks of the same framework are returned.
+    pub(super) fn break_gang(&mut self, id: TaskId) -> Vec<TaskId> {
+        let record = &self.all[&id].record;
+        let Some(gang) = record.gang else { return Vec::new() };
+        if self.is_of_earlier_term(gang) {
+            self.broken_gangs.insert(gang);
+        }
+        let members = self.all.range(gang..).take_while(|(_, task)| task.record.gang == Some(gang));
+        let rest = members.filter(|&(&other, task)| {
+            other != id
+                && task.record.framework == record.framework
+                && task.status.state != TaskState::Stopping
+        });
+        rest.map(|(&other, _)| other).collect()
+    }
+
+    fn set_usage(&mut self, id: TaskId, new: Usage) {
+        let task = self.all.get_mut(&id).expect("a task outlives all that names it");
+        let old = std::mem::replace(&mut task.used, new);
+        if old == new {
+            return;
+        }
+        self.by_agent[task.agent.index()].group.used.replace_part(old, new);
+        self.by_framework.entry(task.record.framework).or_default().used.replace_part(old, new);
+        self.used.replace_part(old, new);
+        let by_role = self.used_by_role.entry(task.record.role.clone()).or_default();
+        by_role.replace_part(old, new);
+        if *by_role == Usage::default() {
+            self.used_by_role.remove(&task.record.role);
+        }
+    }
+}
+
+/// The audit.
+impl Tasks {
+    /// Recomputes the totals from the tasks on `agents`, and compares each task with its grant in the allocator.
+    pub(crate) fn audit(
+        &self,
+        agents: impl Iterator<Item = AgentKey>,
+        allocator: &Allocator,
+    ) -> Result<(), String> {
+        let (mut live, mut booked, mut used) = (0, 0, Usage::default());
+        for agent in agents {
+            let (mut allocated, mut ports, mut live_here) =
+                (Resources::default(), TakenPorts::new(), 0);
+            for task in self.each(self.on_agent(agent)).filter(|task| task.is_live()) {
+                live_here += 1;
+                ports.take(task.record.ports.iter().copied());
+                used.replace_part(Usage::default(), task.used);
+                if let Some(grant) = task.grant {
+                    audit_grant(task, grant, allocator)?;
+                    allocated = allocated.saturating_add(&task.record.allocated);
+                    booked += 1;
+                }
+            }
+            live += live_here;
+            check(live_here == self.on_agent(agent).live, "an agent's tasks are miscounted")?;
+            check(ports == *self.ports_on(agent), "an agent's ports are not those of its tasks")?;
+            let holdings = allocator.agent_holdings(agent);
+            let granted = holdings.allocated.saturating_add(&holdings.borrowed);
+            check(
+                allocated.without_zeros() == granted,
+                "an agent's tasks do not add up to its grants",
+            )?;
+        }
+        let by_framework: u64 = self.by_framework.values().map(Group::live).sum();
+        check(live == self.live && live == by_framework, "the tasks are miscounted")?;
+        check(booked == self.by_grant.len(), "a grant has no task")?;
+        check(used == self.used, "the usage is not the sum of the tasks'")
+    }
+}
+
+fn audit_grant(task: &Task, grant: GrantKey, allocator: &Allocator) -> Result<(), String> {
+    let is_stopping = task.status.state == TaskState::Stopping;
+    check(
+        is_stopping || task.record.class == allocator.class(grant),
+        "a task's class is not that of its grant",
+    )?;
+    check(
+        task.record.gpus == allocator.devices(grant),
+        "a task's gpus are not those of its grant",
+    )?;
+    check(
+        task.record.borrowed == allocator.borrowed(grant),
+        "a task's loan is not that of its grant",
+    )
+}
+
+fn check(holds: bool, problem: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(problem.into()) }
+}

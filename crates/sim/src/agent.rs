@@ -1,4 +1,4 @@
-//! A model agent. It keeps books of its own, as a check on the master's.
+//! A model agent. It counts what its tasks hold by itself, and panics if the master overbooks it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use offerd_model::{Attributes, CpuSpeed, Reason, Status, TaskId, TaskRecord, Tas
 use offerd_resources::{Kind, Resources, UNIT};
 
 use crate::AgentIndex;
-use crate::agenda::{Agenda, Happening, Slot};
+use crate::action_queue::{Action, ActionQueue, Slot};
 use crate::load::{Uses, contend};
 use crate::meter::Meter;
 use crate::work::Process;
@@ -24,15 +24,15 @@ pub(crate) struct Agent {
     pub(crate) spec: AgentSpec,
     pub(crate) link: Option<Link>,
     tasks: BTreeMap<TaskId, Task>,
-    /// Without what is borrowed.
+    /// What its tasks hold, without what they borrow.
     in_use: Resources,
-    /// Thousandths of each gpu.
+    /// For each gpu, the thousandths of it that tasks hold.
     gpus_in_use: Vec<u64>,
     disk_speed: Option<u64>,
     pub(crate) lender: Option<Lender>,
-    /// Whether its next sample is planned.
+    /// Whether its next sample is scheduled.
     pub(crate) is_sampling: bool,
-    /// In its last sample.
+    /// The thousandths of a cpu that its tasks used in its last sample.
     pub(crate) used_cpus: u64,
 }
 
@@ -51,9 +51,9 @@ pub struct Machine {
     pub capacity: Resources,
     /// Its attributes.
     pub attributes: Attributes,
-    /// It makes no difference to how long a task runs.
+    /// For constraints only. It makes no difference to how long a task runs.
     pub cpu_speed: CpuSpeed,
-    /// The bytes per second that its disk can do. `None` is any number.
+    /// The bytes per second that its disk can do. `None` is no limit.
     pub disk_speed: Option<u64>,
 }
 
@@ -104,7 +104,7 @@ impl Agent {
         &mut self,
         record: Arc<TaskRecord>,
         process: Process,
-        agenda: &mut Agenda,
+        queue: &mut ActionQueue,
         now: Time,
     ) -> Status {
         let id = record.id;
@@ -125,7 +125,7 @@ impl Agent {
         }
         let exit = process
             .duration
-            .map(|duration| agenda.plan(now + duration, Happening::Exit(self.index, id)));
+            .map(|duration| queue.schedule(now + duration, Action::Exit(self.index, id)));
         let status = Status::new(TaskState::Running, now);
         let known = KnownTask { record, status: status.clone() };
         let earlier = self
@@ -157,7 +157,7 @@ impl Agent {
     /// tasks that are now stopping.
     pub(crate) fn sample(
         &mut self,
-        agenda: &mut Agenda,
+        queue: &mut ActionQueue,
         meter: &mut Meter,
         random: &mut fastrand::Rng,
         now: Time,
@@ -165,18 +165,18 @@ impl Agent {
         let mut live: Vec<_> =
             self.tasks.values_mut().filter(|task| !task.known.status.state.is_terminal()).collect();
         let age = |task: &Task| now - task.known.record.launched_at;
-        let wishes: Vec<_> =
+        let running: Vec<_> =
             live.iter().map(|task| (&*task.known.record, &*task.uses, age(task))).collect();
-        let (host, efforts) = contend(&self.spec.capacity, self.disk_speed, &wishes, random);
+        let (host, efforts) = contend(&self.spec.capacity, self.disk_speed, &running, random);
         (self.used_cpus, self.is_sampling) = (host.used.cpus, !live.is_empty());
         for (task, effort) in live.iter_mut().zip(&efforts) {
             let span = age(task).min(SAMPLE_EVERY);
             meter.task_worked(&task.known.record, effort, span, now);
             let is_slowed = effort.pace < 1.0 && task.known.status.state == TaskState::Running;
             if let Some(slot @ (at, _)) = task.exit.filter(|_| is_slowed) {
-                agenda.call_off(slot);
-                let exit = Happening::Exit(self.index, task.known.record.id);
-                task.exit = Some(agenda.plan(at + span.mul_f64(1.0 - effort.pace), exit));
+                queue.cancel(slot);
+                let exit = Action::Exit(self.index, task.known.record.id);
+                task.exit = Some(queue.schedule(at + span.mul_f64(1.0 - effort.pace), exit));
             }
         }
 
@@ -194,13 +194,13 @@ impl Agent {
         report.lending = verdict.lending;
         let evict = |(task, _)| {
             let grace = self.tasks[&task].known.record.grace.min(offerd_lending::EVICTION_GRACE);
-            self.stop(&Stop { task, reason: Reason::Evicted, grace }, agenda, now);
+            self.stop(&Stop { task, reason: Reason::Evicted, grace }, queue, now);
             (task, self.tasks[&task].known.status.clone())
         };
         (report, verdict.evictions.into_iter().map(evict).collect())
     }
 
-    pub(crate) fn stop(&mut self, stop: &Stop, agenda: &mut Agenda, now: Time) {
+    pub(crate) fn stop(&mut self, stop: &Stop, queue: &mut ActionQueue, now: Time) {
         let Some(task) =
             self.tasks.get_mut(&stop.task).filter(|task| !task.known.status.state.is_terminal())
         else {
@@ -211,8 +211,10 @@ impl Agent {
         }
         let at = now + task.stop_time.min(stop.grace);
         if task.exit.is_none_or(|(planned, _)| at < planned) {
-            task.exit.into_iter().for_each(|slot| agenda.call_off(slot));
-            task.exit = Some(agenda.plan(at, Happening::Exit(self.index, stop.task)));
+            if let Some(slot) = task.exit {
+                queue.cancel(slot);
+            }
+            task.exit = Some(queue.schedule(at, Action::Exit(self.index, stop.task)));
         }
     }
 
@@ -220,7 +222,9 @@ impl Agent {
         let known = &mut self.tasks.get_mut(&id).expect("a task is kept until it has exited").known;
         self.in_use = self.in_use.saturating_sub(&own_part(&known.record));
         let each = known.record.allocated.get(&Kind::GPUS).min(UNIT);
-        known.record.gpus.iter().for_each(|&gpu| self.gpus_in_use[gpu as usize] -= each);
+        for &gpu in &known.record.gpus {
+            self.gpus_in_use[gpu as usize] -= each;
+        }
         known.status = match known.status.reason {
             Some(reason) => Status::new(reason.state_when_stopped(), now).because(reason, ""),
             None => Status::new(TaskState::Finished, now).because(Reason::Exited, ""),

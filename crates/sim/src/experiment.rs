@@ -13,13 +13,13 @@ use crate::{Answer, FrameworkIndex, LendingConfig, Machine, Work, World};
 /// The shares are looked at about this often in a run of the expected length.
 const SAMPLES: u32 = 5000;
 
-/// Agents in one experiment.
+/// The most agents in one experiment.
 pub(crate) const MAX_AGENTS: u64 = 100_000;
-/// Roles that have work. The timeline has a figure for each at each point.
+/// The most roles that have work. The timeline has a figure for each at each point.
 pub(crate) const MAX_ROLES: usize = 1000;
-/// Submissions in one experiment, all of which are in memory.
+/// The most submissions in one experiment. All of them are held in memory.
 pub(crate) const MAX_STEPS: usize = 10_000_000;
-/// Tasks that could run at once. Each takes about a kilobyte.
+/// The most tasks that could run at once. Each takes about a kilobyte.
 pub(crate) const MAX_RUNNING: u64 = 2_000_000;
 
 /// Frameworks and works are numbered from zero, in the order in which their steps were added.
@@ -27,7 +27,7 @@ pub(crate) const MAX_RUNNING: u64 = 2_000_000;
 pub(crate) enum Step {
     Agents(u64, Box<Machine>),
     Role(RoleName, Box<RoleChange>),
-    /// With the line to blame if the cluster refuses it.
+    /// The last field is its line in the scenario, for the error if the cluster refuses it.
     Setting(SettingKey, Box<str>, usize),
     Framework(usize, RoleName, Duration),
     Work {
@@ -61,7 +61,7 @@ pub struct Experiment {
 }
 
 /// The world's names for the frameworks and works that have arrived.
-struct Cast {
+struct Arrived {
     frameworks: Vec<Option<FrameworkIndex>>,
     works: Vec<Option<(FrameworkIndex, DemandId)>>,
 }
@@ -116,12 +116,12 @@ impl Experiment {
         self
     }
 
-    /// Runs it. `progress` hears the fraction that is done, a few thousand times.
+    /// Runs the experiment. `progress` is called a few thousand times, with the fraction that is done.
     pub fn run(&self, baseline: Baseline, mut progress: impl FnMut(f64)) -> Result<Run, Invalid> {
         let mut world =
             self.lending.into_iter().fold(World::new(self.seed).under(baseline), World::measuring);
-        let mut cast =
-            Cast { frameworks: vec![None; self.frameworks], works: vec![None; self.works] };
+        let mut arrived =
+            Arrived { frameworks: vec![None; self.frameworks], works: vec![None; self.works] };
         let expected = self
             .duration
             .or(self.steps.last().map(|&(at, _)| at))
@@ -135,11 +135,12 @@ impl Experiment {
         {
             let span = expected.max(start) / SAMPLES;
             let span = self.duration.map_or(span, |end| span.min(end - start));
-            // At a random point of each span, or a periodic workload could hide between samples.
+            // The sample is taken at a random point of each span. At a fixed point, a periodic workload could
+            // always fall between two samples.
             let sample_at = start + span.mul_f64(random.f64());
             while let Some((at, step)) = steps.next_if(|&&(at, _)| at <= sample_at) {
                 world.run_to(*at);
-                cast.play(step, &mut world)?;
+                arrived.play(step, &mut world)?;
             }
             world.run_to(sample_at);
             timeline.sample(&world, start, span);
@@ -151,7 +152,7 @@ impl Experiment {
     }
 }
 
-impl Cast {
+impl Arrived {
     fn play(&mut self, step: &Step, world: &mut World) -> Result<(), Invalid> {
         const EARLIER: &str = "what a step names has arrived before it";
         let refused = |error: Error| Invalid::new(error.to_string());

@@ -13,8 +13,8 @@ use rustc_hash::FxHashMap;
 use crate::Work;
 use crate::work::{Batch, Process};
 
-/// Stands for "no end of them" in a counted demand.
-const COUNTLESS: u64 = 1 << 62;
+/// The count of a demand whose work has an endless supply of tasks.
+const ENDLESS: u64 = 1 << 62;
 
 /// What a model framework does with offers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub enum Answer {
     Launch(Duration),
     /// After this long, it declines with no filter.
     Decline(Duration),
-    /// Nothing. Its events are kept, for a test to play its part.
+    /// It never answers. Its events are kept, for a test to play its part.
     Never,
 }
 
@@ -33,26 +33,26 @@ pub(crate) struct Framework {
     pub(crate) role: RoleName,
     pub(crate) answer: Answer,
     pub(crate) heard: Vec<Event>,
-    streams: Vec<Stream>,
+    workloads: Vec<Workload>,
 }
 
 /// One [`Work`] under way.
 #[derive(Debug, Clone)]
-struct Stream {
+struct Workload {
     id: DemandId,
     work: Work,
     withdrawn: bool,
     launched: u64,
-    /// Its own, so that its tasks are the same under every policy.
+    /// Each work has its own generator, so that its tasks are the same under every policy.
     random: fastrand::Rng,
-    /// Tasks that have not been drawn yet, and their number.
+    /// Tasks that have never been launched. `fresh` is how many there are.
     batches: VecDeque<Batch>,
     fresh: u64,
     /// Tasks that are to be run again, ahead of the fresh ones.
     again: VecDeque<Process>,
 }
 
-impl Stream {
+impl Workload {
     fn pending(&self) -> u64 {
         self.fresh + self.again.len() as u64
     }
@@ -68,7 +68,7 @@ impl Stream {
     }
 }
 
-/// The launches whose ends have not been heard, in all frameworks.
+/// The launches of all frameworks whose ends have not been reported yet.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Launches {
     pub(crate) open: FxHashMap<LaunchId, Process>,
@@ -77,7 +77,7 @@ pub(crate) struct Launches {
 
 impl Framework {
     pub(crate) fn new(link: Link, role: RoleName, answer: Answer) -> Self {
-        Self { link, role, answer, heard: Vec::new(), streams: Vec::new() }
+        Self { link, role, answer, heard: Vec::new(), workloads: Vec::new() }
     }
 
     pub(crate) fn add_work(
@@ -86,13 +86,13 @@ impl Framework {
         random: fastrand::Rng,
         now: Time,
     ) -> (DemandId, Call) {
-        let id: DemandId = self.streams.len().to_string().parse().expect("digits are a valid id");
+        let id: DemandId = self.workloads.len().to_string().parse().expect("digits are a valid id");
         let batch = Batch {
-            tasks: work.tasks.unwrap_or(COUNTLESS),
+            tasks: work.tasks.unwrap_or(ENDLESS),
             submitted: work.tasks.map(|_| now),
             duration: None,
         };
-        self.streams.push(Stream {
+        self.workloads.push(Workload {
             id: id.clone(),
             work,
             withdrawn: false,
@@ -107,28 +107,30 @@ impl Framework {
     }
 
     pub(crate) fn submit(&mut self, id: &DemandId, batch: Batch) -> Call {
-        let stream = &mut self.streams[index_of(id)];
-        stream.fresh += batch.tasks;
-        stream.batches.extend((batch.tasks > 0).then_some(batch));
+        let workload = &mut self.workloads[index_of(id)];
+        workload.fresh += batch.tasks;
+        workload.batches.extend((batch.tasks > 0).then_some(batch));
         self.state_demand(index_of(id))
     }
 
-    /// The tasks that are not running and are still wanted, endless supplies aside.
+    /// How many tasks are wanted and not running. Endless supplies do not count.
     pub(crate) fn waiting(&self) -> u64 {
-        self.streams
+        self.workloads
             .iter()
-            .filter(|stream| stream.work.tasks.is_some() && !stream.withdrawn)
-            .map(Stream::pending)
+            .filter(|workload| workload.work.tasks.is_some() && !workload.withdrawn)
+            .map(Workload::pending)
             .sum()
     }
 
     pub(crate) fn leave(&mut self) -> Call {
-        self.streams.iter_mut().for_each(|stream| stream.withdrawn = true);
+        for workload in &mut self.workloads {
+            workload.withdrawn = true;
+        }
         Call::Teardown
     }
 
     pub(crate) fn withdraw(&mut self, id: &DemandId) -> Call {
-        self.streams[index_of(id)].withdrawn = true;
+        self.workloads[index_of(id)].withdrawn = true;
         Call::WithdrawDemand(id.clone())
     }
 
@@ -136,7 +138,7 @@ impl Framework {
     pub(crate) fn group(&self, offers: Vec<Offer>) -> Vec<Vec<Offer>> {
         let (mut groups, mut gangs) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for offer in offers {
-            match self.streams[index_of(&offer.demand)].work.placement.gang {
+            match self.workloads[index_of(&offer.demand)].work.placement.gang {
                 Some(_) => gangs.entry(offer.demand.clone()).or_default().push(offer),
                 None => groups.push(vec![offer]),
             }
@@ -147,9 +149,9 @@ impl Framework {
 
     pub(crate) fn answer(&mut self, offers: &[Offer], launches: &mut Launches) -> Vec<Call> {
         let index = index_of(&offers[0].demand);
-        let stream = &mut self.streams[index];
-        let wanted = if matches!(self.answer, Answer::Launch(_)) && !stream.withdrawn {
-            stream.pending()
+        let workload = &mut self.workloads[index];
+        let wanted = if matches!(self.answer, Answer::Launch(_)) && !workload.withdrawn {
+            workload.pending()
         } else {
             0
         };
@@ -159,26 +161,27 @@ impl Framework {
             filter: Duration::ZERO,
         };
         let (slots, gang) =
-            (offers.iter().map(|offer| offer.slots).sum::<u64>(), stream.work.placement.gang);
-        let (size, mut of_gang) = (u64::from(gang.unwrap_or(1)), None);
+            (offers.iter().map(|offer| offer.slots).sum::<u64>(), workload.work.placement.gang);
+        let (size, mut gang_duration) = (u64::from(gang.unwrap_or(1)), None);
         for _ in 0..slots.min(wanted - wanted % size) {
-            let mut process = stream.next_process().expect("so many were pending");
+            let mut process =
+                workload.next_process().expect("no more are launched than are pending");
             if gang.is_some() {
-                process.duration = *of_gang.get_or_insert(process.duration);
+                process.duration = *gang_duration.get_or_insert(process.duration);
             }
             launches.serial += 1;
             launches.open.insert(LaunchId(launches.serial), process);
-            stream.launched += 1;
+            workload.launched += 1;
             let mut spec = TaskSpec::new(["model"]);
-            (spec.priority, spec.grace) = (stream.work.priority, stream.work.grace);
-            spec.lends = stream.work.lends.clone();
+            (spec.priority, spec.grace) = (workload.work.priority, workload.work.grace);
+            spec.lends = workload.work.lends.clone();
             accept.launches.push(Launch {
                 id: LaunchId(launches.serial),
-                demand: stream.id.clone(),
+                demand: workload.id.clone(),
                 spec,
             });
         }
-        let ran_dry = stream.work.open_ended && wanted > 0 && stream.pending() == 0;
+        let ran_dry = workload.work.open_ended && wanted > 0 && workload.pending() == 0;
         [Call::Accept(accept)]
             .into_iter()
             .chain(ran_dry.then(|| self.state_demand(index)))
@@ -189,27 +192,29 @@ impl Framework {
         let process = launches.open.remove(&update.launch).expect("a task ends only once");
         let mut calls = vec![Call::Acknowledge(update.id)];
         let index = index_of(&update.demand);
-        let stream = &mut self.streams[index];
+        let workload = &mut self.workloads[index];
         if matches!(
             update.status.state,
             TaskState::Revoked | TaskState::Lost | TaskState::NeverStarted
         ) {
-            stream.again.push_back(process);
-            calls.extend((!stream.withdrawn).then(|| self.state_demand(index)));
+            workload.again.push_back(process);
+            if !workload.withdrawn {
+                calls.push(self.state_demand(index));
+            }
         }
         calls
     }
 
     fn state_demand(&self, index: usize) -> Call {
-        let stream = &self.streams[index];
-        let (id, shape) = (stream.id.clone(), stream.work.shape.clone());
-        let mut demand = match (stream.work.open_ended, stream.pending()) {
+        let workload = &self.workloads[index];
+        let (id, shape) = (workload.id.clone(), workload.work.shape.clone());
+        let mut demand = match (workload.work.open_ended, workload.pending()) {
             (true, 0) => return Call::WithdrawDemand(id),
             (true, _) => Demand::open_ended(id, shape),
-            (false, pending) => Demand::counted(id, shape, stream.launched + pending),
+            (false, pending) => Demand::counted(id, shape, workload.launched + pending),
         };
-        demand.placement = stream.work.placement.clone();
-        Call::SetDemand(demand.in_role(self.role.clone()).taking(stream.work.classes))
+        demand.placement = workload.work.placement.clone();
+        Call::SetDemand(demand.in_role(self.role.clone()).taking(workload.work.classes))
     }
 }
 

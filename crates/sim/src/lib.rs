@@ -1,12 +1,12 @@
 //! Runs the real cluster state machine on a virtual clock, with model agents and frameworks.
 //!
-//! The clock jumps from one happening to the next, so an hour of cluster time takes milliseconds,
+//! The clock jumps from one scheduled action to the next, so an hour of cluster time takes milliseconds,
 //! and a run is repeatable from its seed.
 //!
 //! A [`World`] is driven by hand, as tests do. An [`Experiment`] is a script for one, read from a
 //! scenario or a trace, and each run of it gives a [`Run`](report::Run).
 
-mod agenda;
+mod action_queue;
 mod agent;
 mod experiment;
 mod framework;

@@ -9,17 +9,17 @@ use std::time::Duration;
 use offerd_model::{Class, HostLoadParts, PressureParts, TaskRecord, Usage};
 use offerd_resources::{Kind, Resources, UNIT};
 
-/// A model machine has this much memory for each byte that it offers, as a real one keeps some back.
+/// A model machine has this many times the memory that it offers, because a real one keeps some back.
 const MEM_INSTALLED: f64 = 1.25;
 
 /// What a task uses when nothing is in its way.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Uses {
-    /// At each age, in order, the fraction of its cpus. It goes in a straight line from one to the next.
+    /// The fraction of its cpus that it uses at each age, in order of age. Between two ages it is interpolated.
     pub cpus: Vec<(Duration, f64)>,
-    /// Each second, that is spread evenly over this fraction on either side.
+    /// Each second, its use of cpus varies at random by up to this fraction either way.
     pub noise: f64,
-    /// The fraction of its memory.
+    /// The fraction of its memory that it uses.
     pub mem: f64,
     /// Bytes per second of its agent's disk.
     pub disk_rate: u64,
@@ -45,7 +45,7 @@ impl Uses {
     }
 }
 
-/// One task over one sample.
+/// What one task used and got done during one sample.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Effort {
     pub(crate) used: Usage,
@@ -53,7 +53,8 @@ pub(crate) struct Effort {
     pub(crate) pace: f64,
 }
 
-/// `tasks` each come with their age. `disk_speed` is bytes per second, and `None` is never too slow.
+/// Shares an agent's cpus and disk between its tasks for one sample. Each task comes with its age. `disk_speed`
+/// is in bytes per second, and `None` is no limit.
 pub(crate) fn contend(
     capacity: &Resources,
     disk_speed: Option<u64>,
@@ -62,6 +63,7 @@ pub(crate) fn contend(
 ) -> (offerd_lending::Host, Vec<Effort>) {
     let asked: f64 = tasks.iter().map(|(_, uses, _)| uses.disk_rate as f64).sum();
     let disk_pace = disk_speed.map_or(1.0, |speed| (speed as f64 / asked).min(1.0));
+    // `wanted` has the cpus that owners want, and then those that borrowers want.
     let (mut wanted, mut blocked) = ([0.0; 2], 0.0);
     let mut wish = |&(task, uses, age): &(&TaskRecord, &Uses, Duration)| {
         let (cpus, pace) = (

@@ -36,11 +36,11 @@ pub struct Trial {
 pub struct Packing {
     /// The policy, in words.
     pub policy: String,
-    /// Of all gpus, at the end.
+    /// The percentage of all gpus that is allocated at the end.
     pub gpu_allocated_percent: f64,
-    /// Likewise.
+    /// The same for cpus.
     pub cpu_allocated_percent: f64,
-    /// Likewise.
+    /// The same for memory.
     pub mem_allocated_percent: f64,
     /// The pods that were tried.
     pub pods: u64,

@@ -4,7 +4,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::report::{Averages, Column, ROLE_COLUMNS, RUN_COLUMNS, Report, Run, rough_time};
 
-/// The roles that get a plot of their own in each run.
+/// How many roles get a plot of their own in each run.
 const PLOTTED: usize = 12;
 
 /// A plot's area, and the margins for its labels.
@@ -12,7 +12,7 @@ const WIDTH: f64 = 340.0;
 const HEIGHT: f64 = 130.0;
 const VIEW_BOX: &str = "-42 -8 400 162";
 
-/// Told apart by readers with any common colour blindness.
+/// Readers with any common colour blindness can tell these colours apart.
 const COLOURS: [&str; 5] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"];
 
 const STYLE: &str = "

@@ -12,7 +12,7 @@ use crate::World;
 use crate::meter::WaitTimes;
 use crate::timeline::Timeline;
 
-/// The stretches of [`Run::overview`].
+/// How many stretches of time [`Run::overview`] has.
 const OVERVIEW: usize = 10;
 
 /// One experiment, under each policy.
@@ -39,7 +39,7 @@ pub struct Run {
     pub utilisation: BTreeMap<Kind, f64>,
     /// `None` unless the scenario says what tasks use.
     pub measured: Option<Measured>,
-    /// Of all roles together.
+    /// The tasks of all roles together.
     #[serde(flatten)]
     pub tasks: Tasks,
     /// Each role that had a framework.
@@ -56,7 +56,7 @@ pub struct Run {
 pub struct RoleRun {
     /// Its name.
     pub name: RoleName,
-    /// On average.
+    /// Its shares, on average over the run.
     #[serde(flatten)]
     pub shares: Shares,
     /// What became of its tasks.
@@ -110,9 +110,9 @@ pub struct Tasks {
     pub revocations: u64,
     /// The CPU-seconds of all attempts.
     pub cpu_seconds: f64,
-    /// Those of the revoked attempts.
+    /// The CPU-seconds of the revoked attempts.
     pub lost_cpu_seconds: f64,
-    /// Those in which tasks waited for a disk or a cpu.
+    /// The CPU-seconds in which tasks waited for a disk or a cpu.
     pub stalled_cpu_seconds: f64,
     /// `None` if no task started, or all came from an endless supply.
     pub waits: Option<Waits>,
@@ -165,7 +165,7 @@ impl Run {
         }
     }
 
-    /// The roles, the one that held the most first.
+    /// The roles, in falling order of what they held.
     pub fn largest_roles(&self) -> Vec<&RoleRun> {
         let mut roles: Vec<_> = self.roles.iter().collect();
         roles.sort_by(|a, b| b.shares.share.total_cmp(&a.shares.share));
@@ -184,7 +184,9 @@ impl Tasks {
             tasks.cpu_seconds += tally.cpu_seconds;
             tasks.lost_cpu_seconds += tally.lost_cpu_seconds;
             tasks.stalled_cpu_seconds += tally.stalled_cpu_seconds;
-            world.waits(role).into_iter().for_each(|more| waits += &more.0);
+            if let Some(more) = world.waits(role) {
+                waits += &more.0;
+            }
         }
         let at = |quantile| waits.value_at_quantile(quantile) as f64 / 1e6;
         tasks.waits = (!waits.is_empty()).then(|| Waits {

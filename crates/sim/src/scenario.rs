@@ -23,7 +23,7 @@ use crate::{Machine, Work};
 const DEFAULT_SEED: u64 = 1;
 const DEFAULT_PREFER_FOR: Duration = Duration::from_secs(3);
 pub(crate) const DEFAULT_ANSWER: Duration = Duration::from_millis(1);
-/// With answers and tasks that take no time, the clock would never move.
+/// The least time that an answer or a task takes. If both took none, the clock would never move.
 const SHORTEST: Duration = Duration::from_micros(100);
 
 type SettingsTable = BTreeMap<Text<SettingKey>, Spanned<Text<String>>>;

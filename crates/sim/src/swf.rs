@@ -12,7 +12,7 @@ use crate::experiment::{Experiment, Step};
 use crate::scenario::{DEFAULT_ANSWER, check_agents};
 
 const FIELDS: usize = 18;
-/// A file that is no trace may have no line ends at all.
+/// The longest line that is read. A file that is not a trace may have no line ends at all.
 const LINE_BYTES: u64 = 64 << 10;
 
 /// The cluster on which to replay a trace.
@@ -28,7 +28,7 @@ pub struct Replay {
     pub seed: u64,
 }
 
-/// What the trace does not know is `None`.
+/// One line of a trace. A field that the trace does not know is `None`.
 struct Job {
     submitted: Option<Duration>,
     runs_for: Option<Duration>,

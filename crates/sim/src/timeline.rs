@@ -43,7 +43,9 @@ impl Sums {
 
     fn of<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
         let mut sum = Self::default();
-        parts.into_iter().for_each(|part| sum.add(part, 1.0));
+        for part in parts {
+            sum.add(part, 1.0);
+        }
         sum
     }
 
@@ -67,7 +69,7 @@ impl<'a> Timeline<'a> {
         Self { roles, width: expected / STRETCHES, stretches: Vec::new() }
     }
 
-    /// Takes the cluster as it stands for the whole of `span`.
+    /// Counts the cluster's present state as if it had held for the whole of `span`.
     pub(crate) fn sample(&mut self, world: &World, start: Duration, span: Duration) {
         let cluster = world.cluster();
         let (fair, allocated, status) = (

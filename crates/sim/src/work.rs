@@ -13,7 +13,7 @@ use crate::Uses;
 pub struct Work {
     /// The resources of each task.
     pub shape: Resources,
-    /// How many tasks there are. `None` is no end of them.
+    /// How many tasks there are. `None` is an endless supply.
     pub tasks: Option<u64>,
     /// Whether the demand is open-ended rather than counted.
     pub open_ended: bool,
@@ -38,7 +38,7 @@ pub struct Work {
 }
 
 impl Work {
-    /// No end of tasks that never end, and that exit at once when they are told to.
+    /// An endless supply of tasks that run until they are told to stop, and then exit at once.
     pub fn new(shape: Resources) -> Self {
         Self {
             shape,
@@ -77,17 +77,16 @@ pub(crate) struct Batch {
     pub(crate) tasks: u64,
     /// `None` for an endless supply, whose waits would mean nothing.
     pub(crate) submitted: Option<Time>,
-    /// In place of one drawn from the work's.
+    /// How long each task runs. If `None`, that is drawn from the work's duration and jitter.
     pub(crate) duration: Option<Duration>,
 }
 
-/// How one task's process behaves.
-/// The default never ends.
+/// How one task's process behaves. By default it never ends.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Process {
     pub(crate) uses: Arc<Uses>,
     pub(crate) duration: Option<Duration>,
     pub(crate) stop_time: Duration,
-    /// Until it first starts.
+    /// When it was submitted. This is cleared when it first starts, so that only that wait is counted.
     pub(crate) submitted: Option<Time>,
 }

@@ -10,7 +10,7 @@ use offerd_model::{
     Class, DemandId, Reason, RoleChange, RoleName, SettingKey, TaskUpdate, Term, Time, limits,
 };
 
-use crate::agenda::{Agenda, Happening};
+use crate::action_queue::{Action, ActionQueue};
 use crate::agent::{Agent, SAMPLE_EVERY};
 use crate::framework::{Framework, Launches};
 use crate::meter::{Meter, WaitTimes};
@@ -31,8 +31,8 @@ pub struct FrameworkIndex(usize);
 pub struct World {
     cluster: Cluster,
     now: Time,
-    agenda: Agenda,
-    /// Decides races.
+    queue: ActionQueue,
+    /// Decides races, and the noise in what tasks use.
     random: fastrand::Rng,
     /// Gives each work its own generator.
     seeds: fastrand::Rng,
@@ -57,7 +57,7 @@ impl World {
         Self {
             cluster: Cluster::new(Term(1), policy, Time::default()),
             now: Time::default(),
-            agenda: Agenda::default(),
+            queue: ActionQueue::default(),
             random: fastrand::Rng::with_seed(seed),
             seeds: fastrand::Rng::with_seed(!seed),
             agents: Vec::new(),
@@ -71,7 +71,7 @@ impl World {
         }
     }
 
-    /// Checks the cluster's books after every step, and panics if they are off.
+    /// Runs [`Cluster::audit`] after every step, and panics if it fails.
     #[must_use]
     pub fn audited(mut self) -> Self {
         self.audited = true;
@@ -86,8 +86,8 @@ impl World {
         self
     }
 
-    /// Has agents measure what their tasks use each second, and lend. It comes before any agent. Such
-    /// a world is at rest only when it has no tasks.
+    /// Has agents measure what their tasks use each second, and lend. Call it before adding any
+    /// agent. Such a world is at rest only when it has no tasks.
     #[must_use]
     pub fn measuring(mut self, lending: LendingConfig) -> Self {
         self.lending = Some(lending);
@@ -119,7 +119,7 @@ impl World {
         self.meter.tally(role, self.now)
     }
 
-    /// The tasks of a role that are wanted and not running, endless supplies aside.
+    /// How many of a role's tasks are wanted and not running. Endless supplies do not count.
     pub fn waiting(&self, role: &RoleName) -> u64 {
         self.frameworks
             .iter()
@@ -229,7 +229,9 @@ impl World {
         if let Call::Accept(offerd_model::framework::Accept { offers, .. })
         | Call::Decline { offers, .. } = &call
         {
-            offers.iter().for_each(|&offer| self.meter.offer_closed(offer, self.now));
+            for &offer in offers {
+                self.meter.offer_closed(offer, self.now);
+            }
         }
         self.cluster.handle_call(self.frameworks[framework.0].link, call, self.now);
     }
@@ -246,8 +248,8 @@ impl World {
         self.now = end;
     }
 
-    /// Lets time pass until `elapsed`. At no time at all nothing is played out, so that what is done
-    /// at one moment is one burst.
+    /// Lets time pass until `elapsed`. If that is now, nothing runs, so that the cluster gets all the
+    /// steps of one moment as one burst.
     pub(crate) fn run_to(&mut self, elapsed: Duration) {
         if Time::default() + elapsed > self.now {
             self.run_for(elapsed - self.elapsed());
@@ -258,7 +260,7 @@ impl World {
     pub fn run_until(&mut self, limit: Duration, mut done: impl FnMut(&Self) -> bool) -> bool {
         let end = self.now + limit;
         loop {
-            self.settle();
+            self.run_due();
             if done(self) {
                 return true;
             }
@@ -269,20 +271,20 @@ impl World {
         }
     }
 
-    /// Whether nothing will happen from now on, short of the agents' timeout.
+    /// Whether nothing will happen from now on, until the agents time out.
     pub fn is_at_rest(&self) -> bool {
         self.next_time().is_none_or(|next| next >= Time::default() + limits::DURATION)
     }
 
     fn next_time(&self) -> Option<Time> {
-        self.agenda.next_time().into_iter().chain(self.cluster.next_deadline()).min()
+        self.queue.next_time().into_iter().chain(self.cluster.next_deadline()).min()
     }
 
-    /// Plays out everything that is due now.
-    fn settle(&mut self) {
+    /// Runs every action that is due now, and all that follows from them at once.
+    fn run_due(&mut self) {
         loop {
-            while let Some(happening) = self.agenda.pop_due(self.now) {
-                self.happen(happening);
+            while let Some(action) = self.queue.pop_due(self.now) {
+                self.perform(action);
             }
             self.cluster.advance(self.now);
             if self.audited {
@@ -292,24 +294,28 @@ impl World {
             if outputs.is_empty() {
                 return;
             }
-            outputs.into_iter().for_each(|output| self.deliver(output));
+            for output in outputs {
+                self.deliver(output);
+            }
         }
     }
 
-    fn happen(&mut self, happening: Happening) {
-        match happening {
-            Happening::Answer(framework, offers) => {
+    fn perform(&mut self, action: Action) {
+        match action {
+            Action::Answer(framework, offers) => {
                 for offers in self.frameworks[framework.0].group(offers) {
-                    // Half the time the answer crosses the news that the offer was rescinded.
+                    // If the offer was rescinded, then half the time the framework has not heard yet, and answers anyway.
                     if !self.meter.is_open(offers[0].id) && self.random.bool() {
                         continue;
                     }
                     let calls = self.frameworks[framework.0].answer(&offers, &mut self.launches);
-                    calls.into_iter().for_each(|call| self.call(framework, call));
+                    for call in calls {
+                        self.call(framework, call);
+                    }
                 }
             }
-            Happening::Sample(agent) => self.sample(agent),
-            Happening::Exit(agent, task) => {
+            Action::Sample(agent) => self.sample(agent),
+            Action::Exit(agent, task) => {
                 let ended = self.agents[agent.0].exit(task, self.now).clone();
                 self.meter.task_ended(&ended, self.now);
                 self.report(agent, Report::Status(task, ended.status));
@@ -320,14 +326,14 @@ impl World {
     fn sample(&mut self, index: AgentIndex) {
         let agent = &mut self.agents[index.0];
         let (sample, evicted) =
-            agent.sample(&mut self.agenda, &mut self.meter, &mut self.random, self.now);
+            agent.sample(&mut self.queue, &mut self.meter, &mut self.random, self.now);
         if agent.is_sampling {
-            self.agenda.plan(self.now + SAMPLE_EVERY, Happening::Sample(index));
+            self.queue.schedule(self.now + SAMPLE_EVERY, Action::Sample(index));
         }
         self.report(index, Report::Usage(sample.into()));
-        evicted
-            .into_iter()
-            .for_each(|(task, status)| self.report(index, Report::Status(task, status)));
+        for (task, status) in evicted {
+            self.report(index, Report::Status(task, status));
+        }
     }
 
     fn deliver(&mut self, output: Output) {
@@ -356,14 +362,14 @@ impl World {
                 let submitted = process.as_mut().and_then(|process| process.submitted.take());
                 let process = process.cloned().unwrap_or_default();
                 if self.lending.is_some() && !std::mem::replace(&mut agent.is_sampling, true) {
-                    self.agenda.plan(self.now + SAMPLE_EVERY, Happening::Sample(index));
+                    self.queue.schedule(self.now + SAMPLE_EVERY, Action::Sample(index));
                 }
                 self.meter.task_started(&start.record, submitted, self.now);
-                let status = agent.start(start.record, process, &mut self.agenda, self.now);
+                let status = agent.start(start.record, process, &mut self.queue, self.now);
                 self.cluster.handle_report(link, Report::Status(id, status), self.now);
             }
             Order::Amend(record) => agent.amend(record, &mut self.meter, self.now),
-            Order::Stop(stop) => agent.stop(&stop, &mut self.agenda, self.now),
+            Order::Stop(stop) => agent.stop(&stop, &mut self.queue, self.now),
             Order::Forget(task) => agent.forget(task),
         }
     }
@@ -371,7 +377,9 @@ impl World {
     fn deliver_event(&mut self, index: FrameworkIndex, event: Event) {
         match &event {
             Event::Offers(offers) => {
-                offers.iter().for_each(|offer| self.meter.offer_made(offer, self.now))
+                for offer in offers {
+                    self.meter.offer_made(offer, self.now);
+                }
             }
             Event::Rescinded { offer, .. } => self.meter.offer_closed(*offer, self.now),
             Event::Update(TaskUpdate { id, class: Class::Guaranteed, status, .. }) => {
@@ -387,11 +395,13 @@ impl World {
         match (framework.answer, event) {
             (Answer::Never, event) => framework.heard.push(event),
             (Answer::Launch(delay) | Answer::Decline(delay), Event::Offers(offers)) => {
-                self.agenda.plan(self.now + delay, Happening::Answer(index, offers));
+                self.queue.schedule(self.now + delay, Action::Answer(index, offers));
             }
             (_, Event::Update(update)) if update.status.state.is_terminal() => {
                 let calls = framework.task_ended(&update, &mut self.launches);
-                calls.into_iter().for_each(|call| self.call(index, call));
+                for call in calls {
+                    self.call(index, call);
+                }
             }
             _ => {}
         }

@@ -18,7 +18,7 @@ pub(crate) struct Machine {
     /// `None` while the agent is down.
     pub(crate) agent: Option<TaskTable<()>>,
     pub(crate) keeper: BTreeMap<TaskId, KnownTask>,
-    /// In the work folder.
+    /// The highest term that it has seen, as kept in its work folder.
     term: Term,
 }
 
@@ -35,7 +35,7 @@ impl Machine {
 }
 
 impl World {
-    /// Each time with whatever capacity.
+    /// An agent has a random capacity each time that it starts.
     pub(crate) fn start_agent(&mut self, index: usize) -> Verdict {
         let machine = &mut self.machines[index];
         if machine.agent.is_none() {
@@ -129,9 +129,9 @@ impl World {
         Ok(())
     }
 
-    /// The command says how many milliseconds it runs for at most, if it ends.
+    /// If a task's command is a number, the task ends within that many milliseconds. Otherwise it is endless.
     fn spawn(&mut self, index: usize, Start { record, .. }: Start) -> Verdict {
-        if self.mishap(100) {
+        if self.fault_strikes(100) {
             self.crash_agent(index);
             return Ok(());
         }
@@ -143,12 +143,13 @@ impl World {
         if taken > machine.spec.capacity.get(&Kind::CPUS) {
             return Err(format!("{id} passes the capacity of agent {index}"));
         }
-        record.command[0]
-            .parse()
-            .into_iter()
-            .for_each(|longest| self.after(0..longest, Step::Exit(index, id)));
+        if let Ok(longest) = record.command[0].parse() {
+            self.after(0..longest, Step::Exit(index, id));
+        }
         self.change(index, id, status);
-        self.mishap(100).then(|| self.reboot(index));
+        if self.fault_strikes(100) {
+            self.reboot(index);
+        }
         Ok(())
     }
 

@@ -1,5 +1,5 @@
-//! What must hold at every step. Capacity is checked where a task is spawned, and the master's books
-//! after each burst.
+//! What must hold at every step. Two more checks are elsewhere: an agent's capacity where a task is
+//! spawned, and the master's audit after each burst.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use offerd_model::{
     FrameworkId, LaunchId, Reason, TaskId, TaskRecord, TaskState, TaskUpdate, Term,
 };
 
-use crate::operator::{Promise, Subject};
+use crate::operator::{Expectation, Subject};
 use crate::world::Verdict;
 
 #[derive(Default)]
@@ -21,12 +21,13 @@ pub(crate) struct Checker {
     never_started: BTreeSet<LaunchId>,
     announced: BTreeMap<(Term, TaskId), TaskState>,
     indices: BTreeMap<(FrameworkId, u64), Index>,
-    /// Every value that was asked for, and the number of the last that was acknowledged.
+    /// Every value that the operator has asked for, and the index of the last that was acknowledged.
     values: BTreeMap<Subject, (Vec<u64>, Option<usize>)>,
     pub(crate) killed: BTreeSet<TaskId>,
     incarnations: BTreeMap<FrameworkId, u64>,
-    /// Jobs that have been told their id and have not left, and frameworks told that they are torn down.
+    /// Jobs that have been told their id and have not left. The store must have these.
     present: BTreeSet<FrameworkId>,
+    /// Frameworks that have been told that they are torn down. The store must not have these.
     gone: BTreeSet<FrameworkId>,
 }
 
@@ -35,8 +36,8 @@ pub(crate) struct Checker {
 struct Index {
     runs: u32,
     successes: u32,
-    /// Attempts that its user was told were lost or revoked.
-    excuses: u32,
+    /// Attempts that were reported as lost or revoked. Each allows one more run.
+    interruptions: u32,
     last: Option<TaskState>,
 }
 
@@ -64,8 +65,8 @@ impl Checker {
         self.indices.entry((task.framework, task.index)).or_default().successes += 1;
     }
 
-    /// A master gives a task one end, however often it tells of it. It does not keep its answers about
-    /// launches that it does not have, and a framework hears only one of those.
+    /// A master may report a task's end several times, but always the same end. An update with no resources is
+    /// about a launch that the master does not have. It does not keep those answers, so they are not checked.
     pub(crate) fn check_announcement(&mut self, term: Term, event: &Event) -> Verdict {
         let Event::Update(TaskUpdate { id, status, allocated, .. }) = event else { return Ok(()) };
         if allocated.is_zero() {
@@ -81,7 +82,9 @@ impl Checker {
     /// A framework has heard of an end.
     pub(crate) fn note_end(&mut self, task: &TaskUpdate) -> Verdict {
         self.count(task.status.state.as_str());
-        (task.status.reason == Some(Reason::Drained)).then(|| self.count("drained"));
+        if task.status.reason == Some(Reason::Drained) {
+            self.count("drained");
+        }
         require(task.status.reason != Some(Reason::InvalidLaunch), || {
             format!("{} was {}", task.id, task.status)
         })?;
@@ -97,7 +100,7 @@ impl Checker {
     /// A job has told its user of an end.
     pub(crate) fn note_attempt(&mut self, job: FrameworkId, End { task, .. }: &End) -> Verdict {
         let index = self.indices.entry((job, task.index)).or_default();
-        index.excuses +=
+        index.interruptions +=
             u32::from(matches!(task.status.state, TaskState::Lost | TaskState::Revoked));
         index.last = Some(task.status.state);
         require(task.status.reason != Some(Reason::FrameworkRemoved), || {
@@ -108,9 +111,9 @@ impl Checker {
     pub(crate) fn check_job(&mut self, job: FrameworkId, count: u64, is_gang: bool) -> Verdict {
         self.count("job");
         (0..count).try_for_each(|number| {
-            let Index { runs, successes, excuses, last } = *self.indices.entry((job, number)).or_default();
-            let is_right = last.is_some() && (last != Some(TaskState::Finished) || successes > 0) && (is_gang || runs <= 1 + excuses);
-            require(is_right, || format!("task {number} of {job} ran {runs} times with {excuses} excuses, and is {last:?}"))
+            let Index { runs, successes, interruptions, last } = *self.indices.entry((job, number)).or_default();
+            let is_right = last.is_some() && (last != Some(TaskState::Finished) || successes > 0) && (is_gang || runs <= 1 + interruptions);
+            require(is_right, || format!("task {number} of {job} ran {runs} times with {interruptions} interruptions, and is {last:?}"))
         })
     }
 
@@ -142,17 +145,17 @@ impl Checker {
         values.len() - 1
     }
 
-    pub(crate) fn note_acknowledged(&mut self, promise: Promise) {
+    pub(crate) fn note_acknowledged(&mut self, expectation: Expectation) {
         self.count("change");
-        match promise {
-            Promise::Value(subject, number) => {
+        match expectation {
+            Expectation::Value(subject, number) => {
                 _ = self
                     .values
                     .entry(subject)
                     .and_modify(|(_, last)| *last = Some(number).max(*last))
             }
-            Promise::Killed(task) => _ = self.killed.insert(task),
-            Promise::Removed => self.count("agent removed"),
+            Expectation::Killed(task) => _ = self.killed.insert(task),
+            Expectation::Removed => self.count("agent removed"),
         }
     }
 

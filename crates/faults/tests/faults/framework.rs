@@ -28,7 +28,7 @@ pub(crate) struct Process {
     pub(crate) library: Library,
     pub(crate) subscription: Subscription,
     work: Work,
-    /// The highest that it has seen.
+    /// The highest term that it has seen.
     term: Term,
     /// The connection on which it last heard that it is subscribed.
     stream: Option<usize>,
@@ -41,7 +41,7 @@ enum Work {
         count: u64,
         is_gang: bool,
     },
-    /// Its count of launches.
+    /// The number is its demand's count of launches.
     Service(u64),
 }
 
@@ -92,7 +92,7 @@ impl Process {
         matches!(self.work, Work::Job { .. })
     }
 
-    /// Once it has been told.
+    /// Its framework's id, once a master has told it.
     pub(crate) fn id(&self) -> Option<FrameworkId> {
         self.subscription.resume.filter(|_| self.stream.is_some())
     }
@@ -189,7 +189,9 @@ impl World {
                 self.end_process(index);
             }
             Down::Refused(Error::NotFound(_)) if process.is_tearing_down || !process.is_job() => {
-                process.id().into_iter().for_each(|id| self.checker.note_torn_down(id));
+                if let Some(id) = process.id() {
+                    self.checker.note_torn_down(id);
+                }
                 self.end_process(index)
             }
             Down::Closed(Some(Closed::TakenOver)) | Down::Refused(Error::TakenOver)
@@ -206,12 +208,14 @@ impl World {
     pub(crate) fn tear_down(&mut self, index: usize) {
         let process = &mut self.processes[index];
         if !std::mem::replace(&mut process.is_tearing_down, true) {
-            process.id().into_iter().for_each(|id| self.checker.note_leaving(id));
+            if let Some(id) = process.id() {
+                self.checker.note_leaving(id);
+            }
             process.library.0.calls.push(Call::Teardown);
         }
     }
 
-    /// Deals with its events and deadlines. As in the library, a call made with no stream goes nowhere.
+    /// Handles a process's events and deadlines. As in the client library, a call is dropped if there is no stream.
     pub(crate) fn run_framework(&mut self, index: usize) -> Verdict {
         let peer = Peer::Framework(index);
         let Some(id) = self.processes[index].id().filter(|_| self.is_running(peer)) else {
@@ -228,7 +232,9 @@ impl World {
         let process = &mut self.processes[index];
         let calls = std::mem::take(&mut process.library.0.calls);
         if process.stream == self.network.connection_of(peer) {
-            calls.into_iter().for_each(|call| self.send_up(peer, Up::Call(call)));
+            for call in calls {
+                self.send_up(peer, Up::Call(call));
+            }
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use offerd_jobs::scheduler::Session;
 use crate::world::{Verdict, World};
 
 /// Far more than any job or timeout needs.
-const PATIENCE: Duration = Duration::from_secs(3600);
+const TIME_TO_HEAL: Duration = Duration::from_secs(3600);
 
 impl World {
     pub(crate) fn heal(&mut self) -> Verdict {
@@ -18,12 +18,14 @@ impl World {
         })?;
         // Nobody ends an endless task, so each must be known to its framework or have been killed.
         self.expect("each service knows just what is running", Self::services_know_their_tasks)?;
-        (0..self.processes.len()).for_each(|index| self.tear_down(index));
+        for index in 0..self.processes.len() {
+            self.tear_down(index);
+        }
         self.expect("nothing is left", Self::is_empty)
     }
 
     fn expect(&mut self, what: &str, goal: impl Fn(&Self) -> bool) -> Verdict {
-        if self.run_until(PATIENCE, goal)? {
+        if self.run_until(TIME_TO_HEAL, goal)? {
             Ok(())
         } else {
             Err(format!("it never came about that {what}"))
@@ -41,7 +43,7 @@ impl World {
     }
 
     fn is_empty(&self) -> bool {
-        let Some(leader) = self.masters.get(&self.store.seat) else { return false };
+        let Some(leader) = self.masters.get(&self.store.leader) else { return false };
         let stored =
             |kind: &str| self.store.entries.keys().filter(|key| key.starts_with(kind)).count();
         let is_clear = self.machines.iter().all(|machine| machine.keeper.is_empty())

@@ -8,8 +8,8 @@ mod agent;
 mod checker;
 mod framework;
 mod healing;
+mod injection;
 mod master;
-mod mischief;
 mod network;
 mod operator;
 mod world;
@@ -24,7 +24,7 @@ fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap())
 }
 
-/// What happened, by kind, or what went wrong.
+/// Runs one seed. Returns how often each kind of thing happened, or what went wrong.
 fn simulate(
     seed: u64,
     bug: Option<Bug>,
@@ -50,21 +50,27 @@ fn nothing_is_lost_or_done_twice_and_the_cluster_converges() {
     let share = |first| {
         for seed in (first..seeds).step_by(threads) {
             match simulate(seed, None, false) {
-                Ok(tally) => tally.into_iter().for_each(|(what, count)| {
-                    *sum.lock().unwrap().entry(what).or_default() += count
-                }),
+                Ok(tally) => {
+                    for (what, count) in tally {
+                        *sum.lock().unwrap().entry(what).or_default() += count;
+                    }
+                }
                 Err(failure) => drop(failures.lock().unwrap().insert(seed, failure)),
             }
         }
     };
     std::thread::scope(|scope| {
-        (0..threads as u64).for_each(|first| drop(scope.spawn(move || share(first))))
+        for first in 0..threads as u64 {
+            scope.spawn(move || share(first));
+        }
     });
     let (sum, failures) = (sum.into_inner().unwrap(), failures.into_inner().unwrap());
-    failures.values().take(20).for_each(|failure| println!("{failure}"));
+    for failure in failures.values().take(20) {
+        println!("{failure}");
+    }
     assert_eq!(failures.len(), 0, "so many seeds failed");
     println!("{sum:#?}");
-    // A simulation in which these never came about would pass for nothing.
+    // If one of these never happened, the simulation would pass without having tested it.
     for what in [
         "agent removed",
         "attempt given up",

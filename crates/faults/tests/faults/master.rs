@@ -1,7 +1,7 @@
 //! Masters, each for one term, and the store that they share.
 //!
-//! The store is fenced as etcd's is. Leases are not to be relied on here: a master that has been
-//! replaced may go on acting for seconds, so all rests on terms.
+//! The store is fenced as etcd's is. Leases are not modelled: a master that has been replaced may go on
+//! acting for seconds, so safety must come from terms alone.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::LazyLock;
@@ -12,17 +12,17 @@ use offerd_master::records::{self, Contents, Entries, Write};
 use offerd_model::{SettingKey, Settings, Term, Time};
 
 use crate::network::{Down, Up};
-use crate::operator::Promise;
+use crate::operator::Expectation;
 use crate::world::{Bug, MASTERS, Step, Verdict, World};
 
-/// Making a CA takes longer than a whole simulation.
+/// The first entries of a store. They are made once, since making a CA takes longer than a whole simulation.
 static NEW_CLUSTER: LazyLock<Vec<Write>> =
     LazyLock::new(|| Contents::new().unwrap().begin_term(Time::default()));
 
 pub(crate) struct Store {
     pub(crate) entries: Entries,
     /// The only term that can write.
-    pub(crate) seat: Term,
+    pub(crate) leader: Term,
     pub(crate) failing_until: Time,
 }
 
@@ -41,7 +41,7 @@ impl Store {
                 [records::encode(&Record::Setting(key, settings.clone()))],
             );
         }
-        Self { entries, seat: Term(0), failing_until: Time::default() }
+        Self { entries, leader: Term(0), failing_until: Time::default() }
     }
 
     pub(crate) fn contents(&self) -> Result<Contents, String> {
@@ -54,10 +54,10 @@ pub(crate) struct Master {
     pub(crate) cluster: Cluster,
     pub(crate) frozen_until: Time,
     /// The operator's call that is under way.
-    pub(crate) call: Option<(Ticket, Promise)>,
+    pub(crate) call: Option<(Ticket, Expectation)>,
     pub(crate) is_suspended: bool,
     links: BTreeSet<usize>,
-    /// What has come while it was frozen.
+    /// The input that has arrived while it was frozen.
     backlog: VecDeque<Step>,
     wake_at: Option<Time>,
 }
@@ -65,9 +65,9 @@ pub(crate) struct Master {
 impl World {
     /// A master takes over, whether or not the last has gone.
     pub(crate) fn elect(&mut self) -> Verdict {
-        let (mut contents, old) = (self.store.contents()?, self.store.seat);
+        let (mut contents, old) = (self.store.contents()?, self.store.leader);
         records::apply(&mut self.store.entries, contents.begin_term(self.now));
-        self.store.seat = contents.term;
+        self.store.leader = contents.term;
         self.trace(format_args!("{:?} begins", contents.term));
         self.checker.count("term");
         let master = Master {
@@ -98,7 +98,9 @@ impl World {
                     self.send_down(connection, Down::Closed(None))
                 }
             }
-            (term == self.store.seat).then(|| self.after(0..4000, Step::Elect));
+            if term == self.store.leader {
+                self.after(0..4000, Step::Elect);
+            }
         }
         Ok(())
     }
@@ -110,8 +112,8 @@ impl World {
     }
 
     pub(crate) fn write(&mut self, term: Term, writes: Vec<Write>) -> Verdict {
-        let is_fenced = term != self.store.seat && self.bug != Some(Bug::StoreIsNotFenced);
-        let fails = self.now < self.store.failing_until || self.mishap(25);
+        let is_fenced = term != self.store.leader && self.bug != Some(Bug::StoreIsNotFenced);
+        let fails = self.now < self.store.failing_until || self.fault_strikes(25);
         let (is_stored, what) = match (is_fenced, fails, self.rng.bool()) {
             (true, ..) => (false, "write fenced"),
             (_, true, true) => (true, "write stored in spite of its error"),
@@ -142,11 +144,11 @@ impl World {
         }
         std::mem::take(&mut master.backlog)
             .into_iter()
-            .try_for_each(|step| self.hand_in(term, step))?;
+            .try_for_each(|step| self.pass_to_cluster(term, step))?;
         self.flush(term)
     }
 
-    fn hand_in(&mut self, term: Term, step: Step) -> Verdict {
+    fn pass_to_cluster(&mut self, term: Term, step: Step) -> Verdict {
         let (master, now) = (self.masters.get_mut(&term).unwrap(), self.now);
         let (connection, message) = match step {
             Step::Up(connection, message) => (connection, message),
@@ -169,7 +171,7 @@ impl World {
             Up::Subscribe(subscription, incarnation) if is_first => {
                 let admitted = cluster.subscribe(link, subscription, now);
                 if let (Ok(id), Some(incarnation), true) =
-                    (&admitted, incarnation, term == self.store.seat)
+                    (&admitted, incarnation, term == self.store.leader)
                 {
                     self.checker.check_return(*id, incarnation)?;
                 }
@@ -193,14 +195,16 @@ impl World {
         Ok(())
     }
 
-    /// As the driver does after each burst.
+    /// Advances a master and carries out its outputs, as the real driver does after each burst.
     pub(crate) fn flush(&mut self, term: Term) -> Verdict {
         loop {
             let master = self.masters.get_mut(&term).unwrap();
             master.cluster.advance(self.now);
             let outputs = master.cluster.take_outputs();
             if outputs.is_empty() {
-                (!master.is_suspended).then(|| master.cluster.audit()).transpose()?;
+                if !master.is_suspended {
+                    master.cluster.audit()?;
+                }
                 master.wake_at.take_if(|at| *at <= self.now);
                 if let Some(at) = master
                     .cluster
@@ -232,8 +236,9 @@ impl World {
                     0..300,
                     Step::Store(term, changed.iter().map(records::encode).collect()),
                 );
-                (self.bug == Some(Bug::AnswersBeforeStoring))
-                    .then(|| self.after(0..1, Step::Stored(term, Ok(()))));
+                if self.bug == Some(Bug::AnswersBeforeStoring) {
+                    self.after(0..1, Step::Stored(term, Ok(())));
+                }
             }
             Output::Written(ticket, outcome) => {
                 let call = self
@@ -242,8 +247,8 @@ impl World {
                     .unwrap()
                     .call
                     .take_if(|(awaited, _)| *awaited <= ticket);
-                if let (Some((_, promise)), Ok(())) = (call, outcome) {
-                    self.checker.note_acknowledged(promise);
+                if let (Some((_, expectation)), Ok(())) = (call, outcome) {
+                    self.checker.note_acknowledged(expectation);
                     self.checker.check_store(&self.store.contents()?.cluster)?;
                 }
             }

@@ -2,7 +2,8 @@
 //!
 //! As with TCP, messages on one arrive in order, and a loss takes all that follows. Each direction can
 //! be held up or cut by itself, and what was sent can arrive long after its sender has moved on.
-//! Messages are also repeated, which no real stream does, but for those that use up a launch.
+//! Some messages are also repeated, which no real stream does. Offers and accepts are not, since a repeat
+//! would count as more launches.
 
 use std::collections::BTreeMap;
 
@@ -24,7 +25,8 @@ pub(crate) enum Peer {
 pub(crate) enum Up {
     Register(Box<AgentSpec>, Vec<KnownTask>),
     Report(Report),
-    /// With the incarnation of the process, even if a planted bug leaves it out.
+    /// The second field is the process's true incarnation, for the checker. A planted bug may leave it out of
+    /// the subscription.
     Subscribe(Subscription, Option<u64>),
     Call(Call),
     Closed,
@@ -41,7 +43,7 @@ pub(crate) enum Down {
 struct Connection {
     peer: Peer,
     term: Term,
-    /// Down, and then up.
+    /// The first goes down to the peer, and the second up to the master.
     lanes: [Lane; 2],
 }
 
@@ -53,9 +55,9 @@ struct Lane {
 
 pub(crate) struct Network {
     connections: Vec<Connection>,
-    /// The one that each peer reads.
+    /// The connection that each peer is using now.
     current: BTreeMap<Peer, usize>,
-    /// Until when a peer cannot reach a master, or with `None` any.
+    /// Until when a peer cannot reach the master of a term. `None` stands for all masters.
     partitions: BTreeMap<(Peer, Option<Term>), Time>,
     /// The longest usual delay, in milliseconds.
     latency: u64,
@@ -98,7 +100,7 @@ impl Network {
 }
 
 impl World {
-    /// To any master that is up, whether or not it has been replaced.
+    /// Connects a peer to any master that is up, whether or not it has been replaced.
     pub(crate) fn dial(&mut self, peer: Peer) -> Verdict {
         if !self.is_running(peer) || self.network.connection_of(peer).is_some() {
             return Ok(());
@@ -126,11 +128,15 @@ impl World {
         };
         self.network.current.insert(peer, self.network.connections.len());
         self.network.connections.push(Connection { peer, term, lanes: Default::default() });
-        // The opening is held up, and the peer tries again meanwhile.
-        let is_overtaken = self.mishap(10);
-        is_overtaken.then(|| self.hold_up(peer, true));
+        // Sometimes the first message is delayed, and the peer gives up and dials again before it arrives.
+        let is_overtaken = self.fault_strikes(10);
+        if is_overtaken {
+            self.hold_up(peer, true);
+        }
         self.send_up(peer, opening);
-        is_overtaken.then(|| self.hang_up(peer));
+        if is_overtaken {
+            self.hang_up(peer);
+        }
         Ok(())
     }
 
@@ -192,7 +198,7 @@ impl World {
         let lane = &mut self.network.connections[connection].lanes[usize::from(is_up)];
         lane.busy_until = lane.busy_until.max(earliest);
         let at = lane.busy_until;
-        if may_repeat && self.mishap(30) {
+        if may_repeat && self.fault_strikes(30) {
             self.at(at, step.clone());
         }
         self.at(at, step);

@@ -8,10 +8,10 @@ use offerd_model::{AgentName, RoleChange, TaskId, Term, Weight};
 
 use crate::world::{Step, Verdict, World};
 
-/// What a call promises if it is acknowledged.
+/// What must hold from the moment that a call is acknowledged.
 #[derive(Debug, Clone)]
-pub(crate) enum Promise {
-    /// The number of the attempt to set this.
+pub(crate) enum Expectation {
+    /// The store has the value of the attempt with this index, or of a later one.
     Value(Subject, usize),
     Killed(TaskId),
     Removed,
@@ -20,7 +20,7 @@ pub(crate) enum Promise {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Subject {
     Weight(&'static str),
-    /// It is 1 for draining.
+    /// Its value is 1 if the agent is draining, and 0 if not.
     Drain(AgentName),
 }
 
@@ -40,7 +40,7 @@ impl World {
         self.flush(term)
     }
 
-    fn call_on(&mut self, term: Term) -> Option<(Ticket, Promise)> {
+    fn call_on(&mut self, term: Term) -> Option<(Ticket, Expectation)> {
         let (is_faulty, now) = (self.is_faulty(), self.now);
         let cluster: &mut Cluster = &mut self.masters.get_mut(&term).unwrap().cluster;
         let agents = cluster.agents(None).items;
@@ -51,9 +51,9 @@ impl World {
             .name
             .clone();
         let mut attempt = |subject: Subject, value| {
-            Promise::Value(subject.clone(), self.checker.note_attempted(subject, value))
+            Expectation::Value(subject.clone(), self.checker.note_attempted(subject, value))
         };
-        let (change, promise) = match if is_faulty { self.rng.u8(..8) } else { 0 } {
+        let (change, expectation) = match if is_faulty { self.rng.u8(..8) } else { 0 } {
             0 | 1 => (cluster.plan_resume(&agent).ok()?, attempt(Subject::Drain(agent), 0)),
             2 => {
                 let deadline =
@@ -63,13 +63,13 @@ impl World {
             3 => {
                 let change = cluster.plan_remove_agent(&agent).ok()?;
                 attempt(Subject::Drain(agent), 0);
-                (change, Promise::Removed)
+                (change, Expectation::Removed)
             }
             4 | 5 => {
                 let task =
                     self.rng.choice(cluster.tasks(&TaskFilter::default(), None).items)?.record.id;
                 cluster.kill(task, None, now).ok()?;
-                return Some((cluster.checkpoint(), Promise::Killed(task)));
+                return Some((cluster.checkpoint(), Expectation::Killed(task)));
             }
             _ => {
                 let (role, thousandths) =
@@ -80,6 +80,6 @@ impl World {
                 (Change::Roles(diffs), attempt(Subject::Weight(role), thousandths))
             }
         };
-        Some((cluster.propose(change), promise))
+        Some((cluster.propose(change), expectation))
     }
 }

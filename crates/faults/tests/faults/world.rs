@@ -1,4 +1,4 @@
-//! The clock, the agenda, and who takes part.
+//! The clock, the queue of steps, and the masters, machines and processes that take part.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -20,7 +20,7 @@ pub(crate) const MASTERS: usize = 3;
 pub(crate) const FAULTY_FOR: Duration = Duration::from_secs(90);
 const START: Time = Time::from_micros(1_000_000_000);
 
-/// Planted in the wiring around the real logic, to show that the checker would see such a fault.
+/// A bug that is planted in the wiring around the real logic, to show that the checker would catch it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Bug {
     AnswersBeforeStoring,
@@ -47,14 +47,15 @@ pub(crate) enum Step {
     Exit(usize, TaskId),
     StartAgent(usize),
     Wake(Term),
-    /// A write reaches the store, and its outcome the master.
+    /// A write reaches the store.
     Store(Term, Vec<Write>),
+    /// Its outcome reaches the master.
     Stored(Term, Verdict),
     Elect,
     Suspend(Term, bool),
     Crash(Term),
     Operate,
-    Mischief,
+    InjectFault,
 }
 
 pub(crate) struct World {
@@ -68,7 +69,7 @@ pub(crate) struct World {
     pub(crate) processes: Vec<Process>,
     pub(crate) checker: Checker,
     is_traced: bool,
-    agenda: BTreeMap<(Time, u64), Step>,
+    queue: BTreeMap<(Time, u64), Step>,
     scheduled: u64,
 }
 
@@ -86,10 +87,10 @@ impl World {
             checker: Checker::default(),
             rng,
             is_traced,
-            agenda: BTreeMap::new(),
+            queue: BTreeMap::new(),
             scheduled: 0,
         };
-        for step in [Step::Elect, Step::Operate, Step::Mischief] {
+        for step in [Step::Elect, Step::Operate, Step::InjectFault] {
             world.after(0..1, step);
         }
         for index in 0..world.machines.len() {
@@ -122,7 +123,7 @@ impl World {
     ) -> Result<bool, String> {
         let deadline = self.now + limit;
         while !goal(self) && self.now <= deadline {
-            let ((at, _), step) = self.agenda.pop_first().expect("ticks go on for ever");
+            let ((at, _), step) = self.queue.pop_first().expect("ticks go on for ever");
             self.now = at;
             if self.is_traced {
                 println!("{:?} {step:?}", self.elapsed());
@@ -134,7 +135,7 @@ impl World {
 
     pub(crate) fn at(&mut self, at: Time, step: Step) {
         self.scheduled += 1;
-        self.agenda.insert((at.max(self.now), self.scheduled), step);
+        self.queue.insert((at.max(self.now), self.scheduled), step);
     }
 
     pub(crate) fn after(&mut self, millis: Range<u64>, step: Step) {
@@ -146,13 +147,15 @@ impl World {
         self.now + Duration::from_millis(self.rng.u64(millis))
     }
 
-    /// True one time in so many, while there are faults.
-    pub(crate) fn mishap(&mut self, one_in: u32) -> bool {
+    /// Returns true one time in `one_in`, and never once the faults have stopped.
+    pub(crate) fn fault_strikes(&mut self, one_in: u32) -> bool {
         self.is_faulty() && self.rng.u32(..one_in) == 0
     }
 
     pub(crate) fn trace(&self, what: std::fmt::Arguments<'_>) {
-        self.is_traced.then(|| println!("    {what}"));
+        if self.is_traced {
+            println!("    {what}");
+        }
     }
 
     fn take(&mut self, step: Step) -> Verdict {
@@ -174,7 +177,7 @@ impl World {
             Step::Elect => self.elect(),
             Step::Crash(term) => self.crash_master(term),
             Step::Operate => self.operate(),
-            Step::Mischief => self.make_mischief(),
+            Step::InjectFault => self.inject_fault(),
         }
     }
 
@@ -193,8 +196,8 @@ impl World {
         let is_replaced = self
             .network
             .connection_of(peer)
-            .is_some_and(|connection| self.network.term_of(connection) < self.store.seat);
-        if is_replaced && !self.mishap(2) {
+            .is_some_and(|connection| self.network.term_of(connection) < self.store.leader);
+        if is_replaced && !self.fault_strikes(2) {
             self.hang_up(peer);
         }
         match peer {

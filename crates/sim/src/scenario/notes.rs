@@ -1,4 +1,4 @@
-//! What is valid in a scenario and can have no effect, which is most often a typing mistake.
+//! Finds parts of a scenario that are valid but can have no effect. They are most often typing mistakes.
 
 use std::time::Duration;
 
@@ -65,7 +65,7 @@ impl FrameworksTable {
         }
     }
 
-    /// Whatever its name.
+    /// Whether its tasks could run on such a machine, whatever the agent's name.
     fn could_use(&self, machine: Machine) -> bool {
         let agent = crate::agent::spec(0, machine);
         let facts = agent.facts();

@@ -1,15 +1,16 @@
-//! The faults, each at a random time. Others strike in the middle of a launch, a write or a dial.
+//! Injects faults at random times. More are injected in the middle of a launch, a write or a dial, wherever
+//! `World::fault_strikes` is called.
 
 use crate::network::Peer;
 use crate::world::{Step, Verdict, World};
 
 impl World {
-    pub(crate) fn make_mischief(&mut self) -> Verdict {
+    pub(crate) fn inject_fault(&mut self) -> Verdict {
         if !self.is_faulty() {
             return Ok(());
         }
-        self.after(0..3000, Step::Mischief);
-        let (machine, leader) = (self.rng.usize(..self.machines.len()), self.store.seat);
+        self.after(0..3000, Step::InjectFault);
+        let (machine, leader) = (self.rng.usize(..self.machines.len()), self.store.leader);
         let running: Vec<_> =
             (0..self.processes.len()).filter(|&index| self.processes[index].is_running).collect();
         let service = running.iter().copied().rfind(|&index| !self.processes[index].is_job());
@@ -18,11 +19,11 @@ impl World {
         let fault = self.rng.u8(..22);
         self.trace(format_args!("fault {fault}, for {peer:?} or agent {machine}"));
         match fault {
-            0 | 1 => self
-                .network
-                .connection_of(peer)
-                .into_iter()
-                .for_each(|connection| self.cut(connection)),
+            0 | 1 => {
+                if let Some(connection) = self.network.connection_of(peer) {
+                    self.cut(connection);
+                }
+            }
             2 | 3 => self.hang_up(peer),
             4 | 5 => self.hold_up(peer, fault == 4),
             6 => self.partition(peer, None),
@@ -32,7 +33,9 @@ impl World {
             11 | 12 => return self.crash_master(leader),
             13 => {
                 self.freeze_master(leader);
-                self.rng.bool().then(|| self.after(2000..4000, Step::Elect));
+                if self.rng.bool() {
+                    self.after(2000..4000, Step::Elect);
+                }
             }
             14 => return self.elect(),
             15 => {
@@ -48,9 +51,10 @@ impl World {
                         1 => self.partition(Peer::Framework(index), None),
                         _ => {}
                     }
-                    id.filter(|_| fault == 16)
-                        .into_iter()
-                        .for_each(|id| self.start_service(Some(id)));
+                    // Half the time, another process takes the service over.
+                    if fault == 16 && id.is_some() {
+                        self.start_service(id);
+                    }
                 }
                 None => self.start_service(None),
             },

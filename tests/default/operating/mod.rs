@@ -6,3 +6,4 @@ mod dashboard;
 mod draining;
 mod history;
 mod monitoring;
+mod option_sources;

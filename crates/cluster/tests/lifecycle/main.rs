@@ -1,5 +1,6 @@
 //! Agents, frameworks and masters come and go. The tests play every peer and the store, message by message.
 
+mod caps;
 mod draining;
 mod history;
 mod lies;

@@ -304,7 +304,7 @@ impl World {
         match action {
             Action::Answer(framework, offers) => {
                 for offers in self.frameworks[framework.0].group(offers) {
-                    // If the offer was rescinded, then half the time the framework has not heard yet, and answers anyway.
+                    // Half the time, the framework answers a rescinded offer before it hears of that.
                     if !self.meter.is_open(offers[0].id) && self.random.bool() {
                         continue;
                     }

@@ -9,10 +9,11 @@ use offerd_model::{FrameworkId, Offer, TaskId, Time};
 use offerd_resources::Ports;
 
 use super::Cluster;
+use crate::messages;
 use crate::offers::OpenOffer;
 use crate::outbox::Notice;
+use crate::ports;
 use crate::tasks::{Lifecycle, TaskChange};
-use crate::{messages, ports};
 
 impl Cluster {
     /// Changes some tasks, and passes on all that follows.

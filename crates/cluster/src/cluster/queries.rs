@@ -20,10 +20,11 @@ use super::Cluster;
 use crate::dry_run::{DryRun, DryRunOutcome};
 use crate::error::Error;
 use crate::explain::{Explainer, find_subject};
+use crate::messages;
 use crate::outbox::Link;
 use crate::ownership::Ownership;
 use crate::page::{PAGE_ENTRIES, Page};
-use crate::{messages, views};
+use crate::views;
 
 /// Listings.
 impl Cluster {

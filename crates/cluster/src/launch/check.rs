@@ -7,9 +7,10 @@ use offerd_model::{FrameworkId, Invalid, TaskSpec, limits};
 use super::plan::Plan;
 use crate::agents::Agents;
 use crate::demands::{Demand, Demands};
+use crate::needs;
 use crate::offers::OpenOffer;
+use crate::ports;
 use crate::tasks::Tasks;
-use crate::{needs, ports};
 
 /// One accept, and the tables that it is checked against.
 pub(crate) struct AcceptCheck<'a> {

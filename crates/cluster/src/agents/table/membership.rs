@@ -1,44 +1,22 @@
-//! The table of agents. It keeps its indexes and counts, the agents' timers, their entries in the store, and their
-//! capacity in the allocator in step with each agent.
+//! How agents join the cluster, connect, become unreachable and are removed.
 
-use std::collections::BTreeMap;
-use std::ops::Index;
 use std::time::Duration;
 
 use offerd_allocator::{Absence, AgentKey, Allocator};
-use offerd_model::agent::{AgentSpec, Order};
-use offerd_model::{AgentName, Invalid, Status, TaskId, Term, Time, limits};
+use offerd_model::agent::AgentSpec;
+use offerd_model::{AgentName, Invalid, TaskId, Term, Time};
 use offerd_resources::Resources;
-use rustc_hash::FxHashMap;
 
-use super::{Agent, Continuity, HostReport, SetAside, reporting};
+use super::Agents;
+use crate::agents::{Agent, Continuity};
 use crate::error::{Closed, Error};
 use crate::outbox::{Link, Notice, Outbox};
-use crate::page::entries_after;
-use crate::policy::{AgentCapacities, Drain};
 use crate::store::{Key, StoredAgent, WriteBehind};
 use crate::timers::{Timer, Timers};
 
 /// For this long after a registration, another with an earlier stamp is taken to be a delayed older one. After
 /// that it is more likely that the agent's clock was set back.
 const OVERTAKEN_WITHIN: Duration = Duration::from_secs(60);
-
-#[derive(Debug, Clone)]
-pub(crate) struct Agents {
-    term: Term,
-    /// Every agent of this term, with those that were removed. Indexed by [`AgentKey::index`].
-    all: Vec<Agent>,
-    /// The agents that are in the cluster.
-    by_name: BTreeMap<AgentName, AgentKey>,
-    /// The keys of those removed in this term. An agent that rejoins takes its key again.
-    removed: BTreeMap<AgentName, AgentKey>,
-    by_link: FxHashMap<Link, AgentKey>,
-    awaited: u64,
-    unreachable: u64,
-    /// The most entries of `by_name` and of `all`. Tests lower them.
-    most_agents: usize,
-    most_names: usize,
-}
 
 /// What [`Agents::admit`] found.
 #[derive(Debug, Clone, Copy)]
@@ -50,78 +28,7 @@ pub(crate) struct Admission {
     pub(crate) was_awaited: bool,
 }
 
-impl Index<AgentKey> for Agents {
-    type Output = Agent;
-
-    fn index(&self, key: AgentKey) -> &Agent {
-        &self.all[key.index()]
-    }
-}
-
-impl AgentCapacities for Agents {
-    fn capacity_of(&self, name: &AgentName) -> Option<&Resources> {
-        self.named(name).map(|agent| &agent.spec.capacity)
-    }
-}
-
-/// Lookups and checks.
 impl Agents {
-    pub(crate) fn new(term: Term) -> Self {
-        Self {
-            term,
-            all: Vec::new(),
-            by_name: BTreeMap::new(),
-            removed: BTreeMap::new(),
-            by_link: FxHashMap::default(),
-            awaited: 0,
-            unreachable: 0,
-            most_agents: limits::AGENTS,
-            most_names: limits::AGENTS_PER_TERM,
-        }
-    }
-
-    pub(crate) fn key_of(&self, name: &AgentName) -> Option<AgentKey> {
-        self.by_name.get(name).copied()
-    }
-
-    /// As [`Self::key_of`], for a name that an operator gave.
-    pub(crate) fn find(&self, name: &AgentName) -> Result<AgentKey, Error> {
-        self.key_of(name).ok_or_else(|| Error::no_such("agent", name))
-    }
-
-    pub(crate) fn named(&self, name: &AgentName) -> Option<&Agent> {
-        self.key_of(name).map(|key| &self[key])
-    }
-
-    pub(crate) fn on_link(&self, link: Link) -> Option<AgentKey> {
-        self.by_link.get(&link).copied()
-    }
-
-    /// Whether an agent of this name was removed in this term, and has not rejoined.
-    pub(crate) fn was_removed(&self, name: &AgentName) -> bool {
-        self.removed.contains_key(name)
-    }
-
-    /// The agents whose names follow `after`, or all of them, by name.
-    pub(crate) fn list(
-        &self,
-        after: Option<AgentName>,
-    ) -> impl Iterator<Item = (&AgentName, AgentKey)> {
-        entries_after(&self.by_name, after).map(|(name, &key)| (name, key))
-    }
-
-    pub(crate) fn count(&self) -> u64 {
-        self.by_name.len() as u64
-    }
-
-    pub(crate) fn awaited(&self) -> u64 {
-        self.awaited
-    }
-
-    pub(crate) fn unreachable(&self) -> u64 {
-        self.unreachable
-    }
-
     /// Checks that the agent whose work folder has this `instance` number may use this name.
     pub(crate) fn check_name(&self, name: &AgentName, instance: u64) -> Result<(), Error> {
         let conflict = match self.named(name) {
@@ -168,22 +75,6 @@ impl Agents {
         Ok(())
     }
 
-    /// Recounts the absent agents.
-    pub(crate) fn audit(&self) -> Result<(), String> {
-        let count = |test: fn(&Agent) -> bool| {
-            self.list(None).filter(|&(_, key)| test(&self[key])).count() as u64
-        };
-        if (count(Agent::is_awaited), count(Agent::is_unreachable))
-            != (self.awaited, self.unreachable)
-        {
-            return Err("the absent agents are miscounted".into());
-        }
-        Ok(())
-    }
-}
-
-/// Joining and leaving.
-impl Agents {
     /// Adds an agent that an earlier master stored. If it was reachable then, it is awaited until `deadline`.
     pub(crate) fn restore(
         &mut self,
@@ -337,156 +228,6 @@ impl Agents {
         self.by_name.remove(&name);
         self.removed.insert(name.clone(), key);
         store.mark(Key::Agent(name));
-    }
-}
-
-/// Reports and silence.
-impl Agents {
-    /// Notes that something arrived on a link, and returns its agent.
-    pub(crate) fn hear(&mut self, link: Link, now: Time) -> Option<AgentKey> {
-        let key = self.on_link(link)?;
-        self.all[key.index()].last_heard = now;
-        Some(key)
-    }
-
-    pub(crate) fn set_host_report(
-        &mut self,
-        key: AgentKey,
-        report: HostReport,
-        allocator: &mut Allocator,
-    ) {
-        allocator.set_lendable(key, &report.lending.lendable);
-        self.all[key.index()].host = report;
-    }
-
-    /// Tells an agent how often to report, and gives it a whole `timeout` to do so.
-    pub(crate) fn watch(
-        &mut self,
-        key: AgentKey,
-        timeout: Duration,
-        timers: &mut Timers,
-        outbox: &mut Outbox,
-        now: Time,
-    ) {
-        self.send_interval(key, reporting::interval(self.by_name.len(), timeout), outbox);
-        self.check_silence_at(key, now + timeout, timers);
-    }
-
-    /// Starts anew to watch all the agents that are reachable, after `agent-timeout` has changed.
-    pub(crate) fn watch_all(
-        &mut self,
-        timeout: Duration,
-        timers: &mut Timers,
-        outbox: &mut Outbox,
-        now: Time,
-    ) {
-        let reachable = self.by_name.values().filter(|&&key| !self[key].is_unreachable());
-        for key in reachable.copied().collect::<Vec<_>>() {
-            self.watch(key, timeout, timers, outbox, now);
-        }
-    }
-
-    /// Handles [`Timer::AgentSilence`], and returns whether the agent has timed out. If it has been heard
-    /// meanwhile, the timer is set again. Moving the timer only here keeps that work out of every report.
-    pub(crate) fn has_timed_out(
-        &mut self,
-        key: AgentKey,
-        timeout: Duration,
-        timers: &mut Timers,
-        now: Time,
-    ) -> bool {
-        let deadline = self[key].last_heard + timeout;
-        if deadline > now {
-            self.check_silence_at(key, deadline, timers);
-        }
-        deadline <= now
-    }
-
-    /// Answers a report of usage. Agents hear of a new interval here, and so not all at once.
-    pub(crate) fn answer_report(&mut self, key: AgentKey, timeout: Duration, outbox: &mut Outbox) {
-        let interval = reporting::interval(self.by_name.len(), timeout);
-        if self[key].reporting.interval != interval {
-            self.send_interval(key, interval, outbox);
-        }
-        self.send_forgets(key, outbox);
-    }
-
-    /// Lets an agent forget a task whose end has been acknowledged. In a large cluster the order may wait.
-    pub(crate) fn forget_task(&mut self, key: AgentKey, task: TaskId, outbox: &mut Outbox) {
-        let reporting = &mut self.all[key.index()].reporting;
-        reporting.to_forget.push(task);
-        if !reporting.batches_forgets() {
-            self.send_forgets(key, outbox);
-        }
-    }
-
-    pub(crate) fn send_forgets(&mut self, key: AgentKey, outbox: &mut Outbox) {
-        let agent = &mut self.all[key.index()];
-        for task in std::mem::take(&mut agent.reporting.to_forget) {
-            outbox.order(agent.link, Order::Forget(task));
-        }
-    }
-
-    fn send_interval(&mut self, key: AgentKey, report_every: Duration, outbox: &mut Outbox) {
-        let agent = &mut self.all[key.index()];
-        agent.reporting.interval = report_every;
-        outbox.order(agent.link, Order::Registered { term: self.term, report_every });
-    }
-
-    fn check_silence_at(&mut self, key: AgentKey, at: Time, timers: &mut Timers) {
-        if let Some(old) = self.all[key.index()].check_at.replace(at) {
-            timers.cancel(old, Timer::AgentSilence(key));
-        }
-        timers.set(at, Timer::AgentSilence(key));
-    }
-}
-
-/// Being in or out of service.
-impl Agents {
-    /// Takes in the first status of a launch, and returns whether that has set the agent aside.
-    pub(crate) fn note_first_status(
-        &mut self,
-        key: AgentKey,
-        status: &Status,
-        timers: &mut Timers,
-        outbox: &mut Outbox,
-        now: Time,
-    ) -> bool {
-        let agent = &mut self.all[key.index()];
-        let Some(SetAside { why, until }) = agent.faults.note(status, now).cloned() else {
-            return false;
-        };
-        outbox.notify(Notice::AgentSetAside { agent: agent.spec.name.clone(), why, until });
-        timers.set(until, Timer::EndSetAside(key));
-        true
-    }
-
-    /// Returns whether the agent was set aside.
-    pub(crate) fn end_set_aside(&mut self, key: AgentKey, timers: &mut Timers) -> bool {
-        let Some(set_aside) = self.all[key.index()].faults.end_set_aside() else { return false };
-        timers.cancel(set_aside.until, Timer::EndSetAside(key));
-        true
-    }
-
-    /// Tells the allocator whether it may offer an agent: it must be connected, and neither draining nor set
-    /// aside. This also sets the timer of the drain, so an agent that was away at its deadline meets it on its return.
-    pub(crate) fn update_service(
-        &self,
-        key: AgentKey,
-        drain: Option<Drain>,
-        allocator: &mut Allocator,
-        timers: &mut Timers,
-    ) {
-        if let Some(deadline) = drain.and_then(|drain| drain.deadline) {
-            timers.set(deadline, Timer::DrainDeadline(key));
-        }
-        let absence = match (drain, self[key].set_aside()) {
-            (Some(_), _) => Some(Absence::Draining),
-            (None, Some(_)) => Some(Absence::SetAside),
-            (None, None) => None,
-        };
-        allocator.set_absence(key, absence.unwrap_or(Absence::Disconnected));
-        allocator.set_online(key, self[key].link.is_some() && absence.is_none());
     }
 }
 

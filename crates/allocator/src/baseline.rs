@@ -4,9 +4,6 @@ use std::time::Duration;
 
 use offerd_model::Time;
 
-use crate::amounts::{Amounts, CPUS, GPUS};
-use crate::{AgentKey, Allocator};
-
 /// The default is offerd's own policy.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Baseline {
@@ -49,18 +46,5 @@ impl Baseline {
 
     pub(crate) fn offers_whole_agents(self) -> bool {
         matches!(self, Self::FixedInterval(_))
-    }
-}
-
-impl Allocator {
-    /// Room is cpus plus gpus, each as a fraction of the most that any agent has. That is the best
-    /// fit that Weng et al. compared their method with.
-    pub(crate) fn best_fit(&self, agents: impl Iterator<Item = AgentKey>) -> Option<AgentKey> {
-        let most = |kind: usize| {
-            self.agents.iter().map(|(_, agent)| agent.capacity[kind]).fold(1, u64::max)
-        };
-        let (cpus, gpus) = (u128::from(most(CPUS)), u128::from(most(GPUS)));
-        let size = |room: &Amounts| u128::from(room[CPUS]) * gpus + u128::from(room[GPUS]) * cpus;
-        agents.min_by_key(|&agent| size(&self.agents[agent].room))
     }
 }

@@ -1,0 +1,89 @@
+//! The one path by which the books change and the policies hear of it.
+
+use offerd_model::Time;
+
+use super::Allocator;
+use crate::books::{Action, Books, Plan};
+use crate::fairness::EffectiveWeights;
+use crate::offers::Offers;
+use crate::placement::Placement;
+use crate::primitives::Timer;
+use crate::quota::Quota;
+use crate::revocation::Revocation;
+use crate::state::{Change, State};
+
+/// Every policy, each with state that only it can change.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Policies {
+    pub(super) quota: Quota,
+    pub(super) placement: Placement,
+    pub(super) weights: EffectiveWeights,
+    pub(super) offers: Offers,
+    pub(super) revocation: Revocation,
+}
+
+impl Policies {
+    pub(super) fn next_timer(&self) -> Option<(Time, Timer)> {
+        self.offers.next_timer().into_iter().chain(self.revocation.next_timer()).min()
+    }
+
+    pub(super) fn fire(&mut self, at: Time, timer: Timer, books: &Books) -> Plan {
+        let mut plan = self.offers.fire(at, timer, books);
+        plan.extend(self.revocation.fire(timer, books));
+        plan
+    }
+
+    fn observe(&mut self, change: &Change, books: &Books, follow_ups: &mut Plan) {
+        self.quota.observe(change, books, follow_ups);
+        self.placement.observe(change, books);
+        self.weights.observe(change, books);
+        self.offers.observe(change, books, follow_ups);
+        self.revocation.observe(change, books);
+    }
+}
+
+impl Allocator {
+    pub(super) fn set_now(&mut self, now: Time) {
+        self.books.edit(|state| state.set_now(now));
+    }
+
+    /// Makes a change that the caller has asked for.
+    pub(super) fn edit<T>(&mut self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = self.books.edit(change);
+        self.propagate();
+        result
+    }
+
+    pub(super) fn apply(&mut self, action: Action) {
+        self.books.apply(action);
+        self.propagate();
+    }
+
+    pub(super) fn apply_all(&mut self, plan: Plan) {
+        for action in plan {
+            self.apply(action);
+        }
+    }
+
+    /// Shows the latest changes to every policy, and applies what they ask for at once, until nothing more follows.
+    /// After it, each demand has only the offers and holds that it wants, and is in line if it wants more.
+    pub(super) fn propagate(&mut self) {
+        loop {
+            let mut follow_ups = Plan::new();
+            self.books.take_changes(&mut self.batch);
+            for change in self.batch.drain(..) {
+                self.policies.observe(&change, &self.books, &mut follow_ups);
+            }
+            while let Some(opening) = self.books.pop_opening() {
+                self.policies.offers.observe_opening(opening, &self.books, &mut follow_ups);
+            }
+            if follow_ups.is_empty() {
+                let Some(plan) = self.policies.offers.next_adjustment(&self.books) else { return };
+                follow_ups = plan;
+            }
+            for action in follow_ups {
+                self.books.apply(action);
+            }
+        }
+    }
+}

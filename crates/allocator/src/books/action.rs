@@ -1,0 +1,190 @@
+//! Plans: what a policy wants done to the books.
+
+use std::time::Duration;
+
+use offerd_model::RescindReason;
+
+use crate::primitives::gpus::Portion;
+use crate::primitives::{AgentKey, DemandKey, GrantKey, GuaranteeKey, RoleKey, Weighting};
+use crate::state::{Change, Coverage, Grounds, Slot, State, Status};
+
+/// Actions to take in order. The policies react to each before the next is taken, so an action may find
+/// that its grant is already gone. Then it does nothing.
+pub(crate) type Plan = Vec<Action>;
+
+#[derive(Debug, Clone)]
+pub(crate) enum Action {
+    // Where a demand stands in line.
+    BeginWaiting {
+        demand: DemandKey,
+        tier: usize,
+    },
+    EndWaiting(DemandKey),
+    /// Moves a waiting demand to a tier with fewer preferences.
+    Relax {
+        demand: DemandKey,
+        tier: usize,
+    },
+    SetStatus(DemandKey, Status),
+    /// Has the next round look again at a demand that was blocked.
+    Wake(DemandKey),
+    /// Has a demand looked at again when there is more room under this role's limit.
+    AwaitLimit {
+        demand: DemandKey,
+        role: RoleKey,
+    },
+    /// Sets one variant's part of the count that it shares.
+    SetWanted(DemandKey, Option<u64>),
+    Entitle(DemandKey),
+    Disentitle(DemandKey),
+    /// Asks again of every demand whether it may wait, because more tasks are now known.
+    ReconsiderDemands,
+
+    // Offers.
+    /// Offers free room to a demand, which uses up its turn.
+    Offer(DemandKey, Slot),
+    /// Offers a whole gang, or room that a hold has kept.
+    OfferTogether(Box<Offering>),
+    Rescind(GrantKey, RescindReason),
+    /// Rescinds an offer, and counts it as declined so that other frameworks get the room first.
+    RescindAsDeclined(GrantKey, RescindReason),
+
+    // Holds.
+    /// Keeps room for one task. A `min_run` above zero makes it a gathering hold.
+    Hold {
+        demand: DemandKey,
+        agent: AgentKey,
+        guarantee: Option<GuaranteeKey>,
+        gpus: Vec<Portion>,
+        min_run: Duration,
+    },
+    /// Ends a hold, with the other holds of its gang.
+    EndHold(GrantKey),
+    /// The same, and counts it as a loss of its demand.
+    LoseHold(GrantKey),
+    EndHoldsOf(DemandKey),
+    /// Has the holds on an agent tried again.
+    RetryHolds(AgentKey),
+
+    // Taking grants back.
+    /// Ends a hold, rescinds an offer or revokes a task, because the policy no longer allows it.
+    TakeBack(GrantKey, Grounds),
+    /// The same to make room for a claim. It counts as a loss of the grant's demand.
+    TakeForClaim(GrantKey, Grounds),
+
+    // Guarantees and weights.
+    SizeGuarantee(GuaranteeKey, Box<Coverage>),
+    RemoveGuarantee(GuaranteeKey),
+    /// Charges an adopted task, without its gang, to a guarantee.
+    ChargeAdopted(GrantKey, GuaranteeKey),
+    /// Moves a task and its gang into a guarantee.
+    Promote(GrantKey, GuaranteeKey),
+    /// Moves a task and its gang out of their guarantee.
+    Demote(GrantKey),
+    SetWeighting(RoleKey, Weighting),
+}
+
+/// Offers that are made to one demand as a whole.
+#[derive(Debug, Clone)]
+pub(crate) struct Offering {
+    pub(crate) demand: DemandKey,
+    /// The hold that they replace, with the rest of its gang. `None` is all the demand's holds.
+    pub(crate) replaces: Option<GrantKey>,
+    pub(crate) slots: Vec<Slot>,
+    /// Whether the demand uses up its turn in the DRF order.
+    pub(crate) takes_turn: bool,
+    /// An agent on which it takes room that was free to all.
+    pub(crate) free_room_on: Option<AgentKey>,
+}
+
+impl Action {
+    pub(super) fn apply_to(self, state: &mut State) {
+        if self.grant().is_some_and(|grant| state.grants().get(grant).is_none()) {
+            return;
+        }
+        match self {
+            Self::BeginWaiting { demand, tier } => state.begin_waiting(demand, tier),
+            Self::EndWaiting(demand) => state.end_waiting(demand),
+            Self::Relax { demand, tier } => state.relax(demand, tier),
+            Self::SetStatus(demand, status) => state.set_status(demand, status),
+            Self::Wake(demand) => state.wake(demand),
+            Self::AwaitLimit { demand, role } => {
+                state.record(Change::BlockedByLimit { demand, role });
+            }
+            Self::SetWanted(demand, wanted) => state.set_wanted(demand, wanted),
+            Self::Entitle(demand) => state.entitle(demand),
+            Self::Disentitle(demand) => state.disentitle(demand),
+            Self::ReconsiderDemands => state.record(Change::RecoveryAdvanced),
+
+            Self::Offer(demand, slot) => {
+                let agent = slot.agent;
+                state.offer(demand, slot);
+                state.take_turn(demand, Some(agent));
+            }
+            Self::OfferTogether(offering) => offering.apply_to(state),
+            Self::Rescind(offer, reason) => drop(state.close_offer(offer, Some(reason))),
+            Self::RescindAsDeclined(offer, reason) => {
+                state.decline(offer, Duration::ZERO);
+                state.close_offer(offer, Some(reason));
+            }
+
+            Self::Hold { demand, agent, guarantee, gpus, min_run } => {
+                state.add_hold(demand, agent, guarantee, gpus, min_run);
+            }
+            Self::EndHold(hold) => state.end_hold(hold),
+            Self::LoseHold(hold) => {
+                state.record_loss(hold);
+                state.end_hold(hold);
+            }
+            Self::EndHoldsOf(demand) => state.end_holds_of(demand),
+            Self::RetryHolds(agent) => state.record(Change::HoldsUnblocked(agent)),
+
+            Self::TakeBack(grant, grounds) => {
+                state.take_back(grant, RescindReason::Policy, &grounds);
+            }
+            Self::TakeForClaim(grant, grounds) => {
+                state.record_loss(grant);
+                state.take_back(grant, RescindReason::Fairness, &grounds);
+            }
+
+            Self::SizeGuarantee(guarantee, coverage) => state.size_guarantee(guarantee, *coverage),
+            Self::RemoveGuarantee(guarantee) => state.remove_guarantee(guarantee),
+            Self::ChargeAdopted(task, guarantee) => state.charge(task, Some(guarantee)),
+            Self::Promote(task, guarantee) => state.charge_gang(task, Some(guarantee)),
+            Self::Demote(task) => {
+                state.charge_gang(task, None);
+                state.record(Change::TaskDemoted { role: state.role_of(state.grant(task)) });
+            }
+            Self::SetWeighting(role, weighting) => state.set_weighting(role, weighting),
+        }
+    }
+
+    /// The grant that it takes back, which an earlier action of the same plan may have taken already.
+    fn grant(&self) -> Option<GrantKey> {
+        match *self {
+            Self::Rescind(grant, _)
+            | Self::RescindAsDeclined(grant, _)
+            | Self::EndHold(grant)
+            | Self::LoseHold(grant)
+            | Self::TakeBack(grant, _)
+            | Self::TakeForClaim(grant, _) => Some(grant),
+            _ => None,
+        }
+    }
+}
+
+impl Offering {
+    fn apply_to(self, state: &mut State) {
+        let Self { demand, replaces, slots, takes_turn, free_room_on } = self;
+        match replaces {
+            Some(hold) => state.end_hold(hold),
+            None => state.end_holds_of(demand),
+        }
+        for slot in slots {
+            state.offer(demand, slot);
+        }
+        if takes_turn {
+            state.take_turn(demand, free_room_on);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Plays a copy of the allocator forward, to see what a change of policy would revoke.
+//!
+//! It assumes that frameworks take all that they are offered, that they want revoked tasks again, and that no
+//! task ends by itself.
+
+use std::time::Duration;
+
+use offerd_model::{TaskId, Term, Time};
+use rustc_hash::FxHashSet;
+
+use crate::allocator::Allocator;
+use crate::offers::answers::NewTask;
+use crate::primitives::{GrantKey, Stage};
+use crate::state::Decision;
+
+/// Long enough for any `min-run` in common use to pass.
+const HORIZON: Duration = Duration::from_secs(24 * 3600);
+/// The most rounds and launches together. It bounds the time and memory that a dry run takes.
+const WORK: usize = 2_000_000;
+
+/// Runs an allocator until it is at rest. Returns the tasks that were running at `start` and were revoked,
+/// each with the time until then.
+pub fn dry_run(allocator: &mut Allocator, start: Time) -> Vec<(GrantKey, Duration)> {
+    let grants = allocator.books().grants().iter();
+    let stopping = grants.filter(|(_, grant)| grant.stage == Stage::Stopping).map(|(task, _)| task);
+    for task in stopping.collect::<Vec<_>>() {
+        allocator.end_task(task);
+    }
+    let (mut now, mut work) = (start, 0);
+    let (mut revoked, mut launched) = (Vec::new(), FxHashSet::default());
+    while work < WORK {
+        allocator.allocate(now);
+        let mut has_acted = false;
+        for decision in allocator.take_decisions() {
+            if let Decision::Revoke { task, .. } = decision {
+                if !launched.remove(&task) {
+                    revoked.push((task, now - start));
+                }
+                end_and_want_again(allocator, task, now);
+                has_acted = true;
+            }
+        }
+        while work < WORK
+            && let Some(offer) = oldest_offer(allocator)
+        {
+            let tasks = launch(allocator, offer, work, now);
+            (work, has_acted) = (work + tasks.len(), true);
+            launched.extend(tasks);
+        }
+        work += 1;
+        if !has_acted {
+            match allocator.next_deadline() {
+                Some(next) if next <= start + HORIZON => now = now.max(next),
+                _ => break,
+            }
+        }
+    }
+    revoked
+}
+
+fn oldest_offer(allocator: &Allocator) -> Option<GrantKey> {
+    allocator.books().grants().offers().next().map(|(_, offer)| offer)
+}
+
+fn end_and_want_again(allocator: &mut Allocator, task: GrantKey, now: Time) {
+    let demand = allocator.books().grant(task).demand;
+    allocator.end_task(task);
+    if let Some(wanted) = allocator.books().demands().get(demand).and_then(|demand| demand.wanted) {
+        allocator.restate_demand(demand, Some(wanted.saturating_add(1)), now);
+    }
+}
+
+/// Launches all that an offer holds, or its whole gang. `work` is what the dry run has done so far.
+fn launch(allocator: &mut Allocator, offer: GrantKey, work: usize, now: Time) -> Vec<GrantKey> {
+    let books = allocator.books();
+    let demand = books.grant(offer).demand;
+    if let Some(size) = books.demand(demand).gang {
+        // No master has term 0, so the work done so far tells this gang from all others.
+        let (offers, first): (Vec<_>, _) =
+            (books.with_gang(offer).collect(), TaskId::new(Term(0), work as u64));
+        return allocator.launch_gang(&offers, &vec![0; size as usize], first, now);
+    }
+    let resources = books.shape_of(demand).resources.clone();
+    let slots = books.kinds().resources(&books.grant(offer).amounts).count_of(&resources);
+    let task = NewTask { demand, resources: &resources, priority: 0 };
+    let tasks = vec![task; (WORK - work).min(slots as usize)];
+    allocator.answer(&[offer], &tasks, Duration::ZERO, now).unwrap_or_else(|_| {
+        allocator.rescind(offer, now);
+        Vec::new()
+    })
+}
+
+impl Allocator {
+    /// See [`dry_run`].
+    pub fn rehearse(&mut self, start: Time) -> Vec<(GrantKey, Duration)> {
+        dry_run(self, start)
+    }
+}

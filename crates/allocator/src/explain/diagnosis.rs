@@ -1,0 +1,154 @@
+//! Why a demand waits, and what might help it.
+
+use offerd_model::explanation::{AgentCount, Cause, Wait};
+use offerd_model::{RoleName, Time};
+use offerd_resources::{Kind, Resources};
+
+use super::roles::dominant_resource;
+use super::verdicts::{EXAMINED, count_agents};
+use crate::books::Books;
+use crate::fairness::is_hopeless;
+use crate::offers::Offers;
+use crate::placement::gang_fit;
+use crate::primitives::{Account, DemandKey, RoleKey};
+use crate::quota::limits;
+use crate::revocation::{Claimant, Eligibility, Revocation, has_room, plan_room};
+
+/// Why a demand waits, for the caller to put into words.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Diagnosis {
+    /// What it waits for.
+    pub wait: Wait,
+    /// When that ends by itself, if it does.
+    pub until: Option<Time>,
+    /// Every agent, counted under one cause, the most numerous first.
+    pub agents: Vec<AgentCount>,
+    /// The role whose limit is in the way.
+    pub limited_by: Option<RoleName>,
+    /// The resource that decides its role's share, and that share.
+    pub deciding: Option<(Kind, f64)>,
+    /// The factor by which its role's weight would have to pass today's, to claim one more task.
+    /// `None` if no weight would do, and for a gang.
+    pub weight_factor: Option<f64>,
+    /// Whether an agent would meet its musts if the cluster were empty.
+    pub is_meetable: bool,
+    /// Whether another role holds anything that could be revoked.
+    pub others_hold_revocable: bool,
+    /// What is unused of the first guarantee or reservation that its role could draw on.
+    pub unused_guarantee: Option<Resources>,
+    /// For a gang: how many of its tasks fit in the room that is free.
+    pub free_seats: Option<u64>,
+    /// What agents lend and nobody has borrowed.
+    pub unborrowed: Resources,
+}
+
+/// Whether each variant of a demand is hopeless, or has musts that no agent meets as things stand.
+pub(crate) fn is_ruled_out(books: &Books, key: DemandKey) -> bool {
+    books.demands().variants(key).all(|key| {
+        books.fit(books.demand(key).loosest()).allowed.is_empty() || is_hopeless(books, key)
+    })
+}
+
+/// It takes a pass over the agents. The indexes must be up to date.
+pub(crate) fn diagnose(
+    books: &Books,
+    offers: &Offers,
+    revocation: &Revocation,
+    key: DemandKey,
+    now: Time,
+) -> Diagnosis {
+    let (demand, mut claimant) = (books.demand(key), revocation.claimant(books, offers, key, now));
+    // If no agent meets even the musts, then the preferences are beside the point.
+    let musts = books.fit(demand.loosest());
+    let shape = if musts.allowed.is_empty() { demand.loosest() } else { demand.shape };
+    claimant.set_shape(shape);
+
+    let (agents, min_run_ends) = count_agents(key, &claimant, offers.declines());
+    let (wait, until) = wait(offers, revocation, key, &claimant, &agents, now);
+    let guarantee = books.roles().guarantees_of(demand.role).next();
+    let unused = guarantee.map(|key| books.guarantee(key).unused().only(claimant.shape.kinds));
+    let unborrowed = books.agents().lendable().saturating_sub(&books.account().all().lent());
+    Diagnosis {
+        wait,
+        until: until.or(min_run_ends.filter(|_| wait == Wait::Room)),
+        agents,
+        limited_by: limits::in_the_way(books, key).map(|role| books.role(role).name.clone()),
+        deciding: dominant_resource(books, demand.role),
+        is_meetable: !musts.capable.is_empty(),
+        others_hold_revocable: others_hold_revocable(books, demand.role),
+        unused_guarantee: unused.map(|unused| books.kinds().resources(&unused)),
+        free_seats: demand.gang.map(|size| {
+            gang_fit::in_free_room(books, shape, size, claimant.fit.now.iter())
+                .err()
+                .unwrap_or(size)
+        }),
+        unborrowed: books.kinds().resources(&unborrowed),
+        weight_factor: weight_factor(claimant),
+    }
+}
+
+/// The first reason that applies, and when it ends by itself.
+fn wait(
+    offers: &Offers,
+    revocation: &Revocation,
+    key: DemandKey,
+    claimant: &Claimant<'_>,
+    agents: &[AgentCount],
+    now: Time,
+) -> (Wait, Option<Time>) {
+    let Claimant { books, demand, .. } = *claimant;
+    let (musts, recovery) = (books.fit(demand.loosest()), offers.recovery());
+    let any = |cause| agents.iter().any(|count| count.cause == cause);
+    // Room for one task says little about a gang, so a gang goes by the last review of its claim.
+    let ripens_at = revocation.ripens_at(books, key);
+    let can_make_room =
+        if demand.gang.is_some() { ripens_at.is_some() } else { any(Cause::CanMakeRoom) };
+    let no_offers_until = offers.back_off().no_offers_until(demand.framework);
+    let no_claims_until = offers.back_off().no_claims_until(demand.framework, now);
+    match revocation.eligibility(books, offers, key, now) {
+        _ if demand.unmet() == Some(0) => (Wait::Nothing, None),
+        _ if musts.capable.is_empty() && any(Cause::Constraint) => (Wait::Constraint, None),
+        _ if !gang_fit::could_ever_fit(books, demand.loosest()) => (Wait::NeverFits, None),
+        _ if no_offers_until.is_some() => (Wait::BackOff, no_offers_until),
+        _ if recovery.holds_back(books, key)
+            || (recovery.is_view_partial() && !has_room(books, key)) =>
+        {
+            (Wait::Restart, recovery.ends_by())
+        }
+        _ if !offers.is_servable(books, key) => (Wait::Nothing, None),
+        _ if demand.gathering_hold.is_some() => (Wait::Gathering, revocation.gathers_until(key)),
+        _ if !demand.holds.is_empty() => (Wait::Victims, None),
+        _ if musts.allowed.is_empty() => (Wait::Constraint, None),
+        _ if !claimant.by_rank && claimant.guarantees.is_empty() => (Wait::Guarantee, None),
+        Eligibility::MayClaim { .. } if can_make_room => {
+            (Wait::Claim, Some(ripens_at.unwrap_or(now + books.settings().revoke_after)))
+        }
+        _ if can_make_room && no_claims_until.is_some() => (Wait::BackOff, no_claims_until),
+        _ if has_room(books, key) && limits::in_the_way(books, key).is_none() => {
+            match demand.relaxes_at() {
+                Some(at) => (Wait::Preference, Some(at)),
+                None => (Wait::Declined, None),
+            }
+        }
+        Eligibility::Barred(until) if can_make_room => (Wait::LostATask, until),
+        _ if limits::short_for(books, key, Account::all).is_some() => (Wait::Limit, None),
+        _ if demand.borrows() => (Wait::Lending, None),
+        _ => (Wait::Room, None),
+    }
+}
+
+fn others_hold_revocable(books: &Books, own: RoleKey) -> bool {
+    let mut others = books.roles().iter().filter(|&(key, role)| key != own && !role.is_borrower());
+    others.any(|(key, _)| books.members_of(key).any(|member| books.victims().has_any(member)))
+}
+
+/// Each victim lowers its role's rank, so the claimant must get below the rank at which the last is taken.
+fn weight_factor(claimant: Claimant<'_>) -> Option<f64> {
+    if claimant.demand.gang.is_some() {
+        return None;
+    }
+    let (rank, claimant) = (claimant.rank_with_task, claimant.outranking_all());
+    let agents = claimant.fit.allowed.iter().take(EXAMINED);
+    let enough = agents.filter_map(|agent| plan_room(&claimant, agent).ok()?.lowest_rank).max()?;
+    Some(rank.ratio_to(enough)).filter(|factor| factor.is_finite() && *factor >= 1.0)
+}

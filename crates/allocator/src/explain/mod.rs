@@ -1,0 +1,15 @@
+//! Answers for people and for tests. Nothing here changes anything, and no decision depends on it.
+
+mod audit;
+mod diagnosis;
+mod holdings;
+pub(crate) mod roles;
+mod stranded;
+mod verdicts;
+
+pub(crate) use audit::audit;
+pub use diagnosis::Diagnosis;
+pub(crate) use diagnosis::{diagnose, is_ruled_out};
+pub use holdings::Holdings;
+pub use roles::RoleSummary;
+pub(crate) use stranded::stranded;

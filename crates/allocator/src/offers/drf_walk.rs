@@ -1,0 +1,117 @@
+//! Serves the queued demands in DRF order, by merging the queues of the shapes that have room somewhere.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::awake::AwakeShapes;
+use super::sizing::Contention;
+use super::{Declines, GangOffer, OfferPass, Step};
+use crate::books::{Action, Books, Plan};
+use crate::index::QueuePosition;
+use crate::placement::Placement;
+use crate::primitives::{DemandKey, ShapeKey};
+use crate::quota::limits;
+use crate::state::{Slot, Status};
+
+#[derive(Debug)]
+pub(super) struct DrfWalk {
+    pass: OfferPass,
+    /// The first demand of each shape, as it stood when the shape was put here.
+    heads: BinaryHeap<Reverse<(QueuePosition, ShapeKey)>>,
+    /// The shape of the last step. It goes back among the heads once that step has been applied.
+    last: Option<ShapeKey>,
+    contention: Contention,
+    deferred: Vec<DemandKey>,
+}
+
+impl DrfWalk {
+    pub(super) fn new(pass: OfferPass) -> Self {
+        let (heads, last, contention, deferred) = Default::default();
+        Self { pass, heads, last, contention, deferred }
+    }
+
+    pub(super) fn next(
+        &mut self,
+        books: &Books,
+        awake: &mut AwakeShapes,
+        declines: &mut Declines,
+        placement: &mut Placement,
+    ) -> Option<Step> {
+        loop {
+            if let Some(shape) = self.last.take() {
+                self.push_head(books, shape);
+            }
+            while let Some(shape) = awake.pop() {
+                if self.push_head(books, shape) {
+                    self.contention.add(books, shape);
+                }
+            }
+            let Reverse((filed, shape)) = self.heads.pop()?;
+            let Some(head) = servable_head(books, shape) else { continue };
+            let demand = head.demand();
+            self.last = Some(shape);
+            if let Some(role) = limits::in_the_way(books, demand) {
+                let wait = Action::AwaitLimit { demand, role };
+                return Some(Step::Plan(vec![Action::SetStatus(demand, Status::Limited), wait]));
+            }
+            // Serving a role moves it back in the queue of each of its shapes. The heap learns of that here,
+            // and only for the shapes that reach its top.
+            if head == filed {
+                let served = self.serve(books, demand, declines, placement);
+                return Some(served.unwrap_or_else(|| self.set_aside(demand)));
+            }
+        }
+    }
+
+    /// Ends the walk. The demands that it has deferred get their turn in the next.
+    pub(super) fn requeue_deferred(self, books: &Books) -> Plan {
+        let deferred = self.deferred.into_iter();
+        deferred
+            .filter(|&demand| books.demand(demand).status == Status::Deferred)
+            .map(|demand| Action::SetStatus(demand, Status::Queued))
+            .collect()
+    }
+
+    /// `None` if the demand can take none of the free room in this pass, or would rather not.
+    fn serve(
+        &mut self,
+        books: &Books,
+        demand: DemandKey,
+        declines: &mut Declines,
+        placement: &mut Placement,
+    ) -> Option<Step> {
+        if books.demand(demand).gang.is_some() {
+            return GangOffer::find(books, declines, demand, None, self.pass).map(Step::Gang);
+        }
+        let agent = placement.choose(books, demand, &declines.refused(books, demand, self.pass))?;
+        if self.pass == OfferPass::OthersFirst && placement.passes_up(books, demand, agent) {
+            return None;
+        }
+        let rival = self.heads.peek().map(|Reverse((next, _))| next.rank());
+        let amounts = self.contention.size_offer(books, demand, agent, rival);
+        declines.note_offer(agent, self.pass);
+        Some(Step::Plan(vec![Action::Offer(demand, Slot::in_free_room(agent, amounts, None))]))
+    }
+
+    fn set_aside(&mut self, demand: DemandKey) -> Step {
+        let status = match self.pass {
+            OfferPass::OthersFirst => {
+                self.deferred.push(demand);
+                Status::Deferred
+            }
+            OfferPass::Leftovers => Status::Parked,
+        };
+        Step::Plan(vec![Action::SetStatus(demand, status)])
+    }
+
+    /// Returns whether the shape has a demand to serve.
+    fn push_head(&mut self, books: &Books, shape: ShapeKey) -> bool {
+        let Some(head) = servable_head(books, shape) else { return false };
+        self.heads.push(Reverse((head, shape)));
+        true
+    }
+}
+
+fn servable_head(books: &Books, shape: ShapeKey) -> Option<QueuePosition> {
+    if books.fit(shape).now.is_empty() { None } else { books.queue().head(shape) }
+}

@@ -1,0 +1,138 @@
+//! Turning a hold into an offer, once the room that it keeps has come free.
+//!
+//! Revocation makes the holds. A claim's hold waits for its victims to stop, and a gathering hold waits for
+//! tasks to end by themselves. Room that victims have left is for their claimants, so gathering holds come last.
+
+use rustc_hash::FxHashMap;
+
+use crate::books::{Action, Books, Offering};
+use crate::primitives::gpus::{self, Device, Portion};
+use crate::primitives::{Account, AgentKey, Amounts, DemandKey, GPUS, GrantKey, Stage};
+use crate::quota::limits;
+use crate::state::{Grant, Slot};
+
+/// Goes through the holds on one agent, the oldest first.
+#[derive(Debug)]
+pub(crate) struct Filling {
+    holds: std::vec::IntoIter<GrantKey>,
+    /// The gangs that have been looked at. One look covers all the holds of a gang.
+    gangs: Vec<DemandKey>,
+}
+
+impl Filling {
+    pub(crate) fn on(books: &Books, agent: AgentKey) -> Self {
+        Self { holds: books.agent(agent).holds.clone().into_iter(), gangs: Vec::new() }
+    }
+
+    pub(crate) fn next(&mut self, books: &Books) -> Option<Action> {
+        for key in self.holds.by_ref() {
+            // An offer for one hold can make its demand give up another.
+            let Some(&Grant { demand, .. }) = books.grants().get(key) else { continue };
+            if self.gangs.contains(&demand) {
+                continue;
+            }
+            if books.demand(demand).gang.is_some() {
+                self.gangs.push(demand);
+            }
+            // The hold's own victims can be what spoilt it, by starting again nearby. Counting it as a loss
+            // keeps the demand from revoking them again at once.
+            if books.with_gang(key).any(|hold| is_spoilt(books, books.grant(hold))) {
+                return Some(Action::LoseHold(key));
+            }
+            if let Some(action) = fill(books, key) {
+                return Some(action);
+            }
+        }
+        None
+    }
+}
+
+/// Offers a hold, with the rest of its gang, if there is room for all that now.
+fn fill(books: &Books, key: GrantKey) -> Option<Action> {
+    let hold = books.grant(key);
+    let demand = hold.demand;
+    let slots = match books.demand(demand).gang {
+        Some(size) => {
+            Some(filled_for_gang(books, demand)).filter(|all| all.len() as u64 == size)?
+        }
+        None => vec![Slot::in_hold(hold, devices_if_filled(books, hold)?)],
+    };
+    if let Some(role) = limits::short_for(books, demand, Account::occupied) {
+        return Some(Action::AwaitLimit { demand, role });
+    }
+    let takes_turn = hold.is_gathered();
+    let offering = Offering { demand, replaces: Some(key), slots, takes_turn, free_room_on: None };
+    Some(Action::OfferTogether(offering.into()))
+}
+
+/// Whether tasks have come or gone, so that one of the demand's musts no longer holds where the room is kept.
+fn is_spoilt(books: &Books, hold: &Grant) -> bool {
+    let checks = &books.shape(books.demand(hold.demand).loosest()).constraints.checks;
+    checks.iter().any(|check| {
+        let domain = books.domains().of(hold.agent, &check.rule.attribute);
+        !domain.is_some_and(|domain| check.still_passes(domain, books.labels()))
+    })
+}
+
+/// If there is room for a hold now: the devices that were planned, or others that have come free sooner.
+fn devices_if_filled(books: &Books, hold: &Grant) -> Option<Vec<Portion>> {
+    let agent = books.agent(hold.agent);
+    let needed = if hold.is_gathered() { agent.account.at(Stage::Hold) } else { *hold.amounts };
+    if !agent.vacant().contains(&needed) {
+        return None;
+    }
+    let devices = agent.gpus.devices();
+    if !hold.is_gathered() && hold.gpus.iter().all(|on| on.amount <= devices[on.device].vacant()) {
+        return Some(hold.gpus.clone());
+    }
+    let beside_other_holds = devices.iter().enumerate().map(|(index, device)| {
+        device.vacant().saturating_sub(device.at(Stage::Hold) - gpus::amount_on(&hold.gpus, index))
+    });
+    gpus::choose(beside_other_holds, hold.amounts[GPUS])
+}
+
+/// A slot for each of a gang's holds for which there is room now.
+pub(super) fn filled_for_gang(books: &Books, demand: DemandKey) -> Vec<Slot> {
+    let (mut rooms, mut filled) = (FxHashMap::default(), Vec::new());
+    for &(_, hold) in &books.demand(demand).holds {
+        let hold = books.grant(hold);
+        let room = rooms.entry(hold.agent).or_insert_with(|| Vacancy::for_hold(books, hold));
+        if !is_spoilt(books, hold) && room.fits(hold) {
+            room.take(hold);
+            filled.push(Slot::in_hold(hold, hold.gpus.clone()));
+        }
+    }
+    filled
+}
+
+/// The vacant room on one agent that a gang's holds may use.
+struct Vacancy {
+    amounts: Amounts,
+    devices: Vec<u64>,
+}
+
+impl Vacancy {
+    fn for_hold(books: &Books, hold: &Grant) -> Self {
+        let agent = books.agent(hold.agent);
+        let devices = agent.gpus.devices().iter().map(Device::vacant).collect();
+        let mut vacancy = Self { amounts: agent.vacant(), devices };
+        for other in agent.holds.iter().map(|&other| books.grant(other)) {
+            if hold.is_gathered() && other.demand != hold.demand {
+                vacancy.take(other);
+            }
+        }
+        vacancy
+    }
+
+    fn fits(&self, hold: &Grant) -> bool {
+        self.amounts.contains(&hold.amounts)
+            && hold.gpus.iter().all(|on| on.amount <= self.devices[on.device])
+    }
+
+    fn take(&mut self, hold: &Grant) {
+        self.amounts = self.amounts.saturating_sub(&hold.amounts);
+        for on in &hold.gpus {
+            self.devices[on.device] = self.devices[on.device].saturating_sub(on.amount);
+        }
+    }
+}

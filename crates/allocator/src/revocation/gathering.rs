@@ -1,0 +1,317 @@
+//! Gathering: a hold for a demand that is too large to revoke for, in which room collects as tasks end.
+//!
+//! A hold keeps room idle, so a demand gets one only on evidence that it is starving: it has waited, it has no
+//! valid claim, tasks have ended meanwhile, and room on an agent that could take it went to a smaller demand
+//! that was behind it in line. Being of the lowest rank is not enough. Some role always is, and in a cluster
+//! where nothing ends it would hold an agent to no purpose.
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use offerd_model::Time;
+use offerd_resources::UNIT;
+use rustc_hash::FxHashMap;
+use slotmap::SecondaryMap;
+
+use super::has_room;
+use super::schedule::Schedule;
+use super::search::STRETCH;
+use crate::books::{Action, Books, Plan};
+use crate::offers::{Offers, patience};
+use crate::placement::gang_fit::{self, OtherTasks};
+use crate::primitives::{
+    Account, AgentKey, Amounts, DemandKey, GPUS, Rank, RoleKey, ShapeKey, Stage, Timer, Timers,
+    doubling, gpus,
+};
+use crate::quota::{guarantees, limits};
+use crate::state::Change;
+
+/// The number of recent placements that are kept as evidence.
+const PLACEMENTS: usize = 64;
+/// How long a hold may take to fill. It doubles each time that one does not, and so does the rest in between.
+const FIRST_TRY: Duration = Duration::from_secs(300);
+const LONGEST_TRY: Duration = Duration::from_secs(4 * 3600);
+/// How long a task that starts in gathered room is safe. It doubles each time that such a task is revoked.
+const FIRST_MIN_RUN: Duration = Duration::from_secs(60);
+const LONGEST_MIN_RUN: Duration = Duration::from_secs(4 * 3600);
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Gathering {
+    records: SecondaryMap<DemandKey, Record>,
+    placements: VecDeque<Placed>,
+    /// The last gang to gather. Only one does at a time, since each can idle many agents.
+    gang: DemandKey,
+    /// For each agent on which a hold has gathered in vain: when the last such hold began.
+    tried_at: FxHashMap<AgentKey, Time>,
+    timers: Timers,
+}
+
+/// One demand's history of starving and gathering.
+#[derive(Debug, Clone, Default)]
+struct Record {
+    /// While it has a gathering hold: when that is given up.
+    gathers_until: Option<Time>,
+    /// After a hold that did not fill: when it may have another.
+    rests_until: Time,
+    failures: u32,
+    /// Its tasks that started in gathered room and were revoked.
+    losses: u32,
+    /// When it was first seen starving, since it was last served.
+    starving_since: Option<Time>,
+    /// A placement is evidence only if more tasks than this had ended by then.
+    natural_ends: u64,
+}
+
+impl Record {
+    fn forget_evidence(&mut self, books: &Books) {
+        (self.starving_since, self.natural_ends) = (None, books.natural_ends());
+    }
+}
+
+/// Free room that went to a demand, and where that demand stood just before.
+#[derive(Debug, Clone, Copy)]
+struct Placed {
+    agent: AgentKey,
+    shape: ShapeKey,
+    role: RoleKey,
+    rank: Rank,
+    share: Rank,
+    natural_ends: u64,
+}
+
+impl Gathering {
+    #[inline]
+    pub(super) fn observe(&mut self, change: &Change, books: &Books) {
+        match *change {
+            Change::TurnTaken { demand, free_room_on: Some(agent), .. } => {
+                self.records[demand].forget_evidence(books);
+                self.note_placement(books, demand, agent);
+            }
+            Change::WaitBegan(demand) | Change::WaitEnded(demand) => {
+                self.records[demand].forget_evidence(books);
+            }
+            Change::GatheringEnded(demand) => {
+                self.records[demand].forget_evidence(books);
+                self.stop_timer(demand);
+            }
+            Change::Lost { demand, was_gathered: true, .. } => {
+                if let Some(record) = self.records.get_mut(demand) {
+                    record.losses += 1;
+                }
+            }
+            Change::DemandAdded(demand) => {
+                self.records.insert(demand, Record::default());
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn until(&self, key: DemandKey) -> Option<Time> {
+        self.records[key].gathers_until
+    }
+
+    pub(super) fn next_timer(&self) -> Option<(Time, Timer)> {
+        self.timers.first()
+    }
+
+    /// Whether a waiting demand with no valid claim has been passed over where it could gather.
+    pub(super) fn is_starving(&self, books: &Books, offers: &Offers, key: DemandKey) -> bool {
+        match books.demand(key).gang {
+            Some(_) => self.choose_agents(books, offers, key).is_some(),
+            None => {
+                self.passed_over_on(books, offers, key).next().is_some() && !has_room(books, key)
+            }
+        }
+    }
+
+    /// The holds for a demand that has been starving for long enough. If it has not, a review is set for then.
+    pub(super) fn try_to_start(
+        &mut self,
+        books: &Books,
+        offers: &Offers,
+        key: DemandKey,
+        schedule: &mut Schedule,
+    ) -> Plan {
+        let now = books.now();
+        let ready_at =
+            *self.records[key].starving_since.get_or_insert(now) + patience(books.settings());
+        if ready_at > now {
+            schedule.wake_at(ready_at);
+            return Plan::new();
+        }
+        let Some(agents) = self.choose_agents(books, offers, key) else { return Plan::new() };
+        if books.demand(key).gang.is_some() {
+            self.gang = key;
+        }
+        let record = &mut self.records[key];
+        let until = now + doubling(FIRST_TRY, record.failures.saturating_add(1), LONGEST_TRY);
+        (record.gathers_until, record.rests_until) = (Some(until), Time::default());
+        self.timers.set(until, Timer::EndGathering(key));
+        let min_run = doubling(FIRST_MIN_RUN, record.losses.saturating_add(1), LONGEST_MIN_RUN);
+        holds_on(books, key, &agents, min_run)
+    }
+
+    /// Ends a hold that has not filled in time.
+    pub(super) fn give_up(&mut self, key: DemandKey, books: &Books) -> Plan {
+        self.stop_timer(key);
+        let record = &mut self.records[key];
+        record.failures = record.failures.saturating_add(1);
+        record.rests_until = books.now() + doubling(FIRST_TRY, record.failures, LONGEST_TRY) / 2;
+        let first = books.demand(key).gathering_hold.expect("its timer ends with it");
+        for hold in books.with_gang(first).map(|hold| books.grant(hold)) {
+            self.tried_at.insert(hold.agent, hold.since);
+        }
+        vec![Action::EndHold(first)]
+    }
+
+    fn stop_timer(&mut self, key: DemandKey) {
+        if let Some(until) = self.records[key].gathers_until.take() {
+            self.timers.cancel(until, Timer::EndGathering(key));
+        }
+    }
+
+    fn note_placement(&mut self, books: &Books, key: DemandKey, agent: AgentKey) {
+        let demand = books.demand(key);
+        // What a borrower takes, it takes from nobody who is in line.
+        if demand.borrows() {
+            return;
+        }
+        if self.placements.len() == PLACEMENTS {
+            self.placements.pop_front();
+        }
+        self.placements.push_back(Placed {
+            agent,
+            shape: demand.shape,
+            role: demand.role,
+            rank: books.ranking().rank(demand.role),
+            share: books.ranking().share(demand.member),
+            natural_ends: books.natural_ends(),
+        });
+    }
+
+    /// An agent for each task. The first is where the demand was passed over and is closest to having room.
+    /// A gang goes on with the emptiest agents.
+    fn choose_agents(
+        &self,
+        books: &Books,
+        offers: &Offers,
+        key: DemandKey,
+    ) -> Option<Vec<AgentKey>> {
+        let (demand, shape) = (books.demand(key), books.shape_of(key));
+        let distance_to_room = |&key: &AgentKey| {
+            let agent = books.agent(key);
+            let revocable = agent.capacity.saturating_sub(&guarantees::charged_on(books, key));
+            let lacking = shape.amounts.saturating_sub(&agent.vacant());
+            (!shape.fits_in(&revocable), books.scale().share(&lacking))
+        };
+        let first = self.passed_over_on(books, offers, key).min_by_key(distance_to_room)?;
+        if has_room(books, key) {
+            return None;
+        }
+        let Some(size) = demand.gang else { return Some(vec![first]) };
+        if books.demands().get(self.gang).is_some_and(|gang| gang.gathering_hold.is_some()) {
+            return None;
+        }
+        let (fit, most) = (books.fit(demand.shape), STRETCH + size as usize);
+        let others =
+            fit.now.iter().take(most).chain(fit.allowed.cycle(first.index(), &[]).take(most));
+        let groups = gang_fit::candidate_groups(
+            books,
+            demand.shape,
+            [first].into_iter().chain(others),
+            most,
+        );
+        groups.into_iter().find_map(|mut agents| {
+            agents.retain(|&agent| self.can_gather_on(books, offers, key, agent));
+            agents.sort_by_cached_key(|&agent| (agent != first, books.rooms().load(agent)));
+            let rooms = agents.iter().map(|&agent| {
+                let guaranteed = guarantees::charged_on(books, agent);
+                let room = self.gatherable(books, agent).saturating_sub(&guaranteed);
+                (agent, shape.slots_in_whole_devices(&room))
+            });
+            gang_fit::fit(books, demand.shape, size, rooms, OtherTasks::Counted).ok()
+        })
+    }
+
+    /// The agents on which room went to another shape that was behind this demand in line, and on which
+    /// the demand could gather. There are none while it may not gather at all.
+    fn passed_over_on(
+        &self,
+        books: &Books,
+        offers: &Offers,
+        key: DemandKey,
+    ) -> impl Iterator<Item = AgentKey> {
+        let (demand, record, now) = (books.demand(key), &self.records[key], books.now());
+        let may_gather = demand.holds.is_empty()
+            && record.rests_until <= now
+            && demand.takes_revocable()
+            && !demand.borrows()
+            && offers.back_off().no_claims_until(demand.framework, now).is_none()
+            && limits::short_for(books, key, Account::held).is_none();
+        let (rank, share) =
+            (books.ranking().rank(demand.role), books.ranking().share(demand.member));
+        let was_behind = move |placed: &Placed| {
+            if placed.role == demand.role { placed.share >= share } else { placed.rank >= rank }
+        };
+        self.placements
+            .iter()
+            .rev()
+            .take_while(move |placed| may_gather && placed.natural_ends > record.natural_ends)
+            .filter(move |placed| placed.shape != demand.shape && was_behind(placed))
+            .map(|placed| placed.agent)
+            .filter(move |&agent| self.can_gather_on(books, offers, key, agent))
+    }
+
+    fn can_gather_on(
+        &self,
+        books: &Books,
+        offers: &Offers,
+        key: DemandKey,
+        agent: AgentKey,
+    ) -> bool {
+        books.agent(agent).online
+            && books.fit(books.demand(key).shape).allowed.contains(agent)
+            && books.agent(agent).holds.is_empty()
+            && !offers.declines().refuses(books, key, agent)
+            && books.shape_of(key).fits_in(&self.gatherable(books, agent))
+    }
+
+    /// An agent's capacity, less the tasks that have outlasted a hold there. While they run, another try would
+    /// only idle the rest of the agent again.
+    fn gatherable(&self, books: &Books, agent: AgentKey) -> Amounts {
+        let capacity = books.agent(agent).capacity;
+        let Some(&tried_at) = self.tried_at.get(&agent) else { return capacity };
+        let lasting = books.grants_on(agent).filter(|grant| grant.since <= tried_at);
+        lasting.fold(capacity, |room, grant| room.saturating_sub(&grant.amounts))
+    }
+}
+
+/// A gathering hold on each of `agents`, on the devices that have the most free.
+fn holds_on(books: &Books, demand: DemandKey, agents: &[AgentKey], min_run: Duration) -> Plan {
+    let (wanted, mut devices) = (books.shape_of(demand).amounts[GPUS], FxHashMap::default());
+    let hold = |&agent: &AgentKey| {
+        // An agent can get several holds, and each must leave the devices of those before it.
+        let devices = devices.entry(agent).or_insert_with(|| books.agent(agent).gpus.clone());
+        let unheld = devices.devices().iter().map(|device| UNIT - device.at(Stage::Hold));
+        let gpus = gpus::choose_by(unheld, wanted, |at, _| Reverse(devices.devices()[at].free()))
+            .expect("the agent has the devices for its tasks");
+        devices.post(Stage::Hold, &gpus, true);
+        Action::Hold { demand, agent, guarantee: None, gpus, min_run }
+    };
+    agents.iter().map(hold).collect()
+}
+
+/// What is held on an agent, counting only as much of a gathering hold as has been gathered.
+pub(crate) fn held_on(books: &Books, key: AgentKey) -> Amounts {
+    let (agent, gathering) = (books.agent(key), gathering_on(books, key));
+    let others = agent.account.held() - &gathering;
+    others + &agent.capacity.saturating_sub(&others).least(&gathering)
+}
+
+/// The full size of the gathering holds on an agent.
+pub(crate) fn gathering_on(books: &Books, agent: AgentKey) -> Amounts {
+    let holds = books.agent(agent).holds.iter().map(|&hold| books.grant(hold));
+    let gathering = holds.filter(|hold| hold.stage == Stage::Hold && hold.is_gathered());
+    gathering.fold(Amounts::ZERO, |sum, hold| sum + &hold.amounts)
+}

@@ -1,0 +1,104 @@
+//! Making room for a demand that fits nowhere: by taking grants back, or by holding room as tasks end.
+//!
+//! | Question | File |
+//! |---|---|
+//! | May a demand take anything back now? | `eligibility.rs`, `cooldown.rs` |
+//! | When is that looked at, and in which order? | `schedule.rs`, `review.rs`, `claims.rs` |
+//! | On which agent? | `search.rs`, `gang_search.rs` |
+//! | Which grants there give way? | `victims.rs`, with `holders.rs` and `needs.rs` |
+//! | How does a task too large for any claim get room? | `gathering.rs` |
+
+mod claimant;
+mod claims;
+mod cooldown;
+mod eligibility;
+mod gang_search;
+mod gathering;
+mod holders;
+mod needs;
+mod review;
+mod schedule;
+mod search;
+mod victims;
+
+use offerd_model::Time;
+
+use crate::books::{Books, Plan};
+use crate::offers::Offers;
+use crate::primitives::{DemandKey, Timer};
+use crate::state::Change;
+
+pub(crate) use claimant::Claimant;
+pub(crate) use eligibility::{Eligibility, has_room};
+pub(crate) use gathering::{gathering_on, held_on};
+pub(crate) use review::Review;
+pub(crate) use victims::{Obstacle, consider, plan_room};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Revocation {
+    claims: claims::Claims,
+    schedule: schedule::Schedule,
+    cooldowns: cooldown::Cooldowns,
+    gathering: gathering::Gathering,
+}
+
+impl Revocation {
+    #[inline]
+    pub(crate) fn observe(&mut self, change: &Change, books: &Books) {
+        self.claims.observe(change, books);
+        self.schedule.observe(change, books);
+        self.gathering.observe(change, books);
+        if self.cooldowns.observe(change, books) {
+            self.schedule.note_change();
+        }
+    }
+
+    /// When claims must next be reviewed. `None` if nothing waits, or no review could come out differently.
+    pub(crate) fn next_review(&self) -> Option<Time> {
+        self.schedule.next_review().filter(|_| self.claims.any_waiting())
+    }
+
+    pub(crate) fn next_timer(&self) -> Option<(Time, Timer)> {
+        self.schedule.next_timer().into_iter().chain(self.gathering.next_timer()).min()
+    }
+
+    /// Acts on any timer. One of another module's may still make or break a claim.
+    pub(crate) fn fire(&mut self, timer: Timer, books: &Books) -> Plan {
+        self.schedule.note_timer(timer);
+        match timer {
+            Timer::EndGathering(demand) => self.gathering.give_up(demand, books),
+            _ => Plan::new(),
+        }
+    }
+
+    pub(crate) fn eligibility(
+        &self,
+        books: &Books,
+        offers: &Offers,
+        key: DemandKey,
+        now: Time,
+    ) -> Eligibility {
+        Eligibility::of(books, key, offers.back_off(), &self.cooldowns, now)
+    }
+
+    /// A demand as a claimant with every right that its classes give it, for explaining what it could take.
+    pub(crate) fn claimant<'a>(
+        &self,
+        books: &'a Books,
+        offers: &'a Offers,
+        key: DemandKey,
+        now: Time,
+    ) -> Claimant<'a> {
+        self.claims.request(key, true, offers.declines(), now).claimant(books)
+    }
+
+    /// If a demand's claim was valid at the last review: when it may be acted on.
+    pub(crate) fn ripens_at(&self, books: &Books, key: DemandKey) -> Option<Time> {
+        self.claims.ripens_at(books, key)
+    }
+
+    /// If room is gathering for a demand: when its hold is given up.
+    pub(crate) fn gathers_until(&self, key: DemandKey) -> Option<Time> {
+        self.gathering.until(key)
+    }
+}

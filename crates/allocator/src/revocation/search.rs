@@ -1,0 +1,270 @@
+//! On which agent to make room.
+//!
+//! Trying the rule of `victims.rs` on every agent would be a scan of the cluster for each claim. So the search
+//! starts from the grants that should go first, whose agents nearly always do. Only if none of those does will
+//! it go through the other agents, a stretch of them in each review.
+
+use offerd_model::{Time, limits};
+
+use super::Claimant;
+use super::schedule::{Version, earlier};
+use super::victims::{Obstacle, RoomPlan, plan_room};
+use crate::books::Books;
+use crate::primitives::{AgentKey, AgentSet, LENT_CPUS, MemberKey};
+use crate::state::Grant;
+
+/// How many of the frameworks that should lose first, and how many of their grants, suggest agents to try.
+const LIKELY_MEMBERS: usize = 16;
+const LIKELY_GRANTS: usize = 64;
+/// How many plans are compared, when a claim needs several victims.
+const PLANS: usize = 8;
+/// How many other agents one search tries.
+pub(super) const STRETCH: usize = 256;
+/// The grants and roles that one stage of a review may look at. It keeps a review to a few milliseconds.
+const WORK: usize = 20_000;
+
+/// The work that a stage of a review may still do. All looking at agents and roles goes through it.
+#[derive(Debug)]
+pub(super) struct Budget {
+    left: usize,
+    /// The earliest end of a `min-run` that has stood in the way.
+    min_run_ends: Option<Time>,
+}
+
+impl Budget {
+    pub(super) fn for_one_stage() -> Self {
+        Self { left: WORK, min_run_ends: None }
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.left == 0
+    }
+
+    pub(super) fn take_min_run_end(&mut self) -> Option<Time> {
+        self.min_run_ends.take()
+    }
+
+    pub(super) fn try_agent(
+        &mut self,
+        claimant: &Claimant<'_>,
+        agent: AgentKey,
+    ) -> Option<RoomPlan> {
+        self.spend(1 + claimant.books.agent(agent).grants.len());
+        let plan = plan_room(claimant, agent);
+        if let Err(Obstacle::MinRun(_, until)) = plan {
+            self.min_run_ends = earlier(self.min_run_ends, until);
+        }
+        plan.ok()
+    }
+
+    /// The frameworks that should lose first to a claimant.
+    pub(super) fn likely_members(&mut self, claimant: &Claimant<'_>) -> Vec<MemberKey> {
+        claimant.exposed(|| self.spend(1)).take(LIKELY_MEMBERS).collect()
+    }
+
+    fn spend(&mut self, work: usize) {
+        self.left = self.left.saturating_sub(work);
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Goal {
+    /// Any plan, to show that the claim is valid.
+    Any,
+    /// A cheap plan, to act on.
+    Best,
+}
+
+#[derive(Debug)]
+pub(super) enum Found {
+    /// A plan for each task.
+    Room(Vec<RoomPlan>),
+    Nothing,
+    /// Nothing so far, but some agents are still to be tried.
+    NotYet,
+}
+
+/// How far one demand's search through the agents has come. It lasts from one review to the next.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Scan {
+    /// Where it last found room.
+    found_on: Option<AgentKey>,
+    /// The index of the next agent to try.
+    next: usize,
+    /// The number of agents that it has tried in vain while the books were at `version`.
+    tried: usize,
+    version: Version,
+}
+
+impl Scan {
+    /// Whether all of `agents` have been tried in vain, with the books as they are at `version`.
+    pub(super) fn is_over(&mut self, version: Version, agents: &AgentSet) -> bool {
+        if std::mem::replace(&mut self.version, version) != version {
+            self.tried = 0;
+        }
+        self.tried >= agents.len()
+    }
+
+    /// All of `agents`, starting with the next to try.
+    pub(super) fn onward<'a>(
+        &self,
+        agents: &'a AgentSet,
+    ) -> impl Iterator<Item = AgentKey> + use<'a> {
+        agents.cycle(self.next, &[])
+    }
+
+    pub(super) fn note_tried(&mut self, agent: AgentKey) {
+        (self.next, self.tried) = (agent.index() + 1, self.tried.saturating_add(1));
+    }
+
+    /// Ends the search until the books change, because nobody could lose anything to the claimant.
+    pub(super) fn give_up(&mut self) -> Found {
+        self.tried = usize::MAX;
+        Found::Nothing
+    }
+
+    /// The outcome of a search that has found nothing so far.
+    pub(super) fn outcome(&self, agents: &AgentSet) -> Found {
+        if self.tried < agents.len() { Found::NotYet } else { Found::Nothing }
+    }
+}
+
+/// The grants of some frameworks, the first to go first.
+pub(super) fn grants_of<'a>(
+    books: &'a Books,
+    members: &[MemberKey],
+) -> impl Iterator<Item = &'a Grant> {
+    members.iter().flat_map(|&member| books.victims_of(member)).map(|grant| books.grant(grant))
+}
+
+/// One search for room for one task.
+pub(super) struct Search<'a> {
+    claimant: Claimant<'a>,
+    goal: Goal,
+    budget: &'a mut Budget,
+    version: Version,
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn new(
+        claimant: Claimant<'a>,
+        goal: Goal,
+        budget: &'a mut Budget,
+        version: Version,
+    ) -> Self {
+        Self { claimant, goal, budget, version }
+    }
+
+    /// Room is made where the demand would prefer it, even if it no longer waits for that preference.
+    pub(super) fn by_preference(mut self, scan: &mut Scan) -> Found {
+        let demand = self.claimant.demand;
+        if self.goal == Goal::Best {
+            for tier in &demand.tiers[..demand.tier] {
+                self.claimant.set_shape(tier.shape);
+                if let found @ Found::Room(_) = self.run(&mut Scan::default()) {
+                    return found;
+                }
+            }
+            self.claimant.set_shape(demand.shape);
+        }
+        self.run(scan)
+    }
+
+    fn run(&mut self, scan: &mut Scan) -> Found {
+        let allowed = &self.claimant.fit.allowed;
+        if scan.is_over(self.version, allowed) {
+            return Found::Nothing;
+        }
+        if let Some(plan) = self.on_reserved_agents() {
+            return Found::Room(vec![plan]);
+        }
+        let members = self.budget.likely_members(&self.claimant);
+        let harmless = self.in_room_on_its_way(members.is_empty());
+        if members.is_empty() && harmless.is_none() {
+            return scan.give_up();
+        }
+        let plan = harmless
+            .or_else(|| self.on_likely_agents(&members, scan.found_on))
+            .or_else(|| self.on_other_agents(scan));
+        scan.found_on = plan.as_ref().map(|plan| plan.agent);
+        plan.map_or_else(|| scan.outcome(allowed), |plan| Found::Room(vec![plan]))
+    }
+
+    fn on_reserved_agents(&mut self) -> Option<RoomPlan> {
+        let claimant = &self.claimant;
+        let guarantees = claimant.guarantees.iter().map(|&key| claimant.books.guarantee(key));
+        let mut agents = guarantees.filter_map(|guarantee| guarantee.coverage.agent);
+        agents.find_map(|agent| self.budget.try_agent(claimant, agent))
+    }
+
+    /// Stopping tasks count as gone, so the room that they will leave needs no victim. The next best is room that
+    /// borrowers must yield, and that is all that a claimant which outranks nobody can have.
+    fn in_room_on_its_way(&mut self, outranks_nobody: bool) -> Option<RoomPlan> {
+        let (claimant, books) = (&self.claimant, self.claimant.books);
+        let may_evict = claimant.may_evict();
+        if outranks_nobody && !may_evict {
+            return None;
+        }
+        let has_borrowers = |agent| books.agent(agent).account.all_of(LENT_CPUS) > 0;
+        let yields = |&victim: &_| may_evict && books.grant(victim).is_borrowed();
+        let filtered = [claimant.filtered];
+        claimant
+            .fit
+            .soon
+            .cycle(0, &filtered)
+            .filter(|&agent| !outranks_nobody || has_borrowers(agent))
+            .take(if books.roles().any_borrows() { PLANS } else { 1 })
+            .filter_map(|agent| self.budget.try_agent(claimant, agent))
+            .filter(|plan| plan.victims.iter().all(yields))
+            .min_by_key(|plan| plan.victims.len())
+    }
+
+    fn on_likely_agents(
+        &mut self,
+        members: &[MemberKey],
+        found_on: Option<AgentKey>,
+    ) -> Option<RoomPlan> {
+        let (claimant, books) = (&self.claimant, self.claimant.books);
+        // A gang counts once, or a large one would hide every cheaper victim behind it.
+        let mut last_gang = None;
+        let likely = grants_of(books, members)
+            .take(LIKELY_GRANTS + limits::GANG as usize)
+            .filter(|grant| {
+                grant.tags.gang.is_none_or(|gang| last_gang.replace(gang) != Some(gang))
+            })
+            .take(LIKELY_GRANTS)
+            .map(|grant| grant.agent)
+            .filter(|&agent| claimant.fit.allowed.contains(agent));
+        // The agent where room was found before is the quickest proof, but seldom the cheapest plan.
+        let (first, last) =
+            if self.goal == Goal::Any { (found_on, None) } else { (None, found_on) };
+
+        let (mut tried, mut plans) = (Vec::new(), Vec::new());
+        for agent in first.into_iter().chain(likely).chain(last) {
+            if tried.contains(&agent) {
+                continue;
+            }
+            tried.push(agent);
+            let Some(plan) = self.budget.try_agent(claimant, agent) else { continue };
+            // Nothing beats taking just one grant, on the agent of the grant that should go first.
+            let is_unbeatable = tried.len() == 1
+                && plan.victims.iter().flat_map(|&victim| books.with_gang(victim)).count() == 1;
+            plans.push(plan);
+            if self.goal == Goal::Any || is_unbeatable || plans.len() == PLANS {
+                break;
+            }
+        }
+        plans.into_iter().min_by_key(|plan| plan.cost)
+    }
+
+    fn on_other_agents(&mut self, scan: &mut Scan) -> Option<RoomPlan> {
+        let allowed = &self.claimant.fit.allowed;
+        for agent in scan.onward(allowed).take(STRETCH.min(allowed.len() - scan.tried)) {
+            if let Some(plan) = self.budget.try_agent(&self.claimant, agent) {
+                return Some(plan);
+            }
+            scan.note_tried(agent);
+        }
+        None
+    }
+}

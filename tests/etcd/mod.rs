@@ -3,5 +3,6 @@
 mod access;
 mod failover;
 mod jobs;
+mod old_records;
 mod rig;
 mod setup;

@@ -9,6 +9,7 @@ pub(crate) mod http;
 mod json;
 mod machine;
 pub(crate) mod metrics;
+pub(crate) mod old_job;
 mod process;
 pub(crate) mod proxy;
 mod queries;

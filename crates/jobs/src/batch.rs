@@ -26,6 +26,8 @@ pub(crate) struct Batch {
     /// The failures and losses of each unfinished index. A gang's are counted under index 0.
     pub(crate) setbacks: BTreeMap<u64, Setbacks>,
     stopping: bool,
+    /// Whether the master no longer accepts the job. Unlike stopping, this leaves running tasks alone.
+    refused: bool,
     is_gang: bool,
     /// Set when a task of a gang has not succeeded, which spoils the attempt of the whole gang. It has
     /// that task's end, and whether the gang will be tried again.
@@ -60,6 +62,7 @@ impl Batch {
             failed: Indices::default(),
             setbacks: BTreeMap::new(),
             stopping: false,
+            refused: false,
             is_gang,
             spoilt: None,
             progress: Progress::default(),
@@ -69,7 +72,7 @@ impl Batch {
     /// Takes the next index to launch, and counts it as running. Retries come first, lowest first, but
     /// for those that are excluded from the offered agent.
     pub(crate) fn launch(&mut self, is_excluded: impl Fn(u64) -> bool) -> Option<u64> {
-        if self.stopping {
+        if !self.may_launch() {
             return None;
         }
         let retry =
@@ -151,9 +154,26 @@ impl Batch {
         self.stopping
     }
 
+    pub(crate) fn refuse(&mut self) {
+        self.refused = true;
+    }
+
+    pub(crate) fn is_refused(&self) -> bool {
+        self.refused
+    }
+
+    pub(crate) fn may_launch(&self) -> bool {
+        !self.stopping && !self.refused
+    }
+
+    /// The tasks that have never been launched, or are to be launched again.
+    pub(crate) fn unlaunched(&self) -> u64 {
+        self.count - self.fresh + self.again.count()
+    }
+
     /// The launches that it wants now.
     pub(crate) fn waiting(&self) -> u64 {
-        if self.stopping { 0 } else { self.count - self.fresh + self.again.count() }
+        if self.may_launch() { self.unlaunched() } else { 0 }
     }
 
     pub(crate) fn is_over(&self) -> bool {

@@ -1,7 +1,8 @@
 //! What the store holds of a detached job, beside its spec. These types are part of the stored format.
 //!
-//! Below `fresh`, an index that no block mentions has succeeded. So a job takes room for its tasks that
-//! are under way or have gone wrong, and a change rewrites only its own block.
+//! A job has one [`Summary`], and a [`Block`] for each run of [`BLOCK`] indices that has something to say.
+//! An index below `fresh` that no block mentions has succeeded. So a job takes room only for its tasks that
+//! are under way or have gone wrong, and a change rewrites only the summary and one block.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,7 +10,7 @@ use std::ops::Range;
 use offerd_client::{Reason, Status, TaskState, Time};
 use serde::{Deserialize, Serialize};
 
-/// Block N has the indices from N times this.
+/// How many indices a block covers. Block N starts at index N times this.
 pub const BLOCK: u64 = 128;
 
 #[derive(Debug, Clone, Default)]
@@ -21,7 +22,7 @@ pub struct Saved {
 #[derive(Debug, Clone)]
 pub struct Changes {
     pub summary: Summary,
-    /// One that is `None` goes.
+    /// The blocks that have changed, by number. `None` deletes one.
     pub blocks: Vec<(u64, Option<Block>)>,
 }
 
@@ -31,7 +32,7 @@ pub struct Changes {
 pub struct Summary {
     pub(crate) submitted_at: u64,
     pub(crate) ended_at: Option<u64>,
-    /// The last is its present one if `subscribed`.
+    /// The frameworks that have run the job. If `subscribed`, the last is its present one.
     pub(crate) frameworks: Vec<String>,
     pub(crate) subscribed: bool,
     pub(crate) killed: bool,
@@ -41,27 +42,28 @@ pub struct Summary {
     pub(crate) failed: u64,
     pub(crate) revoked: u64,
     pub(crate) last_failure: Option<End>,
-    /// What spoilt the gang's present attempt, and whether another follows.
+    /// For a gang: the first end that went wrong in its present attempt, and whether it will be tried again.
     pub(crate) spoilt: Option<(End, bool)>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Block {
-    /// Index, launch, the term in which that was to be sent, and agent.
+    /// For each task under way: its index, its launch id, the term in which it was launched, and its agent.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) launched: Vec<(u64, u64, u64, String)>,
-    /// Those that wait to run again, and those that have failed for good.
+    /// The indices that wait to run again.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) again: Vec<Range<u64>>,
+    /// The indices that have failed for good.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) failed: Vec<Range<u64>>,
-    /// Index, failures and losses.
+    /// For each task that is being retried: its index, and how often it has failed and been lost.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) setbacks: Vec<(u64, u32, u32)>,
 }
 
-/// The state and the reason are their numbers in the protocol.
+/// How a task ended. The state and the reason are their numbers in the protocol.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub(crate) struct End {

@@ -95,12 +95,15 @@ pub struct End {
 
 impl Scheduler {
     pub fn new(job: Job, now: Time) -> Result<Self, Invalid> {
-        job.task.validate()?;
+        admit(&job)?;
+        Ok(Self::unchecked(job, now))
+    }
+
+    /// For a stored job. If that fails [`admit`], the caller must call [`Scheduler::refuse`].
+    pub(crate) fn unchecked(job: Job, now: Time) -> Self {
         let mut demand = job.demand();
-        demand.validate()?;
         demand.count = Some(0);
-        check_gang(&job)?;
-        Ok(Self {
+        Self {
             demand,
             batch: Batch::new(job.count, job.retries, job.placement.gang.is_some()),
             patience: job.give_up_after,
@@ -111,7 +114,7 @@ impl Scheduler {
             leave_at: None,
             ends: Vec::new(),
             job,
-        })
+        }
     }
 
     /// Whether the job has ended. If it was stopped, it may still have tasks, which its teardown kills.
@@ -140,14 +143,15 @@ impl Scheduler {
             self.unreachable.advance(patience, now);
         }
         // A gang gives up an overdue attempt without waiting for an offer, since its other tasks hold
-        // room that they cannot use.
-        while self.job.placement.gang.is_some() && self.give_up(session, now) {}
+        // room that they cannot use. So does a refused job, since it will never get an offer.
+        let waits_for_offer = self.job.placement.gang.is_none() && !self.batch.is_refused();
+        while !waits_for_offer && self.give_up(session, now) {}
         if self.explain_at().is_some_and(|at| at <= now) {
             session.explain(&self.demand.id);
             self.explain_timer.note_asked(now);
         }
         let count = Some(self.launched.saturating_add(self.waiting()));
-        if self.batch.is_stopping() || std::mem::replace(&mut self.demand.count, count) == count {
+        if !self.batch.may_launch() || std::mem::replace(&mut self.demand.count, count) == count {
             return Ok(());
         }
         session.set_demand(self.demand.clone())
@@ -205,8 +209,14 @@ impl Scheduler {
         kill_all(session, grace);
     }
 
+    /// From now on nothing is launched, but the tasks that are under way run on.
+    pub(crate) fn refuse(&mut self, session: &mut impl Session) {
+        self.batch.refuse();
+        session.withdraw_demand(&self.demand.id);
+    }
+
     fn explain_at(&self) -> Option<Time> {
-        (!self.batch.is_stopping() && self.waiting() > 0).then_some(self.explain_timer.next_at())
+        (self.batch.may_launch() && self.waiting() > 0).then_some(self.explain_timer.next_at())
     }
 
     fn launch(
@@ -272,6 +282,13 @@ pub(crate) fn kill_all(session: &mut impl Session, grace: Option<Duration>) {
     for launch in session.open_launches() {
         session.kill(launch, grace);
     }
+}
+
+/// The rules that a job must meet to start tasks.
+pub(crate) fn admit(job: &Job) -> Result<(), Invalid> {
+    job.task.validate()?;
+    job.demand().validate()?;
+    check_gang(job)
 }
 
 fn check_gang(job: &Job) -> Result<(), Invalid> {

@@ -1,4 +1,7 @@
 //! Names that people choose. They are safe in a path, a table and a log line.
+//!
+//! Stored names are read with these parsers too, so they must go on accepting all that they ever have.
+//! A stricter rule belongs in the `validate` of the request that brings a new name.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -200,6 +203,12 @@ impl Attributes {
             map.insert(key, value);
         }
         Ok(Self(Arc::new(map)))
+    }
+
+    /// For attributes that a master has accepted before, perhaps under the rules of an earlier release.
+    #[doc(hidden)]
+    pub fn unchecked(attributes: BTreeMap<String, String>) -> Self {
+        Self(Arc::new(attributes))
     }
 
     /// The value of one attribute.

@@ -127,30 +127,39 @@ impl Settings {
 
     /// Changes one setting, or nothing if the value will not do.
     pub fn set(&mut self, key: SettingKey, value: &str) -> Result<(), Invalid> {
-        let at_least = |least: Duration| match parse_duration(value)? {
-            duration if duration >= least => Ok(duration),
-            _ => Err(Invalid::text(
-                value,
-                format!(
-                    "is too short for {}: use {} or more",
-                    key.as_str(),
-                    format_duration(least)
-                ),
-            )),
+        let mut changed = self.clone();
+        changed.load(key, value)?;
+        let at_least = |duration, least| {
+            let (key, minimum) = (key.as_str(), format_duration(least));
+            (duration < least).then(|| format!("is too short for {key}: use {minimum} or more"))
         };
+        let problem = match key {
+            SettingKey::RevokeAfter | SettingKey::BalanceDelay | SettingKey::FairResources => None,
+            SettingKey::OfferTimeout => at_least(changed.offer_timeout, Duration::from_millis(100)),
+            SettingKey::AgentTimeout => at_least(changed.agent_timeout, Duration::from_secs(1)),
+            SettingKey::HistoryAge => at_least(changed.history_age, Duration::from_secs(1)),
+            SettingKey::HistorySize => (changed.history_size < 64 << 10)
+                .then(|| "is too little for history-size: use 64KiB or more".into()),
+        };
+        if let Some(problem) = problem {
+            return Err(Invalid::text(value, problem));
+        }
+        *self = changed;
+        Ok(())
+    }
+
+    /// Takes in a stored setting. Unlike [`Settings::set`] it applies no minimum, since the release that
+    /// stored the value may have had a lower one.
+    #[doc(hidden)]
+    pub fn load(&mut self, key: SettingKey, value: &str) -> Result<(), Invalid> {
         match key {
-            SettingKey::RevokeAfter => self.revoke_after = at_least(Duration::ZERO)?,
-            SettingKey::OfferTimeout => self.offer_timeout = at_least(Duration::from_millis(100))?,
-            SettingKey::BalanceDelay => self.balance_delay = at_least(Duration::ZERO)?,
-            SettingKey::AgentTimeout => self.agent_timeout = at_least(Duration::from_secs(1))?,
+            SettingKey::RevokeAfter => self.revoke_after = parse_duration(value)?,
+            SettingKey::OfferTimeout => self.offer_timeout = parse_duration(value)?,
+            SettingKey::BalanceDelay => self.balance_delay = parse_duration(value)?,
+            SettingKey::AgentTimeout => self.agent_timeout = parse_duration(value)?,
             SettingKey::FairResources => self.fair_resources = parse_kinds(value)?,
-            SettingKey::HistoryAge => self.history_age = at_least(Duration::from_secs(1))?,
-            SettingKey::HistorySize => {
-                let size = Some(Kind::DISK.parse_amount(value)?).filter(|&size| size >= 64 << 10);
-                self.history_size = size.ok_or_else(|| {
-                    Invalid::text(value, "is too little for history-size: use 64KiB or more")
-                })?;
-            }
+            SettingKey::HistoryAge => self.history_age = parse_duration(value)?,
+            SettingKey::HistorySize => self.history_size = Kind::DISK.parse_amount(value)?,
         }
         Ok(())
     }

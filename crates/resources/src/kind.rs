@@ -72,6 +72,7 @@ impl FromStr for Kind {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let name = text.trim().to_ascii_lowercase();
         // As named scalars these would be valid, and a task that asked for one would wait for ever.
+        // Do not add to them: stores are read with this too, and may hold any other valid name.
         let near_miss =
             |meant| Err(ParseError::new(text, format!("is not a resource: write {meant}")));
         match name.as_str() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::stream::{BoxStream, SelectAll, StreamExt};
 use offerd_cluster::{Error, Link};
 use offerd_model::framework::{Call, Event, Subscription};
-use offerd_model::{FrameworkId, Time, limits};
+use offerd_model::{FrameworkId, Invalid, Time, limits};
 use tonic::{Code, Status};
 
 use crate::driver::{DriverHandle, DriverState, Outbox};
@@ -39,19 +39,17 @@ pub(super) struct Delivery<Id> {
 
 pub(super) enum Received {
     Events(Vec<Event>),
-    /// The link has ended, and the framework can subscribe again.
-    Disconnected,
-    /// The framework has been torn down or taken over.
-    Gone,
+    End(LinkEnd),
 }
 
-#[derive(PartialEq)]
-pub(super) enum Subscribed {
-    Yes,
-    /// The cluster refused, and may not later.
-    NotYet,
-    /// The framework that was to be resumed has been torn down or taken over.
+/// Why a link has ended, or could not be made.
+pub(super) enum LinkEnd {
+    /// The cause may pass, so the framework should subscribe again.
+    Unavailable,
+    /// The framework has been torn down or taken over.
     Gone,
+    /// The subscription or a call breaks a rule of the cluster, and would do so again.
+    Rejected(Invalid),
 }
 
 impl<Id: Copy + Ord + Send + 'static> FrameworkLinks<Id> {
@@ -74,29 +72,32 @@ impl<Id: Copy + Ord + Send + 'static> FrameworkLinks<Id> {
         }
     }
 
+    /// The outer error means that the term has ended.
     pub(super) async fn subscribe(
         &mut self,
         id: Id,
         subscription: Subscription,
         now: Time,
-    ) -> Result<Subscribed, Status> {
+    ) -> Result<Result<(), LinkEnd>, Status> {
         let (outbox, events) = Outbox::new(limits::OUTBOX_MESSAGES);
         let subscribe =
             |state: &mut DriverState, now| state.subscribe_framework(subscription, outbox, now);
         let outcome = self.driver.ask(subscribe).await?;
         let connection = self.connections.entry(id).or_default();
-        Ok(match outcome {
-            Ok(link) => {
-                connection.link = Some(link);
-                self.incoming.push(events.map(move |events| Delivery { id, link, events }).boxed());
-                Subscribed::Yes
-            }
-            Err(Error::NotFound(_) | Error::TakenOver) => Subscribed::Gone,
-            Err(_) => {
+        let link = match outcome {
+            Ok(link) => link,
+            Err(error) => {
                 connection.retry_at = now + RESUBSCRIBE_AFTER;
-                Subscribed::NotYet
+                return Ok(Err(match error {
+                    Error::NotFound(_) | Error::TakenOver => LinkEnd::Gone,
+                    Error::Invalid(why) => LinkEnd::Rejected(why),
+                    _ => LinkEnd::Unavailable,
+                }));
             }
-        })
+        };
+        connection.link = Some(link);
+        self.incoming.push(events.map(move |events| Delivery { id, link, events }).boxed());
+        Ok(Ok(()))
     }
 
     /// Waits for the next delivery. It returns `None` at once if there are no links. Safe to cancel.
@@ -112,7 +113,11 @@ impl<Id: Copy + Ord + Send + 'static> FrameworkLinks<Id> {
             Ok(events) => Received::Events(events),
             Err(end) => {
                 *connection = Connection { link: None, retry_at: now + RESUBSCRIBE_AFTER };
-                if end.code() == Code::Aborted { Received::Gone } else { Received::Disconnected }
+                Received::End(match end.code() {
+                    Code::Aborted => LinkEnd::Gone,
+                    Code::InvalidArgument => LinkEnd::Rejected(Invalid::new(end.message())),
+                    _ => LinkEnd::Unavailable,
+                })
             }
         };
         Some((id, received))

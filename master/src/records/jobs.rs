@@ -5,40 +5,73 @@ use std::error::Error as StdError;
 
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
-use offerd_jobs::saved::{Changes, Saved};
-use offerd_model::{JobId, Time};
-use offerd_proto::v1;
+use offerd_jobs::saved::{Block, Changes, Saved, Summary};
+use offerd_model::{Capabilities, Invalid, JobId, Time};
+use offerd_proto::{convert, v1};
 use prost::Message;
 use serde_json::from_slice as read;
 
 use super::{Write, decode_bytes, put, put_bytes};
 
-/// The parts of each job, as they are read.
-#[derive(Debug, Default)]
-pub(super) struct JobParts(BTreeMap<JobId, (Option<Job>, Saved, bool)>);
+/// A job as the store has it.
+#[derive(Debug, Clone)]
+pub struct StoredJob {
+    spec: Job,
+    /// What its tasks need of an agent, according to the release that stored it.
+    needs: Capabilities,
+    saved: Saved,
+}
 
-impl JobParts {
+impl StoredJob {
+    /// See [`Detached::load`]. It cannot fail for a job from [`super::Contents::decode`].
+    pub fn load(self, first_launch: u64, now: Time) -> Result<Detached, Invalid> {
+        let mut job = Detached::load(self.spec, self.saved, first_launch, now)?;
+        // If a later release stored the job, decoding may have dropped a field that its tasks rely on.
+        if let Err(why) = self.needs.validate_as_needs() {
+            job.refuse(why, now);
+        }
+        Ok(job)
+    }
+}
+
+/// Gathers the records of each job as they are read.
+#[derive(Debug, Default)]
+pub(super) struct JobDecoder(BTreeMap<JobId, Parts>);
+
+#[derive(Debug, Default)]
+struct Parts {
+    spec: Option<(Job, Capabilities)>,
+    summary: Option<Summary>,
+    blocks: BTreeMap<u64, Block>,
+}
+
+impl JobDecoder {
+    /// `name` is what follows `job/` in the record's key.
     pub(super) fn decode(&mut self, name: &str, value: &[u8]) -> Result<(), Box<dyn StdError>> {
         let (id, part) = name.split_once('/').ok_or("it names no part of a job")?;
-        let (job, saved, has_standing) = self.0.entry(id.parse()?).or_default();
+        let parts = self.0.entry(id.parse()?).or_default();
         match part {
-            "spec" => *job = Some(v1::JobSpec::decode(&*decode_bytes(value)?)?.try_into()?),
-            "standing" => (saved.summary, *has_standing) = (read(value)?, true),
-            number => _ = saved.blocks.insert(number.parse()?, read(value)?),
+            "spec" => {
+                parts.spec =
+                    Some(convert::decode_job(v1::JobSpec::decode(&*decode_bytes(value)?)?)?)
+            }
+            "standing" => parts.summary = Some(read(value)?),
+            number => _ = parts.blocks.insert(number.parse()?, read(value)?),
         }
         Ok(())
     }
 
-    pub(super) fn finish(self) -> Result<BTreeMap<JobId, (Job, Saved)>, String> {
-        let whole = |(id, (job, saved, has_standing)): (_, (Option<Job>, Saved, bool))| {
-            let job = job
-                .filter(|_| has_standing)
-                .ok_or_else(|| format!("a part of job {id} is missing"))?;
-            Detached::load(job.clone(), saved.clone(), 0, Time::default())
-                .map_err(|error| format!("job {id}: {error}"))?;
-            Ok((id, (job, saved)))
+    pub(super) fn finish(self) -> Result<BTreeMap<JobId, StoredJob>, String> {
+        let assemble = |(id, Parts { spec, summary, blocks })| {
+            let (Some((spec, needs)), Some(summary)) = (spec, summary) else {
+                return Err(format!("a part of job {id} is missing"));
+            };
+            let job = StoredJob { spec, needs, saved: Saved { summary, blocks } };
+            // The ids and names in `saved` are only text so far. A trial load finds any that is garbled.
+            job.clone().load(0, Time::default()).map_err(|error| format!("job {id}: {error}"))?;
+            Ok((id, job))
         };
-        self.0.into_iter().map(whole).collect()
+        self.0.into_iter().map(assemble).collect()
     }
 }
 

@@ -16,12 +16,18 @@
 //! | `job/ID/standing`, `job/ID/N` | How far it has come: see [`offerd_jobs::saved`]. | 2 |
 //! | `files/HASH`, `piece/HASH/N` | An archive of files for sandboxes, and its bytes in base64. | 2 |
 //!
+//! What a master once accepted must always load. So decoding checks only that a record is well formed, and
+//! never calls a `validate`: those hold the rules for new input, which a later release may tighten. The
+//! parsers of names, amounts and durations are part of the format, and `tests.rs` pins what they accept.
+//!
 //! `tests/samples` has a store of each format. This module does no I/O, and the simulation of faults
 //! runs it too.
 
 pub(crate) mod artifacts;
 mod credential;
 pub mod jobs;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::collections::BTreeMap;
@@ -30,15 +36,13 @@ use std::error::Error as StdError;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use offerd_cluster::{Record, Stored};
-use offerd_jobs::Job;
-use offerd_jobs::saved::Saved;
 use offerd_model::{FilesId, JobId, Term, Time};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::artifacts::FilesRecord;
 pub(crate) use self::credential::{Credential, Credentials, Kind};
-use self::jobs::JobParts;
+use self::jobs::{JobDecoder, StoredJob};
 use self::values::{AgentRecord, DrainRecord, FrameworkRecord, RoleRecord, StopRecord};
 use crate::error::Error;
 use crate::tls::Authority;
@@ -75,7 +79,7 @@ impl Unreadable {
 pub struct Contents {
     pub term: Term,
     pub cluster: Stored,
-    pub jobs: BTreeMap<JobId, (Job, Saved)>,
+    pub jobs: BTreeMap<JobId, StoredJob>,
     pub(crate) files: BTreeMap<FilesId, FilesRecord>,
     pub(crate) format: u32,
     pub(crate) authority: Authority,
@@ -111,7 +115,7 @@ impl Contents {
         };
         let whole_since = entries.contains_key(WHOLE_SINCE).then(|| get(entries, WHOLE_SINCE));
         contents.cluster.whole_since = Term(whole_since.transpose()?.unwrap_or(u64::MAX));
-        let mut jobs = JobParts::default();
+        let mut jobs = JobDecoder::default();
         for (key, value) in entries {
             if let Some((kind, name)) = key.split_once('/') {
                 contents
@@ -142,14 +146,14 @@ impl Contents {
         kind: &str,
         name: &str,
         value: &[u8],
-        jobs: &mut JobParts,
+        jobs: &mut JobDecoder,
     ) -> Result<(), Box<dyn StdError>> {
         use serde_json::from_slice as read;
         let Stored { policy, agents, frameworks, stops, .. } = &mut self.cluster;
         match kind {
             "credential" => _ = self.credentials.insert(name.into(), read(value)?),
             "role" => _ = policy.roles.insert(name.parse()?, read::<RoleRecord>(value)?.policy()?),
-            "setting" => policy.settings.set(name.parse()?, &read::<String>(value)?)?,
+            "setting" => policy.settings.load(name.parse()?, &read::<String>(value)?)?,
             "drain" => _ = policy.drains.insert(name.parse()?, read::<DrainRecord>(value)?.into()),
             "agent" => {
                 _ = agents.insert(name.parse()?, read::<AgentRecord>(value)?.agent(name.parse()?)?)
@@ -260,118 +264,4 @@ fn put_bytes(key: String, bytes: &[u8]) -> Write {
 
 pub(crate) fn decode_bytes(value: &[u8]) -> Result<Vec<u8>, Box<dyn StdError>> {
     Ok(BASE64.decode(serde_json::from_slice::<String>(value)?)?)
-}
-
-#[cfg(test)]
-mod tests {
-    use offerd_cluster::StoredAgent;
-    use offerd_model::Attributes;
-    use offerd_model::agent::{AgentSpec, Isolation};
-
-    use super::*;
-
-    fn store_with(records: &[Write]) -> Entries {
-        let mut entries = Entries::new();
-        apply(&mut entries, Contents::new().unwrap().begin_term(Time::default()));
-        apply(&mut entries, records.to_vec());
-        entries
-    }
-
-    fn raw(key: &str, value: &str) -> Write {
-        (key.into(), Some(value.into()))
-    }
-
-    #[test]
-    fn a_policy_is_read_as_it_was_written() {
-        let records = [
-            raw(
-                "role/eng/a",
-                r#"{"weight":"3.2","max-grace":"5s","guarantee":"cpus=4,gpus=0","limit":"mem=1GiB","min-run":"1m","reservations":{"n1":"gpus=2"}}"#,
-            ),
-            raw("setting/revoke-after", r#""2s""#),
-        ];
-        let policy = Contents::decode(&store_with(&records)).unwrap().cluster.policy;
-        let (name, role) = policy.roles.into_iter().next().unwrap();
-        assert_eq!(
-            format!("{name}: {role}"),
-            "eng/a: weight 3.2, guarantee cpus=4,gpus=0, limit mem=1GiB, min-run 1m, max-grace 5s, gpus=2 reserved on n1"
-        );
-        assert_eq!(policy.settings.revoke_after.as_secs(), 2);
-        assert_eq!(encode(&Record::Role(name, Some(role))), records[0]);
-    }
-
-    #[test]
-    fn credentials_and_owners_are_read_as_they_were_written() {
-        let records = [
-            raw("credential/1", r#"{"kind":"agent"}"#),
-            raw(
-                "credential/2",
-                r#"{"kind":"host","name":"agent/n1","created-at":1,"revoked-at":2}"#,
-            ),
-            raw(
-                "credential/3",
-                r#"{"kind":"team","name":"ml","roles":["ml/a"],"users":["ml"],"created-at":1}"#,
-            ),
-            raw(
-                "framework/f1-1",
-                r#"{"state":"present","name":"a","failover-timeout":"1s","incarnation":1,"owner":["ml/a"]}"#,
-            ),
-        ];
-        let Contents { credentials, cluster, .. } =
-            Contents::decode(&store_with(&records)).unwrap();
-        let credentials = credentials.iter().map(|(hash, each)| put_credential(hash, Some(each)));
-        let frameworks = cluster
-            .frameworks
-            .into_iter()
-            .map(|(id, each)| encode(&Record::Framework(id, Some(each))));
-        assert_eq!(Vec::from_iter(credentials.chain(frameworks)), records);
-    }
-
-    #[test]
-    fn every_field_of_an_agent_survives_the_store() {
-        let capacity = "cpus=0.001,mem=1000000007B,ports=65535,licences=2.5".parse().unwrap();
-        let spec = AgentSpec {
-            instance: u64::MAX,
-            memory: 2,
-            boot: 3,
-            keeper_version: "0.0.1".into(),
-            ports: "1-65535".parse().unwrap(),
-            attributes: Attributes::new([("rack".into(), "é \"a\"".into())]).unwrap(),
-            cpu_speed: "1.25".parse().unwrap(),
-            isolation: Isolation::Cgroup,
-            isolation_reason: "why".into(),
-            ..AgentSpec::new("n1.example".parse().unwrap(), capacity)
-        };
-        let silent_since = Some(Time::from_micros(7));
-        let agent = StoredAgent {
-            spec,
-            joined: "t5-6".parse().unwrap(),
-            remembers_since: Term(4),
-            silent_since,
-        };
-        let write = encode(&Record::Agent(agent.spec.name.clone(), Some(agent.clone().into())));
-        let agents = Contents::decode(&store_with(&[write])).unwrap().cluster.agents;
-        assert_eq!(Vec::from_iter(agents.into_values()), [agent]);
-    }
-
-    #[test]
-    fn a_term_is_above_the_last_even_if_the_clock_has_gone_back_or_a_backup_is_restored() {
-        let later = store_with(&[raw("term", "99000000000")]);
-        for entries in [for_restore(store_with(&[]), &later), later] {
-            let mut contents = Contents::decode(&entries).unwrap();
-            contents.begin_term(Time::default());
-            assert_eq!(contents.term.0, 99_000_000_001);
-        }
-    }
-
-    #[test]
-    fn a_store_that_cannot_be_read_whole_is_refused() {
-        let refusal = |key, value| Contents::decode(&store_with(&[raw(key, value)])).unwrap_err();
-        assert_eq!(refusal("format", "4"), Unreadable::Newer(4));
-        for (key, value) in [("role/a", "{"), ("later/1", "{}"), ("drain/a", r#"{"later":1}"#)] {
-            assert!(
-                matches!(refusal(key, value), Unreadable::Damaged(why) if why.starts_with(key))
-            );
-        }
-    }
 }

@@ -120,12 +120,11 @@ impl AgentRecord {
             keeper_version: self.keeper_version,
             capacity: self.capacity.parse()?,
             ports: self.ports.into_iter().map(|(first, last)| first..=last).collect(),
-            attributes: Attributes::new(self.attributes)?,
+            attributes: Attributes::unchecked(self.attributes),
             cpu_speed: self.cpu_speed.parse()?,
             isolation: Isolation::from_code(self.isolation).unwrap_or(Isolation::Other),
             isolation_reason: self.isolation_reason,
         };
-        spec.validate()?;
         Ok(StoredAgent {
             spec,
             joined: self.joined.parse()?,

@@ -3,7 +3,7 @@
 use offerd_model::explanation::Wait;
 use offerd_model::history::{Account, AccountParts, Hours, HoursParts, SetbacksParts, WaitedParts};
 use offerd_model::job::{JobSpec, JobSpecParts, JobState, JobView, JobViewParts};
-use offerd_model::{Demand, DemandParts, Invalid};
+use offerd_model::{Capabilities, Demand, DemandParts, Invalid};
 
 use super::common::reason;
 use super::placement::placement_to_show;
@@ -35,33 +35,42 @@ impl From<JobSpec> for v1::JobSpec {
     }
 }
 
+/// For a job that a client submits. A stored one is read with [`decode_job`].
 impl TryFrom<v1::JobSpec> for JobSpec {
     type Error = Invalid;
 
     fn try_from(wire: v1::JobSpec) -> Result<Self, Invalid> {
-        let v1::JobSpec { task, demand, retries, give_up_after } = wire;
-        let mut demand = demand.unwrap_or_default();
-        demand.id = "unused".into();
-        let DemandParts { id: _, role, shape, count, classes, placement, names_ports: _, needs } =
-            Demand::try_from(demand)?.into();
-        // A job's needs are derived from its task. Those that the client states matter only when it
-        // submits the job: an unknown one means that this release has dropped a field of the task.
+        let (job, needs) = decode_job(wire)?;
         needs.validate_as_needs()?;
-        let count = count
-            .filter(|&count| count > 0)
-            .ok_or_else(|| Invalid::new("a job needs a count of 1 or more"))?;
-        let job = JobSpecParts {
-            task: field(task)?,
-            shape,
-            count,
-            role,
-            classes,
-            retries,
-            placement,
-            give_up_after: duration(give_up_after)?,
-        };
-        Ok(job.into())
+        Ok(job)
     }
+}
+
+/// Decodes a job, and applies no rule of admission to it.
+///
+/// It also returns the needs that the message states. A job's needs are derived from its task, so these
+/// have one use: if one is unknown, this release has dropped a field of the task, and must not run it.
+pub fn decode_job(wire: v1::JobSpec) -> Result<(JobSpec, Capabilities), Invalid> {
+    let v1::JobSpec { task, demand, retries, give_up_after } = wire;
+    let mut demand = demand.unwrap_or_default();
+    demand.id = "unused".into();
+    let DemandParts { id: _, role, shape, count, classes, placement, names_ports: _, needs } =
+        Demand::try_from(demand)?.into();
+    // No release has stored a job without a count, so in a store this is a sign of damage.
+    let count = count
+        .filter(|&count| count > 0)
+        .ok_or_else(|| Invalid::new("a job needs a count of 1 or more"))?;
+    let job = JobSpecParts {
+        task: field(task)?,
+        shape,
+        count,
+        role,
+        classes,
+        retries,
+        placement,
+        give_up_after: duration(give_up_after)?,
+    };
+    Ok((job.into(), needs))
 }
 
 impl From<JobView> for v1::Job {

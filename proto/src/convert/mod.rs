@@ -35,6 +35,7 @@ use offerd_resources::{Ports, Resources};
 
 pub use agent::{encode_registration, encode_report};
 pub use framework::{EventDecoder, encode_event};
+pub use job::decode_job;
 pub use policy::{policies, put_policies};
 
 use crate::v1;

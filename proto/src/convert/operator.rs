@@ -317,7 +317,8 @@ impl TryFrom<v1::Agent> for AgentView {
             keeper_version,
             host,
             version,
-            attributes: Attributes::new(attributes)?,
+            // The master may show an agent that it stored under the rules of an earlier release.
+            attributes: Attributes::unchecked(attributes),
             cpu_speed: placement::cpu_speed(cpu_speed)?,
             capacity: field(capacity)?,
             ports: super::ports(&ports)?,

@@ -1,5 +1,6 @@
 //! Daemons, networks and disks that fail.
 
+mod old_records;
 mod partitions;
 mod restarts;
 mod set_aside;

@@ -6,6 +6,7 @@
 //!
 //! It does no I/O and reads no clock.
 
+mod refusal;
 mod saving;
 mod session;
 
@@ -20,6 +21,7 @@ use offerd_model::framework::{self, Call};
 use offerd_model::job::JobViewParts;
 use offerd_model::limits;
 
+use self::refusal::Refusal;
 use self::session::Recording;
 use crate::Job;
 use crate::explain_timer::LONGEST_GAP;
@@ -53,14 +55,19 @@ pub struct Detached {
     /// Acknowledgements of stored ends, each with the time at which to send it.
     lingering: VecDeque<(Time, Call)>,
     teardown_at: Option<Time>,
+    refusal: Option<Refusal>,
 }
 
 impl Detached {
     /// `first_launch` must be random.
     pub fn new(job: Job, first_launch: u64, now: Time) -> Result<Self, Invalid> {
-        Ok(Self {
-            subscription: Subscription::new(&job.task.name),
-            scheduler: Scheduler::new(job, now)?,
+        Ok(Self::around(Scheduler::new(job, now)?, first_launch, now))
+    }
+
+    fn around(scheduler: Scheduler, first_launch: u64, now: Time) -> Self {
+        Self {
+            subscription: Subscription::new(&scheduler.job.task.name),
+            scheduler,
             session: Recording {
                 ledger: Ledger::new(first_launch),
                 launched: Default::default(),
@@ -74,7 +81,8 @@ impl Detached {
             held: Vec::new(),
             lingering: VecDeque::new(),
             teardown_at: None,
-        })
+            refusal: None,
+        }
     }
 
     pub fn job(&self) -> &Job {
@@ -143,6 +151,9 @@ impl Detached {
 
     /// Runs again the tasks that did not succeed. The job must have ended, and its framework been torn down.
     pub fn reopen(&mut self, first_launch: u64, now: Time) -> Result<(), Invalid> {
+        if let Some(why) = self.refusal() {
+            return Err(why.clone());
+        }
         let mut new = Self::new(self.job().clone(), first_launch, now)?;
         new.session.changed = self.block_numbers();
         std::mem::swap(&mut new.scheduler.batch, &mut self.scheduler.batch);
@@ -252,7 +263,7 @@ impl Detached {
             succeeded: progress.succeeded,
             failed: progress.failed,
             failed_indices: batch.failed.describe(FAILED_RUNS_SHOWN),
-            last_failure: progress.last_failure,
+            last_failure: self.refusal_as_failure().or(progress.last_failure),
             revoked: progress.revoked,
             frameworks: self.frameworks.clone(),
             submitted_at: self.submitted_at,
@@ -290,11 +301,20 @@ impl Detached {
     /// Ends the job. The teardown of its framework then kills any task that is left.
     fn end(&mut self, now: Time) {
         self.take_ends();
-        let status = Status::new(TaskState::Killed, now)
-            .because(Reason::FrameworkRemoved, "its job was killed");
+        let status = match &self.refusal {
+            Some(refusal) if !self.scheduler.batch.is_stopping() => refusal.status(),
+            _ => Status::new(TaskState::Killed, now)
+                .because(Reason::FrameworkRemoved, "its job was killed"),
+        };
         for index in std::mem::take(&mut self.session.launched).into_keys() {
             self.scheduler.batch.ended(index, &status);
             self.session.changed.insert(index / BLOCK);
+        }
+        if let Some(failure) = self.refusal_as_failure() {
+            // The indices are not marked one by one, since a job may have billions.
+            let progress = &mut self.scheduler.batch.progress;
+            progress.failed = self.scheduler.job.count - progress.succeeded;
+            progress.last_failure = Some(failure);
         }
         self.held.retain(|call| !matches!(call, Call::Accept(_)));
         (self.ended_at, self.teardown_at, self.is_changed) = (Some(now), Some(now + LINGER), true);

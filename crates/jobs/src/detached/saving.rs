@@ -1,4 +1,4 @@
-//! Between a detached job and what the store holds of it.
+//! Converts a detached job to and from what the store holds of it.
 
 use offerd_client::{Invalid, LaunchId, Term, Time};
 use offerd_model::framework::Reconcile;
@@ -7,65 +7,89 @@ use super::Detached;
 use crate::Job;
 use crate::batch::Setbacks;
 use crate::saved::{BLOCK, Block, Changes, Saved, Summary};
-use crate::scheduler::kill_all;
+use crate::scheduler::{Scheduler, admit, kill_all};
 
 impl Detached {
-    /// Goes on from where an earlier master left it. The master is asked after each stored launch.
-    pub fn load(
-        job: Job,
-        Saved { summary, blocks }: Saved,
-        first_launch: u64,
-        now: Time,
-    ) -> Result<Self, Invalid> {
-        let mut this = Self::new(job, first_launch, now)?;
-        (this.submitted_at, this.ended_at) =
-            (Time::from_micros(summary.submitted_at), summary.ended_at.map(Time::from_micros));
-        this.frameworks =
-            summary.frameworks.iter().map(|id| id.parse()).collect::<Result<_, _>>()?;
-        this.subscription.resume = this.frameworks.last().copied().filter(|_| summary.subscribed);
+    /// Goes on from where an earlier master left the job. Once it has subscribed, it asks the cluster what
+    /// became of each stored launch.
+    ///
+    /// This fails only if `saved` is garbled. A job that breaks a rule of this release is loaded, and then
+    /// refused: see [`Detached::refuse`].
+    pub fn load(job: Job, saved: Saved, first_launch: u64, now: Time) -> Result<Self, Invalid> {
+        let Summary {
+            submitted_at,
+            ended_at,
+            frameworks,
+            subscribed,
+            killed,
+            fresh,
+            succeeded,
+            failed,
+            revoked,
+            last_failure,
+            spoilt,
+        } = saved.summary;
+        let mut this = Self::around(Scheduler::unchecked(job, now), first_launch, now);
+        this.submitted_at = Time::from_micros(submitted_at);
+        this.ended_at = ended_at.map(Time::from_micros);
+        this.frameworks = frameworks.iter().map(|id| id.parse()).collect::<Result<_, _>>()?;
+        this.subscription.resume = this.frameworks.last().copied().filter(|_| subscribed);
+        // The last master may have stopped before it tore the framework of an ended job down.
         this.teardown_at = this.ended_at.map(|_| now);
         this.is_changed = false;
-
-        let (job, batch) = (&this.scheduler.job, &mut this.scheduler.batch);
-        (batch.fresh, batch.spoilt) =
-            (summary.fresh.min(job.count), summary.spoilt.map(|(end, again)| (end.into(), again)));
-        (batch.progress.succeeded, batch.progress.failed) = (summary.succeeded, summary.failed);
-        (batch.progress.revoked, batch.progress.last_failure) =
-            (summary.revoked, summary.last_failure.map(Into::into));
-        for block in blocks.into_values() {
-            block.again.into_iter().for_each(|run| batch.again.add(run));
-            block.failed.into_iter().for_each(|run| batch.failed.add(run));
-            batch.setbacks.extend(
-                block
-                    .setbacks
-                    .into_iter()
-                    .map(|(index, failures, losses)| (index, Setbacks { failures, losses })),
-            );
-            for (index, launch, term, agent) in block.launched {
-                let (demand, name) = (job.demand().id, job.task.name.clone());
-                let question = Reconcile {
-                    launch: LaunchId(launch),
-                    term: Term(term),
-                    agent: agent.parse()?,
-                    task: None,
-                    demand,
-                    name,
-                    index,
-                };
-                this.session.ledger.inherit(question.clone());
-                this.session.launched.insert(index, question);
-            }
+        for block in saved.blocks.into_values() {
+            this.load_block(block)?;
         }
+
+        let batch = &mut this.scheduler.batch;
+        batch.fresh = fresh.min(this.scheduler.job.count);
+        batch.spoilt = spoilt.map(|(end, again)| (end.into(), again));
         batch.progress.running = this.session.launched.len() as u64;
-        if summary.killed {
+        batch.progress.succeeded = succeeded;
+        batch.progress.failed = failed;
+        batch.progress.revoked = revoked;
+        batch.progress.last_failure = last_failure.map(Into::into);
+
+        if killed {
             this.scheduler.stop(&mut this.session, None, now);
         } else if this.scheduler.batch.spoilt.is_some() {
             kill_all(&mut this.session, None);
         }
+        if let Err(why) = admit(this.job()) {
+            this.refuse(why, now);
+        }
         Ok(this)
     }
 
-    /// What is to be stored, all or none, before [`Detached::note_stored`].
+    fn load_block(&mut self, block: Block) -> Result<(), Invalid> {
+        let Block { launched, again, failed, setbacks } = block;
+        let (job, batch) = (&self.scheduler.job, &mut self.scheduler.batch);
+        for run in again {
+            batch.again.add(run);
+        }
+        for run in failed {
+            batch.failed.add(run);
+        }
+        for (index, failures, losses) in setbacks {
+            batch.setbacks.insert(index, Setbacks { failures, losses });
+        }
+        for (index, launch, term, agent) in launched {
+            let question = Reconcile {
+                launch: LaunchId(launch),
+                term: Term(term),
+                agent: agent.parse()?,
+                task: None,
+                demand: job.demand().id,
+                name: job.task.name.clone(),
+                index,
+            };
+            self.session.ledger.inherit(question.clone());
+            self.session.launched.insert(index, question);
+        }
+        Ok(())
+    }
+
+    /// What differs from the store. The caller stores it in one write, and then calls [`Detached::note_stored`].
     pub fn changes(&self) -> Option<Changes> {
         let blocks = self.session.changed.iter().map(|&number| {
             (number, Some(self.block(number)).filter(|block| *block != Block::default()))
@@ -73,7 +97,7 @@ impl Detached {
         self.is_unstored().then(|| Changes { summary: self.summary(), blocks: blocks.collect() })
     }
 
-    /// Every block that the store may have.
+    /// The number of every block that the store may have of this job.
     pub fn block_numbers(&self) -> std::collections::BTreeSet<u64> {
         let batch = &self.scheduler.batch;
         let runs = batch

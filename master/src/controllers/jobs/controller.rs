@@ -11,7 +11,6 @@ use std::time::{Duration, SystemTime};
 use futures_util::FutureExt;
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
-use offerd_jobs::saved::Saved;
 use offerd_model::job::JobView;
 use offerd_model::{Invalid, JobId, Settings, Term, Time, limits};
 use tokio::sync::mpsc;
@@ -22,10 +21,11 @@ use super::requests::{check_kill, check_retry, no_such_job, refusal};
 use super::table::JobTable;
 use super::writer::JobWriter;
 use super::{JobRequest, Jobs, Reply, StoredViews};
-use crate::controllers::links::{Delivery, FrameworkLinks, Received, Subscribed};
+use crate::controllers::links::{Delivery, FrameworkLinks, LinkEnd, Received};
 use crate::driver::DriverHandle;
 use crate::error::status::{invalid, unstored};
 use crate::history::{ArchiveKind, Retention};
+use crate::records::jobs::StoredJob;
 use crate::stores::{ArtifactStore, SharedStore};
 
 /// How many requests can wait. It also bounds the requests and the deliveries of one round.
@@ -55,15 +55,18 @@ struct Inbox {
 impl JobController {
     pub(crate) fn new(
         term: Term,
-        stored: BTreeMap<JobId, (Job, Saved)>,
+        stored: BTreeMap<JobId, StoredJob>,
         store: SharedStore,
         artifacts: Arc<ArtifactStore>,
         driver: DriverHandle,
     ) -> Result<(Self, Jobs), Invalid> {
         let now = SystemTime::now().into();
         let (mut table, views) = (JobTable::default(), StoredViews::default());
-        for (id, (job, saved)) in stored {
-            let job = Detached::load(job, saved, fastrand::u64(..), now)?;
+        for (id, job) in stored {
+            let job = job.load(fastrand::u64(..), now)?;
+            if let (Some(why), None) = (job.refusal(), job.ended_at()) {
+                tracing::warn!(job = %id, %why, "this release does not accept a stored job, which will start no more tasks");
+            }
             views.insert(job.view(id));
             table.insert(id, job);
         }
@@ -141,15 +144,7 @@ impl JobController {
 
     fn deliver(&mut self, delivery: Delivery<JobId>, now: Time) {
         let Some((id, received)) = self.links.receive(delivery, now) else { return };
-        self.table.update(id, |job| match received {
-            Received::Events(events) => {
-                for event in events {
-                    job.hear(event, now);
-                }
-            }
-            Received::Disconnected => {}
-            Received::Gone => job.lose_framework(now),
-        });
+        self.table.update(id, |job| tell(id, job, received, now));
     }
 
     async fn carry_out(&mut self, request: JobRequest, now: Time) -> Result<JobId, Status> {
@@ -261,16 +256,16 @@ impl JobController {
 
     /// Subscribes a job if it has no link, queues its calls, and lets it sleep until its next deadline.
     async fn send_calls(&mut self, id: JobId, now: Time) -> Result<(), Status> {
-        let mut is_gone = false;
         if self.subscribe_at(id).is_some_and(|at| at <= now) {
             let subscription = self.table.update(id, Detached::subscription);
-            is_gone = self.links.subscribe(id, subscription, now).await? == Subscribed::Gone;
+            if let Err(ended) = self.links.subscribe(id, subscription, now).await? {
+                self.table.update(id, |job| {
+                    tell(id, job, Received::End(ended), now);
+                    self.writer.progressed(id, job, now);
+                });
+            }
         }
         let deadline = self.table.update(id, |job| {
-            if is_gone {
-                job.lose_framework(now);
-                self.writer.progressed(id, job, now);
-            }
             self.links.send(id, job.take_calls(now));
             if let Some(framework) = job.take_teardown(false, now) {
                 self.links.tear_down(framework);
@@ -285,5 +280,21 @@ impl JobController {
     fn subscribe_at(&self, id: JobId) -> Option<Time> {
         let has_ended = self.table.get(id)?.ended_at().is_some();
         if has_ended { None } else { self.links.subscribe_at(id) }
+    }
+}
+
+fn tell(id: JobId, job: &mut Detached, received: Received, now: Time) {
+    match received {
+        Received::Events(events) => {
+            for event in events {
+                job.hear(event, now);
+            }
+        }
+        Received::End(LinkEnd::Unavailable) => {}
+        Received::End(LinkEnd::Gone) => job.lose_framework(now),
+        Received::End(LinkEnd::Rejected(why)) => {
+            tracing::warn!(job = %id, %why, "the cluster rejects a job, which will start no more tasks");
+            job.hear_rejection(why, now);
+        }
     }
 }

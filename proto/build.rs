@@ -14,7 +14,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let out_dir = PathBuf::from(std::env::var("OUT_DIR")?);
     std::fs::write(out_dir.join("descriptors.bin"), prost::Message::encode_to_vec(&descriptors))?;
 
-    let all = public.iter().map(String::as_str).chain(["internal/keeper.proto"]);
+    let internal = ["internal/history.proto", "internal/keeper.proto"];
+    let all = public.iter().map(String::as_str).chain(internal);
     tonic_prost_build::configure()
         .btree_map(".")
         .build_transport(false)

@@ -26,6 +26,12 @@ pub mod v1 {
     tonic::include_proto!("offerd.v1");
 }
 
+/// The types generated from `internal/history.proto`: what a master keeps in its history.
+#[allow(missing_docs, reason = "generated")]
+pub mod history {
+    tonic::include_proto!("offerd.history");
+}
+
 /// The types generated from `internal/keeper.proto`: what an agent and its keeper say to each other.
 #[allow(missing_docs, clippy::large_enum_variant, reason = "generated")]
 pub mod keeper {

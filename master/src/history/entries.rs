@@ -1,50 +1,30 @@
-//! Converts the history's entries to and from the messages in its files.
+//! Converts the history's entries to and from the messages of `proto/internal/history.proto`.
 
 use std::sync::Arc;
 
 use offerd_model::explanation::Wait;
 use offerd_model::history::{Entry, Happening};
 use offerd_model::{Time, limits};
-use offerd_proto::{convert, v1};
-use prost::Message;
+use offerd_proto::{convert, history, v1};
 
 use super::{ArchiveKind, Archived};
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Written {
-    /// Microseconds since the Unix epoch.
-    #[prost(uint64, tag = "1")]
-    from: u64,
-    #[prost(uint64, tag = "2")]
-    until: u64,
-    /// These four for a task.
-    #[prost(message, optional, tag = "3")]
-    record: Option<v1::TaskRecord>,
-    #[prost(message, optional, tag = "4")]
-    status: Option<v1::Status>,
-    #[prost(message, optional, tag = "5")]
-    allocated: Option<v1::Hours>,
-    #[prost(message, optional, tag = "6")]
-    used: Option<v1::Hours>,
-    /// And these for a wait.
-    #[prost(string, tag = "7")]
-    framework: String,
-    #[prost(string, tag = "8")]
-    role: String,
-    #[prost(int32, optional, tag = "9")]
-    wait: Option<i32>,
-    #[prost(string, tag = "10")]
-    summary: String,
-}
+impl Archived for Entry {
+    const KIND: ArchiveKind = ArchiveKind::History;
+    type Message = history::Entry;
 
-impl From<Entry> for Written {
-    fn from(Entry { from, until, event }: Entry) -> Self {
-        let times = Self { from: from.as_micros(), until: until.as_micros(), ..Self::default() };
+    fn encode(self) -> history::Entry {
+        let Self { from, until, event } = self;
+        let times = history::Entry {
+            from: from.as_micros(),
+            until: until.as_micros(),
+            ..Default::default()
+        };
         match event {
             Happening::Task { record, status, allocated, used } => {
                 let mut record = v1::TaskRecord::from(&*record);
                 shorten(&mut record.command);
-                Self {
+                history::Entry {
                     record: Some(record),
                     status: Some((*status).into()),
                     allocated: Some(allocated.into()),
@@ -54,7 +34,7 @@ impl From<Entry> for Written {
             }
             Happening::Wait { framework, role, why } => {
                 let (wait, summary) = why.map(|(wait, summary)| (wait.code(), summary)).unzip();
-                Self {
+                history::Entry {
                     framework: framework.to_string(),
                     role: role.to_string(),
                     wait,
@@ -64,43 +44,34 @@ impl From<Entry> for Written {
             }
         }
     }
-}
 
-impl Archived for Entry {
-    const KIND: ArchiveKind = ArchiveKind::History;
-    type Message = Written;
-
-    fn encode(self) -> Written {
-        self.into()
-    }
-
-    fn decode(message: Written) -> Option<Self> {
-        message.entry()
-    }
-}
-
-impl Written {
-    fn entry(self) -> Option<Entry> {
-        let event = match self.record {
+    fn decode(message: history::Entry) -> Option<Self> {
+        let history::Entry {
+            from,
+            until,
+            record,
+            status,
+            allocated,
+            used,
+            framework,
+            role,
+            wait,
+            summary,
+        } = message;
+        let event = match record {
             Some(record) => Happening::Task {
                 record: Arc::new(record.try_into().ok()?),
-                status: Box::new(convert::field(self.status).ok()?),
-                allocated: self.allocated.unwrap_or_default().into(),
-                used: self.used.unwrap_or_default().into(),
+                status: Box::new(convert::field(status).ok()?),
+                allocated: allocated.unwrap_or_default().into(),
+                used: used.unwrap_or_default().into(),
             },
             None => Happening::Wait {
-                framework: self.framework.parse().ok()?,
-                role: self.role.parse().ok()?,
-                why: self
-                    .wait
-                    .map(|code| (Wait::from_code(code).unwrap_or(Wait::Other), self.summary)),
+                framework: framework.parse().ok()?,
+                role: role.parse().ok()?,
+                why: wait.map(|code| (Wait::from_code(code).unwrap_or(Wait::Other), summary)),
             },
         };
-        Some(Entry {
-            from: Time::from_micros(self.from),
-            until: Time::from_micros(self.until),
-            event,
-        })
+        Some(Self { from: Time::from_micros(from), until: Time::from_micros(until), event })
     }
 }
 
@@ -118,7 +89,29 @@ fn shorten(command: &mut Vec<String>) {
 
 #[cfg(test)]
 mod tests {
+    use offerd_model::TaskState;
+
     use super::*;
+
+    /// An entry that does not decode is skipped in silence, so a rule for new tasks must not apply here.
+    #[test]
+    fn a_task_that_would_not_be_accepted_now_is_still_read() {
+        let record = v1::TaskRecord {
+            id: "t1-1".into(),
+            framework_id: "f1-1".into(),
+            demand_id: "d".into(),
+            role: "r".into(),
+            agent: "n1".into(),
+            name: "n".repeat(1000),
+            labels: vec!["label".into(); 100],
+            ..Default::default()
+        };
+        let status = v1::Status { state: TaskState::Finished.code(), ..Default::default() };
+        let message =
+            history::Entry { record: Some(record), status: Some(status), ..Default::default() };
+        let event = Entry::decode(message).unwrap().event;
+        assert!(matches!(event, Happening::Task { record, .. } if record.labels.len() == 100));
+    }
 
     #[test]
     fn a_long_command_is_cut_at_a_character() {

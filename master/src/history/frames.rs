@@ -1,4 +1,4 @@
-//! The framing of an archive's files.
+//! The framing of an archive's files. `proto/internal/history.proto` states the whole format.
 //!
 //! A *frame* is one gzip member. It holds protobuf messages, each after its length. The member's
 //! checksum tells a whole frame from one that a crash has torn.
@@ -52,10 +52,31 @@ pub(super) fn decode_frames<T: Archived>(mut bytes: &[u8], mut take: impl FnMut(
 #[cfg(test)]
 mod tests {
     use offerd_model::Time;
+    use offerd_model::events::EventView;
     use offerd_model::explanation::Wait;
     use offerd_model::history::{Entry, Happening};
 
     use super::*;
+
+    fn assert_is_written_back_as_it_was<T: Archived>(sample: &[u8]) {
+        let unzip = |frames: &[u8]| {
+            let mut plain = Vec::new();
+            flate2::read::MultiGzDecoder::new(frames).read_to_end(&mut plain).unwrap();
+            plain
+        };
+        let mut entries = Vec::new();
+        decode_frames(sample, |entry: T| entries.push(entry));
+        assert!(entries.len() > 1);
+        assert_eq!(unzip(&encode_frame(entries.into_iter()).unwrap()), unzip(sample));
+    }
+
+    #[test]
+    fn the_files_of_release_0_2_are_read_and_written_byte_for_byte() {
+        let history = include_bytes!("../../../tests/samples/format-2.history.gz");
+        assert_is_written_back_as_it_was::<Entry>(history);
+        let events = include_bytes!("../../../tests/samples/format-3.events.gz");
+        assert_is_written_back_as_it_was::<EventView>(events);
+    }
 
     #[test]
     fn a_torn_frame_costs_only_itself() {

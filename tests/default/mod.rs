@@ -4,6 +4,7 @@ mod access;
 mod failures;
 mod frameworks;
 mod input;
+mod layers;
 mod operating;
 mod scheduling;
 mod tasks;

@@ -89,10 +89,3 @@ fn launch(allocator: &mut Allocator, offer: GrantKey, work: usize, now: Time) ->
         Vec::new()
     })
 }
-
-impl Allocator {
-    /// See [`dry_run`].
-    pub fn rehearse(&mut self, start: Time) -> Vec<(GrantKey, Duration)> {
-        dry_run(self, start)
-    }
-}

@@ -49,7 +49,7 @@ impl DryRun {
         for diff in self.diffs {
             self.allocator.set_role(&diff.name, diff.after);
         }
-        let mut revoked = self.allocator.rehearse(self.now);
+        let mut revoked = offerd_allocator::dry_run(&mut self.allocator, self.now);
         let unlisted = revoked.drain(revoked.len().min(limits::FORECAST_ENTRIES)..).len();
         let after = shares_and_tasks(&self.allocator);
         let names: std::collections::BTreeSet<_> = before.keys().chain(after.keys()).collect();

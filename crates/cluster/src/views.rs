@@ -59,7 +59,7 @@ pub(crate) fn role(
 ) -> Option<RoleView> {
     let role = allocator.role(name)?;
     let mut used = Usage::default();
-    for member in allocator.family_names(name) {
+    for member in allocator.subtree_names(name) {
         used.replace_part(Usage::default(), tasks.used_by(member));
     }
     let view = RoleViewParts {

@@ -73,7 +73,7 @@ impl<'a> Timeline<'a> {
     pub(crate) fn sample(&mut self, world: &World, start: Duration, span: Duration) {
         let cluster = world.cluster();
         let (fair, allocated, status) = (
-            cluster.fair_share_inputs().settle().own,
+            cluster.fair_share_inputs().compute().own,
             cluster.allocated_shares(),
             cluster.status(""),
         );

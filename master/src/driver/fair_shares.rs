@@ -49,7 +49,7 @@ impl FairShareCache {
         let inputs = self.driver.ask(|state, _| state.cluster_mut().fair_share_inputs()).await?;
         let calculate = || {
             let started = Instant::now();
-            (Arc::new(inputs.settle()), started.elapsed())
+            (Arc::new(inputs.compute()), started.elapsed())
         };
         let (shares, took) = tokio::task::spawn_blocking(calculate).await.map_err(internal)?;
         let until = Instant::now() + took * REUSE_FACTOR;

@@ -43,7 +43,7 @@ impl Allocator {
 impl Allocator {
     /// Holds back revocation, and the offers that could break a promise, until `end` at the latest. It must come
     /// before any demand.
-    pub fn recount_until(&mut self, end: Time) {
+    pub fn begin_recovery(&mut self, end: Time) {
         self.policies.offers.recovery_mut().begin(end);
     }
 
@@ -54,7 +54,7 @@ impl Allocator {
     }
 
     /// Says that no more tasks are expected.
-    pub fn end_recount(&mut self) {
+    pub fn end_recovery(&mut self) {
         let plan = self.policies.offers.recovery_mut().end();
         self.apply_all(plan);
     }

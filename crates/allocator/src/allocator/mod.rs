@@ -187,8 +187,8 @@ impl Allocator {
             while let Some(plan) = self.policies.quota.next_unblocking(&self.books) {
                 self.apply_all(plan);
             }
-            if let Some(mut recount) = self.policies.quota.next_recount(&self.books) {
-                while let Some(action) = recount.next(&self.books) {
+            if let Some(mut division) = self.policies.quota.next_division(&self.books) {
+                while let Some(action) = division.next(&self.books) {
                     self.apply(action);
                 }
                 continue;

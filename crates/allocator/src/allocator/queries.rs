@@ -62,7 +62,7 @@ impl Allocator {
     }
 
     /// The names of a role and of all roles beneath it.
-    pub fn family_names(&self, name: &RoleName) -> impl Iterator<Item = &RoleName> {
+    pub fn subtree_names(&self, name: &RoleName) -> impl Iterator<Item = &RoleName> {
         roles::subtree_names(&self.books, name)
     }
 

@@ -37,7 +37,7 @@ pub struct Diagnosis {
     /// What is unused of the first guarantee or reservation that its role could draw on.
     pub unused_guarantee: Option<Resources>,
     /// For a gang: how many of its tasks fit in the room that is free.
-    pub free_seats: Option<u64>,
+    pub tasks_that_fit: Option<u64>,
     /// What agents lend and nobody has borrowed.
     pub unborrowed: Resources,
 }
@@ -77,7 +77,7 @@ pub(crate) fn diagnose(
         is_meetable: !musts.capable.is_empty(),
         others_hold_revocable: others_hold_revocable(books, demand.role),
         unused_guarantee: unused.map(|unused| books.kinds().resources(&unused)),
-        free_seats: demand.gang.map(|size| {
+        tasks_that_fit: demand.gang.map(|size| {
             gang_fit::in_free_room(books, shape, size, claimant.fit.now.iter())
                 .err()
                 .unwrap_or(size)

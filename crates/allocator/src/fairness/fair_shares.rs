@@ -37,7 +37,7 @@ impl FairShareInputs {
     }
 
     /// Shares the cluster out.
-    pub fn settle(mut self) -> FairShares {
+    pub fn compute(mut self) -> FairShares {
         self.fluid.fill();
         let (mut own, mut sums) = (BTreeMap::new(), BTreeMap::<_, Vector>::new());
         for (role, leaf) in self.leaves {

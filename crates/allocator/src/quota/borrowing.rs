@@ -16,7 +16,7 @@ use offerd_model::{Class, Classes, Demand, RescindReason};
 use offerd_resources::Kind;
 
 use crate::books::{Action, Books};
-use crate::primitives::{AgentKey, DemandKey, LENT, Loan, Stage};
+use crate::primitives::{AgentKey, Amounts, DemandKey, LENT, Loan, Stage};
 use crate::state::{Change, Posting};
 
 /// The ways in which a demand can be served. It gets one variant for each.
@@ -42,7 +42,7 @@ pub(crate) fn part_of_count(books: &Books, key: DemandKey, wanted: Option<u64>) 
 /// Takes back the newest hold, or else the newest offer, that what an agent lends no longer covers.
 pub(crate) fn next_overlent(books: &Books, key: AgentKey) -> Option<Action> {
     let agent = books.agent(key);
-    let newest_over = |stage, taken: crate::primitives::Amounts| {
+    let newest_over = |stage, taken: Amounts| {
         let over = taken.saturating_sub(&agent.capacity);
         let (lent, _) = LENT
             .into_iter()
@@ -68,7 +68,7 @@ pub(super) struct SharedCounts {
 
 /// Divides one demand's count between its variants again.
 #[derive(Debug)]
-pub(crate) struct Recount {
+pub(crate) struct Division {
     /// The last goes first, so that borrowed offers are the first to be given up.
     variants: Vec<DemandKey>,
 }
@@ -92,14 +92,14 @@ impl SharedCounts {
         }
     }
 
-    pub(super) fn next(&mut self, books: &Books) -> Option<Recount> {
+    pub(super) fn next(&mut self, books: &Books) -> Option<Division> {
         let primary = books.demands().shared_primary(self.stale.pop_first()?);
         let variants = primary.into_iter().flat_map(|key| books.demands().variants(key));
-        Some(Recount { variants: variants.collect() })
+        Some(Division { variants: variants.collect() })
     }
 }
 
-impl Recount {
+impl Division {
     /// A variant can give up offers when its part is set, so each part is computed only once the last is applied.
     pub(crate) fn next(&mut self, books: &Books) -> Option<Action> {
         let key = self.variants.pop()?;

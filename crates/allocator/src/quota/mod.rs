@@ -57,7 +57,7 @@ impl Quota {
     }
 
     /// The next step in dividing shared counts between the variants of demands.
-    pub(crate) fn next_recount(&mut self, books: &Books) -> Option<borrowing::Recount> {
+    pub(crate) fn next_division(&mut self, books: &Books) -> Option<borrowing::Division> {
         self.counts.next(books)
     }
 }

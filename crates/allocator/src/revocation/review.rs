@@ -1,6 +1,6 @@
 //! One review of all claims, within a budget of work.
 //!
-//! It has three stages. It finds out which claims are valid, then makes room for the ripe ones, and last starts
+//! It has three phases. It finds out which claims are valid, then makes room for the ripe ones, and last starts
 //! to gather room for starving demands that have no claim.
 
 use std::cmp::Reverse;
@@ -20,12 +20,12 @@ use crate::state::Grounds;
 
 #[derive(Debug)]
 pub(crate) struct Review {
-    stage: Stage,
+    phase: Phase,
     budget: Budget,
 }
 
 #[derive(Debug)]
-enum Stage {
+enum Phase {
     Testing {
         untested: vec::IntoIter<DemandKey>,
         ripe: Vec<DemandKey>,
@@ -57,8 +57,8 @@ impl Review {
         revocation.schedule.begin_review(books.now());
         let revokes = books.baseline().revokes() && !offers.recovery().is_view_partial();
         let untested = if revokes { revocation.claims.in_review_order() } else { Vec::new() };
-        let stage = Stage::Testing { untested: untested.into_iter(), ripe: Vec::new() };
-        Self { stage, budget: Budget::for_one_stage() }
+        let phase = Phase::Testing { untested: untested.into_iter(), ripe: Vec::new() };
+        Self { phase, budget: Budget::for_one_phase() }
     }
 
     /// Takes one step. Its plan may be empty. If it is not, the indexes must be brought up to date after it.
@@ -69,21 +69,21 @@ impl Review {
         offers: &Offers,
     ) -> Option<Plan> {
         let mut judge = Judge { revocation, offers, budget: &mut self.budget };
-        match &mut self.stage {
-            Stage::Testing { untested, ripe } => match untested.next() {
+        match &mut self.phase {
+            Phase::Testing { untested, ripe } => match untested.next() {
                 Some(key) if judge.is_ripe(books, key) => ripe.push(key),
                 Some(_) => {}
                 None => {
                     let line =
                         ripe.iter().map(|&key| Reverse(PlaceInLine::of(books, key))).collect();
-                    self.stage = Stage::Pressing { line, served: None };
-                    self.budget = Budget::for_one_stage();
+                    self.phase = Phase::Pressing { line, served: None };
+                    self.budget = Budget::for_one_phase();
                 }
             },
-            Stage::Pressing { line, served } => {
+            Phase::Pressing { line, served } => {
                 line.extend(served.take().map(|key| Reverse(PlaceInLine::of(books, key))));
                 let Some(Reverse(filed)) = line.pop().filter(|_| judge.may_go_on(books)) else {
-                    self.stage = Stage::Gathering(judge.starving(books).into_iter());
+                    self.phase = Phase::Gathering(judge.starving(books).into_iter());
                     return Some(Plan::new());
                 };
                 // A place is stale if room was made for the same role since, and then it is only filed again.
@@ -93,7 +93,7 @@ impl Review {
                 *served = plan.is_some().then_some(key);
                 return Some(plan.unwrap_or_default());
             }
-            Stage::Gathering(starving) => {
+            Phase::Gathering(starving) => {
                 let Revocation { gathering, schedule, .. } = revocation;
                 if let Some(key) = starving.next() {
                     return Some(gathering.try_to_start(books, offers, key, schedule));

@@ -20,10 +20,10 @@ const LIKELY_GRANTS: usize = 64;
 const PLANS: usize = 8;
 /// How many other agents one search tries.
 pub(super) const STRETCH: usize = 256;
-/// The grants and roles that one stage of a review may look at. It keeps a review to a few milliseconds.
+/// The grants and roles that one phase of a review may look at. It keeps a review to a few milliseconds.
 const WORK: usize = 20_000;
 
-/// The work that a stage of a review may still do. All looking at agents and roles goes through it.
+/// The work that a phase of a review may still do. All looking at agents and roles goes through it.
 #[derive(Debug)]
 pub(super) struct Budget {
     left: usize,
@@ -32,7 +32,7 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub(super) fn for_one_stage() -> Self {
+    pub(super) fn for_one_phase() -> Self {
         Self { left: WORK, min_run_ends: None }
     }
 

@@ -205,7 +205,7 @@ impl Cluster {
     /// `subject` is a role, else a framework's id, else the name of just one framework.
     pub fn explain(&mut self, subject: &str, now: Time) -> Result<Explanation, Error> {
         self.advance(now);
-        self.explain_to(&Reach::default(), subject, &self.fair_share_inputs().settle(), now)
+        self.explain_to(&Reach::default(), subject, &self.fair_share_inputs().compute(), now)
     }
 
     /// As [`Cluster::explain`], with only the demands that are within `reach`.

@@ -74,7 +74,7 @@ impl Explainer<'_> {
     ) -> Explanation {
         let (mut roles, mut waiting): (Vec<RoleName>, Vec<DemandKey>) = match subject {
             Subject::Role(role) => (
-                self.allocator.family_names(&role).cloned().collect(),
+                self.allocator.subtree_names(&role).cloned().collect(),
                 self.allocator.waiting_in(&role),
             ),
             Subject::Framework(id, key) => {

@@ -124,7 +124,7 @@ impl ExplanationText<'_> {
                 "every agent is set aside, for failing to start tasks".into()
             }
             _ if let Some((fitting, size)) =
-                self.diagnosis.free_seats.zip(self.demand.placement.gang) =>
+                self.diagnosis.tasks_that_fit.zip(self.demand.placement.gang) =>
             {
                 format!(
                     "there is room for {fitting} of the gang's {size} tasks, and it has no claim to \

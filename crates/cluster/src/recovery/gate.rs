@@ -37,7 +37,7 @@ impl RecoveryGate {
     ) -> Self {
         let may_miss_agents = info.whole_since >= info.term;
         if expected > 0 || may_miss_agents {
-            allocator.recount_until(deadline);
+            allocator.begin_recovery(deadline);
             timers.set(info.started_at + QUIET_PERIOD, Timer::RecoveryQuiet);
         }
         Self { expected, last_return: info.started_at, may_miss_agents }
@@ -54,7 +54,7 @@ impl RecoveryGate {
         now: Time,
     ) {
         if awaited == 0 && !self.may_miss_agents {
-            allocator.end_recount();
+            allocator.end_recovery();
         } else if was_awaited || self.may_miss_agents {
             timers.cancel(self.last_return + QUIET_PERIOD, Timer::RecoveryQuiet);
             timers.set(now + QUIET_PERIOD, Timer::RecoveryQuiet);

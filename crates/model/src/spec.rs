@@ -118,6 +118,7 @@ impl TaskSpec {
     /// What an agent must be able to do to run this task. An older agent may not.
     ///
     /// State it with [`Demand::needing`](crate::Demand::needing), to be offered only agents that can.
+    #[deny(unused_variables)]
     pub fn needs(&self) -> Capabilities {
         // Every field is named, so that a new one cannot be added without deciding what it needs.
         let Self {

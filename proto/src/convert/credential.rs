@@ -15,7 +15,7 @@ fn kind(code: i32) -> CredentialKind {
 impl From<&CredentialSpec> for v1::CreateCredentialRequest {
     fn from(spec: &CredentialSpec) -> Self {
         let CredentialSpecParts { name, kind, roles, users } = spec.clone().into();
-        Self { name: name, kind: kind.code(), roles: put_names(&roles), users: users }
+        Self { name, kind: kind.code(), roles: put_names(&roles), users }
     }
 }
 

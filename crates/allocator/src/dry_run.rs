@@ -62,11 +62,15 @@ fn oldest_offer(allocator: &Allocator) -> Option<GrantKey> {
     allocator.books().grants().offers().next().map(|(_, offer)| offer)
 }
 
+/// The task may be of any variant of its demand, so it is added to the count that they share.
 fn end_and_want_again(allocator: &mut Allocator, task: GrantKey, now: Time) {
-    let demand = allocator.books().grant(task).demand;
+    let variant = allocator.books().grant(task).demand;
     allocator.end_task(task);
-    if let Some(wanted) = allocator.books().demands().get(demand).and_then(|demand| demand.wanted) {
-        allocator.restate_demand(demand, Some(wanted.saturating_add(1)), now);
+    let demands = allocator.books().demands();
+    if let Some(demand) = demands.get(variant)
+        && let Some(wanted) = demands.wanted(variant)
+    {
+        allocator.restate_demand(demand.primary, Some(wanted.saturating_add(1)), now);
     }
 }
 
@@ -88,4 +92,34 @@ fn launch(allocator: &mut Allocator, offer: GrantKey, work: usize, now: Time) ->
         allocator.rescind(offer, now);
         Vec::new()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use offerd_model::{Class, Classes};
+
+    use super::*;
+    use crate::books::fixture::{demand, parse};
+
+    #[test]
+    fn a_revoked_task_is_wanted_again_even_if_it_was_borrowed() {
+        let (mut allocator, now) = (Allocator::default(), Time::default());
+        let agent = allocator.add_agent(&parse("n"), &parse("cpus=1")).unwrap();
+        allocator.set_online(agent, true);
+        allocator.set_lendable(agent, &parse("cpus=1"));
+        let mut start = |stated| {
+            let framework = allocator.add_framework();
+            let key = allocator.add_demand(framework, &stated, Some(1), now);
+            allocator.allocate(now);
+            let offer = oldest_offer(&allocator).unwrap();
+            (key, launch(&mut allocator, offer, 0, now)[0])
+        };
+        start(demand("owner", "cpus=1", 1));
+        let classes = Classes::default().with(Class::Borrowed);
+        let (borrower, task) = start(demand("borrower", "cpus=1", 1).taking(classes));
+        assert_eq!((allocator.class(task), allocator.unmet(borrower)), (Class::Borrowed, Some(0)));
+
+        end_and_want_again(&mut allocator, task, now);
+        assert_eq!(allocator.unmet(borrower), Some(1));
+    }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-const LAYERED: [&str; 3] = ["crates/allocator", "crates/cluster", "master"];
+const LAYERED: [&str; 4] = ["crates/allocator", "crates/cluster", "master", "agent"];
 
 /// For each top-level module, the others that it names.
 type Imports = BTreeMap<String, BTreeSet<String>>;

@@ -59,7 +59,7 @@ pub fn dry_run(allocator: &mut Allocator, start: Time) -> Vec<(GrantKey, Duratio
 }
 
 fn oldest_offer(allocator: &Allocator) -> Option<GrantKey> {
-    allocator.books().grants().offers().next().map(|(_, offer)| offer)
+    allocator.books().grants().oldest_offer().map(|(_, offer)| offer)
 }
 
 /// The task may be of any variant of its demand, so it is added to the count that they share.

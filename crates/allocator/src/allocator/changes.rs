@@ -33,12 +33,19 @@ impl Policies {
         plan
     }
 
-    fn observe(&mut self, change: &Change, books: &Books, follow_ups: &mut Plan) {
-        self.quota.observe(change, books, follow_ups);
-        self.placement.observe(change, books);
-        self.weights.observe(change, books);
-        self.offers.observe(change, books, follow_ups);
-        self.revocation.observe(change, books);
+    fn observe(&mut self, changes: &[Change], books: &Books, follow_ups: &mut Plan) {
+        for change in changes {
+            change.dispatch(
+                #[inline(always)]
+                |change| {
+                    self.quota.observe(change, books, follow_ups);
+                    self.placement.observe(change, books);
+                    self.weights.observe(change, books);
+                    self.offers.observe(change, books, follow_ups);
+                    self.revocation.observe(change, books);
+                },
+            );
+        }
     }
 }
 
@@ -59,28 +66,46 @@ impl Allocator {
         self.propagate();
     }
 
+    #[inline]
     pub(super) fn apply_all(&mut self, plan: Plan) {
-        for action in plan {
-            self.apply(action);
+        // Nearly every plan is empty, and even then the loop would cost a call to drop its iterator.
+        if !plan.is_empty() {
+            for action in plan {
+                self.apply(action);
+            }
         }
     }
 
     /// Shows the latest changes to every policy, and applies what they ask for at once, until nothing more follows.
     /// After it, each demand has only the offers and holds that it wants, and is in line if it wants more.
+    #[inline]
     pub(super) fn propagate(&mut self) {
         loop {
-            let mut follow_ups = Plan::new();
-            self.books.take_changes(&mut self.batch);
-            for change in self.batch.drain(..) {
-                self.policies.observe(&change, &self.books, &mut follow_ups);
+            if self.books.has_news() {
+                self.show_news();
+            } else if self.policies.offers.has_adjustments() {
+                self.adjust_a_demand();
+            } else {
+                return;
             }
-            while let Some(opening) = self.books.pop_opening() {
-                self.policies.offers.observe_opening(opening, &self.books, &mut follow_ups);
-            }
-            if follow_ups.is_empty() {
-                let Some(plan) = self.policies.offers.next_adjustment(&self.books) else { return };
-                follow_ups = plan;
-            }
+        }
+    }
+
+    fn adjust_a_demand(&mut self) {
+        if let Some(action) = self.policies.offers.next_adjustment(&self.books) {
+            self.books.apply(action);
+        }
+    }
+
+    fn show_news(&mut self) {
+        let mut follow_ups = Plan::new();
+        self.books.take_changes(&mut self.batch);
+        self.policies.observe(&self.batch, &self.books, &mut follow_ups);
+        self.batch.clear();
+        while let Some(opening) = self.books.pop_opening() {
+            self.policies.offers.observe_opening(opening, &self.books, &mut follow_ups);
+        }
+        if !follow_ups.is_empty() {
             for action in follow_ups {
                 self.books.apply(action);
             }

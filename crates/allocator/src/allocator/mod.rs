@@ -11,7 +11,7 @@ use offerd_model::{RescindReason, Time};
 
 use crate::books::{Action, Books, BooksCopy};
 use crate::offers::holds::Filling;
-use crate::offers::{Silence, Step, unanswered};
+use crate::offers::{GangOffer, Silence, Step, unanswered};
 use crate::primitives::GrantKey;
 use crate::revocation::Review;
 use crate::state::{Change, Decision, State};
@@ -126,19 +126,22 @@ impl Allocator {
                 &self.books,
                 &mut self.policies.placement,
             ) {
-                let plan = match step {
-                    Step::Plan(plan) => plan,
-                    Step::Gang(gang) => {
-                        self.apply_all(gang.preparation());
-                        let Policies { offers, placement, .. } = &mut self.policies;
-                        offers.place_gang(gang, &mut self.books.what_if(), placement)
-                    }
-                };
-                self.apply_all(plan);
+                match step {
+                    Step::Action(action) => self.apply(action),
+                    Step::Plan(plan) => self.apply_all(plan),
+                    Step::Gang(gang) => self.offer_gang(gang),
+                }
                 self.catch_up();
             }
         }
         self.books.sort_roles();
+    }
+
+    fn offer_gang(&mut self, gang: GangOffer) {
+        self.apply_all(gang.preparation());
+        let Policies { offers, placement, .. } = &mut self.policies;
+        let plan = offers.place_gang(gang, &mut self.books.what_if(), placement);
+        self.apply_all(plan);
     }
 
     /// Returns whether it took any offer back.
@@ -194,9 +197,10 @@ impl Allocator {
                 continue;
             }
             let Some(agent) = self.books.pop_stale_agent() else { break };
-            let mut filling = Filling::on(&self.books, agent);
-            while let Some(action) = filling.next(&self.books) {
-                self.apply(action);
+            if let Some(mut filling) = Filling::on(&self.books, agent) {
+                while let Some(action) = filling.next(&self.books) {
+                    self.apply(action);
+                }
             }
             self.books.refit_agent(agent);
             self.propagate();

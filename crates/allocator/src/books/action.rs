@@ -41,7 +41,7 @@ pub(crate) enum Action {
     ReconsiderDemands,
 
     // Offers.
-    /// Offers free room to a demand, which uses up its turn.
+    /// Offers free room to a demand, which uses up its turn. Room in a guarantee also uses up its entitlement.
     Offer(DemandKey, Slot),
     /// Offers a whole gang, or room that a hold has kept.
     OfferTogether(Box<Offering>),
@@ -73,7 +73,7 @@ pub(crate) enum Action {
     TakeForClaim(GrantKey, Grounds),
 
     // Guarantees and weights.
-    SizeGuarantee(GuaranteeKey, Box<Coverage>),
+    SizeGuarantees(Vec<(GuaranteeKey, Coverage)>),
     RemoveGuarantee(GuaranteeKey),
     /// Charges an adopted task, without its gang, to a guarantee.
     ChargeAdopted(GrantKey, GuaranteeKey),
@@ -118,6 +118,9 @@ impl Action {
 
             Self::Offer(demand, slot) => {
                 let agent = slot.agent;
+                if slot.guarantee.is_some() {
+                    state.disentitle(demand);
+                }
                 state.offer(demand, slot);
                 state.take_turn(demand, Some(agent));
             }
@@ -147,7 +150,11 @@ impl Action {
                 state.take_back(grant, RescindReason::Fairness, &grounds);
             }
 
-            Self::SizeGuarantee(guarantee, coverage) => state.size_guarantee(guarantee, *coverage),
+            Self::SizeGuarantees(coverages) => {
+                for (guarantee, coverage) in coverages {
+                    state.size_guarantee(guarantee, coverage);
+                }
+            }
             Self::RemoveGuarantee(guarantee) => state.remove_guarantee(guarantee),
             Self::ChargeAdopted(task, guarantee) => state.charge(task, Some(guarantee)),
             Self::Promote(task, guarantee) => state.charge_gang(task, Some(guarantee)),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use offerd_model::{Demand, RolePolicy, Time};
 
 use super::{Action, Books};
-use crate::primitives::{AgentKey, DemandKey, GrantKey, Loan, Stage};
+use crate::primitives::{AgentKey, Amounts, DemandKey, GrantKey, Loan, Stage};
 use crate::state::{Answer, Change, Grant, Slot, State};
 
 pub(crate) fn parse<T: FromStr<Err: Debug>>(text: &str) -> T {
@@ -69,8 +69,8 @@ impl Books {
         let offer = self.offer(key, agent);
         let mut task = Grant::clone(self.grant(offer));
         (task.stage, task.priority) = (Stage::Running, priority);
-        let (tasks, declined, filter) = (vec![task], Vec::new(), Duration::ZERO);
-        self.change(|state| state.answer(Answer { offers: &[offer], tasks, declined, filter }))[0]
+        let (tasks, left, filter) = (vec![task], Amounts::ZERO, Duration::ZERO);
+        self.change(|state| state.answer(Answer { offers: &[offer], tasks, left, filter }))[0]
     }
 
     pub(crate) fn pass(&mut self, time: Duration) -> Time {

@@ -123,6 +123,11 @@ impl Books {
         WhatIf::new(self)
     }
 
+    /// Whether there are changes or openings to take.
+    pub(crate) fn has_news(&self) -> bool {
+        !self.state.changes().is_empty() || self.index.has_openings()
+    }
+
     /// Exchanges the changes since the last call, oldest first, for an empty list.
     pub(crate) fn take_changes(&mut self, empty: &mut Vec<Change>) {
         self.state.swap_changes(empty);
@@ -158,10 +163,13 @@ impl Books {
         self.index.sort_roles();
     }
 
+    #[inline]
     fn update_index(&mut self) {
         let changes = self.state.changes();
-        self.index.update(&self.state, &changes[self.indexed..]);
-        self.indexed = changes.len();
+        if changes.len() > self.indexed {
+            self.index.update(&self.state, &changes[self.indexed..]);
+            self.indexed = changes.len();
+        }
     }
 }
 

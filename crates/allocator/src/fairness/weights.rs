@@ -26,7 +26,7 @@ pub(crate) struct EffectiveWeights {
 }
 
 impl EffectiveWeights {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn observe(&mut self, change: &Change, books: &Books) {
         self.is_stale |= match change {
             Change::Booked(Posting { guarantee, is_trial, .. })
@@ -75,7 +75,9 @@ fn weigh(books: &Books, pool: Pool, plan: &mut Plan) -> usize {
         let top = books.role(books.roles().lineage(role).last().unwrap_or(role));
         let weighting = Weighting::part_of(top.policy.weight, fluid.part_of_top(leaf));
         let weighting = if pool == Pool::Lent { weighting.borrowing() } else { weighting };
-        plan.push(Action::SetWeighting(role, weighting));
+        if weighting != books.role(role).weighting {
+            plan.push(Action::SetWeighting(role, weighting));
+        }
     }
     work
 }

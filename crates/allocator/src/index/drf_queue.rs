@@ -10,7 +10,7 @@ use std::ops::Bound;
 use slotmap::SecondaryMap;
 
 use super::Ranking;
-use crate::primitives::{DemandKey, MemberKey, Rank, RoleKey, ShapeKey, ensure};
+use crate::primitives::{DemandKey, MemberKey, Rank, RoleKey, ShapeKey, SortedSet, ensure};
 use crate::state::{Change, State, Status};
 
 /// A demand's place in the whole DRF order. The lowest is served first.
@@ -81,7 +81,7 @@ pub(crate) struct DrfQueue {
 #[derive(Debug, Clone, Default)]
 struct ShapeQueue {
     /// The roles that have a queued demand of the shape.
-    roles: BTreeSet<(Priority, RoleKey)>,
+    roles: SortedSet<(Priority, RoleKey)>,
     /// The number of those demands.
     queued: usize,
     parked: BTreeSet<DemandKey>,
@@ -103,7 +103,7 @@ struct RoleQueue {
     shape: ShapeKey,
     /// Where the role is filed in the shape's order.
     priority: Priority,
-    demands: BTreeSet<Entry>,
+    demands: SortedSet<Entry>,
 }
 
 impl RoleQueues {
@@ -111,11 +111,11 @@ impl RoleQueues {
         self.by_shape.iter().position(|queue| queue.shape == shape)
     }
 
-    fn of(&self, shape: ShapeKey) -> &BTreeSet<Entry> {
+    fn of(&self, shape: ShapeKey) -> &SortedSet<Entry> {
         &self.by_shape[self.place(shape).expect("a queued demand has a queue")].demands
     }
 
-    fn of_mut(&mut self, shape: ShapeKey) -> &mut BTreeSet<Entry> {
+    fn of_mut(&mut self, shape: ShapeKey) -> &mut SortedSet<Entry> {
         let place = self.place(shape).expect("a queued demand has a queue");
         &mut self.by_shape[place].demands
     }
@@ -124,8 +124,8 @@ impl RoleQueues {
 impl DrfQueue {
     /// The queued demand of a shape that is first in line.
     pub(crate) fn head(&self, shape: ShapeKey) -> Option<QueuePosition> {
-        let &(of_role, role) = self.shapes[shape].roles.first()?;
-        let in_role = *self.roles[role].of(shape).first()?;
+        let (of_role, role) = self.shapes[shape].roles.first()?;
+        let in_role = self.roles[role].of(shape).first()?;
         Some(QueuePosition { of_role, role, in_role })
     }
 
@@ -141,7 +141,7 @@ impl DrfQueue {
 
     /// The roles that have a queued demand of a shape, in order, each with its rank.
     pub(crate) fn roles(&self, shape: ShapeKey) -> impl Iterator<Item = (Rank, RoleKey)> {
-        self.shapes[shape].roles.iter().map(|&(priority, role)| (priority.rank, role))
+        self.shapes[shape].roles.iter().map(|(priority, role)| (priority.rank, role))
     }
 
     pub(crate) fn parked(&self, shape: ShapeKey) -> impl Iterator<Item = DemandKey> {
@@ -176,12 +176,12 @@ impl DrfQueue {
 
     /// Those demands. One that is entitled can come twice.
     pub(crate) fn awaiting(&self, shape: ShapeKey) -> impl Iterator<Item = DemandKey> {
-        let queued = self.roles(shape).flat_map(move |(_, role)| self.roles[role].of(shape));
+        let queued = self.roles(shape).flat_map(move |(_, role)| self.roles[role].of(shape).iter());
         let entitled = self.shapes[shape].entitled.iter().map(|&(_, demand)| demand);
         queued.map(|entry| entry.demand).chain(self.parked(shape)).chain(entitled)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, state: &State, ranking: &Ranking) {
         match *change {
             Change::StatusChanged { demand, role, shape, from, to } => {
@@ -210,7 +210,7 @@ impl DrfQueue {
             let new = Entry::of(demand, state, ranking);
             if new != *entry {
                 let queue = self.roles[member.role].of_mut(state.demand(demand).shape);
-                queue.remove(&std::mem::replace(entry, new));
+                queue.remove(std::mem::replace(entry, new));
                 queue.insert(new);
             }
         }
@@ -222,7 +222,7 @@ impl DrfQueue {
         for queue in &mut self.roles[role].by_shape {
             if queue.priority != priority {
                 let roles = &mut self.shapes[queue.shape].roles;
-                roles.remove(&(std::mem::replace(&mut queue.priority, priority), role));
+                roles.remove((std::mem::replace(&mut queue.priority, priority), role));
                 roles.insert((priority, role));
             }
         }
@@ -255,7 +255,11 @@ impl DrfQueue {
                 if queues.place(shape).is_none() {
                     let priority = Priority::of_role(role, state, ranking);
                     self.shapes[shape].roles.insert((priority, role));
-                    queues.by_shape.push(RoleQueue { shape, priority, demands: BTreeSet::new() });
+                    queues.by_shape.push(RoleQueue {
+                        shape,
+                        priority,
+                        demands: SortedSet::default(),
+                    });
                 }
                 queues.of_mut(shape).insert(entry);
                 self.entries.insert(demand, entry);
@@ -286,10 +290,10 @@ impl DrfQueue {
                 let entry = self.entries.remove(demand).expect("a queued demand is filed");
                 let queues = &mut self.roles[role];
                 let place = queues.place(shape).expect("a queued demand has a queue");
-                queues.by_shape[place].demands.remove(&entry);
+                queues.by_shape[place].demands.remove(entry);
                 if queues.by_shape[place].demands.is_empty() {
                     let priority = queues.by_shape.swap_remove(place).priority;
-                    self.shapes[shape].roles.remove(&(priority, role));
+                    self.shapes[shape].roles.remove((priority, role));
                 }
                 self.shapes[shape].queued -= 1;
             }

@@ -84,7 +84,7 @@ impl Feasibility {
         self.active.iter().map(|summary| summary.key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, state: &State, rooms: &Rooms) {
         match *change {
             Change::ShapeAdded(key) => {

@@ -63,13 +63,18 @@ impl Index {
     /// Follows `changes`, which have all been made to `state` already.
     pub(crate) fn update(&mut self, state: &State, changes: &[Change]) {
         for change in changes {
-            self.rooms.observe(change);
-            self.feasibility.observe(change, state, &self.rooms);
-            self.ranking.observe(change);
-            self.queue.observe(change, state, &self.ranking);
-            self.victims.observe(change);
+            change.dispatch(
+                #[inline(always)]
+                |change| {
+                    self.rooms.observe(change);
+                    self.feasibility.observe(change, state, &self.rooms);
+                    self.ranking.observe(change);
+                    self.queue.observe(change, state, &self.ranking);
+                    self.victims.observe(change);
+                },
+            );
         }
-        self.victims.sort_long_lists(state.grants());
+        self.victims.tidy(state.grants());
     }
 
     /// Takes the agent whose room changed last, of those that are not up to date. The caller must refit it.
@@ -103,6 +108,10 @@ impl Index {
     /// See [`Ranking::sort_roles`].
     pub(crate) fn sort_roles(&mut self) {
         self.ranking.sort_roles();
+    }
+
+    pub(crate) fn has_openings(&self) -> bool {
+        !self.openings.is_empty()
     }
 
     pub(crate) fn pop_opening(&mut self) -> Option<Opening> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use slotmap::SecondaryMap;
 
-use crate::primitives::{KindSet, MemberKey, Rank, RoleKey, Weighting, ensure};
+use crate::primitives::{KindSet, MemberKey, Rank, RoleKey, SortedSet, Weighting, ensure};
 use crate::state::{Change, State};
 
 #[derive(Debug, Clone, Default)]
@@ -28,7 +28,7 @@ struct RankedRole {
     /// The rank under which it is in `sorted`, if that may be another.
     sorted_at: Option<Rank>,
     /// By share.
-    members: BTreeSet<(Rank, MemberKey)>,
+    members: SortedSet<(Rank, MemberKey)>,
     is_stale: bool,
 }
 
@@ -63,10 +63,10 @@ impl Ranking {
         &self,
         role: RoleKey,
     ) -> impl DoubleEndedIterator<Item = (Rank, MemberKey)> {
-        self.roles[role].members.iter().copied()
+        self.roles[role].members.iter()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change) {
         match *change {
             Change::Booked(ref posting)
@@ -91,7 +91,7 @@ impl Ranking {
             }
             Change::MemberRemoved(key) => {
                 let member = self.members.remove(key).expect("the member was added");
-                self.roles[member.role].members.remove(&(member.share, key));
+                self.roles[member.role].members.remove((member.share, key));
             }
             _ => {}
         }
@@ -111,7 +111,7 @@ impl Ranking {
         let share = state.scale().rank_by(KindSet::ALL, account, borrows, Weighting::default());
         if share != member.share {
             let members = &mut self.roles[member.role].members;
-            members.remove(&(std::mem::replace(&mut member.share, share), key));
+            members.remove((std::mem::replace(&mut member.share, share), key));
             members.insert((share, key));
         }
         Some(key)

@@ -64,7 +64,7 @@ impl Rooms {
         self.all[agent.index()].released
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change) {
         match *change {
             Change::AgentAdded => self.all.push(Room::default()),
@@ -131,7 +131,12 @@ impl Rooms {
 
 fn load(agent: &Agent, free: &Amounts) -> u32 {
     let taken = |kind: usize| {
-        (u128::from(agent.capacity[kind] - free[kind]) << 16) / u128::from(agent.capacity[kind])
+        let (taken, all) = (agent.capacity[kind] - free[kind], agent.capacity[kind]);
+        // A division of 128 bits is several times slower, and is needed only from 256 TiB.
+        match taken.checked_mul(1 << 16) {
+            Some(scaled) => scaled / all,
+            None => ((u128::from(taken) << 16) / u128::from(all)) as u64,
+        }
     };
     agent.kinds.iter().filter(|&kind| kind < MAX_KINDS).map(taken).max().unwrap_or(0) as u32
 }

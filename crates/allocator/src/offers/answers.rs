@@ -46,14 +46,15 @@ pub(crate) fn check<'a>(
     filter: Duration,
 ) -> Result<Answer<'a>, BadAnswer> {
     let offered = Offered { books, keys: offers };
-    let tasks = offered.with_matching_variants(tasks)?;
-    offered.check_constraints(&tasks)?;
+    offered.check_classes(tasks)?;
+    offered.check_constraints(tasks)?;
 
     let &Grant { agent, member, .. } = offered.first();
     let min_run = offered.iter().map(|offer| offer.min_run).max().unwrap_or_default();
     let mut left = offered.iter().fold(Amounts::ZERO, |sum, offer| sum + &offer.amounts);
     let mut grants = Vec::with_capacity(tasks.len());
-    for task in &tasks {
+    for task in tasks {
+        let task = &NewTask { demand: offered.variant_of(task)?, ..*task };
         let amounts = amounts_to_book(books, task)
             .filter(|amounts| left.contains(amounts))
             .ok_or(BadAnswer::ExceedsOffers)?;
@@ -65,13 +66,12 @@ pub(crate) fn check<'a>(
         grant.takes_guarantee = demand.takes_guarantee();
         grants.push(grant);
     }
-    offered.assign_devices(&mut grants)?;
-    offered.assign_guarantees(&mut grants)?;
+    if !grants.is_empty() {
+        offered.assign_devices(&mut grants)?;
+        offered.assign_guarantees(&mut grants)?;
+    }
 
-    // Leaving room for a whole task counts as declining it.
-    let is_declined = |&offer: &GrantKey| books.shape_of(books.grant(offer).demand).fits_in(&left);
-    let declined = offers.iter().copied().filter(is_declined).collect();
-    Ok(Answer { offers, tasks: grants, declined, filter })
+    Ok(Answer { offers, tasks: grants, left, filter })
 }
 
 /// The offers that one answer is to.
@@ -89,20 +89,17 @@ impl Offered<'_> {
         self.books.grant(self.keys[0])
     }
 
-    /// The tasks, each with the variant of its demand that has the same loan as these offers.
-    fn with_matching_variants<'t>(
-        &self,
-        tasks: &[NewTask<'t>],
-    ) -> Result<Vec<NewTask<'t>>, BadAnswer> {
+    /// The variant of a task's demand that has the same loan as these offers.
+    fn variant_of(&self, task: &NewTask<'_>) -> Result<DemandKey, BadAnswer> {
+        let loan = self.books.demand(self.first().demand).loan;
+        self.books.demands().variant_with(task.demand, loan).ok_or(BadAnswer::WrongClass)
+    }
+
+    fn check_classes(&self, tasks: &[NewTask<'_>]) -> Result<(), BadAnswer> {
         if self.keys.len() > 1 && self.iter().any(Grant::is_borrowed) {
             return Err(BadAnswer::WrongClass);
         }
-        let loan = self.books.demand(self.first().demand).loan;
-        let matching = |task: &NewTask<'t>| {
-            let demand = self.books.demands().variant_with(task.demand, loan)?;
-            Some(NewTask { demand, ..*task })
-        };
-        tasks.iter().map(matching).collect::<Option<_>>().ok_or(BadAnswer::WrongClass)
+        tasks.iter().try_for_each(|task| self.variant_of(task).map(drop))
     }
 
     /// Constraints are tested when an offer is made, so only a demand's own offers are known to meet them.
@@ -111,7 +108,7 @@ impl Offered<'_> {
         let musts = |key| &self.books.shape(self.books.demand(key).loosest()).constraints;
         let mut launches = BTreeMap::<_, u64>::new();
         for task in tasks.iter().filter(|task| !musts(task.demand).rules.is_empty()) {
-            *launches.entry(task.demand).or_default() += 1;
+            *launches.entry(self.variant_of(task)?).or_default() += 1;
         }
         for (key, launches) in launches {
             let own = self.iter().filter(|offer| offer.demand == key);

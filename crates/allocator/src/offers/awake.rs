@@ -22,7 +22,7 @@ pub(super) struct AwakeShapes {
 }
 
 impl AwakeShapes {
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books, follow_ups: &mut Plan) {
         match *change {
             Change::StatusChanged { to: Status::Queued, shape, .. }
@@ -72,8 +72,8 @@ impl AwakeShapes {
         None
     }
 
-    pub(super) fn take_entitled(&mut self) -> BTreeSet<ShapeKey> {
-        std::mem::take(&mut self.entitled)
+    pub(super) fn take_entitled(&mut self) -> Vec<ShapeKey> {
+        std::iter::from_fn(|| self.entitled.pop_first()).collect()
     }
 
     fn wake(&mut self, shape: ShapeKey, books: &Books) {

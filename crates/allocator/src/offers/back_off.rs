@@ -64,7 +64,7 @@ impl BackOff {
         Some(self.records[framework].no_claims_until).filter(|&until| until > now)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books) {
         match *change {
             Change::Answered { framework, used_hold } => {

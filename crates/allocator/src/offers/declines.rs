@@ -37,6 +37,8 @@ pub(crate) struct Declines {
     filters: SecondaryMap<DemandKey, TimedSet>,
     /// For each agent, the frameworks whose `declined` set has it.
     declined_by: Vec<Vec<FrameworkKey>>,
+    /// The agents for which that list may have any. Testing this first saves a cache miss on each launch.
+    declined_by_any: AgentSet,
     timers: Timers,
 }
 
@@ -78,7 +80,7 @@ impl Declines {
         &self.filters[key].agents
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books) {
         match *change {
             Change::Declined { demand, agent, filter } => self.note(demand, agent, filter, books),
@@ -127,6 +129,7 @@ impl Declines {
         let framework = &mut self.frameworks[key];
         if framework.declined.set(agent, true) {
             self.declined_by[agent.index()].push(key);
+            self.declined_by_any.set(agent, true);
         }
         framework.resting.insert(agent, now + REST, timers, Timer::EndDeclineRest(key));
         if filter > REST {
@@ -135,8 +138,10 @@ impl Declines {
     }
 
     fn forget(&mut self, agent: AgentKey) {
-        for framework in self.declined_by[agent.index()].drain(..) {
-            self.frameworks[framework].declined.set(agent, false);
+        if self.declined_by_any.set(agent, false) {
+            for framework in self.declined_by[agent.index()].drain(..) {
+                self.frameworks[framework].declined.set(agent, false);
+            }
         }
     }
 }

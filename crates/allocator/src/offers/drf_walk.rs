@@ -38,16 +38,26 @@ impl DrfWalk {
         placement: &mut Placement,
     ) -> Option<Step> {
         loop {
-            if let Some(shape) = self.last.take() {
-                self.push_head(books, shape);
-            }
+            let last =
+                self.last.take().and_then(|shape| Some((servable_head(books, shape)?, shape)));
             while let Some(shape) = awake.pop() {
-                if self.push_head(books, shape) {
+                if let Some(head) = servable_head(books, shape) {
+                    self.heads.push(Reverse((head, shape)));
                     self.contention.add(books, shape);
                 }
             }
-            let Reverse((filed, shape)) = self.heads.pop()?;
-            let Some(head) = servable_head(books, shape) else { continue };
+            let (filed, head, shape) = match last {
+                // It is often still first, and then it need not go through the heap.
+                Some(last) if self.heads.peek().is_none_or(|next| last <= next.0) => {
+                    (last.0, last.0, last.1)
+                }
+                _ => {
+                    self.heads.extend(last.map(Reverse));
+                    let Reverse((filed, shape)) = self.heads.pop()?;
+                    let Some(head) = servable_head(books, shape) else { continue };
+                    (filed, head, shape)
+                }
+            };
             let demand = head.demand();
             self.last = Some(shape);
             if let Some(role) = limits::in_the_way(books, demand) {
@@ -90,7 +100,7 @@ impl DrfWalk {
         let rival = self.heads.peek().map(|Reverse((next, _))| next.rank());
         let amounts = self.contention.size_offer(books, demand, agent, rival);
         declines.note_offer(agent, self.pass);
-        Some(Step::Plan(vec![Action::Offer(demand, Slot::in_free_room(agent, amounts, None))]))
+        Some(Step::Action(Action::Offer(demand, Slot::in_free_room(agent, amounts, None))))
     }
 
     fn set_aside(&mut self, demand: DemandKey) -> Step {
@@ -101,14 +111,7 @@ impl DrfWalk {
             }
             OfferPass::Leftovers => Status::Parked,
         };
-        Step::Plan(vec![Action::SetStatus(demand, status)])
-    }
-
-    /// Returns whether the shape has a demand to serve.
-    fn push_head(&mut self, books: &Books, shape: ShapeKey) -> bool {
-        let Some(head) = servable_head(books, shape) else { return false };
-        self.heads.push(Reverse((head, shape)));
-        true
+        Step::Action(Action::SetStatus(demand, status))
     }
 }
 

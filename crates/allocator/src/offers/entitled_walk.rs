@@ -58,10 +58,10 @@ impl EntitledWalk {
     ) -> Option<Step> {
         let (mut usable, pass) = (guarantees::usable(books, demand).peekable(), self.pass);
         if usable.peek().is_none() {
-            return Some(Step::Plan(vec![Action::Disentitle(demand)]));
+            return Some(Step::Action(Action::Disentitle(demand)));
         }
         if let Some(role) = limits::in_the_way(books, demand) {
-            return Some(Step::Plan(vec![Action::AwaitLimit { demand, role }]));
+            return Some(Step::Action(Action::AwaitLimit { demand, role }));
         }
         if books.demand(demand).gang.is_some() {
             let find = |guarantee| GangOffer::find(books, declines, demand, Some(guarantee), pass);
@@ -78,6 +78,6 @@ impl EntitledWalk {
         declines.note_offer(agent, pass);
         self.served = Some(demand);
         let slot = Slot::in_free_room(agent, amounts, Some(guarantee));
-        Some(Step::Plan(vec![Action::Disentitle(demand), Action::Offer(demand, slot)]))
+        Some(Step::Action(Action::Offer(demand, slot)))
     }
 }

@@ -20,8 +20,10 @@ pub(crate) struct Filling {
 }
 
 impl Filling {
-    pub(crate) fn on(books: &Books, agent: AgentKey) -> Self {
-        Self { holds: books.agent(agent).holds.clone().into_iter(), gangs: Vec::new() }
+    /// `None` if the agent has no holds.
+    pub(crate) fn on(books: &Books, agent: AgentKey) -> Option<Self> {
+        let holds = &books.agent(agent).holds;
+        (!holds.is_empty()).then(|| Self { holds: holds.clone().into_iter(), gangs: Vec::new() })
     }
 
     pub(crate) fn next(&mut self, books: &Books) -> Option<Action> {
@@ -94,7 +96,7 @@ fn devices_if_filled(books: &Books, hold: &Grant) -> Option<Vec<Portion>> {
 /// A slot for each of a gang's holds for which there is room now.
 pub(super) fn filled_for_gang(books: &Books, demand: DemandKey) -> Vec<Slot> {
     let (mut rooms, mut filled) = (FxHashMap::default(), Vec::new());
-    for &(_, hold) in &books.demand(demand).holds {
+    for (_, hold) in books.demand(demand).holds.iter() {
         let hold = books.grant(hold);
         let room = rooms.entry(hold.agent).or_insert_with(|| Vacancy::for_hold(books, hold));
         if !is_spoilt(books, hold) && room.fits(hold) {

@@ -17,7 +17,7 @@ mod waiting;
 
 use offerd_model::Time;
 
-use crate::books::{Books, Plan, WhatIf};
+use crate::books::{Action, Books, Plan, WhatIf};
 use crate::index::Opening;
 use crate::placement::Placement;
 use crate::primitives::{DemandKey, Timer};
@@ -64,7 +64,7 @@ impl Offers {
     }
 
     /// Adds to `follow_ups` what must be done at once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn observe(&mut self, change: &Change, books: &Books, follow_ups: &mut Plan) {
         self.waiting.observe(change, books);
         self.awake.observe(change, books, follow_ups);
@@ -82,9 +82,13 @@ impl Offers {
         self.awake.observe_opening(opening, books, &self.declines, follow_ups);
     }
 
+    pub(crate) fn has_adjustments(&self) -> bool {
+        self.waiting.any_changed()
+    }
+
     /// The next step in bringing the demands that have changed into line with what they now want.
     #[inline]
-    pub(crate) fn next_adjustment(&mut self, books: &Books) -> Option<Plan> {
+    pub(crate) fn next_adjustment(&mut self, books: &Books) -> Option<Action> {
         self.waiting.next(books, &self.back_off, &self.recovery)
     }
 

@@ -59,7 +59,7 @@ impl RecoveryGate {
         reconsider_if(std::mem::take(&mut self.policy_changed) && self.is_partial)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change) {
         if let Change::PolicyChanged = change {
             self.policy_changed = true;

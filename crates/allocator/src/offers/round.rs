@@ -3,18 +3,19 @@
 //! Demands that are within a guarantee go first, and then the others in DRF order. That is done in each of the
 //! two passes of [`OfferPass`], and again from the start for as long as any shape has woken meanwhile.
 
-use std::collections::VecDeque;
-
 use super::awake::AwakeShapes;
 use super::drf_walk::DrfWalk;
 use super::entitled_walk::EntitledWalk;
 use super::{Declines, GangOffer, OfferPass};
-use crate::books::{Books, Plan};
+use crate::books::{Action, Books, Plan};
 use crate::placement::Placement;
+use crate::primitives::ShapeKey;
 
 /// What a round wants done next. Each step changes who is next in line, so it plans one at a time.
 #[derive(Debug)]
 pub(crate) enum Step {
+    /// Most steps are one action, and this saves allocating a plan for it.
+    Action(Action),
     Plan(Plan),
     /// A gang fits, and its agents are still to be chosen.
     Gang(GangOffer),
@@ -22,13 +23,16 @@ pub(crate) enum Step {
 
 #[derive(Debug, Default)]
 pub(crate) struct Round {
-    walks: VecDeque<Walk>,
+    /// The shapes that have entitled demands, and how many of them this pass has begun to serve.
+    entitled: Vec<ShapeKey>,
+    begun: usize,
+    walk: Option<Walk>,
 }
 
 #[derive(Debug)]
 enum Walk {
-    Entitled(EntitledWalk),
-    Drf(DrfWalk),
+    Entitled(EntitledWalk, OfferPass),
+    Drf(DrfWalk, OfferPass),
 }
 
 impl Round {
@@ -40,31 +44,42 @@ impl Round {
         placement: &mut Placement,
     ) -> Option<Step> {
         loop {
-            let step = match self.walks.front_mut() {
-                Some(Walk::Entitled(walk)) => walk.next(books, declines, placement),
-                Some(Walk::Drf(walk)) => walk.next(books, awake, declines, placement),
-                None if awake.any() => {
-                    self.plan_walks(awake);
-                    continue;
-                }
-                None => return None,
+            let step = match &mut self.walk {
+                Some(Walk::Entitled(walk, _)) => walk.next(books, declines, placement),
+                Some(Walk::Drf(walk, _)) => walk.next(books, awake, declines, placement),
+                None => None,
             };
             if step.is_some() {
                 return step;
             }
-            if let Some(Walk::Drf(walk)) = self.walks.pop_front() {
-                return Some(Step::Plan(walk.requeue_deferred(books)));
+            match self.walk.take() {
+                Some(Walk::Entitled(_, pass)) => self.continue_pass(pass),
+                Some(Walk::Drf(walk, OfferPass::OthersFirst)) => {
+                    self.begin_pass(OfferPass::Leftovers);
+                    let plan = walk.requeue_deferred(books);
+                    if !plan.is_empty() {
+                        return Some(Step::Plan(plan));
+                    }
+                }
+                Some(Walk::Drf(_, OfferPass::Leftovers)) | None if awake.any() => {
+                    self.entitled = awake.take_entitled();
+                    self.begin_pass(OfferPass::OthersFirst);
+                }
+                Some(Walk::Drf(_, OfferPass::Leftovers)) | None => return None,
             }
         }
     }
 
-    fn plan_walks(&mut self, awake: &mut AwakeShapes) {
-        let entitled = awake.take_entitled();
-        for pass in [OfferPass::OthersFirst, OfferPass::Leftovers] {
-            for &shape in &entitled {
-                self.walks.push_back(Walk::Entitled(EntitledWalk::new(shape, pass)));
-            }
-            self.walks.push_back(Walk::Drf(DrfWalk::new(pass)));
-        }
+    fn begin_pass(&mut self, pass: OfferPass) {
+        self.begun = 0;
+        self.continue_pass(pass);
+    }
+
+    fn continue_pass(&mut self, pass: OfferPass) {
+        self.walk = Some(match self.entitled.get(self.begun) {
+            Some(&shape) => Walk::Entitled(EntitledWalk::new(shape, pass), pass),
+            None => Walk::Drf(DrfWalk::new(pass), pass),
+        });
+        self.begun += 1;
     }
 }

@@ -9,7 +9,7 @@ use crate::quota::limits;
 
 /// When the oldest offer reaches `offer-timeout`, and that offer.
 pub(crate) fn next_expiry(books: &Books) -> Option<(Time, GrantKey)> {
-    let (since, offer) = books.grants().offers().next()?;
+    let (since, offer) = books.grants().oldest_offer()?;
     Some((since + books.settings().offer_timeout, offer))
 }
 

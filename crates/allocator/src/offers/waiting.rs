@@ -23,7 +23,7 @@ pub(super) struct Waiting {
 }
 
 impl Waiting {
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books) {
         match *change {
             Change::WantedSet(demand)
@@ -39,6 +39,10 @@ impl Waiting {
         }
     }
 
+    pub(super) fn any_changed(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
     pub(super) fn reconsider(&mut self, demands: impl Iterator<Item = DemandKey>) {
         self.changed.extend(demands);
     }
@@ -49,23 +53,23 @@ impl Waiting {
         books: &Books,
         back_off: &BackOff,
         recovery: &RecoveryGate,
-    ) -> Option<Plan> {
+    ) -> Option<Action> {
         while let Some(&key) = self.changed.front() {
             let demand = books.demand(key);
-            if let Some(plan) = surplus(key, demand) {
-                return Some(plan);
+            if let Some(action) = surplus(key, demand) {
+                return Some(action);
             }
             self.changed.pop_front();
             match (demand.is_waiting(), is_servable(books, key, back_off, recovery)) {
                 (false, true) => {
                     let tier = self.choose_tier(books, key, books.now());
-                    return Some(vec![Action::BeginWaiting { demand: key, tier }]);
+                    return Some(Action::BeginWaiting { demand: key, tier });
                 }
                 (true, false) => {
                     if let Some(at) = demand.relaxes_at() {
                         self.timers.cancel(at, Timer::Relax(key));
                     }
-                    return Some(vec![Action::EndWaiting(key)]);
+                    return Some(Action::EndWaiting(key));
                 }
                 (false, false) | (true, true) => {}
             }
@@ -113,32 +117,31 @@ pub(super) fn is_servable(
 }
 
 /// The next of a demand's holds and offers that it has no use for. Holds go before offers, and the newest first.
-fn surplus(key: DemandKey, demand: &Demand) -> Option<Plan> {
+fn surplus(key: DemandKey, demand: &Demand) -> Option<Action> {
     let wanted = demand.wanted?;
     if let Some(size) = demand.gang {
         return gang_surplus(key, demand, wanted >= size);
     }
-    let action = match (demand.holds.last(), demand.offers.last()) {
-        (Some(&(_, hold)), _) if demand.promised() > wanted => Action::EndHold(hold),
-        (_, Some(&(_, offer))) if demand.offered > wanted => {
-            Action::Rescind(offer, RescindReason::DemandChanged)
-        }
-        _ => return None,
-    };
-    Some(vec![action])
+    if demand.promised() <= wanted {
+        return None;
+    }
+    match demand.holds.last() {
+        Some((_, hold)) => Some(Action::EndHold(hold)),
+        None => Some(Action::Rescind(demand.offers.last()?.1, RescindReason::DemandChanged)),
+    }
 }
 
 /// A gang keeps its offers only while they are whole and wanted. It keeps its holds while it is wanted and
 /// has no offers.
-fn gang_surplus(key: DemandKey, demand: &Demand, is_wanted: bool) -> Option<Plan> {
-    if let Some(&(_, offer)) = demand.offers.first()
+fn gang_surplus(key: DemandKey, demand: &Demand, is_wanted: bool) -> Option<Action> {
+    if let Some((_, offer)) = demand.offers.first()
         && (!is_wanted || demand.offered != demand.size())
     {
         let reason = if is_wanted { RescindReason::Gang } else { RescindReason::DemandChanged };
-        return Some(vec![Action::Rescind(offer, reason)]);
+        return Some(Action::Rescind(offer, reason));
     }
     let ends_holds = !demand.holds.is_empty() && (!is_wanted || demand.offered > 0);
-    ends_holds.then(|| vec![Action::EndHoldsOf(key)])
+    ends_holds.then_some(Action::EndHoldsOf(key))
 }
 
 #[cfg(test)]
@@ -153,8 +156,8 @@ mod tests {
             back_off.observe(&Change::FrameworkAdded(demand.framework), books);
         }
         books.replay(|change, books| waiting.observe(change, books));
-        while let Some(plan) = waiting.next(books, &back_off, &RecoveryGate::default()) {
-            books.carry_out(plan);
+        while let Some(action) = waiting.next(books, &back_off, &RecoveryGate::default()) {
+            books.carry_out([action]);
         }
     }
 

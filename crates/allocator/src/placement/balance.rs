@@ -37,7 +37,7 @@ struct Waiting<'a> {
 const _: () = assert!(mix::SHAPES <= u128::BITS as usize);
 
 impl Balance {
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books) {
         if let Change::Rescaled = change {
             // A kind that the cluster no longer has would keep its old figures.
@@ -59,9 +59,11 @@ impl Balance {
         self.mix.prepare(books, candidates);
         let (task, waiting) = (&*books.shape(key).amounts, self.waiting_beside(books, key));
         let ties_in_one = (worth_of(task, &books.scale().worth) * TIE).recip();
+        let with_gpus =
+            self.mix.has_gpus() || waiting.others.iter().any(|(_, pattern)| pattern.has_gpus());
         let mut best = None;
         for agents in candidates.chunks(WIDTH) {
-            self.batch.load(books, agents, task);
+            self.batch.load(books, agents, task, with_gpus);
             for (&agent, loss) in agents.iter().zip(self.losses(books, agents, &waiting)) {
                 let tie_break = match task[GPUS] {
                     0 => books.rooms().load(agent).into(),

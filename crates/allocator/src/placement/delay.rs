@@ -29,7 +29,7 @@ pub(super) struct Delay {
 }
 
 impl Delay {
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change) {
         if let Change::WaitBegan(demand) | Change::TurnTaken { demand, free_room_on: Some(_), .. } =
             *change

@@ -35,6 +35,8 @@ pub(super) struct Mix {
     recent: u64,
     live: SecondaryMap<ShapeKey, LiveShape>,
     groups: Vec<Group>,
+    /// Whether any pattern in the groups asks for gpus.
+    has_gpus: bool,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -57,7 +59,7 @@ struct Group {
 }
 
 impl Mix {
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books) {
         match *change {
             Change::DemandAdded(key) | Change::Offered(key) => {
@@ -105,6 +107,10 @@ impl Mix {
             .map(|group| ((!group.rules.is_empty()).then_some(&group.passed), &*group.patterns))
     }
 
+    pub(super) fn has_gpus(&self) -> bool {
+        self.has_gpus
+    }
+
     /// A shape's place in the group that is allowed on all agents, if it is there.
     pub(super) fn place_of(&self, shape: ShapeKey) -> Option<usize> {
         self.live[shape].place
@@ -142,6 +148,8 @@ impl Mix {
             group.patterns.push((times as f64 / self.total as f64, pattern));
         }
         self.groups.retain(|group| !group.patterns.is_empty());
+        let mut patterns = self.groups.iter().flat_map(|group| &group.patterns);
+        self.has_gpus = patterns.any(|(_, pattern)| pattern.has_gpus());
         for (key, shape) in books.shapes().iter() {
             let place = places.get(&*shape.amounts).copied();
             self.live[key].place = place.filter(|_| shape.constraints.rules.is_empty());

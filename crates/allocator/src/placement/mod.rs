@@ -23,7 +23,7 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn observe(&mut self, change: &Change, books: &Books) {
         self.strategies.observe(change, books);
         self.delay.observe(change);

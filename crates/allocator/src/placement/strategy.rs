@@ -29,10 +29,12 @@ pub(super) struct Strategies {
     /// Where `balance` looks next. It is shared, as a shape's own cursor would start anew with each short job.
     balance_cursor: usize,
     balance: Balance,
+    /// The agents that `balance` compares. The list is kept for its memory.
+    candidates: Vec<AgentKey>,
 }
 
 impl Strategies {
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books) {
         if let Change::ShapeAdded(shape) = *change {
             self.cursors.insert(shape, 0);
@@ -70,16 +72,18 @@ impl Strategies {
     fn balance(&mut self, books: &Books, key: ShapeKey, refused: &Refused<'_>) -> Option<AgentKey> {
         let shape = books.shape(key);
         let choices = if shape.amounts[GPUS] > 0 { GPU_CHOICES } else { CHOICES };
-        let mut candidates = Vec::with_capacity(choices);
-        books.fit(key).now.fill(&mut candidates, choices, self.balance_cursor, refused);
+        let candidates = &mut self.candidates;
+        candidates.clear();
+        books.fit(key).now.fill(candidates, choices, self.balance_cursor, refused);
         self.balance_cursor = candidates.last()?.index() + 1;
         if shape.borrows() {
             // A borrower goes where most is lent, since there it is least likely to be evicted.
             return candidates
-                .into_iter()
+                .iter()
+                .copied()
                 .min_by_key(|&agent| Reverse(books.room(agent)[LENT_CPUS]));
         }
-        self.balance.least_stranding(books, key, &candidates)
+        self.balance.least_stranding(books, key, candidates)
     }
 }
 

@@ -5,7 +5,7 @@
 //! and is the measure of Weng et al., "Beware of Fragmentation" (2023).
 //!
 //! This is the hottest code of a placement, so several agents are valued at once, in arrays that the compiler
-//! turns into vector instructions.
+//! can turn into vector instructions.
 
 use offerd_resources::UNIT;
 
@@ -94,6 +94,10 @@ impl Pattern {
         Self { kinds, needs, gpus: shape[GPUS], worth: worth_of(shape, worth) }
     }
 
+    pub(super) fn has_gpus(&self) -> bool {
+        self.gpus > 0
+    }
+
     /// Adds the value of each room for this shape, times `weight`.
     pub(super) fn add_values(
         &self,
@@ -113,8 +117,11 @@ impl Pattern {
             }
             (self.kinds, open)
         });
+        // The value is zero unless a task fits. An `if` would keep the loops below from being vectorised.
+        let of_task = self.worth;
         let value = |tasks: f64, open: f64| {
-            if tasks >= ONE { (tasks * self.worth + open) * weight } else { 0.0 }
+            let mask = u64::from(tasks >= ONE).wrapping_neg();
+            f64::from_bits(((tasks * of_task + open) * weight).to_bits() & mask)
         };
 
         // Nearly every shape asks for just cpus and memory.
@@ -155,7 +162,14 @@ pub(super) fn worth_of(amounts: &Amounts, worth: &Vector) -> f64 {
 
 impl Batch {
     /// Loads the room of up to [`WIDTH`] agents, each as it is and as it would be with `task` on it.
-    pub(super) fn load(&mut self, books: &Books, agents: &[AgentKey], task: &Amounts) {
+    /// The devices are dear to read, so they are loaded only `with_gpus`.
+    pub(super) fn load(
+        &mut self,
+        books: &Books,
+        agents: &[AgentKey],
+        task: &Amounts,
+        with_gpus: bool,
+    ) {
         self.columns.resize(books.kinds().len(), Lanes::default());
         self.open = None;
         let kinds = books.scale().total.kinds();
@@ -166,11 +180,13 @@ impl Batch {
                 (column[lane], column[WIDTH + lane]) = (free, free - taken);
             }
         }
-        if kinds.contains(GPUS) {
+        if with_gpus && kinds.contains(GPUS) {
             for (lane, &agent) in agents.iter().enumerate() {
                 self.devices[lane].set(&books.agent(agent).gpus);
-                self.devices[WIDTH + lane].set(&books.agent(agent).gpus);
-                self.devices[WIDTH + lane].take(task[GPUS]);
+                let (before, after) = self.devices.split_at_mut(WIDTH);
+                after[lane].whole = before[lane].whole;
+                after[lane].parts.clone_from(&before[lane].parts);
+                after[lane].take(task[GPUS]);
             }
         }
     }

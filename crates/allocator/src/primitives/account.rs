@@ -54,8 +54,13 @@ impl Account {
     /// Adds `amounts`, or subtracts them. Only `kinds` are read, which must include all that are not zero.
     pub(crate) fn post(&mut self, stage: Stage, kinds: KindSet, amounts: &Amounts, add: bool) {
         for kind in kinds.iter() {
-            let sum = &mut self.0[kind][stage as usize];
-            *sum = if add { *sum + amounts[kind] } else { *sum - amounts[kind] };
+            self.post_one(stage, kind, amounts[kind], add);
         }
+    }
+
+    #[inline]
+    pub(crate) fn post_one(&mut self, stage: Stage, kind: usize, amount: u64, add: bool) {
+        let sum = &mut self.0[kind][stage as usize];
+        *sum = if add { *sum + amount } else { *sum - amount };
     }
 }

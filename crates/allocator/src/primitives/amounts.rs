@@ -278,7 +278,11 @@ impl Kinds {
 
     /// The amounts by name. Lent cpus and memory are added to the ordinary ones.
     pub(crate) fn resources(&self, amounts: &Amounts) -> Resources {
-        let amounts = amounts.unlent() + &amounts.lent();
-        amounts.kinds().iter().map(|kind| (self.0[kind].clone(), amounts[kind])).collect()
+        let mut amounts = *amounts;
+        for (lent, kind) in LENT {
+            amounts[kind] += amounts[lent];
+        }
+        let kinds = self.0.iter().zip(amounts.0).filter(|&(_, amount)| amount > 0);
+        kinds.map(|(kind, amount)| (kind.clone(), amount)).collect()
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod gpus;
 mod keys;
 mod loan;
 mod rank;
+mod sorted_set;
 mod timers;
 
 pub(crate) use account::{Account, Stage};
@@ -18,6 +19,7 @@ pub use keys::{AgentKey, DemandKey, FrameworkKey, GrantKey};
 pub(crate) use keys::{GuaranteeKey, LabelKey, MemberKey, RoleKey, ShapeKey};
 pub(crate) use loan::Loan;
 pub(crate) use rank::{Rank, Scale, Weighting, largest_fraction};
+pub(crate) use sorted_set::SortedSet;
 pub(crate) use timers::{Timer, Timers, doubling};
 
 /// For audits: returns the message as an error unless the condition holds.

@@ -96,10 +96,11 @@ pub(crate) fn largest_fraction(kinds: KindSet, part: &Amounts, whole: &Amounts) 
 }
 
 fn largest(fractions: impl Iterator<Item = (u64, u64)>) -> (u128, u128) {
-    fractions.map(|(part, whole)| (part.into(), whole.into())).fold(
-        (0, 1),
-        |best, next: (u128, u128)| if next.0 * best.1 > best.0 * next.1 { next } else { best },
-    )
+    let wide = |a: u64, b: u64| u128::from(a) * u128::from(b);
+    let (part, whole) = fractions.fold((0, 1), |best, next| {
+        if wide(next.0, best.1) > wide(best.0, next.1) { next } else { best }
+    });
+    (part.into(), whole.into())
 }
 
 /// What shares are measured against.

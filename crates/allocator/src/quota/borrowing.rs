@@ -74,7 +74,7 @@ pub(crate) struct Division {
 }
 
 impl SharedCounts {
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books) {
         let demand = match *change {
             Change::Booked(Posting { grant, demand, .. })

@@ -22,7 +22,7 @@ pub(super) struct Sizes {
 }
 
 impl Sizes {
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change) {
         if let Change::CapacityChanged(_)
         | Change::GuaranteeRestated(_)
@@ -50,8 +50,7 @@ impl Sizes {
         for (key, part) in carved {
             coverages[key].size = coverages[key].size.saturating_sub(&part);
         }
-        let size = |(key, coverage)| Action::SizeGuarantee(key, Box::new(coverage));
-        coverages.into_iter().map(size).collect()
+        vec![Action::SizeGuarantees(coverages.into_iter().collect())]
     }
 }
 
@@ -82,8 +81,7 @@ pub(crate) fn usable(books: &Books, key: DemandKey) -> impl Iterator<Item = Guar
     let demand = books.demand(key);
     let candidates = books.roles().guarantees_of(demand.role);
     candidates.take_while(|_| demand.takes_guarantee()).filter(move |&usable| {
-        let guarantee = books.guarantee(usable);
-        guarantee.covers(&guarantee.unused(), &books.serving(key))
+        books.guarantee(usable).has_room_for(&books.serving(key))
             && !(demand.takes_revocable() && is_spoken_for(books, usable))
     })
 }
@@ -98,7 +96,7 @@ pub(crate) fn is_spoken_for(books: &Books, key: GuaranteeKey) -> bool {
     let guarantee = books.guarantee(key);
     books.queue().guarantee_only(guarantee.role).any(|demand| {
         let capable = &books.fit(books.demand(demand).loosest()).capable;
-        guarantee.covers(&guarantee.unused(), &books.serving(demand))
+        guarantee.has_room_for(&books.serving(demand))
             && guarantee.coverage.agent.map_or(!capable.is_empty(), |agent| capable.contains(agent))
     })
 }

@@ -23,7 +23,7 @@ pub(super) struct Limits {
 }
 
 impl Limits {
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books, follow_ups: &mut Plan) {
         match *change {
             Change::BlockedByLimit { demand, role } => {
@@ -76,7 +76,7 @@ impl Limits {
         let mut plan = Plan::new();
         for key in self.blocked.remove(&role).unwrap_or_default() {
             let Some(demand) = books.demands().get(key) else { continue };
-            let agents = demand.holds.iter().map(|&(_, hold)| books.grant(hold).agent);
+            let agents = demand.holds.iter().map(|(_, hold)| books.grant(hold).agent);
             plan.extend(agents.map(Action::RetryHolds));
             plan.push(Action::Wake(key));
         }
@@ -144,8 +144,8 @@ fn first_in_excess(books: &Books, key: RoleKey) -> Option<GrantKey> {
     let first_of = |key| {
         let member = books.member(key);
         let demands = member.demands.iter().map(|&demand| books.demand(demand));
-        let promised = demands.flat_map(|demand| demand.holds.iter().chain(&demand.offers));
-        let grant = promised.map(|&(_, grant)| grant).chain(books.victims_of(key)).find(helps)?;
+        let promised = demands.flat_map(|demand| demand.holds.iter().chain(demand.offers.iter()));
+        let grant = promised.map(|(_, grant)| grant).chain(books.victims_of(key)).find(helps)?;
         let wealth =
             (books.rank_with(member.role, &Amounts::ZERO), books.share_with(key, &Amounts::ZERO));
         Some((books.grant(grant).stage == Stage::Running, Reverse(wealth), grant))

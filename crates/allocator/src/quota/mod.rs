@@ -18,7 +18,7 @@ pub(crate) struct Quota {
 
 impl Quota {
     /// Adds to `follow_ups` what must be done at once.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn observe(&mut self, change: &Change, books: &Books, follow_ups: &mut Plan) {
         self.sizes.observe(change);
         self.promotion.observe(change, books, follow_ups);

@@ -33,7 +33,7 @@ enum Phase {
 }
 
 impl Promotion {
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books, follow_ups: &mut Plan) {
         match *change {
             Change::Released(Posting { guarantee: Some(key), .. })
@@ -154,10 +154,11 @@ fn first_in_excess(books: &Books, key: GuaranteeKey, kinds: KindSet) -> Option<G
 
 /// Of the running tasks that fit in a guarantee's room: the highest priority, and then the oldest.
 fn best_to_promote(books: &Books, key: GuaranteeKey) -> Option<GrantKey> {
-    if guarantees::is_spoken_for(books, key) {
+    let guarantee = books.guarantee(key);
+    let has_tasks = books.role(guarantee.role).subtree.at(Stage::Running) != Amounts::ZERO;
+    if !has_tasks || guarantees::is_spoken_for(books, key) {
         return None;
     }
-    let guarantee = books.guarantee(key);
     let (unused, subtree) = (guarantee.unused(), books.roles().subtree(guarantee.role));
     // A gang must fit whole, because part of it in a guarantee would shield all of it.
     let fits = |&task: &GrantKey| {

@@ -34,7 +34,7 @@ struct Claim {
 }
 
 impl Claims {
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books) {
         match *change {
             Change::WaitBegan(demand) => {

@@ -61,7 +61,7 @@ impl Cooldowns {
     }
 
     /// Returns whether the situation has changed, which ends every cooldown.
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books) -> bool {
         let is_new = match change {
             Change::Lost { framework, tags, is_borrowed, .. } => {

@@ -81,7 +81,7 @@ struct Placed {
 }
 
 impl Gathering {
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books) {
         match *change {
             Change::TurnTaken { demand, free_room_on: Some(agent), .. } => {

@@ -73,14 +73,14 @@ impl Allocator {
     }
 
     pub(crate) fn remove_holds_of(&mut self, key: DemandKey) {
-        while let Some(&(_, hold)) = self.demands[key].holds.last() {
+        while let Some((_, hold)) = self.demands[key].holds.last() {
             self.remove_hold(hold);
         }
     }
 
     pub(crate) fn remove_hold(&mut self, key: GrantKey) {
         let hold = self.remove_grant(key);
-        self.demands[hold.demand].holds.remove(&(hold.since, key));
+        self.demands[hold.demand].holds.remove((hold.since, key));
         self.agents[hold.agent].holds.retain(|&other| other != key);
         if self.demands[hold.demand].gathering.hold == Some(key) {
             self.stop_gathering(hold.demand);

@@ -43,7 +43,7 @@ pub(crate) struct Revocation {
 }
 
 impl Revocation {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn observe(&mut self, change: &Change, books: &Books) {
         self.claims.observe(change, books);
         self.schedule.observe(change, books);

@@ -34,23 +34,26 @@ pub enum Absence {
     Removed,
 }
 
+/// Every launch and every end reads an agent from main memory. The fields are in an order that puts the small
+/// ones in one cache line, just before the cpus and memory of the capacity.
 #[derive(Debug, Clone, Default)]
+#[repr(C)]
 pub(crate) struct Agent {
-    /// What it has for tasks, including what it lends now.
-    pub(crate) capacity: Amounts,
-    /// The kinds in `capacity`.
-    pub(crate) kinds: KindSet,
-    pub(crate) online: bool,
-    pub(crate) absence: Absence,
-    pub(crate) account: Account,
-    /// The part of what is held here that borrowers hold.
-    pub(super) borrowers: Amounts,
-    /// The number of its grants that are stopping or borrowed.
-    pub(super) yielding: u32,
-    pub(crate) gpus: Gpus,
     pub(crate) grants: Vec<GrantKey>,
     /// Oldest first.
     pub(crate) holds: Vec<GrantKey>,
+    /// The kinds in `capacity`.
+    pub(crate) kinds: KindSet,
+    /// The number of its grants that are stopping or borrowed.
+    pub(super) yielding: u32,
+    pub(crate) online: bool,
+    pub(crate) absence: Absence,
+    /// What it has for tasks, including what it lends now.
+    pub(crate) capacity: Amounts,
+    /// The part of what is held here that borrowers hold.
+    pub(super) borrowers: Amounts,
+    pub(crate) gpus: Gpus,
+    pub(crate) account: Account,
 }
 
 impl Agent {

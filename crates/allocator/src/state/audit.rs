@@ -20,7 +20,7 @@ impl State {
             ensure!(used == guarantee.used, "the guarantee of {name} is off");
         }
         for (key, demand) in self.demands.iter() {
-            let slots: u64 = demand.offers.iter().map(|&(_, offer)| self.grants[offer].slots).sum();
+            let slots: u64 = demand.offers.iter().map(|(_, offer)| self.grants[offer].slots).sum();
             ensure!(slots == demand.offered, "{key:?} has miscounted its offers");
         }
         Ok(())

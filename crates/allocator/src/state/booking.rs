@@ -52,9 +52,9 @@ impl Slot {
 pub(crate) struct Answer<'a> {
     pub(crate) offers: &'a [GrantKey],
     pub(crate) tasks: Vec<Grant>,
-    /// The offers whose demands could have used what the tasks leave.
-    pub(crate) declined: Vec<GrantKey>,
-    /// How long those demands are to be kept off the agent.
+    /// What the tasks leave of the offers. A demand that has room for a whole task in it has declined that.
+    pub(crate) left: Amounts,
+    /// How long such a demand is to be kept off the agent.
     pub(crate) filter: Duration,
 }
 
@@ -89,7 +89,7 @@ impl State {
     }
 
     pub(crate) fn end_holds_of(&mut self, key: DemandKey) {
-        while let Some(&(_, hold)) = self.demands[key].holds.last() {
+        while let Some((_, hold)) = self.demands[key].holds.last() {
             self.remove_hold(hold);
         }
     }
@@ -98,7 +98,7 @@ impl State {
         let hold = self.remove_grant(key);
         self.agents[hold.agent].holds.retain(|&other| other != key);
         let demand = &mut self.demands[hold.demand];
-        demand.holds.remove(&(hold.since, key));
+        demand.holds.remove((hold.since, key));
         if demand.gathering_hold == Some(key) {
             demand.gathering_hold = None;
             self.record(Change::GatheringEnded(hold.demand));
@@ -137,6 +137,9 @@ impl State {
 
     /// The devices that a task would get in the free room of an agent, where it is known to fit.
     pub(crate) fn free_devices(&self, agent: AgentKey, amounts: &Amounts) -> Vec<Portion> {
+        if amounts[GPUS] == 0 {
+            return Vec::new();
+        }
         gpus::choose(self.agents[agent].gpus.free(), amounts[GPUS])
             .expect("the agent was chosen for its room")
     }
@@ -146,7 +149,7 @@ impl State {
         let offer = self.remove_grant(key);
         assert_eq!(offer.stage, Stage::Offer);
         let demand = &mut self.demands[offer.demand];
-        demand.offers.remove(&(offer.since, key));
+        demand.offers.remove((offer.since, key));
         demand.offered -= offer.slots;
         self.outbox.close_offer(key, &offer, rescinded);
         self.record(Change::OfferClosed(offer.demand));
@@ -156,6 +159,10 @@ impl State {
     /// Records that an open offer was turned down. That counts for all variants of its demand, and for all
     /// offers of its gang.
     pub(crate) fn decline(&mut self, offer: GrantKey, filter: Duration) {
+        let &Grant { demand, agent, .. } = &self.grants[offer];
+        if self.demands[demand].gang.is_none() && self.demands.shared_primary(demand).is_none() {
+            return self.record(Change::Declined { demand, agent, filter });
+        }
         let mut changes = std::mem::take(&mut self.changes);
         for offer in self.with_gang(offer) {
             let &Grant { demand, agent, .. } = &self.grants[offer];
@@ -168,14 +175,16 @@ impl State {
 
     /// Closes the offers, books the tasks, and returns the tasks' keys.
     pub(crate) fn answer(&mut self, answer: Answer<'_>) -> Vec<GrantKey> {
-        let Answer { offers, tasks, declined, filter } = answer;
+        let Answer { offers, tasks, left, filter } = answer;
         let &Grant { agent, member, .. } = &self.grants[offers[0]];
         let (framework, launches) = (self.members[member].framework, !tasks.is_empty());
         if launches {
             self.record(Change::OfferUsed(agent));
         }
-        for offer in declined {
-            self.decline(offer, filter);
+        for &offer in offers {
+            if self.shape_of(self.grants[offer].demand).fits_in(&left) {
+                self.decline(offer, filter);
+            }
         }
         let mut from_hold = false;
         for &offer in offers {
@@ -230,6 +239,7 @@ impl State {
     fn grow_offer(&mut self, key: GrantKey, more: &Amounts, gpus: Vec<Portion>) {
         let offer = &mut self.grants[key];
         *Arc::make_mut(&mut offer.amounts) += more;
+        offer.kinds = offer.amounts.kinds();
         self.agents[offer.agent].gpus.post(Stage::Offer, &gpus, true);
         offer.gpus.extend(gpus);
         offer.slots += 1;
@@ -280,7 +290,7 @@ impl State {
     pub(crate) fn resize_task(&mut self, key: GrantKey, amounts: Amounts, offer: Option<GrantKey>) {
         let &Grant { agent, member, .. } = &self.grants[key];
         let closed = offer.map(|offer| self.close_offer(offer, None));
-        self.amend(key, |task| task.amounts = Arc::new(amounts));
+        self.amend(key, |task| (task.kinds, task.amounts) = (amounts.kinds(), Arc::new(amounts)));
         let (framework, role) = (self.members[member].framework, self.members[member].role);
         if let Some(offer) = closed {
             self.record(Change::OfferUsed(agent));
@@ -424,19 +434,22 @@ impl State {
     }
 
     /// Adds a grant's amounts, or only `part` of them, to every sum that the grant is in, or subtracts them.
+    #[inline]
     fn post(&mut self, key: GrantKey, part: Option<&Amounts>, add: bool) -> Posting {
         let grant @ &Grant { stage, agent, member, demand, guarantee, .. } = &self.grants[key];
-        let amounts = part.unwrap_or(&grant.amounts);
-        let kinds = amounts.kinds();
+        let (amounts, kinds) = (part.unwrap_or(&grant.amounts), grant.kinds);
         let enter = |sum: &mut Amounts| if add { *sum += amounts } else { *sum -= amounts };
         let own_role = self.members[member].role;
-        for account in [
+        let mut accounts = [
             &mut self.account,
             &mut self.agents[agent].account,
             &mut self.members[member].account,
             &mut self.roles[own_role].account,
-        ] {
-            account.post(stage, kinds, amounts, add);
+        ];
+        for kind in kinds.iter() {
+            for account in &mut accounts {
+                account.post_one(stage, kind, amounts[kind], add);
+            }
         }
         if stage != Stage::Stopping && grant.is_borrowed() {
             enter(&mut self.agents[agent].borrowers);

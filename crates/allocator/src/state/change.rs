@@ -3,6 +3,7 @@
 //! Changes are read a few at a time, after the method that made them has returned. By then a grant or a
 //! role that one names may be gone, so a change carries the facts that its readers need.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -185,6 +186,48 @@ pub(crate) enum Change {
         role: RoleKey,
     },
     TaskEnded,
+}
+
+impl Change {
+    /// Calls `observe` with this change.
+    ///
+    /// Some twenty observers each match on every change, and most ignore it. Asking them all in turn would be a
+    /// tenth of the cost of a placement. So each change that every launch makes is built again in an arm of its own,
+    /// and `observe` functions are `#[inline(always)]`. The compiler then knows the variant in each arm, and keeps
+    /// only the code that acts on it.
+    #[inline(always)]
+    pub(crate) fn dispatch(&self, mut observe: impl FnMut(&Self)) {
+        macro_rules! one_arm_each {
+            ($($variant:ident $fields:tt,)*) => {
+                match *self {
+                    $(Self::$variant $fields => observe(&ManuallyDrop::new(Self::$variant $fields)),)*
+                    _ => {
+                        std::hint::cold_path();
+                        observe(self)
+                    }
+                }
+            };
+        }
+        one_arm_each! {
+            ShapeWanted { shape, is_wanted },
+            DemandRestated(demand),
+            WantedSet(demand),
+            Launched(demand),
+            WaitBegan(demand),
+            WaitEnded(demand),
+            TierChosen(demand),
+            StatusChanged { demand, role, shape, from, to },
+            TurnTaken { demand, member, free_room_on },
+            Booked(posting),
+            Released(posting),
+            Offered(demand),
+            OfferClosed(demand),
+            Declined { demand, agent, filter },
+            Answered { framework, used_hold },
+            OfferUsed(agent),
+            TaskEnded {},
+        }
+    }
 }
 
 /// A grant as it was when it was added to the sums, or taken off them.

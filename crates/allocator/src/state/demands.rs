@@ -4,7 +4,6 @@
 //! being served: with no loan, with borrowed cpus, and with borrowed cpus and memory. Each has its own
 //! shape and its own place in line, and they share one count. The caller knows only the first, the *primary*.
 
-use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +13,7 @@ use slotmap::{SecondaryMap, SlotMap};
 
 use super::Tags;
 use crate::primitives::{
-    DemandKey, FrameworkKey, GrantKey, LabelKey, Loan, MemberKey, RoleKey, ShapeKey,
+    DemandKey, FrameworkKey, GrantKey, LabelKey, Loan, MemberKey, RoleKey, ShapeKey, SortedSet,
 };
 
 /// Whether a demand waits for an offer, and in which line.
@@ -68,9 +67,9 @@ pub(crate) struct Demand {
     /// The slots of its open offers.
     pub(crate) offered: u64,
     /// Oldest first.
-    pub(crate) offers: BTreeSet<(Time, GrantKey)>,
+    pub(crate) offers: SortedSet<(Time, GrantKey)>,
     /// Oldest first.
-    pub(crate) holds: BTreeSet<(Time, GrantKey)>,
+    pub(crate) holds: SortedSet<(Time, GrantKey)>,
     /// The hold in which room is gathering for it. For a gang, the first of them.
     pub(crate) gathering_hold: Option<GrantKey>,
     pub(crate) status: Status,

@@ -14,7 +14,8 @@ use super::Tags;
 use super::labels::Count;
 use crate::primitives::gpus::Portion;
 use crate::primitives::{
-    AgentKey, Amounts, DemandKey, GrantKey, GuaranteeKey, LENT_CPUS, MemberKey, Stage,
+    AgentKey, Amounts, DemandKey, GrantKey, GuaranteeKey, KindSet, LENT_CPUS, MemberKey, SortedSet,
+    Stage,
 };
 
 #[derive(Debug, Clone)]
@@ -26,6 +27,8 @@ pub(crate) struct Grant {
     pub(crate) demand: DemandKey,
     /// Shared with the shape where they are equal, which keeps a million tasks small.
     pub(crate) amounts: Arc<Amounts>,
+    /// The kinds in `amounts`.
+    pub(super) kinds: KindSet,
     pub(crate) gpus: Vec<Portion>,
     pub(crate) tags: Arc<Tags>,
     pub(crate) since: Time,
@@ -80,6 +83,7 @@ impl Grant {
             agent,
             member,
             demand,
+            kinds: amounts.kinds(),
             amounts,
             gpus: Vec::new(),
             tags,
@@ -95,7 +99,7 @@ impl Grant {
     }
 
     pub(crate) fn is_borrowed(&self) -> bool {
-        self.amounts[LENT_CPUS] > 0
+        self.kinds.contains(LENT_CPUS)
     }
 
     /// Whether its room was collected by a gathering hold, or is being collected now.
@@ -136,7 +140,7 @@ pub(crate) struct Grants {
     keys: SlotMap<GrantKey, ()>,
     records: SecondaryMap<GrantKey, Grant>,
     /// The open offers, oldest first.
-    offers: BTreeSet<(Time, GrantKey)>,
+    offers: SortedSet<(Time, GrantKey)>,
     /// The tasks of each gang, under its first task.
     gangs: FxHashMap<TaskId, BTreeSet<GrantKey>>,
 }
@@ -152,7 +156,11 @@ impl Grants {
 
     /// The open offers, each with when it was made, oldest first.
     pub(crate) fn offers(&self) -> impl Iterator<Item = (Time, GrantKey)> {
-        self.offers.iter().copied()
+        self.offers.iter()
+    }
+
+    pub(crate) fn oldest_offer(&self) -> Option<(Time, GrantKey)> {
+        self.offers.first()
     }
 
     pub(super) fn of_gang(&self, gang: TaskId) -> impl Iterator<Item = GrantKey> + Clone {
@@ -175,7 +183,7 @@ impl Grants {
         let grant = self.records.remove(key).expect("the grant is live");
         self.keys.remove(key);
         if grant.stage == Stage::Offer {
-            self.offers.remove(&(grant.since, key));
+            self.offers.remove((grant.since, key));
         }
         if let Some(gang) = grant.tags.gang
             && let Some(tasks) = self.gangs.get_mut(&gang)

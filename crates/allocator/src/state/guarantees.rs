@@ -7,7 +7,7 @@ use offerd_resources::Resources;
 use slotmap::SlotMap;
 
 use super::{Change, Roles};
-use crate::primitives::{AgentKey, Amounts, GuaranteeKey, KindSet, RoleKey};
+use crate::primitives::{AgentKey, Amounts, GuaranteeKey, KindSet, PLACES, RoleKey};
 
 /// A guarantee, or a reservation, which is a guarantee that holds on one agent only.
 #[derive(Debug, Clone, Default)]
@@ -40,6 +40,13 @@ impl Guarantee {
     /// names: a guarantee of memory does nothing for tasks that want only cpus.
     pub(crate) fn covers(&self, room: &Amounts, task: &Amounts) -> bool {
         self.coverage.named.iter().any(|kind| task[kind] > 0) && room.contains(task)
+    }
+
+    /// [`Guarantee::covers`] for all that is unused.
+    pub(crate) fn has_room_for(&self, task: &Amounts) -> bool {
+        let Coverage { size, named, .. } = &self.coverage;
+        let fits = |kind: usize| task[kind] <= size[kind].saturating_sub(self.used[kind]);
+        named.iter().any(|kind| task[kind] > 0) && (0..PLACES).all(fits)
     }
 
     pub(crate) fn holds_on(&self, agent: AgentKey) -> bool {

@@ -96,9 +96,8 @@ impl LabelCounts {
 
     fn add(&mut self, agent: AgentKey, more: Count, domains: &Domains) {
         self.total.add(more);
-        if let Some(counts) = &mut self.on_agents {
-            add_at(counts, agent, more);
-        }
+        let Some(counts) = &mut self.on_agents else { return };
+        add_at(counts, agent, more);
         for (attribute, counts) in &mut self.in_domains {
             if let Some(domain) = domains.of(agent, attribute) {
                 add_at(counts, domain, more);
@@ -205,7 +204,7 @@ impl Labels {
         changes: &mut Vec<Change>,
     ) {
         for &key in &tags.labels {
-            if self.all[key].watchers.is_empty() {
+            if self.all[key].on_agents.is_none() || self.all[key].watchers.is_empty() {
                 self.all[key].add(agent, more, domains);
                 self.remove_if_idle(key);
                 continue;

@@ -29,7 +29,7 @@ use offerd_model::{Settings, Time};
 use crate::baseline::Baseline;
 use crate::primitives::{
     Account, AgentKey, Amounts, DemandKey, FrameworkKey, GrantKey, GuaranteeKey, Kinds, MemberKey,
-    Rank, RoleKey, Scale, ShapeKey, Stage,
+    Rank, RoleKey, Scale, ShapeKey, SortedSet, Stage,
 };
 
 pub use agents::{Absence, CapacityError};
@@ -185,7 +185,8 @@ impl State {
 
     /// What a demand is served at a time: one task, or one whole gang.
     pub(crate) fn serving(&self, key: DemandKey) -> Amounts {
-        self.shape_of(key).amounts.times(self.demands[key].size())
+        let task = &self.shape_of(key).amounts;
+        self.demands[key].gang.map_or(**task, |size| task.times(size))
     }
 
     pub(crate) fn demands_of(&self, framework: FrameworkKey) -> impl Iterator<Item = DemandKey> {
@@ -207,7 +208,8 @@ impl State {
             Stage::Running | Stage::Stopping => None,
         };
         let tasks = grant.tags.gang.iter().flat_map(|&gang| self.grants.of_gang(gang));
-        let others = promised.into_iter().flatten().map(|&(_, other)| other).chain(tasks);
+        let others =
+            promised.into_iter().flat_map(SortedSet::iter).map(|(_, other)| other).chain(tasks);
         [key].into_iter().chain(
             others.filter(move |&other| other != key && self.grants[other].stage == grant.stage),
         )
@@ -222,7 +224,7 @@ impl State {
     pub(crate) fn has_room_made(&self, key: DemandKey) -> bool {
         let demand = &self.demands[key];
         !demand.holds.is_empty()
-            || demand.offers.iter().any(|&(_, offer)| self.grants[offer].from_hold)
+            || demand.offers.iter().any(|(_, offer)| self.grants[offer].from_hold)
     }
 
     /// The rank that a role would have with `more`.

@@ -8,7 +8,7 @@ use offerd_resources::Resources;
 use rustc_hash::FxHashMap;
 
 use super::{Demands, Grant, Grants, Shapes};
-use crate::primitives::{AgentKey, DemandKey, GrantKey, GuaranteeKey, Kinds};
+use crate::primitives::{AgentKey, Amounts, DemandKey, GrantKey, GuaranteeKey, Kinds};
 
 /// Something that the allocator has done to its books, and that the caller must now carry out.
 #[derive(Debug, Clone, PartialEq)]
@@ -130,6 +130,8 @@ impl Outbox {
         shapes: &Shapes,
         kinds: &Kinds,
     ) {
+        // Converting amounts is dear, and offers of whole agents are often alike, so the last result is kept.
+        let mut last: Option<(&Amounts, Resources)> = None;
         for offer in self.drafts_in_order.drain(..) {
             let Some(grant) = grants.get(offer) else { continue };
             // Clearing the map would cost as much as the largest round ever did, so they go one by one.
@@ -139,7 +141,10 @@ impl Outbox {
             let resources = if Arc::ptr_eq(&grant.amounts, &shape.amounts) {
                 shape.resources.clone()
             } else {
-                kinds.resources(&grant.amounts)
+                last.take_if(|(amounts, _)| **amounts != *grant.amounts);
+                last.get_or_insert_with(|| (&grant.amounts, kinds.resources(&grant.amounts)))
+                    .1
+                    .clone()
             };
             self.decisions.push(Decision::Offer {
                 offer,

@@ -58,7 +58,8 @@ impl Shape {
     }
 
     pub(crate) fn fits_on(&self, room: &Amounts, devices: &Gpus) -> bool {
-        self.fits_in(room) && gpus::slots(devices.free(), self.amounts[GPUS]) > 0
+        let gpus = self.amounts[GPUS];
+        self.fits_in(room) && (gpus == 0 || gpus::slots(devices.free(), gpus) > 0)
     }
 
     pub(crate) fn borrows(&self) -> bool {

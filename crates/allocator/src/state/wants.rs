@@ -7,7 +7,7 @@ use offerd_model::{Classes, Constraint, RoleName};
 use super::constraints::CompiledConstraints;
 use super::demands::Tier;
 use super::{Change, Demand, State, Status, Tags};
-use crate::primitives::{AgentKey, DemandKey, FrameworkKey, LabelKey, Loan, MemberKey};
+use crate::primitives::{AgentKey, DemandKey, FrameworkKey, LabelKey, Loan, MemberKey, SortedSet};
 
 impl State {
     pub(crate) fn add_framework(&mut self) -> FrameworkKey {
@@ -49,8 +49,8 @@ impl State {
             classes: if loan == Loan::None { stated.classes } else { Classes::REVOCABLE },
             wanted: Some(0),
             offered: 0,
-            offers: BTreeSet::new(),
-            holds: BTreeSet::new(),
+            offers: SortedSet::default(),
+            holds: SortedSet::default(),
             gathering_hold: None,
             status: Status::Idle,
             waiting_since: self.now,

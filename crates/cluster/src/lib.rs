@@ -32,7 +32,7 @@
 //!
 //! | To add | Change |
 //! |---|---|
-//! | A state of a task | `tasks/lifecycle.rs`, with a `TaskChange` if others must act on it |
+//! | A state of a task | `tasks/lifecycle`, with a `TaskChange` if others must act on it |
 //! | A call of a framework, or a report of an agent | `cluster/from_frameworks.rs` or `cluster/from_agents.rs` |
 //! | A check on a launch | `launch/check.rs` |
 //! | A reason to keep work off an agent | `Agents::update_service` |

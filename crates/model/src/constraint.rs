@@ -11,6 +11,10 @@ use offerd_resources::Thousandths;
 use crate::names::check_value;
 use crate::{AgentName, AttributeName, CpuSpeed, Invalid, Label, format_duration, limits};
 
+/// No release has accepted a longer constraint, so one is refused without being parsed. This may only rise.
+const LONGEST_EVER: usize = 8 << 10;
+const _: () = assert!(limits::CONSTRAINT_BYTES <= LONGEST_EVER);
+
 const FORMS: &str = "write rack=a,b, rack!=a, cpu-speed>=1.5, has rack, same rack, max 2 per rack, \
                      near LABEL or away from LABEL in rack";
 
@@ -97,12 +101,15 @@ impl Constraint {
         Self { rule, wait: None }
     }
 
-    /// Reads the text form, and applies no limit to it.
+    /// Reads the text form, without applying the rules for new input.
     ///
     /// Stored jobs are read with this, so it must go on accepting all that it ever has. A new rule
     /// belongs in `validate`, which is applied only to new input.
     #[doc(hidden)]
     pub fn decode(text: &str) -> Result<Self, Invalid> {
+        if text.len() > LONGEST_EVER {
+            check_length(text)?;
+        }
         let rule = match text.find(['=', '!', '<', '>']) {
             Some(at) => parse_test(&text[..at], &text[at..])?,
             None => parse_phrase(text)?,
@@ -337,11 +344,14 @@ mod tests {
     #[test]
     fn what_breaks_only_a_limit_is_decoded_and_then_refused_in_a_demand() {
         let demand = crate::Demand::open_ended("d".parse().unwrap(), "cpus=1".parse().unwrap());
-        let long = format!("rack={}", "a".repeat(limits::CONSTRAINT_BYTES));
+        let long = format!("rack={}", "a".repeat(limits::CONSTRAINT_BYTES / 2));
         for text in ["max 0 per rack", "agent=a b", "rack=\x1b[2J", &long] {
             let stated = demand.clone().constrained(Constraint::decode(text).unwrap());
             assert_eq!(stated.validate(), Err(text.parse::<Constraint>().unwrap_err()));
         }
+        let never_accepted = format!("rack={}", "a,".repeat(LONGEST_EVER));
+        let error = Constraint::decode(&never_accepted).unwrap_err().to_string();
+        assert!(error.contains("too long"), "{error}");
     }
 
     #[test]

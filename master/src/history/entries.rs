@@ -15,31 +15,37 @@ impl Archived for Entry {
 
     fn encode(self) -> history::Entry {
         let Self { from, until, event } = self;
-        let times = history::Entry {
-            from: from.as_micros(),
-            until: until.as_micros(),
-            ..Default::default()
-        };
+        let (from, until) = (from.as_micros(), until.as_micros());
         match event {
             Happening::Task { record, status, allocated, used } => {
                 let mut record = v1::TaskRecord::from(&*record);
                 shorten(&mut record.command);
                 history::Entry {
+                    from,
+                    until,
                     record: Some(record),
                     status: Some((*status).into()),
                     allocated: Some(allocated.into()),
                     used: Some(used.into()),
-                    ..times
+                    framework: String::new(),
+                    role: String::new(),
+                    wait: None,
+                    summary: String::new(),
                 }
             }
             Happening::Wait { framework, role, why } => {
                 let (wait, summary) = why.map(|(wait, summary)| (wait.code(), summary)).unzip();
                 history::Entry {
+                    from,
+                    until,
+                    record: None,
+                    status: None,
+                    allocated: None,
+                    used: None,
                     framework: framework.to_string(),
                     role: role.to_string(),
                     wait,
                     summary: summary.unwrap_or_default(),
-                    ..times
                 }
             }
         }

@@ -57,7 +57,9 @@ pub(crate) fn run(only: &str) {
             let mut bench = Bench::new(agents, nests, if revokes { 10 } else { 1 });
             let filling = bench.measure(Bench::fill).0;
             assert!(bench.placed >= (agents / AGENTS_PER_ROLE) as u64 * TASKS_PER_ROLE);
-            revokes.then(|| bench.reweigh(0));
+            if revokes {
+                bench.reweigh(0);
+            }
             let churning = bench.churn();
             (filling, [Some(churning), revokes.then(|| bench.claim())])
         });

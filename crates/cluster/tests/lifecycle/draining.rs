@@ -51,7 +51,9 @@ fn a_deadline_outlives_the_master_and_is_ended_by_a_resume() {
             vec![running(&task)],
         );
         assert_eq!(stage.after(29), [""; 0]);
-        is_resumed.then(|| stage.change(|cluster| cluster.plan_resume(&a())));
+        if is_resumed {
+            stage.change(|cluster| cluster.plan_resume(&a()));
+        }
         assert_eq!(stage.after(1), heard);
     }
 }

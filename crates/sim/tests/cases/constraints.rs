@@ -6,20 +6,20 @@ use offerd_sim::{Answer, Machine};
 
 use crate::harness::{Case, endless, in_rack, lasting, placed, resources, secs, some, stream};
 
-fn layout_of(tasks: u64, terms: &str) -> Vec<usize> {
+fn layout_of(tasks: u64, phrases: &str) -> Vec<usize> {
     let mut case = Case::in_racks("aabb", "cpus=4");
     let cpu_speed = "2".parse().unwrap();
     case.add_agent(Machine { cpu_speed, ..resources("cpus=4").into() }).unwrap();
     case.arrive("db", placed(some(1, "cpus=1"), "agent=agent-0; label db"));
     case.rest();
-    case.arrive("a", placed(some(tasks, "cpus=1"), terms));
+    case.arrive("a", placed(some(tasks, "cpus=1"), phrases));
     case.rest();
     case.layout("a")
 }
 
 #[test]
 fn each_kind_of_constraint_holds() {
-    for (terms, layout) in [
+    for (phrases, layout) in [
         ("rack=b", [0, 0, 4, 4, 0]),
         ("rack!=a", [0, 0, 4, 4, 4]),
         ("has rack", [3, 4, 4, 4, 0]),
@@ -33,7 +33,7 @@ fn each_kind_of_constraint_holds() {
         ("away from db in rack", [0, 0, 4, 4, 0]),
         ("label web; away from web", [1, 1, 1, 1, 1]),
     ] {
-        assert_eq!(layout_of(100, terms), layout, "{terms}");
+        assert_eq!(layout_of(100, phrases), layout, "{phrases}");
     }
     let by_rack = |layout: Vec<usize>| [layout[0] + layout[1], layout[2] + layout[3], layout[4]];
     assert_eq!(by_rack(layout_of(100, "max 3 per rack")), [3, 3, 0]);
@@ -95,15 +95,15 @@ fn nothing_is_revoked_for_a_preference_while_there_is_room() {
 
 #[test]
 fn room_is_made_only_where_the_claimant_may_run() {
-    for (terms, layout) in
+    for (phrases, layout) in
         [("rack=b", [0, 0, 3]), ("prefer rack=b", [0, 0, 3]), ("max 1 per agent", [1, 1, 1])]
     {
         let mut case = Case::in_racks("aab", "cpus=4");
         case.arrive("other", endless("cpus=1"));
         case.rest();
-        case.arrive("a", placed(some(3, "cpus=1"), terms));
+        case.arrive("a", placed(some(3, "cpus=1"), phrases));
         case.rest();
-        assert_eq!((case.layout("a"), case.revocations()), (layout.into(), 3), "{terms}");
+        assert_eq!((case.layout("a"), case.revocations()), (layout.into(), 3), "{phrases}");
     }
 }
 
@@ -130,7 +130,7 @@ fn a_task_is_not_revoked_by_one_that_wants_to_be_near_it() {
 
 #[test]
 fn a_cap_that_is_reached_is_told_from_one_that_cannot_be_met() {
-    for (terms, summary) in [
+    for (phrases, summary) in [
         (
             "max 1 per rack; prefer agent=agent-0",
             "with the tasks that run now, no agent meets `max 1 per rack`",
@@ -138,7 +138,7 @@ fn a_cap_that_is_reached_is_told_from_one_that_cannot_be_met() {
         ("max 1 per rakc", "no agent meets `has rakc`"),
     ] {
         let mut case = Case::in_racks("aa", "cpus=4");
-        case.arrive("a", placed(some(2, "cpus=1"), terms));
+        case.arrive("a", placed(some(2, "cpus=1"), phrases));
         case.run_for(secs(1.0));
         assert_eq!(case.explain("a").demands[0].summary, summary);
     }

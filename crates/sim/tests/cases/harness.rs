@@ -36,20 +36,20 @@ pub(crate) fn stream(seconds: f64, shape: &str) -> Work {
     Work { duration: Some(secs(seconds)), jitter: 0.5, ..endless(shape) }
 }
 
-/// Adds to the placement of work. `terms` are split by `;`: a strategy, `gang N`, `label L`,
+/// Adds to the placement of work. `phrases` are split by `;`: a strategy, `gang N`, `label L`,
 /// `prefer CONSTRAINT` (for 10 s), or a constraint.
-pub(crate) fn placed(mut work: Work, terms: &str) -> Work {
+pub(crate) fn placed(mut work: Work, phrases: &str) -> Work {
     let placement = &mut work.placement;
-    for term in terms.split(';').map(str::trim).filter(|term| !term.is_empty()) {
+    for phrase in phrases.split(';').map(str::trim).filter(|phrase| !phrase.is_empty()) {
         let constraint = |text: &str| text.parse::<offerd_model::Constraint>().unwrap();
-        match (term.split_once(' '), term.parse()) {
+        match (phrase.split_once(' '), phrase.parse()) {
             (Some(("gang", size)), _) => placement.gang = Some(size.parse().unwrap()),
             (Some(("label", label)), _) => placement.labels.push(label.parse().unwrap()),
             (Some(("prefer", rule)), _) => {
                 placement.constraints.push(constraint(rule).preferred_for(secs(10.0)))
             }
             (_, Ok(strategy)) => placement.strategy = strategy,
-            _ => placement.constraints.push(constraint(term)),
+            _ => placement.constraints.push(constraint(phrase)),
         }
     }
     work

@@ -254,22 +254,22 @@ fn count_by<K: Ord>(tasks: &[&TaskView], key: impl Fn(&TaskView) -> K) -> BTreeM
 }
 
 fn place_at_random(mut work: Work, random: &mut Rng) -> Work {
-    let mut terms = vec![
+    let mut phrases = vec![
         pick(random, &["", "", "pack", "spread", "spread=rack"]).to_owned(),
         pick(random, &["", "label x", "label y"]).to_owned(),
     ];
     for _ in 0..random.u8(..3) {
-        terms.push(format!("{}{}", pick(random, &["", "", "prefer "]), pick(random, &RULES)));
+        phrases.push(format!("{}{}", pick(random, &["", "", "prefer "]), pick(random, &RULES)));
     }
     if !work.open_ended && random.u8(..3) == 0 {
         let size = random.u64(1..=4);
         work.tasks = work.tasks.map(|tasks| tasks.next_multiple_of(size));
-        terms.push(format!("gang {size}"));
+        phrases.push(format!("gang {size}"));
     }
     if work.shape.get(&Kind::GPUS) == 0 {
         work.shape = work
             .shape
             .saturating_add(&resources(pick(random, &["", "", "", "gpus=0.3", "gpus=0.6"])));
     }
-    placed(work, &terms.join(";"))
+    placed(work, &phrases.join(";"))
 }

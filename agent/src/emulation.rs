@@ -14,8 +14,8 @@ use offerd_resources::Resources;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
 
-use crate::Error;
 use crate::connection::{Broken, Dialer, LinkEvent, MasterLink};
+use crate::error::Error;
 use crate::task_table::{Action, TaskTable};
 
 /// Bounds how many emulated agents dial at once. They share one machine, so if all dialled together,

@@ -11,9 +11,9 @@ use offerd_proto::{Backoff, Leader, v1};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use crate::Error;
 use crate::connection::{Broken, Dialer, LinkEvent, MasterLink};
 use crate::disk::{WorkDir, output};
+use crate::error::Error;
 use crate::supervisor::Supervisor;
 use crate::tasks::{Obeyed, Tasks};
 

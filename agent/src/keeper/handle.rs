@@ -15,8 +15,8 @@ use tokio::time::timeout;
 
 use super::channel::Channel;
 use super::protocol::{self, Attach, Envelope, Greeting, Progress, Request};
-use crate::Error;
 use crate::disk::WorkDir;
+use crate::error::Error;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -6,7 +6,7 @@ use offerd_model::{Attributes, Invalid};
 use offerd_resources::{Inventory, Kind, MAX_AMOUNT, Ports, Resources, UNIT};
 
 use super::{PROC, cgroup, host, nvidia};
-use crate::Error;
+use crate::error::Error;
 use crate::error::file_error;
 
 const DEFAULT_PORTS: std::ops::RangeInclusive<u16> = 31000..=32000;

@@ -6,8 +6,8 @@ use offerd_model::agent::Isolation;
 use offerd_model::{AgentName, TaskRecord, TaskSpec};
 use offerd_resources::Kind;
 
-use crate::Error;
 use crate::cgroup::Hierarchy;
+use crate::error::Error;
 use crate::keeper::protocol::Limits;
 
 /// What an operator sets for all the tasks of an agent.

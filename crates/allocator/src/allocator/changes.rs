@@ -105,6 +105,7 @@ impl Allocator {
         while let Some(opening) = self.books.pop_opening() {
             self.policies.offers.observe_opening(opening, &self.books, &mut follow_ups);
         }
+        // As in `apply_all`, this test is only for speed.
         if !follow_ups.is_empty() {
             for action in follow_ups {
                 self.books.apply(action);

@@ -12,11 +12,11 @@
 //! |---|---|
 //! | `primitives`, `baseline` | Amounts, ranks, sets of agents and timers. The simpler policies that the simulator compares with |
 //! | `state` | Agents, roles, demands and grants. Only it changes them, and it records each change as a typed value |
-//! | `index` | Where each shape fits, the DRF queue and the order of victims, all updated from those changes |
+//! | `index` | Where each shape fits, the DRF queue, debts and the order of victims, all updated from those changes |
 //! | `books` | The state with its indexes, as policies see it, and the actions that make up a plan |
 //! | `quota` | Guarantees, limits and borrowing |
 //! | `placement` | Which agent a task goes on, and whether a gang fits |
-//! | `fairness` | Fair shares, and the weights of nested roles |
+//! | `fairness` | Fair shares, and who is owed the most |
 //! | `offers` | Rounds, the size of an offer, answers, declines and back-off |
 //! | `revocation` | Claims, victims and gathering |
 //! | `explain` | Why a demand waits, listings, and the audit |
@@ -49,7 +49,7 @@ mod state;
 pub use allocator::{Allocator, Copying};
 pub use baseline::Baseline;
 pub use dry_run::dry_run;
-pub use explain::{Diagnosis, Holdings, RoleSummary};
+pub use explain::{Diagnosis, Holdings, RoleSummary, Standing};
 pub use fairness::{FairShareInputs, FairShares};
 pub use offers::answers::{BadAnswer, NewTask};
 pub use offers::resize::BadResize;

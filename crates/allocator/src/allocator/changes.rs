@@ -4,7 +4,7 @@ use offerd_model::Time;
 
 use super::Allocator;
 use crate::books::{Action, Books, Plan};
-use crate::fairness::EffectiveWeights;
+use crate::fairness::Fairness;
 use crate::offers::Offers;
 use crate::placement::Placement;
 use crate::primitives::Timer;
@@ -17,7 +17,7 @@ use crate::state::{Change, State};
 pub(super) struct Policies {
     pub(super) quota: Quota,
     pub(super) placement: Placement,
-    pub(super) weights: EffectiveWeights,
+    pub(super) fairness: Fairness,
     pub(super) offers: Offers,
     pub(super) revocation: Revocation,
 }
@@ -40,7 +40,7 @@ impl Policies {
                 |change| {
                     self.quota.observe(change, books, follow_ups);
                     self.placement.observe(change, books);
-                    self.weights.observe(change, books);
+                    self.fairness.observe(change, books);
                     self.offers.observe(change, books, follow_ups);
                     self.revocation.observe(change, books);
                 },

@@ -9,9 +9,10 @@ use offerd_model::{
 };
 use offerd_resources::Resources;
 
-use super::{Allocator, Copying};
+use super::{Allocator, Copying, Policies};
 use crate::baseline::Baseline;
 use crate::books::{Action, BooksCopy};
+use crate::explain::{self, Standing};
 use crate::offers::answers::{self, BadAnswer, NewTask};
 use crate::offers::resize::{self, BadResize};
 use crate::primitives::{AgentKey, DemandKey, FrameworkKey, GrantKey, Stage};
@@ -36,6 +37,24 @@ impl Allocator {
         while let Some(action) = self.policies.quota.next_retirement(&self.books) {
             self.apply(action);
         }
+    }
+}
+
+/// The past.
+impl Allocator {
+    /// Replaces the past use of all roles. Each is a share from 0 to 1 that includes the role's children, and
+    /// lowers the role's weight.
+    pub fn set_past_use(&mut self, past_use: BTreeMap<RoleName, f64>) {
+        self.policies.fairness.set_past_use(past_use);
+    }
+
+    /// The roles whose figures, or whose reason for being short, have changed since the last call. A role that has
+    /// gone comes with zeros. Call it right after [`Allocator::allocate`].
+    pub fn take_standings(&mut self) -> Vec<Standing> {
+        let (changed, books) = (self.books.take_changed_roles(), &self.books);
+        let Policies { offers, revocation, .. } = &self.policies;
+        let wait_of = |role| explain::wait_of(books, offers, revocation, role, books.now());
+        self.standings.take(books, changed, revocation.reviews(), wait_of)
     }
 }
 

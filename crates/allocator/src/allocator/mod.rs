@@ -10,6 +10,7 @@ mod queries;
 use offerd_model::{RescindReason, Time};
 
 use crate::books::{Action, Books, BooksCopy};
+use crate::explain::Standings;
 use crate::offers::holds::Filling;
 use crate::offers::{GangOffer, Silence, Step, unanswered};
 use crate::primitives::GrantKey;
@@ -25,6 +26,7 @@ use changes::Policies;
 pub struct Allocator {
     books: Books,
     policies: Policies,
+    standings: Standings,
     /// An empty list whose memory is used for each batch of changes.
     batch: Vec<Change>,
 }
@@ -36,10 +38,10 @@ impl Allocator {
         self.policies.placement.note_time(&self.books);
         // Deadlines come first, since they free room and bring demands back into line.
         self.fire_timers();
-        // What is guaranteed decides what a limit may take back, and both decide what a role can be owed.
+        // What is guaranteed is part of a fair share, and both decide what a limit takes back.
         self.update_guarantees();
+        self.update_fair_shares();
         self.enforce_limits();
-        self.update_weights();
         // Free room is offered before anything is taken back, so that nobody revokes for room that is to be had.
         self.offer_free_room();
         if self.policies.revocation.next_review().is_some_and(|at| at <= now) {
@@ -51,6 +53,7 @@ impl Allocator {
             // Offers and holds that were taken back can leave more room than their claimants needed.
             self.offer_free_room();
         }
+        self.books.settle_debts();
         // Offers are announced last, as until now they could still grow or be taken back unseen.
         self.books.edit(State::announce);
     }
@@ -61,7 +64,7 @@ impl Allocator {
             self.policies.next_timer().map(|(at, _)| at),
             unanswered::next_expiry(&self.books).map(|(at, _)| at),
             self.policies.revocation.next_review(),
-            self.policies.weights.due_at(&self.books),
+            self.policies.fairness.due_at(),
             self.policies.offers.next_round(),
         ];
         deadlines.into_iter().flatten().min()
@@ -113,9 +116,12 @@ impl Allocator {
         }
     }
 
-    fn update_weights(&mut self) {
-        let plan = self.policies.weights.plan(&self.books);
-        self.apply_all(plan);
+    fn update_fair_shares(&mut self) {
+        if self.policies.fairness.due_at().is_some_and(|at| at <= self.books.now()) {
+            let (Policies { fairness, offers, .. }, books) = (&mut self.policies, &self.books);
+            let plan = fairness.plan(books, &|demand| offers.content_until(books, demand));
+            self.apply_all(plan);
+        }
     }
 
     fn offer_free_room(&mut self) {
@@ -224,6 +230,6 @@ impl Copying {
     /// and can be done on another thread.
     pub fn finish(self) -> Allocator {
         let policies = *self.policies.expect("the last step has been taken");
-        Allocator { books: self.books.finish(), policies, batch: Vec::new() }
+        Allocator { books: self.books.finish(), policies, ..Allocator::default() }
     }
 }

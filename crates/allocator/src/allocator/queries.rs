@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use offerd_model::explanation::RoleExplanation;
+use offerd_model::explanation::{RoleExplanation, Wait};
 use offerd_model::{Class, RoleName, Time};
 use offerd_resources::{Kind, Resources};
 
-use super::Allocator;
+use super::{Allocator, Policies};
 use crate::books::Books;
 use crate::explain::{self, Diagnosis, Holdings, RoleSummary, roles};
 use crate::fairness::FairShareInputs;
@@ -83,7 +83,8 @@ impl Allocator {
 
     /// What fair shares are computed from, as it stands now.
     pub fn fair_share_inputs(&self) -> FairShareInputs {
-        FairShareInputs::of(&self.books)
+        let (Policies { fairness, offers, .. }, books) = (&self.policies, &self.books);
+        fairness.inputs(books, &|demand| offers.content_until(books, demand))
     }
 
     /// Where a role's own frameworks stand. `fair_share` is from [`FairShares`](crate::FairShares).
@@ -91,9 +92,19 @@ impl Allocator {
         roles::explain(&self.books, name, fair_share)
     }
 
+    /// What the first waiting demand of a role, or of a role beneath it, waits for. It takes no pass over the agents.
+    pub fn wait_of(&self, name: &RoleName, now: Time) -> Option<Wait> {
+        let Policies { offers, revocation, .. } = &self.policies;
+        explain::wait_of(&self.books, offers, revocation, self.books.roles().by_name(name)?, now)
+    }
+
     /// The waiting demands of a role and of the roles beneath it, the first in line ahead.
     pub fn waiting_in(&self, name: &RoleName) -> Vec<DemandKey> {
-        roles::waiting_in(&self.books, name)
+        let role = self.books.roles().by_name(name).into_iter();
+        let mut waiting: Vec<_> =
+            role.flat_map(|role| roles::waiting_in(&self.books, role)).collect();
+        waiting.sort_by_cached_key(|&key| self.books.position(key));
+        waiting
     }
 }
 

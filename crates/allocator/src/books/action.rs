@@ -5,8 +5,8 @@ use std::time::Duration;
 use offerd_model::RescindReason;
 
 use crate::primitives::gpus::Portion;
-use crate::primitives::{AgentKey, DemandKey, GrantKey, GuaranteeKey, RoleKey, Weighting};
-use crate::state::{Change, Coverage, Grounds, Slot, State, Status};
+use crate::primitives::{AgentKey, DemandKey, GrantKey, GuaranteeKey, RoleKey};
+use crate::state::{Change, Coverage, FairShare, Grounds, Slot, State, Status};
 
 /// Actions to take in order. The policies react to each before the next is taken, so an action may find
 /// that its grant is already gone. Then it does nothing.
@@ -60,8 +60,6 @@ pub(crate) enum Action {
     },
     /// Ends a hold, with the other holds of its gang.
     EndHold(GrantKey),
-    /// The same, and counts it as a loss of its demand.
-    LoseHold(GrantKey),
     EndHoldsOf(DemandKey),
     /// Has the holds on an agent tried again.
     RetryHolds(AgentKey),
@@ -69,10 +67,10 @@ pub(crate) enum Action {
     // Taking grants back.
     /// Ends a hold, rescinds an offer or revokes a task, because the policy no longer allows it.
     TakeBack(GrantKey, Grounds),
-    /// The same to make room for a claim. It counts as a loss of the grant's demand.
+    /// The same to make room for a claim.
     TakeForClaim(GrantKey, Grounds),
 
-    // Guarantees and weights.
+    // Guarantees and fair shares.
     SizeGuarantees(Vec<(GuaranteeKey, Coverage)>),
     RemoveGuarantee(GuaranteeKey),
     /// Charges an adopted task, without its gang, to a guarantee.
@@ -81,7 +79,7 @@ pub(crate) enum Action {
     Promote(GrantKey, GuaranteeKey),
     /// Moves a task and its gang out of their guarantee.
     Demote(GrantKey),
-    SetWeighting(RoleKey, Weighting),
+    SetFairShares(Vec<(RoleKey, FairShare)>),
 }
 
 /// Offers that are made to one demand as a whole.
@@ -135,10 +133,6 @@ impl Action {
                 state.add_hold(demand, agent, guarantee, gpus, min_run);
             }
             Self::EndHold(hold) => state.end_hold(hold),
-            Self::LoseHold(hold) => {
-                state.record_loss(hold);
-                state.end_hold(hold);
-            }
             Self::EndHoldsOf(demand) => state.end_holds_of(demand),
             Self::RetryHolds(agent) => state.record(Change::HoldsUnblocked(agent)),
 
@@ -146,7 +140,6 @@ impl Action {
                 state.take_back(grant, RescindReason::Policy, &grounds);
             }
             Self::TakeForClaim(grant, grounds) => {
-                state.record_loss(grant);
                 state.take_back(grant, RescindReason::Fairness, &grounds);
             }
 
@@ -162,7 +155,7 @@ impl Action {
                 state.charge_gang(task, None);
                 state.record(Change::TaskDemoted { role: state.role_of(state.grant(task)) });
             }
-            Self::SetWeighting(role, weighting) => state.set_weighting(role, weighting),
+            Self::SetFairShares(changes) => state.set_fair_shares(changes),
         }
     }
 
@@ -172,7 +165,6 @@ impl Action {
             Self::Rescind(grant, _)
             | Self::RescindAsDeclined(grant, _)
             | Self::EndHold(grant)
-            | Self::LoseHold(grant)
             | Self::TakeBack(grant, _)
             | Self::TakeForClaim(grant, _) => Some(grant),
             _ => None,

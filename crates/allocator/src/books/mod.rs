@@ -10,7 +10,9 @@ mod trial;
 
 use std::ops::Deref;
 
-use crate::index::{DrfQueue, Fit, Index, Opening, QueuePosition, Ranking, Rooms, VictimOrder};
+use crate::index::{
+    Debts, DrfQueue, Fit, Index, Opening, QueuePosition, Ranking, Rooms, VictimOrder,
+};
 use crate::primitives::{AgentKey, Amounts, DemandKey, GrantKey, MemberKey, RoleKey, ShapeKey};
 use crate::state::{Change, Shape, State, StateCopy};
 
@@ -46,6 +48,10 @@ impl Books {
 
     pub(crate) fn ranking(&self) -> &Ranking {
         self.index.ranking()
+    }
+
+    pub(crate) fn debts(&self) -> &Debts {
+        self.index.debts()
     }
 
     pub(crate) fn queue(&self) -> &DrfQueue {
@@ -161,6 +167,16 @@ impl Books {
     /// Brings the order of all roles up to date with their ranks. Revocation reads it, and offers do not.
     pub(crate) fn sort_roles(&mut self) {
         self.index.sort_roles();
+    }
+
+    /// Has each debt grow at its new rate from now on. The ranks must be up to date.
+    pub(crate) fn settle_debts(&mut self) {
+        self.index.settle_debts(&self.state);
+    }
+
+    /// The roles whose share or fair share has changed since the last call, and those that have gone.
+    pub(crate) fn take_changed_roles(&mut self) -> Vec<RoleKey> {
+        self.index.take_changed_roles()
     }
 
     #[inline]

@@ -4,15 +4,15 @@ use offerd_model::explanation::{AgentCount, Cause, Wait};
 use offerd_model::{RoleName, Time};
 use offerd_resources::{Kind, Resources};
 
-use super::roles::dominant_resource;
-use super::verdicts::{EXAMINED, count_agents};
+use super::roles::{dominant_resource, waiting_in};
+use super::verdicts::count_agents;
 use crate::books::Books;
 use crate::fairness::is_hopeless;
 use crate::offers::Offers;
 use crate::placement::gang_fit;
 use crate::primitives::{Account, DemandKey, RoleKey};
-use crate::quota::limits;
-use crate::revocation::{Claimant, Eligibility, Revocation, has_room, plan_room};
+use crate::quota::{guarantees, limits};
+use crate::revocation::{Claimant, Eligibility, Revocation, has_room};
 
 /// Why a demand waits, for the caller to put into words.
 #[derive(Debug, Clone, PartialEq)]
@@ -57,14 +57,22 @@ pub(crate) fn diagnose(
     key: DemandKey,
     now: Time,
 ) -> Diagnosis {
-    let (demand, mut claimant) = (books.demand(key), revocation.claimant(books, offers, key, now));
+    let (demand, mut claimant) = (books.demand(key), Claimant::of(books, offers, key, now));
     // If no agent meets even the musts, then the preferences are beside the point.
     let musts = books.fit(demand.loosest());
     let shape = if musts.allowed.is_empty() { demand.loosest() } else { demand.shape };
     claimant.set_shape(shape);
 
     let (agents, min_run_ends) = count_agents(key, &claimant, offers.declines());
-    let (wait, until) = wait(offers, revocation, key, &claimant, &agents, now);
+    let any = |cause| agents.iter().any(|count| count.cause == cause);
+    // Room for one task says little about a gang, so a gang goes by the last review of its claim.
+    let can_make_room = if demand.gang.is_some() {
+        revocation.ripens_at(books, key).is_some()
+    } else {
+        any(Cause::CanMakeRoom)
+    };
+    let seen = Seen { can_make_room, breaks_constraint: any(Cause::Constraint) };
+    let (wait, until) = wait(books, offers, revocation, key, seen, now);
     let guarantee = books.roles().guarantees_of(demand.role).next();
     let unused = guarantee.map(|key| books.guarantee(key).unused().only(claimant.shape.kinds));
     let unborrowed = books.agents().lendable().saturating_sub(&books.account().all().lent());
@@ -83,31 +91,50 @@ pub(crate) fn diagnose(
                 .unwrap_or(size)
         }),
         unborrowed: books.kinds().resources(&unborrowed),
-        weight_factor: weight_factor(claimant),
+        weight_factor: None,
     }
+}
+
+/// What the first waiting demand at or beneath a role waits for, going by the last review and not by the agents.
+pub(crate) fn wait_of(
+    books: &Books,
+    offers: &Offers,
+    revocation: &Revocation,
+    role: RoleKey,
+    now: Time,
+) -> Option<Wait> {
+    let key = waiting_in(books, role)
+        .min_by_key(|&key| (is_hopeless(books, key), books.position(key)))?;
+    let seen = Seen {
+        can_make_room: revocation.ripens_at(books, key).is_some(),
+        breaks_constraint: !books.shape(books.demand(key).loosest()).constraints.rules.is_empty(),
+    };
+    Some(wait(books, offers, revocation, key, seen, now).0)
+}
+
+/// What has been found on some agent.
+#[derive(Debug, Clone, Copy)]
+struct Seen {
+    can_make_room: bool,
+    breaks_constraint: bool,
 }
 
 /// The first reason that applies, and when it ends by itself.
 fn wait(
+    books: &Books,
     offers: &Offers,
     revocation: &Revocation,
     key: DemandKey,
-    claimant: &Claimant<'_>,
-    agents: &[AgentCount],
+    Seen { can_make_room, breaks_constraint }: Seen,
     now: Time,
 ) -> (Wait, Option<Time>) {
-    let Claimant { books, demand, .. } = *claimant;
+    let (demand, ripens_at) = (books.demand(key), revocation.ripens_at(books, key));
     let (musts, recovery) = (books.fit(demand.loosest()), offers.recovery());
-    let any = |cause| agents.iter().any(|count| count.cause == cause);
-    // Room for one task says little about a gang, so a gang goes by the last review of its claim.
-    let ripens_at = revocation.ripens_at(books, key);
-    let can_make_room =
-        if demand.gang.is_some() { ripens_at.is_some() } else { any(Cause::CanMakeRoom) };
     let no_offers_until = offers.back_off().no_offers_until(demand.framework);
     let no_claims_until = offers.back_off().no_claims_until(demand.framework, now);
-    match revocation.eligibility(books, offers, key, now) {
+    match Eligibility::of(books, key, offers.back_off(), now) {
         _ if demand.unmet() == Some(0) => (Wait::Nothing, None),
-        _ if musts.capable.is_empty() && any(Cause::Constraint) => (Wait::Constraint, None),
+        _ if musts.capable.is_empty() && breaks_constraint => (Wait::Constraint, None),
         _ if !gang_fit::could_ever_fit(books, demand.loosest()) => (Wait::NeverFits, None),
         _ if no_offers_until.is_some() => (Wait::BackOff, no_offers_until),
         _ if recovery.holds_back(books, key)
@@ -119,8 +146,10 @@ fn wait(
         _ if demand.gathering_hold.is_some() => (Wait::Gathering, revocation.gathers_until(key)),
         _ if !demand.holds.is_empty() => (Wait::Victims, None),
         _ if musts.allowed.is_empty() => (Wait::Constraint, None),
-        _ if !claimant.by_rank && claimant.guarantees.is_empty() => (Wait::Guarantee, None),
-        Eligibility::MayClaim { .. } if can_make_room => {
+        _ if !demand.takes_revocable() && !guarantees::any_usable(books, key) => {
+            (Wait::Guarantee, None)
+        }
+        Eligibility::MayClaim if can_make_room => {
             (Wait::Claim, Some(ripens_at.unwrap_or(now + books.settings().revoke_after)))
         }
         _ if can_make_room && no_claims_until.is_some() => (Wait::BackOff, no_claims_until),
@@ -130,7 +159,6 @@ fn wait(
                 None => (Wait::Declined, None),
             }
         }
-        Eligibility::Barred(until) if can_make_room => (Wait::LostATask, until),
         _ if limits::short_for(books, key, Account::all).is_some() => (Wait::Limit, None),
         _ if demand.borrows() => (Wait::Lending, None),
         _ => (Wait::Room, None),
@@ -140,15 +168,4 @@ fn wait(
 fn others_hold_revocable(books: &Books, own: RoleKey) -> bool {
     let mut others = books.roles().iter().filter(|&(key, role)| key != own && !role.is_borrower());
     others.any(|(key, _)| books.members_of(key).any(|member| books.victims().has_any(member)))
-}
-
-/// Each victim lowers its role's rank, so the claimant must get below the rank at which the last is taken.
-fn weight_factor(claimant: Claimant<'_>) -> Option<f64> {
-    if claimant.demand.gang.is_some() {
-        return None;
-    }
-    let (rank, claimant) = (claimant.rank_with_task, claimant.outranking_all());
-    let agents = claimant.fit.allowed.iter().take(EXAMINED);
-    let enough = agents.filter_map(|agent| plan_room(&claimant, agent).ok()?.lowest_rank).max()?;
-    Some(rank.ratio_to(enough)).filter(|factor| factor.is_finite() && *factor >= 1.0)
 }

@@ -4,12 +4,15 @@ mod audit;
 mod diagnosis;
 mod holdings;
 pub(crate) mod roles;
+mod standings;
 mod stranded;
 mod verdicts;
 
 pub(crate) use audit::audit;
 pub use diagnosis::Diagnosis;
-pub(crate) use diagnosis::{diagnose, is_ruled_out};
+pub(crate) use diagnosis::{diagnose, is_ruled_out, wait_of};
 pub use holdings::Holdings;
 pub use roles::RoleSummary;
+pub use standings::Standing;
+pub(crate) use standings::Standings;
 pub(crate) use stranded::stranded;

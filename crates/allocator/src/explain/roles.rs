@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use offerd_model::explanation::{RivalParts, RoleExplanation, RoleExplanationParts};
 use offerd_model::{RoleName, RolePolicy};
-use offerd_resources::Kind;
+use offerd_resources::{Kind, UNIT};
 
 use super::Holdings;
 use crate::books::Books;
-use crate::fairness::is_hopeless;
+use crate::fairness::{Precedence, is_hopeless};
 use crate::primitives::{Amounts, DemandKey, RoleKey};
+use crate::state::Node;
 
 /// How many of the roles that are ahead in line an explanation names.
 const RIVALS: usize = 8;
@@ -37,10 +38,11 @@ pub(crate) fn summary(books: &Books, name: &RoleName) -> Option<RoleSummary> {
     let roles = subtree.iter().map(|&role| books.role(role));
     let owners = roles.clone().filter(|role| !role.is_borrower());
     let held = owners.fold(Amounts::ZERO, |sum, role| sum + &role.account.held());
-    let unmet = primaries(books, &subtree).map(|demand| books.demands().unmet(demand).unwrap_or(1));
+    let unmet =
+        primaries(books, subtree.clone()).map(|demand| books.demands().unmet(demand).unwrap_or(1));
     Some(RoleSummary {
         policy: books.role(key).policy.clone(),
-        share: books.scale().share_as_float(&held),
+        share: books.scale().share(&held),
         holdings: Holdings::sum(books, [&books.role(key).subtree]),
         tasks: roles.clone().map(|role| role.tasks).sum(),
         waiting: unmet.fold(0, u64::saturating_add),
@@ -73,31 +75,35 @@ pub(crate) fn allocated_shares(books: &Books) -> BTreeMap<RoleName, f64> {
     let roles = books.roles().iter().map(|(_, role)| role);
     roles
         .filter(|role| role.members > 0 && !role.is_borrower())
-        .map(|role| (role.name.clone(), books.scale().share_as_float(&role.account.allocated())))
+        .map(|role| (role.name.clone(), books.scale().share(&role.account.allocated())))
         .collect()
 }
 
-/// The waiting demands of a role and of the roles beneath it, the first in line ahead.
-pub(crate) fn waiting_in(books: &Books, name: &RoleName) -> Vec<DemandKey> {
-    let mut waiting: Vec<_> = primaries(books, &subtree(books, name))
+/// The waiting demands of a role and of the roles beneath it.
+pub(crate) fn waiting_in(books: &Books, role: RoleKey) -> impl Iterator<Item = DemandKey> {
+    primaries(books, books.roles().subtree(role))
         .filter(|&key| books.demands().unmet(key) != Some(0))
-        .collect();
-    waiting.sort_by_cached_key(|&key| books.position(key));
-    waiting
 }
 
 /// Where a role's own frameworks stand.
 pub(crate) fn explain(books: &Books, name: &RoleName, fair_share: f64) -> Option<RoleExplanation> {
     let key = books.roles().by_name(name)?;
     let role = books.role(key);
-    let waits = |&other: &RoleKey| {
-        books
-            .demands_in(other)
-            .any(|demand| books.demand(demand).unmet() != Some(0) && !is_hopeless(books, demand))
+    let place = |role| {
+        let waits =
+            |&key: &DemandKey| books.demand(key).unmet() != Some(0) && !is_hopeless(books, key);
+        let first = books.demands_in(role).filter(waits).map(|key| books.position(key)).min()?;
+        let shape = books.shape_of(first.demand());
+        Some(((!first.is_owed()).then(|| Precedence::from_the_top(books, role, shape)), first))
     };
-    let below = books.ranking().roles().take_while(|&(rank, _)| rank < books.ranking().rank(key));
-    let ahead: Vec<_> = below.map(|(_, other)| other).filter(waits).collect();
-    let rival = |&other: &RoleKey| {
+    let (own, mut ahead) = (place(key), Vec::new());
+    for (_, other) in books.roles().named(None) {
+        let is_lower = books.ranking().rank(other) < books.ranking().rank(key);
+        let place = place(other).filter(|place| own.as_ref().map_or(is_lower, |own| place < own));
+        ahead.extend(place.map(|place| (place, other)));
+    }
+    ahead.sort_unstable();
+    let rival = |&(_, other): &(_, RoleKey)| {
         let (share, rank) = share_and_rank(books, other);
         RivalParts { name: books.role(other).name.clone(), share, rank }.into()
     };
@@ -107,7 +113,7 @@ pub(crate) fn explain(books: &Books, name: &RoleName, fair_share: f64) -> Option
     let explanation = RoleExplanationParts {
         name: name.clone(),
         policy: role.policy.clone(),
-        effective_weight: role.weighting.as_float(),
+        effective_weight: effective_weight(books, key),
         share,
         deciding_resource: dominant_resource(books, key).map(|(kind, _)| kind),
         shares: counted.iter().map(|kind| (books.kinds().name(kind), fractions[kind])).collect(),
@@ -130,8 +136,17 @@ pub(super) fn dominant_resource(books: &Books, role: RoleKey) -> Option<(Kind, f
 }
 
 fn share_and_rank(books: &Books, role: RoleKey) -> (f64, f64) {
-    let share = books.scale().share_as_float(&books.role(role).account.held());
-    (share, share / books.role(role).weighting.as_float())
+    let share = books.scale().share(&books.role(role).account.held());
+    let fair = books.role(role).fair.share;
+    (share, if fair > 0.0 { share / fair } else { 0.0 })
+}
+
+/// The weight of a role's top-level ancestor, times the role's part of that ancestor's fair share.
+fn effective_weight(books: &Books, key: RoleKey) -> f64 {
+    let top = books.roles().lineage(key).last().unwrap_or(key);
+    let (whole, _) = books.fair_and_used(Node::Branch(top));
+    let part = if whole > 0.0 { books.role(key).fair.share / whole } else { 1.0 };
+    books.role(top).policy.weight.thousandths() as f64 / UNIT as f64 * part
 }
 
 fn subtree(books: &Books, name: &RoleName) -> Vec<RoleKey> {
@@ -139,7 +154,7 @@ fn subtree(books: &Books, name: &RoleName) -> Vec<RoleKey> {
 }
 
 /// The demands of some roles as their frameworks know them, which is once each and not once for each variant.
-fn primaries(books: &Books, roles: &[RoleKey]) -> impl Iterator<Item = DemandKey> {
-    let demands = roles.iter().flat_map(|&role| books.demands_in(role));
+fn primaries(books: &Books, roles: Vec<RoleKey>) -> impl Iterator<Item = DemandKey> {
+    let demands = roles.into_iter().flat_map(|role| books.demands_in(role));
     demands.filter(|&key| books.demand(key).primary == key)
 }

@@ -16,7 +16,7 @@ use crate::revocation::{Claimant, Obstacle, consider, gathering_on, plan_room};
 use crate::state::Absence;
 
 /// The number of full agents on which making room is tried. The others are reported only as full.
-pub(super) const EXAMINED: usize = 1000;
+const EXAMINED: usize = 1000;
 
 /// A cause, with the kind that is short if there is one.
 type Verdict = (Cause, Option<Kind>);

@@ -1,22 +1,23 @@
-//! Each role's fair share, for listings and explanations. No decision reads it.
+//! Fair shares by name, for listings and explanations.
 
 use std::collections::BTreeMap;
 
 use offerd_model::RoleName;
+use slotmap::SecondaryMap;
 
-use super::fluid::{self, Fluid};
-use super::tree::{self, Pool};
+use super::filling::Filling;
 use crate::books::Books;
-use crate::primitives::{KindSet, Vector};
+use crate::primitives::{RoleKey, Scale, Vector};
 
-/// All that fair shares depend on. Computing them can take time quadratic in the number of roles, so this
-/// does not borrow the allocator, and the work can be done on another thread.
+/// All that fair shares depend on, as it stands now. The allocator's own fair shares can be a moment behind that in
+/// a large cluster. This does not borrow the allocator, so the work can be done on another thread.
 #[derive(Debug)]
 pub struct FairShareInputs {
-    fluid: Fluid,
-    counted: KindSet,
-    /// Each role that has frameworks, and their leaf.
-    leaves: Vec<(RoleName, usize)>,
+    filling: Filling,
+    scale: Scale,
+    /// Each role that has frameworks.
+    roles: Vec<(RoleName, RoleKey)>,
+    parents: BTreeMap<RoleName, RoleKey>,
 }
 
 /// The shares that there would be if resources could be divided at will, given the policy and all
@@ -30,26 +31,34 @@ pub struct FairShares {
 }
 
 impl FairShareInputs {
-    pub(crate) fn of(books: &Books) -> Self {
-        let (fluid, leaves) = tree::build(books, Pool::Capacity);
-        let named = leaves.into_iter().map(|(role, leaf)| (books.role(role).name.clone(), leaf));
-        Self { fluid, counted: books.scale().counted, leaves: named.collect() }
+    pub(super) fn new(books: &Books, filling: Filling) -> Self {
+        let (mut roles, mut parents) = (Vec::new(), BTreeMap::new());
+        for (name, key) in books.roles().named(None) {
+            if books.role(key).members > 0 {
+                roles.push((name.clone(), key));
+                for above in books.roles().lineage(key).skip(1) {
+                    parents.insert(books.role(above).name.clone(), above);
+                }
+            }
+        }
+        Self { filling, scale: books.scale().clone(), roles, parents }
     }
 
     /// Shares the cluster out.
-    pub fn compute(mut self) -> FairShares {
-        self.fluid.fill();
-        let (mut own, mut sums) = (BTreeMap::new(), BTreeMap::<_, Vector>::new());
-        for (role, leaf) in self.leaves {
-            let has = self.fluid.has(leaf);
-            for above in role.lineage() {
-                for (sum, part) in sums.entry(above).or_default().iter_mut().zip(has) {
-                    *sum += part;
-                }
-            }
-            own.insert(role, fluid::share(has, self.counted));
+    pub fn compute(self) -> FairShares {
+        let (Self { filling, scale, roles, parents }, mut fair) = (self, SecondaryMap::new());
+        filling.add_to(&mut fair);
+        // The last digits are only the filling's rounding errors.
+        let share =
+            |of: &Vector| (scale.share_in(scale.counted, |kind| of[kind]) * 1e12).round() / 1e12;
+        let (own, branch) = (|key| share(&fair[key].own), |key| share(&fair[key].branch));
+        FairShares {
+            own: roles.iter().map(|(name, key)| (name.clone(), own(*key))).collect(),
+            with_children: roles
+                .into_iter()
+                .chain(parents)
+                .map(|(name, key)| (name, branch(key)))
+                .collect(),
         }
-        let shares = sums.into_iter().map(|(role, sum)| (role, fluid::share(&sum, self.counted)));
-        FairShares { own, with_children: shares.collect() }
     }
 }

@@ -1,10 +1,22 @@
-//! What each role is owed: its fair share, and the weight that a nested role is ranked by.
+//! What each role is owed.
+//!
+//! | Question | File |
+//! |---|---|
+//! | What does each role want, and how much of that could the agents hold? | `wants.rs`, `pools.rs` |
+//! | What is its fair share? | `filling.rs`, which builds a `tree.rs` for `fluid.rs` |
+//! | When is that worked out? | `upkeep.rs` |
+//! | Who gets the room that does not divide evenly? | `owed_most.rs` |
 
 mod fair_shares;
+mod filling;
 mod fluid;
+mod owed_most;
+mod pools;
 mod tree;
-mod weights;
+mod upkeep;
+mod wants;
 
 pub use fair_shares::{FairShareInputs, FairShares};
-pub(crate) use tree::is_hopeless;
-pub(crate) use weights::EffectiveWeights;
+pub(crate) use owed_most::{OwedMost, Precedence};
+pub(crate) use upkeep::Fairness;
+pub(crate) use wants::is_hopeless;

@@ -1,93 +1,88 @@
-//! Builds the input of the fluid filling from the books: the tree of roles, and all that each wants.
+//! The input of the fluid filling: a tree of weights, with what each node wants, is given and may have.
+//!
+//! Figures are in *columns*. A column is a kind of resource, as a fraction of the cluster's total, or a pool of
+//! slots (see `pools.rs`). The tree is compact and can be compared, so a filling is skipped if nothing has changed.
 
-use offerd_resources::UNIT;
-use slotmap::SecondaryMap;
+use offerd_resources::MAX_KINDS;
 
-use super::fluid::Fluid;
-use crate::books::Books;
-use crate::placement::gang_fit;
-use crate::primitives::{Amounts, DemandKey, LENT_CPUS, Loan, PLACES, RoleKey, Vector};
-use crate::quota::limits;
+use crate::primitives::KindSet;
 
-/// Stands for the count of an open-ended demand.
-const COUNTLESS: u64 = 1 << 40;
+/// The most that past use divides a weight by, so that no role is starved for it.
+const GREATEST_DISCOUNT: f64 = 4.0;
 
-/// What is to be shared out.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Pool {
-    /// The cluster, among the roles.
-    Capacity,
-    /// The cpus that agents lend, among the roles' borrowers.
-    Lent,
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Tree {
+    pub(super) columns: usize,
+    /// The columns that count toward a share.
+    pub(super) counted: KindSet,
+    /// Every node comes after its parent.
+    pub(super) nodes: Vec<TreeNode>,
+    pub(super) limits: Vec<Entry>,
+    /// What nodes have from the start, whatever their weights. It counts toward their shares.
+    pub(super) given: Vec<Entry>,
+    /// What leaves want on top of that. Each grows along a straight line.
+    pub(super) wanted: Vec<Entry>,
 }
 
-/// A fluid cluster that is yet to be filled, and the leaf of each role that has frameworks. A role's own
-/// frameworks stand beside its children, with weight 1.
-pub(super) fn build(books: &Books, pool: Pool) -> (Fluid, Vec<(RoleKey, usize)>) {
-    let (total, counted) = match pool {
-        Pool::Capacity => (books.scale().total, books.scale().counted),
-        Pool::Lent => {
-            let lent = books.agents().lendable().all_lent().only([LENT_CPUS].into_iter().collect());
-            (lent, lent.kinds())
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct TreeNode {
+    pub(super) parent: usize,
+    pub(super) weight: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Entry {
+    pub(super) node: usize,
+    pub(super) column: usize,
+    pub(super) figure: f64,
+}
+
+impl Tree {
+    pub(super) const ROOT: usize = 0;
+    pub(super) const MOST_POOLS: usize = 8;
+    pub(super) const MOST_COLUMNS: usize = MAX_KINDS + Self::MOST_POOLS;
+
+    pub(super) fn new(columns: usize, counted: KindSet) -> Self {
+        let root = TreeNode { parent: Self::ROOT, weight: 1.0 };
+        Self { columns, counted, nodes: vec![root], ..Self::default() }
+    }
+
+    pub(super) fn add_node(&mut self, parent: usize, weight: f64) -> usize {
+        self.nodes.push(TreeNode { parent, weight });
+        self.nodes.len() - 1
+    }
+
+    /// A node, and each node above it.
+    pub(super) fn lineage(&self, node: usize) -> impl Iterator<Item = usize> {
+        let parent = |&node: &usize| (node != Self::ROOT).then(|| self.nodes[node].parent);
+        std::iter::successors(Some(node), parent)
+    }
+
+    /// Lowers the weights of nodes by their past use, each a share from 0 to 1.
+    ///
+    /// A weight is divided by 1 + use / due, where a node's due is what the weights alone give it among the nodes
+    /// that are active now. Siblings that have had their due are all lowered alike, so that weights hold in the
+    /// long run.
+    pub(super) fn discount(&mut self, past_use: &[(usize, f64)]) {
+        if past_use.is_empty() {
+            return;
         }
-    };
-    let mut fluid = Fluid::new(total.kinds(), counted);
-    let (mut nodes, mut leaves) = (SecondaryMap::new(), Vec::new());
-    for (_, key) in books.roles().named(None) {
-        let role = books.role(key);
-        let parent = role.parent.map_or(Fluid::ROOT, |parent| nodes[parent]);
-        let limit =
-            role.limit.as_ref().map_or([f64::INFINITY; PLACES], |most| most.fractions_of(&total));
-        let weight = role.policy.weight.thousandths() as f64 / UNIT as f64;
-        let node = fluid.add_node(parent, weight, limit);
-        nodes.insert(key, node);
-        let own = if pool == Pool::Lent { role.borrower } else { Some(key) };
-        if let Some(key) = own.filter(|&own| books.role(own).members > 0) {
-            let leaf =
-                if role.children.is_empty() { node } else { fluid.add_node(node, 1.0, limit) };
-            let wants = all_wanted(books, key, &total);
-            fluid.set_demand(leaf, wants, guaranteed_part(books, key, &wants));
-            leaves.push((key, leaf));
+        let mut is_active = vec![false; self.nodes.len()];
+        for entry in self.wanted.iter().chain(&self.given) {
+            for node in self.lineage(entry.node) {
+                is_active[node] = true;
+            }
+        }
+        let active = || self.nodes.iter().enumerate().skip(1).filter(|&(node, _)| is_active[node]);
+        let (mut weights, mut due) = (vec![0.0; self.nodes.len()], vec![1.0; self.nodes.len()]);
+        for (_, node) in active() {
+            weights[node.parent] += node.weight;
+        }
+        for (index, node) in active() {
+            due[index] = due[node.parent] * node.weight / weights[node.parent];
+        }
+        for &(node, used) in past_use {
+            self.nodes[node].weight /= (1.0 + used / due[node]).min(GREATEST_DISCOUNT);
         }
     }
-    (fluid, leaves)
-}
-
-/// Whether no amount of waiting can help a demand, but only a change of agents or of policy. Such a demand
-/// adds nothing to what its role is owed.
-pub(crate) fn is_hopeless(books: &Books, key: DemandKey) -> bool {
-    let (demand, serving) = (books.demand(key), books.serving(key));
-    let is_covered = |key| {
-        let guarantee = books.guarantee(key);
-        guarantee.covers(&guarantee.coverage.size, &serving)
-    };
-    !gang_fit::could_ever_fit(books, demand.loosest())
-        || limits::over(books, demand.role).any(|(_, most, _)| !most.contains(&serving))
-        || !(demand.takes_revocable() || books.roles().guarantees_of(demand.role).any(is_covered))
-}
-
-/// What a role's tasks have plus what its demands want, as fractions of `total`. Stopping tasks count, as they
-/// will be wanted again. Offers and holds are part of what is wanted.
-fn all_wanted(books: &Books, role: RoleKey, total: &Amounts) -> Vector {
-    let mut sum = books.role(role).account.allocated().fractions_of(total);
-    for key in books.demands_in(role) {
-        let demand = books.demand(key);
-        if demand.loan == Loan::CpusAndMem || is_hopeless(books, key) {
-            continue;
-        }
-        // A demand that takes only guaranteed resources can grow no further than it has been promised.
-        let most = if demand.takes_revocable() { COUNTLESS } else { demand.promised() };
-        let count = demand.wanted.unwrap_or(COUNTLESS).min(most) as f64;
-        for (sum, each) in sum.iter_mut().zip(books.shape_of(key).amounts.fractions_of(total)) {
-            *sum += count * each;
-        }
-    }
-    sum
-}
-
-/// The fraction of what a role wants that guarantees give it, whatever its rank.
-fn guaranteed_part(books: &Books, role: RoleKey, wants: &Vector) -> f64 {
-    let given = books.scale().fractions(&books.role(role).guaranteed);
-    let asked = (0..PLACES).filter(|&kind| wants[kind] > 0.0);
-    asked.map(|kind| given[kind] / wants[kind]).fold(1.0, f64::min)
 }

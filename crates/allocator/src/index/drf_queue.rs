@@ -1,4 +1,5 @@
 //! The waiting demands in DRF order: the role of lowest rank first, and in it the framework of lowest share.
+//! The roles that are owed a whole task come before all that are not, and borrowers come last.
 //!
 //! Ties go to whoever was served longest ago. The order is kept separately for each shape. With one order
 //! for all, the roles whose shapes fit nowhere would collect at its front, since they are the ones that go
@@ -11,12 +12,12 @@ use slotmap::SecondaryMap;
 
 use super::Ranking;
 use crate::primitives::{DemandKey, MemberKey, Rank, RoleKey, ShapeKey, SortedSet, ensure};
-use crate::state::{Change, State, Status};
+use crate::state::{Change, Node, State, Status};
 
 /// A demand's place in the whole DRF order. The lowest is served first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QueuePosition {
-    of_role: Priority,
+    of_role: RolePriority,
     role: RoleKey,
     in_role: Entry,
 }
@@ -24,39 +25,52 @@ pub(crate) struct QueuePosition {
 impl QueuePosition {
     /// The place that a demand has if it is queued, or else would have.
     pub(crate) fn of(key: DemandKey, state: &State, ranking: &Ranking) -> Self {
-        let role = state.demand(key).role;
-        let (of_role, in_role) =
-            (Priority::of_role(role, state, ranking), Entry::of(key, state, ranking));
-        Self { of_role, role, in_role }
+        let (role, shape) = (state.demand(key).role, state.demand(key).shape);
+        let of_role = RolePriority::of(role, shape, state, ranking);
+        Self { of_role, role, in_role: Entry::of(key, state, ranking) }
     }
 
     pub(crate) fn demand(&self) -> DemandKey {
         self.in_role.demand
     }
 
-    /// The rank of the demand's role.
-    pub(crate) fn rank(&self) -> Rank {
-        self.of_role.rank
+    pub(crate) fn borrows(&self) -> bool {
+        self.of_role.borrows
+    }
+
+    /// Whether one more task of the demand is within its role's fair share.
+    pub(crate) fn is_owed(&self) -> bool {
+        !self.of_role.is_not_owed
     }
 }
 
-/// Orders a role among the roles, or a framework within its role.
+/// Orders a role among those that wait for one shape.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Priority {
+struct RolePriority {
+    borrows: bool,
+    is_not_owed: bool,
     rank: Rank,
     turn: u64,
 }
 
-impl Priority {
-    fn of_role(role: RoleKey, state: &State, ranking: &Ranking) -> Self {
-        Self { rank: ranking.rank(role), turn: state.role(role).turn }
+impl RolePriority {
+    fn of(role: RoleKey, shape: ShapeKey, state: &State, ranking: &Ranking) -> Self {
+        let (rank, is_owed) =
+            (ranking.rank(role), state.shares().is_owed(Node::Own(role), state.shape(shape)));
+        Self {
+            borrows: rank.is_borrowing(),
+            is_not_owed: !is_owed,
+            rank,
+            turn: state.role(role).turn,
+        }
     }
 }
 
 /// Orders a demand within its role. The demands of one framework take turns.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Entry {
-    of_member: Priority,
+    /// Its framework's share and turn.
+    of_member: (Rank, u64),
     turn: u64,
     demand: DemandKey,
 }
@@ -64,8 +78,8 @@ struct Entry {
 impl Entry {
     fn of(key: DemandKey, state: &State, ranking: &Ranking) -> Self {
         let demand = state.demand(key);
-        let (rank, turn) = (ranking.share(demand.member), state.member(demand.member).turn);
-        Self { of_member: Priority { rank, turn }, turn: demand.turn, demand: key }
+        let of_member = (ranking.share(demand.member), state.member(demand.member).turn);
+        Self { of_member, turn: demand.turn, demand: key }
     }
 }
 
@@ -81,7 +95,7 @@ pub(crate) struct DrfQueue {
 #[derive(Debug, Clone, Default)]
 struct ShapeQueue {
     /// The roles that have a queued demand of the shape.
-    roles: SortedSet<(Priority, RoleKey)>,
+    roles: SortedSet<(RolePriority, RoleKey)>,
     /// The number of those demands.
     queued: usize,
     parked: BTreeSet<DemandKey>,
@@ -102,7 +116,7 @@ struct RoleQueues {
 struct RoleQueue {
     shape: ShapeKey,
     /// Where the role is filed in the shape's order.
-    priority: Priority,
+    priority: RolePriority,
     demands: SortedSet<Entry>,
 }
 
@@ -134,14 +148,19 @@ impl DrfQueue {
         self.shapes[shape].queued
     }
 
-    /// The same within one role, which must have one.
-    pub(crate) fn queued_in(&self, role: RoleKey, shape: ShapeKey) -> usize {
-        self.roles[role].of(shape).len()
+    /// The roles that have a queued demand of a shape, in order.
+    pub(crate) fn roles(&self, shape: ShapeKey) -> impl Iterator<Item = RoleKey> {
+        self.shapes[shape].roles.iter().map(|(_, role)| role)
     }
 
-    /// The roles that have a queued demand of a shape, in order, each with its rank.
-    pub(crate) fn roles(&self, shape: ShapeKey) -> impl Iterator<Item = (Rank, RoleKey)> {
-        self.shapes[shape].roles.iter().map(|(priority, role)| (priority.rank, role))
+    /// A role's first queued demand, of those whose shapes pass a test.
+    pub(crate) fn first_in(
+        &self,
+        role: RoleKey,
+        test: impl Fn(ShapeKey) -> bool,
+    ) -> Option<DemandKey> {
+        let queues = self.roles.get(role)?.by_shape.iter().filter(|queue| test(queue.shape));
+        queues.filter_map(|queue| queue.demands.first()).min().map(|entry| entry.demand)
     }
 
     pub(crate) fn parked(&self, shape: ShapeKey) -> impl Iterator<Item = DemandKey> {
@@ -176,7 +195,7 @@ impl DrfQueue {
 
     /// Those demands. One that is entitled can come twice.
     pub(crate) fn awaiting(&self, shape: ShapeKey) -> impl Iterator<Item = DemandKey> {
-        let queued = self.roles(shape).flat_map(move |(_, role)| self.roles[role].of(shape).iter());
+        let queued = self.roles(shape).flat_map(move |role| self.roles[role].of(shape).iter());
         let entitled = self.shapes[shape].entitled.iter().map(|&(_, demand)| demand);
         queued.map(|entry| entry.demand).chain(self.parked(shape)).chain(entitled)
     }
@@ -197,7 +216,7 @@ impl DrfQueue {
             Change::ShapeAdded(key) => drop(self.shapes.insert(key, ShapeQueue::default())),
             Change::ShapeRemoved { key, .. } => drop(self.shapes.remove(key)),
             Change::RoleAdded { role, .. } => drop(self.roles.insert(role, RoleQueues::default())),
-            Change::RoleRemoved(role) => drop(self.roles.remove(role)),
+            Change::RoleRemoved { role, .. } => drop(self.roles.remove(role)),
             _ => {}
         }
     }
@@ -218,8 +237,8 @@ impl DrfQueue {
 
     /// Moves a role to where its rank and its turn now put it, in the order of each shape.
     pub(super) fn refile_role(&mut self, role: RoleKey, state: &State, ranking: &Ranking) {
-        let priority = Priority::of_role(role, state, ranking);
         for queue in &mut self.roles[role].by_shape {
+            let priority = RolePriority::of(role, queue.shape, state, ranking);
             if queue.priority != priority {
                 let roles = &mut self.shapes[queue.shape].roles;
                 roles.remove((std::mem::replace(&mut queue.priority, priority), role));
@@ -253,7 +272,7 @@ impl DrfQueue {
             Status::Queued => {
                 let (queues, entry) = (&mut self.roles[role], Entry::of(demand, state, ranking));
                 if queues.place(shape).is_none() {
-                    let priority = Priority::of_role(role, state, ranking);
+                    let priority = RolePriority::of(role, shape, state, ranking);
                     self.shapes[shape].roles.insert((priority, role));
                     queues.by_shape.push(RoleQueue {
                         shape,

@@ -5,6 +5,7 @@
 //! date before the next decision that needs it. So a burst of changes to one agent or role is paid for once.
 
 mod buckets;
+mod debts;
 mod drf_queue;
 mod feasibility;
 mod fit;
@@ -12,9 +13,10 @@ mod ranking;
 mod rooms;
 mod victim_order;
 
-use crate::primitives::{AgentKey, ShapeKey};
+use crate::primitives::{AgentKey, RoleKey, ShapeKey};
 use crate::state::{Change, State};
 
+pub(crate) use debts::Debts;
 pub(crate) use drf_queue::{DrfQueue, QueuePosition};
 pub(crate) use feasibility::Feasibility;
 pub(crate) use fit::Fit;
@@ -34,6 +36,7 @@ pub(crate) struct Index {
     rooms: Rooms,
     feasibility: Feasibility,
     ranking: Ranking,
+    debts: Debts,
     queue: DrfQueue,
     victims: VictimOrder,
     openings: Vec<Opening>,
@@ -50,6 +53,10 @@ impl Index {
 
     pub(crate) fn ranking(&self) -> &Ranking {
         &self.ranking
+    }
+
+    pub(crate) fn debts(&self) -> &Debts {
+        &self.debts
     }
 
     pub(crate) fn queue(&self) -> &DrfQueue {
@@ -69,6 +76,7 @@ impl Index {
                     self.rooms.observe(change);
                     self.feasibility.observe(change, state, &self.rooms);
                     self.ranking.observe(change);
+                    self.debts.observe(change);
                     self.queue.observe(change, state, &self.ranking);
                     self.victims.observe(change);
                 },
@@ -102,7 +110,18 @@ impl Index {
         }
         while let Some(role) = self.ranking.rerank_a_role(state) {
             self.queue.refile_role(role, state, &self.ranking);
+            self.debts.mark(role);
         }
+    }
+
+    /// Has each debt grow at its new rate from now on. The ranks must be up to date.
+    pub(crate) fn settle_debts(&mut self, state: &State) {
+        self.debts.settle(state);
+    }
+
+    /// The roles whose share or fair share has changed since the last call, and those that have gone.
+    pub(crate) fn take_changed_roles(&mut self) -> Vec<RoleKey> {
+        self.debts.take_changed()
     }
 
     /// See [`Ranking::sort_roles`].
@@ -124,6 +143,7 @@ impl Index {
             rooms: self.rooms.clone(),
             feasibility: self.feasibility.clone(),
             ranking: self.ranking.clone(),
+            debts: self.debts.clone(),
             queue: self.queue.clone(),
             victims: VictimOrder::default(),
             openings: self.openings.clone(),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use slotmap::SecondaryMap;
 
-use crate::primitives::{KindSet, MemberKey, Rank, RoleKey, SortedSet, Weighting, ensure};
+use crate::primitives::{Amounts, KindSet, MemberKey, Rank, RoleKey, SortedSet, ensure};
 use crate::state::{Change, State};
 
 #[derive(Debug, Clone, Default)]
@@ -13,7 +13,7 @@ pub(crate) struct Ranking {
     members: SecondaryMap<MemberKey, RankedMember>,
     /// Every role, by the rank that it had at the last [`Ranking::sort_roles`].
     sorted: BTreeSet<(Rank, RoleKey)>,
-    /// Those whose holdings, weight or turn have changed since they were ranked.
+    /// Those whose holdings, fair share or turn have changed since they were ranked.
     stale_roles: Vec<RoleKey>,
     stale_members: Vec<MemberKey>,
     /// The roles that may be in `sorted` under an old rank.
@@ -73,14 +73,14 @@ impl Ranking {
             | Change::Grown(ref posting)
             | Change::Released(ref posting) => self.mark_member(posting.member),
             Change::TurnTaken { member, .. } => self.mark_member(member),
-            Change::Reweighted(role) => self.mark_role(role),
+            Change::FairShareChanged(role) => self.mark_role(role),
             Change::Rescaled => self.is_rescaled = true,
             Change::RoleAdded { role, is_borrower } => {
                 let rank = Rank::lowest(is_borrower);
                 self.roles.insert(role, RankedRole { rank, ..RankedRole::default() });
                 self.sorted.insert((rank, role));
             }
-            Change::RoleRemoved(key) => {
+            Change::RoleRemoved { role: key, .. } => {
                 let role = self.roles.remove(key).expect("the role was added");
                 self.sorted.remove(&(role.sorted_at.unwrap_or(role.rank), key));
             }
@@ -107,8 +107,9 @@ impl Ranking {
         let key = pop_live(&mut self.stale_members, &self.members)?;
         let (member, account) = (&mut self.members[key], &state.member(key).account);
         member.is_stale = false;
-        let borrows = state.role(member.role).is_borrower();
-        let share = state.scale().rank_by(KindSet::ALL, account, borrows, Weighting::default());
+        let kinds = state.scale().measured(state.role(member.role).is_borrower());
+        let share =
+            Rank::of_share(state.scale().share_in(kinds, |kind| account.held_of(kind) as f64));
         if share != member.share {
             let members = &mut self.roles[member.role].members;
             members.remove((std::mem::replace(&mut member.share, share), key));
@@ -121,8 +122,7 @@ impl Ranking {
     pub(super) fn rerank_a_role(&mut self, state: &State) -> Option<RoleKey> {
         let key = pop_live(&mut self.stale_roles, &self.roles)?;
         let (ranked, role) = (&mut self.roles[key], state.role(key));
-        let rank =
-            state.scale().rank_by(KindSet::ALL, &role.account, role.is_borrower(), role.weighting);
+        let rank = state.shares().rank(key, KindSet::ALL, |kind| role.account.held_of(kind));
         if rank != ranked.rank && ranked.sorted_at.is_none() {
             ranked.sorted_at = Some(ranked.rank);
             self.unsorted.push(key);
@@ -148,7 +148,7 @@ impl Ranking {
     pub(super) fn audit(&self, state: &State) -> Result<(), String> {
         ensure!(self.sorted.len() == state.roles().iter().count(), "the ranking has a stray role");
         for (key, role) in state.roles().iter() {
-            let rank = state.scale().rank(&role.account.held(), role.weighting);
+            let rank = state.rank_with(key, &Amounts::ZERO);
             ensure!(self.sorted.contains(&(rank, key)), "{} is filed under an old rank", role.name);
         }
         Ok(())

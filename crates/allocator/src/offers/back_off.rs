@@ -49,6 +49,8 @@ struct Record {
     last_silence: Time,
     /// The holds in a row that it wasted.
     wastes: u32,
+    /// Whether it has left room unused, and has launched nothing since.
+    has_only_wasted: bool,
     no_offers_until: Option<Time>,
     no_claims_until: Time,
 }
@@ -64,12 +66,17 @@ impl BackOff {
         Some(self.records[framework].no_claims_until).filter(|&until| until > now)
     }
 
+    /// The same if the framework has also launched nothing since it last wasted room.
+    pub(super) fn wastes_room_until(&self, framework: FrameworkKey, now: Time) -> Option<Time> {
+        self.no_claims_until(framework, now).filter(|_| self.records[framework].has_only_wasted)
+    }
+
     #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books) {
         match *change {
-            Change::Answered { framework, used_hold } => {
+            Change::Answered { framework, launched, used_hold } => {
                 let record = &mut self.records[framework];
-                record.silences = 0;
+                (record.silences, record.has_only_wasted) = (0, !launched);
                 if used_hold {
                     record.wastes = 0;
                 }
@@ -91,6 +98,7 @@ impl BackOff {
             self.note_waste(framework, now, books);
         }
         let record = &mut self.records[framework];
+        record.has_only_wasted = true;
         // The other offers that were open at the last silence are part of that one.
         if record.silences > 0 && offered_at < record.last_silence {
             return false;

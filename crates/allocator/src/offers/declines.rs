@@ -80,6 +80,14 @@ impl Declines {
         &self.filters[key].agents
     }
 
+    /// If a demand has a filter on every agent that could run it: when the first of those ends.
+    pub(super) fn refuses_all_until(&self, books: &Books, key: DemandKey) -> Option<Time> {
+        let (filters, capable) =
+            (&self.filters[key], &books.fit(books.demand(key).loosest()).capable);
+        let closed = [&filters.agents, books.agents().offline()];
+        filters.first_end().filter(|_| capable.cycle(0, &closed).next().is_none())
+    }
+
     #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, books: &Books) {
         match *change {
@@ -87,7 +95,7 @@ impl Declines {
             Change::OfferUsed(agent) => self.forget(agent),
             Change::AgentAdded => self.declined_by.push(Vec::new()),
             Change::DemandAdded(demand) => drop(self.filters.insert(demand, TimedSet::default())),
-            Change::DemandRestated(demand) | Change::DemandRemoved { demand, .. } => {
+            Change::DemandRestated(demand) | Change::DemandRemoved(demand) => {
                 self.filters[demand].clear(&mut self.timers, Timer::EndFilter(demand));
             }
             Change::FrameworkAdded(key) => drop(self.frameworks.insert(key, Decliner::default())),

@@ -1,4 +1,6 @@
 //! Serves the queued demands in DRF order, by merging the queues of the shapes that have room somewhere.
+//!
+//! That serves the roles which are owed a whole task. Any room that is left then goes by [`OwedMost`].
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -7,6 +9,7 @@ use super::awake::AwakeShapes;
 use super::sizing::Contention;
 use super::{Declines, GangOffer, OfferPass, Step};
 use crate::books::{Action, Books, Plan};
+use crate::fairness::OwedMost;
 use crate::index::QueuePosition;
 use crate::placement::Placement;
 use crate::primitives::{DemandKey, ShapeKey};
@@ -20,14 +23,16 @@ pub(super) struct DrfWalk {
     heads: BinaryHeap<Reverse<(QueuePosition, ShapeKey)>>,
     /// The shape of the last step. It goes back among the heads once that step has been applied.
     last: Option<ShapeKey>,
+    /// It is built when it is first needed, and again if a shape has woken since.
+    owed_most: Option<OwedMost>,
     contention: Contention,
     deferred: Vec<DemandKey>,
 }
 
 impl DrfWalk {
     pub(super) fn new(pass: OfferPass) -> Self {
-        let (heads, last, contention, deferred) = Default::default();
-        Self { pass, heads, last, contention, deferred }
+        let (heads, last, owed_most, contention, deferred) = Default::default();
+        Self { pass, heads, last, owed_most, contention, deferred }
     }
 
     pub(super) fn next(
@@ -44,6 +49,7 @@ impl DrfWalk {
                 if let Some(head) = servable_head(books, shape) {
                     self.heads.push(Reverse((head, shape)));
                     self.contention.add(books, shape);
+                    self.owed_most = None;
                 }
             }
             let (filed, head, shape) = match last {
@@ -58,19 +64,37 @@ impl DrfWalk {
                     (filed, head, shape)
                 }
             };
-            let demand = head.demand();
             self.last = Some(shape);
+            // Serving a role moves it back in the queue of each of its shapes. The heap learns of that here,
+            // and only for the shapes that reach its top.
+            if head != filed {
+                continue;
+            }
+            let demand = self.choose(books, head, shape);
             if let Some(role) = limits::in_the_way(books, demand) {
                 let wait = Action::AwaitLimit { demand, role };
                 return Some(Step::Plan(vec![Action::SetStatus(demand, Status::Limited), wait]));
             }
-            // Serving a role moves it back in the queue of each of its shapes. The heap learns of that here,
-            // and only for the shapes that reach its top.
-            if head == filed {
-                let served = self.serve(books, demand, declines, placement);
-                return Some(served.unwrap_or_else(|| self.set_aside(demand)));
-            }
+            let served = self.serve(books, demand, declines, placement);
+            return Some(served.unwrap_or_else(|| self.set_aside(demand)));
         }
+    }
+
+    /// The demand to serve, when `head` is the first in the DRF order.
+    fn choose(&mut self, books: &Books, head: QueuePosition, shape: ShapeKey) -> DemandKey {
+        let is_alone = self.heads.is_empty() && books.queue().queued(shape) == 1;
+        if head.is_owed() || head.borrows() || is_alone {
+            return head.demand();
+        }
+        let owed_most = self.owed_most.take();
+        let owed_most = owed_most.unwrap_or_else(|| OwedMost::among(books, self.shapes(books)));
+        self.owed_most.insert(owed_most).first(books).unwrap_or(head.demand())
+    }
+
+    /// The shapes that have a queued demand and room for it, apart from those that borrow.
+    fn shapes(&self, books: &Books) -> impl Iterator<Item = ShapeKey> {
+        let shapes = self.heads.iter().map(|&Reverse((_, shape))| shape).chain(self.last);
+        shapes.filter(|&shape| servable_head(books, shape).is_some_and(|head| !head.borrows()))
     }
 
     /// Ends the walk. The demands that it has deferred get their turn in the next.
@@ -97,8 +121,8 @@ impl DrfWalk {
         if self.pass == OfferPass::OthersFirst && placement.passes_up(books, demand, agent) {
             return None;
         }
-        let rival = self.heads.peek().map(|Reverse((next, _))| next.rank());
-        let amounts = self.contention.size_offer(books, demand, agent, rival);
+        let has_rival = || self.shapes(books).any(|shape| shape != books.demand(demand).shape);
+        let amounts = self.contention.size_offer(books, demand, agent, has_rival);
         declines.note_offer(agent, self.pass);
         Some(Step::Action(Action::Offer(demand, Slot::in_free_room(agent, amounts, None))))
     }

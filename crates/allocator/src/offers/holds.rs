@@ -36,10 +36,8 @@ impl Filling {
             if books.demand(demand).gang.is_some() {
                 self.gangs.push(demand);
             }
-            // The hold's own victims can be what spoilt it, by starting again nearby. Counting it as a loss
-            // keeps the demand from revoking them again at once.
             if books.with_gang(key).any(|hold| is_spoilt(books, books.grant(hold))) {
-                return Some(Action::LoseHold(key));
+                return Some(Action::EndHold(key));
             }
             if let Some(action) = fill(books, key) {
                 return Some(action);

@@ -63,6 +63,12 @@ impl Offers {
         waiting::is_servable(books, key, &self.back_off, &self.recovery)
     }
 
+    /// If a demand turns down all the room that it is given: until when it may be taken to go on so.
+    pub(crate) fn content_until(&self, books: &Books, key: DemandKey) -> Option<Time> {
+        let wastes = self.back_off.wastes_room_until(books.demand(key).framework, books.now());
+        wastes.max(self.declines.refuses_all_until(books, key).filter(|&end| end > books.now()))
+    }
+
     /// Adds to `follow_ups` what must be done at once.
     #[inline(always)]
     pub(crate) fn observe(&mut self, change: &Change, books: &Books, follow_ups: &mut Plan) {

@@ -24,6 +24,10 @@ impl Account {
         Amounts::from_fn(|kind| self.0[kind][stage as usize])
     }
 
+    pub(crate) fn of(&self, stage: Stage, kind: usize) -> u64 {
+        self.0[kind][stage as usize]
+    }
+
     /// What counts toward a share: everything but the stopping tasks.
     pub(crate) fn held(&self) -> Amounts {
         Amounts::from_fn(|kind| self.held_of(kind))

@@ -18,7 +18,7 @@ pub(crate) use amounts::{
 pub use keys::{AgentKey, DemandKey, FrameworkKey, GrantKey};
 pub(crate) use keys::{GuaranteeKey, LabelKey, MemberKey, RoleKey, ShapeKey};
 pub(crate) use loan::Loan;
-pub(crate) use rank::{Rank, Scale, Weighting, largest_fraction};
+pub(crate) use rank::{Rank, Scale, largest_fraction};
 pub(crate) use sorted_set::SortedSet;
 pub(crate) use timers::{Timer, Timers, doubling};
 

@@ -38,6 +38,10 @@ impl Timers {
         self.0.remove(&(at, timer));
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Timer> {
+        self.0.iter().map(|&(_, timer)| timer)
+    }
+
     pub(crate) fn first(&self) -> Option<(Time, Timer)> {
         self.0.first().copied()
     }

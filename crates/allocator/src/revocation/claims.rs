@@ -8,10 +8,8 @@ use std::collections::BTreeSet;
 use offerd_model::Time;
 use slotmap::SecondaryMap;
 
-use super::claimant::Request;
 use super::search::Scan;
 use crate::books::Books;
-use crate::offers::Declines;
 use crate::primitives::DemandKey;
 use crate::state::Change;
 
@@ -19,16 +17,12 @@ use crate::state::Change;
 pub(super) struct Claims {
     all: SecondaryMap<DemandKey, Claim>,
     waiting: BTreeSet<DemandKey>,
-    /// The turn on which the policy last changed.
-    policy_turn: u64,
     /// The demand at which the last review ran out of budget.
     resume_from: DemandKey,
 }
 
 #[derive(Debug, Clone, Default)]
 struct Claim {
-    /// The turn on which its demand began to wait.
-    waiting_from: u64,
     valid_since: Option<Time>,
     scan: Scan,
 }
@@ -39,21 +33,20 @@ impl Claims {
         match *change {
             Change::WaitBegan(demand) => {
                 self.waiting.insert(demand);
-                self.restart(demand, books);
+                self.note_invalid(demand);
             }
             Change::WaitEnded(demand) => {
                 self.waiting.remove(&demand);
-                self.restart(demand, books);
+                self.note_invalid(demand);
             }
             // Whoever turns room down is not short of it.
             Change::Declined { demand, .. } if books.demand(demand).is_waiting() => {
-                self.restart(demand, books);
+                self.note_invalid(demand);
             }
             Change::TierChosen(demand) => self.all[demand].scan = Scan::default(),
             Change::DemandAdded(demand) => {
                 self.all.insert(demand, Claim::default());
             }
-            Change::PolicyChanged => self.policy_turn = books.turn(),
             _ => {}
         }
     }
@@ -91,21 +84,5 @@ impl Claims {
     /// How far the demand's search for room has come.
     pub(super) fn scan(&mut self, key: DemandKey) -> &mut Scan {
         &mut self.all[key].scan
-    }
-
-    pub(super) fn request<'a>(
-        &self,
-        key: DemandKey,
-        by_rank: bool,
-        declines: &'a Declines,
-        now: Time,
-    ) -> Request<'a> {
-        let waiting_from = self.all[key].waiting_from.max(self.policy_turn);
-        Request { demand: key, by_rank, waiting_from, filtered: declines.filtered(key), now }
-    }
-
-    fn restart(&mut self, key: DemandKey, books: &Books) {
-        let claim = &mut self.all[key];
-        (claim.waiting_from, claim.valid_since) = (books.turn(), None);
     }
 }

@@ -2,7 +2,6 @@
 
 use offerd_model::Time;
 
-use super::cooldown::Cooldowns;
 use crate::books::Books;
 use crate::offers::BackOff;
 use crate::placement::gang_fit;
@@ -12,8 +11,8 @@ use crate::state::Status;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Eligibility {
-    /// It may claim by a guarantee that has room for it, if there is one, and perhaps by its rank too.
-    MayClaim { by_rank: bool },
+    /// It may claim by a guarantee that has room for it, if there is one, and by its fair share.
+    MayClaim,
     /// It has all the room that it may have for now. A ripe claim stays ripe.
     Served,
     /// It has no claim. It may have one after this time, if there is one.
@@ -21,21 +20,13 @@ pub(crate) enum Eligibility {
 }
 
 impl Eligibility {
-    pub(super) fn of(
-        books: &Books,
-        key: DemandKey,
-        back_off: &BackOff,
-        cooldowns: &Cooldowns,
-        now: Time,
-    ) -> Self {
+    pub(crate) fn of(books: &Books, key: DemandKey, back_off: &BackOff, now: Time) -> Self {
         let demand = books.demand(key);
         if let Some(until) = back_off.no_claims_until(demand.framework, now) {
             return Self::Barred(Some(until));
         }
-        let cooldown = cooldowns.until(books, key, now);
-        let by_rank = cooldown.is_none() && demand.takes_revocable();
-        if !by_rank && !guarantees::any_usable(books, key) {
-            return Self::Barred(cooldown.filter(|&until| until > now));
+        if !demand.takes_revocable() && !guarantees::any_usable(books, key) {
+            return Self::Barred(None);
         }
         if has_room(books, key) {
             // Either it has declined that room, or a victim has just left it and the next round will offer it.
@@ -47,7 +38,7 @@ impl Eligibility {
             // Nobody knows how much more an open-ended demand would use, so room is made one step at a time.
             None => books.has_room_made(key),
         };
-        if is_served { Self::Served } else { Self::MayClaim { by_rank } }
+        if is_served { Self::Served } else { Self::MayClaim }
     }
 }
 

@@ -34,9 +34,9 @@ pub(super) fn search(
     let agents = roomy.chain(likely).chain(onward.iter().copied());
     let groups = gang_fit::candidate_groups(books, shape, agents, most);
 
-    // The whole gang is charged to one guarantee, or else all of it claims by rank.
-    let by_rank = claimant.by_rank.then_some(None);
-    for guarantee in claimant.guarantees.into_iter().map(Some).chain(by_rank) {
+    // The whole gang is charged to one guarantee, or else all of it claims by its fair share.
+    let by_share = claimant.by_share.then_some(None);
+    for guarantee in claimant.guarantees.into_iter().map(Some).chain(by_share) {
         let reserved = guarantee.and_then(|key| books.guarantee(key).coverage.agent);
         for agents in reserved.map(|agent| vec![vec![agent]]).as_ref().unwrap_or(&groups) {
             let trial = books.trial(request.demand);
@@ -59,23 +59,29 @@ fn try_gang(
     agents: &[AgentKey],
     budget: &mut Budget,
 ) -> Option<Vec<RoomPlan>> {
-    let request = Request { by_rank: guarantee.is_none(), ..request };
+    let request = Request { by_share: guarantee.is_none(), ..request };
     let (size, mut plans) = (trial.demand(request.demand).size() as usize, Vec::new());
-    // Room that is free or on its way is used up before anything is taken.
-    for may_take in [false, true] {
-        for &agent in agents {
-            while plans.len() < size {
-                let mut claimant = request.claimant(&trial);
-                claimant.guarantees = guarantee.into_iter().collect();
-                let plan = budget.try_agent(&claimant, agent);
-                let Some(plan) = plan.filter(|plan| may_take || plan.victims.is_empty()) else {
-                    break;
-                };
+    // Room that is free or on its way is used up before each victim, since a gang that goes frees other agents too.
+    let (mut harmless, mut harmful) = (agents.to_vec(), agents.iter().copied().peekable());
+    harmless.reverse();
+    while plans.len() < size {
+        let may_take = harmless.is_empty();
+        let agent = *harmless.last().or(harmful.peek())?;
+        let mut claimant = request.claimant(&trial);
+        claimant.guarantees = guarantee.into_iter().collect();
+        match budget.try_agent(&claimant, agent).filter(|plan| may_take || plan.victims.is_empty())
+        {
+            Some(plan) => {
+                let gone = plan.victims.iter().flat_map(|&victim| trial.with_gang(victim));
+                let freed = gone.map(|grant| trial.grant(grant).agent);
+                harmless.extend(freed.filter(|other| *other != agent && agents.contains(other)));
                 trial.stop(&plan.victims);
                 trial.hold(agent, guarantee, plan.gpus.clone());
                 plans.push(plan);
             }
+            None if may_take => drop(harmful.next()),
+            None => drop(harmless.pop()),
         }
     }
-    (plans.len() == size).then_some(plans)
+    Some(plans)
 }

@@ -2,7 +2,7 @@
 //!
 //! A hold keeps room idle, so a demand gets one only on evidence that it is starving: it has waited, it has no
 //! valid claim, tasks have ended meanwhile, and room on an agent that could take it went to a smaller demand
-//! that was behind it in line. Being of the lowest rank is not enough. Some role always is, and in a cluster
+//! of a role that is owed less. Being owed the most is not enough. Some role always is, and in a cluster
 //! where nothing ends it would hold an agent to no purpose.
 
 use std::cmp::Reverse;
@@ -25,7 +25,7 @@ use crate::primitives::{
     doubling, gpus,
 };
 use crate::quota::{guarantees, limits};
-use crate::state::Change;
+use crate::state::{Balance, Change, Node};
 
 /// The number of recent placements that are kept as evidence.
 const PLACEMENTS: usize = 64;
@@ -54,6 +54,8 @@ struct Record {
     gathers_until: Option<Time>,
     /// After a hold that did not fill: when it may have another.
     rests_until: Time,
+    /// The role to which room was going when its last hold began.
+    gathers_from: RoleKey,
     failures: u32,
     /// Its tasks that started in gathered room and were revoked.
     losses: u32,
@@ -69,13 +71,12 @@ impl Record {
     }
 }
 
-/// Free room that went to a demand, and where that demand stood just before.
+/// Free room that went to a demand, and the share that its framework had just before.
 #[derive(Debug, Clone, Copy)]
 struct Placed {
     agent: AgentKey,
     shape: ShapeKey,
     role: RoleKey,
-    rank: Rank,
     share: Rank,
     natural_ends: u64,
 }
@@ -95,7 +96,7 @@ impl Gathering {
                 self.records[demand].forget_evidence(books);
                 self.stop_timer(demand);
             }
-            Change::Lost { demand, was_gathered: true, .. } => {
+            Change::GatheredTaskLost(demand) => {
                 if let Some(record) = self.records.get_mut(demand) {
                     record.losses += 1;
                 }
@@ -140,13 +141,16 @@ impl Gathering {
             schedule.wake_at(ready_at);
             return Plan::new();
         }
-        let Some(agents) = self.choose_agents(books, offers, key) else { return Plan::new() };
+        let Some((from, agents)) = self.choose_agents(books, offers, key) else {
+            return Plan::new();
+        };
         if books.demand(key).gang.is_some() {
             self.gang = key;
         }
         let record = &mut self.records[key];
         let until = now + doubling(FIRST_TRY, record.failures.saturating_add(1), LONGEST_TRY);
         (record.gathers_until, record.rests_until) = (Some(until), Time::default());
+        record.gathers_from = from;
         self.timers.set(until, Timer::EndGathering(key));
         let min_run = doubling(FIRST_MIN_RUN, record.losses.saturating_add(1), LONGEST_MIN_RUN);
         holds_on(books, key, &agents, min_run)
@@ -184,32 +188,32 @@ impl Gathering {
             agent,
             shape: demand.shape,
             role: demand.role,
-            rank: books.ranking().rank(demand.role),
             share: books.ranking().share(demand.member),
             natural_ends: books.natural_ends(),
         });
     }
 
     /// An agent for each task. The first is where the demand was passed over and is closest to having room.
-    /// A gang goes on with the emptiest agents.
+    /// A gang goes on with the emptiest agents. They come with the role that it was passed over for.
     fn choose_agents(
         &self,
         books: &Books,
         offers: &Offers,
         key: DemandKey,
-    ) -> Option<Vec<AgentKey>> {
+    ) -> Option<(RoleKey, Vec<AgentKey>)> {
         let (demand, shape) = (books.demand(key), books.shape_of(key));
-        let distance_to_room = |&key: &AgentKey| {
+        let distance_to_room = |&Placed { agent: key, .. }: &Placed| {
             let agent = books.agent(key);
             let revocable = agent.capacity.saturating_sub(&guarantees::charged_on(books, key));
             let lacking = shape.amounts.saturating_sub(&agent.vacant());
-            (!shape.fits_in(&revocable), books.scale().share(&lacking))
+            (!shape.fits_in(&revocable), Rank::of_share(books.scale().share(&lacking)))
         };
-        let first = self.passed_over_on(books, offers, key).min_by_key(distance_to_room)?;
+        let Placed { agent: first, role, .. } =
+            self.passed_over_on(books, offers, key).min_by_key(distance_to_room)?;
         if has_room(books, key) {
             return None;
         }
-        let Some(size) = demand.gang else { return Some(vec![first]) };
+        let Some(size) = demand.gang else { return Some((role, vec![first])) };
         if books.demands().get(self.gang).is_some_and(|gang| gang.gathering_hold.is_some()) {
             return None;
         }
@@ -230,18 +234,20 @@ impl Gathering {
                 let room = self.gatherable(books, agent).saturating_sub(&guaranteed);
                 (agent, shape.slots_in_whole_devices(&room))
             });
-            gang_fit::fit(books, demand.shape, size, rooms, OtherTasks::Counted).ok()
+            gang_fit::fit(books, demand.shape, size, rooms, OtherTasks::Counted)
+                .ok()
+                .map(|agents| (role, agents))
         })
     }
 
-    /// The agents on which room went to another shape that was behind this demand in line, and on which
+    /// The placements of another shape that should have come after this demand, on agents where
     /// the demand could gather. There are none while it may not gather at all.
     fn passed_over_on(
         &self,
         books: &Books,
         offers: &Offers,
         key: DemandKey,
-    ) -> impl Iterator<Item = AgentKey> {
+    ) -> impl Iterator<Item = Placed> {
         let (demand, record, now) = (books.demand(key), &self.records[key], books.now());
         let may_gather = demand.holds.is_empty()
             && record.rests_until <= now
@@ -249,18 +255,53 @@ impl Gathering {
             && !demand.borrows()
             && offers.back_off().no_claims_until(demand.framework, now).is_none()
             && limits::short_for(books, key, Account::held).is_none();
-        let (rank, share) =
-            (books.ranking().rank(demand.role), books.ranking().share(demand.member));
+        let share = books.ranking().share(demand.member);
         let was_behind = move |placed: &Placed| {
-            if placed.role == demand.role { placed.share >= share } else { placed.rank >= rank }
+            if placed.role == demand.role {
+                placed.share >= share
+            } else {
+                self.is_owed_less(books, placed.role, key)
+            }
         };
         self.placements
             .iter()
             .rev()
             .take_while(move |placed| may_gather && placed.natural_ends > record.natural_ends)
             .filter(move |placed| placed.shape != demand.shape && was_behind(placed))
-            .map(|placed| placed.agent)
-            .filter(move |&agent| self.can_gather_on(books, offers, key, agent))
+            .filter(move |placed| self.can_gather_on(books, offers, key, placed.agent))
+            .copied()
+    }
+
+    /// Whether room should gather for a demand at the cost of another role.
+    ///
+    /// A demand that is owed a whole task goes ahead of any role of higher rank. One that is owed less is repaid
+    /// only out of what the other role has beyond its part, or that role would take the room back by revocation.
+    fn is_owed_less(&self, books: &Books, other: RoleKey, key: DemandKey) -> bool {
+        let (role, shape, shares) = (books.demand(key).role, books.shape_of(key), books.shares());
+        let Some(step) = shares.step(shape).filter(|_| books.roles().get(other).is_some()) else {
+            return true;
+        };
+        if shares.is_owed(Node::Own(role), shape) {
+            return books.ranking().rank(other) >= books.ranking().rank(role);
+        }
+        // What is gathering from the role already will soon be gone from it.
+        let gatherers = self.timers.iter().filter_map(|timer| match timer {
+            Timer::EndGathering(key) if self.records[key].gathers_from == other => Some(key),
+            _ => None,
+        });
+        let promised = gatherers.fold(Amounts::ZERO, |sum, key| sum + &books.serving(key));
+        let has_spare = |node| {
+            books.scale().counted.and(shape.kinds).iter().any(|kind| {
+                let Balance { held, fair } = shares.balance(node, kind).without(promised[kind]);
+                Balance { held, fair: fair * books.part_in_use(kind) }.is_over()
+            })
+        };
+        let lag = |role, other| {
+            books.path_apart(role, other).last().map(|node| books.debts().lag(node, books.now()))
+        };
+        books.path_apart(role, other).all(|node| shares.balance(node, step.kind).is_short())
+            && lag(role, other) > lag(other, role)
+            && books.path_apart(other, role).all(has_spare)
     }
 
     fn can_gather_on(
@@ -307,6 +348,16 @@ pub(crate) fn held_on(books: &Books, key: AgentKey) -> Amounts {
     let (agent, gathering) = (books.agent(key), gathering_on(books, key));
     let others = agent.account.held() - &gathering;
     others + &agent.capacity.saturating_sub(&others).least(&gathering)
+}
+
+/// The full size of the holds that are gathering for a role's own demands.
+pub(super) fn gathering_for(books: &Books, role: RoleKey) -> Amounts {
+    if books.role(role).account.at(Stage::Hold) == Amounts::ZERO {
+        return Amounts::ZERO;
+    }
+    let gathering =
+        books.demands_in(role).filter(|&key| books.demand(key).gathering_hold.is_some());
+    gathering.fold(Amounts::ZERO, |sum, key| sum + &books.serving(key))
 }
 
 /// The full size of the gathering holds on an agent.

@@ -6,36 +6,34 @@ use std::ops::Range;
 use offerd_model::Time;
 use rustc_hash::FxHashSet;
 
-use super::claimant::{Claimant, Contest};
+use super::Claimant;
 use super::needs::Needs;
 use super::schedule::earlier;
+use super::shortfall;
 use crate::books::Books;
-use crate::primitives::{
-    Account, AgentKey, Amounts, GrantKey, MemberKey, Rank, RoleKey, Stage, Weighting,
-};
+use crate::primitives::{AgentKey, Amounts, GrantKey, KindSet, MemberKey, Rank, RoleKey, Stage};
 use crate::state::Grant;
 
 /// The possible victims on one agent, grouped by who holds them.
 pub(super) struct Holders<'a> {
     claimant: &'a Claimant<'a>,
-    /// Whether the claim is by a guarantee, which needs no rank and ignores `min-run`.
+    /// Whether the claim is by a guarantee, which needs no fair share and ignores `min-run`.
     is_guaranteed: bool,
-    all: Vec<Holder<'a>>,
+    all: Vec<Holder>,
     /// Each holder's grants, the first to go first. One grant stands for its whole gang.
     grants: Vec<GrantKey>,
+    picked: Vec<GrantKey>,
     /// The earliest end of a `min-run` that has kept a task from being picked.
     min_run_ends: Option<Time>,
 }
 
 /// Another role, or one framework of the claimant's own role.
-struct Holder<'a> {
-    is_own_role: bool,
-    contest: Contest,
-    account: &'a Account,
-    /// The grants that have been picked from it.
-    lost: Vec<GrantKey>,
-    /// Its rank without those, counting only the kinds that the claimant asks for.
+struct Holder {
+    key: HolderKey,
+    /// Its rank or share without what has been picked from it, counting only the kinds that the claimant asks for.
     rank: Rank,
+    /// Whether it is another role, and has no more than its fair share.
+    is_within_share: bool,
     /// Its grants that have not been looked at yet.
     left: Range<usize>,
 }
@@ -45,29 +43,17 @@ type HolderKey = (RoleKey, Option<MemberKey>);
 
 impl<'a> Holders<'a> {
     pub(super) fn on(claimant: &'a Claimant<'a>, agent: AgentKey, is_guaranteed: bool) -> Self {
-        let (books, candidates) = (claimant.books, candidates(claimant, agent, is_guaranteed));
+        let candidates = candidates(claimant, agent, is_guaranteed);
         let (mut all, mut start) = (Vec::with_capacity(candidates.len()), 0);
         for grants in candidates.chunk_by(|a, b| a.0 == b.0) {
-            let (role, member) = grants[0].0;
-            let (contest, account, rank) = match member {
-                Some(member) => {
-                    let (account, borrows) =
-                        (&books.member(member).account, books.role(role).is_borrower());
-                    let kinds = claimant.shape.kinds;
-                    let share =
-                        books.scale().rank_by(kinds, account, borrows, Weighting::default());
-                    (claimant.against_member(member), account, share)
-                }
-                None => {
-                    (claimant.against_role(role), &books.role(role).account, claimant.rank_of(role))
-                }
-            };
-            let (is_own_role, left) = (member.is_some(), start..start + grants.len());
-            all.push(Holder { is_own_role, contest, account, lost: Vec::new(), rank, left });
+            let (key, left) = (grants[0].0, start..start + grants.len());
+            let rank = rank_without(claimant, key, claimant.shape.kinds, &Amounts::ZERO);
+            let is_within_share = key.1.is_none() && !claimant.owed.is_over(key.0);
+            all.push(Holder { key, rank, is_within_share, left });
             start += grants.len();
         }
         let grants = candidates.into_iter().map(|(.., key)| key).collect();
-        Self { claimant, is_guaranteed, all, grants, min_run_ends: None }
+        Self { claimant, is_guaranteed, all, grants, picked: Vec::new(), min_run_ends: None }
     }
 
     pub(super) fn into_grants(self) -> Vec<GrantKey> {
@@ -78,57 +64,103 @@ impl<'a> Holders<'a> {
         self.min_run_ends
     }
 
-    /// The next victim. If it is of another role, it comes with the rank that this role had before losing it.
-    pub(super) fn pick(&mut self, needs: &Needs) -> Option<(GrantKey, Option<Rank>)> {
-        let Claimant { books, shape, now, .. } = *self.claimant;
-        // What is lacking only shrinks and the holders' ranks only fall, so a grant that fails now always will.
+    pub(super) fn pick(&mut self, needs: &Needs) -> Option<GrantKey> {
+        let (claimant, books) = (self.claimant, self.claimant.books);
+        // What is lacking only shrinks and the holders only get poorer, so a grant that fails now always will.
         loop {
             let exposed = self.all.iter_mut().filter(|holder| {
                 !holder.left.is_empty()
-                    && (self.is_guaranteed || holder.rank > holder.contest.claimant_after)
+                    && (self.is_guaranteed || holder.rank > claimants_rank(claimant, holder.key))
             });
             let holder = exposed.min_by_key(|holder| {
                 let grant = books.grant(self.grants[holder.left.start]);
-                (grant.stage, holder.is_own_role, Reverse(holder.rank), Reverse(grant.since))
+                let is_own_role = holder.key.1.is_some();
+                (
+                    holder.is_within_share,
+                    grant.stage,
+                    is_own_role,
+                    Reverse(holder.rank),
+                    Reverse(grant.since),
+                )
             })?;
             let key = self.grants[holder.left.next()?];
             if !needs.are_helped_by(books, key) {
                 continue;
             }
-            let (grant, held_without) = (books.grant(key), holder.held_without(books, key));
+            let (grant, lost) = (books.grant(key), holder.lost_with(books, key, &self.picked));
             if !self.is_guaranteed {
-                if holder.won_fairly(books, grant, &held_without) {
+                if !holder.may_lose(claimant, key, &lost, &self.picked) {
                     continue;
                 }
-                if let Some(until) = safe_until(books, grant).filter(|&until| until > now) {
+                if let Some(until) =
+                    safe_until(claimant, grant).filter(|&until| until > claimant.now)
+                {
                     if grant.stage == Stage::Running {
                         self.min_run_ends = earlier(self.min_run_ends, until);
                     }
                     continue;
                 }
             }
-            holder.lost.push(key);
-            let rank = books.scale().rank_in(shape.kinds, &held_without, holder.contest.weighting);
-            let rank_before = std::mem::replace(&mut holder.rank, rank);
-            return Some((key, (!holder.is_own_role).then_some(rank_before)));
+            holder.rank = rank_without(claimant, holder.key, claimant.shape.kinds, &lost);
+            holder.is_within_share |=
+                holder.key.1.is_none() && holder.rank <= Rank::of(1.0, 1.0, false);
+            self.picked.push(key);
+            return Some(key);
         }
     }
 }
 
-impl Holder<'_> {
-    /// What it would hold without the grants that it has lost, and without this one too.
-    fn held_without(&self, books: &Books, key: GrantKey) -> Amounts {
-        let gone = self.lost.iter().chain([&key]).flat_map(|&key| books.with_gang(key));
-        gone.fold(self.account.held(), |held, key| held.saturating_sub(&books.grant(key).amounts))
+impl Holder {
+    /// What it would have lost, with this grant and those of `picked` that are its own.
+    fn lost_with(&self, books: &Books, key: GrantKey, picked: &[GrantKey]) -> Amounts {
+        let is_own = |&&key: &&GrantKey| match (self.key, books.grant(key)) {
+            ((_, Some(member)), grant) => grant.member == member,
+            ((role, None), grant) => books.role_of(grant) == role,
+        };
+        let own = picked.iter().filter(is_own);
+        own.fold(shortfall::sum(books, key), |lost, &key| lost + &shortfall::sum(books, key))
     }
 
-    /// Whether it was served while the claimant waited, and would be ahead of the claimant for this room again.
-    fn won_fairly(&self, books: &Books, grant: &Grant, held_without: &Amounts) -> bool {
-        let Contest { served_since, weighting, claimant_before, .. } = self.contest;
-        served_since
-            && !grant.is_gathered()
-            && books.scale().rank(held_without, weighting) <= claimant_before
+    fn may_lose(
+        &self,
+        claimant: &Claimant<'_>,
+        key: GrantKey,
+        lost: &Amounts,
+        picked: &[GrantKey],
+    ) -> bool {
+        match self.key {
+            // Left with less than the claimant has now, it would be the first in line for the room that it lost.
+            (_, Some(_)) => {
+                rank_without(claimant, self.key, KindSet::ALL, lost)
+                    >= claimant.books.ranking().share(claimant.demand.member)
+            }
+            // Room that was made for a demand stays that demand's, unless the fair shares have changed since.
+            _ if self.is_within_share && claimant.books.grant(key).is_made_room() => false,
+            (role, None) => claimant.owed.may_take(role, key, picked),
+        }
     }
+}
+
+/// A role's rank or a framework's share, counting only `kinds`.
+fn rank_without(
+    claimant: &Claimant<'_>,
+    (role, member): HolderKey,
+    kinds: KindSet,
+    lost: &Amounts,
+) -> Rank {
+    let (books, shares) = (claimant.books, claimant.shares);
+    let account = member.map_or(&books.role(role).account, |member| &books.member(member).account);
+    let held = |kind| account.held_of(kind).saturating_sub(lost[kind]);
+    if member.is_none() {
+        return shares.rank(role, kinds, held);
+    }
+    let kinds = shares.measured(books.role(role).is_borrower()).and(kinds);
+    Rank::of_share(books.scale().share_in(kinds, |kind| held(kind) as f64))
+}
+
+/// What a holder's rank or share must be above.
+fn claimants_rank(claimant: &Claimant<'_>, (_, member): HolderKey) -> Rank {
+    if member.is_some() { claimant.share_with_task } else { claimant.owed.rank_with_task() }
 }
 
 /// The grants on an agent whose holders stand above the claimant, sorted by holder and then in the order of
@@ -149,7 +181,10 @@ fn candidates(
         let own = (role == claimant.demand.role && !is_guaranteed).then_some(grant.member);
         let is_above = match own {
             Some(own) => own != claimant.demand.member && share > claimant.share_with_task,
-            None => is_guaranteed || books.ranking().rank(role) > claimant.rank_with_task,
+            None => {
+                is_guaranteed
+                    || claimant.rank_of(role, &Amounts::ZERO) > claimant.owed.rank_with_task()
+            }
         };
         if !is_above
             || grant.stage == Stage::Stopping
@@ -177,7 +212,8 @@ fn candidates(
 }
 
 /// Until when a grant yields only to guarantees. Gathered room always does, until a task is launched in it.
-pub(super) fn safe_until(books: &Books, grant: &Grant) -> Option<Time> {
+pub(super) fn safe_until(claimant: &Claimant<'_>, grant: &Grant) -> Option<Time> {
+    let books = claimant.books;
     if grant.stage != Stage::Running {
         return grant.is_gathered().then_some(Time::from_micros(u64::MAX));
     }
@@ -186,5 +222,6 @@ pub(super) fn safe_until(books: &Books, grant: &Grant) -> Option<Time> {
     }
     let mut lineage = books.roles().lineage(books.role_of(grant));
     let stated = lineage.find_map(|role| books.role(role).policy.min_run);
+    let stated = stated.filter(|_| !claimant.ignores_min_run);
     Some(grant.since + stated.unwrap_or_default().max(grant.min_run))
 }

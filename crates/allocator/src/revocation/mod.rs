@@ -2,15 +2,14 @@
 //!
 //! | Question | File |
 //! |---|---|
-//! | May a demand take anything back now? | `eligibility.rs`, `cooldown.rs` |
+//! | May a demand take anything back now? | `eligibility.rs` |
 //! | When is that looked at, and in which order? | `schedule.rs`, `review.rs`, `claims.rs` |
 //! | On which agent? | `search.rs`, `gang_search.rs` |
-//! | Which grants there give way? | `victims.rs`, with `holders.rs` and `needs.rs` |
+//! | Which grants there give way? | `victims.rs`, with `shortfall.rs`, `holders.rs` and `needs.rs` |
 //! | How does a task too large for any claim get room? | `gathering.rs` |
 
 mod claimant;
 mod claims;
-mod cooldown;
 mod eligibility;
 mod gang_search;
 mod gathering;
@@ -19,12 +18,12 @@ mod needs;
 mod review;
 mod schedule;
 mod search;
+mod shortfall;
 mod victims;
 
 use offerd_model::Time;
 
 use crate::books::{Books, Plan};
-use crate::offers::Offers;
 use crate::primitives::{DemandKey, Timer};
 use crate::state::Change;
 
@@ -38,7 +37,6 @@ pub(crate) use victims::{Obstacle, consider, plan_room};
 pub(crate) struct Revocation {
     claims: claims::Claims,
     schedule: schedule::Schedule,
-    cooldowns: cooldown::Cooldowns,
     gathering: gathering::Gathering,
 }
 
@@ -48,9 +46,6 @@ impl Revocation {
         self.claims.observe(change, books);
         self.schedule.observe(change, books);
         self.gathering.observe(change, books);
-        if self.cooldowns.observe(change, books) {
-            self.schedule.note_change();
-        }
     }
 
     /// When claims must next be reviewed. `None` if nothing waits, or no review could come out differently.
@@ -71,25 +66,9 @@ impl Revocation {
         }
     }
 
-    pub(crate) fn eligibility(
-        &self,
-        books: &Books,
-        offers: &Offers,
-        key: DemandKey,
-        now: Time,
-    ) -> Eligibility {
-        Eligibility::of(books, key, offers.back_off(), &self.cooldowns, now)
-    }
-
-    /// A demand as a claimant with every right that its classes give it, for explaining what it could take.
-    pub(crate) fn claimant<'a>(
-        &self,
-        books: &'a Books,
-        offers: &'a Offers,
-        key: DemandKey,
-        now: Time,
-    ) -> Claimant<'a> {
-        self.claims.request(key, true, offers.declines(), now).claimant(books)
+    /// The number of reviews so far.
+    pub(crate) fn reviews(&self) -> u64 {
+        self.schedule.reviews()
     }
 
     /// If a demand's claim was valid at the last review: when it may be acted on.

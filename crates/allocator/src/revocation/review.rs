@@ -8,10 +8,12 @@ use std::collections::BinaryHeap;
 use std::time::Duration;
 use std::vec;
 
+use super::claimant::Request;
 use super::search::{Budget, Found, Goal, Search};
 use super::victims::RoomPlan;
 use super::{Eligibility, Revocation, gang_search};
 use crate::books::{Action, Books, Plan, WhatIf};
+use crate::fairness::Precedence;
 use crate::index::QueuePosition;
 use crate::offers::{Offers, unanswered};
 use crate::primitives::DemandKey;
@@ -38,7 +40,7 @@ enum Phase {
     Gathering(vec::IntoIter<DemandKey>),
 }
 
-/// Room is made for guarantees first, and then always for the lowest rank. So no claimant takes what the next
+/// Room is made for guarantees first, and then always for the first in the DRF order. So no claimant takes what the next
 /// would have to take back from it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct PlaceInLine {
@@ -120,10 +122,12 @@ impl Judge<'_> {
     /// Tests a claim that is not ripe yet. One that is ripe is tested when it is acted on.
     fn is_ripe(&mut self, books: &mut WhatIf<'_>, key: DemandKey) -> bool {
         let now = books.now();
-        let Some(by_rank) = self.may_claim(books, key) else { return false };
+        if !self.may_claim(books, key) {
+            return false;
+        }
         let was_ripe = self.revocation.ripens_at(books, key).is_some_and(|at| at <= now);
         if !was_ripe && !self.budget.is_spent() {
-            match self.search(books, key, by_rank, Goal::Any) {
+            match self.search(books, key, Goal::Any) {
                 Some(_) => self.revocation.claims.note_valid(key, now),
                 None => self.revocation.claims.note_invalid(key),
             }
@@ -149,9 +153,11 @@ impl Judge<'_> {
 
     /// Takes back the victims for one more task of a demand, or one gang, and holds their room.
     fn make_room(&mut self, books: &mut WhatIf<'_>, demand: DemandKey) -> Option<Plan> {
-        let by_rank = self.may_claim(books, demand)?;
+        if !self.may_claim(books, demand) {
+            return None;
+        }
         self.revocation.ripens_at(books, demand)?;
-        let Some(rooms) = self.search(books, demand, by_rank, Goal::Best) else {
+        let Some(rooms) = self.search(books, demand, Goal::Best) else {
             self.revocation.claims.note_invalid(demand);
             return None;
         };
@@ -180,14 +186,18 @@ impl Judge<'_> {
             .filter(|&key| claims.ripens_at(books, key).is_none())
             .filter(|&key| gathering.is_starving(books, self.offers, key))
             .collect();
-        starving.sort_by_cached_key(|&key| books.position(key));
+        starving.sort_by_cached_key(|&key| {
+            (
+                Precedence::from_the_top(books, books.demand(key).role, books.shape_of(key)),
+                books.position(key),
+            )
+        });
         starving
     }
 
-    /// If a demand may claim: whether by its rank too, and not only by a guarantee.
-    fn may_claim(&mut self, books: &Books, key: DemandKey) -> Option<bool> {
-        match self.revocation.eligibility(books, self.offers, key, books.now()) {
-            Eligibility::MayClaim { by_rank } => return Some(by_rank),
+    fn may_claim(&mut self, books: &Books, key: DemandKey) -> bool {
+        match Eligibility::of(books, key, self.offers.back_off(), books.now()) {
+            Eligibility::MayClaim => return true,
             Eligibility::Served => {}
             Eligibility::Barred(until) => {
                 self.revocation.claims.note_invalid(key);
@@ -196,7 +206,7 @@ impl Judge<'_> {
                 }
             }
         }
-        None
+        false
     }
 
     /// A plan for each task that the demand is served at a time.
@@ -204,11 +214,10 @@ impl Judge<'_> {
         &mut self,
         books: &mut WhatIf<'_>,
         key: DemandKey,
-        by_rank: bool,
         goal: Goal,
     ) -> Option<Vec<RoomPlan>> {
         let (Revocation { claims, schedule, .. }, now) = (&mut *self.revocation, books.now());
-        let request = claims.request(key, by_rank, self.offers.declines(), now);
+        let request = Request::new(key, self.offers, now);
         let (scan, budget, version) = (claims.scan(key), &mut *self.budget, schedule.version());
         let found = match books.demand(key).gang {
             Some(_) => gang_search::search(books, request, scan, budget, version),

@@ -24,6 +24,7 @@ pub(super) struct Schedule {
     version: Version,
     /// The time of the last review, and the version that it saw.
     reviewed: Option<(Time, Version)>,
+    reviews: u64,
     /// The next time at which a review could come out differently though nothing has changed.
     wake: Option<Time>,
     /// The earliest end of a `min-run` that has stood in the way of a claim. It counts as a change.
@@ -41,9 +42,9 @@ impl Schedule {
             | Change::RecoveryAdvanced
             | Change::CapacityChanged(_)
             | Change::OnlineChanged(_)
-            | Change::Reweighted(_)
+            | Change::FairShareChanged(_)
             | Change::DemandAdded(_)
-            | Change::DemandRemoved { .. }
+            | Change::DemandRemoved(_)
             | Change::WaitBegan(_)
             | Change::WaitEnded(_) => self.note_change(),
             Change::LendableChanged(_) if books.roles().any_borrows() => self.note_change(),
@@ -53,7 +54,7 @@ impl Schedule {
         }
     }
 
-    pub(super) fn note_change(&mut self) {
+    fn note_change(&mut self) {
         self.version.0 += 1;
     }
 
@@ -86,6 +87,11 @@ impl Schedule {
 
     pub(super) fn begin_review(&mut self, now: Time) {
         (self.reviewed, self.wake) = (Some((now, self.version)), None);
+        self.reviews += 1;
+    }
+
+    pub(super) fn reviews(&self) -> u64 {
+        self.reviews
     }
 
     pub(super) fn wake_at(&mut self, at: Time) {

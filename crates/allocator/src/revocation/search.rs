@@ -4,6 +4,8 @@
 //! starts from the grants that should go first, whose agents nearly always do. Only if none of those does will
 //! it go through the other agents, a stretch of them in each review.
 
+use std::cell::Cell;
+
 use offerd_model::{Time, limits};
 
 use super::Claimant;
@@ -59,7 +61,11 @@ impl Budget {
 
     /// The frameworks that should lose first to a claimant.
     pub(super) fn likely_members(&mut self, claimant: &Claimant<'_>) -> Vec<MemberKey> {
-        claimant.exposed(|| self.spend(1)).take(LIKELY_MEMBERS).collect()
+        let roles = Cell::new(0);
+        let members =
+            claimant.exposed(&|| roles.set(roles.get() + 1)).take(LIKELY_MEMBERS).collect();
+        self.spend(roles.get());
+        members
     }
 
     fn spend(&mut self, work: usize) {
@@ -248,6 +254,7 @@ impl<'a> Search<'a> {
             let Some(plan) = self.budget.try_agent(claimant, agent) else { continue };
             // Nothing beats taking just one grant, on the agent of the grant that should go first.
             let is_unbeatable = tried.len() == 1
+                && !plan.cost.within_share
                 && plan.victims.iter().flat_map(|&victim| books.with_gang(victim)).count() == 1;
             plans.push(plan);
             if self.goal == Goal::Any || is_unbeatable || plans.len() == PLANS {

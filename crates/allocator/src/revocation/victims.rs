@@ -1,24 +1,17 @@
 //! The revocation rule: which grants on one agent give way to one task of a claimant.
 //!
-//! 1. Victims are picked one at a time: holds and offers before tasks, and then from the role of
-//!    highest rank. Only a grant that frees something the claimant lacks is picked, be that room on
-//!    the agent or under a limit.
-//! 2. A victim is allowed only while the claimant's rank *with its new task* is below the victim's
-//!    rank as it then stands. That rank counts only the kinds that the claimant asks for, so
-//!    holding the scarce gpus does not expose a role to every cpu task. Within the claimant's own
-//!    role the same test is made of the frameworks' shares.
+//! 1. Victims are picked one at a time: from the roles that are above their fair shares first, holds and offers
+//!    before tasks, and then from the role of highest rank. Only a grant that frees something the claimant lacks is
+//!    picked, be that room on the agent or under a limit.
+//! 2. A victim must pass the test in `shortfall.rs`, and its role must rank above the claimant *with its new task*.
+//!    That rank counts only the kinds that the claimant asks for, so holding the scarce gpus does not expose a role
+//!    to every cpu task. Within the claimant's own role, the frameworks' shares are compared instead.
 //! 3. Nothing is taken unless the claimant then fits, and a victim that proved unneeded is put back.
-//! 4. A claimant within its guarantee needs no rank, and ignores `min-run`. Nobody takes a grant
+//! 4. A claimant within its guarantee needs no fair share, and ignores `min-run`. Nobody takes a grant
 //!    that is guaranteed.
 //! 5. A gang is one victim, on whichever agents it is.
 //! 6. A claimant takes no task that it must be near.
 //! 7. Borrowers rank above everyone else, so they go first, and have no `min-run`.
-//!
-//! One more test keeps a steady cluster steady. Offers go by rank *before* the task, so the last
-//! slot can go to a role that then ranks high enough for rule 2; it would be revoked, win the next
-//! free slot, and be revoked again. So a role that was served while the claimant was waiting loses
-//! a grant only if the claimant would have been first in line for that room. Gathered room was not
-//! won in line, and has only its `min-run`.
 
 use std::cmp::Reverse;
 
@@ -40,8 +33,6 @@ pub(crate) struct RoomPlan {
     /// One grant stands for its whole gang.
     pub(super) victims: Vec<GrantKey>,
     pub(super) cost: Cost,
-    /// The lowest rank that another role had at the moment when it lost one of them.
-    pub(crate) lowest_rank: Option<Rank>,
 }
 
 /// Why no room can be made on an agent. A number is the index of a kind that is short.
@@ -62,13 +53,15 @@ pub(crate) enum Obstacle {
 /// Orders plans, the least harmful first. The fields are compared in order.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Cost {
+    /// Whether it takes from another role that has no more than its fair share. That role could claim in its turn.
+    pub(super) within_share: bool,
     /// Whether it takes a task of the claimant's own role.
     own_role: bool,
     /// The rank and share of the poorest role and framework that lose a task. `None` if none does.
     poorest: Option<Reverse<(Rank, Rank)>>,
     highest_priority: Option<i32>,
-    /// Running time, weighted by each task's dominant share.
-    work_lost: u128,
+    /// Running time, weighted by each task's dominant share. The bits of a float, which sort as it does.
+    work_lost: u64,
 }
 
 /// What rules an agent out, whoever is on it. If nothing does: the guarantee that the claim has there, if any.
@@ -78,9 +71,6 @@ pub(crate) fn consider(
 ) -> Result<Option<GuaranteeKey>, Obstacle> {
     let (books, shape) = (claimant.books, claimant.shape);
     let agent = books.agent(key);
-    if !agent.online {
-        return Err(Obstacle::Offline);
-    }
     let short_of = |all: &Amounts| shape.amounts.saturating_sub(all).kinds().first().unwrap_or(0);
     let most = agent.most();
     if !shape.fits_in(&most) {
@@ -92,6 +82,10 @@ pub(crate) fn consider(
     {
         return Err(Obstacle::Constraint);
     }
+    // This comes after all that would rule the agent out anyway, so that bringing it back is known to be of use.
+    if !agent.online {
+        return Err(Obstacle::Offline);
+    }
     if !shape.fits_in(&agent.capacity) {
         return Err(Obstacle::NotLent(short_of(&agent.capacity)));
     }
@@ -100,7 +94,7 @@ pub(crate) fn consider(
     }
     let mut guarantees = claimant.guarantees.iter().copied();
     match guarantees.find(|&guarantee| books.guarantee(guarantee).holds_on(key)) {
-        None if !claimant.by_rank => Err(Obstacle::NoGuarantee),
+        None if !claimant.by_share => Err(Obstacle::NoGuarantee),
         guarantee => Ok(guarantee),
     }
 }
@@ -134,7 +128,7 @@ fn devices_to_clear(
     };
     let exposed = Holders::on(claimant, agent, is_guaranteed).into_grants();
     let may_go_now = |&grant: &GrantKey| {
-        is_guaranteed || safe_until(books, books.grant(grant)) <= Some(claimant.now)
+        is_guaranteed || safe_until(claimant, books.grant(grant)) <= Some(claimant.now)
     };
     clear(&exposed.iter().copied().filter(may_go_now).collect::<Vec<_>>())
         .or_else(|| clear(&exposed))
@@ -149,9 +143,9 @@ fn choose_victims(
 ) -> Result<RoomPlan, Obstacle> {
     let mut needs = Needs::on(claimant, agent, guarantee.is_some(), &gpus);
     let mut holders = Holders::on(claimant, agent, guarantee.is_some());
-    let (mut victims, mut lowest_rank) = (Vec::new(), None);
+    let mut victims = Vec::new();
     while let Some((scope, kind)) = needs.first_lack() {
-        let Some((victim, rank)) = holders.pick(&needs) else {
+        let Some(victim) = holders.pick(&needs) else {
             return Err(match (holders.min_run_ends(), scope) {
                 (Some(until), _) => Obstacle::MinRun(kind, until),
                 (None, Scope::Limit(_)) => Obstacle::Limit(kind),
@@ -160,30 +154,29 @@ fn choose_victims(
         };
         needs.add_victim(claimant.books, victim);
         victims.push(victim);
-        lowest_rank = lowest_rank.into_iter().chain(rank).min();
     }
     for index in (0..victims.len()).rev() {
         if needs.spare(claimant.books, victims[index]) {
             victims.remove(index);
         }
     }
-    Ok(RoomPlan { agent, guarantee, gpus, cost: cost(claimant, &victims), victims, lowest_rank })
+    Ok(RoomPlan { agent, guarantee, gpus, cost: cost(claimant, &victims), victims })
 }
 
 /// Holds and offers cost nothing.
 fn cost(claimant: &Claimant<'_>, victims: &[GrantKey]) -> Cost {
-    let (books, mut cost) = (claimant.books, Cost::default());
+    let (books, mut cost, mut work_lost) = (claimant.books, Cost::default(), 0.0_f64);
     let grants = victims.iter().flat_map(|&key| books.with_gang(key)).map(|key| books.grant(key));
     for task in grants.filter(|grant| grant.stage == Stage::Running) {
         let (role, share) = books.ranking().of_member(task.member);
-        let work =
-            books.scale().share(&task.amounts).times((claimant.now - task.since).as_millis());
+        let work = books.scale().share(&task.amounts) * (claimant.now - task.since).as_secs_f64();
+        cost.within_share |= role != claimant.demand.role && !claimant.owed.is_over(role);
         cost.own_role |= role == claimant.demand.role && claimant.guarantees.is_empty();
         cost.poorest = cost.poorest.max(Some(Reverse((books.ranking().rank(role), share))));
         cost.highest_priority = cost.highest_priority.max(Some(task.priority));
-        cost.work_lost = cost.work_lost.saturating_add(work);
+        work_lost += work;
     }
-    cost
+    Cost { work_lost: work_lost.to_bits(), ..cost }
 }
 
 #[cfg(test)]
@@ -193,6 +186,7 @@ mod tests {
     use super::*;
     use crate::books::Books;
     use crate::books::fixture::demand;
+    use crate::fairness::Fairness;
     use crate::primitives::{AgentSet, CPUS};
     use crate::revocation::claimant::Request;
 
@@ -209,8 +203,9 @@ mod tests {
 
     fn victims(books: &mut Books, shape: &str) -> Result<Vec<GrantKey>, Obstacle> {
         let demand = books.add_demand(&demand("b", shape, 1));
+        books.carry_out(Fairness::default().plan(books, &|_| None));
         let (filtered, now) = (&AgentSet::default(), books.now());
-        let request = Request { demand, by_rank: true, waiting_from: books.turn(), filtered, now };
+        let request = Request { demand, by_share: true, filtered, now };
         plan_room(&request.claimant(books), AgentKey::from_index(0)).map(|plan| plan.victims)
     }
 

@@ -101,6 +101,7 @@ pub(crate) struct Agents {
     keys: BTreeMap<AgentName, AgentKey>,
     /// The sum of what all agents lend, as ordinary cpus and memory.
     lendable: Amounts,
+    offline: AgentSet,
     /// Those that have not changed since the copy that is being made took them.
     copied: AgentSet,
 }
@@ -122,11 +123,21 @@ impl Agents {
         &self.lendable
     }
 
+    pub(crate) fn offline(&self) -> &AgentSet {
+        &self.offline
+    }
+
+    pub(super) fn set_online(&mut self, key: AgentKey, online: bool) {
+        self[key].online = online;
+        self.offline.set(key, !online);
+    }
+
     /// Adds an agent that is offline and has nothing.
     pub(super) fn add(&mut self, name: &AgentName) -> AgentKey {
         let key = AgentKey::from_index(self.all.len());
         self.all.push(Agent::default());
         self.keys.insert(name.clone(), key);
+        self.offline.set(key, true);
         key
     }
 

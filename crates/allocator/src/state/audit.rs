@@ -2,7 +2,7 @@
 
 use slotmap::SecondaryMap;
 
-use super::State;
+use super::{Grant, State};
 use crate::primitives::gpus::Device;
 use crate::primitives::{Account, AgentKey, Amounts, KindSet, Stage, ensure};
 
@@ -22,6 +22,13 @@ impl State {
         for (key, demand) in self.demands.iter() {
             let slots: u64 = demand.offers.iter().map(|(_, offer)| self.grants[offer].slots).sum();
             ensure!(slots == demand.offered, "{key:?} has miscounted its offers");
+            let is_counted = |&(_, task): &(_, &Grant)| {
+                (task.demand, task.guarantee, &task.amounts)
+                    == (key, None, &self.shape_of(key).amounts)
+                    && task.stage >= Stage::Running
+            };
+            let tasks = self.grants.iter().filter(is_counted).count();
+            ensure!(tasks as u64 == demand.tasks, "{key:?} has miscounted its tasks");
         }
         Ok(())
     }

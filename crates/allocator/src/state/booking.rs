@@ -196,7 +196,11 @@ impl State {
                 self.record(Change::OpenEndedHoldUsed);
             }
         }
-        self.record(Change::Answered { framework, used_hold: launches && from_hold });
+        self.record(Change::Answered {
+            framework,
+            launched: launches,
+            used_hold: launches && from_hold,
+        });
         tasks.into_iter().map(|task| self.launch(task)).collect()
     }
 
@@ -227,7 +231,7 @@ impl State {
             self.record(Change::OfferUsed(agent));
             used_hold |= from_hold;
         }
-        self.record(Change::Answered { framework, used_hold });
+        self.record(Change::Answered { framework, launched: true, used_hold });
         tasks
     }
 
@@ -294,7 +298,7 @@ impl State {
         let (framework, role) = (self.members[member].framework, self.members[member].role);
         if let Some(offer) = closed {
             self.record(Change::OfferUsed(agent));
-            self.record(Change::Answered { framework, used_hold: offer.from_hold });
+            self.record(Change::Answered { framework, launched: true, used_hold: offer.from_hold });
             self.count_launch(offer.demand);
         }
         self.record(Change::TaskResized { role });
@@ -347,6 +351,9 @@ impl State {
             Stage::Hold => self.end_hold(key),
             Stage::Offer => drop(self.close_offer(key, Some(reason))),
             Stage::Running | Stage::Stopping => {
+                if self.grants[key].is_gathered() {
+                    self.record(Change::GatheredTaskLost(self.grants[key].demand));
+                }
                 self.charge_gang(key, None);
                 for task in self.with_gang(key).collect::<Vec<_>>() {
                     self.outbox.revoke(task, grounds.clone(), &self.grants);
@@ -354,18 +361,6 @@ impl State {
                 }
             }
         }
-    }
-
-    /// Records that a grant is about to be taken from its demand.
-    pub(crate) fn record_loss(&mut self, key: GrantKey) {
-        let grant = &self.grants[key];
-        self.record(Change::Lost {
-            demand: grant.demand,
-            framework: self.members[grant.member].framework,
-            tags: grant.tags.clone(),
-            is_borrowed: grant.is_borrowed(),
-            was_gathered: grant.stage == Stage::Running && grant.is_gathered(),
-        });
     }
 
     /// Marks what is booked from now on as part of a trial, or as real again.
@@ -423,6 +418,12 @@ impl State {
         if grant.stage >= Stage::Running {
             let tasks = &mut self.roles[self.members[grant.member].role].tasks;
             *tasks = if add { *tasks + 1 } else { *tasks - 1 };
+            if let Some(demand) = self.demands.get_mut(grant.demand)
+                && grant.guarantee.is_none()
+                && grant.amounts == self.shapes[demand.shape].amounts
+            {
+                demand.tasks = if add { demand.tasks + 1 } else { demand.tasks - 1 };
+            }
         }
         let agent = &mut self.agents[grant.agent];
         agent.gpus.post(grant.stage, &grant.gpus, add);
@@ -451,13 +452,19 @@ impl State {
                 account.post_one(stage, kind, amounts[kind], add);
             }
         }
-        if stage != Stage::Stopping && grant.is_borrowed() {
+        let is_borrowing = stage != Stage::Stopping && grant.is_borrowed();
+        if is_borrowing {
             enter(&mut self.agents[agent].borrowers);
         }
         let mut next = Some(own_role);
         while let Some(key) = next {
             let role = &mut self.roles[key];
             role.subtree.post(stage, kinds, amounts, add);
+            if is_borrowing {
+                let unlent = amounts.unlent();
+                role.borrowers =
+                    if add { role.borrowers + &unlent } else { role.borrowers - &unlent };
+            }
             if !add && role.limit.is_some() {
                 self.changes.push(Change::RoomUnderLimit(key));
             }

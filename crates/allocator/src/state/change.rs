@@ -4,12 +4,11 @@
 //! role that one names may be gone, so a change carries the facts that its readers need.
 
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
 use std::time::Duration;
 
 use offerd_model::{Class, Time};
 
-use super::{Domain, Shape, Status, Tags, VictimKey};
+use super::{Domain, Shape, Status, VictimKey};
 use crate::primitives::{
     AgentKey, DemandKey, FrameworkKey, GrantKey, GuaranteeKey, MemberKey, RoleKey, ShapeKey,
 };
@@ -38,8 +37,11 @@ pub(crate) enum Change {
         role: RoleKey,
         is_borrower: bool,
     },
-    RoleRemoved(RoleKey),
-    Reweighted(RoleKey),
+    RoleRemoved {
+        role: RoleKey,
+        parent: Option<RoleKey>,
+    },
+    FairShareChanged(RoleKey),
     FrameworkAdded(FrameworkKey),
     FrameworkRemoved(FrameworkKey),
     MemberAdded {
@@ -96,11 +98,7 @@ pub(crate) enum Change {
     WantedSet(DemandKey),
     /// One launch was counted against it.
     Launched(DemandKey),
-    DemandRemoved {
-        demand: DemandKey,
-        framework: FrameworkKey,
-        tags: Arc<Tags>,
-    },
+    DemandRemoved(DemandKey),
     WaitBegan(DemandKey),
     WaitEnded(DemandKey),
     /// It was put on one of its tiers of preferences, and so may have another shape.
@@ -151,6 +149,7 @@ pub(crate) enum Change {
     /// A framework answered offers. `used_hold` is whether it launched on room that was made for it.
     Answered {
         framework: FrameworkKey,
+        launched: bool,
         used_hold: bool,
     },
     /// A framework put offered room on this agent to use.
@@ -164,14 +163,8 @@ pub(crate) enum Change {
     },
     /// The demand's gathering hold is gone, whether it filled or not.
     GatheringEnded(DemandKey),
-    /// A grant is about to be taken from its demand. `was_gathered` is for a task that started in gathered room.
-    Lost {
-        demand: DemandKey,
-        framework: FrameworkKey,
-        tags: Arc<Tags>,
-        is_borrowed: bool,
-        was_gathered: bool,
-    },
+    /// A task of the demand that started in gathered room is about to be revoked.
+    GatheredTaskLost(DemandKey),
     /// An agent reported a task that was not in the books, and which had this class.
     TaskAdopted {
         task: GrantKey,
@@ -223,7 +216,7 @@ impl Change {
             Offered(demand),
             OfferClosed(demand),
             Declined { demand, agent, filter },
-            Answered { framework, used_hold },
+            Answered { framework, launched, used_hold },
             OfferUsed(agent),
             TaskEnded {},
         }

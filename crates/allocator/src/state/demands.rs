@@ -64,6 +64,8 @@ pub(crate) struct Demand {
     pub(crate) classes: Classes,
     /// The launches that are still to be made. `None` is open-ended.
     pub(crate) wanted: Option<u64>,
+    /// Its tasks that have just its shape and are not guaranteed.
+    pub(crate) tasks: u64,
     /// The slots of its open offers.
     pub(crate) offered: u64,
     /// Oldest first.
@@ -98,7 +100,7 @@ impl Demand {
         self.classes.contains(Class::Guaranteed)
     }
 
-    /// Whether it is served by its rank. A borrower is too, among the other borrowers.
+    /// Whether it is served by its fair share. A borrower is too, among the other borrowers.
     pub(crate) fn takes_revocable(&self) -> bool {
         self.classes.contains(Class::Revocable)
     }
@@ -182,6 +184,10 @@ impl Demands {
         let offered = self.variants(key).map(|variant| self.all[variant].offered).sum();
         let size = self.all[key].size();
         self.wanted(key).map(|wanted| wanted.saturating_sub(offered) / size * size)
+    }
+
+    pub(super) fn get_mut(&mut self, key: DemandKey) -> Option<&mut Demand> {
+        self.all.get_mut(key)
     }
 
     pub(super) fn insert(&mut self, demand: impl FnOnce(DemandKey) -> Demand) -> DemandKey {

@@ -107,6 +107,11 @@ impl Grant {
         !self.min_run.is_zero()
     }
 
+    /// Whether it is a hold, or an offer that was one.
+    pub(crate) fn is_made_room(&self) -> bool {
+        self.stage == Stage::Hold || self.from_hold
+    }
+
     /// Whether it is a running task that could be moved into a guarantee.
     pub(crate) fn is_promotable(&self) -> bool {
         self.stage == Stage::Running && self.takes_guarantee && self.guarantee.is_none()

@@ -7,7 +7,7 @@ use offerd_model::{AgentName, AttributeName, RoleName, RolePolicy, Settings};
 use offerd_resources::{Kind, Resources};
 
 use super::{Absence, CapacityError, Change, Coverage, State};
-use crate::primitives::{AgentKey, Amounts, GuaranteeKey, LENT, RoleKey, Weighting};
+use crate::primitives::{AgentKey, Amounts, GuaranteeKey, LENT};
 
 /// No total passes this, so the sum of a few totals and a shape cannot overflow.
 const MAX_TOTAL: u64 = 1 << 62;
@@ -67,7 +67,7 @@ impl State {
     }
 
     pub(crate) fn set_online(&mut self, key: AgentKey, online: bool) {
-        self.agents[key].online = online;
+        self.agents.set_online(key, online);
         self.record(Change::OnlineChanged(key));
     }
 
@@ -98,10 +98,6 @@ impl State {
         self.guarantees.restate(key, &mut self.roles, &mut self.changes);
         self.record(Change::PolicyChanged);
         self.roles.remove_if_idle(key, &mut self.changes);
-    }
-
-    pub(crate) fn set_weighting(&mut self, role: RoleKey, weighting: Weighting) {
-        self.roles.set_weighting(role, weighting, &mut self.changes);
     }
 
     pub(crate) fn size_guarantee(&mut self, key: GuaranteeKey, coverage: Coverage) {

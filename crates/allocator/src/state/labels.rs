@@ -19,7 +19,6 @@ use crate::primitives::{AgentKey, FrameworkKey, LabelKey, ShapeKey};
 /// What the grants of one demand, or of one gang, have in common.
 #[derive(Debug, Clone)]
 pub(crate) struct Tags {
-    pub(crate) demand: DemandId,
     /// The demand's own label is first.
     pub(crate) labels: Vec<LabelKey>,
     /// For a task of a gang: the gang's first task.
@@ -147,11 +146,7 @@ impl Labels {
     ) -> Arc<Tags> {
         let stated = labels.iter().cloned().collect::<BTreeSet<_>>().into_iter().map(Name::Stated);
         let names = [Name::Own(framework, demand.clone())].into_iter().chain(stated);
-        Arc::new(Tags {
-            demand: demand.clone(),
-            labels: names.map(|name| self.acquire(name)).collect(),
-            gang,
-        })
+        Arc::new(Tags { labels: names.map(|name| self.acquire(name)).collect(), gang })
     }
 
     /// Starts to keep the counts that a new shape's constraints and strategy read.

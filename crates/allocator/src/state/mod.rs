@@ -14,6 +14,7 @@ mod constraints;
 mod copy;
 mod demands;
 mod domains;
+mod fair_shares;
 mod grants;
 mod guarantees;
 mod inventory;
@@ -29,7 +30,7 @@ use offerd_model::{Settings, Time};
 use crate::baseline::Baseline;
 use crate::primitives::{
     Account, AgentKey, Amounts, DemandKey, FrameworkKey, GrantKey, GuaranteeKey, Kinds, MemberKey,
-    Rank, RoleKey, Scale, ShapeKey, SortedSet, Stage,
+    Rank, RoleKey, Scale, ShapeKey, SortedSet, Stage, Vector,
 };
 
 pub use agents::{Absence, CapacityError};
@@ -40,6 +41,7 @@ pub(crate) use constraints::Check;
 pub(crate) use copy::StateCopy;
 pub(crate) use demands::{Demand, Demands, Status};
 pub(crate) use domains::{Domain, Domains};
+pub(crate) use fair_shares::{Balance, FairShare, Node, Shares};
 pub(crate) use grants::{Grant, Grants, VictimKey};
 pub(crate) use guarantees::{Coverage, Guarantee, Guarantees};
 pub(crate) use labels::{Labels, Tags};
@@ -69,6 +71,8 @@ pub(crate) struct State {
     grants: Grants,
     /// The sum of all grants.
     account: Account,
+    /// The sum of all fair shares.
+    shared_out: Vector,
 
     /// Counts the times that a demand was served. Ties in the DRF order go to the earlier turn.
     turn: u64,
@@ -104,10 +108,6 @@ impl State {
 
     pub(crate) fn account(&self) -> &Account {
         &self.account
-    }
-
-    pub(crate) fn turn(&self) -> u64 {
-        self.turn
     }
 
     pub(crate) fn natural_ends(&self) -> u64 {
@@ -227,15 +227,9 @@ impl State {
             || demand.offers.iter().any(|(_, offer)| self.grants[offer].from_hold)
     }
 
-    /// The rank that a role would have with `more`.
-    pub(crate) fn rank_with(&self, role: RoleKey, more: &Amounts) -> Rank {
-        let role = &self.roles[role];
-        self.scale.rank(&(role.account.held() + more), role.weighting)
-    }
-
     /// The share that a framework would have within its role with `more`.
     pub(crate) fn share_with(&self, member: MemberKey, more: &Amounts) -> Rank {
-        self.scale.share(&(self.members[member].account.held() + more))
+        Rank::of_share(self.scale.share(&(self.members[member].account.held() + more)))
     }
 
     pub(crate) fn set_now(&mut self, now: Time) {

@@ -52,7 +52,7 @@ pub enum Decision {
 /// Why a task is revoked.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Grounds {
-    /// A framework in this role is owed the room by its rank or share.
+    /// A framework in this role is owed the room by its fair share.
     Fairness(RoleName),
     /// This role is owed the room by its guarantee.
     Guarantee(RoleName),

@@ -6,8 +6,8 @@ use std::ops::{Bound, Index, IndexMut};
 use offerd_model::{RoleName, RolePolicy};
 use slotmap::SlotMap;
 
-use super::Change;
-use crate::primitives::{Account, Amounts, GuaranteeKey, Kinds, RoleKey, Weighting};
+use super::{Change, FairShare};
+use crate::primitives::{Account, Amounts, GuaranteeKey, Kinds, RoleKey};
 
 /// A role exists while it has a policy, a member, a child or a borrower.
 #[derive(Debug, Clone, Default)]
@@ -15,6 +15,7 @@ pub(crate) struct Role {
     pub(crate) name: RoleName,
     pub(crate) policy: RolePolicy,
     is_configured: bool,
+    is_borrower: bool,
     pub(crate) parent: Option<RoleKey>,
     pub(crate) children: BTreeSet<RoleKey>,
     /// The hidden role that holds what this one borrows. It has this role as its parent, but is not
@@ -27,6 +28,8 @@ pub(crate) struct Role {
     pub(crate) account: Account,
     /// The grants of its own members, and of all roles beneath it.
     pub(crate) subtree: Account,
+    /// What borrowers hold of that, apart from what is lent to them. It counts toward no share.
+    pub(super) borrowers: Amounts,
     /// The part of `account` that is charged to guarantees.
     pub(crate) guaranteed: Amounts,
     pub(crate) tasks: u64,
@@ -37,15 +40,14 @@ pub(crate) struct Role {
     pub(crate) limit: Option<Box<Amounts>>,
     /// Its reservations, and then its guarantee.
     pub(crate) guarantees: Vec<GuaranteeKey>,
-    /// Its effective weight.
-    pub(crate) weighting: Weighting,
+    pub(crate) fair: FairShare,
     /// The turn on which it was last served.
     pub(crate) turn: u64,
 }
 
 impl Role {
     pub(crate) fn is_borrower(&self) -> bool {
-        self.weighting.borrows()
+        self.is_borrower
     }
 
     fn resolve_limit(&mut self, kinds: &Kinds) {
@@ -63,8 +65,6 @@ pub(crate) struct Roles {
     all: SlotMap<RoleKey, Role>,
     /// Borrowers are not listed here.
     keys: BTreeMap<RoleName, RoleKey>,
-    /// The number of roles that are another's child.
-    nested: usize,
     borrowers: usize,
 }
 
@@ -89,10 +89,6 @@ impl Roles {
     ) -> impl Iterator<Item = (&RoleName, RoleKey)> + use<'_> {
         let start = after.map_or(Bound::Unbounded, Bound::Excluded);
         self.keys.range((start, Bound::Unbounded)).map(|(name, &key)| (name, key))
-    }
-
-    pub(crate) fn are_nested(&self) -> bool {
-        self.nested > 0
     }
 
     pub(crate) fn any_borrows(&self) -> bool {
@@ -133,7 +129,6 @@ impl Roles {
         self.keys.insert(name.clone(), key);
         if let Some(parent) = parent {
             self.all[parent].children.insert(key);
-            self.nested += 1;
         }
         changes.push(Change::RoleAdded { role: key, is_borrower: false });
         key
@@ -145,9 +140,9 @@ impl Roles {
         if let Some(borrower) = role.borrower {
             return borrower;
         }
-        let (name, weighting) = (role.name.clone(), role.weighting.borrowing());
+        let name = role.name.clone();
         let borrower =
-            self.all.insert(Role { name, parent: Some(key), weighting, ..Role::default() });
+            self.all.insert(Role { name, parent: Some(key), is_borrower: true, ..Role::default() });
         self.all[key].borrower = Some(borrower);
         self.borrowers += 1;
         changes.push(Change::RoleAdded { role: borrower, is_borrower: true });
@@ -167,7 +162,6 @@ impl Roles {
         role.policy = policy.unwrap_or_default();
         role.resolve_limit(kinds);
         changes.push(Change::LimitRestated(key));
-        self.weigh_if_flat(key, changes);
         key
     }
 
@@ -176,17 +170,6 @@ impl Roles {
         for (key, role) in &mut self.all {
             role.resolve_limit(kinds);
             changes.push(Change::LimitRestated(key));
-        }
-    }
-
-    pub(super) fn set_weighting(
-        &mut self,
-        key: RoleKey,
-        weighting: Weighting,
-        changes: &mut Vec<Change>,
-    ) {
-        if std::mem::replace(&mut self.all[key].weighting, weighting) != weighting {
-            changes.push(Change::Reweighted(key));
         }
     }
 
@@ -203,29 +186,15 @@ impl Roles {
         if !role.is_borrower() {
             self.keys.remove(&role.name);
         }
-        changes.push(Change::RoleRemoved(key));
+        changes.push(Change::RoleRemoved { role: key, parent: role.parent });
         let Some(parent) = self.all.remove(key).and_then(|role| role.parent) else { return };
         if self.all[parent].borrower == Some(key) {
             self.all[parent].borrower = None;
             self.borrowers -= 1;
         } else {
-            self.nested -= 1;
             self.all[parent].children.remove(&key);
-            self.weigh_if_flat(parent, changes);
         }
         self.remove_if_idle(parent, changes);
-    }
-
-    /// A role with no parent and no children has its stated weight. `fairness/weights.rs` sets the others'.
-    fn weigh_if_flat(&mut self, key: RoleKey, changes: &mut Vec<Change>) {
-        let role = &self.all[key];
-        if role.parent.is_none() && role.children.is_empty() {
-            let (weighting, borrower) = (Weighting::from(role.policy.weight), role.borrower);
-            self.set_weighting(key, weighting, changes);
-            if let Some(borrower) = borrower {
-                self.set_weighting(borrower, weighting.borrowing(), changes);
-            }
-        }
     }
 }
 

@@ -48,6 +48,7 @@ impl State {
             gang: stated.placement.gang.map(u64::from),
             classes: if loan == Loan::None { stated.classes } else { Classes::REVOCABLE },
             wanted: Some(0),
+            tasks: 0,
             offered: 0,
             offers: SortedSet::default(),
             holds: SortedSet::default(),
@@ -75,8 +76,8 @@ impl State {
 
     /// Removes a demand that is idle and has no offers or holds. Its tasks stay.
     pub(crate) fn remove_demand(&mut self, key: DemandKey) {
-        let Demand { framework, member, tiers, tags, labels, .. } = self.demands.remove(key);
-        self.record(Change::DemandRemoved { demand: key, framework, tags });
+        let Demand { member, tiers, labels, .. } = self.demands.remove(key);
+        self.record(Change::DemandRemoved(key));
         for tier in tiers {
             self.shapes.release(tier.shape, &mut self.labels, &mut self.changes);
         }

@@ -153,7 +153,6 @@ fn a_task_passes_up_room_for_the_delay_and_no_longer() {
         // Too small for either task. It makes memory cheap beside the cpus that would be stranded.
         case.add_agent(resources("cpus=0.5,mem=64GiB")).unwrap();
         case.set(SettingKey::BalanceDelay, &format!("{delay}s")).unwrap();
-        case.weigh("cpu", "1000");
         case.arrive("cpu", lasting(0.2, endless("cpus=1,mem=1GiB")));
         case.run_for(secs(10.0));
         case.arrive("mem", some(1, "cpus=1,mem=16GiB"));

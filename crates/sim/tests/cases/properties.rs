@@ -163,13 +163,14 @@ fn flat_shares_on_one_agent_are_within_a_task_of_progressive_filling() {
             case.rest();
             let tasks: Vec<_> =
                 (0..roles.len()).map(|number| case.of(&number.to_string()).running).collect();
-            // Nobody revokes for leftovers, so a role that came early keeps them. A latecomer claims
-            // by its rank with the new task, and may end one task short of what it is owed.
+            // A role gets the tasks that its fair share covers before any other gets more. So one of large tasks may
+            // end a task short of this filling, and those of small tasks then have that room.
+            let largest = roles.iter().flat_map(|role| role.0).fold(0.0, f64::max) as u64;
+            let spare = largest * (roles.len() as u64 - 1);
             let near = right.iter().any(|right| {
-                tasks
-                    .iter()
-                    .zip(right)
-                    .all(|(&tasks, &right)| tasks + 1 >= right && (tasks <= right + 1 || !together))
+                tasks.iter().zip(right).all(|(&tasks, &right)| {
+                    tasks + 1 >= right && (tasks <= right + spare || !together)
+                })
             });
             assert!(
                 near,

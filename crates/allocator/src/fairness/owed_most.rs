@@ -1,0 +1,148 @@
+//! Who gets free room when no waiting role is owed a whole task: the choice that repays debt.
+//!
+//! It is made from the top of the tree down. Among siblings, the first of these goes first:
+//!
+//! 1. A branch in which some node is owed the whole task. It could otherwise take the room back by revocation.
+//! 2. A branch that is below its fair share, the one with the greatest debt first.
+//! 3. Any other, the one that is least above its fair share first.
+//!
+//! Debts grow at different rates, so no order of them can be kept from one round to the next. A round that needs
+//! one builds it from the roles that wait for a shape which has room.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::books::Books;
+use crate::primitives::{DemandKey, Rank, RoleKey, ShapeKey};
+use crate::state::{Node, Shape};
+
+/// Orders a node among its siblings. The lowest is served first.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Precedence {
+    is_owed_no_task: bool,
+    /// Its lag in microseconds, negated, if it is short. Otherwise the greatest value.
+    lead: i64,
+    rank: Rank,
+    turn: u64,
+}
+
+impl Precedence {
+    /// Where a node stands for one more task of a shape. `is_owed` is whether a node beneath it is owed that task.
+    fn of(books: &Books, node: Node, shape: &Shape, is_owed: bool) -> Self {
+        let (Node::Own(role) | Node::Branch(role), scale) = (node, books.scale());
+        let balance = books
+            .shares()
+            .step(shape)
+            .map(|step| (books.shares().balance(node, step.kind), step.amount));
+        let is_short = balance.is_some_and(|(balance, _)| balance.is_short());
+        let (held, fair) = (
+            |kind| books.shares().balance(node, kind).held,
+            |kind| books.shares().balance(node, kind).fair,
+        );
+        Self {
+            is_owed_no_task: !is_owed
+                && !balance.is_some_and(|(balance, step)| balance.is_short_by(step)),
+            lead: if is_short {
+                -(books.debts().lag(node, books.now()) * 1e6) as i64
+            } else {
+                i64::MAX
+            },
+            rank: Rank::of(
+                scale.share_in(scale.counted, held),
+                scale.share_in(scale.counted, fair),
+                false,
+            ),
+            turn: books.role(role).turn,
+        }
+    }
+
+    /// Where a role stands at each level of the tree, from the top down. These lists sort as roles are served.
+    pub(crate) fn from_the_top(books: &Books, role: RoleKey, shape: &Shape) -> Vec<(Self, Node)> {
+        let mut is_owed = false;
+        let precedence = |node| {
+            let precedence = Self::of(books, node, shape, is_owed);
+            is_owed = !precedence.is_owed_no_task;
+            (precedence, node)
+        };
+        let mut path: Vec<_> = books.path(role).map(precedence).collect();
+        path.reverse();
+        path
+    }
+}
+
+/// The waiting roles of one round, as a tree of heaps.
+///
+/// Within a round a node only moves back, by being served. So a heap may have a node filed too early, which is found
+/// and put right when the node comes to the top.
+#[derive(Debug, Default)]
+pub(crate) struct OwedMost {
+    /// By parent.
+    children: FxHashMap<Option<RoleKey>, BinaryHeap<Reverse<(Precedence, Node)>>>,
+}
+
+impl OwedMost {
+    /// From the roles that have a queued demand of any of `shapes`, none of which borrows.
+    pub(crate) fn among(books: &Books, shapes: impl Iterator<Item = ShapeKey>) -> Self {
+        let (mut children, mut filed) = (FxHashMap::<_, Vec<_>>::default(), FxHashSet::default());
+        for role in shapes.flat_map(|shape| books.queue().roles(shape)) {
+            let mut path = books.path(role).peekable();
+            while let Some(node) = path.next()
+                && filed.insert(node)
+            {
+                let parent = path.peek().map(|&(Node::Own(parent) | Node::Branch(parent))| parent);
+                let precedence = match node {
+                    Node::Own(role) => first_in(books, role).map(|(precedence, _)| precedence),
+                    Node::Branch(_) => None,
+                };
+                children
+                    .entry(parent)
+                    .or_default()
+                    .push(Reverse((precedence.unwrap_or_default(), node)));
+            }
+        }
+        Self { children: children.into_iter().map(|(parent, all)| (parent, all.into())).collect() }
+    }
+
+    /// The next demand to serve, of those that are queued and have room somewhere.
+    pub(crate) fn first(&mut self, books: &Books) -> Option<DemandKey> {
+        self.first_beneath(books, None).map(|(_, demand)| demand)
+    }
+
+    fn first_beneath(
+        &mut self,
+        books: &Books,
+        parent: Option<RoleKey>,
+    ) -> Option<(Precedence, DemandKey)> {
+        loop {
+            let Reverse((filed, node)) = self.children.get_mut(&parent)?.pop()?;
+            let first = match node {
+                Node::Own(role) => first_in(books, role),
+                Node::Branch(role) => {
+                    self.first_beneath(books, Some(role)).map(|(below, demand)| {
+                        (
+                            Precedence::of(
+                                books,
+                                node,
+                                books.shape_of(demand),
+                                !below.is_owed_no_task,
+                            ),
+                            demand,
+                        )
+                    })
+                }
+            };
+            let Some((precedence, _)) = first else { continue };
+            self.children.get_mut(&parent)?.push(Reverse((precedence, node)));
+            if precedence <= filed {
+                return first;
+            }
+        }
+    }
+}
+
+fn first_in(books: &Books, role: RoleKey) -> Option<(Precedence, DemandKey)> {
+    let demand = books.queue().first_in(role, |shape| !books.fit(shape).now.is_empty())?;
+    Some((Precedence::of(books, Node::Own(role), books.shape_of(demand), false), demand))
+}

@@ -277,7 +277,7 @@ impl DerefMut for Case {
     }
 }
 
-fn permutations(count: usize) -> Vec<Vec<usize>> {
+pub(crate) fn permutations(count: usize) -> Vec<Vec<usize>> {
     (0..count).fold(vec![Vec::new()], |orders, next| {
         let inserted = |order: Vec<usize>| {
             (0..=next).map(move |at| [&order[..at], &[next], &order[at..]].concat())

@@ -10,10 +10,15 @@ use offerd_sim::Answer;
 use crate::harness::{Case, endless, secs, some};
 use crate::storm::{Storm, pick};
 
-fn for_each_seed(check: impl Fn(u64) + std::panic::RefUnwindSafe) {
+pub(crate) fn for_each_seed(check: impl Fn(u64) + std::panic::RefUnwindSafe) {
+    for_seeds(200, check);
+}
+
+/// As [`for_each_seed`], for a slower check that by default gets only `count` seeds.
+pub(crate) fn for_seeds(count: u64, check: impl Fn(u64) + std::panic::RefUnwindSafe) {
     let variable = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
     let seeds = variable("OFFERD_TEST_SEED")
-        .map_or(0..variable("OFFERD_TEST_SEEDS").unwrap_or(200), |seed| seed..seed + 1);
+        .map_or(0..variable("OFFERD_TEST_SEEDS").unwrap_or(count), |seed| seed..seed + 1);
     let failed: Vec<_> =
         seeds.filter(|&seed| std::panic::catch_unwind(|| check(seed)).is_err()).take(10).collect();
     assert!(failed.is_empty(), "replay each of {failed:?} with OFFERD_TEST_SEED");

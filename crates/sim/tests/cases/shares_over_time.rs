@@ -1,0 +1,169 @@
+//! Where tasks keep ending and only cpus are scarce, each role gets its fair part of all use, even if
+//! that is less than one task.
+//!
+//! The seeds are chosen as in `properties.rs`. Run with `--nocapture` to see the figures.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use fastrand::Rng;
+use offerd_sim::{Work, World};
+
+use crate::harness::{Case, secs};
+use crate::plans::{recipe, work};
+use crate::properties::for_seeds;
+use crate::reference::{Amounts, Job, Plan, Recipe, fair_tasks};
+use crate::storm::pick;
+
+/// A run lasts until the role with the least is owed this many tasks, so that one task more or less
+/// is well within the error that is allowed.
+const TASKS_OF_THE_LEAST: f64 = 100.0;
+/// A random plan is drawn again if its run would have more tasks than this.
+const MOST_TASKS: f64 = 30_000.0;
+/// It is also drawn again if its run would be longer than this.
+const LONGEST_RUN: Duration = Duration::from_secs(2 * 24 * 3600);
+
+/// What the jobs of a plan used in a long run.
+struct Use {
+    /// The greatest difference between a job's part of all use and its fair part, as a fraction of that.
+    error: f64,
+    /// The fraction of all use that was in tasks that were revoked.
+    lost: f64,
+    /// The fraction of the cluster's cpus that was used.
+    busy: f64,
+    description: String,
+}
+
+/// The length of a run, as a multiple of the length of a task.
+fn rounds(plan: &Plan, fair: &[f64]) -> f64 {
+    let gangs = plan.jobs.iter().zip(fair).map(|(job, tasks)| tasks / job.gang as f64);
+    TASKS_OF_THE_LEAST / gangs.filter(|&gangs| gangs > 1e-4).fold(1.0, f64::min)
+}
+
+/// Runs a plan with tasks that last about `length`, and measures it once the first arrivals are past.
+fn measure(plan: &Plan, seed: u64, length: Duration) -> Use {
+    let (mut case, fair) = (Case::planned_on(World::new(seed), plan), fair_tasks(plan));
+    case.play(&plan.jobs, |job| Work { duration: Some(length), jitter: 0.5, ..work(job) });
+    let span = length.mul_f64(rounds(plan, &fair));
+    case.run_for(span / 5 + secs(60.0));
+    let before: Vec<_> = plan.jobs.iter().map(|job| case.of(&job.role)).collect();
+    case.run_for(span);
+
+    let (mut has, mut lost) = (Vec::new(), 0.0);
+    for (job, before) in plan.jobs.iter().zip(before) {
+        let (now, cpus) = (case.of(&job.role), job.shape.0[0] as f64);
+        has.push((now.cpu_seconds - before.cpu_seconds) / span.as_secs_f64() / cpus);
+        lost += (now.lost_cpu_seconds - before.lost_cpu_seconds) / span.as_secs_f64();
+    }
+    let cpus = |tasks: &[f64]| -> f64 {
+        plan.jobs.iter().zip(tasks).map(|(job, tasks)| tasks * job.shape.0[0] as f64).sum()
+    };
+    let (used, owed) = (cpus(&has), cpus(&fair));
+    assert!(used > 0.0, "seed {seed}: nothing ran");
+    // A job that is owed nothing has no part to be compared with. What it uses is missing from others.
+    let errors = has.iter().zip(&fair).filter(|&(_, &fair)| fair > 1e-4);
+    let error =
+        errors.map(|(has, fair)| (has / used / (fair / owed) - 1.0).abs()).fold(0.0, f64::max);
+    let (lost, busy) = (lost / used, used / plan.capacity().0[0] as f64);
+    let description = format!(
+        "seed {seed}, tasks of {length:?}: error {error:.3}, lost {lost:.4}, busy {busy:.3}\n{}",
+        plan.describe(&has, &fair)
+    );
+    Use { error, lost, busy, description }
+}
+
+#[test]
+fn a_heavy_role_and_many_light_ones_get_their_parts_with_next_to_no_work_lost() {
+    // The agents and their cpus, the number of light roles, and the cpus of a heavy and a light task.
+    let cases = [
+        (3, 12, 12, 1, 3),
+        (3, 12, 12, 3, 3),
+        (1, 36, 12, 1, 3),
+        (4, 8, 20, 2, 2),
+        (2, 16, 7, 1, 4),
+    ];
+    let mut failures = Vec::new();
+    for (agents, cpus, light_roles, heavy, light) in cases {
+        let mut plan = Plan { agents: vec![Amounts([cpus, 0]); agents], ..Plan::default() };
+        plan.roles.entry("ops".into()).or_default().weight = f64::from(light_roles);
+        plan.jobs.push(Job::new("ops", Amounts([heavy, 0])));
+        for number in 0..light_roles {
+            plan.jobs.push(Job::new(&format!("t{number}"), Amounts([light, 0])));
+        }
+        for length in [5.0, 1200.0] {
+            let Use { error, lost, busy, description } = measure(&plan, 1, secs(length));
+            println!("{}", description.lines().next().unwrap());
+            if error > 0.05 || lost > 0.01 || busy < 0.9 {
+                failures.push(description);
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// Checks random trees whose tasks have one of `sizes` cpus. All those sizes divide every agent.
+fn check_parts(
+    what: &str,
+    sizes: impl Fn(&mut Rng) -> Vec<u64> + std::panic::RefUnwindSafe,
+    quotas: bool,
+    gang: u64,
+) {
+    let worst = Mutex::new((0.0_f64, 0.0_f64));
+    let outcome = std::panic::catch_unwind(|| {
+        for_seeds(10, |seed| {
+            let random = &mut Rng::with_seed(seed);
+            let shapes: Vec<_> = sizes(random).into_iter().map(|cpus| Amounts([cpus, 0])).collect();
+            let gangs = [gang];
+            let recipe =
+                Recipe { bounded_demand: false, quotas, gangs: &gangs, ..recipe(&shapes, random) };
+            let (plan, length) = loop {
+                let count = random.usize(2..=4);
+                let agents = (0..count).map(|_| Amounts([pick(random, &[12, 24]), 0])).collect();
+                let plan = recipe.plan(agents, random);
+                let fair = fair_tasks(&plan);
+                let (rounds, length) =
+                    (rounds(&plan, &fair), secs(pick(random, &[5.0, 60.0, 1200.0])));
+                if rounds * fair.iter().sum::<f64>() <= MOST_TASKS
+                    && length.mul_f64(rounds) <= LONGEST_RUN
+                {
+                    break (plan, length);
+                }
+            };
+            let Use { error, lost, description, .. } = measure(&plan, seed, length);
+            {
+                let mut worst = worst.lock().unwrap();
+                *worst = (worst.0.max(error), worst.1.max(lost));
+            }
+            assert!(error <= 0.05, "{description}");
+        });
+    });
+    let (error, lost) = worst.into_inner().unwrap();
+    println!("{what}: the worst error is {error:.3}, and at most {lost:.4} of the work is lost");
+    if let Err(failure) = outcome {
+        std::panic::resume_unwind(failure);
+    }
+}
+
+fn one_size(random: &mut Rng) -> Vec<u64> {
+    vec![random.u64(1..=4)]
+}
+
+#[test]
+fn with_one_size_each_role_gets_its_part_of_all_use() {
+    check_parts("one size", one_size, false, 1);
+}
+
+#[test]
+fn with_one_size_and_quotas_each_role_gets_its_part_of_all_use() {
+    check_parts("one size with quotas", one_size, true, 1);
+}
+
+#[test]
+fn with_gangs_of_one_size_each_role_gets_its_part_of_all_use() {
+    check_parts("gangs of one size", one_size, false, 3);
+}
+
+#[test]
+fn with_several_sizes_each_role_gets_its_part_of_all_use() {
+    check_parts("several sizes", |_| vec![1, 2, 3, 4], false, 1);
+}

@@ -4,3 +4,7 @@ mod fairness;
 mod lending;
 mod placement;
 mod policy;
+#[path = "../../../crates/sim/tests/cases/reference/mod.rs"]
+mod reference;
+mod shares;
+mod stage;

@@ -51,7 +51,7 @@ enum Command {
     Dashboard(dashboard::Args),
     /// List who changed what, and why each task was revoked
     Events(events::Args),
-    /// Say why a role or a framework has what it has, and what would change that
+    /// Say why a role, a job or a framework has what it has, and what would change that
     Explain(explain::Args),
     /// Rank frameworks by the allocation that they leave idle, or sum up what roles have used
     Usage(usage::Args),

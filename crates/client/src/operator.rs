@@ -108,7 +108,8 @@ impl Client {
         )
     }
 
-    /// Why a role or a framework has what it has. A framework is named by its id, its name or its job's id.
+    /// Why a role or a framework has what it has. A framework is named by its id, its name or its job's id. Of
+    /// several jobs with one name, the latest is meant.
     pub async fn explain(&self, subject: &str) -> Result<Explanation, Error> {
         decode(call!(self, explain, v1::ExplainRequest { subject: subject.into() })?)
     }

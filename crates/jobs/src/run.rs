@@ -51,7 +51,7 @@ pub async fn run_with_files(
         1 => Mode::AsItComes,
         _ => Mode::WholeLines,
     };
-    let framework = client.subscribe(Subscription::new(&job.task.name)).await?;
+    let framework = client.subscribe(Subscription::of_job(&job.task.name)).await?;
     if let Some(files) = files
         && let Err(error) = client.upload(files, Some(framework.id())).await
     {

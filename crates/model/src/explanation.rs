@@ -143,6 +143,10 @@ record! {
     pub struct DemandExplanation from DemandExplanationParts {
         /// Its framework.
         pub framework: FrameworkId,
+        /// That framework's name. It is empty if the master is of release 0.2.
+        pub framework_name: String,
+        /// Whether that framework is a job of `offerd run`.
+        pub is_job: bool,
         /// The framework's name for it.
         pub demand: DemandId,
         /// Its role.
@@ -166,6 +170,17 @@ record! {
     }
 }
 
+impl DemandExplanation {
+    /// Whose demand it is, as `Job train-7` or `Framework spark-etl`. One with no name goes by its id.
+    pub fn owner(&self) -> String {
+        let noun = if self.is_job { "Job" } else { "Framework" };
+        match self.framework_name.trim() {
+            "" => format!("{noun} {}", self.framework),
+            name => format!("{noun} {name}"),
+        }
+    }
+}
+
 record! {
     /// A role that is waiting too, and is served first.
     #[derive(Serialize)]
@@ -174,7 +189,7 @@ record! {
         pub name: RoleName,
         /// Its share.
         pub share: f64,
-        /// Its share divided by its effective weight.
+        /// Its share divided by its fair share.
         pub rank: f64,
     }
 }
@@ -198,11 +213,17 @@ record! {
         pub shares: BTreeMap<Kind, f64>,
         /// The share that it would have if resources could be divided at will, given all demand.
         pub fair_share: f64,
-        /// Its share divided by its effective weight. The lowest is served first.
+        /// Its share divided by its fair share.
         pub rank: f64,
+        /// Its shortfall summed over time and fading, in seconds of the whole cluster. It is negative if the
+        /// role has had more than its fair share.
+        pub debt: f64,
+        /// Its dominant share with its children's, averaged over time with `fair-half-life`, from 0 to 1. `None`
+        /// while that setting is off.
+        pub past_use: Option<f64>,
         /// What its tasks, offers and holds take of guarantees and reservations.
         pub guaranteed: Resources,
-        /// The first few of the waiting roles that rank below it.
+        /// The first few of the waiting roles that get free room before it.
         pub ahead: Vec<Rival>,
         /// How many such roles there are.
         pub roles_ahead: u64,

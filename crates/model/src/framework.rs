@@ -24,6 +24,9 @@ record! {
         pub returning: Option<Return>,
         #[doc(hidden)]
         pub version: String,
+        /// Whether it is a job of `offerd run`.
+        #[doc(hidden)]
+        pub is_job: bool,
         /// The master sets it, from the credential.
         #[doc(hidden)]
         pub reach: crate::credential::Reach,
@@ -52,8 +55,15 @@ impl Subscription {
             failover_timeout: Self::DEFAULT_FAILOVER_TIMEOUT,
             returning: None,
             version: crate::VERSION.into(),
+            is_job: false,
             reach: Default::default(),
         }
+    }
+
+    /// A new framework that runs the job of this name.
+    #[doc(hidden)]
+    pub fn of_job(name: impl Into<String>) -> Self {
+        Self { is_job: true, ..Self::new(name) }
     }
 
     /// Checks what the master would check.

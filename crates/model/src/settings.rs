@@ -22,11 +22,13 @@ pub enum SettingKey {
     HistoryAge,
     /// [`Settings::history_size`].
     HistorySize,
+    /// [`Settings::fair_half_life`].
+    FairHalfLife,
 }
 
 impl SettingKey {
     /// Every setting, in the order of a listing.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::RevokeAfter,
         Self::OfferTimeout,
         Self::FairResources,
@@ -34,6 +36,7 @@ impl SettingKey {
         Self::AgentTimeout,
         Self::HistoryAge,
         Self::HistorySize,
+        Self::FairHalfLife,
     ];
 
     /// The key as operators type it.
@@ -46,6 +49,7 @@ impl SettingKey {
             Self::AgentTimeout => "agent-timeout",
             Self::HistoryAge => "history-age",
             Self::HistorySize => "history-size",
+            Self::FairHalfLife => "fair-half-life",
         }
     }
 
@@ -59,6 +63,7 @@ impl SettingKey {
             Self::AgentTimeout => "how long an agent may be silent before it is unreachable",
             Self::HistoryAge => "how long ended tasks and jobs are remembered",
             Self::HistorySize => "the most disk that the history takes on each master",
+            Self::FairHalfLife => "how long past use takes to count half as much against a role",
         }
     }
 }
@@ -92,6 +97,8 @@ pub struct Settings {
     pub history_age: Duration,
     /// The most bytes that the history takes.
     pub history_size: u64,
+    /// How long a role's past use takes to fade to half. `None` keeps no account of past use.
+    pub fair_half_life: Option<Duration>,
 }
 
 impl Default for Settings {
@@ -104,6 +111,7 @@ impl Default for Settings {
             agent_timeout: Duration::from_secs(60),
             history_age: Duration::from_secs(30 * 24 * 3600),
             history_size: 256 << 20,
+            fair_half_life: None,
         }
     }
 }
@@ -118,6 +126,7 @@ impl Settings {
             SettingKey::AgentTimeout => format_duration(self.agent_timeout),
             SettingKey::HistoryAge => format_duration(self.history_age),
             SettingKey::HistorySize => Kind::DISK.format_amount(self.history_size),
+            SettingKey::FairHalfLife => self.fair_half_life.map_or("off".into(), format_duration),
             SettingKey::FairResources => match &self.fair_resources {
                 Some(kinds) => kinds.iter().map(Kind::name).collect::<Vec<_>>().join(","),
                 None => "all".into(),
@@ -138,6 +147,9 @@ impl Settings {
             SettingKey::OfferTimeout => at_least(changed.offer_timeout, Duration::from_millis(100)),
             SettingKey::AgentTimeout => at_least(changed.agent_timeout, Duration::from_secs(1)),
             SettingKey::HistoryAge => at_least(changed.history_age, Duration::from_secs(1)),
+            SettingKey::FairHalfLife => changed
+                .fair_half_life
+                .and_then(|half_life| at_least(half_life, Duration::from_secs(1))),
             SettingKey::HistorySize => (changed.history_size < 64 << 10)
                 .then(|| "is too little for history-size: use 64KiB or more".into()),
         };
@@ -160,9 +172,21 @@ impl Settings {
             SettingKey::FairResources => self.fair_resources = parse_kinds(value)?,
             SettingKey::HistoryAge => self.history_age = parse_duration(value)?,
             SettingKey::HistorySize => self.history_size = Kind::DISK.parse_amount(value)?,
+            SettingKey::FairHalfLife => self.fair_half_life = parse_half_life(value)?,
         }
         Ok(())
     }
+}
+
+/// A half-life of zero remembers nothing, so it is the same as `off`.
+fn parse_half_life(text: &str) -> Result<Option<Duration>, Invalid> {
+    if text.trim().eq_ignore_ascii_case("off") {
+        return Ok(None);
+    }
+    let half_life = parse_duration(text).map_err(|_| {
+        Invalid::text(text, "is not a half-life: write off, or up to ten years with a unit, as 7d")
+    })?;
+    Ok((!half_life.is_zero()).then_some(half_life))
 }
 
 fn parse_kinds(text: &str) -> Result<Option<Vec<Kind>>, Invalid> {
@@ -186,9 +210,16 @@ mod tests {
     #[test]
     fn every_setting_reads_back_from_its_text() {
         let mut changed = Settings::default();
-        for (key, value) in
-            SettingKey::ALL.into_iter().zip(["1.5s", "2m", "Mem, cpus", "0s", "1h", "2d", "1.5G"])
-        {
+        for (key, value) in SettingKey::ALL.into_iter().zip([
+            "1.5s",
+            "2m",
+            "Mem, cpus",
+            "0s",
+            "1h",
+            "2d",
+            "1.5G",
+            "7d",
+        ]) {
             changed.set(key, value).unwrap();
             assert_ne!(changed.get(key), Settings::default().get(key));
         }
@@ -197,5 +228,19 @@ mod tests {
             copy.set(key, &changed.get(key)).unwrap();
         }
         assert_eq!(copy, changed);
+    }
+
+    #[test]
+    fn the_half_life_can_be_turned_off_again() {
+        let mut settings = Settings::default();
+        for off in ["off", " OFF", "0", "0s"] {
+            settings.set(SettingKey::FairHalfLife, "1d").unwrap();
+            settings.set(SettingKey::FairHalfLife, off).unwrap();
+            assert_eq!(settings, Settings::default());
+        }
+        for (text, cause) in [("10ms", "1s or more"), ("7", "write off"), ("never", "write off")] {
+            let error = settings.set(SettingKey::FairHalfLife, text).unwrap_err();
+            assert!(error.to_string().contains(cause), "{error}");
+        }
     }
 }

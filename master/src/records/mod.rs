@@ -15,6 +15,10 @@
 //! | `job/ID/spec` | A job's `offerd.v1.JobSpec`, in base64. | 2 |
 //! | `job/ID/standing`, `job/ID/N` | How far it has come: see [`offerd_jobs::saved`]. | 2 |
 //! | `files/HASH`, `piece/HASH/N` | An archive of files for sandboxes, and its bytes in base64. | 2 |
+//! | `fair-half-life` | That setting, as text. | 3, optional |
+//!
+//! Every release refuses an unknown key that has a `/`, and keeps but ignores one that has none. So an *optional*
+//! record, which an earlier release can run without, has no `/` in its key and needs no new format.
 //!
 //! What a master once accepted must always load. So decoding checks only that a record is well formed, and
 //! never calls a `validate`: those hold the rules for new input, which a later release may tighten. The
@@ -36,7 +40,7 @@ use std::error::Error as StdError;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use offerd_cluster::{Record, Stored};
-use offerd_model::{FilesId, JobId, Term, Time};
+use offerd_model::{FilesId, JobId, SettingKey, Term, Time};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -50,6 +54,7 @@ use crate::tls::Authority;
 /// Goes up whenever an earlier release would misread the store, or lose part of it.
 pub(crate) const FORMAT: u32 = 3;
 const WHOLE_SINCE: &str = "whole-since";
+const FAIR_HALF_LIFE: &str = "fair-half-life";
 
 /// A whole store.
 pub type Entries = BTreeMap<String, Vec<u8>>;
@@ -117,11 +122,11 @@ impl Contents {
         contents.cluster.whole_since = Term(whole_since.transpose()?.unwrap_or(u64::MAX));
         let mut jobs = JobDecoder::default();
         for (key, value) in entries {
-            if let Some((kind, name)) = key.split_once('/') {
-                contents
-                    .decode_named(kind, name, value, &mut jobs)
-                    .map_err(|error| Unreadable::Damaged(format!("{key}: {error}")))?;
-            }
+            let decoded = match key.split_once('/') {
+                Some((kind, name)) => contents.decode_named(kind, name, value, &mut jobs),
+                None => contents.decode_optional(key, value),
+            };
+            decoded.map_err(|error| Unreadable::Damaged(format!("{key}: {error}")))?;
         }
         contents.jobs = jobs.finish().map_err(Unreadable::Damaged)?;
         Ok(contents)
@@ -139,6 +144,16 @@ impl Contents {
             put(WHOLE_SINCE, &self.cluster.whole_since.0),
             put("authority", &self.authority),
         ]
+    }
+
+    /// Decodes a record whose key has no `/`. One that this release does not know is passed over.
+    fn decode_optional(&mut self, key: &str, value: &[u8]) -> Result<(), Box<dyn StdError>> {
+        use serde_json::from_slice as read;
+        let Stored { policy, .. } = &mut self.cluster;
+        if key == FAIR_HALF_LIFE {
+            policy.settings.load(SettingKey::FairHalfLife, &read::<String>(value)?)?;
+        }
+        Ok(())
     }
 
     fn decode_named(
@@ -205,6 +220,9 @@ pub fn encode(record: &Record) -> Write {
     match record {
         Record::Role(name, policy) => {
             entry::<_, RoleRecord>(format!("role/{name}"), policy.as_ref())
+        }
+        Record::Setting(key @ SettingKey::FairHalfLife, settings) => {
+            put(FAIR_HALF_LIFE, &settings.get(*key))
         }
         Record::Setting(key, settings) => {
             put(format!("setting/{}", key.as_str()), &settings.get(*key))

@@ -19,6 +19,8 @@ impl From<DemandExplanation> for v1::DemandExplanation {
     fn from(why: DemandExplanation) -> Self {
         let DemandExplanationParts {
             framework,
+            framework_name,
+            is_job,
             demand,
             role,
             shape,
@@ -32,6 +34,8 @@ impl From<DemandExplanation> for v1::DemandExplanation {
         } = why.into();
         Self {
             framework_id: framework.to_string(),
+            framework_name,
+            is_job,
             demand_id: demand.to_string(),
             role: role.to_string(),
             shape: Some((&shape).into()),
@@ -52,6 +56,8 @@ impl TryFrom<v1::DemandExplanation> for DemandExplanation {
     fn try_from(wire: v1::DemandExplanation) -> Result<Self, Invalid> {
         let v1::DemandExplanation {
             framework_id,
+            framework_name,
+            is_job,
             demand_id,
             role,
             shape,
@@ -65,6 +71,8 @@ impl TryFrom<v1::DemandExplanation> for DemandExplanation {
         } = wire;
         let why = DemandExplanationParts {
             framework: framework_id.parse()?,
+            framework_name,
+            is_job,
             demand: demand_id.parse()?,
             role: role.parse()?,
             shape: field(shape)?,
@@ -119,6 +127,8 @@ impl From<RoleExplanation> for v1::RoleExplanation {
             shares,
             fair_share,
             rank,
+            debt,
+            past_use,
             guaranteed,
             ahead,
             roles_ahead,
@@ -132,6 +142,8 @@ impl From<RoleExplanation> for v1::RoleExplanation {
             shares: shares.into_iter().map(|(kind, share)| (kind.to_string(), share)).collect(),
             fair_share,
             rank,
+            debt,
+            past_use,
             guaranteed: Some((&guaranteed).into()),
             ahead: put_each(ahead),
             roles_ahead,
@@ -152,6 +164,8 @@ impl TryFrom<v1::RoleExplanation> for RoleExplanation {
             shares,
             fair_share,
             rank,
+            debt,
+            past_use,
             guaranteed,
             ahead,
             roles_ahead,
@@ -168,6 +182,8 @@ impl TryFrom<v1::RoleExplanation> for RoleExplanation {
                 .collect::<Result<_, Invalid>>()?,
             fair_share,
             rank,
+            debt,
+            past_use,
             guaranteed: field(guaranteed)?,
             ahead: each(ahead)?,
             roles_ahead,

@@ -22,8 +22,15 @@ use crate::{batches, v1};
 impl From<&Subscription> for v1::FrameworkCall {
     fn from(subscription: &Subscription) -> Self {
         // The master takes the reach from the caller's credential, so it is never sent.
-        let SubscriptionParts { name, resume, failover_timeout, returning, version, reach: _ } =
-            subscription.clone().into();
+        let SubscriptionParts {
+            name,
+            resume,
+            failover_timeout,
+            returning,
+            version,
+            is_job,
+            reach: _,
+        } = subscription.clone().into();
         let Return { incarnation, attempt } =
             returning.unwrap_or(Return { incarnation: 0, attempt: 0 });
         let subscribe = v1::Subscribe {
@@ -33,6 +40,7 @@ impl From<&Subscription> for v1::FrameworkCall {
             incarnation,
             attempt,
             version,
+            is_job,
         };
         Self { call: Some(WireCall::Subscribe(subscribe)) }
     }
@@ -45,14 +53,22 @@ impl TryFrom<v1::FrameworkCall> for Subscription {
         let Some(WireCall::Subscribe(wire)) = call else {
             return Err(Invalid::new("the first call must be Subscribe"));
         };
-        let v1::Subscribe { name, framework_id, failover_timeout, incarnation, attempt, version } =
-            wire;
+        let v1::Subscribe {
+            name,
+            framework_id,
+            failover_timeout,
+            incarnation,
+            attempt,
+            version,
+            is_job,
+        } = wire;
         let subscription = SubscriptionParts {
             name,
             resume: optional(&framework_id)?,
             failover_timeout: duration(failover_timeout)?.unwrap_or(Self::DEFAULT_FAILOVER_TIMEOUT),
             returning: (incarnation != 0).then_some(Return { incarnation, attempt }),
             version,
+            is_job,
             reach: Reach::default(),
         };
         Ok(subscription.into())

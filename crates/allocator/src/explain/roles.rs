@@ -119,6 +119,8 @@ pub(crate) fn explain(books: &Books, name: &RoleName, fair_share: f64) -> Option
         shares: counted.iter().map(|kind| (books.kinds().name(kind), fractions[kind])).collect(),
         fair_share,
         rank,
+        debt: 0.0,
+        past_use: None,
         guaranteed: books.kinds().resources(&role.guaranteed),
         ahead: ahead.iter().take(RIVALS).map(rival).collect(),
         roles_ahead: ahead.len() as u64,

@@ -1,13 +1,13 @@
 use anyhow::Result;
-use offerd_client::{DemandExplanation, Explanation, RoleExplanation};
+use offerd_client::{DemandExplanation, Explanation, Rival, RoleExplanation};
 
-use crate::render::{self, Format, count_of, percent, printable, resources, say};
+use crate::render::{self, Format, count_of, percent, printable, resources, say, span};
 use crate::target::Target;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// A role, a job's id, or a framework's id or name
-    #[arg(value_name = "ROLE|FRAMEWORK")]
+    /// A role, or the id or name of a job or a framework
+    #[arg(value_name = "ROLE|JOB|FRAMEWORK")]
     subject: String,
     #[command(flatten)]
     format: Format,
@@ -22,8 +22,8 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<()> {
 }
 
 fn lines(Explanation { roles, demands, waiting_demands, .. }: &Explanation) -> Vec<String> {
-    let mut blocks: Vec<Vec<String>> =
-        roles.iter().map(role_lines).chain(demands.iter().map(demand_lines)).collect();
+    let waiting = demands.iter().map(|demand| demand_lines(demand, &owner(demand, demands)));
+    let mut blocks: Vec<Vec<String>> = roles.iter().map(role_lines).chain(waiting).collect();
     match waiting_demands.saturating_sub(demands.len() as u64) {
         0 if demands.is_empty() => blocks
             .push(vec!["It is not waiting: it has, or has on offer, all that it asks for.".into()]),
@@ -57,38 +57,59 @@ fn role_lines(role: &RoleExplanation) -> Vec<String> {
             None => "  Share:       0%".into(),
         },
         format!("  Fair share:  {}, given what every role wants now", percent(role.fair_share)),
-        format!("  Rank:        {:.4} = share / {}", role.rank, weight(role)),
+        format!("  Debt:        {}", debt(role.debt)),
     ];
+    if let Some(past_use) = role.past_use {
+        lines.push(format!(
+            "  Past use:    {} of the cluster, averaged with fair-half-life; the more, the less it is owed",
+            percent(past_use)
+        ));
+    }
     if !role.guaranteed.is_zero() {
         lines.push(format!("  Guaranteed:  {} in use", resources(&role.guaranteed)));
     }
-    let ahead: Vec<_> =
-        role.ahead.iter().map(|rival| format!("{} (rank {:.4})", rival.name, rival.rank)).collect();
+    let rival = |rival: &Rival| format!("{} (share {})", rival.name, percent(rival.share));
+    let ahead: Vec<_> = role.ahead.iter().map(rival).collect();
     lines.push(match role.roles_ahead.saturating_sub(ahead.len() as u64) {
-        0 if ahead.is_empty() => "  Ahead of it: no role that is waiting".into(),
-        0 => format!("  Ahead of it: {}", ahead.join(", ")),
-        more => format!("  Ahead of it: {}, and {more} more", ahead.join(", ")),
+        0 if ahead.is_empty() => "  Ahead of it: no waiting role gets free room before it".into(),
+        0 => format!("  Ahead of it: free room goes first to {}", ahead.join(", ")),
+        more => {
+            format!("  Ahead of it: free room goes first to {}, and {more} more", ahead.join(", "))
+        }
     });
     lines
 }
 
-fn weight(role: &RoleExplanation) -> String {
-    let effective = (role.effective_weight * 1e4).round() / 1e4;
-    format!(
-        "{} {effective}",
-        if role.name.parent().is_some() { "effective weight" } else { "weight" }
-    )
+/// A debt is in seconds of the whole cluster, and one below this is not worth a figure.
+const LEAST_DEBT: f64 = 0.05;
+
+fn debt(seconds: f64) -> String {
+    let amount = span(seconds.abs());
+    if seconds >= LEAST_DEBT {
+        format!(
+            "it has lately gone short by as much as the whole cluster for {amount}, which free room repays"
+        )
+    } else if seconds <= -LEAST_DEBT {
+        format!("none: it has lately had extra, as much as the whole cluster for {amount}")
+    } else {
+        "none".into()
+    }
 }
 
-fn demand_lines(demand: &DemandExplanation) -> Vec<String> {
+/// The owner of a demand by name, and with its id if one of the `others` has the same name.
+fn owner(demand: &DemandExplanation, others: &[DemandExplanation]) -> String {
+    let owner = demand.owner();
+    if others.iter().any(|other| other.framework != demand.framework && other.owner() == owner) {
+        return format!("{owner} ({})", demand.framework);
+    }
+    owner
+}
+
+fn demand_lines(demand: &DemandExplanation, owner: &str) -> Vec<String> {
     let wanted =
         demand.waiting.map_or("any number of tasks".into(), |count| count_of(count, "more task"));
-    let heading = format!(
-        "Framework {} in role {} wants {wanted} of {}",
-        demand.framework,
-        demand.role,
-        resources(&demand.shape)
-    );
+    let heading =
+        format!("{owner} in role {} wants {wanted} of {}", demand.role, resources(&demand.shape));
     let causes = demand.agents.iter().map(|count| format!("    {count}"));
     let placement = Some(demand.placement.to_string())
         .filter(|text| !text.is_empty())

@@ -101,7 +101,8 @@ impl Display {
                 let details =
                     why.agents.iter().map(ToString::to_string).chain(why.advice.iter().cloned());
                 self.remark(&format!(
-                    "waiting: {}{}",
+                    "{} is waiting: {}{}",
+                    why.owner(),
                     why.summary,
                     details.map(|line| format!("\n  {line}")).collect::<String>()
                 ));

@@ -202,7 +202,7 @@ impl Cluster {
 
 /// Explanations, dry runs and the audit.
 impl Cluster {
-    /// `subject` is a role, else a framework's id, else the name of just one framework.
+    /// `subject` is a role, else a framework's id, else the name of a job or of just one framework.
     pub fn explain(&mut self, subject: &str, now: Time) -> Result<Explanation, Error> {
         self.advance(now);
         self.explain_to(&Reach::default(), subject, &self.fair_share_inputs().compute(), now)
@@ -228,6 +228,7 @@ impl Cluster {
         Explainer {
             allocator: &self.allocator,
             demands: &self.demands,
+            frameworks: &self.frameworks,
             policy: self.policy.get(),
             now,
         }

@@ -1,65 +1,23 @@
-//! Finds the roles and demands that a question is about, and explains each.
+//! Explains the roles and the waiting demands of a subject.
 
-use offerd_allocator::{Allocator, DemandKey, FairShares, FrameworkKey};
+use offerd_allocator::{Allocator, DemandKey, FairShares};
 use offerd_model::credential::Reach;
 use offerd_model::explanation::{
     DemandExplanation, DemandExplanationParts, Explanation, ExplanationParts,
 };
-use offerd_model::{FrameworkId, Invalid, RoleName, Time, limits};
+use offerd_model::{RoleName, Time, limits};
 
+use super::subject::Subject;
 use super::text::ExplanationText;
 use crate::demands::Demands;
-use crate::error::Error;
+use crate::frameworks::Frameworks;
 use crate::needs;
-use crate::ownership::Ownership;
 use crate::policy::Policy;
-
-/// What an operator asks about.
-pub(crate) enum Subject {
-    /// A role, with its descendants.
-    Role(RoleName),
-    Framework(FrameworkId, FrameworkKey),
-}
-
-/// `text` is a role, else a framework's id, else the name of exactly one framework that `reach` can see.
-pub(crate) fn find_subject(
-    text: &str,
-    reach: &Reach,
-    ownership: Ownership<'_>,
-) -> Result<Subject, Error> {
-    if let Some(role) = text.parse().ok().filter(|role| ownership.allocator.role(role).is_some()) {
-        return Ok(Subject::Role(role));
-    }
-    let subject = text.trim();
-    let named_id = subject.parse().ok();
-    let mut found = ownership.frameworks.list(None).filter(|&(&id, framework)| {
-        !framework.is_removed()
-            && (Some(id) == named_id || framework.name() == subject)
-            && ownership.is_seen_by(id, reach)
-    });
-    match (found.next(), found.next()) {
-        (Some((&id, framework)), None) => Ok(Subject::Framework(id, framework.key())),
-        (Some(_), Some(_)) => Err(Error::Conflict(
-            Invalid::text(
-                subject,
-                "names several frameworks: use an id from `offerd framework list`",
-            )
-            .to_string(),
-        )),
-        (None, _) => Err(Error::NotFound(
-            Invalid::text(
-                subject,
-                "is no role or framework: `offerd role list` and `offerd framework list` show \
-                     those there are",
-            )
-            .to_string(),
-        )),
-    }
-}
 
 pub(crate) struct Explainer<'a> {
     pub(crate) allocator: &'a Allocator,
     pub(crate) demands: &'a Demands,
+    pub(crate) frameworks: &'a Frameworks,
     pub(crate) policy: &'a Policy,
     pub(crate) now: Time,
 }
@@ -118,8 +76,11 @@ impl Explainer<'_> {
             policy: self.policy,
             now: self.now,
         };
+        let framework = self.demands[key].framework();
         let explanation = DemandExplanationParts {
-            framework: self.demands[key].framework(),
+            framework,
+            framework_name: self.frameworks[framework].name().into(),
+            is_job: self.frameworks[framework].is_job(),
             demand: self.demands[key].id().clone(),
             role: demand.role.clone(),
             shape: demand.shape.clone(),

@@ -1,6 +1,8 @@
 //! Answers "why am I waiting?", for operators and for frameworks. The allocator makes the diagnosis.
 
 mod explainer;
+mod subject;
 mod text;
 
-pub(crate) use self::explainer::{Explainer, find_subject};
+pub(crate) use self::explainer::Explainer;
+pub(crate) use self::subject::find_subject;

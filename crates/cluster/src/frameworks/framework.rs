@@ -15,6 +15,8 @@ pub(crate) struct Framework {
     pub(super) key: FrameworkKey,
     pub(super) name: String,
     pub(super) version: String,
+    /// Like the version it is not stored, so it is known once the framework has subscribed in this term.
+    pub(super) is_job: bool,
     pub(super) failover_timeout: Duration,
     /// The incarnation and attempt of the latest subscription that was let in.
     pub(super) holder: Return,
@@ -40,6 +42,7 @@ impl Framework {
             key,
             name: String::new(),
             version: String::new(),
+            is_job: false,
             failover_timeout,
             holder: Return { incarnation: 0, attempt: 0 },
             owner: None,
@@ -58,6 +61,11 @@ impl Framework {
 
     pub(crate) fn version(&self) -> &str {
         &self.version
+    }
+
+    /// Whether it is a job of `offerd run`.
+    pub(crate) fn is_job(&self) -> bool {
+        self.is_job
     }
 
     pub(crate) fn failover_timeout(&self) -> Duration {

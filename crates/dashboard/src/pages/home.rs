@@ -122,7 +122,7 @@ fn waiting(demands: &[DemandExplanation]) -> Markup {
         ul {
             @for demand in demands.iter().take(DEMANDS) {
                 li {
-                    b { (demand.role) } " wants "
+                    (demand.owner()) " in role " b { (demand.role) } " wants "
                     @if let Some(count) = demand.waiting { (count) " more of " } @else { "any number of " }
                     (format!("{:#}", demand.shape)) br;
                     (demand.summary)

@@ -66,7 +66,7 @@ impl Detached {
 
     fn around(scheduler: Scheduler, first_launch: u64, now: Time) -> Self {
         Self {
-            subscription: Subscription::new(&scheduler.job.task.name),
+            subscription: Subscription::of_job(&scheduler.job.task.name),
             scheduler,
             session: Recording {
                 ledger: Ledger::new(first_launch),

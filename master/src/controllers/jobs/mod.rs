@@ -9,6 +9,7 @@ mod views;
 mod writer;
 
 use offerd_model::JobId;
+use offerd_model::credential::Reach;
 use offerd_model::job::JobView;
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
@@ -37,6 +38,11 @@ impl Jobs {
 
     pub(crate) fn view(&self, id: JobId) -> Result<JobView, Status> {
         self.views.get(id).ok_or_else(|| no_such_job(id))
+    }
+
+    /// The latest job of this name in the roles that `reach` covers.
+    pub(crate) fn latest_named(&self, name: &str, reach: &Reach) -> Option<JobView> {
+        self.views.latest(|job| job.name == name && reach.covers(&job.role))
     }
 
     /// All jobs, oldest first. Each is as it stands when the iterator reaches it.

@@ -23,6 +23,11 @@ impl StoredViews {
         self.lock().get(&id).cloned()
     }
 
+    /// The job that was submitted last of those that `is_wanted`.
+    pub(super) fn latest(&self, is_wanted: impl Fn(&JobView) -> bool) -> Option<JobView> {
+        self.lock().values().rfind(|view| is_wanted(view)).cloned()
+    }
+
     /// The job that was submitted next after `last`, or the first of all.
     pub(super) fn after(&self, last: Option<JobId>) -> Option<JobView> {
         let start = last.map_or(Bound::Unbounded, Bound::Excluded);

@@ -2,6 +2,7 @@
 
 mod changes;
 mod dry_runs;
+mod explanations;
 mod output;
 mod stops;
 
@@ -12,7 +13,7 @@ use offerd_cluster::{Change, Cluster, Error, Page};
 use offerd_model::events::{EventFilter, EventKind, EventView};
 use offerd_model::outcome::{RoleDiff, RolesChanged, RolesChangedParts};
 use offerd_model::views::{FairShare, FairShareParts, TaskFilter};
-use offerd_model::{AgentName, JobId, RoleChange, RoleName, SettingKey, Time, limits};
+use offerd_model::{AgentName, RoleChange, RoleName, SettingKey, Time, limits};
 use offerd_proto::v1::operator_service_server::OperatorService;
 use offerd_proto::{convert, v1};
 use tokio::sync::watch;
@@ -21,6 +22,7 @@ use tonic::{Request, Response, Status};
 
 use self::changes::PolicyChanges;
 use self::dry_runs::DryRuns;
+use self::explanations::Explanations;
 use self::stops::{Stops, TaskStop};
 use super::Backend;
 use super::audit::Audit;
@@ -46,6 +48,7 @@ pub(super) struct OperatorApi {
     history: HistoryQueries,
     changes: PolicyChanges,
     dry_runs: DryRuns,
+    explanations: Explanations,
     stops: Stops,
     audit: Audit,
 }
@@ -62,6 +65,7 @@ impl OperatorApi {
             history: HistoryQueries::new(backend.driver.clone(), &backend.archives),
             changes: PolicyChanges::new(backend),
             dry_runs: DryRuns::new(backend.driver.clone()),
+            explanations: Explanations::new(backend),
             stops: Stops::new(backend),
             audit: Audit::new(backend),
         }
@@ -109,21 +113,6 @@ impl OperatorApi {
         let id = parse(&request.get_ref().task_id)?;
         let grace = convert::duration(request.get_ref().grace).map_err(invalid)?;
         reply(self.stops.stop_task(id, stop, grace, caller(&request)).await?)
-    }
-
-    /// The cluster knows nothing of jobs. So the id of a job is replaced by that of its framework.
-    fn subject_to_explain(&self, subject: String, by: &Caller) -> Result<String, Status> {
-        let id = match subject.trim().parse::<JobId>() {
-            Ok(id) if self.jobs.view(id).is_ok() => id,
-            _ => return Ok(subject),
-        };
-        let job = find_job(&self.jobs, id, by)?;
-        match job.frameworks.last() {
-            Some(framework) if job.ended_at.is_none() => Ok(framework.to_string()),
-            _ => Err(Status::failed_precondition(format!(
-                "job {id} is not running: `offerd job show` says how it stands"
-            ))),
-        }
     }
 }
 
@@ -193,12 +182,7 @@ impl OperatorService for OperatorApi {
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Reply<v1::Explanation> {
-        let by = caller(&request);
-        let subject = self.subject_to_explain(request.into_inner().subject, &by)?;
-        let fair = self.fair_shares.get().await?;
-        let explain =
-            move |cluster: &mut Cluster, now| cluster.explain_to(by.reach(), &subject, &fair, now);
-        reply(self.driver.request(explain).await?)
+        reply(self.explanations.explain(&request.get_ref().subject, caller(&request)).await?)
     }
 
     async fn remove_role(

@@ -4,5 +4,6 @@ mod access;
 mod failover;
 mod jobs;
 mod old_records;
+mod past;
 mod rig;
 mod setup;

@@ -1,6 +1,6 @@
 //! Work that several tests put on a cluster.
 
-use super::{Cluster, Process, UNTIL_GO, until_eq};
+use super::{Cluster, Process, UNTIL_GO, number, until_eq};
 
 /// Starts a job that always wants more tasks of this shape than the cluster can hold.
 pub(crate) fn endless(cluster: &Cluster, role: &str, shape: &str) -> Process {
@@ -22,4 +22,25 @@ pub(crate) fn contested() -> Cluster {
         until_eq((running, 4), || (cluster.running(["batch", "prod"]), cluster.list("task").len()));
     }
     cluster
+}
+
+/// Sets `fair-half-life` to an hour, and has a role run one task to its end. Returns [`past_of`] the role.
+pub(crate) fn use_and_leave(cluster: &Cluster, role: &str) -> (f64, f64) {
+    cluster.ok("config set fair-half-life 1h");
+    cluster.ok(&format!("role set {role} --weight 2"));
+    let mut run = cluster.start(&format!("run --role {role} $ {UNTIL_GO}"));
+    until_eq(true, || past_of(cluster, role).0 > 0.2);
+    cluster.write("go", "");
+    run.wait().succeeded();
+    // The figures may follow the task's end by a moment.
+    until_eq(true, || past_of(cluster, role).0 == past_of(cluster, role).0);
+    let past = past_of(cluster, role);
+    assert!(past.1 > 0.0, "{past:?}");
+    past
+}
+
+/// What a role has received in the last hour, and its past use.
+pub(crate) fn past_of(cluster: &Cluster, role: &str) -> (f64, f64) {
+    let first = |flags| cluster.json(&format!("explain {role} {flags}"))["roles"][0].clone();
+    (number(&first("--since 1h")["received"]), number(&first("")["past_use"]))
 }

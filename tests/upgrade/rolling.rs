@@ -53,10 +53,12 @@ fn a_task_keeps_its_process_and_its_record_through_an_upgrade_and_the_way_back()
     agent.end_with(Signal::TERM);
     agent = start_agent(New.on(&mut cluster));
     check(&mut cluster, [New, New]);
+    New.on(&mut cluster).ok("config set fair-half-life 1h");
     restart_master(&mut cluster, New);
     check(&mut cluster, [New, New]);
 
-    // Both releases write the same format, so the earlier one opens the store as it is.
+    // Both releases write the same format, so the earlier one opens the store as it is. It passes over the half-life,
+    // the past use and the record of shares.
     restart_master(&mut cluster, Old);
     check(&mut cluster, [Old, New]);
 

@@ -57,6 +57,7 @@ pub use offerd_model::job::{JobSpec, JobState, JobView};
 pub use offerd_model::outcome::{
     ChangeOptions, Forecast, RevocationForecast, RoleDiff, RolesChanged, ShareForecast,
 };
+pub use offerd_model::past::{PastExplanation, PastWait, RolePast};
 pub use offerd_model::usage_views::{Suggestion, UsageSample, UsageView};
 pub use offerd_model::views::{
     AgentState, AgentView, ClusterView, DemandView, FairShare, FrameworkView, MasterView, RoleView,

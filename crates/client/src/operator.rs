@@ -17,7 +17,7 @@ use crate::{
     TaskView, UsageView,
 };
 
-use crate::{EventFilter, EventView, FairShare};
+use crate::{EventFilter, EventView, FairShare, PastExplanation, Time};
 
 type Service = OperatorServiceClient<Connection>;
 
@@ -112,6 +112,17 @@ impl Client {
     /// several jobs with one name, the latest is meant.
     pub async fn explain(&self, subject: &str) -> Result<Explanation, Error> {
         decode(call!(self, explain, v1::ExplainRequest { subject: subject.into() })?)
+    }
+
+    /// What a role and the roles beneath it were owed and what they received since then, and why they went short.
+    pub async fn explain_past(
+        &self,
+        role: &RoleName,
+        since: Time,
+    ) -> Result<PastExplanation, Error> {
+        let request =
+            v1::ExplainPastRequest { role: role.to_string(), since: convert::put_time(since) };
+        decode(call!(self, explain_past, request)?)
     }
 
     /// Removes a role's policy. Its tasks run on, under the default policy.

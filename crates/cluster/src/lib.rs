@@ -15,10 +15,10 @@
 //!
 //! | Layer | Modules | Job |
 //! |---|---|---|
-//! | Basics | `error`, `term`, `timers`, `page`, `ports`, `needs` | Small types and rules that know of no table |
+//! | Basics | `error`, `term`, `timers`, `page`, `ports`, `needs`, `shares` | Small types and rules that know of no table |
 //! | Policy | `policy` | Roles, settings and drains, and the checks on a change to them |
 //! | Effects | `store`, `outbox` | What is to be written, and what is to be sent |
-//! | Tables | `agents`, `frameworks`, `demands`, `offers`, `tasks` | The state. No table imports another |
+//! | Tables | `agents`, `frameworks`, `demands`, `offers`, `tasks`, `past` | The state. No table imports another |
 //! | Rules | `launch`, `recovery`, `ownership`, `usage` | Decisions that read several tables |
 //! | Descriptions | `messages`, `views`, `explain`, `dry_run` | What frameworks and operators are shown |
 //! | Wiring | `cluster` | [`Cluster`], which owns all of these and calls them in order |
@@ -53,9 +53,11 @@ mod offers;
 mod outbox;
 mod ownership;
 mod page;
+mod past;
 mod policy;
 mod ports;
 mod recovery;
+mod shares;
 mod store;
 mod tasks;
 mod term;
@@ -70,4 +72,8 @@ pub use offerd_allocator::{Baseline, Copying, FairShareInputs, FairShares};
 pub use outbox::{Link, Notice, Output};
 pub use page::Page;
 pub use policy::{Change, Drain, Policy};
-pub use store::{Record, Stored, StoredAgent, StoredFramework, StoredStop, Ticket};
+pub use shares::{ShareLevel, ShareSums, WaitSums};
+pub use store::{
+    Record, Stored, StoredAgent, StoredFramework, StoredPast, StoredPastUse, StoredShares,
+    StoredStop, Ticket,
+};

@@ -19,6 +19,10 @@ pub(crate) enum Timer {
     DrainDeadline(AgentKey),
     /// An agent that was set aside gets another chance.
     EndSetAside(AgentKey),
+    /// The allocator is due the roles' past use again.
+    RefreshPastUse,
+    /// Some of what roles have had is due to be stored.
+    StorePast,
     RetryWrite,
 }
 

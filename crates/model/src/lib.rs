@@ -30,6 +30,7 @@ mod names;
 mod offer;
 pub mod outcome;
 mod output;
+pub mod past;
 mod placement;
 mod role;
 mod settings;

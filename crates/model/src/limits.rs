@@ -108,6 +108,16 @@ pub const USAGE_SAMPLES: usize = 60;
 /// The time between them.
 pub const USAGE_EVERY: Duration = Duration::from_secs(10);
 
+/// Roles whose past use is remembered. Each is an entry in the store. Those that have used least are forgotten first.
+pub const PAST_USE_ROLES: usize = 2 * ROLES;
+
+/// Roles in the record of shares, each of which takes some kilobytes of the store. The one that has been idle longest
+/// is dropped first, and if none is idle a new role is not recorded.
+pub const SHARE_RECORD_ROLES: usize = 2000;
+
+/// How far back that record goes, even if `history-age` is longer. A quarter of a year fits, in under 170 periods.
+pub const SHARE_RECORD_AGE: Duration = Duration::from_hours(100 * 24);
+
 /// Ended tasks that a framework's suggested shapes are based on. As many running tasks count too.
 pub const SUGGESTION_TASKS: usize = 64;
 

@@ -41,6 +41,7 @@ const METHODS: &[Method] = &[
     cheap("/offerd.v1.OperatorService/RemoveRole", OPERATORS),
     costly("/offerd.v1.OperatorService/ListFairShares", READERS),
     costly("/offerd.v1.OperatorService/Explain", READERS),
+    costly("/offerd.v1.OperatorService/ExplainPast", READERS),
     cheap("/offerd.v1.OperatorService/ListAgents", READERS),
     cheap("/offerd.v1.OperatorService/GetAgent", READERS),
     cheap("/offerd.v1.OperatorService/DrainAgent", OPERATORS),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::Stream;
+use offerd_cluster::Cluster;
 use offerd_model::Term;
 use offerd_model::history::Entry;
 use tokio::net::TcpStream;
@@ -14,7 +15,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use super::LocalMaster;
 use crate::access::Keyring;
 use crate::controllers::JobController;
-use crate::driver::{Driver, FairShareCache};
+use crate::driver::{Driver, DriverHandle, FairShareCache};
 use crate::election::LeaderStatus;
 use crate::error::Error;
 use crate::history::{EventLog, Recorder};
@@ -25,10 +26,13 @@ use crate::stores::{ArtifactStore, SharedStore, Store};
 
 /// How long calls that are under way have to finish when a term ends.
 const DRAIN: Duration = Duration::from_secs(2);
+/// How long a master that is told to stop waits for its last write.
+const LAST_WRITE: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub(super) struct Leadership {
     term: Term,
+    driver: DriverHandle,
     history: Arc<Recorder<Entry>>,
     events: Arc<EventLog>,
     keyring: Arc<Keyring>,
@@ -88,7 +92,7 @@ impl Leadership {
         let backend = Backend {
             term,
             leader,
-            driver,
+            driver: driver.clone(),
             fair_shares,
             jobs,
             store,
@@ -100,7 +104,7 @@ impl Leadership {
         let (stop_server, stopped) = oneshot::channel();
         let serve = services::serve(incoming, identity, backend, stopped);
         let server = tokio::spawn(async { format!("{:?}", serve.await) });
-        Ok(Self { term, history, events, keyring, workers, server, stop_server })
+        Ok(Self { term, driver, history, events, keyring, workers, server, stop_server })
     }
 
     pub(super) fn term(&self) -> Term {
@@ -118,6 +122,12 @@ impl Leadership {
             ended = self.workers.join_next() => format!("the cluster's task ended: {ended:?}"),
             ended = &mut self.server => format!("the server ended: {ended:?}"),
         })
+    }
+
+    /// Stores what roles have had until now, for a master that is about to stop. If that fails, the next master
+    /// goes on as it does after a crash.
+    pub(super) async fn store_last(&self) {
+        _ = tokio::time::timeout(LAST_WRITE, self.driver.store(Cluster::last_checkpoint)).await;
     }
 
     /// Stops acting as the leader at once. The future then writes the last of the history, and waits

@@ -58,6 +58,7 @@ pub(super) async fn run(
         }
     };
     let outcome = serve.await;
+    leadership.store_last().await;
     leadership.end().await;
     outcome
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
-use offerd_cluster::{Cluster, Page};
+use offerd_cluster::{Cluster, Page, Ticket};
 use offerd_model::{Settings, Time};
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
@@ -52,6 +52,18 @@ impl DriverHandle {
         request: impl FnOnce(&mut Cluster, Time) -> Result<T, offerd_cluster::Error> + Send + 'static,
     ) -> Result<T, Status> {
         self.ask(|state, now| request(state.cluster_mut(), now)).await?.map_err(refused)
+    }
+
+    /// Has the cluster ask for a write, and waits until that is stored.
+    pub(crate) async fn store(
+        &self,
+        checkpoint: fn(&mut Cluster, Time) -> Ticket,
+    ) -> Result<(), Status> {
+        let begin = move |state: &mut DriverState, now| {
+            let ticket = checkpoint(state.cluster_mut(), now);
+            state.stored(ticket)
+        };
+        self.ask(begin).await?.await.map_err(Status::unavailable)
     }
 
     /// Streams a listing. The cluster is asked for each page only when the reader is ready for it.

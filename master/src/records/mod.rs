@@ -16,6 +16,7 @@
 //! | `job/ID/standing`, `job/ID/N` | How far it has come: see [`offerd_jobs::saved`]. | 2 |
 //! | `files/HASH`, `piece/HASH/N` | An archive of files for sandboxes, and its bytes in base64. | 2 |
 //! | `fair-half-life` | That setting, as text. | 3, optional |
+//! | `past-use:ROLE`, `shares:ROLE` | A role's past use, and its shares over time: see `past.rs`. | 3, optional |
 //!
 //! Every release refuses an unknown key that has a `/`, and keeps but ignores one that has none. So an *optional*
 //! record, which an earlier release can run without, has no `/` in its key and needs no new format.
@@ -30,6 +31,7 @@
 pub(crate) mod artifacts;
 mod credential;
 pub mod jobs;
+mod past;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -47,6 +49,7 @@ use serde::de::DeserializeOwned;
 use self::artifacts::FilesRecord;
 pub(crate) use self::credential::{Credential, Credentials, Kind};
 use self::jobs::{JobDecoder, StoredJob};
+use self::past::{PastUseRecord, SharesRecord};
 use self::values::{AgentRecord, DrainRecord, FrameworkRecord, RoleRecord, StopRecord};
 use crate::error::Error;
 use crate::tls::Authority;
@@ -149,11 +152,11 @@ impl Contents {
     /// Decodes a record whose key has no `/`. One that this release does not know is passed over.
     fn decode_optional(&mut self, key: &str, value: &[u8]) -> Result<(), Box<dyn StdError>> {
         use serde_json::from_slice as read;
-        let Stored { policy, .. } = &mut self.cluster;
+        let Stored { policy, past, .. } = &mut self.cluster;
         if key == FAIR_HALF_LIFE {
             policy.settings.load(SettingKey::FairHalfLife, &read::<String>(value)?)?;
         }
-        Ok(())
+        past::decode(key, value, past)
     }
 
     fn decode_named(
@@ -238,6 +241,12 @@ pub fn encode(record: &Record) -> Write {
         }
         Record::Stop(agent, task, stop) => {
             entry::<_, StopRecord>(format!("stop/{agent}/{task}"), stop.as_ref())
+        }
+        Record::PastUse(role, value) => {
+            entry::<_, PastUseRecord>(past::past_use_key(role), value.as_ref())
+        }
+        Record::Shares(role, shares) => {
+            entry::<_, SharesRecord>(past::shares_key(role), shares.as_ref())
         }
     }
 }

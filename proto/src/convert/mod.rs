@@ -19,6 +19,7 @@ pub mod flat;
 mod framework;
 mod job;
 mod operator;
+mod past;
 mod placement;
 mod policy;
 mod task_spec;

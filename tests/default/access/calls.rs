@@ -15,8 +15,8 @@ const ALLOWED: [(&str, &str); 6] = [
     ("OTRJA", "GetCredential WatchLeader"),
     (
         "OTR",
-        "GetCluster ListRoles ListFairShares Explain ListAgents GetAgent ListFrameworks ListOffers ListTasks \
-             GetTask ReadOutput ListUsage ListEvents ListSettings GetJob ListJobs ListAccounts",
+        "GetCluster ListRoles ListFairShares Explain ExplainPast ListAgents GetAgent ListFrameworks ListOffers \
+             ListTasks GetTask ReadOutput ListUsage ListEvents ListSettings GetJob ListJobs ListAccounts",
     ),
     (
         "OT",

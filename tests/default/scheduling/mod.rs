@@ -2,6 +2,7 @@
 
 mod fairness;
 mod lending;
+mod past;
 mod placement;
 mod policy;
 #[path = "../../../crates/sim/tests/cases/reference/mod.rs"]

@@ -1,6 +1,7 @@
 use anyhow::Result;
-use offerd_client::{DemandExplanation, Explanation, Rival, RoleExplanation};
+use offerd_client::{DemandExplanation, Explanation, Rival, RoleExplanation, Time};
 
+use super::explain_past;
 use crate::render::{self, Format, count_of, percent, printable, resources, say, span};
 use crate::target::Target;
 
@@ -9,11 +10,18 @@ pub(crate) struct Args {
     /// A role, or the id or name of a job or a framework
     #[arg(value_name = "ROLE|JOB|FRAMEWORK")]
     subject: String,
+    /// Say what a role was owed and what it received since then: so long ago, as 12h, or a time in UTC, as 2026-03-01 18:00
+    #[arg(long, value_name = "WHEN", value_parser = super::since)]
+    since: Option<Time>,
     #[command(flatten)]
     format: Format,
 }
 
 pub(crate) async fn execute(args: Args, target: &Target) -> Result<()> {
+    if let Some(since) = args.since {
+        let role = args.subject.parse()?;
+        return explain_past::show(&target.connect().await?, &role, since, args.format).await;
+    }
     let explanation = target.connect().await?.explain(&args.subject).await?;
     if args.format.json {
         return render::json(&explanation);

@@ -13,6 +13,7 @@ pub(crate) mod dev;
 mod etcd_flags;
 pub(crate) mod events;
 pub(crate) mod explain;
+mod explain_past;
 pub(crate) mod framework;
 pub(crate) mod job;
 mod job_logs;

@@ -89,6 +89,12 @@ impl Cluster {
                 if key == SettingKey::AgentTimeout {
                     self.agents.watch_all(timeout, &mut self.timers, &mut self.outbox, now);
                 }
+                self.past.configure(
+                    self.policy.settings(),
+                    &mut self.allocator,
+                    &mut self.timers,
+                    now,
+                );
             }
             Change::Drain(agent, drain) => self.set_drain(&agent, drain, now),
             Change::RemoveAgent(agent) => self.remove_agent(&agent, now),

@@ -17,9 +17,10 @@ use crate::demands::Demands;
 use crate::frameworks::Frameworks;
 use crate::offers::Offers;
 use crate::outbox::{Link, Outbox, Output};
+use crate::past::Past;
 use crate::policy::{ActivePolicy, Change, Policy};
 use crate::recovery::{OpenQuestions, RecoveryGate};
-use crate::store::{Key, Record, Stored, Ticket, WriteBehind};
+use crate::store::{Key, Record, Stored, StoredPast, Ticket, WriteBehind};
 use crate::tasks::{OperatorStops, Tasks};
 use crate::term::{Ids, TermInfo};
 use crate::timers::{Timer, Timers};
@@ -45,6 +46,7 @@ pub struct Cluster {
     recovery: RecoveryGate,
     questions: OpenQuestions,
     usage: UsageTracker,
+    past: Past,
 
     timers: Timers,
     store: WriteBehind,
@@ -54,13 +56,15 @@ pub struct Cluster {
 impl Cluster {
     /// An empty cluster with no store.
     pub fn new(term: Term, policy: Policy, now: Time) -> Self {
-        Self::empty(TermInfo { term, started_at: now, whole_since: Term::default() }, policy, false)
+        let info = TermInfo { term, started_at: now, whole_since: Term::default() };
+        Self::empty(info, policy, StoredPast::default(), false)
     }
 
     /// A cluster that has a store. `term` must be higher than that of any earlier master of it.
     pub fn recover(term: Term, stored: Stored, now: Time) -> Self {
-        let Stored { policy, agents, frameworks, stops, whole_since } = stored;
-        let mut this = Self::empty(TermInfo { term, started_at: now, whole_since }, policy, true);
+        let Stored { policy, agents, frameworks, stops, past, whole_since } = stored;
+        let mut this =
+            Self::empty(TermInfo { term, started_at: now, whole_since }, policy, past, true);
         let deadline = this.agents_due_at();
         for agent in agents.into_values() {
             let key =
@@ -78,13 +82,17 @@ impl Cluster {
         this
     }
 
-    fn empty(info: TermInfo, policy: Policy, has_store: bool) -> Self {
-        let mut allocator = Allocator::default();
+    fn empty(info: TermInfo, policy: Policy, past: StoredPast, has_store: bool) -> Self {
+        let (mut allocator, mut timers) = (Allocator::default(), Timers::default());
+        let policy = ActivePolicy::new(policy, &mut allocator);
+        let (is_backup, now) = (info.whole_since >= info.term, info.started_at);
+        let mut past = Past::restore(past, is_backup, policy.settings(), has_store, now);
+        past.configure(policy.settings(), &mut allocator, &mut timers, now);
         Self {
             info,
             ids: Ids::new(info.term),
             suspended: None,
-            policy: ActivePolicy::new(policy, &mut allocator),
+            policy,
             allocator,
             agents: Agents::new(info.term),
             frameworks: Frameworks::new(info),
@@ -95,7 +103,8 @@ impl Cluster {
             recovery: RecoveryGate::default(),
             questions: OpenQuestions::default(),
             usage: UsageTracker::default(),
-            timers: Timers::default(),
+            past,
+            timers,
             store: WriteBehind::new(has_store),
             outbox: Outbox::new(has_store),
         }
@@ -130,11 +139,16 @@ impl Cluster {
                 }
                 Timer::DrainDeadline(agent) => self.enforce_drain(agent, now),
                 Timer::EndSetAside(agent) => self.end_set_aside(agent, now),
+                Timer::RefreshPastUse => {
+                    self.past.refresh(&mut self.allocator, &mut self.timers, now)
+                }
+                Timer::StorePast => self.past.store_some(&mut self.store, &mut self.timers, now),
                 Timer::RetryWrite => self.store.retry(),
             }
         }
         self.demands.pass_on_refusals(&mut self.allocator);
         self.allocator.allocate(now);
+        self.past.observe(&mut self.allocator, &mut self.timers, now);
         self.carry_out_decisions(now);
         self.send_explanations(now);
     }
@@ -171,6 +185,8 @@ impl Cluster {
             Key::Stop(name, task) => {
                 Record::Stop(name.clone(), task, self.operator_stops.get(&name, task))
             }
+            Key::PastUse(role) => Record::PastUse(role.clone(), self.past.stored_past_use(&role)),
+            Key::Shares(role) => Record::Shares(role.clone(), self.past.stored_shares(&role)),
         });
         if let Some(records) = write {
             self.outbox.write(records);
@@ -186,6 +202,18 @@ impl Cluster {
     /// The write that stores all that has been done so far.
     pub fn checkpoint(&mut self) -> Ticket {
         self.store.request_write()
+    }
+
+    /// As [`Cluster::checkpoint`], and with what roles have had until now. That is otherwise stored at a slow pace.
+    pub fn checkpoint_with_past(&mut self, now: Time) -> Ticket {
+        self.past.store_all(&mut self.store, now);
+        self.checkpoint()
+    }
+
+    /// The last write of a master that is stopping. It tells the next master that no role has had anything since.
+    pub fn last_checkpoint(&mut self, now: Time) -> Ticket {
+        self.past.end_levels(now);
+        self.checkpoint_with_past(now)
     }
 
     /// Answers [`Output::Write`]. After an error the store may hold all of that write, or none.

@@ -7,6 +7,7 @@ use offerd_model::credential::Reach;
 use offerd_model::explanation::Explanation;
 use offerd_model::history::Entry;
 use offerd_model::outcome::{Forecast, RoleDiff};
+use offerd_model::past::PastExplanation;
 use offerd_model::usage_views::UsageView;
 use offerd_model::views::{
     AgentView, ClusterView, FrameworkView, RoleView, SettingView, TaskFilter, TaskView,
@@ -224,11 +225,27 @@ impl Cluster {
         Ok(self.explainer(now).explain(subject, reach, fair))
     }
 
+    /// What a role and the roles beneath it were owed and what they received, from `since` until now.
+    pub fn explain_past(
+        &self,
+        role: &RoleName,
+        since: Time,
+        now: Time,
+    ) -> Result<PastExplanation, Error> {
+        if !self.past.has_record_of(role) && self.allocator.role(role).is_none() {
+            return Err(Error::NotFound(format!(
+                "there is no role {role}, and no record of one: `offerd role list` shows those there are"
+            )));
+        }
+        Ok(self.past.explain(role, since.min(now), now))
+    }
+
     pub(super) fn explainer(&self, now: Time) -> Explainer<'_> {
         Explainer {
             allocator: &self.allocator,
             demands: &self.demands,
             frameworks: &self.frameworks,
+            past: &self.past,
             policy: self.policy.get(),
             now,
         }

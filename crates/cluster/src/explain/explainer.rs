@@ -12,12 +12,14 @@ use super::text::ExplanationText;
 use crate::demands::Demands;
 use crate::frameworks::Frameworks;
 use crate::needs;
+use crate::past::Past;
 use crate::policy::Policy;
 
 pub(crate) struct Explainer<'a> {
     pub(crate) allocator: &'a Allocator,
     pub(crate) demands: &'a Demands,
     pub(crate) frameworks: &'a Frameworks,
+    pub(crate) past: &'a Past,
     pub(crate) policy: &'a Policy,
     pub(crate) now: Time,
 }
@@ -51,7 +53,10 @@ impl Explainer<'_> {
             roles.retain(|role| fair_shares.contains_key(role));
         }
         let role = |name: &RoleName| {
-            self.allocator.explain_role(name, fair_shares.get(name).copied().unwrap_or(0.0))
+            let mut role =
+                self.allocator.explain_role(name, fair_shares.get(name).copied().unwrap_or(0.0))?;
+            role.past_use = self.past.use_of(name, self.now);
+            Some(role)
         };
         let explanation = ExplanationParts {
             roles: roles.iter().take(limits::EXPLAINED).filter_map(role).collect(),

@@ -4,6 +4,9 @@ mod records;
 mod write_behind;
 
 pub(crate) use self::records::Key;
-pub use self::records::{Record, Stored, StoredAgent, StoredFramework, StoredStop};
+pub use self::records::{
+    Record, Stored, StoredAgent, StoredFramework, StoredPast, StoredPastUse, StoredShares,
+    StoredStop,
+};
 pub use self::write_behind::Ticket;
 pub(crate) use self::write_behind::WriteBehind;

@@ -11,6 +11,7 @@ use offerd_model::{
 };
 
 use crate::policy::{Change, Drain, Policy};
+use crate::shares::{ShareLevel, ShareSums};
 
 /// What a master starts from.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -23,6 +24,8 @@ pub struct Stored {
     pub frameworks: BTreeMap<FrameworkId, StoredFramework>,
     /// The tasks that an operator has stopped, until their ends are acknowledged.
     pub stops: BTreeMap<(AgentName, TaskId), StoredStop>,
+    /// What roles have had.
+    pub past: StoredPast,
     /// The store has every agent and framework of this term and later ones. It may lack those of earlier
     /// terms, as after a restore from a backup, so the master believes in them when they turn up.
     pub whole_since: Term,
@@ -72,6 +75,39 @@ pub struct StoredStop {
     pub kill_at: Time,
 }
 
+/// What roles have had, each with its children.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct StoredPast {
+    /// Their past use, which is kept only while `fair-half-life` is set.
+    pub past_use: BTreeMap<RoleName, StoredPastUse>,
+    /// What they were owed and what they received.
+    pub shares: BTreeMap<RoleName, StoredShares>,
+}
+
+/// A role's share, averaged over time.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct StoredPastUse {
+    /// The average, from 0 to 1.
+    pub value: f64,
+    /// When it had that value.
+    pub at: Time,
+    /// Whether it had come to equal the role's share, so that it is not stored again until the share changes.
+    pub is_settled: bool,
+}
+
+/// A role's shares over time.
+#[derive(Debug, Clone, PartialEq)]
+pub struct StoredShares {
+    /// Nothing is known of the time before this.
+    pub known_from: Time,
+    /// The sums until `since`, by the start of each period.
+    pub periods: BTreeMap<Time, ShareSums>,
+    /// Where the role stood from `since` on.
+    pub level: ShareLevel,
+    /// When the periods end.
+    pub since: Time,
+}
+
 /// One entry of the store as it is to be. `None` deletes it.
 #[derive(Debug, Clone, PartialEq)]
 #[expect(missing_docs, reason = "they are the fields of `Stored`")]
@@ -83,6 +119,8 @@ pub enum Record {
     Agent(AgentName, Option<Box<StoredAgent>>),
     Framework(FrameworkId, Option<StoredFramework>),
     Stop(AgentName, TaskId, Option<StoredStop>),
+    PastUse(RoleName, Option<StoredPastUse>),
+    Shares(RoleName, Option<StoredShares>),
 }
 
 /// Names an entry of the store.
@@ -94,6 +132,8 @@ pub(crate) enum Key {
     Agent(AgentName),
     Framework(FrameworkId),
     Stop(AgentName, TaskId),
+    PastUse(RoleName),
+    Shares(RoleName),
 }
 
 impl Record {
@@ -119,6 +159,8 @@ impl Record {
             Self::Agent(agent, _) => Key::Agent(agent.clone()),
             Self::Framework(id, _) => Key::Framework(*id),
             Self::Stop(agent, task, _) => Key::Stop(agent.clone(), *task),
+            Self::PastUse(role, _) => Key::PastUse(role.clone()),
+            Self::Shares(role, _) => Key::Shares(role.clone()),
         }
     }
 }

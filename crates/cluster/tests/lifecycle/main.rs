@@ -5,6 +5,7 @@ mod draining;
 mod history;
 mod lies;
 mod needs;
+mod past;
 mod recovery;
 mod reporting;
 mod set_aside;

@@ -34,6 +34,7 @@ impl Store {
             (SettingKey::AgentTimeout, ["8s", "20s"]),
             (SettingKey::RevokeAfter, ["500ms", "5s"]),
             (SettingKey::OfferTimeout, ["5s", "30s"]),
+            (SettingKey::FairHalfLife, ["off", "30s"]),
         ] {
             settings.set(key, values[rng.usize(..2)]).unwrap();
             records::apply(

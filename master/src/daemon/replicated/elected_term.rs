@@ -100,6 +100,11 @@ impl ElectedTerm {
         }
     }
 
+    /// See [`Leadership::store_last`].
+    pub(super) fn store_last(&self) -> impl Future<Output = ()> {
+        self.leadership.store_last()
+    }
+
     /// See [`Leadership::end`].
     pub(super) fn end(self) -> impl Future<Output = ()> {
         self.leadership.end()

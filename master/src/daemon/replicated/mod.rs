@@ -70,6 +70,9 @@ pub(super) async fn run(
         () = stop => Ok(()),
         Err(error) = replica.follow_election(views, ready) => Err(error),
     };
+    if let Some(term) = &replica.term {
+        term.store_last().await;
+    }
     // The term must have stopped acting before the leader key is given up.
     replica.proxy.stop_accepting();
     let draining = replica.term.take().map(ElectedTerm::end);

@@ -185,6 +185,21 @@ impl OperatorService for OperatorApi {
         reply(self.explanations.explain(&request.get_ref().subject, caller(&request)).await?)
     }
 
+    async fn explain_past(
+        &self,
+        request: Request<v1::ExplainPastRequest>,
+    ) -> Reply<v1::PastExplanation> {
+        let role = parse(&request.get_ref().role)?;
+        let since = convert::optional_time(request.get_ref().since).ok_or_else(|| {
+            Status::invalid_argument("`since` is not set: say from when to sum up")
+        })?;
+        reply(
+            self.driver
+                .request(move |cluster, now| cluster.explain_past(&role, since, now))
+                .await?,
+        )
+    }
+
     async fn remove_role(
         &self,
         request: Request<v1::RemoveRoleRequest>,
@@ -235,6 +250,8 @@ impl OperatorService for OperatorApi {
     }
 
     async fn backup(&self, request: Request<v1::BackupRequest>) -> Reply<Self::BackupStream> {
+        // A store that takes no writes is the one that most needs a backup, so a failure here does not stop it.
+        _ = self.driver.store(Cluster::checkpoint_with_past).await;
         let entries = self.store.read_whole().await;
         let file = entries
             .and_then(|entries| block_in_place(|| encode_backup(&entries, "the store".into())));

@@ -40,6 +40,8 @@ pub(crate) struct Past {
     writes: PacedWrites,
     /// The time of the latest input, which is the time as of which past use is stored.
     updated_at: Time,
+    /// The master is stopping, and takes in no more levels.
+    has_ended: bool,
 }
 
 impl Past {
@@ -71,6 +73,7 @@ impl Past {
             record: ShareRecord::restore(shares, is_backup, settings.history_age, now),
             writes,
             updated_at: now,
+            has_ended: false,
         }
     }
 
@@ -107,6 +110,9 @@ impl Past {
 
     /// Takes in the levels that the last allocation changed.
     pub(crate) fn observe(&mut self, allocator: &mut Allocator, timers: &mut Timers, now: Time) {
+        if self.has_ended {
+            return;
+        }
         for standing in allocator.take_standings() {
             let wait = allocator.wait_of(&standing.role, now);
             let level = ShareLevel { fair_share: standing.fair_share, share: standing.share, wait };
@@ -157,6 +163,7 @@ impl Past {
 
     /// Notes that every role is idle from now on, because the master is stopping.
     pub(crate) fn end_levels(&mut self, now: Time) {
+        self.has_ended = true;
         for role in self.levels.clone().keys() {
             self.set_level(role, ShareLevel::default(), now);
         }

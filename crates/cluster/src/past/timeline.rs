@@ -1,6 +1,7 @@
 //! One role's shares over time.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use offerd_model::Time;
 
@@ -8,28 +9,29 @@ use super::grid::period_of;
 use crate::shares::{ShareLevel, ShareSums};
 use crate::store::StoredShares;
 
-/// Merging looks at every period, so it waits until this many have been added.
-const MERGE_AFTER: usize = 32;
+/// Summing spells into periods takes a look at every period, so it waits until there are this many.
+const SPELLS: usize = 128;
 
-/// The sums of past periods, and the level that has held since the last of them. Only a change of level adds to the
-/// sums, so a role whose level stands still costs nothing.
+/// The sums of past periods, then the latest levels one by one, and then the level that holds now. Only a change of
+/// level adds anything, so a role whose level stands still costs nothing.
 #[derive(Debug, Clone)]
 pub(super) struct Timeline {
     /// Nothing is known of the time before this.
     known_from: Time,
     /// By the start of each period.
     periods: BTreeMap<Time, ShareSums>,
-    periods_after_merge: usize,
+    /// The levels that have ended and are not in the periods yet, with when each held.
+    spells: Vec<(Range<Time>, ShareLevel)>,
     level: ShareLevel,
-    /// The level has held since this time, and the periods end there.
+    /// The level has held since this time.
     since: Time,
 }
 
 impl Timeline {
     /// The timeline of a role that has been idle from `known_from` until now.
     pub(super) fn new(known_from: Time, now: Time) -> Self {
-        let (periods, level) = Default::default();
-        Self { known_from, periods, periods_after_merge: 0, level, since: now }
+        let (periods, spells, level) = Default::default();
+        Self { known_from, periods, spells, level, since: now }
     }
 
     /// Takes over from an earlier master. The role is idle until this master notes otherwise.
@@ -38,21 +40,23 @@ impl Timeline {
     /// the best estimate for the time since it was stored, unless the store is a backup of any age.
     pub(super) fn restore(stored: StoredShares, is_backup: bool, oldest: Time, now: Time) -> Self {
         let StoredShares { known_from, periods, level, since } = stored;
-        let mut this = Self { known_from, periods, periods_after_merge: 0, level, since };
+        let mut this = Self { periods, ..Self::new(known_from, since) };
         if !level.is_idle() {
             let estimate = if is_backup { ShareLevel::default() } else { level };
-            this.add_until(oldest, now, |sums, seconds| {
+            this.add(since..now, oldest, now, |sums, seconds| {
                 sums.add_level(estimate, seconds);
                 sums.estimated_seconds += seconds;
             });
-            this.level = ShareLevel::default();
+            this.since = now;
         }
         this
     }
 
     pub(super) fn to_store(&self) -> StoredShares {
-        let Self { known_from, level, since, .. } = *self;
-        StoredShares { known_from, periods: self.periods.clone(), level, since }
+        let mut copy = self.clone();
+        copy.sum_up_spells(Time::default(), self.since);
+        let Self { known_from, periods, level, since, spells: _ } = copy;
+        StoredShares { known_from, periods, level, since }
     }
 
     pub(super) fn known_from(&self) -> Time {
@@ -70,17 +74,25 @@ impl Timeline {
 
     /// `oldest` is the start of the first period that is to be kept.
     pub(super) fn set_level(&mut self, level: ShareLevel, oldest: Time, now: Time) {
-        self.sum_up_level(oldest, now);
+        self.end_spell(now);
         (self.level, self.since) = (level, now);
-        if self.periods.len() > self.periods_after_merge + MERGE_AFTER {
-            self.merge(oldest, now);
+        if self.spells.len() >= SPELLS {
+            self.compact(oldest, now);
         }
     }
 
     /// Brings the sums up to `now`, in as few periods as the grid allows.
     pub(super) fn compact(&mut self, oldest: Time, now: Time) {
-        self.sum_up_level(oldest, now);
-        self.merge(oldest, now);
+        for (start, sums) in std::mem::take(&mut self.periods) {
+            if start < oldest {
+                self.known_from = self.known_from.max(oldest);
+            } else {
+                let period = self.periods.entry(period_of(start, now).start);
+                period.and_modify(|merged| merged.add(&sums)).or_insert(sums);
+            }
+        }
+        self.end_spell(now);
+        self.sum_up_spells(oldest, now);
     }
 
     /// The sums from `start`, which is the start of a period, until now.
@@ -89,39 +101,43 @@ impl Timeline {
         for (_, sums) in self.periods.range(start..) {
             total.add(sums);
         }
-        total.add_level(self.level, (now - self.since.max(start)).as_secs_f64());
+        for (time, level) in self.spells.iter().chain([&(self.since..now, self.level)]) {
+            total.add_level(*level, (time.end - time.start.max(start)).as_secs_f64());
+        }
         total
     }
 
-    fn sum_up_level(&mut self, oldest: Time, now: Time) {
-        let level = self.level;
-        if !level.is_idle() {
-            self.add_until(oldest, now, |sums, seconds| sums.add_level(level, seconds));
+    fn end_spell(&mut self, now: Time) {
+        if !self.level.is_idle() && self.since < now {
+            self.spells.push((self.since..now, self.level));
+            self.since = now;
         }
     }
 
-    /// Calls `add` for each period between `since` and now, with the seconds of that time which fall in it.
-    fn add_until(&mut self, oldest: Time, now: Time, add: impl Fn(&mut ShareSums, f64)) {
-        if self.since < oldest {
-            (self.since, self.known_from) = (oldest, self.known_from.max(oldest));
-        }
-        while self.since < now {
-            let period = period_of(self.since, now);
-            let until = period.end.min(now);
-            add(self.periods.entry(period.start).or_default(), (until - self.since).as_secs_f64());
-            self.since = until;
+    fn sum_up_spells(&mut self, oldest: Time, now: Time) {
+        for (time, level) in std::mem::take(&mut self.spells) {
+            self.add(time, oldest, now, |sums, seconds| sums.add_level(level, seconds));
         }
     }
 
-    fn merge(&mut self, oldest: Time, now: Time) {
-        for (start, sums) in std::mem::take(&mut self.periods) {
-            if start < oldest {
-                self.known_from = self.known_from.max(oldest);
-            } else {
-                self.periods.entry(period_of(start, now).start).or_default().add(&sums);
-            }
+    /// Calls `add` for each period that `time` touches, with the seconds of it which fall in that period.
+    fn add(
+        &mut self,
+        time: Range<Time>,
+        oldest: Time,
+        now: Time,
+        add: impl Fn(&mut ShareSums, f64),
+    ) {
+        if time.start < oldest {
+            self.known_from = self.known_from.max(oldest);
         }
-        self.periods_after_merge = self.periods.len();
+        let mut from = time.start.max(oldest);
+        while from < time.end {
+            let period = period_of(from, now);
+            let until = period.end.min(time.end);
+            add(self.periods.entry(period.start).or_default(), (until - from).as_secs_f64());
+            from = until;
+        }
     }
 }
 
@@ -150,6 +166,7 @@ mod tests {
             now += length;
             assert!(timeline.periods() < 140, "{}", timeline.periods());
         }
+        let restored = Timeline::restore(timeline.to_store(), false, at(0), at(now));
         for ago in [0, 5, 100, 1000, 20_000, 100_000, 1_000_000, now] {
             let start = period_of(at(now - ago), at(now)).start;
             let (mut received, mut short_for_room) = (0.0, 0.0);
@@ -161,6 +178,7 @@ mod tests {
                 }
             }
             let sums = timeline.sum_from(start, at(now));
+            assert_eq!(restored.sum_from(start, at(now)).received, received);
             let room = sums.waits.iter().find(|sums| sums.wait == Wait::Room);
             assert_eq!(sums.owed, (at(now) - start).as_secs_f64() / 2.0);
             assert_eq!(

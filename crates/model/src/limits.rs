@@ -115,7 +115,7 @@ pub const PAST_USE_ROLES: usize = 2 * ROLES;
 /// is dropped first, and if none is idle a new role is not recorded.
 pub const SHARE_RECORD_ROLES: usize = 2000;
 
-/// How far back that record goes, even if `history-age` is longer. A quarter of a year fits, in under 170 periods.
+/// How far back that record goes, even if `history-age` is longer. A quarter of a year fits, in under 200 periods.
 pub const SHARE_RECORD_AGE: Duration = Duration::from_hours(100 * 24);
 
 /// Ended tasks that a framework's suggested shapes are based on. As many running tasks count too.

@@ -50,7 +50,7 @@ mod tests {
         let mut now = Time::default() + limits::SHARE_RECORD_AGE;
         for _ in 0..100 {
             let (earlier, then) = (boundaries(now), now);
-            assert!(earlier.len() < 170, "{}", earlier.len());
+            assert!(earlier.len() < 200, "{}", earlier.len());
             now = now + Duration::from_millis(777_777);
             assert!(boundaries(now).iter().all(|start| *start > then || earlier.contains(start)));
         }

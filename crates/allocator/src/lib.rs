@@ -49,7 +49,7 @@ mod state;
 pub use allocator::{Allocator, Copying};
 pub use baseline::Baseline;
 pub use dry_run::dry_run;
-pub use explain::{Diagnosis, Holdings, RoleSummary, Standing};
+pub use explain::{Diagnosis, Holdings, Remedy, RoleSummary, Standing};
 pub use fairness::{FairShareInputs, FairShares};
 pub use offers::answers::{BadAnswer, NewTask};
 pub use offers::resize::BadResize;

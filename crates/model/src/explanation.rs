@@ -30,7 +30,7 @@ coded_enum! {
         Victims = (8, "victims"),
         /// It has a hold in which room gathers as tasks end.
         Gathering = (9, "gathering"),
-        /// It has lately lost a task, and may not revoke in its turn yet.
+        /// It has lately lost a task, and may not revoke yet. Only a master of release 0.2 says this.
         LostATask = (10, "lost_a_task"),
         /// There is no room, and nothing that it may revoke. It waits for tasks to end.
         Room = (11, "room"),
@@ -66,7 +66,7 @@ coded_enum! {
         MinRun = (7, "min_run"),
         /// Its room is being gathered for a large task.
         Gathering = (8, "gathering"),
-        /// Too much of it is held by the framework itself, or by others that would not rank above it.
+        /// Too much of it is held by the framework itself, or by roles that are no better off than its own.
         WithinShare = (9, "within_share"),
         /// It is full. In a large cluster only some such agents are examined further.
         Full = (10, "full"),
@@ -123,7 +123,7 @@ impl std::fmt::Display for AgentCount {
             Cause::MinRun => write!(f, "{kind} held by tasks within their min-run"),
             Cause::Gathering => write!(f, "{kind} being gathered for a large task"),
             Cause::WithinShare => {
-                write!(f, "{kind} held by tasks that this demand may not revoke at its rank")
+                write!(f, "{kind} held by tasks that its fair share does not let it revoke")
             }
             Cause::Full => write!(f, "not enough {kind} free"),
             Cause::CanMakeRoom => write!(f, "room can be made by revocation"),

@@ -132,7 +132,8 @@ impl Allocator {
 
     /// Why a demand waits. It takes a pass over the agents. Call it right after [`Allocator::allocate`].
     pub fn diagnose(&self, key: DemandKey, now: Time) -> Diagnosis {
-        explain::diagnose(&self.books, &self.policies.offers, &self.policies.revocation, key, now)
+        let Policies { offers, revocation, fairness, .. } = &self.policies;
+        explain::diagnose(&self.books, offers, revocation, fairness, key, now)
     }
 }
 

@@ -2,12 +2,13 @@
 
 use offerd_model::explanation::{AgentCount, Cause, Wait};
 use offerd_model::{RoleName, Time};
-use offerd_resources::{Kind, Resources};
+use offerd_resources::Resources;
 
-use super::roles::{dominant_resource, waiting_in};
+use super::remedies::{Remedies, Remedy};
+use super::roles::waiting_in;
 use super::verdicts::count_agents;
 use crate::books::Books;
-use crate::fairness::is_hopeless;
+use crate::fairness::{Fairness, is_hopeless};
 use crate::offers::Offers;
 use crate::placement::gang_fit;
 use crate::primitives::{Account, DemandKey, RoleKey};
@@ -25,21 +26,16 @@ pub struct Diagnosis {
     pub agents: Vec<AgentCount>,
     /// The role whose limit is in the way.
     pub limited_by: Option<RoleName>,
-    /// The resource that decides its role's share, and that share.
-    pub deciding: Option<(Kind, f64)>,
-    /// The factor by which its role's weight would have to pass today's, to claim one more task.
-    /// `None` if no weight would do, and for a gang.
-    pub weight_factor: Option<f64>,
     /// Whether an agent would meet its musts if the cluster were empty.
     pub is_meetable: bool,
-    /// Whether another role holds anything that could be revoked.
-    pub others_hold_revocable: bool,
     /// What is unused of the first guarantee or reservation that its role could draw on.
     pub unused_guarantee: Option<Resources>,
     /// For a gang: how many of its tasks fit in the room that is free.
     pub tasks_that_fit: Option<u64>,
     /// What agents lend and nobody has borrowed.
     pub unborrowed: Resources,
+    /// The changes that would each start its next task.
+    pub remedies: Vec<Remedy>,
 }
 
 /// Whether each variant of a demand is hopeless, or has musts that no agent meets as things stand.
@@ -54,6 +50,7 @@ pub(crate) fn diagnose(
     books: &Books,
     offers: &Offers,
     revocation: &Revocation,
+    fairness: &Fairness,
     key: DemandKey,
     now: Time,
 ) -> Diagnosis {
@@ -76,14 +73,23 @@ pub(crate) fn diagnose(
     let guarantee = books.roles().guarantees_of(demand.role).next();
     let unused = guarantee.map(|key| books.guarantee(key).unused().only(claimant.shape.kinds));
     let unborrowed = books.agents().lendable().saturating_sub(&books.account().all().lent());
+    let mut remedies = Vec::new();
+    if matches!(wait, Wait::Room | Wait::Limit | Wait::Guarantee | Wait::Constraint | Wait::Lending)
+    {
+        let content_until = |demand| offers.content_until(books, demand);
+        let held = agents.iter().find(|count| count.cause == Cause::WithinShare);
+        let held = held.and_then(|count| {
+            books.kinds().matching(|kind| count.resource.as_ref() == Some(kind)).first()
+        });
+        remedies = Remedies::new(key, &claimant, shape, fairness.what_if(books, &content_until))
+            .find(held);
+    }
     Diagnosis {
         wait,
         until: until.or(min_run_ends.filter(|_| wait == Wait::Room)),
         agents,
         limited_by: limits::in_the_way(books, key).map(|role| books.role(role).name.clone()),
-        deciding: dominant_resource(books, demand.role),
         is_meetable: !musts.capable.is_empty(),
-        others_hold_revocable: others_hold_revocable(books, demand.role),
         unused_guarantee: unused.map(|unused| books.kinds().resources(&unused)),
         tasks_that_fit: demand.gang.map(|size| {
             gang_fit::in_free_room(books, shape, size, claimant.fit.now.iter())
@@ -91,7 +97,7 @@ pub(crate) fn diagnose(
                 .unwrap_or(size)
         }),
         unborrowed: books.kinds().resources(&unborrowed),
-        weight_factor: None,
+        remedies,
     }
 }
 
@@ -163,9 +169,4 @@ fn wait(
         _ if demand.borrows() => (Wait::Lending, None),
         _ => (Wait::Room, None),
     }
-}
-
-fn others_hold_revocable(books: &Books, own: RoleKey) -> bool {
-    let mut others = books.roles().iter().filter(|&(key, role)| key != own && !role.is_borrower());
-    others.any(|(key, _)| books.members_of(key).any(|member| books.victims().has_any(member)))
 }

@@ -3,6 +3,7 @@
 mod audit;
 mod diagnosis;
 mod holdings;
+mod remedies;
 pub(crate) mod roles;
 mod standings;
 mod stranded;
@@ -12,6 +13,7 @@ pub(crate) use audit::audit;
 pub use diagnosis::Diagnosis;
 pub(crate) use diagnosis::{diagnose, is_ruled_out, wait_of};
 pub use holdings::Holdings;
+pub use remedies::Remedy;
 pub use roles::RoleSummary;
 pub use standings::Standing;
 pub(crate) use standings::Standings;

@@ -11,8 +11,9 @@ use super::fluid;
 use super::pools::{Pool, Slots};
 use super::tree::{Entry, Tree};
 use super::wants::{Count, Survey, Wants};
+use super::what_if::Supposed;
 use crate::books::Books;
-use crate::primitives::{Amounts, DemandKey, LENT_CPUS, PLACES, RoleKey, ShapeKey};
+use crate::primitives::{Amounts, DemandKey, KindSet, LENT_CPUS, PLACES, RoleKey, ShapeKey};
 use crate::state::FairShare;
 
 /// All that the fair shares of one supply depend on. Roles share the agents' capacity, and their borrowers share
@@ -35,6 +36,9 @@ struct Place {
 
 /// What a filling is built from, besides the books.
 pub(super) struct Sources<'a> {
+    pub(super) supposed: &'a Supposed,
+    /// A demand that counts in full, though its classes or its limits shut it out today.
+    pub(super) let_in: Option<DemandKey>,
     pub(super) past_use: &'a BTreeMap<RoleName, f64>,
     pub(super) is_content: &'a mut dyn FnMut(DemandKey) -> bool,
     pub(super) slots: &'a mut Slots,
@@ -57,7 +61,8 @@ impl Filling {
             (supply, stuck) = (supply - &agent.capacity + &held, stuck + &held);
         }
         sources.work += books.agents().offline().len();
-        let mut filling = Self::new(books, &books.scale().total, &supply, false);
+        let counted = sources.supposed.counted.unwrap_or(books.scale().counted);
+        let mut filling = Self::new(&books.scale().total, &supply, counted);
         let tasks = filling.add_roles(books, sources, false);
 
         let (mut counts, mut others) = (FxHashMap::<ShapeKey, Count>::default(), Amounts::ZERO);
@@ -82,7 +87,7 @@ impl Filling {
             return Self::default();
         }
         let lent = books.agents().lendable().all_lent().only([LENT_CPUS].into_iter().collect());
-        let mut filling = Self::new(books, &lent, &lent, true);
+        let mut filling = Self::new(&lent, &lent, books.scale().measured(true));
         let tasks = filling.add_roles(books, sources, true);
         filling.add_tasks(books, tasks, &[], &lent);
         filling
@@ -107,9 +112,8 @@ impl Filling {
         }
     }
 
-    fn new(books: &Books, total: &Amounts, supply: &Amounts, borrows: bool) -> Self {
+    fn new(total: &Amounts, supply: &Amounts, measured: KindSet) -> Self {
         let kinds: Vec<_> = total.kinds().iter().map(|kind| (kind, total[kind] as f64)).collect();
-        let measured = books.scale().measured(borrows);
         let counted = (0..kinds.len()).filter(|&column| measured.contains(kinds[column].0));
         let mut filling =
             Self { tree: Tree::new(kinds.len(), counted.collect()), kinds, places: Vec::new() };
@@ -124,7 +128,8 @@ impl Filling {
         sources: &mut Sources<'_>,
         borrows: bool,
     ) -> Vec<(usize, Tasks)> {
-        let (mut survey, mut wants) = (Survey::new(books, sources.is_content), Wants::default());
+        let (mut survey, mut wants) =
+            (Survey::new(books, sources.is_content, sources.let_in), Wants::default());
         let (mut nodes, mut tasks) = (SecondaryMap::new(), Vec::new());
         for (_, key) in books.roles().named(None) {
             let role = books.role(key);
@@ -134,10 +139,10 @@ impl Filling {
                 continue;
             }
             let parent = role.parent.map_or(Tree::ROOT, |parent| nodes[parent]);
-            let branch =
-                self.tree.add_node(parent, role.policy.weight.thousandths() as f64 / UNIT as f64);
+            let weight = sources.supposed.weight_of(key).unwrap_or(role.policy.weight);
+            let branch = self.tree.add_node(parent, weight.thousandths() as f64 / UNIT as f64);
             nodes.insert(key, branch);
-            if let Some(most) = &role.limit {
+            if let Some(most) = sources.supposed.limit_of(key).or(role.limit.as_deref()) {
                 self.add_limit(branch, most);
             }
             if owner != Some(key) {

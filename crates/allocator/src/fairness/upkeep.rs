@@ -12,6 +12,7 @@ use slotmap::SecondaryMap;
 use super::FairShareInputs;
 use super::filling::{Filling, Sources};
 use super::pools::Slots;
+use super::what_if::{Supposed, WhatIfShares};
 use crate::books::{Action, Books, Plan};
 use crate::primitives::{DemandKey, RoleKey};
 use crate::state::{Change, FairShare, Posting};
@@ -88,8 +89,14 @@ impl Fairness {
             stale_at = stale_at.into_iter().chain(until).min();
             until.is_some()
         };
-        let mut sources =
-            Sources { past_use: &self.past_use, is_content, slots: &mut self.slots, work: 0 };
+        let mut sources = Sources {
+            supposed: &Supposed::default(),
+            let_in: None,
+            past_use: &self.past_use,
+            is_content,
+            slots: &mut self.slots,
+            work: 0,
+        };
         let fillings = [Filling::of_capacity, Filling::of_lent].map(|of| of(books, &mut sources));
         let times = |rest: Duration, count: usize| {
             rest.saturating_mul(count.try_into().unwrap_or(u32::MAX))
@@ -105,10 +112,20 @@ impl Fairness {
     }
 
     pub(crate) fn inputs(&self, books: &Books, content_until: ContentUntil<'_>) -> FairShareInputs {
-        let (is_content, slots) =
-            (&mut |demand| content_until(demand).is_some(), &mut self.slots.clone());
-        let mut sources = Sources { past_use: &self.past_use, is_content, slots, work: 0 };
-        FairShareInputs::new(books, Filling::of_capacity(books, &mut sources))
+        FairShareInputs::new(
+            books,
+            self.what_if(books, content_until).filling(&Supposed::default(), None),
+        )
+    }
+
+    pub(crate) fn what_if<'a>(
+        &'a self,
+        books: &'a Books,
+        content_until: ContentUntil<'a>,
+    ) -> WhatIfShares<'a> {
+        let (past_use, slots, nodes) =
+            (&self.past_use, self.slots.clone(), self.fillings[0].nodes());
+        WhatIfShares { books, content_until, past_use, slots, nodes }
     }
 }
 

@@ -33,13 +33,18 @@ pub(super) struct Count {
 pub(super) struct Survey<'a> {
     books: &'a Books,
     is_content: &'a mut dyn FnMut(DemandKey) -> bool,
+    let_in: Option<DemandKey>,
     unused: FxHashMap<GuaranteeKey, Amounts>,
 }
 
 impl<'a> Survey<'a> {
     /// A demand that `is_content` turns room down, and so counts as wanting no more than it has.
-    pub(super) fn new(books: &'a Books, is_content: &'a mut dyn FnMut(DemandKey) -> bool) -> Self {
-        Self { books, is_content, unused: FxHashMap::default() }
+    pub(super) fn new(
+        books: &'a Books,
+        is_content: &'a mut dyn FnMut(DemandKey) -> bool,
+        let_in: Option<DemandKey>,
+    ) -> Self {
+        Self { books, is_content, let_in, unused: FxHashMap::default() }
     }
 
     /// Fills in `wants`, whose memory is used again. Stopping tasks count, as they will be wanted again.
@@ -51,9 +56,10 @@ impl<'a> Survey<'a> {
         wants.counts.clear();
         for key in books.demands_in(key) {
             let (demand, task) = (books.demand(key), &books.shape_of(key).amounts);
+            let is_let_in = self.let_in == Some(key);
             let wants_more = demand.wanted != Some(0)
                 && demand.loan != Loan::CpusAndMem
-                && !is_hopeless(books, key)
+                && (is_let_in || !is_hopeless(books, key))
                 && !(self.is_content)(key);
             let mut more = if wants_more { demand.wanted.unwrap_or(u64::MAX) } else { 0 };
             let promised = demand.holds.iter().chain(demand.offers.iter());
@@ -64,7 +70,8 @@ impl<'a> Survey<'a> {
                 }
             }
             more -= self.draw_on_guarantees(key, more, &mut wants.guaranteed);
-            let (held, more) = (demand.tasks, if demand.takes_revocable() { more } else { 0 });
+            let (held, more) =
+                (demand.tasks, if demand.takes_revocable() || is_let_in { more } else { 0 });
             counted += &task.times(held);
             if held > 0 || more > 0 {
                 let all = held.saturating_add(more);

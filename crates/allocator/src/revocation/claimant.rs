@@ -23,8 +23,15 @@ pub(super) struct Request<'a> {
     pub(super) now: Time,
 }
 
+/// An obstacle that a claim is to pass over, to see whether that is all that is in its way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Waived {
+    Offline,
+    MinRun,
+}
+
 /// A claim for one more task, measured against the books as they stand.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Claimant<'a> {
     pub(crate) books: &'a Books,
     pub(crate) demand: &'a Demand,
@@ -40,8 +47,7 @@ pub(crate) struct Claimant<'a> {
     pub(super) owed: Owed<'a>,
     /// Its framework's share, with the new task counted.
     pub(super) share_with_task: Rank,
-    /// Whether a `min-run` is to be ignored, to see what that would do.
-    pub(crate) ignores_min_run: bool,
+    pub(super) waived: Option<Waived>,
     pub(super) filtered: &'a AgentSet,
     pub(super) now: Time,
 }
@@ -69,7 +75,7 @@ impl<'a> Request<'a> {
             shares: books.shares(),
             owed: Owed::to(books, books.shares(), demand, shape),
             share_with_task: books.share_with(demand.member, &shape.amounts.times(tasks)),
-            ignores_min_run: false,
+            waived: None,
             filtered,
             now,
         }
@@ -88,8 +94,17 @@ impl<'a> Claimant<'a> {
     }
 
     /// The claimant as it would be if the fair shares were others.
-    pub(crate) fn with_shares(self, shares: Shares<'a>) -> Self {
-        Self { shares, owed: Owed::to(self.books, shares, self.demand, self.shape), ..self }
+    pub(crate) fn with_shares(&self, shares: Shares<'a>) -> Self {
+        Self { shares, owed: Owed::to(self.books, shares, self.demand, self.shape), ..self.clone() }
+    }
+
+    pub(crate) fn waiving(&self, waived: Waived) -> Self {
+        Self { waived: Some(waived), ..self.clone() }
+    }
+
+    /// False if no full agent is worth trying, because it is owed no task and nobody must yield to it.
+    pub(crate) fn could_take_any(&self) -> bool {
+        self.owed.is_any() || !self.guarantees.is_empty() || self.may_evict()
     }
 
     /// Whether there are borrowers that must yield to it whatever its share.

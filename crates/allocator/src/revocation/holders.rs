@@ -2,11 +2,12 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::time::Duration;
 
 use offerd_model::Time;
 use rustc_hash::FxHashSet;
 
-use super::Claimant;
+use super::claimant::{Claimant, Waived};
 use super::needs::Needs;
 use super::schedule::earlier;
 use super::shortfall;
@@ -220,8 +221,12 @@ pub(super) fn safe_until(claimant: &Claimant<'_>, grant: &Grant) -> Option<Time>
     if grant.is_borrowed() {
         return None;
     }
-    let mut lineage = books.roles().lineage(books.role_of(grant));
-    let stated = lineage.find_map(|role| books.role(role).policy.min_run);
-    let stated = stated.filter(|_| !claimant.ignores_min_run);
-    Some(grant.since + stated.unwrap_or_default().max(grant.min_run))
+    let stated = states_min_run(books, books.role_of(grant));
+    let stated = stated.filter(|_| claimant.waived != Some(Waived::MinRun));
+    Some(grant.since + stated.map_or(Duration::ZERO, |(_, min_run)| min_run).max(grant.min_run))
+}
+
+/// The nearest role at or above this one that states a `min-run`, with what it states.
+pub(crate) fn states_min_run(books: &Books, role: RoleKey) -> Option<(RoleKey, Duration)> {
+    books.roles().lineage(role).find_map(|role| Some((role, books.role(role).policy.min_run?)))
 }

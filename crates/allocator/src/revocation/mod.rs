@@ -27,9 +27,10 @@ use crate::books::{Books, Plan};
 use crate::primitives::{DemandKey, Timer};
 use crate::state::Change;
 
-pub(crate) use claimant::Claimant;
+pub(crate) use claimant::{Claimant, Waived};
 pub(crate) use eligibility::{Eligibility, has_room};
 pub(crate) use gathering::{gathering_on, held_on};
+pub(crate) use holders::states_min_run;
 pub(crate) use review::Review;
 pub(crate) use victims::{Obstacle, consider, plan_room};
 

@@ -27,7 +27,7 @@ use crate::state::{Balance, Demand, Node, Shape, Shares};
 const TOLERANCE: f64 = 1e-6;
 
 /// What a claimant is owed by its fair share.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Owed<'a> {
     books: &'a Books,
     shares: Shares<'a>,
@@ -81,6 +81,10 @@ impl<'a> Owed<'a> {
             }
         }
         owed
+    }
+
+    pub(super) fn is_any(&self) -> bool {
+        !self.nodes.is_empty()
     }
 
     /// The lowest rank that any of its nodes would have with the task. Only a role above that can lose to it.

@@ -17,7 +17,7 @@ use std::cmp::Reverse;
 
 use offerd_model::Time;
 
-use super::Claimant;
+use super::claimant::{Claimant, Waived};
 use super::holders::{Holders, safe_until};
 use super::needs::{Needs, Scope, devices_without};
 use crate::primitives::gpus::{self, Portion};
@@ -33,6 +33,12 @@ pub(crate) struct RoomPlan {
     /// One grant stands for its whole gang.
     pub(super) victims: Vec<GrantKey>,
     pub(super) cost: Cost,
+}
+
+impl RoomPlan {
+    pub(crate) fn victims(&self) -> &[GrantKey] {
+        &self.victims
+    }
 }
 
 /// Why no room can be made on an agent. A number is the index of a kind that is short.
@@ -83,7 +89,7 @@ pub(crate) fn consider(
         return Err(Obstacle::Constraint);
     }
     // This comes after all that would rule the agent out anyway, so that bringing it back is known to be of use.
-    if !agent.online {
+    if !agent.online && claimant.waived != Some(Waived::Offline) {
         return Err(Obstacle::Offline);
     }
     if !shape.fits_in(&agent.capacity) {

@@ -71,7 +71,7 @@ impl Cluster {
         Ok(Change::RemoveAgent(name.clone()))
     }
 
-    fn planner(&self) -> Planner<'_> {
+    pub(super) fn planner(&self) -> Planner<'_> {
         self.policy.planner(&self.allocator, &self.agents)
     }
 

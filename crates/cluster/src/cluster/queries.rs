@@ -243,6 +243,8 @@ impl Cluster {
     pub(super) fn explainer(&self, now: Time) -> Explainer<'_> {
         Explainer {
             allocator: &self.allocator,
+            agents: &self.agents,
+            planner: self.planner(),
             demands: &self.demands,
             frameworks: &self.frameworks,
             past: &self.past,

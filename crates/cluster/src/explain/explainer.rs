@@ -7,16 +7,20 @@ use offerd_model::explanation::{
 };
 use offerd_model::{RoleName, Time, limits};
 
+use super::advice::Advice;
 use super::subject::Subject;
 use super::text::ExplanationText;
+use crate::agents::Agents;
 use crate::demands::Demands;
 use crate::frameworks::Frameworks;
 use crate::needs;
 use crate::past::Past;
-use crate::policy::Policy;
+use crate::policy::{Planner, Policy};
 
 pub(crate) struct Explainer<'a> {
     pub(crate) allocator: &'a Allocator,
+    pub(crate) agents: &'a Agents,
+    pub(crate) planner: Planner<'a>,
     pub(crate) demands: &'a Demands,
     pub(crate) frameworks: &'a Frameworks,
     pub(crate) past: &'a Past,
@@ -92,7 +96,7 @@ impl Explainer<'_> {
             placement: demand.placement.clone(),
             waiting: self.allocator.unmet(key),
             summary: text.summary(),
-            advice: text.advice(),
+            advice: Advice { text: &text, agents: self.agents, planner: &self.planner }.lines(),
             wait: diagnosis.wait,
             until: diagnosis.until,
             agents: diagnosis.agents,

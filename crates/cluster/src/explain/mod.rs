@@ -1,5 +1,6 @@
 //! Answers "why am I waiting?", for operators and for frameworks. The allocator makes the diagnosis.
 
+mod advice;
 mod explainer;
 mod subject;
 mod text;

@@ -1,11 +1,11 @@
-//! Puts the allocator's diagnosis into sentences: what a demand waits for, and what would help.
+//! Puts the allocator's diagnosis into sentences: what a demand waits for. `advice.rs` says what would help.
 
 use std::time::Duration;
 
 use offerd_allocator::Diagnosis;
 use offerd_model::explanation::{Cause, Wait};
-use offerd_model::{Capabilities, Class, Classes, Time, format_duration};
-use offerd_resources::{Kind, Thousandths};
+use offerd_model::{Capabilities, Time, format_duration};
+use offerd_resources::Kind;
 
 use crate::demands::Spec;
 use crate::policy::Policy;
@@ -115,9 +115,6 @@ impl ExplanationText<'_> {
                  end{}",
                 timed(", for up to")
             ),
-            Wait::LostATask => {
-                format!("it has lately lost a task, so it takes only free room{}", timed(" for"))
-            }
             _ if self.all_are(Cause::Disconnected) => "no agent is connected".into(),
             _ if self.all_are(Cause::Draining) => "every agent is draining".into(),
             _ if self.all_are(Cause::SetAside) => {
@@ -149,179 +146,6 @@ impl ExplanationText<'_> {
         }
     }
 
-    pub(super) fn advice(&self) -> Vec<String> {
-        let role = &self.demand.role;
-        let mut advice = Vec::new();
-        match (self.diagnosis.wait, &self.diagnosis.limited_by) {
-            (Wait::NeverFits, _)
-                if !self.all_are(Cause::TooSmall) && self.demand.placement.gang.is_some() =>
-            {
-                advice.push("Use a smaller gang, or add agents.".into())
-            }
-            // Only its needs rule agents out, and the advice on those is added below.
-            (Wait::Constraint, _)
-                if self.any_is(Cause::Incapable) && !self.any_is(Cause::Constraint) => {}
-            (Wait::Constraint, _) if self.diagnosis.is_meetable => advice.push(
-                "Wait for tasks that the constraint counts to end, or for one with a label that \
-                 it wants to be near."
-                    .into(),
-            ),
-            (Wait::Restart, _) => advice.push(
-                "Nothing is needed. `offerd agent list` shows the agents that are awaited.".into(),
-            ),
-            (Wait::Constraint, _) => advice.push(
-                "Loosen the constraint, or add an agent that meets it. `offerd agent list` shows \
-                 the attributes."
-                    .into(),
-            ),
-            (Wait::Preference, _) => advice
-                .push("Nothing is needed. A shorter `--prefer-for` would start it sooner.".into()),
-            (Wait::NeverFits, _) => match self.short_of(Cause::TooSmall) {
-                Some(kind) => advice.push(format!(
-                    "Ask for less {kind} for each task, or add an agent that has enough."
-                )),
-                None => advice.push("Start an agent: `offerd agent start`.".into()),
-            },
-            (Wait::Limit, Some(limited)) => {
-                advice.push(format!("Raise the limit: `offerd role set {limited} --limit RES`."))
-            }
-            (Wait::Guarantee, _) => {
-                advice.push(format!(
-                    "Raise the guarantee: `offerd role set {role} --guarantee RES`. A resource \
-                     that it does not name is covered to the same fraction of the cluster."
-                ));
-                advice.push("Take revocable resources too: leave out `--guaranteed`.".into());
-            }
-            (Wait::BackOff, _) => advice.push(
-                "Have the framework answer each offer promptly, and ask only for what it will use."
-                    .into(),
-            ),
-            (Wait::Declined, _) => advice.push(
-                "Have the framework state its demand again, which clears its filters.".into(),
-            ),
-            (Wait::Claim, _) => advice.push(
-                "Nothing is needed. `offerd config set revoke-after DUR` sets this wait.".into(),
-            ),
-            (Wait::Victims, _) => advice.push(
-                "Nothing is needed. A role's `--max-grace` caps how long its tasks take to stop."
-                    .into(),
-            ),
-            (Wait::Lending, _) => {
-                advice.push("`offerd agent list` shows what each agent lends.".into())
-            }
-            (Wait::Gathering, _) => advice.push("Smaller tasks would start sooner.".into()),
-            (Wait::Room | Wait::LostATask, _) => self.advise_on_a_full_cluster(&mut advice),
-            _ => {}
-        }
-        let lacks_agents =
-            matches!(self.diagnosis.wait, Wait::Room | Wait::LostATask | Wait::Constraint);
-        if lacks_agents && self.any_is(Cause::Incapable) {
-            advice.push(format!(
-                "Upgrade the agents that are too old to {}: `offerd agent list` shows their \
-                 releases. An upgraded agent replaces its keeper once it has no tasks.",
-                self.unmet_needs.actions()
-            ));
-        }
-        if lacks_agents && self.any_is(Cause::SetAside) {
-            advice.insert(
-                0,
-                "Mend the agents that are set aside: `offerd agent show NAME` says how they fail."
-                    .into(),
-            );
-        }
-        if lacks_agents && self.any_is(Cause::Draining) {
-            advice.insert(
-                0,
-                "Put a draining agent back in service: `offerd agent resume NAME`.".into(),
-            );
-        }
-        if lacks_agents && self.any_is(Cause::Disconnected) {
-            advice.insert(
-                0,
-                "Bring back the agents that are not connected: `offerd agent list` shows them."
-                    .into(),
-            );
-        }
-        advice
-    }
-
-    fn advise_on_a_full_cluster(&self, advice: &mut Vec<String>) {
-        let role = &self.demand.role;
-        let outranked = self.short_of(Cause::WithinShare);
-        if let (Some((deciding, share)), Some(lacking)) = (&self.diagnosis.deciding, outranked)
-            && deciding != lacking
-        {
-            advice.push(format!(
-                "The share of {role} is decided by its {:.0}% of {deciding}, though it waits for \
-                 {lacking}. `offerd config set fair-resources {lacking}` would count only \
-                 {lacking}, for every role.",
-                share * 100.0
-            ));
-        }
-        let (factor, is_gang) =
-            (self.diagnosis.weight_factor, self.demand.placement.gang.is_some());
-        if is_gang && self.diagnosis.others_hold_revocable {
-            advice.push(format!(
-                "A gang claims by its share with all its tasks. Use a smaller one, or raise the \
-                 weight of {role}."
-            ));
-        }
-        if let Some(factor) = factor.filter(|_| outranked.is_some()) {
-            let weight =
-                self.policy.roles.get(role).map(|policy| policy.weight).unwrap_or_default();
-            advice.push(match role.parent() {
-                Some(parent) => {
-                    format!("Raise the weight of {role} against its siblings, or that of {parent}.")
-                }
-                None => format!(
-                    "Raise its weight: `offerd role set {role} --weight {} --dry-run` shows what \
-                     that would do.",
-                    just_above(weight.thousandths() as f64 * factor)
-                ),
-            });
-        }
-        if self.short_of(Cause::MinRun).is_some() {
-            advice.push(
-                "Lower the `--min-run` of the roles that hold the room: `offerd role export` \
-                 shows it."
-                    .into(),
-            );
-        }
-        let by_guarantee = [Cause::WithinShare, Cause::MinRun, Cause::Gathering]
-            .into_iter()
-            .any(|cause| self.short_of(cause).is_some());
-        if by_guarantee
-            && self.demand.classes != Classes::REVOCABLE
-            && self.diagnosis.others_hold_revocable
-        {
-            advice.push(format!(
-                "A guarantee takes room whatever the ranks: `offerd role set {role} --guarantee \
-                 RES`."
-            ));
-        }
-
-        let (idle, needed) =
-            (self.diagnosis.unborrowed.get(&Kind::CPUS), self.demand.shape.get(&Kind::CPUS));
-        if self.demand.classes.contains(Class::Borrowed) {
-            advice.push("It also borrows, and no agent lends room for it: `offerd agent list` shows what each lends.".into());
-        } else if (1..=idle).contains(&needed) && self.demand.classes != Classes::GUARANTEED {
-            advice.push(format!(
-                "Agents lend {} idle cpus, which `--borrow` would take too.",
-                Thousandths(idle)
-            ));
-        }
-
-        let lacking = self
-            .diagnosis
-            .agents
-            .iter()
-            .filter(|count| count.cause != Cause::TooSmall)
-            .find_map(|count| count.resource.as_ref());
-        advice.extend(
-            lacking.map(|kind| format!("Wait for tasks to end, or add agents with more {kind}.")),
-        );
-    }
-
     /// The resource that most agents with this cause are short of.
     fn short_of(&self, cause: Cause) -> Option<&Kind> {
         self.diagnosis.agents.iter().find(|count| count.cause == cause)?.resource.as_ref()
@@ -339,7 +163,7 @@ impl ExplanationText<'_> {
     }
 
     /// The constraint that rules out the most agents comes first.
-    fn unmet_constraints(&self) -> Vec<String> {
+    pub(super) fn unmet_constraints(&self) -> Vec<String> {
         self.diagnosis
             .agents
             .iter()
@@ -347,18 +171,11 @@ impl ExplanationText<'_> {
             .collect()
     }
 
-    fn any_is(&self, cause: Cause) -> bool {
+    pub(super) fn any_is(&self, cause: Cause) -> bool {
         self.diagnosis.agents.iter().any(|count| count.cause == cause)
     }
 
-    fn all_are(&self, cause: Cause) -> bool {
+    pub(super) fn all_are(&self, cause: Cause) -> bool {
         self.diagnosis.agents.iter().all(|count| count.cause == cause)
     }
-}
-
-/// The next weight with two significant digits.
-fn just_above(thousandths: f64) -> Thousandths {
-    let floor = (thousandths * (1.0 + 1e-9)).clamp(1.0, 9.9e8) as u64;
-    let step = 10_u64.pow(floor.ilog10().saturating_sub(1));
-    Thousandths((floor / step + 1) * step)
 }

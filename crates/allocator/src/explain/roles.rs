@@ -119,7 +119,7 @@ pub(crate) fn explain(books: &Books, name: &RoleName, fair_share: f64) -> Option
         shares: counted.iter().map(|kind| (books.kinds().name(kind), fractions[kind])).collect(),
         fair_share,
         rank,
-        debt: 0.0,
+        debt: books.debts().of(Node::Own(key), books.now()),
         past_use: None,
         guaranteed: books.kinds().resources(&role.guaranteed),
         ahead: ahead.iter().take(RIVALS).map(rival).collect(),

@@ -13,7 +13,7 @@ use super::wants::Count;
 use crate::books::Books;
 use crate::placement::gang_fit::{self, OtherTasks};
 use crate::primitives::{AgentKey, Amounts, ShapeKey};
-use crate::state::{Change, Check};
+use crate::state::{Change, Check, Shape};
 
 /// How many of the most wanted shapes have their slots counted. Each count is a pass over the agents.
 const SHAPES: usize = 64;
@@ -74,7 +74,7 @@ impl Slots {
         [others, supply, stuck]: [&Amounts; 3],
         work: &mut usize,
     ) -> Vec<Pool> {
-        let most = |count: &Count| count.all.min(books.shape(count.shape).count_in(supply));
+        let most = |count: &Count| count.all.min(to_fill(books.shape(count.shape), supply));
         counts.sort_by_cached_key(|count| {
             let wanted =
                 books.shape(count.shape).amounts.times(most(count) - most(count).min(count.held));
@@ -86,7 +86,7 @@ impl Slots {
                 (books.shape(count.shape), Pool { shape: count.shape, slots: 0 });
             let taken =
                 |other: &Count| pool.taken_by(books, other.shape).saturating_mul(most(other));
-            let unconfined = shape.count_in(supply);
+            let unconfined = to_fill(shape, supply);
             let wanted = counts
                 .iter()
                 .map(taken)
@@ -116,6 +116,11 @@ impl Slots {
         pools.sort_by(|a, b| a.0.total_cmp(&b.0));
         pools.into_iter().take(Tree::MOST_POOLS).map(|(_, pool)| pool).collect()
     }
+}
+
+/// How many tasks it takes to use up some kind in `supply`, counting the last even if only a part of it fits.
+fn to_fill(shape: &Shape, supply: &Amounts) -> u64 {
+    shape.kinds.iter().map(|kind| supply[kind].div_ceil(shape.amounts[kind])).min().unwrap_or(0)
 }
 
 /// The checks that go by other tasks are taken as they stand, and the shape's caps on itself as in an empty cluster.

@@ -2,7 +2,7 @@
 
 use offerd_model::Time;
 
-use super::shortfall::Owed;
+use super::shortfall::{Loss, Owed};
 use crate::books::Books;
 use crate::index::Fit;
 use crate::offers::Offers;
@@ -102,7 +102,7 @@ impl<'a> Claimant<'a> {
         Self { waived: Some(waived), ..self.clone() }
     }
 
-    /// False if no full agent is worth trying, because it is owed no task and nobody must yield to it.
+    /// False if no full agent is worth trying, because it is owed nothing and nobody must yield to it.
     pub(crate) fn could_take_any(&self) -> bool {
         self.owed.is_any() || !self.guarantees.is_empty() || self.may_evict()
     }
@@ -119,41 +119,53 @@ impl<'a> Claimant<'a> {
             .rank(role, self.shape.kinds, |kind| account.held_of(kind).saturating_sub(lost[kind]))
     }
 
+    /// Whether only roles that have a task to spare can lose to it, besides its own. Most roles of a busy cluster are
+    /// such claimants, so their searches are kept short.
+    pub(super) fn is_minor(&self) -> bool {
+        !self.owed.is_whole_task() && self.guarantees.is_empty()
+    }
+
     /// The frameworks that could lose a first grant to it, with those that should lose first ahead: those of the
     /// roles that are above their fair shares, of its own role, and of other roles.
-    /// `looked_at` is called for each role on the way.
-    pub(super) fn exposed(&self, looked_at: &impl Fn()) -> impl Iterator<Item = MemberKey> {
-        let (books, own, lowest) = (self.books, self.demand.role, self.owed.rank_with_task());
+    /// `spare` is needed if it is minor. `looked_at` is called for each role on the way.
+    pub(super) fn exposed(
+        &self,
+        spare: &[(RoleKey, Loss)],
+        looked_at: &impl Fn(),
+    ) -> impl Iterator<Item = MemberKey> {
+        let (books, own, lowest) = (self.books, self.demand.role, self.owed.rank());
         // A guarantee takes from anyone. A reservation does too, but only on its own agent, which is tried apart.
         let anyone =
             self.guarantees.iter().any(|&key| books.guarantee(key).coverage.agent.is_none());
-        let members = move |is_over: bool| {
-            let is_exposed = move |&role: &RoleKey| {
-                self.over_limits
-                    .first()
-                    .is_none_or(|&(limit, _)| books.roles().is_within(role, limit))
-                    && (anyone || (role != own && self.rank_of(role, &Amounts::ZERO) > lowest))
-                    && self.owed.is_over(role) == is_over
-            };
+        let is_exposed = move |&role: &RoleKey| {
+            self.over_limits.first().is_none_or(|&(limit, _)| books.roles().is_within(role, limit))
+                && (anyone || (role != own && self.rank_of(role, &Amounts::ZERO) > lowest))
+        };
+        let (is_major, at_share) = (!self.is_minor(), Rank::of(1.0, 1.0, self.demand.borrows()));
+        let roles = move |is_over: bool| {
             books
                 .ranking()
                 .roles()
                 .rev()
                 // The borrowers that are in an ordinary claimant's way are found by their agents, in `search.rs`.
-                .skip_while(|(rank, _)| rank.is_borrowing() && !self.demand.borrows())
-                .take_while(move |&(rank, _)| anyone || (self.by_share && rank > lowest))
-                .map(|(_, role)| role)
+                .skip_while(move |(rank, _)| is_major && rank.is_borrowing() && !self.demand.borrows())
+                .take_while(move |&(rank, _)| {
+                    is_major && (anyone || (self.by_share && rank > lowest)) && (!is_over || rank > at_share)
+                })
                 .inspect(move |_| looked_at())
-                .filter(is_exposed)
-                .flat_map(|role| books.members_of(role).rev())
+                .filter(move |&(rank, role)| (rank > at_share && self.owed.is_over(role)) == is_over)
+                .map(|(_, role)| role)
         };
+        let spare = spare.iter().filter(|&&(_, loss)| self.by_share && self.owed.could_cause(loss));
+        let members = |role| books.members_of(role).rev();
+        let over = spare.map(|&(role, _)| role).chain(roles(true)).filter(is_exposed).flat_map(members);
         let richer_in_own_role = books
             .ranking()
             .members(own)
             .rev()
             .take_while(move |&(share, _)| !anyone && self.by_share && share > self.share_with_task)
             .map(|(_, member)| member);
-        let all = members(true).chain(richer_in_own_role).chain(members(false));
+        let all = over.chain(richer_in_own_role).chain(roles(false).filter(is_exposed).flat_map(members));
         all.filter(|&member| books.victims().has_any(member))
     }
 }

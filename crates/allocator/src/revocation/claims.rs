@@ -11,6 +11,7 @@ use slotmap::SecondaryMap;
 use super::search::Scan;
 use crate::books::Books;
 use crate::primitives::DemandKey;
+use crate::quota::guarantees;
 use crate::state::Change;
 
 #[derive(Debug, Clone, Default)]
@@ -24,6 +25,8 @@ pub(super) struct Claims {
 #[derive(Debug, Clone, Default)]
 struct Claim {
     valid_since: Option<Time>,
+    /// Whether another's claim has taken room from it. If that leaves it short, it does not wait all over again.
+    has_lost: bool,
     scan: Scan,
 }
 
@@ -37,7 +40,7 @@ impl Claims {
             }
             Change::WaitEnded(demand) => {
                 self.waiting.remove(&demand);
-                self.note_invalid(demand);
+                self.note_over(demand);
             }
             // Whoever turns room down is not short of it.
             Change::Declined { demand, .. } if books.demand(demand).is_waiting() => {
@@ -60,9 +63,17 @@ impl Claims {
     }
 
     /// The waiting demands, starting where the last review ran out of budget so that none is left out for good.
-    pub(super) fn in_review_order(&self) -> Vec<DemandKey> {
-        let from = self.resume_from;
-        self.waiting.range(from..).chain(self.waiting.range(..from)).copied().collect()
+    /// Those that are owed a whole task come first, as the others can be many and have little to gain.
+    pub(super) fn in_review_order(&self, books: &Books) -> Vec<DemandKey> {
+        let (from, shares) = (self.resume_from, books.shares());
+        let is_owed = |&key: &DemandKey| {
+            let mut nodes = books.path(books.demand(key).role);
+            nodes.any(|node| shares.is_owed(node, books.shape_of(key))) || guarantees::any_usable(books, key)
+        };
+        let all = self.waiting.range(from..).chain(self.waiting.range(..from));
+        let (mut owed, others): (Vec<_>, Vec<_>) = all.copied().partition(is_owed);
+        owed.extend(others);
+        owed
     }
 
     pub(super) fn resume_from(&mut self, key: DemandKey) {
@@ -70,11 +81,23 @@ impl Claims {
     }
 
     pub(super) fn ripens_at(&self, books: &Books, key: DemandKey) -> Option<Time> {
-        self.all[key].valid_since.map(|since| since + books.settings().revoke_after)
+        let Claim { valid_since, has_lost, .. } = self.all[key];
+        valid_since.map(|since| if has_lost { since } else { since + books.settings().revoke_after })
     }
 
     pub(super) fn note_valid(&mut self, key: DemandKey, now: Time) {
         self.all[key].valid_since.get_or_insert(now);
+    }
+
+    pub(super) fn note_loss(&mut self, key: DemandKey) {
+        if let Some(claim) = self.all.get_mut(key) {
+            claim.has_lost = true;
+        }
+    }
+
+    /// It has nothing more to take, or needs nothing more.
+    pub(super) fn note_over(&mut self, key: DemandKey) {
+        (self.all[key].valid_since, self.all[key].has_lost) = (None, false);
     }
 
     pub(super) fn note_invalid(&mut self, key: DemandKey) {

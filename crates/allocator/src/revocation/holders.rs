@@ -135,8 +135,6 @@ impl Holder {
                 rank_without(claimant, self.key, KindSet::ALL, lost)
                     >= claimant.books.ranking().share(claimant.demand.member)
             }
-            // Room that was made for a demand stays that demand's, unless the fair shares have changed since.
-            _ if self.is_within_share && claimant.books.grant(key).is_made_room() => false,
             (role, None) => claimant.owed.may_take(role, key, picked),
         }
     }
@@ -161,7 +159,7 @@ fn rank_without(
 
 /// What a holder's rank or share must be above.
 fn claimants_rank(claimant: &Claimant<'_>, (_, member): HolderKey) -> Rank {
-    if member.is_some() { claimant.share_with_task } else { claimant.owed.rank_with_task() }
+    if member.is_some() { claimant.share_with_task } else { claimant.owed.rank() }
 }
 
 /// The grants on an agent whose holders stand above the claimant, sorted by holder and then in the order of
@@ -184,7 +182,7 @@ fn candidates(
             Some(own) => own != claimant.demand.member && share > claimant.share_with_task,
             None => {
                 is_guaranteed
-                    || claimant.rank_of(role, &Amounts::ZERO) > claimant.owed.rank_with_task()
+                    || claimant.rank_of(role, &Amounts::ZERO) > claimant.owed.rank()
             }
         };
         if !is_above

@@ -58,7 +58,7 @@ impl Review {
     pub(crate) fn begin(revocation: &mut Revocation, books: &Books, offers: &Offers) -> Self {
         revocation.schedule.begin_review(books.now());
         let revokes = books.baseline().revokes() && !offers.recovery().is_view_partial();
-        let untested = if revokes { revocation.claims.in_review_order() } else { Vec::new() };
+        let untested = if revokes { revocation.claims.in_review_order(books) } else { Vec::new() };
         let phase = Phase::Testing { untested: untested.into_iter(), ripe: Vec::new() };
         Self { phase, budget: Budget::for_one_phase() }
     }
@@ -129,7 +129,7 @@ impl Judge<'_> {
         if !was_ripe && !self.budget.is_spent() {
             match self.search(books, key, Goal::Any) {
                 Some(_) => self.revocation.claims.note_valid(key, now),
-                None => self.revocation.claims.note_invalid(key),
+                None => self.revocation.claims.note_over(key),
             }
             if self.budget.is_spent() {
                 self.revocation.claims.resume_from(key);
@@ -158,7 +158,7 @@ impl Judge<'_> {
         }
         self.revocation.ripens_at(books, demand)?;
         let Some(rooms) = self.search(books, demand, Goal::Best) else {
-            self.revocation.claims.note_invalid(demand);
+            self.revocation.claims.note_over(demand);
             return None;
         };
         let role = books.role(books.demand(demand).role).name.clone();
@@ -167,6 +167,18 @@ impl Judge<'_> {
             None => Grounds::Fairness(role),
         };
         let victims = rooms.iter().flat_map(|room| &room.victims);
+        //DBG
+        if std::env::var("TR").is_ok() {
+            let b: &Books = books;
+            let show = |role| b.path(role).map(|n| b.scale().counted.iter().take(3).map(|k| { let x = b.shares().balance(n, k); let f = |v| b.scale().fraction(k, v) * 100.0; format!("{:.1}/{:.1}", f(x.held), f(x.fair)) }).collect::<Vec<_>>().join(" ")).collect::<Vec<_>>().join(" | ");
+            let d = b.demand(demand);
+            eprintln!("T {:.3} {} {:?} g{:?} {:?} {:#} guar={} borrows={} [{}]", b.now().as_micros() as f64 / 1e6, b.role(d.role).name, d.member, d.gang, d.wanted, b.shape_of(demand).resources, rooms[0].guarantee.is_some(), d.borrows(), show(d.role));
+            for &v in victims.clone() { let g = b.grant(v); eprintln!("T      <- {} {:?} {:?} x{} {:#} on {:?} [{}]", b.role(b.role_of(g)).name, g.member, g.stage, b.with_gang(v).count(), b.kinds().resources(&g.amounts), g.agent, show(b.role_of(g))); }
+        }
+        //END
+        for &victim in victims.clone() {
+            self.revocation.claims.note_loss(books.grant(victim).demand);
+        }
         let mut plan: Plan =
             victims.map(|&victim| Action::TakeForClaim(victim, grounds.clone())).collect();
         for RoomPlan { agent, guarantee, gpus, .. } in rooms {

@@ -48,8 +48,8 @@ impl Schedule {
             | Change::WaitBegan(_)
             | Change::WaitEnded(_) => self.note_change(),
             Change::LendableChanged(_) if books.roles().any_borrows() => self.note_change(),
-            // An open-ended demand makes room one step at a time, and need not wait to take the next.
-            Change::OpenEndedHoldUsed => self.continue_soon(books.now()),
+            // Such a demand makes room one step at a time, and need not wait to take the next.
+            Change::StepTaken => self.continue_soon(books.now()),
             _ => {}
         }
     }

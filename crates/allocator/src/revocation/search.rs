@@ -10,10 +10,11 @@ use offerd_model::{Time, limits};
 
 use super::Claimant;
 use super::schedule::{Version, earlier};
+use super::shortfall::Loss;
 use super::victims::{Obstacle, RoomPlan, plan_room};
 use crate::books::Books;
-use crate::primitives::{AgentKey, AgentSet, LENT_CPUS, MemberKey};
-use crate::state::Grant;
+use crate::primitives::{AgentKey, AgentSet, LENT_CPUS, MemberKey, Rank, RoleKey};
+use crate::state::{Grant, Node};
 
 /// How many of the frameworks that should lose first, and how many of their grants, suggest agents to try.
 const LIKELY_MEMBERS: usize = 16;
@@ -31,11 +32,13 @@ pub(super) struct Budget {
     left: usize,
     /// The earliest end of a `min-run` that has stood in the way.
     min_run_ends: Option<Time>,
+    /// The result of [`roles_with_a_task_to_spare`], once a claim has needed it.
+    spare: Option<Vec<(RoleKey, Loss)>>,
 }
 
 impl Budget {
     pub(super) fn for_one_phase() -> Self {
-        Self { left: WORK, min_run_ends: None }
+        Self { left: WORK, min_run_ends: None, spare: None }
     }
 
     pub(super) fn is_spent(&self) -> bool {
@@ -62,8 +65,12 @@ impl Budget {
     /// The frameworks that should lose first to a claimant.
     pub(super) fn likely_members(&mut self, claimant: &Claimant<'_>) -> Vec<MemberKey> {
         let roles = Cell::new(0);
+        let spare = match claimant.is_minor() && claimant.owed.is_any() {
+            true => &self.spare.get_or_insert_with(|| roles_with_a_task_to_spare(claimant.books))[..],
+            false => &[],
+        };
         let members =
-            claimant.exposed(&|| roles.set(roles.get() + 1)).take(LIKELY_MEMBERS).collect();
+            claimant.exposed(spare, &|| roles.set(roles.get() + 1)).take(LIKELY_MEMBERS).collect();
         self.spend(roles.get());
         members
     }
@@ -71,6 +78,20 @@ impl Budget {
     fn spend(&mut self, work: usize) {
         self.left = self.left.saturating_sub(work);
     }
+}
+
+/// The roles above their fair shares that the loss of a task would harm least. A borrower's spare room soon goes
+/// to other borrowers without revocation.
+fn roles_with_a_task_to_spare(books: &Books) -> Vec<(RoleKey, Loss)> {
+    let roles = books.ranking().roles().rev().skip_while(|(rank, _)| rank.is_borrowing());
+    let loss = |(_, role)| {
+        let victim = books.members_of(role).rev().find_map(|member| books.victims_of(member).next())?;
+        let loss = Loss::of(books, books.shares(), [Node::Own(role)].into_iter(), victim, &[]);
+        Some((loss.harm()?, role, loss))
+    };
+    let mut spare: Vec<_> = roles.take_while(|&(rank, _)| rank > Rank::of(1.0, 1.0, false)).filter_map(loss).collect();
+    spare.sort_by_key(|&(harm, ..)| harm);
+    spare.into_iter().take(LIKELY_MEMBERS).map(|(_, role, loss)| (role, loss)).collect()
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -193,7 +214,13 @@ impl<'a> Search<'a> {
             .or_else(|| self.on_likely_agents(&members, scan.found_on))
             .or_else(|| self.on_other_agents(scan));
         scan.found_on = plan.as_ref().map(|plan| plan.agent);
-        plan.map_or_else(|| scan.outcome(allowed), |plan| Found::Room(vec![plan]))
+        let Claimant { books, demand, .. } = self.claimant;
+        let in_own_role = |&member: &MemberKey| books.member(member).role == demand.role;
+        match plan {
+            Some(plan) => Found::Room(vec![plan]),
+            None if self.claimant.is_minor() && !members.iter().any(in_own_role) => scan.give_up(),
+            None => scan.outcome(allowed),
+        }
     }
 
     fn on_reserved_agents(&mut self) -> Option<RoomPlan> {

@@ -1,16 +1,19 @@
 //! The test that a task must pass to be revoked for another role's fair share.
 //!
 //! A node's *shortfall* is how far it is below its fair share, as a fraction of the cluster. Two roles are compared
-//! on the nodes that they do not have in common: their own, and those of their parents.
+//! on the nodes that they do not have in common: their own, and those of their parents. How short the victim's nodes
+//! may be left depends on how short the claimant is.
 //!
-//! 1. One of the claimant's nodes must be short by its whole task.
-//! 2. Each of the victim's nodes must be left less than the lost task short, or less short than that node is.
-//! 3. A task that started while the claimant waited was given its room for a debt. If the claimant is short by less
-//!    than that task, and has half its fair share, taking it would only swap who goes without, so it stays.
+//! | The claimant | Each of the victim's nodes is left |
+//! |---|---|
+//! | is short by its whole task | less short than the claimant is, or by less than the lost task |
+//! | is short, and a parent by the whole task | short by less than the lost task |
+//! | is short by less, and holds nothing | holding something, and short by less than both of those |
+//! | is short by less | not short at all |
 //!
-//! So each revocation lowers one shortfall by a task, and raises only those that are less than a task or less than
-//! that one. The shortfalls of a task or more, sorted with the greatest first, then fall like the digits of one
-//! number, and revocation comes to rest while demand stands still.
+//! The first two lower a shortfall of a task or more, and raise none to its size. Such shortfalls, sorted with the
+//! greatest first, fall like the digits of one number. The last two leave that number alone, and lower the count of
+//! the roles that hold nothing, or the sum of all shortfalls. So revocation comes to rest while demand stands still.
 //!
 //! A sum of squares would fall too, but stops too soon. It counts a victim that is left 0.9 tasks short once for each
 //! of its parents, so a role that is a whole task short may find nobody to take from. And a role that wants one small
@@ -20,7 +23,7 @@ use offerd_model::Time;
 
 use super::gathering::gathering_for;
 use crate::books::Books;
-use crate::primitives::{Amounts, GrantKey, KindSet, LENT_CPUS, Rank, RoleKey};
+use crate::primitives::{Amounts, GrantKey, KindSet, LENT_CPUS, Rank, RoleKey, Stage};
 use crate::state::{Balance, Demand, Node, Shape, Shares};
 
 /// Shortfalls that differ by less than this fraction are equal.
@@ -35,61 +38,109 @@ pub(super) struct Owed<'a> {
     waiting_since: Time,
     /// The kinds that it asks for and that count.
     kinds: KindSet,
-    /// Its nodes that are short by the whole task.
+    /// Its nodes from the bottom up. It is empty if the role has its own fair share: if a parent is short then, the
+    /// room is the siblings'.
     nodes: Vec<Short>,
-    rank_with_task: Rank,
+    rank: Rank,
 }
 
 #[derive(Debug, Clone, Copy)]
 struct Short {
     node: Node,
+    /// It is zero if the node has its fair share.
     shortfall: f64,
-    has_half: bool,
+    is_whole_task: bool,
+    held: f64,
+}
+
+/// Where losing a task would leave a role, on the worst of some of its nodes.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Loss {
+    /// The task's share.
+    task: f64,
+    shortfall: f64,
+    keeps_something: bool,
+}
+
+impl Loss {
+    /// `picked` are the grants that are going already.
+    pub(super) fn of(
+        books: &Books,
+        shares: Shares<'_>,
+        nodes: impl Iterator<Item = Node>,
+        victim: GrantKey,
+        picked: &[GrantKey],
+    ) -> Self {
+        let (scale, size, role) = (books.scale(), sum(books, victim), books.role_of(books.grant(victim)));
+        let kinds = shares.measured(books.role(role).is_borrower()).and(size.kinds());
+        let task = scale.share_in(kinds, |kind| size[kind] as f64);
+        let mut loss = Self { task, shortfall: 0.0, keeps_something: true };
+        // Room that is only gathering for a role must not cost it a task that it has.
+        let gone = size + &gathering_for(books, role);
+        for node in nodes {
+            let earlier = picked
+                .iter()
+                .filter(|&&key| books.is_beneath(books.role_of(books.grant(key)), node));
+            let gone = earlier.fold(gone, |gone, &key| gone + &sum(books, key));
+            let after = |kind| -> Balance { shares.balance(node, kind).without(gone[kind]) };
+            loss.shortfall = loss.shortfall.max(scale.share_in(kinds, |kind| after(kind).shortfall()));
+            loss.keeps_something &= kinds.iter().any(|kind| after(kind).held > 0.0);
+        }
+        loss
+    }
+
+    /// Sorts losses with the most harmless first. `None` if no claimant that is owed less than a task may cause it.
+    pub(super) fn harm(self) -> Option<Rank> {
+        (self.is_of_surplus() || (self.keeps_something && self.is_below(self.task)))
+            .then(|| Rank::of_share(self.shortfall))
+    }
+
+    fn is_below(self, shortfall: f64) -> bool {
+        self.shortfall < shortfall * (1.0 - TOLERANCE)
+    }
+
+    fn is_of_surplus(self) -> bool {
+        self.is_below(self.task * TOLERANCE)
+    }
 }
 
 impl<'a> Owed<'a> {
-    /// A role that has its own fair share does not claim for a parent that is short. The room is its siblings'.
     pub(super) fn to(books: &'a Books, shares: Shares<'a>, demand: &Demand, shape: &Shape) -> Self {
         let (role, kinds) = (demand.role, shares.measured(shape.borrows()).and(shape.kinds));
-        let rank_with_task = Rank::highest(shape.borrows());
-        let mut owed = Self {
-            books,
-            shares,
-            role,
-            waiting_since: demand.waiting_since,
-            kinds,
-            nodes: Vec::new(),
-            rank_with_task,
-        };
+        let (waiting_since, rank) = (demand.waiting_since, Rank::highest(shape.borrows()));
+        let mut owed = Self { books, shares, role, waiting_since, kinds, nodes: Vec::new(), rank };
         let Some(step) = shares.step(shape) else { return owed };
         // A gang is judged as a whole, by where it stood before room was made for any of its tasks.
         let in_holds =
             demand.gang.map_or(0, |_| demand.holds.len() as u64 * shape.amounts[step.kind]);
-        for node in books.path(role) {
-            let balance = shares.balance(node, step.kind).without(in_holds);
-            if balance.is_short_by(step.amount) {
-                let rank = Rank::of(balance.held + step.amount, balance.fair, shape.borrows());
-                owed.rank_with_task = owed.rank_with_task.min(rank);
-                let shortfall = books.scale().fraction(step.kind, balance.shortfall());
-                owed.nodes.push(Short {
-                    node,
-                    shortfall,
-                    has_half: balance.held >= balance.shortfall(),
-                });
-            } else if node == Node::Own(role) && !balance.is_short() {
-                break;
-            }
+        let balance = |node| shares.balance(node, step.kind).without(in_holds);
+        let own = balance(Node::Own(role));
+        if !own.is_short() {
+            return owed;
         }
-        owed
+        let share = |amount| books.scale().fraction(step.kind, amount);
+        owed.nodes.extend(books.path(role).map(|node| (node, balance(node))).map(|(node, balance)| Short {
+            node,
+            shortfall: if balance.is_short() { share(balance.shortfall()) } else { 0.0 },
+            is_whole_task: balance.is_short_by(step.amount),
+            held: share(balance.held),
+        }));
+        let held = if own.is_short_by(step.amount) { own.held } else { own.fair };
+        Self { rank: Rank::of(held, own.fair, shape.borrows()), ..owed }
     }
 
     pub(super) fn is_any(&self) -> bool {
         !self.nodes.is_empty()
     }
 
-    /// The lowest rank that any of its nodes would have with the task. Only a role above that can lose to it.
-    pub(super) fn rank_with_task(&self) -> Rank {
-        self.rank_with_task
+    /// Whether the role, or one above it, is short by the whole task.
+    pub(super) fn is_whole_task(&self) -> bool {
+        self.nodes.iter().any(|short| short.is_whole_task)
+    }
+
+    /// Only a role above this rank can lose to it.
+    pub(super) fn rank(&self) -> Rank {
+        self.rank
     }
 
     /// Whether a role is above its fair share at every node on which it competes with the claimant, in something
@@ -105,32 +156,39 @@ impl<'a> Owed<'a> {
         if self.must_yield(role) {
             return true;
         }
-        let (books, scale) = (self.books, self.books.scale());
-        let apart = self.nodes.iter().filter(|short| !books.is_beneath(role, short.node));
-        let Some(gained) = apart.clone().map(|short| short.shortfall).reduce(f64::max) else {
-            return false;
+        let Some(own) = self.nodes.first() else { return false };
+        let (books, grant) = (self.books, self.books.grant(victim));
+        let loss = Loss::of(books, self.shares, books.path_apart(role, self.role), victim, picked);
+        let mut apart = self.nodes.iter().filter(|short| !books.is_beneath(role, short.node));
+        // Such a task was given its room for a debt. Taking it for a small gain would only swap who goes without.
+        let came_in_turn = grant.since > self.waiting_since;
+        let whole = apart.clone().filter(|short| short.is_whole_task);
+        if whole.clone().next().is_none() {
+            return apart.all(|short| short.shortfall > 0.0)
+                && (loss.is_of_surplus() || (!came_in_turn && self.may_take_first_task(loss)));
+        }
+        let gains_little = |short: &Short| {
+            short.shortfall < loss.task * (1.0 - TOLERANCE) && short.held >= short.shortfall
         };
-        let size = sum(books, victim);
-        let kinds = self.shares.measured(books.role(role).is_borrower()).and(size.kinds());
-        let task = scale.share_in(kinds, |kind| size[kind] as f64);
-        if gained < task * (1.0 - TOLERANCE)
-            && books.grant(victim).since > self.waiting_since
-            && apart.clone().all(|short| short.has_half)
-        {
+        if came_in_turn && whole.clone().all(gains_little) {
             return false;
         }
-        // Room that is only gathering for a role must not cost it a task that it has.
-        let gone = size + &gathering_for(books, role);
-        let shortfall_after = |node| {
-            let earlier = picked
-                .iter()
-                .filter(|&&key| books.is_beneath(books.role_of(books.grant(key)), node));
-            let gone = earlier.fold(gone, |gone, &key| gone + &sum(books, key));
-            let balance = |kind| -> Balance { self.shares.balance(node, kind).without(gone[kind]) };
-            scale.share_in(kinds, |kind| balance(kind).shortfall())
-        };
-        let left = books.path_apart(role, self.role).map(shortfall_after).fold(0.0, f64::max);
-        left < gained.max(task) * (1.0 - TOLERANCE)
+        // Room that was made for a demand stays that demand's, unless its role is above its fair share. A demand that
+        // has all it asks for may have said less than it will want again, so it keeps the task too.
+        let is_kept = grant.is_made_room()
+            && (grant.stage < Stage::Running
+                || books.demands().get(grant.demand).is_none_or(|demand| !demand.is_waiting()));
+        loss.is_below(loss.task) || (own.is_whole_task && !is_kept && loss.is_below(own.shortfall))
+    }
+
+    /// Whether a loss is small enough for a claimant that is owed less than a task.
+    pub(super) fn could_cause(&self, loss: Loss) -> bool {
+        self.is_any() && (loss.is_of_surplus() || self.may_take_first_task(loss))
+    }
+
+    fn may_take_first_task(&self, loss: Loss) -> bool {
+        let own = self.nodes[0];
+        own.held == 0.0 && loss.keeps_something && loss.is_below(own.shortfall.min(loss.task))
     }
 
     /// Borrowers give way to every other claimant.

@@ -3,7 +3,7 @@
 //! 1. Victims are picked one at a time: from the roles that are above their fair shares first, holds and offers
 //!    before tasks, and then from the role of highest rank. Only a grant that frees something the claimant lacks is
 //!    picked, be that room on the agent or under a limit.
-//! 2. A victim must pass the test in `shortfall.rs`, and its role must rank above the claimant *with its new task*.
+//! 2. A victim must pass the test in `shortfall.rs`, and its role must rank above the claimant's.
 //!    That rank counts only the kinds that the claimant asks for, so holding the scarce gpus does not expose a role
 //!    to every cpu task. Within the claimant's own role, the frameworks' shares are compared instead.
 //! 3. Nothing is taken unless the claimant then fits, and a victim that proved unneeded is put back.

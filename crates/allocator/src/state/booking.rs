@@ -193,7 +193,7 @@ impl State {
             if offer.from_hold && !launches {
                 self.record(Change::HoldWasted { framework, at: self.now });
             } else if offer.from_hold && self.demands[offer.demand].wanted.is_none() {
-                self.record(Change::OpenEndedHoldUsed);
+                self.record(Change::StepTaken);
             }
         }
         self.record(Change::Answered {
@@ -201,7 +201,7 @@ impl State {
             launched: launches,
             used_hold: launches && from_hold,
         });
-        tasks.into_iter().map(|task| self.launch(task)).collect()
+        tasks.into_iter().map(|task| self.launch(Grant { from_hold, ..task })).collect()
     }
 
     /// Books a gang's tasks on all its offers, whose slots they fill in order. `first` names the gang.
@@ -225,11 +225,14 @@ impl State {
                 let (amounts, tags) = (amounts.clone(), tags.clone());
                 let task = Grant::new(Stage::Running, agent, member, key, amounts, tags, self.now);
                 let gpus = devices.next().unwrap_or_default().to_vec();
-                let task = Grant { gpus, priority, takes_guarantee, guarantee, min_run, ..task };
+                let task = Grant { gpus, priority, takes_guarantee, guarantee, min_run, from_hold, ..task };
                 tasks.push(self.launch(task));
             }
             self.record(Change::OfferUsed(agent));
             used_hold |= from_hold;
+        }
+        if used_hold {
+            self.record(Change::StepTaken);
         }
         self.record(Change::Answered { framework, launched: true, used_hold });
         tasks

@@ -154,8 +154,8 @@ pub(crate) enum Change {
     },
     /// A framework put offered room on this agent to use.
     OfferUsed(AgentKey),
-    /// An open-ended demand launched on room that was made for it.
-    OpenEndedHoldUsed,
+    /// A gang or an open-ended demand launched on room that was made for it.
+    StepTaken,
     /// Room was made for a framework, and it did not use it.
     HoldWasted {
         framework: FrameworkKey,

@@ -42,7 +42,7 @@ pub(crate) struct Grant {
     pub(crate) min_run: Duration,
     /// The launches of a counted demand that it stands for. Only an offer can have more than one.
     pub(crate) slots: u64,
-    /// For an offer: whether it was a hold before, so that room was made for it.
+    /// For an offer or a task: whether its room was a hold before, and so was made for it.
     pub(crate) from_hold: bool,
     /// Its place in its agent's list of grants.
     pub(super) place: u32,
@@ -107,7 +107,7 @@ impl Grant {
         !self.min_run.is_zero()
     }
 
-    /// Whether it is a hold, or an offer that was one.
+    /// Whether it is a hold, or came of one.
     pub(crate) fn is_made_room(&self) -> bool {
         self.stage == Stage::Hold || self.from_hold
     }

@@ -95,7 +95,7 @@ impl Slots {
             *work += counts.len();
             let online =
                 books.fit(count.shape).capable.len().saturating_sub(books.agents().offline().len());
-            if shape.constraints.checks.is_empty() && wanted <= online as u64 {
+            if shape.constraints.checks.is_empty() && shape.constraints.gang.is_none() && wanted <= online as u64 {
                 continue;
             }
             let slots =
@@ -103,7 +103,14 @@ impl Slots {
                     *work += books.fit(count.shape).capable.len();
                     count_slots(books, count.shape)
                 });
-            pool.slots = slots.saturating_add(shape.count_in(stuck)).max(count.held);
+            let mut slots = slots.saturating_add(shape.count_in(stuck));
+            // What whole gangs leave over is of no use, unless some other shape could take it.
+            if let Some(size) = shape.constraints.gang
+                && counts.iter().all(|other| other.shape == count.shape || taken(other) == 0)
+            {
+                slots -= slots.saturating_sub(pool.taken_by_others(books, others)) % u64::from(size);
+            }
+            pool.slots = slots.max(count.held);
             let is_implied = |(_, wider): &(f64, Pool)| {
                 wider.slots <= pool.slots
                     && wider.taken_by(books, pool.shape) == 1

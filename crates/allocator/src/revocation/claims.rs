@@ -25,8 +25,9 @@ pub(super) struct Claims {
 #[derive(Debug, Clone, Default)]
 struct Claim {
     valid_since: Option<Time>,
-    /// Whether another's claim has taken room from it. If that leaves it short, it does not wait all over again.
-    has_lost: bool,
+    /// Whether it is ripe as soon as it is valid. A demand does not wait all over again for its next gang, nor when
+    /// another's claim has left it short.
+    has_waited: bool,
     scan: Scan,
 }
 
@@ -46,6 +47,7 @@ impl Claims {
             Change::Declined { demand, .. } if books.demand(demand).is_waiting() => {
                 self.note_invalid(demand);
             }
+            Change::StepTaken(demand) => self.spare_the_wait(demand),
             Change::TierChosen(demand) => self.all[demand].scan = Scan::default(),
             Change::DemandAdded(demand) => {
                 self.all.insert(demand, Claim::default());
@@ -81,23 +83,23 @@ impl Claims {
     }
 
     pub(super) fn ripens_at(&self, books: &Books, key: DemandKey) -> Option<Time> {
-        let Claim { valid_since, has_lost, .. } = self.all[key];
-        valid_since.map(|since| if has_lost { since } else { since + books.settings().revoke_after })
+        let Claim { valid_since, has_waited, .. } = self.all[key];
+        valid_since.map(|since| if has_waited { since } else { since + books.settings().revoke_after })
     }
 
     pub(super) fn note_valid(&mut self, key: DemandKey, now: Time) {
         self.all[key].valid_since.get_or_insert(now);
     }
 
-    pub(super) fn note_loss(&mut self, key: DemandKey) {
+    pub(super) fn spare_the_wait(&mut self, key: DemandKey) {
         if let Some(claim) = self.all.get_mut(key) {
-            claim.has_lost = true;
+            claim.has_waited = true;
         }
     }
 
     /// It has nothing more to take, or needs nothing more.
     pub(super) fn note_over(&mut self, key: DemandKey) {
-        (self.all[key].valid_since, self.all[key].has_lost) = (None, false);
+        (self.all[key].valid_since, self.all[key].has_waited) = (None, false);
     }
 
     pub(super) fn note_invalid(&mut self, key: DemandKey) {

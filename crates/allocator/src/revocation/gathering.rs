@@ -86,7 +86,9 @@ impl Gathering {
     pub(super) fn observe(&mut self, change: &Change, books: &Books) {
         match *change {
             Change::TurnTaken { demand, free_room_on: Some(agent), .. } => {
-                self.records[demand].forget_evidence(books);
+                if !is_in_arrears(books, demand) {
+                    self.records[demand].forget_evidence(books);
+                }
                 self.note_placement(books, demand, agent);
             }
             Change::WaitBegan(demand) | Change::WaitEnded(demand) => {
@@ -326,6 +328,14 @@ impl Gathering {
         let lasting = books.grants_on(agent).filter(|grant| grant.since <= tried_at);
         lasting.fold(capacity, |room, grant| room.saturating_sub(&grant.amounts))
     }
+}
+
+/// Whether a role keeps falling behind though it is served. That happens where each of its tasks that ends makes room
+/// for just one more, and smaller tasks have the rest.
+fn is_in_arrears(books: &Books, key: DemandKey) -> bool {
+    let node = Node::Own(books.demand(key).role);
+    !books.demand(key).borrows()
+        && books.debts().lag(node, books.now()) > patience(books.settings()).as_secs_f64()
 }
 
 /// A gathering hold on each of `agents`, on the devices that have the most free.

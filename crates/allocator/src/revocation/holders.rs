@@ -132,8 +132,10 @@ impl Holder {
         match self.key {
             // Left with less than the claimant has now, it would be the first in line for the room that it lost.
             (_, Some(_)) => {
-                rank_without(claimant, self.key, KindSet::ALL, lost)
-                    >= claimant.books.ranking().share(claimant.demand.member)
+                let left = rank_without(claimant, self.key, KindSet::ALL, lost);
+                let own = claimant.books.ranking().share(claimant.demand.member);
+                // An offer for several tasks goes whole, and would be made again from what the claimant leaves of it.
+                left > own || (left == own && claimant.books.grant(key).slots == 1)
             }
             (role, None) => claimant.owed.may_take(role, key, picked),
         }

@@ -177,7 +177,7 @@ impl Judge<'_> {
         }
         //END
         for &victim in victims.clone() {
-            self.revocation.claims.note_loss(books.grant(victim).demand);
+            self.revocation.claims.spare_the_wait(books.grant(victim).demand);
         }
         let mut plan: Plan =
             victims.map(|&victim| Action::TakeForClaim(victim, grounds.clone())).collect();

@@ -49,7 +49,7 @@ impl Schedule {
             | Change::WaitEnded(_) => self.note_change(),
             Change::LendableChanged(_) if books.roles().any_borrows() => self.note_change(),
             // Such a demand makes room one step at a time, and need not wait to take the next.
-            Change::StepTaken => self.continue_soon(books.now()),
+            Change::StepTaken(_) => self.continue_soon(books.now()),
             _ => {}
         }
     }

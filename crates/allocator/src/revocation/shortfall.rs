@@ -8,7 +8,7 @@
 //! |---|---|
 //! | is short by its whole task | less short than the claimant is, or by less than the lost task |
 //! | is short, and a parent by the whole task | short by less than the lost task |
-//! | is short by less, and holds nothing | holding something, and short by less than both of those |
+//! | is short by less, and holds nothing | with nine tenths of its share, and short by less than both of those |
 //! | is short by less | not short at all |
 //!
 //! The first two lower a shortfall of a task or more, and raise none to its size. Such shortfalls, sorted with the
@@ -24,10 +24,12 @@ use offerd_model::Time;
 use super::gathering::gathering_for;
 use crate::books::Books;
 use crate::primitives::{Amounts, GrantKey, KindSet, LENT_CPUS, Rank, RoleKey, Stage};
-use crate::state::{Balance, Demand, Node, Shape, Shares};
+use crate::state::{Balance, Demand, Grant, Node, Shape, Shares};
 
 /// Shortfalls that differ by less than this fraction are equal.
 const TOLERANCE: f64 = 1e-6;
+/// A role that keeps this part of its fair share cannot be said to go without.
+const NEARLY_ALL: f64 = 0.9;
 
 /// What a claimant is owed by its fair share.
 #[derive(Debug, Clone)]
@@ -36,6 +38,8 @@ pub(super) struct Owed<'a> {
     shares: Shares<'a>,
     role: RoleKey,
     waiting_since: Time,
+    /// Whether its framework has ever had room taken back.
+    has_lost: bool,
     /// The kinds that it asks for and that count.
     kinds: KindSet,
     /// Its nodes from the bottom up. It is empty if the role has its own fair share: if a parent is short then, the
@@ -59,7 +63,7 @@ pub(super) struct Loss {
     /// The task's share.
     task: f64,
     shortfall: f64,
-    keeps_something: bool,
+    keeps_nearly_all: bool,
 }
 
 impl Loss {
@@ -74,7 +78,7 @@ impl Loss {
         let (scale, size, role) = (books.scale(), sum(books, victim), books.role_of(books.grant(victim)));
         let kinds = shares.measured(books.role(role).is_borrower()).and(size.kinds());
         let task = scale.share_in(kinds, |kind| size[kind] as f64);
-        let mut loss = Self { task, shortfall: 0.0, keeps_something: true };
+        let mut loss = Self { task, shortfall: 0.0, keeps_nearly_all: true };
         // Room that is only gathering for a role must not cost it a task that it has.
         let gone = size + &gathering_for(books, role);
         for node in nodes {
@@ -84,14 +88,14 @@ impl Loss {
             let gone = earlier.fold(gone, |gone, &key| gone + &sum(books, key));
             let after = |kind| -> Balance { shares.balance(node, kind).without(gone[kind]) };
             loss.shortfall = loss.shortfall.max(scale.share_in(kinds, |kind| after(kind).shortfall()));
-            loss.keeps_something &= kinds.iter().any(|kind| after(kind).held > 0.0);
+            loss.keeps_nearly_all &= kinds.iter().all(|kind| after(kind).held >= after(kind).fair * NEARLY_ALL);
         }
         loss
     }
 
     /// Sorts losses with the most harmless first. `None` if no claimant that is owed less than a task may cause it.
     pub(super) fn harm(self) -> Option<Rank> {
-        (self.is_of_surplus() || (self.keeps_something && self.is_below(self.task)))
+        (self.is_of_surplus() || (self.keeps_nearly_all && self.is_below(self.task)))
             .then(|| Rank::of_share(self.shortfall))
     }
 
@@ -108,7 +112,8 @@ impl<'a> Owed<'a> {
     pub(super) fn to(books: &'a Books, shares: Shares<'a>, demand: &Demand, shape: &Shape) -> Self {
         let (role, kinds) = (demand.role, shares.measured(shape.borrows()).and(shape.kinds));
         let (waiting_since, rank) = (demand.waiting_since, Rank::highest(shape.borrows()));
-        let mut owed = Self { books, shares, role, waiting_since, kinds, nodes: Vec::new(), rank };
+        let has_lost = books.has_lost_room(demand.framework);
+        let mut owed = Self { books, shares, role, waiting_since, has_lost, kinds, nodes: Vec::new(), rank };
         let Some(step) = shares.step(shape) else { return owed };
         // A gang is judged as a whole, by where it stood before room was made for any of its tasks.
         let in_holds =
@@ -173,12 +178,21 @@ impl<'a> Owed<'a> {
         if came_in_turn && whole.clone().all(gains_little) {
             return false;
         }
-        // Room that was made for a demand stays that demand's, unless its role is above its fair share. A demand that
-        // has all it asks for may have said less than it will want again, so it keeps the task too.
-        let is_kept = grant.is_made_room()
-            && (grant.stage < Stage::Running
-                || books.demands().get(grant.demand).is_none_or(|demand| !demand.is_waiting()));
-        loss.is_below(loss.task) || (own.is_whole_task && !is_kept && loss.is_below(own.shortfall))
+        if self.is_kept(grant) {
+            return loss.is_below(loss.task) && whole.clone().any(|short| loss.is_below(short.shortfall));
+        }
+        loss.is_below(loss.task) || (own.is_whole_task && loss.is_below(own.shortfall))
+    }
+
+    /// Whether a grant goes only if its role is left less short than both a task and the claimant. That holds for room
+    /// that was made for a demand.
+    ///
+    /// It can hold for the task in that room too. A framework that withdraws a met demand lowers its own fair share, so
+    /// two such frameworks could trade one task for ever, and each would have lost it before.
+    fn is_kept(&self, grant: &Grant) -> bool {
+        let is_content = || self.books.demands().get(grant.demand).is_none_or(|demand| !demand.is_waiting());
+        grant.is_made_room()
+            && (grant.stage < Stage::Running || (self.has_lost && !grant.is_gathered() && is_content()))
     }
 
     /// Whether a loss is small enough for a claimant that is owed less than a task.
@@ -188,7 +202,7 @@ impl<'a> Owed<'a> {
 
     fn may_take_first_task(&self, loss: Loss) -> bool {
         let own = self.nodes[0];
-        own.held == 0.0 && loss.keeps_something && loss.is_below(own.shortfall.min(loss.task))
+        own.held == 0.0 && loss.keeps_nearly_all && loss.is_below(own.shortfall.min(loss.task))
     }
 
     /// Borrowers give way to every other claimant.

@@ -193,7 +193,7 @@ impl State {
             if offer.from_hold && !launches {
                 self.record(Change::HoldWasted { framework, at: self.now });
             } else if offer.from_hold && self.demands[offer.demand].wanted.is_none() {
-                self.record(Change::StepTaken);
+                self.record(Change::StepTaken(offer.demand));
             }
         }
         self.record(Change::Answered {
@@ -231,8 +231,8 @@ impl State {
             self.record(Change::OfferUsed(agent));
             used_hold |= from_hold;
         }
-        if used_hold {
-            self.record(Change::StepTaken);
+        if used_hold && self.demands[key].wanted != Some(0) {
+            self.record(Change::StepTaken(key));
         }
         self.record(Change::Answered { framework, launched: true, used_hold });
         tasks
@@ -350,6 +350,7 @@ impl State {
 impl State {
     /// Ends a hold, rescinds an offer for `reason`, or revokes a task on `grounds`. A gang goes whole.
     pub(crate) fn take_back(&mut self, key: GrantKey, reason: RescindReason, grounds: &Grounds) {
+        self.losers.insert(self.members[self.grants[key].member].framework, ());
         match self.grants[key].stage {
             Stage::Hold => self.end_hold(key),
             Stage::Offer => drop(self.close_offer(key, Some(reason))),

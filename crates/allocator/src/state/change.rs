@@ -154,8 +154,8 @@ pub(crate) enum Change {
     },
     /// A framework put offered room on this agent to use.
     OfferUsed(AgentKey),
-    /// A gang or an open-ended demand launched on room that was made for it.
-    StepTaken,
+    /// A gang or an open-ended demand launched on room that was made for it, and wants more.
+    StepTaken(DemandKey),
     /// Room was made for a framework, and it did not use it.
     HoldWasted {
         framework: FrameworkKey,

@@ -26,6 +26,7 @@ mod shapes;
 mod wants;
 
 use offerd_model::{Settings, Time};
+use slotmap::SecondaryMap;
 
 use crate::baseline::Baseline;
 use crate::primitives::{
@@ -78,6 +79,8 @@ pub(crate) struct State {
     turn: u64,
     /// Counts the tasks that ended without being told to.
     natural_ends: u64,
+    /// The frameworks that have had room taken back.
+    losers: SecondaryMap<FrameworkKey, ()>,
 
     outbox: outbox::Outbox,
     changes: Vec<Change>,
@@ -218,6 +221,10 @@ impl State {
     /// The grants on an agent, in no particular order.
     pub(crate) fn grants_on(&self, agent: AgentKey) -> impl Iterator<Item = &Grant> {
         self.agents[agent].grants.iter().map(|&key| &self.grants[key])
+    }
+
+    pub(crate) fn has_lost_room(&self, framework: FrameworkKey) -> bool {
+        self.losers.contains_key(framework)
     }
 
     /// Whether room has been made for a demand that it has not used yet.

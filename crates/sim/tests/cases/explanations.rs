@@ -137,8 +137,8 @@ fn the_weight_that_is_advised_is_enough() {
     case.rest();
     case.arrive("lo", some(1, "cpus=4"));
     let advice = case.explain("lo").demands[0].advice.concat();
-    assert!(advice.contains("--weight 0.81 "), "{advice}");
-    case.weigh("lo", "0.81");
+    assert!(advice.contains("--weight 0.8`"), "{advice}");
+    case.weigh("lo", "0.8");
     case.rest();
     assert_eq!(case.running(["batch", "lo"]), [4, 1]);
 }

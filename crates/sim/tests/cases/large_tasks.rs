@@ -15,8 +15,9 @@ fn under_a_stream_of(seconds: f64) -> Case {
 
 #[test]
 fn a_task_that_needs_the_whole_agent_finishes_in_bounded_time() {
-    // The longer one outlasts its first min-run, is revoked, and is safe for longer each time.
-    for (length, revoked, within) in [(30.0, 0, 60.0), (200.0, 2, 600.0)] {
+    // The longer one outlasts its first min-run, is revoked, and is safe for longer each time. Between its
+    // tries, `a` is repaid for the time in which it had nothing.
+    for (length, revoked, within) in [(30.0, 0, 60.0), (200.0, 2, 700.0)] {
         let mut case = under_a_stream_of(10.0);
         case.arrive("b", Work { duration: Some(secs(length)), ..some(1, "cpus=8") });
         let b = "b".parse().unwrap();

@@ -23,7 +23,10 @@ fn check_under_a_task_short(plan: &Plan, seed: u64) {
     let (mut case, fair) = (Case::planned(plan, seed), fair_tasks(plan));
     case.play(&plan.jobs, work);
     let longest_stop = plan.jobs.iter().map(|job| job.stop_time).max().unwrap();
-    let allowed = REVOKE_AFTER + longest_stop + ALLOWANCE;
+    // One demand has room made for one gang at a time.
+    let gangs = plan.jobs.iter().zip(&fair).filter(|(job, _)| job.gang > 1);
+    let steps = gangs.map(|(job, tasks)| (tasks / job.gang as f64).ceil() as u32).fold(1, u32::max);
+    let allowed = REVOKE_AFTER + longest_stop * steps + ALLOWANCE;
     case.run_for(allowed);
     let in_time = case.held(plan);
     case.rest_from(plan);

@@ -93,13 +93,13 @@ impl Filling {
             if let Some(wanted) = wanted {
                 filling.bound(plan, wanted, |other| u64::from(other.role == job.role));
             }
-            // Jobs of one shape that have nowhere else to go share the slots of these agents.
+            // Jobs that have nowhere else to go share the slots of these agents. A larger task takes several.
             let is_alike = |other: &Job| other.shape == job.shape && other.agents == job.agents;
             if !plan.jobs[..index].iter().any(is_alike) {
                 filling.bound(plan, plan.slots(job), |other| {
                     let mut agents = 0..plan.agents.len();
                     let is_inside = agents.all(|agent| job.may_use(agent) || !other.may_use(agent));
-                    u64::from(other.shape == job.shape && is_inside)
+                    job.shape.fits_in(other.shape) * u64::from(is_inside)
                 });
             }
         }

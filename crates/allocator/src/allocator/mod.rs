@@ -13,7 +13,7 @@ use crate::books::{Action, Books, BooksCopy};
 use crate::explain::Standings;
 use crate::offers::holds::Filling;
 use crate::offers::{GangOffer, Silence, Step, unanswered};
-use crate::primitives::GrantKey;
+use crate::primitives::{AgentKey, GrantKey};
 use crate::revocation::Review;
 use crate::state::{Change, Decision, State};
 use changes::Policies;
@@ -203,10 +203,8 @@ impl Allocator {
                 continue;
             }
             let Some(agent) = self.books.pop_stale_agent() else { break };
-            if let Some(mut filling) = Filling::on(&self.books, agent) {
-                while let Some(action) = filling.next(&self.books) {
-                    self.apply(action);
-                }
+            if let Some(filling) = Filling::on(&self.books, agent) {
+                self.fill_holds(filling, agent);
             }
             self.books.refit_agent(agent);
             self.propagate();
@@ -214,6 +212,19 @@ impl Allocator {
         self.books.refit_constraints();
         self.propagate();
         self.books.rerank();
+    }
+
+    fn fill_holds(&mut self, mut filling: Filling, agent: AgentKey) {
+        self.policies.revocation.take_ended_gathering();
+        while let Some(action) = filling.next(&self.books) {
+            self.apply(action);
+        }
+        let Policies { revocation, offers, .. } = &mut self.policies;
+        if let Some(from) = revocation.take_ended_gathering() {
+            self.books.rerank();
+            let plan = revocation.gather_on(&self.books, offers, from, agent);
+            self.apply_all(plan);
+        }
     }
 }
 

@@ -19,7 +19,7 @@ mod wants;
 mod what_if;
 
 pub use fair_shares::{FairShareInputs, FairShares};
-pub(crate) use owed_most::{OwedMost, Precedence};
+pub(crate) use owed_most::{OwedMost, Precedence, largest_of, steps_back};
 pub(crate) use upkeep::Fairness;
 pub(crate) use wants::is_hopeless;
 pub(crate) use what_if::{Supposed, WhatIfShares};

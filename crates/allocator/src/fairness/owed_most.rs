@@ -3,6 +3,7 @@
 //! It is made from the top of the tree down. Among siblings, the first of these goes first:
 //!
 //! 1. A branch in which some node is owed the whole task. It could otherwise take the room back by revocation.
+//!    The exception is in [`steps_back`].
 //! 2. A branch that is below its fair share, the one with the greatest debt first.
 //! 3. Any other, the one that is least above its fair share first.
 //!
@@ -30,7 +31,7 @@ pub(crate) struct Precedence {
 
 impl Precedence {
     /// Where a node stands for one more task of a shape. `is_owed` is whether a node beneath it is owed that task.
-    fn of(books: &Books, node: Node, shape: &Shape, is_owed: bool) -> Self {
+    fn of(books: &Books, node: Node, shape: &Shape, is_owed: bool, largest: f64) -> Self {
         let (Node::Own(role) | Node::Branch(role), scale) = (node, books.scale());
         let balance = books
             .shares()
@@ -43,7 +44,8 @@ impl Precedence {
         );
         Self {
             is_owed_no_task: !is_owed
-                && !balance.is_some_and(|(balance, step)| balance.is_short_by(step)),
+                && (!balance.is_some_and(|(balance, step)| balance.is_short_by(step))
+                    || steps_back(books, node, shape, || largest)),
             lead: if is_short {
                 -(books.debts().lag(node, books.now()) * 1e6) as i64
             } else {
@@ -62,7 +64,7 @@ impl Precedence {
     pub(crate) fn from_the_top(books: &Books, role: RoleKey, shape: &Shape) -> Vec<(Self, Node)> {
         let mut is_owed = false;
         let precedence = |node| {
-            let precedence = Self::of(books, node, shape, is_owed);
+            let precedence = Self::of(books, node, shape, is_owed, 0.0);
             is_owed = !precedence.is_owed_no_task;
             (precedence, node)
         };
@@ -70,6 +72,29 @@ impl Precedence {
         path.reverse();
         path
     }
+}
+
+/// Whether a node that is owed a task lets debt decide all the same, because it has had more than its share lately and
+/// is short by less than the `largest` task that has room. Otherwise small tasks would always have what large ones leave
+/// over, and more than their share. Such a node cannot take the room back.
+pub(crate) fn steps_back(
+    books: &Books,
+    node: Node,
+    shape: &Shape,
+    largest: impl FnOnce() -> f64,
+) -> bool {
+    books.debts().of(node, books.now()) < 0.0
+        && books.shares().step(shape).is_some_and(|step| {
+            let balance = books.shares().balance(node, step.kind);
+            balance.held >= balance.shortfall()
+                && books.scale().fraction(step.kind, balance.shortfall()) * (1.0 + 1e-6) < largest()
+        })
+}
+
+/// The share of the largest task or gang among `shapes`.
+pub(crate) fn largest_of(books: &Books, shapes: impl Iterator<Item = ShapeKey>) -> f64 {
+    let steps = shapes.filter_map(|shape| books.shares().step(books.shape(shape)));
+    steps.map(|step| books.scale().fraction(step.kind, step.amount)).fold(0.0, f64::max)
 }
 
 /// The waiting roles of one round, as a tree of heaps.
@@ -80,11 +105,13 @@ impl Precedence {
 pub(crate) struct OwedMost {
     /// By parent.
     children: FxHashMap<Option<RoleKey>, BinaryHeap<Reverse<(Precedence, Node)>>>,
+    largest: f64,
 }
 
 impl OwedMost {
     /// From the roles that have a queued demand of any of `shapes`, none of which borrows.
-    pub(crate) fn among(books: &Books, shapes: impl Iterator<Item = ShapeKey>) -> Self {
+    pub(crate) fn among(books: &Books, shapes: impl Iterator<Item = ShapeKey> + Clone) -> Self {
+        let largest = largest_of(books, shapes.clone());
         let (mut children, mut filed) = (FxHashMap::<_, Vec<_>>::default(), FxHashSet::default());
         for role in shapes.flat_map(|shape| books.queue().roles(shape)) {
             let mut path = books.path(role).peekable();
@@ -93,7 +120,9 @@ impl OwedMost {
             {
                 let parent = path.peek().map(|&(Node::Own(parent) | Node::Branch(parent))| parent);
                 let precedence = match node {
-                    Node::Own(role) => first_in(books, role).map(|(precedence, _)| precedence),
+                    Node::Own(role) => {
+                        first_in(books, role, largest).map(|(precedence, _)| precedence)
+                    }
                     Node::Branch(_) => None,
                 };
                 children
@@ -102,7 +131,10 @@ impl OwedMost {
                     .push(Reverse((precedence.unwrap_or_default(), node)));
             }
         }
-        Self { children: children.into_iter().map(|(parent, all)| (parent, all.into())).collect() }
+        Self {
+            children: children.into_iter().map(|(parent, all)| (parent, all.into())).collect(),
+            largest,
+        }
     }
 
     /// The next demand to serve, of those that are queued and have room somewhere.
@@ -118,7 +150,7 @@ impl OwedMost {
         loop {
             let Reverse((filed, node)) = self.children.get_mut(&parent)?.pop()?;
             let first = match node {
-                Node::Own(role) => first_in(books, role),
+                Node::Own(role) => first_in(books, role, self.largest),
                 Node::Branch(role) => {
                     self.first_beneath(books, Some(role)).map(|(below, demand)| {
                         (
@@ -127,6 +159,7 @@ impl OwedMost {
                                 node,
                                 books.shape_of(demand),
                                 !below.is_owed_no_task,
+                                self.largest,
                             ),
                             demand,
                         )
@@ -142,7 +175,7 @@ impl OwedMost {
     }
 }
 
-fn first_in(books: &Books, role: RoleKey) -> Option<(Precedence, DemandKey)> {
+fn first_in(books: &Books, role: RoleKey, largest: f64) -> Option<(Precedence, DemandKey)> {
     let demand = books.queue().first_in(role, |shape| !books.fit(shape).now.is_empty())?;
-    Some((Precedence::of(books, Node::Own(role), books.shape_of(demand), false), demand))
+    Some((Precedence::of(books, Node::Own(role), books.shape_of(demand), false, largest), demand))
 }

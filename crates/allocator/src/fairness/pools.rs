@@ -95,7 +95,10 @@ impl Slots {
             *work += counts.len();
             let online =
                 books.fit(count.shape).capable.len().saturating_sub(books.agents().offline().len());
-            if shape.constraints.checks.is_empty() && shape.constraints.gang.is_none() && wanted <= online as u64 {
+            if shape.constraints.checks.is_empty()
+                && shape.constraints.gang.is_none()
+                && wanted <= online as u64
+            {
                 continue;
             }
             let slots =
@@ -108,7 +111,8 @@ impl Slots {
             if let Some(size) = shape.constraints.gang
                 && counts.iter().all(|other| other.shape == count.shape || taken(other) == 0)
             {
-                slots -= slots.saturating_sub(pool.taken_by_others(books, others)) % u64::from(size);
+                slots -=
+                    slots.saturating_sub(pool.taken_by_others(books, others)) % u64::from(size);
             }
             pool.slots = slots.max(count.held);
             let is_implied = |(_, wider): &(f64, Pool)| {

@@ -9,12 +9,12 @@ use super::awake::AwakeShapes;
 use super::sizing::Contention;
 use super::{Declines, GangOffer, OfferPass, Step};
 use crate::books::{Action, Books, Plan};
-use crate::fairness::OwedMost;
+use crate::fairness::{OwedMost, largest_of, steps_back};
 use crate::index::QueuePosition;
 use crate::placement::Placement;
 use crate::primitives::{DemandKey, ShapeKey};
 use crate::quota::limits;
-use crate::state::{Slot, Status};
+use crate::state::{Node, Slot, Status};
 
 #[derive(Debug)]
 pub(super) struct DrfWalk {
@@ -83,7 +83,12 @@ impl DrfWalk {
     /// The demand to serve, when `head` is the first in the DRF order.
     fn choose(&mut self, books: &Books, head: QueuePosition, shape: ShapeKey) -> DemandKey {
         let is_alone = self.heads.is_empty() && books.queue().queued(shape) == 1;
-        if head.is_owed() || head.borrows() || is_alone {
+        let (own, largest) =
+            (Node::Own(books.demand(head.demand()).role), || largest_of(books, self.shapes(books)));
+        if head.borrows()
+            || is_alone
+            || (head.is_owed() && !steps_back(books, own, books.shape(shape), largest))
+        {
             return head.demand();
         }
         let owed_most = self.owed_most.take();
@@ -92,7 +97,7 @@ impl DrfWalk {
     }
 
     /// The shapes that have a queued demand and room for it, apart from those that borrow.
-    fn shapes(&self, books: &Books) -> impl Iterator<Item = ShapeKey> {
+    fn shapes(&self, books: &Books) -> impl Iterator<Item = ShapeKey> + Clone {
         let shapes = self.heads.iter().map(|&Reverse((_, shape))| shape).chain(self.last);
         shapes.filter(|&shape| servable_head(books, shape).is_some_and(|head| !head.borrows()))
     }

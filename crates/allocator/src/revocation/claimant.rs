@@ -148,24 +148,32 @@ impl<'a> Claimant<'a> {
                 .roles()
                 .rev()
                 // The borrowers that are in an ordinary claimant's way are found by their agents, in `search.rs`.
-                .skip_while(move |(rank, _)| is_major && rank.is_borrowing() && !self.demand.borrows())
+                .skip_while(move |(rank, _)| {
+                    is_major && rank.is_borrowing() && !self.demand.borrows()
+                })
                 .take_while(move |&(rank, _)| {
-                    is_major && (anyone || (self.by_share && rank > lowest)) && (!is_over || rank > at_share)
+                    is_major
+                        && (anyone || (self.by_share && rank > lowest))
+                        && (!is_over || rank > at_share)
                 })
                 .inspect(move |_| looked_at())
-                .filter(move |&(rank, role)| (rank > at_share && self.owed.is_over(role)) == is_over)
+                .filter(move |&(rank, role)| {
+                    (rank > at_share && self.owed.is_over(role)) == is_over
+                })
                 .map(|(_, role)| role)
         };
         let spare = spare.iter().filter(|&&(_, loss)| self.by_share && self.owed.could_cause(loss));
         let members = |role| books.members_of(role).rev();
-        let over = spare.map(|&(role, _)| role).chain(roles(true)).filter(is_exposed).flat_map(members);
+        let over =
+            spare.map(|&(role, _)| role).chain(roles(true)).filter(is_exposed).flat_map(members);
         let richer_in_own_role = books
             .ranking()
             .members(own)
             .rev()
             .take_while(move |&(share, _)| !anyone && self.by_share && share > self.share_with_task)
             .map(|(_, member)| member);
-        let all = over.chain(richer_in_own_role).chain(roles(false).filter(is_exposed).flat_map(members));
+        let all =
+            over.chain(richer_in_own_role).chain(roles(false).filter(is_exposed).flat_map(members));
         all.filter(|&member| books.victims().has_any(member))
     }
 }

@@ -70,7 +70,8 @@ impl Claims {
         let (from, shares) = (self.resume_from, books.shares());
         let is_owed = |&key: &DemandKey| {
             let mut nodes = books.path(books.demand(key).role);
-            nodes.any(|node| shares.is_owed(node, books.shape_of(key))) || guarantees::any_usable(books, key)
+            nodes.any(|node| shares.is_owed(node, books.shape_of(key)))
+                || guarantees::any_usable(books, key)
         };
         let all = self.waiting.range(from..).chain(self.waiting.range(..from));
         let (mut owed, others): (Vec<_>, Vec<_>) = all.copied().partition(is_owed);
@@ -84,7 +85,8 @@ impl Claims {
 
     pub(super) fn ripens_at(&self, books: &Books, key: DemandKey) -> Option<Time> {
         let Claim { valid_since, has_waited, .. } = self.all[key];
-        valid_since.map(|since| if has_waited { since } else { since + books.settings().revoke_after })
+        valid_since
+            .map(|since| if has_waited { since } else { since + books.settings().revoke_after })
     }
 
     pub(super) fn note_valid(&mut self, key: DemandKey, now: Time) {

@@ -18,6 +18,7 @@ use super::has_room;
 use super::schedule::Schedule;
 use super::search::STRETCH;
 use crate::books::{Action, Books, Plan};
+use crate::fairness::Precedence;
 use crate::offers::{Offers, patience};
 use crate::placement::gang_fit::{self, OtherTasks};
 use crate::primitives::{
@@ -44,6 +45,8 @@ pub(super) struct Gathering {
     gang: DemandKey,
     /// For each agent on which a hold has gathered in vain: when the last such hold began.
     tried_at: FxHashMap<AgentKey, Time>,
+    /// The role from which the last hold to end was gathering, until [`Gathering::take_ended`].
+    ended: Option<RoleKey>,
     timers: Timers,
 }
 
@@ -95,6 +98,7 @@ impl Gathering {
                 self.records[demand].forget_evidence(books);
             }
             Change::GatheringEnded(demand) => {
+                self.ended = Some(self.records[demand].gathers_from);
                 self.records[demand].forget_evidence(books);
                 self.stop_timer(demand);
             }
@@ -146,16 +150,52 @@ impl Gathering {
         let Some((from, agents)) = self.choose_agents(books, offers, key) else {
             return Plan::new();
         };
+        self.start(books, key, from, &agents)
+    }
+
+    pub(super) fn take_ended(&mut self) -> Option<RoleKey> {
+        self.ended.take()
+    }
+
+    /// Keeps what had gathered on an agent for the next demand in arrears, when the end of one large task has filled
+    /// the hold there. Otherwise that room would go back to the small tasks of role `from`, with nothing gained.
+    pub(super) fn pass_on(
+        &mut self,
+        books: &Books,
+        offers: &Offers,
+        waiting: impl Iterator<Item = DemandKey>,
+        (from, agent): (RoleKey, AgentKey),
+    ) -> Plan {
+        let free = books.agent(agent).free();
+        let could_go_on = |&key: &DemandKey| {
+            let shape = books.shape_of(key);
+            books.shares().step(shape).is_some_and(|step| free[step.kind] > 0)
+                && shape.constraints.gang.is_none()
+                && is_in_arrears(books, key)
+                && self.may_gather(books, offers, key)
+                && self.can_gather_on(books, offers, key, agent)
+                && self.is_owed_less(books, from, key)
+                && !books.fits_on(shape, agent)
+                && !has_room(books, key)
+        };
+        let first = waiting.filter(could_go_on).min_by_key(|&key| {
+            Precedence::from_the_top(books, books.demand(key).role, books.shape_of(key))
+        });
+        first.map_or_else(Plan::new, |key| self.start(books, key, from, &[agent]))
+    }
+
+    fn start(&mut self, books: &Books, key: DemandKey, from: RoleKey, agents: &[AgentKey]) -> Plan {
         if books.demand(key).gang.is_some() {
             self.gang = key;
         }
         let record = &mut self.records[key];
-        let until = now + doubling(FIRST_TRY, record.failures.saturating_add(1), LONGEST_TRY);
+        let until =
+            books.now() + doubling(FIRST_TRY, record.failures.saturating_add(1), LONGEST_TRY);
         (record.gathers_until, record.rests_until) = (Some(until), Time::default());
         record.gathers_from = from;
         self.timers.set(until, Timer::EndGathering(key));
         let min_run = doubling(FIRST_MIN_RUN, record.losses.saturating_add(1), LONGEST_MIN_RUN);
-        holds_on(books, key, &agents, min_run)
+        holds_on(books, key, agents, min_run)
     }
 
     /// Ends a hold that has not filled in time.
@@ -250,13 +290,8 @@ impl Gathering {
         offers: &Offers,
         key: DemandKey,
     ) -> impl Iterator<Item = Placed> {
-        let (demand, record, now) = (books.demand(key), &self.records[key], books.now());
-        let may_gather = demand.holds.is_empty()
-            && record.rests_until <= now
-            && demand.takes_revocable()
-            && !demand.borrows()
-            && offers.back_off().no_claims_until(demand.framework, now).is_none()
-            && limits::short_for(books, key, Account::held).is_none();
+        let (demand, record) = (books.demand(key), &self.records[key]);
+        let may_gather = self.may_gather(books, offers, key);
         let share = books.ranking().share(demand.member);
         let was_behind = move |placed: &Placed| {
             if placed.role == demand.role {
@@ -272,6 +307,16 @@ impl Gathering {
             .filter(move |placed| placed.shape != demand.shape && was_behind(placed))
             .filter(move |placed| self.can_gather_on(books, offers, key, placed.agent))
             .copied()
+    }
+
+    fn may_gather(&self, books: &Books, offers: &Offers, key: DemandKey) -> bool {
+        let (demand, now) = (books.demand(key), books.now());
+        demand.holds.is_empty()
+            && self.records[key].rests_until <= now
+            && demand.takes_revocable()
+            && !demand.borrows()
+            && offers.back_off().no_claims_until(demand.framework, now).is_none()
+            && limits::short_for(books, key, Account::held).is_none()
     }
 
     /// Whether room should gather for a demand at the cost of another role.

@@ -182,10 +182,7 @@ fn candidates(
         let own = (role == claimant.demand.role && !is_guaranteed).then_some(grant.member);
         let is_above = match own {
             Some(own) => own != claimant.demand.member && share > claimant.share_with_task,
-            None => {
-                is_guaranteed
-                    || claimant.rank_of(role, &Amounts::ZERO) > claimant.owed.rank()
-            }
+            None => is_guaranteed || claimant.rank_of(role, &Amounts::ZERO) > claimant.owed.rank(),
         };
         if !is_above
             || grant.stage == Stage::Stopping

@@ -24,7 +24,8 @@ mod victims;
 use offerd_model::Time;
 
 use crate::books::{Books, Plan};
-use crate::primitives::{DemandKey, Timer};
+use crate::offers::Offers;
+use crate::primitives::{AgentKey, DemandKey, RoleKey, Timer};
 use crate::state::Change;
 
 pub(crate) use claimant::{Claimant, Waived};
@@ -65,6 +66,22 @@ impl Revocation {
             Timer::EndGathering(demand) => self.gathering.give_up(demand, books),
             _ => Plan::new(),
         }
+    }
+
+    /// If a gathering hold has ended since the last call: the role from which it was gathering.
+    pub(crate) fn take_ended_gathering(&mut self) -> Option<RoleKey> {
+        self.gathering.take_ended()
+    }
+
+    /// A new gathering hold on an agent whose hold has just filled, if room is left over.
+    pub(crate) fn gather_on(
+        &mut self,
+        books: &Books,
+        offers: &Offers,
+        from: RoleKey,
+        agent: AgentKey,
+    ) -> Plan {
+        self.gathering.pass_on(books, offers, self.claims.waiting(), (from, agent))
     }
 
     /// The number of reviews so far.

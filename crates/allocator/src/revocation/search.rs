@@ -66,7 +66,9 @@ impl Budget {
     pub(super) fn likely_members(&mut self, claimant: &Claimant<'_>) -> Vec<MemberKey> {
         let roles = Cell::new(0);
         let spare = match claimant.is_minor() && claimant.owed.is_any() {
-            true => &self.spare.get_or_insert_with(|| roles_with_a_task_to_spare(claimant.books))[..],
+            true => {
+                &self.spare.get_or_insert_with(|| roles_with_a_task_to_spare(claimant.books))[..]
+            }
             false => &[],
         };
         let members =
@@ -85,11 +87,13 @@ impl Budget {
 fn roles_with_a_task_to_spare(books: &Books) -> Vec<(RoleKey, Loss)> {
     let roles = books.ranking().roles().rev().skip_while(|(rank, _)| rank.is_borrowing());
     let loss = |(_, role)| {
-        let victim = books.members_of(role).rev().find_map(|member| books.victims_of(member).next())?;
+        let victim =
+            books.members_of(role).rev().find_map(|member| books.victims_of(member).next())?;
         let loss = Loss::of(books, books.shares(), [Node::Own(role)].into_iter(), victim, &[]);
         Some((loss.harm()?, role, loss))
     };
-    let mut spare: Vec<_> = roles.take_while(|&(rank, _)| rank > Rank::of(1.0, 1.0, false)).filter_map(loss).collect();
+    let mut spare: Vec<_> =
+        roles.take_while(|&(rank, _)| rank > Rank::of(1.0, 1.0, false)).filter_map(loss).collect();
     spare.sort_by_key(|&(harm, ..)| harm);
     spare.into_iter().take(LIKELY_MEMBERS).map(|(_, role, loss)| (role, loss)).collect()
 }

@@ -75,7 +75,8 @@ impl Loss {
         victim: GrantKey,
         picked: &[GrantKey],
     ) -> Self {
-        let (scale, size, role) = (books.scale(), sum(books, victim), books.role_of(books.grant(victim)));
+        let (scale, size, role) =
+            (books.scale(), sum(books, victim), books.role_of(books.grant(victim)));
         let kinds = shares.measured(books.role(role).is_borrower()).and(size.kinds());
         let task = scale.share_in(kinds, |kind| size[kind] as f64);
         let mut loss = Self { task, shortfall: 0.0, keeps_nearly_all: true };
@@ -87,8 +88,10 @@ impl Loss {
                 .filter(|&&key| books.is_beneath(books.role_of(books.grant(key)), node));
             let gone = earlier.fold(gone, |gone, &key| gone + &sum(books, key));
             let after = |kind| -> Balance { shares.balance(node, kind).without(gone[kind]) };
-            loss.shortfall = loss.shortfall.max(scale.share_in(kinds, |kind| after(kind).shortfall()));
-            loss.keeps_nearly_all &= kinds.iter().all(|kind| after(kind).held >= after(kind).fair * NEARLY_ALL);
+            loss.shortfall =
+                loss.shortfall.max(scale.share_in(kinds, |kind| after(kind).shortfall()));
+            loss.keeps_nearly_all &=
+                kinds.iter().all(|kind| after(kind).held >= after(kind).fair * NEARLY_ALL);
         }
         loss
     }
@@ -113,7 +116,8 @@ impl<'a> Owed<'a> {
         let (role, kinds) = (demand.role, shares.measured(shape.borrows()).and(shape.kinds));
         let (waiting_since, rank) = (demand.waiting_since, Rank::highest(shape.borrows()));
         let has_lost = books.has_lost_room(demand.framework);
-        let mut owed = Self { books, shares, role, waiting_since, has_lost, kinds, nodes: Vec::new(), rank };
+        let mut owed =
+            Self { books, shares, role, waiting_since, has_lost, kinds, nodes: Vec::new(), rank };
         let Some(step) = shares.step(shape) else { return owed };
         // A gang is judged as a whole, by where it stood before room was made for any of its tasks.
         let in_holds =
@@ -124,12 +128,14 @@ impl<'a> Owed<'a> {
             return owed;
         }
         let share = |amount| books.scale().fraction(step.kind, amount);
-        owed.nodes.extend(books.path(role).map(|node| (node, balance(node))).map(|(node, balance)| Short {
-            node,
-            shortfall: if balance.is_short() { share(balance.shortfall()) } else { 0.0 },
-            is_whole_task: balance.is_short_by(step.amount),
-            held: share(balance.held),
-        }));
+        owed.nodes.extend(books.path(role).map(|node| (node, balance(node))).map(
+            |(node, balance)| Short {
+                node,
+                shortfall: if balance.is_short() { share(balance.shortfall()) } else { 0.0 },
+                is_whole_task: balance.is_short_by(step.amount),
+                held: share(balance.held),
+            },
+        ));
         let held = if own.is_short_by(step.amount) { own.held } else { own.fair };
         Self { rank: Rank::of(held, own.fair, shape.borrows()), ..owed }
     }
@@ -179,7 +185,8 @@ impl<'a> Owed<'a> {
             return false;
         }
         if self.is_kept(grant) {
-            return loss.is_below(loss.task) && whole.clone().any(|short| loss.is_below(short.shortfall));
+            return loss.is_below(loss.task)
+                && whole.clone().any(|short| loss.is_below(short.shortfall));
         }
         loss.is_below(loss.task) || (own.is_whole_task && loss.is_below(own.shortfall))
     }
@@ -190,9 +197,11 @@ impl<'a> Owed<'a> {
     /// It can hold for the task in that room too. A framework that withdraws a met demand lowers its own fair share, so
     /// two such frameworks could trade one task for ever, and each would have lost it before.
     fn is_kept(&self, grant: &Grant) -> bool {
-        let is_content = || self.books.demands().get(grant.demand).is_none_or(|demand| !demand.is_waiting());
+        let is_content =
+            || self.books.demands().get(grant.demand).is_none_or(|demand| !demand.is_waiting());
         grant.is_made_room()
-            && (grant.stage < Stage::Running || (self.has_lost && !grant.is_gathered() && is_content()))
+            && (grant.stage < Stage::Running
+                || (self.has_lost && !grant.is_gathered() && is_content()))
     }
 
     /// Whether a loss is small enough for a claimant that is owed less than a task.

@@ -225,7 +225,15 @@ impl State {
                 let (amounts, tags) = (amounts.clone(), tags.clone());
                 let task = Grant::new(Stage::Running, agent, member, key, amounts, tags, self.now);
                 let gpus = devices.next().unwrap_or_default().to_vec();
-                let task = Grant { gpus, priority, takes_guarantee, guarantee, min_run, from_hold, ..task };
+                let task = Grant {
+                    gpus,
+                    priority,
+                    takes_guarantee,
+                    guarantee,
+                    min_run,
+                    from_hold,
+                    ..task
+                };
                 tasks.push(self.launch(task));
             }
             self.record(Change::OfferUsed(agent));

@@ -117,7 +117,11 @@ impl Plan {
         let usable = self.agents.iter().enumerate().filter(|&(index, _)| job.may_use(index));
         let slots: u64 = usable.map(|(_, &agent)| job.shape.fits_in(agent)).sum();
         // What whole gangs leave over is of no use, unless there are other jobs.
-        if self.jobs.iter().all(|other| other.gang == job.gang) { slots / job.gang * job.gang } else { slots }
+        if self.jobs.iter().all(|other| other.gang == job.gang) {
+            slots / job.gang * job.gang
+        } else {
+            slots
+        }
     }
 
     /// The whole plan, with a line for each job that sets the tasks it `has` beside its `fair` ones.

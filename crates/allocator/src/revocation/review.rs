@@ -180,7 +180,7 @@ impl Judge<'_> {
                             .map(|k| {
                                 let x = b.shares().balance(n, k);
                                 let f = |v| b.scale().fraction(k, v) * 100.0;
-                                format!("{:.1}/{:.1}", f(x.held), f(x.fair))
+                                format!("{:.3}/{:.3}", f(x.held), f(x.fair))
                             })
                             .collect::<Vec<_>>()
                             .join(" ")
@@ -206,7 +206,7 @@ impl Judge<'_> {
                 eprintln!(
                     "T      <- {} {:?} {:?} x{} {:#} on {:?} [{}]",
                     b.role(b.role_of(g)).name,
-                    g.member,
+                    (g.from_hold, g.min_run, b.has_lost_room(d.framework), b.demands().get(g.demand).map(|d| d.is_waiting())),
                     g.stage,
                     b.with_gang(v).count(),
                     b.kinds().resources(&g.amounts),

@@ -124,7 +124,9 @@ impl<'a> Owed<'a> {
             demand.gang.map_or(0, |_| demand.holds.len() as u64 * shape.amounts[step.kind]);
         let balance = |node| shares.balance(node, step.kind).without(in_holds);
         let own = balance(Node::Own(role));
-        if !own.is_short() {
+        let is_owed = |node| balance(node).is_short_by(step.amount);
+        // Where tasks turn over, free room repays a part of a task without destroying work.
+        if !own.is_short() || (demand.turns_over && !books.path(role).any(is_owed)) {
             return owed;
         }
         let share = |amount| books.scale().fraction(step.kind, amount);
@@ -194,14 +196,10 @@ impl<'a> Owed<'a> {
     /// Whether a grant goes only if its role is left less short than both a task and the claimant. That holds for room
     /// that was made for a demand.
     ///
-    /// It can hold for the task in that room too. A framework that withdraws a met demand lowers its own fair share, so
-    /// two such frameworks could trade one task for ever, and each would have lost it before.
+    /// It holds for the task in that room too, against a framework that has lost room before. Winning a task can move
+    /// the fair shares, as when a framework withdraws a demand that is met, and two could then trade it for ever.
     fn is_kept(&self, grant: &Grant) -> bool {
-        let is_content =
-            || self.books.demands().get(grant.demand).is_none_or(|demand| !demand.is_waiting());
-        grant.is_made_room()
-            && (grant.stage < Stage::Running
-                || (self.has_lost && !grant.is_gathered() && is_content()))
+        grant.is_made_room() && (grant.stage < Stage::Running || (self.has_lost && !grant.is_gathered()))
     }
 
     /// Whether a loss is small enough for a claimant that is owed less than a task.

@@ -349,7 +349,12 @@ impl State {
     pub(crate) fn end_task(&mut self, task: GrantKey) {
         let grant = self.remove_grant(task);
         assert!(grant.stage >= Stage::Running, "that is an offer");
-        self.natural_ends += u64::from(grant.stage == Stage::Running && !grant.is_borrowed());
+        if grant.stage == Stage::Running && !grant.is_borrowed() {
+            self.natural_ends += 1;
+            if let Some(demand) = self.demands.get_mut(grant.demand) {
+                demand.turns_over = true;
+            }
+        }
         self.record(Change::TaskEnded);
     }
 }

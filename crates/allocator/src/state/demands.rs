@@ -76,6 +76,8 @@ pub(crate) struct Demand {
     pub(crate) gathering_hold: Option<GrantKey>,
     pub(crate) status: Status,
     pub(crate) waiting_since: Time,
+    /// Whether any of its tasks has ended by itself.
+    pub(crate) turns_over: bool,
     /// The turn on which it was last served.
     pub(crate) turn: u64,
     /// If it is to be served from a guarantee: the turn that gives its place in that line.

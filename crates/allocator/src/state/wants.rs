@@ -55,6 +55,7 @@ impl State {
             gathering_hold: None,
             status: Status::Idle,
             waiting_since: self.now,
+            turns_over: false,
             turn: 0,
             entitled: None,
         });

@@ -93,6 +93,9 @@ fn bring_to_rest(mut storm: Storm) -> u64 {
     (0..40).for_each(|_| storm.step(true));
     storm.connect_all();
     let before = storm.case.revocations();
+    // A circle shows long before the day is over that `rest` allows, and takes minutes to simulate for that long.
+    storm.case.run_for(secs(1200.0));
+    assert!(storm.case.revocations() - before < 100, "revocation goes in a circle");
     storm.case.rest();
     storm.check_placement();
     storm.case.revocations() - before

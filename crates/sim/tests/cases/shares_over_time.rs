@@ -47,7 +47,8 @@ fn measure(plan: &Plan, seed: u64, length: Duration) -> Use {
     let (mut case, fair) = (Case::planned_on(World::new(seed), plan), fair_tasks(plan));
     case.play(&plan.jobs, |job| Work { duration: Some(length), jitter: 0.5, ..work(job) });
     let span = length.mul_f64(rounds(plan, &fair));
-    case.run_for(span / 5 + secs(60.0));
+    // The first to arrive has had the whole cluster, and repaying that takes a while.
+    case.run_for(span / 5 + secs(900.0));
     let before: Vec<_> = plan.jobs.iter().map(|job| case.of(&job.role)).collect();
     case.run_for(span);
 

@@ -62,12 +62,12 @@ pub(crate) fn diagnose(
 
     let (agents, min_run_ends) = count_agents(key, &claimant, offers.declines());
     let any = |cause| agents.iter().any(|count| count.cause == cause);
-    // Room for one task says little about a gang, so a gang goes by the last review of its claim.
-    let can_make_room = if demand.gang.is_some() {
-        revocation.ripens_at(books, key).is_some()
-    } else {
-        any(Cause::CanMakeRoom)
-    };
+    // Room for one task says little about a gang, so a gang goes by the last review of its claim. A minor claim may
+    // have room on an agent that its short search does not reach.
+    let is_valid = revocation.ripens_at(books, key).is_some();
+    let is_given_up = claimant.is_minor() && !is_valid && revocation.next_review().is_none();
+    let can_make_room =
+        if demand.gang.is_some() { is_valid } else { any(Cause::CanMakeRoom) && !is_given_up };
     let seen = Seen { can_make_room, breaks_constraint: any(Cause::Constraint) };
     let (wait, until) = wait(books, offers, revocation, key, seen, now);
     let guarantee = books.roles().guarantees_of(demand.role).next();

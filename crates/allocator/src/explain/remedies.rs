@@ -229,7 +229,7 @@ impl<'a> Remedies<'a> {
     }
 
     fn take_revocable(&mut self) -> Option<Remedy> {
-        let supposed = Supposed { takes_revocable: true, ..Supposed::default() };
+        let supposed = Supposed { revocable: Some(self.key), ..Supposed::default() };
         (!self.claimant.demand.takes_revocable() && self.works(&supposed))
             .then_some(Remedy::TakeRevocable)
     }
@@ -284,15 +284,15 @@ impl<'a> Remedies<'a> {
         if !self.spend(self.shares.work()) {
             return false;
         }
-        let fair = self.shares.if_changed(self.key, supposed);
+        let fair = self.shares.if_changed(supposed);
         let shares =
             books.shares().supposing(&fair, supposed.counted.unwrap_or(books.scale().counted));
         let mut claimant = self.claimant.with_shares(shares);
-        claimant.by_share |= supposed.takes_revocable;
+        claimant.by_share |= supposed.revocable.is_some();
         if let Some(&(top, _)) = supposed.limits.last() {
             claimant.over_limits.clear();
             let is_alone = waiting_in(books, top).all(|other| books.demand(other).role == role);
-            if !is_alone && !shares.is_owed(Node::Own(role), claimant.shape) {
+            if !is_alone && !claimant.has_precedence() {
                 return false;
             }
         }
@@ -304,15 +304,18 @@ impl<'a> Remedies<'a> {
             let size = claimant.demand.size();
             return !is_limited && gang_fit::in_free_room(books, self.shape, size, roomy).is_ok();
         }
-        let could_take = claimant.could_take_any();
+        let could_take = claimant.has_precedence();
         let full = claimant.fit.allowed.iter().take_while(|_| could_take);
         let mut agents = roomy.chain(full).take_while(|_| self.work_left.get() > 0);
         agents.any(|agent| self.victims_on(&claimant, agent).is_some())
     }
 
-    /// The roles that would lose a grant, if room can be made on an agent.
+    /// The roles that would lose a grant, if room on an agent would go to the claimant.
     fn victims_on(&self, claimant: &Claimant<'_>, agent: AgentKey) -> Option<Vec<RoleKey>> {
         let plan = self.spend_on(agent).then(|| plan_room(claimant, agent).ok())??;
+        if !plan.victims().is_empty() && !claimant.has_precedence() {
+            return None;
+        }
         Some(
             plan.victims()
                 .iter()

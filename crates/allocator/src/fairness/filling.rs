@@ -37,8 +37,6 @@ struct Place {
 /// What a filling is built from, besides the books.
 pub(super) struct Sources<'a> {
     pub(super) supposed: &'a Supposed,
-    /// A demand that counts in full, though its classes or its limits shut it out today.
-    pub(super) let_in: Option<DemandKey>,
     pub(super) past_use: &'a BTreeMap<RoleName, f64>,
     pub(super) is_content: &'a mut dyn FnMut(DemandKey) -> bool,
     pub(super) slots: &'a mut Slots,
@@ -129,7 +127,7 @@ impl Filling {
         borrows: bool,
     ) -> Vec<(usize, Tasks)> {
         let (mut survey, mut wants) =
-            (Survey::new(books, sources.is_content, sources.let_in), Wants::default());
+            (Survey::new(books, sources.is_content, sources.supposed), Wants::default());
         let (mut nodes, mut tasks) = (SecondaryMap::new(), Vec::new());
         for (_, key) in books.roles().named(None) {
             let role = books.role(key);

@@ -91,7 +91,6 @@ impl Fairness {
         };
         let mut sources = Sources {
             supposed: &Supposed::default(),
-            let_in: None,
             past_use: &self.past_use,
             is_content,
             slots: &mut self.slots,
@@ -114,7 +113,7 @@ impl Fairness {
     pub(crate) fn inputs(&self, books: &Books, content_until: ContentUntil<'_>) -> FairShareInputs {
         FairShareInputs::new(
             books,
-            self.what_if(books, content_until).filling(&Supposed::default(), None),
+            self.what_if(books, content_until).filling(&Supposed::default()),
         )
     }
 

@@ -5,6 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::what_if::Supposed;
 use crate::books::Books;
 use crate::placement::gang_fit;
 use crate::primitives::{Amounts, DemandKey, GuaranteeKey, Loan, RoleKey, ShapeKey};
@@ -33,7 +34,7 @@ pub(super) struct Count {
 pub(super) struct Survey<'a> {
     books: &'a Books,
     is_content: &'a mut dyn FnMut(DemandKey) -> bool,
-    let_in: Option<DemandKey>,
+    supposed: &'a Supposed,
     unused: FxHashMap<GuaranteeKey, Amounts>,
 }
 
@@ -42,9 +43,9 @@ impl<'a> Survey<'a> {
     pub(super) fn new(
         books: &'a Books,
         is_content: &'a mut dyn FnMut(DemandKey) -> bool,
-        let_in: Option<DemandKey>,
+        supposed: &'a Supposed,
     ) -> Self {
-        Self { books, is_content, let_in, unused: FxHashMap::default() }
+        Self { books, is_content, supposed, unused: FxHashMap::default() }
     }
 
     /// Fills in `wants`, whose memory is used again. Stopping tasks count, as they will be wanted again.
@@ -56,10 +57,9 @@ impl<'a> Survey<'a> {
         wants.counts.clear();
         for key in books.demands_in(key) {
             let (demand, task) = (books.demand(key), &books.shape_of(key).amounts);
-            let is_let_in = self.let_in == Some(key);
             let wants_more = demand.wanted != Some(0)
                 && demand.loan != Loan::CpusAndMem
-                && (is_let_in || !is_hopeless(books, key))
+                && !would_be_hopeless(books, key, self.supposed)
                 && !(self.is_content)(key);
             let mut more = if wants_more { demand.wanted.unwrap_or(u64::MAX) } else { 0 };
             let promised = demand.holds.iter().chain(demand.offers.iter());
@@ -71,7 +71,7 @@ impl<'a> Survey<'a> {
             }
             more -= self.draw_on_guarantees(key, more, &mut wants.guaranteed);
             let (held, more) =
-                (demand.tasks, if demand.takes_revocable() || is_let_in { more } else { 0 });
+                (demand.tasks, if self.supposed.takes_revocable(books, key) { more } else { 0 });
             counted += &task.times(held);
             if held > 0 || more > 0 {
                 let all = held.saturating_add(more);
@@ -117,12 +117,18 @@ impl<'a> Survey<'a> {
 /// Whether no amount of waiting can help a demand, but only a change of agents or of policy. Such a demand
 /// adds nothing to what its role is owed.
 pub(crate) fn is_hopeless(books: &Books, key: DemandKey) -> bool {
+    would_be_hopeless(books, key, &Supposed::default())
+}
+
+fn would_be_hopeless(books: &Books, key: DemandKey, supposed: &Supposed) -> bool {
     let (demand, serving) = (books.demand(key), books.serving(key));
     let is_covered = |key| {
         let guarantee = books.guarantee(key);
         guarantee.covers(&guarantee.coverage.size, &serving)
     };
     !gang_fit::could_ever_fit(books, demand.loosest())
-        || limits::over(books, demand.role).any(|(_, most, _)| !most.contains(&serving))
-        || !(demand.takes_revocable() || books.roles().guarantees_of(demand.role).any(is_covered))
+        || limits::over(books, demand.role)
+            .any(|(role, most, _)| !supposed.limit_of(role).unwrap_or(most).contains(&serving))
+        || !(supposed.takes_revocable(books, key)
+            || books.roles().guarantees_of(demand.role).any(is_covered))
 }

@@ -19,11 +19,15 @@ pub(crate) struct Supposed {
     pub(crate) limits: Vec<(RoleKey, Amounts)>,
     /// The kinds in `fair-resources`.
     pub(crate) counted: Option<KindSet>,
-    /// Whether the demand in question takes revocable resources, whatever it has stated.
-    pub(crate) takes_revocable: bool,
+    /// A demand that takes revocable resources, whatever it has stated.
+    pub(crate) revocable: Option<DemandKey>,
 }
 
 impl Supposed {
+    pub(super) fn takes_revocable(&self, books: &Books, key: DemandKey) -> bool {
+        books.demand(key).takes_revocable() || self.revocable == Some(key)
+    }
+
     pub(super) fn weight_of(&self, role: RoleKey) -> Option<Weight> {
         self.weights.iter().find_map(|&(key, weight)| (key == role).then_some(weight))
     }
@@ -47,16 +51,11 @@ impl WhatIfShares<'_> {
         self.nodes
     }
 
-    /// Every role's fair share, if the change were made for the sake of `demand`.
-    pub(crate) fn if_changed(
-        &mut self,
-        demand: DemandKey,
-        supposed: &Supposed,
-    ) -> SecondaryMap<RoleKey, FairShare> {
+    /// Every role's fair share, if the change were made.
+    pub(crate) fn if_changed(&mut self, supposed: &Supposed) -> SecondaryMap<RoleKey, FairShare> {
         let (books, scale) = (self.books, self.books.scale());
-        let is_let_in = supposed.takes_revocable || !supposed.limits.is_empty();
         let mut all = SecondaryMap::new();
-        self.filling(supposed, is_let_in.then_some(demand)).add_to(&mut all);
+        self.filling(supposed).add_to(&mut all);
         for (key, role) in books.roles().iter() {
             let fair = all.entry(key).expect("the role is live").or_default();
             fair.share =
@@ -68,10 +67,10 @@ impl WhatIfShares<'_> {
         all
     }
 
-    pub(super) fn filling(&mut self, supposed: &Supposed, let_in: Option<DemandKey>) -> Filling {
+    pub(super) fn filling(&mut self, supposed: &Supposed) -> Filling {
         let is_content = &mut |demand| (self.content_until)(demand).is_some();
         let (past_use, slots) = (self.past_use, &mut self.slots);
-        let mut sources = Sources { supposed, let_in, past_use, is_content, slots, work: 0 };
+        let mut sources = Sources { supposed, past_use, is_content, slots, work: 0 };
         Filling::of_capacity(self.books, &mut sources)
     }
 }

@@ -10,7 +10,7 @@ use crate::primitives::{
     AgentSet, Amounts, DemandKey, GuaranteeKey, MemberKey, Rank, RoleKey, ShapeKey,
 };
 use crate::quota::{guarantees, limits};
-use crate::state::{Demand, Shape, Shares};
+use crate::state::{Demand, Node, Shape, Shares};
 
 /// What a claim rests on besides the books.
 #[derive(Debug, Clone, Copy)]
@@ -102,9 +102,9 @@ impl<'a> Claimant<'a> {
         Self { waived: Some(waived), ..self.clone() }
     }
 
-    /// False if no full agent is worth trying, because it is owed nothing and nobody must yield to it.
-    pub(crate) fn could_take_any(&self) -> bool {
-        self.owed.is_any() || !self.guarantees.is_empty() || self.may_evict()
+    /// Whether its claim comes before those of the roles that are owed less than a task, who could be after the same room.
+    pub(crate) fn has_precedence(&self) -> bool {
+        self.shares.is_owed(Node::Own(self.demand.role), self.shape) || !self.guarantees.is_empty()
     }
 
     /// Whether there are borrowers that must yield to it whatever its share.
@@ -121,7 +121,7 @@ impl<'a> Claimant<'a> {
 
     /// Whether only roles that have a task to spare can lose to it, besides its own. Most roles of a busy cluster are
     /// such claimants, so their searches are kept short.
-    pub(super) fn is_minor(&self) -> bool {
+    pub(crate) fn is_minor(&self) -> bool {
         !self.owed.is_whole_task() && self.guarantees.is_empty()
     }
 

@@ -167,55 +167,6 @@ impl Judge<'_> {
             None => Grounds::Fairness(role),
         };
         let victims = rooms.iter().flat_map(|room| &room.victims);
-        //DBG
-        if std::env::var("TR").is_ok() {
-            let b: &Books = books;
-            let show = |role| {
-                b.path(role)
-                    .map(|n| {
-                        b.scale()
-                            .counted
-                            .iter()
-                            .take(3)
-                            .map(|k| {
-                                let x = b.shares().balance(n, k);
-                                let f = |v| b.scale().fraction(k, v) * 100.0;
-                                format!("{:.3}/{:.3}", f(x.held), f(x.fair))
-                            })
-                            .collect::<Vec<_>>()
-                            .join(" ")
-                    })
-                    .collect::<Vec<_>>()
-                    .join(" | ")
-            };
-            let d = b.demand(demand);
-            eprintln!(
-                "T {:.3} {} {:?} g{:?} {:?} {:#} guar={} borrows={} [{}]",
-                b.now().as_micros() as f64 / 1e6,
-                b.role(d.role).name,
-                d.member,
-                d.gang,
-                d.wanted,
-                b.shape_of(demand).resources,
-                rooms[0].guarantee.is_some(),
-                d.borrows(),
-                show(d.role)
-            );
-            for &v in victims.clone() {
-                let g = b.grant(v);
-                eprintln!(
-                    "T      <- {} {:?} {:?} x{} {:#} on {:?} [{}]",
-                    b.role(b.role_of(g)).name,
-                    (g.from_hold, g.min_run, b.has_lost_room(d.framework), b.demands().get(g.demand).map(|d| d.is_waiting())),
-                    g.stage,
-                    b.with_gang(v).count(),
-                    b.kinds().resources(&g.amounts),
-                    g.agent,
-                    show(b.role_of(g))
-                );
-            }
-        }
-        //END
         for &victim in victims.clone() {
             self.revocation.claims.spare_the_wait(books.grant(victim).demand);
         }

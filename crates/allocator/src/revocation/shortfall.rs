@@ -199,7 +199,8 @@ impl<'a> Owed<'a> {
     /// It holds for the task in that room too, against a framework that has lost room before. Winning a task can move
     /// the fair shares, as when a framework withdraws a demand that is met, and two could then trade it for ever.
     fn is_kept(&self, grant: &Grant) -> bool {
-        grant.is_made_room() && (grant.stage < Stage::Running || (self.has_lost && !grant.is_gathered()))
+        grant.is_made_room()
+            && (grant.stage < Stage::Running || (self.has_lost && !grant.is_gathered()))
     }
 
     /// Whether a loss is small enough for a claimant that is owed less than a task.

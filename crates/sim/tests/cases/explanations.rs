@@ -130,20 +130,6 @@ fn a_dry_run_changes_nothing_and_names_the_tasks_that_the_change_then_revokes() 
 }
 
 #[test]
-fn the_weight_that_is_advised_is_enough() {
-    let mut case = Case::with_agents(1, "cpus=8");
-    case.weigh("lo", "0.1");
-    case.arrive("batch", endless("cpus=1"));
-    case.rest();
-    case.arrive("lo", some(1, "cpus=4"));
-    let advice = case.explain("lo").demands[0].advice.concat();
-    assert!(advice.contains("--weight 0.8`"), "{advice}");
-    case.weigh("lo", "0.8");
-    case.rest();
-    assert_eq!(case.running(["batch", "lo"]), [4, 1]);
-}
-
-#[test]
 fn the_cover_that_a_guarantee_implies_is_shown_when_it_is_too_little() {
     let mut case = Case::with_agents(1, "cpus=8,mem=8GiB");
     case.guarantee("a", "cpus=2");

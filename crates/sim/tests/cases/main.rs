@@ -1,5 +1,6 @@
 //! How offerd shares a cluster, case by case, on the virtual clock.
 
+mod advice;
 mod borrowing;
 mod constraints;
 mod experiments;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use offerd_model::Classes;
+use offerd_model::{Classes, SettingKey};
 use offerd_sim::{Baseline, Work, parse_scenario};
 
-use crate::harness::{Case, endless, permutations, secs};
+use crate::harness::{Case, DAY, endless, permutations, secs};
 use crate::plans::{ALLOWANCE, REVOKE_AFTER};
 
 fn stopping_in(stop_time: Duration, shape: &str) -> Work {
@@ -164,4 +164,29 @@ arrives = "1s"
             "{shown:?} and not {right:?}, on {capacity}"
         );
     }
+}
+
+#[test]
+fn a_role_that_had_the_cluster_alone_last_week_yields_at_first_and_then_draws_level() {
+    let mut case = Case::with_agents(4, "cpus=25");
+    case.set(SettingKey::FairHalfLife, "1d").unwrap();
+    case.arrive("a", endless("cpus=1"));
+    case.run_for(DAY * 7);
+    case.arrive("b", endless("cpus=1"));
+    case.run_for(secs(10.0));
+    let mut seen = vec![case.running(["a", "b"])];
+    for _ in 0..7 {
+        case.run_for(DAY);
+        seen.push(case.running(["a", "b"]));
+    }
+    assert_eq!((seen[0], seen[7]), ([26, 74], [50, 50]));
+    assert!(seen.is_sorted_by_key(|[a, _]| a) && seen[1][0] < 45, "{seen:?}");
+    assert_eq!(
+        case.revocations(),
+        74 + 24,
+        "b takes 74 tasks and gives 24 back, with none to and fro"
+    );
+    assert_eq!(case.explain("a").roles[0].past_use.map(|used| (used * 100.0).round()), Some(50.0));
+    case.run_for(DAY * 30);
+    case.rest();
 }

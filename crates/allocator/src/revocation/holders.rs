@@ -134,8 +134,9 @@ impl Holder {
             (_, Some(_)) => {
                 let left = rank_without(claimant, self.key, KindSet::ALL, lost);
                 let own = claimant.books.ranking().share(claimant.demand.member);
-                // An offer for several tasks goes whole, and would be made again from what the claimant leaves of it.
-                left > own || (left == own && claimant.books.grant(key).slots == 1)
+                // With just as much it could do the same in return, so a framework that has lost room needs more.
+                left > own
+                    || (left == own && !claimant.books.has_lost_room(claimant.demand.framework))
             }
             (role, None) => claimant.owed.may_take(role, key, picked),
         }

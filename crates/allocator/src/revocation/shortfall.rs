@@ -187,8 +187,10 @@ impl<'a> Owed<'a> {
             return false;
         }
         if self.is_kept(grant) {
-            return loss.is_below(loss.task)
-                && whole.clone().any(|short| loss.is_below(short.shortfall));
+            let is_withdrawn = books.demands().get(grant.demand).is_none();
+            let is_less_short = whole.clone().any(|short| loss.is_below(short.shortfall));
+            return loss.is_of_surplus()
+                || (!is_withdrawn && is_less_short && loss.is_below(loss.task));
         }
         loss.is_below(loss.task) || (own.is_whole_task && loss.is_below(own.shortfall))
     }
@@ -198,6 +200,7 @@ impl<'a> Owed<'a> {
     ///
     /// It holds for the task in that room too, against a framework that has lost room before. Winning a task can move
     /// the fair shares, as when a framework withdraws a demand that is met, and two could then trade it for ever.
+    /// What a withdrawn demand's role is owed is the least certain, so its task goes only if it is a surplus.
     fn is_kept(&self, grant: &Grant) -> bool {
         grant.is_made_room()
             && (grant.stage < Stage::Running || (self.has_lost && !grant.is_gathered()))

@@ -25,14 +25,16 @@ pub(crate) fn for_seeds(count: u64, check: impl Fn(u64) + std::panic::RefUnwindS
 }
 
 fn for_each_storm(check: impl Fn(Storm) + std::panic::RefUnwindSafe) {
-    for_each_seed(|seed| {
-        for (with_placement, with_lending) in [(false, false), (true, false), (seed % 2 == 0, true)]
-        {
-            let mut storm = Storm::new(seed, with_placement);
-            storm.with_lending = with_lending;
-            check(storm);
-        }
-    });
+    for_each_seed(|seed| storms(seed).for_each(&check));
+}
+
+fn storms(seed: u64) -> impl Iterator<Item = Storm> {
+    let kinds = [(false, false), (true, false), (seed.is_multiple_of(2), true)];
+    kinds.into_iter().map(move |(with_placement, with_lending)| {
+        let mut storm = Storm::new(seed, with_placement);
+        storm.with_lending = with_lending;
+        storm
+    })
 }
 
 #[test]
@@ -80,6 +82,13 @@ fn revocation_comes_to_rest_among_frameworks_that_withdraw_a_demand_once_it_is_m
 }
 
 #[test]
+fn revocation_comes_to_rest_where_winning_a_task_moves_the_fair_shares_or_leaves_a_tie() {
+    for seed in [647, 2791] {
+        storms(seed).for_each(|storm| _ = bring_to_rest(storm));
+    }
+}
+
+#[test]
 fn the_order_is_kept_when_a_guarantee_ends_a_gathering_hold_within_a_round() {
     bring_to_rest(Storm::new(5162, true));
 }
@@ -94,7 +103,7 @@ fn bring_to_rest(mut storm: Storm) -> u64 {
     storm.connect_all();
     let before = storm.case.revocations();
     // A circle shows long before the day is over that `rest` allows, and takes minutes to simulate for that long.
-    storm.case.run_for(secs(1200.0));
+    storm.case.run_for(secs(3600.0));
     assert!(storm.case.revocations() - before < 100, "revocation goes in a circle");
     storm.case.rest();
     storm.check_placement();

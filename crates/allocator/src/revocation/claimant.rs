@@ -12,6 +12,9 @@ use crate::primitives::{
 use crate::quota::{guarantees, limits};
 use crate::state::{Demand, Node, Shape, Shares};
 
+/// How many roles are looked at, of the highest ranks and of a claimant's siblings, for some that are over their shares.
+const LOOKS: usize = 64;
+
 /// What a claim rests on besides the books.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Request<'a> {
@@ -142,7 +145,7 @@ impl<'a> Claimant<'a> {
                 && (anyone || (role != own && self.rank_of(role, &Amounts::ZERO) > lowest))
         };
         let (is_major, at_share) = (!self.is_minor(), Rank::of(1.0, 1.0, self.demand.borrows()));
-        let roles = move |is_over: bool| {
+        let by_rank = move || {
             books
                 .ranking()
                 .roles()
@@ -152,28 +155,36 @@ impl<'a> Claimant<'a> {
                     is_major && rank.is_borrowing() && !self.demand.borrows()
                 })
                 .take_while(move |&(rank, _)| {
-                    is_major
-                        && (anyone || (self.by_share && rank > lowest))
-                        && (!is_over || rank > at_share)
+                    is_major && (anyone || (self.by_share && rank > lowest))
                 })
                 .inspect(move |_| looked_at())
-                .filter(move |&(rank, role)| {
-                    (rank > at_share && self.owed.is_over(role)) == is_over
-                })
-                .map(|(_, role)| role)
         };
+        // Where the parents have their shares, only a sibling can be over on all that it competes on.
+        let siblings = books.role(own).parent.filter(|_| is_major && self.by_share);
+        let siblings =
+            siblings.into_iter().flat_map(|parent| books.role(parent).children.iter().copied());
+        let highest = by_rank().take(LOOKS).take_while(move |&(rank, _)| rank > at_share);
+        let mut over: Vec<_> = siblings
+            .take(LOOKS)
+            .map(|role| (books.ranking().rank(role), role))
+            .chain(highest)
+            .filter(|&(rank, role)| rank > at_share && self.owed.is_over(role))
+            .collect();
+        over.sort_unstable_by(|a, b| b.cmp(a));
+        over.dedup();
+        let listed = over.clone();
+        let others = by_rank().filter(move |entry| !listed.contains(entry)).map(|(_, role)| role);
         let spare = spare.iter().filter(|&&(_, loss)| self.by_share && self.owed.could_cause(loss));
         let members = |role| books.members_of(role).rev();
-        let over =
-            spare.map(|&(role, _)| role).chain(roles(true)).filter(is_exposed).flat_map(members);
+        let over = spare.map(|&(role, _)| role).chain(over.into_iter().map(|(_, role)| role));
+        let over = over.filter(is_exposed).flat_map(members);
         let richer_in_own_role = books
             .ranking()
             .members(own)
             .rev()
             .take_while(move |&(share, _)| !anyone && self.by_share && share > self.share_with_task)
             .map(|(_, member)| member);
-        let all =
-            over.chain(richer_in_own_role).chain(roles(false).filter(is_exposed).flat_map(members));
+        let all = over.chain(richer_in_own_role).chain(others.filter(is_exposed).flat_map(members));
         all.filter(|&member| books.victims().has_any(member))
     }
 }

@@ -12,7 +12,7 @@ use super::search::Scan;
 use crate::books::Books;
 use crate::primitives::DemandKey;
 use crate::quota::guarantees;
-use crate::state::Change;
+use crate::state::{Change, Step};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Claims {
@@ -65,17 +65,27 @@ impl Claims {
     }
 
     /// The waiting demands, starting where the last review ran out of budget so that none is left out for good.
-    /// Those that are owed a whole task come first, as the others can be many and have little to gain.
-    pub(super) fn in_review_order(&self, books: &Books) -> Vec<DemandKey> {
+    /// Those that are owed a whole task come first. The others can be many and have little to gain, so they are left
+    /// out unless `is_full`, or their claims are valid already.
+    pub(super) fn in_review_order(&self, books: &Books, is_full: bool) -> Vec<DemandKey> {
         let (from, shares) = (self.resume_from, books.shares());
         let is_owed = |&key: &DemandKey| {
-            let mut nodes = books.path(books.demand(key).role);
-            nodes.any(|node| shares.is_owed(node, books.shape_of(key)))
+            let is_short = |step: Step| {
+                let mut nodes =
+                    books.path(books.demand(key).role).map(|node| shares.balance(node, step.kind));
+                nodes.next().is_some_and(|own| {
+                    own.is_short_by(step.amount)
+                        || (own.is_short() && nodes.any(|above| above.is_short_by(step.amount)))
+                })
+            };
+            shares.step(books.shape_of(key)).is_some_and(is_short)
                 || guarantees::any_usable(books, key)
         };
         let all = self.waiting.range(from..).chain(self.waiting.range(..from));
         let (mut owed, others): (Vec<_>, Vec<_>) = all.copied().partition(is_owed);
-        owed.extend(others);
+        owed.extend(
+            others.into_iter().filter(|&key| is_full || self.all[key].valid_since.is_some()),
+        );
         owed
     }
 

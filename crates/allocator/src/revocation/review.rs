@@ -24,6 +24,7 @@ use crate::state::Grounds;
 pub(crate) struct Review {
     phase: Phase,
     budget: Budget,
+    is_full: bool,
 }
 
 #[derive(Debug)]
@@ -56,11 +57,12 @@ impl PlaceInLine {
 
 impl Review {
     pub(crate) fn begin(revocation: &mut Revocation, books: &Books, offers: &Offers) -> Self {
-        revocation.schedule.begin_review(books.now());
+        let is_full = revocation.schedule.begin_review(books.now());
         let revokes = books.baseline().revokes() && !offers.recovery().is_view_partial();
-        let untested = if revokes { revocation.claims.in_review_order(books) } else { Vec::new() };
+        let untested =
+            if revokes { revocation.claims.in_review_order(books, is_full) } else { Vec::new() };
         let phase = Phase::Testing { untested: untested.into_iter(), ripe: Vec::new() };
-        Self { phase, budget: Budget::for_one_phase() }
+        Self { phase, budget: Budget::for_one_phase(), is_full }
     }
 
     /// Takes one step. Its plan may be empty. If it is not, the indexes must be brought up to date after it.
@@ -85,7 +87,8 @@ impl Review {
             Phase::Pressing { line, served } => {
                 line.extend(served.take().map(|key| Reverse(PlaceInLine::of(books, key))));
                 let Some(Reverse(filed)) = line.pop().filter(|_| judge.may_go_on(books)) else {
-                    self.phase = Phase::Gathering(judge.starving(books).into_iter());
+                    let starving = if self.is_full { judge.starving(books) } else { Vec::new() };
+                    self.phase = Phase::Gathering(starving.into_iter());
                     return Some(Plan::new());
                 };
                 // A place is stale if room was made for the same role since, and then it is only filed again.

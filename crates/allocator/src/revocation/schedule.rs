@@ -25,6 +25,8 @@ pub(super) struct Schedule {
     /// The time of the last review, and the version that it saw.
     reviewed: Option<(Time, Version)>,
     reviews: u64,
+    /// When the next review that tests every claim may come.
+    full_from: Time,
     /// The next time at which a review could come out differently though nothing has changed.
     wake: Option<Time>,
     /// The earliest end of a `min-run` that has stood in the way of a claim. It counts as a change.
@@ -85,9 +87,16 @@ impl Schedule {
         self.min_run_ends.map(|at| (at, Timer::EndMinRun))
     }
 
-    pub(super) fn begin_review(&mut self, now: Time) {
-        (self.reviewed, self.wake) = (Some((now, self.version)), None);
+    /// Returns whether it is to test every claim. One that only goes on with the last one's work does not.
+    pub(super) fn begin_review(&mut self, now: Time) -> bool {
+        let is_full = now >= self.full_from;
+        if is_full {
+            self.full_from = now + REVIEW_EVERY;
+        }
+        (self.reviewed, self.wake) =
+            (Some((now, self.version)), (!is_full).then_some(self.full_from));
         self.reviews += 1;
+        is_full
     }
 
     pub(super) fn reviews(&self) -> u64 {

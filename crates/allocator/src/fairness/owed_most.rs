@@ -35,7 +35,7 @@ impl Precedence {
         let (Node::Own(role) | Node::Branch(role), scale) = (node, books.scale());
         let balance = books
             .shares()
-            .step(shape)
+            .step_at(node, shape)
             .map(|step| (books.shares().balance(node, step.kind), step.amount));
         let is_short = balance.is_some_and(|(balance, _)| balance.is_short());
         let (held, fair) = (
@@ -84,7 +84,7 @@ pub(crate) fn steps_back(
     largest: impl FnOnce() -> f64,
 ) -> bool {
     books.debts().of(node, books.now()) < 0.0
-        && books.shares().step(shape).is_some_and(|step| {
+        && books.shares().step_at(node, shape).is_some_and(|step| {
             let balance = books.shares().balance(node, step.kind);
             balance.held >= balance.shortfall()
                 && books.scale().fraction(step.kind, balance.shortfall()) * (1.0 + 1e-6) < largest()

@@ -9,10 +9,11 @@ use offerd_model::Time;
 use slotmap::SecondaryMap;
 
 use super::search::Scan;
+use super::shortfall::Owed;
 use crate::books::Books;
 use crate::primitives::DemandKey;
 use crate::quota::guarantees;
-use crate::state::{Change, Step};
+use crate::state::{Change, Node};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Claims {
@@ -70,15 +71,9 @@ impl Claims {
     pub(super) fn in_review_order(&self, books: &Books, is_full: bool) -> Vec<DemandKey> {
         let (from, shares) = (self.resume_from, books.shares());
         let is_owed = |&key: &DemandKey| {
-            let is_short = |step: Step| {
-                let mut nodes =
-                    books.path(books.demand(key).role).map(|node| shares.balance(node, step.kind));
-                nodes.next().is_some_and(|own| {
-                    own.is_short_by(step.amount)
-                        || (own.is_short() && nodes.any(|above| above.is_short_by(step.amount)))
-                })
-            };
-            shares.step(books.shape_of(key)).is_some_and(is_short)
+            let (role, shape) = (books.demand(key).role, books.shape_of(key));
+            shares.is_owed(Node::Own(role), shape)
+                || Owed::to(books, shares, books.demand(key), shape).is_whole_task()
                 || guarantees::any_usable(books, key)
         };
         let all = self.waiting.range(from..).chain(self.waiting.range(..from));

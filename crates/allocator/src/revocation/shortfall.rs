@@ -87,6 +87,7 @@ impl Loss {
                 .iter()
                 .filter(|&&key| books.is_beneath(books.role_of(books.grant(key)), node));
             let gone = earlier.fold(gone, |gone, &key| gone + &sum(books, key));
+            let kinds = shares.judged_by(node, kinds);
             let after = |kind| -> Balance { shares.balance(node, kind).without(gone[kind]) };
             loss.shortfall =
                 loss.shortfall.max(scale.share_in(kinds, |kind| after(kind).shortfall()));
@@ -118,28 +119,33 @@ impl<'a> Owed<'a> {
         let has_lost = books.has_lost_room(demand.framework);
         let mut owed =
             Self { books, shares, role, waiting_since, has_lost, kinds, nodes: Vec::new(), rank };
-        let Some(step) = shares.step(shape) else { return owed };
         // A gang is judged as a whole, by where it stood before room was made for any of its tasks.
-        let in_holds =
-            demand.gang.map_or(0, |_| demand.holds.len() as u64 * shape.amounts[step.kind]);
-        let balance = |node| shares.balance(node, step.kind).without(in_holds);
-        let own = balance(Node::Own(role));
-        let is_owed = |node| balance(node).is_short_by(step.amount);
-        // Where tasks turn over, free room repays a part of a task without destroying work.
-        if !own.is_short() || (demand.turns_over && !books.path(role).any(is_owed)) {
-            return owed;
-        }
-        let share = |amount| books.scale().fraction(step.kind, amount);
-        owed.nodes.extend(books.path(role).map(|node| (node, balance(node))).map(
-            |(node, balance)| Short {
+        let in_holds = demand.gang.map_or(0, |_| demand.holds.len() as u64);
+        let short = |node| {
+            let step = shares.step_at(node, shape)?;
+            let balance =
+                shares.balance(node, step.kind).without(in_holds * shape.amounts[step.kind]);
+            let share = |amount| books.scale().fraction(step.kind, amount);
+            Some(Short {
                 node,
                 shortfall: if balance.is_short() { share(balance.shortfall()) } else { 0.0 },
                 is_whole_task: balance.is_short_by(step.amount),
                 held: share(balance.held),
-            },
-        ));
-        let held = if own.is_short_by(step.amount) { own.held } else { own.fair };
-        Self { rank: Rank::of(held, own.fair, shape.borrows()), ..owed }
+            })
+        };
+        let Some(own) = short(Node::Own(role)).filter(|own| own.shortfall > 0.0) else {
+            return owed;
+        };
+        owed.nodes = [own].into_iter().chain(books.path(role).skip(1).filter_map(short)).collect();
+        // Where tasks turn over, free room repays a part of a task without destroying work.
+        if demand.turns_over && !owed.is_whole_task() {
+            return Self { nodes: Vec::new(), ..owed };
+        }
+        let fair = own.held + own.shortfall;
+        Self {
+            rank: Rank::of(if own.is_whole_task { own.held } else { fair }, fair, shape.borrows()),
+            ..owed
+        }
     }
 
     pub(super) fn is_any(&self) -> bool {
@@ -159,8 +165,10 @@ impl<'a> Owed<'a> {
     /// Whether a role is above its fair share at every node on which it competes with the claimant, in something
     /// that the claimant asks for. Such a role is never left a whole task short.
     pub(super) fn is_over(&self, role: RoleKey) -> bool {
-        let is_over =
-            |node| self.kinds.iter().any(|kind| self.shares.balance(node, kind).is_over());
+        let is_over = |node| {
+            let mut kinds = self.shares.judged_by(node, self.kinds).iter();
+            kinds.any(|kind| self.shares.balance(node, kind).is_over())
+        };
         self.must_yield(role) || self.books.path_apart(role, self.role).all(is_over)
     }
 

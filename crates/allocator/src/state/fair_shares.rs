@@ -175,10 +175,37 @@ impl<'a> Shares<'a> {
         Some(Step { kind, amount: shape.amounts[kind] as f64 * f64::from(tasks) })
     }
 
+    /// The kinds, of those in a task, by which a node is judged. A branch goes by the one that decides its fair share:
+    /// how much it holds of the others depends on which of its children have the room.
+    #[inline]
+    pub(crate) fn judged_by(self, node: Node, kinds: KindSet) -> KindSet {
+        let Node::Branch(role) = node else { return kinds };
+        let fair = |kind: usize| self.state.scale.fraction(kind, self.fair(role).branch[kind]);
+        kinds
+            .iter()
+            .reduce(|best, next| if fair(next) > fair(best) { next } else { best })
+            .into_iter()
+            .collect()
+    }
+
+    /// A [`Shares::step`] in the kind by which a node is judged. It is the same fraction of the cluster.
+    #[inline]
+    pub(crate) fn step_at(self, node: Node, shape: &Shape) -> Option<Step> {
+        let (step, total) = (self.step(shape)?, &self.state.scale.total);
+        let kinds = self.judged_by(node, self.measured(shape.borrows()).and(shape.kinds));
+        Some(match kinds.first().filter(|_| !kinds.contains(step.kind)) {
+            Some(kind) => {
+                Step { kind, amount: step.amount * total[kind] as f64 / total[step.kind] as f64 }
+            }
+            None => step,
+        })
+    }
+
     /// Whether one more task of a shape, or one more gang, is within a node's fair share.
     #[inline]
     pub(crate) fn is_owed(self, node: Node, shape: &Shape) -> bool {
-        self.step(shape).is_some_and(|step| self.balance(node, step.kind).is_short_by(step.amount))
+        self.step_at(node, shape)
+            .is_some_and(|step| self.balance(node, step.kind).is_short_by(step.amount))
     }
 
     /// The rank of a role that held `held`, counting only `kinds`.

@@ -42,7 +42,7 @@ pub(crate) use constraints::Check;
 pub(crate) use copy::StateCopy;
 pub(crate) use demands::{Demand, Demands, Status};
 pub(crate) use domains::{Domain, Domains};
-pub(crate) use fair_shares::{Balance, FairShare, Node, Shares, Step};
+pub(crate) use fair_shares::{Balance, FairShare, Node, Shares};
 pub(crate) use grants::{Grant, Grants, VictimKey};
 pub(crate) use guarantees::{Coverage, Guarantee, Guarantees};
 pub(crate) use labels::{Labels, Tags};

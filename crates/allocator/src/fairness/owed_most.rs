@@ -8,16 +8,23 @@
 //! 3. Any other, the one that is least above its fair share first.
 //!
 //! Debts grow at different rates, so no order of them can be kept from one round to the next. A round that needs
-//! one builds it from the roles that wait for a shape which has room.
+//! one builds it from the roles that wait for a shape which has room. Where many wait and rounds come fast, most rounds
+//! look only at those of lowest rank. The others correct for that, since debts add up.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::books::Books;
-use crate::primitives::{DemandKey, Rank, RoleKey, ShapeKey};
+use crate::primitives::{DemandKey, Pace, Rank, RoleKey, ShapeKey};
 use crate::state::{Node, Shape};
+
+/// How many roles any round may look at.
+const SAMPLE: usize = 64;
+/// The rest that a round earns for each role, when it looks at more. It is about two hundred times what that takes.
+const REST_PER_ROLE: Duration = Duration::from_micros(100);
 
 /// Orders a node among its siblings. The lowest is served first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,7 +90,7 @@ pub(crate) fn steps_back(
     shape: &Shape,
     largest: impl FnOnce() -> f64,
 ) -> bool {
-    books.debts().of(node, books.now()) < 0.0
+    books.debts().is_in_credit(node, books.now())
         && books.shares().step_at(node, shape).is_some_and(|step| {
             let balance = books.shares().balance(node, step.kind);
             balance.held >= balance.shortfall()
@@ -106,14 +113,26 @@ pub(crate) struct OwedMost {
     /// By parent.
     children: FxHashMap<Option<RoleKey>, BinaryHeap<Reverse<(Precedence, Node)>>>,
     largest: f64,
+    /// Whether it has only some of them.
+    is_sample: bool,
 }
 
 impl OwedMost {
     /// From the roles that have a queued demand of any of `shapes`, none of which borrows.
-    pub(crate) fn among(books: &Books, shapes: impl Iterator<Item = ShapeKey> + Clone) -> Self {
+    pub(crate) fn among(
+        books: &Books,
+        shapes: impl Iterator<Item = ShapeKey> + Clone,
+        pace: &mut Pace,
+    ) -> Self {
         let largest = largest_of(books, shapes.clone());
         let (mut children, mut filed) = (FxHashMap::<_, Vec<_>>::default(), FxHashSet::default());
-        for role in shapes.flat_map(|shape| books.queue().roles(shape)) {
+        let waiting: usize = shapes.clone().map(|shape| books.queue().queued(shape)).sum();
+        let is_sample = waiting > SAMPLE && pace.ready_at() > books.now();
+        if waiting > SAMPLE && !is_sample {
+            pace.spend(books.now(), REST_PER_ROLE, waiting);
+        }
+        let each = if is_sample { SAMPLE.div_ceil(shapes.clone().count()) } else { usize::MAX };
+        for role in shapes.flat_map(|shape| books.queue().roles(shape).take(each)) {
             let mut path = books.path(role).peekable();
             while let Some(node) = path.next()
                 && filed.insert(node)
@@ -134,12 +153,16 @@ impl OwedMost {
         Self {
             children: children.into_iter().map(|(parent, all)| (parent, all.into())).collect(),
             largest,
+            is_sample,
         }
     }
 
-    /// The next demand to serve, of those that are queued and have room somewhere.
+    /// The next demand to serve, of those that are queued and have room somewhere. A sample has none once
+    /// its roles have their shares.
     pub(crate) fn first(&mut self, books: &Books) -> Option<DemandKey> {
-        self.first_beneath(books, None).map(|(_, demand)| demand)
+        let (_, demand) = self.first_beneath(books, None)?;
+        let is_short = books.ranking().rank(books.demand(demand).role) < Rank::of(1.0, 1.0, false);
+        (is_short || !self.is_sample).then_some(demand)
     }
 
     fn first_beneath(

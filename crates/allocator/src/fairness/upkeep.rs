@@ -14,15 +14,13 @@ use super::filling::{Filling, Sources};
 use super::pools::Slots;
 use super::what_if::{Supposed, WhatIfShares};
 use crate::books::{Action, Books, Plan};
-use crate::primitives::{DemandKey, RoleKey};
+use crate::primitives::{DemandKey, Pace, RoleKey};
 use crate::state::{Change, FairShare, Posting};
 
 /// The rest that is earned for each node of the tree, and for each agent that is looked at. Both are about a
 /// hundred times what the work takes.
 const REST_PER_NODE: Duration = Duration::from_micros(100);
 const REST_PER_AGENT: Duration = Duration::from_micros(1);
-/// How much rest can be put off, so that a burst of changes to a small tree is followed exactly.
-const CREDIT: Duration = Duration::from_millis(100);
 
 /// For a demand whose framework turns room down: until when it counts as wanting no more than it has.
 pub(crate) type ContentUntil<'a> = &'a dyn Fn(DemandKey) -> Option<Time>;
@@ -31,8 +29,7 @@ pub(crate) type ContentUntil<'a> = &'a dyn Fn(DemandKey) -> Option<Time>;
 pub(crate) struct Fairness {
     /// When the fair shares in the books went out of date, or will do.
     stale_at: Option<Time>,
-    /// When the rest that has been earned would end, if it were all taken.
-    rested_at: Time,
+    pace: Pace,
     /// What the fair shares in the books came from.
     fillings: [Filling; 2],
     slots: Slots,
@@ -74,11 +71,7 @@ impl Fairness {
     }
 
     pub(crate) fn due_at(&self) -> Option<Time> {
-        let credit = CREDIT.as_micros() as u64;
-        Some(
-            self.stale_at?
-                .max(Time::from_micros(self.rested_at.as_micros().saturating_sub(credit))),
-        )
+        Some(self.stale_at?.max(self.pace.ready_at()))
     }
 
     /// The fair shares that have changed.
@@ -97,12 +90,9 @@ impl Fairness {
             work: 0,
         };
         let fillings = [Filling::of_capacity, Filling::of_lent].map(|of| of(books, &mut sources));
-        let times = |rest: Duration, count: usize| {
-            rest.saturating_mul(count.try_into().unwrap_or(u32::MAX))
-        };
-        let nodes = fillings.iter().map(Filling::nodes).sum();
-        let rest = times(REST_PER_NODE, nodes) + times(REST_PER_AGENT, sources.work);
-        (self.stale_at, self.rested_at) = (stale_at, self.rested_at.max(books.now()) + rest);
+        self.pace.spend(books.now(), REST_PER_AGENT, sources.work);
+        self.pace.spend(books.now(), REST_PER_NODE, fillings.iter().map(Filling::nodes).sum());
+        self.stale_at = stale_at;
         if fillings == self.fillings {
             return Plan::new();
         }

@@ -19,6 +19,9 @@ use crate::state::{Change, Node, State};
 /// be much longer than most tasks.
 const HALF_LIFE: f64 = 24.0 * 3600.0;
 
+/// A lag of less than this many seconds, either way, is the ordinary coming and going of tasks.
+const SLIGHT_LAG: f64 = 5.0;
+
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Debts {
     roles: SecondaryMap<RoleKey, Ledgers>,
@@ -70,6 +73,14 @@ impl Debts {
     pub(crate) fn lag(&self, node: Node, now: Time) -> f64 {
         let ledger = self.ledger(node);
         if ledger.fair > 0.0 { ledger.debt_at(now) / ledger.fair } else { 0.0 }
+    }
+
+    pub(crate) fn is_in_arrears(&self, node: Node, now: Time) -> bool {
+        self.lag(node, now) > SLIGHT_LAG
+    }
+
+    pub(crate) fn is_in_credit(&self, node: Node, now: Time) -> bool {
+        self.lag(node, now) < -SLIGHT_LAG
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ use crate::books::{Action, Books, Plan};
 use crate::fairness::{OwedMost, largest_of, steps_back};
 use crate::index::QueuePosition;
 use crate::placement::Placement;
-use crate::primitives::{DemandKey, ShapeKey};
+use crate::primitives::{DemandKey, Pace, ShapeKey};
 use crate::quota::limits;
 use crate::state::{Node, Slot, Status};
 
@@ -41,6 +41,7 @@ impl DrfWalk {
         awake: &mut AwakeShapes,
         declines: &mut Declines,
         placement: &mut Placement,
+        pace: &mut Pace,
     ) -> Option<Step> {
         loop {
             let last =
@@ -70,7 +71,7 @@ impl DrfWalk {
             if head != filed {
                 continue;
             }
-            let demand = self.choose(books, head, shape);
+            let demand = self.choose(books, head, shape, pace);
             if let Some(role) = limits::in_the_way(books, demand) {
                 let wait = Action::AwaitLimit { demand, role };
                 return Some(Step::Plan(vec![Action::SetStatus(demand, Status::Limited), wait]));
@@ -81,7 +82,13 @@ impl DrfWalk {
     }
 
     /// The demand to serve, when `head` is the first in the DRF order.
-    fn choose(&mut self, books: &Books, head: QueuePosition, shape: ShapeKey) -> DemandKey {
+    fn choose(
+        &mut self,
+        books: &Books,
+        head: QueuePosition,
+        shape: ShapeKey,
+        pace: &mut Pace,
+    ) -> DemandKey {
         let is_alone = self.heads.is_empty() && books.queue().queued(shape) == 1;
         let (own, largest) =
             (Node::Own(books.demand(head.demand()).role), || largest_of(books, self.shapes(books)));
@@ -92,7 +99,8 @@ impl DrfWalk {
             return head.demand();
         }
         let owed_most = self.owed_most.take();
-        let owed_most = owed_most.unwrap_or_else(|| OwedMost::among(books, self.shapes(books)));
+        let owed_most =
+            owed_most.unwrap_or_else(|| OwedMost::among(books, self.shapes(books), pace));
         self.owed_most.insert(owed_most).first(books).unwrap_or(head.demand())
     }
 

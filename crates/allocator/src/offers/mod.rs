@@ -20,7 +20,7 @@ use offerd_model::Time;
 use crate::books::{Action, Books, Plan, WhatIf};
 use crate::index::Opening;
 use crate::placement::Placement;
-use crate::primitives::{DemandKey, Timer};
+use crate::primitives::{DemandKey, Pace, Timer};
 use crate::state::Change;
 
 pub(crate) use back_off::{BackOff, Silence, patience};
@@ -36,6 +36,8 @@ pub(crate) struct Offers {
     declines: Declines,
     back_off: BackOff,
     recovery: RecoveryGate,
+    /// How often a round may compare the debts of all the roles that wait.
+    pace: Pace,
     /// Under a baseline with an interval: when the next round is, if there is anything for it to do.
     next_round: Option<Time>,
 }
@@ -120,7 +122,7 @@ impl Offers {
         books: &Books,
         placement: &mut Placement,
     ) -> Option<Step> {
-        round.next(books, &mut self.awake, &mut self.declines, placement)
+        round.next(books, &mut self.awake, &mut self.declines, placement, &mut self.pace)
     }
 
     /// Chooses the agents for a gang that a round has found room for.

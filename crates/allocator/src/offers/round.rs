@@ -9,7 +9,7 @@ use super::entitled_walk::EntitledWalk;
 use super::{Declines, GangOffer, OfferPass};
 use crate::books::{Action, Books, Plan};
 use crate::placement::Placement;
-use crate::primitives::ShapeKey;
+use crate::primitives::{Pace, ShapeKey};
 
 /// What a round wants done next. Each step changes who is next in line, so it plans one at a time.
 #[derive(Debug)]
@@ -42,11 +42,12 @@ impl Round {
         awake: &mut AwakeShapes,
         declines: &mut Declines,
         placement: &mut Placement,
+        pace: &mut Pace,
     ) -> Option<Step> {
         loop {
             let step = match &mut self.walk {
                 Some(Walk::Entitled(walk, _)) => walk.next(books, declines, placement),
-                Some(Walk::Drf(walk, _)) => walk.next(books, awake, declines, placement),
+                Some(Walk::Drf(walk, _)) => walk.next(books, awake, declines, placement, pace),
                 None => None,
             };
             if step.is_some() {

@@ -6,6 +6,7 @@ mod amounts;
 pub(crate) mod gpus;
 mod keys;
 mod loan;
+mod pace;
 mod rank;
 mod sorted_set;
 mod timers;
@@ -18,6 +19,7 @@ pub(crate) use amounts::{
 pub use keys::{AgentKey, DemandKey, FrameworkKey, GrantKey};
 pub(crate) use keys::{GuaranteeKey, LabelKey, MemberKey, RoleKey, ShapeKey};
 pub(crate) use loan::Loan;
+pub(crate) use pace::Pace;
 pub(crate) use rank::{Rank, Scale, largest_fraction};
 pub(crate) use sorted_set::SortedSet;
 pub(crate) use timers::{Timer, Timers, doubling};

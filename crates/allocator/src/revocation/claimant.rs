@@ -12,6 +12,8 @@ use crate::primitives::{
 use crate::quota::{guarantees, limits};
 use crate::state::{Demand, Node, Shape, Shares};
 
+/// How many of the frameworks that should lose first suggest agents to try.
+pub(super) const LIKELY_MEMBERS: usize = 16;
 /// How many roles are looked at, of the highest ranks and of a claimant's siblings, for some that are over their shares.
 const LOOKS: usize = 64;
 
@@ -51,6 +53,9 @@ pub(crate) struct Claimant<'a> {
     /// Its framework's share, with the new task counted.
     pub(super) share_with_task: Rank,
     pub(super) waived: Option<Waived>,
+    /// Whether it sees the ranks that are in the index. It does not if it asks for only some of the kinds that count,
+    /// or is a gang, whose trial the index does not follow.
+    goes_by_ranking: bool,
     pub(super) filtered: &'a AgentSet,
     pub(super) now: Time,
 }
@@ -79,6 +84,8 @@ impl<'a> Request<'a> {
             owed: Owed::to(books, books.shares(), demand, shape),
             share_with_task: books.share_with(demand.member, &shape.amounts.times(tasks)),
             waived: None,
+            goes_by_ranking: demand.gang.is_none()
+                && books.scale().counted.without(shape.kinds).is_empty(),
             filtered,
             now,
         }
@@ -98,7 +105,8 @@ impl<'a> Claimant<'a> {
 
     /// The claimant as it would be if the fair shares were others.
     pub(crate) fn with_shares(&self, shares: Shares<'a>) -> Self {
-        Self { shares, owed: Owed::to(self.books, shares, self.demand, self.shape), ..self.clone() }
+        let owed = Owed::to(self.books, shares, self.demand, self.shape);
+        Self { shares, owed, goes_by_ranking: false, ..self.clone() }
     }
 
     pub(crate) fn waiving(&self, waived: Waived) -> Self {
@@ -122,13 +130,31 @@ impl<'a> Claimant<'a> {
             .rank(role, self.shape.kinds, |kind| account.held_of(kind).saturating_sub(lost[kind]))
     }
 
+    /// A role's rank as it stands, counting only the kinds that the claimant asks for.
+    pub(super) fn present_rank_of(&self, role: RoleKey) -> Rank {
+        let filed = self.books.ranking().rank(role);
+        if self.goes_by_ranking && !filed.is_borrowing() {
+            filed
+        } else {
+            self.rank_of(role, &Amounts::ZERO)
+        }
+    }
+
     /// Whether only roles that have a task to spare can lose to it, besides its own. Most roles of a busy cluster are
     /// such claimants, so their searches are kept short.
     pub(crate) fn is_minor(&self) -> bool {
         !self.owed.is_whole_task() && self.guarantees.is_empty()
     }
 
-    /// The frameworks that could lose a first grant to it, with those that should lose first ahead: those of the
+    /// The frameworks of its own role whose shares are above what its own would be, the highest first.
+    pub(super) fn richer_in_own_role(&self) -> impl Iterator<Item = MemberKey> {
+        let members = self.books.ranking().members(self.demand.role).rev();
+        members
+            .take_while(|&(share, _)| self.by_share && share > self.share_with_task)
+            .map(|(_, member)| member)
+    }
+
+    /// The first few frameworks that could lose a first grant to it, with those that should lose first ahead: those of the
     /// roles that are above their fair shares, of its own role, and of other roles.
     /// `spare` is needed if it is minor. `looked_at` is called for each role on the way.
     pub(super) fn exposed(
@@ -142,7 +168,7 @@ impl<'a> Claimant<'a> {
             self.guarantees.iter().any(|&key| books.guarantee(key).coverage.agent.is_none());
         let is_exposed = move |&role: &RoleKey| {
             self.over_limits.first().is_none_or(|&(limit, _)| books.roles().is_within(role, limit))
-                && (anyone || (role != own && self.rank_of(role, &Amounts::ZERO) > lowest))
+                && (anyone || (role != own && self.present_rank_of(role) > lowest))
         };
         let (is_major, at_share) = (!self.is_minor(), Rank::of(1.0, 1.0, self.demand.borrows()));
         let by_rank = move || {
@@ -159,32 +185,34 @@ impl<'a> Claimant<'a> {
                 })
                 .inspect(move |_| looked_at())
         };
-        // Where the parents have their shares, only a sibling can be over on all that it competes on.
-        let siblings = books.role(own).parent.filter(|_| is_major && self.by_share);
+        let is_over =
+            move |&(rank, role): &(Rank, RoleKey)| rank > at_share && self.owed.is_over(role);
+        // Unless its parent is short, only a sibling can be over on all that it competes on.
+        let parent = books
+            .role(own)
+            .parent
+            .filter(|_| is_major && self.by_share && !self.owed.is_parent_short());
         let siblings =
-            siblings.into_iter().flat_map(|parent| books.role(parent).children.iter().copied());
-        let highest = by_rank().take(LOOKS).take_while(move |&(rank, _)| rank > at_share);
-        let mut over: Vec<_> = siblings
-            .take(LOOKS)
-            .map(|role| (books.ranking().rank(role), role))
-            .chain(highest)
-            .filter(|&(rank, role)| rank > at_share && self.owed.is_over(role))
-            .collect();
-        over.sort_unstable_by(|a, b| b.cmp(a));
-        over.dedup();
-        let listed = over.clone();
-        let others = by_rank().filter(move |entry| !listed.contains(entry)).map(|(_, role)| role);
+            parent.into_iter().flat_map(|parent| &books.role(parent).children).take(LOOKS);
+        let mut siblings: Vec<_> =
+            siblings.map(|&role| (books.ranking().rank(role), role)).filter(is_over).collect();
+        siblings.sort_unstable();
+        let highest =
+            by_rank().take(LOOKS).take_while(move |&(rank, _)| rank > at_share).filter(is_over);
+        let (over, others) =
+            (siblings.into_iter().rev().chain(highest), by_rank().map(|(_, role)| role));
         let spare = spare.iter().filter(|&&(_, loss)| self.by_share && self.owed.could_cause(loss));
         let members = |role| books.members_of(role).rev();
-        let over = spare.map(|&(role, _)| role).chain(over.into_iter().map(|(_, role)| role));
+        let over = spare.map(|&(role, _)| role).chain(over.map(|(_, role)| role));
         let over = over.filter(is_exposed).flat_map(members);
-        let richer_in_own_role = books
-            .ranking()
-            .members(own)
-            .rev()
-            .take_while(move |&(share, _)| !anyone && self.by_share && share > self.share_with_task)
-            .map(|(_, member)| member);
+        let richer_in_own_role = self.richer_in_own_role().take_while(move |_| !anyone);
         let all = over.chain(richer_in_own_role).chain(others.filter(is_exposed).flat_map(members));
-        all.filter(|&member| books.victims().has_any(member))
+        let mut seen = Vec::new();
+        all.filter(move |&member| {
+            let is_new = books.victims().has_any(member) && !seen.contains(&member);
+            seen.extend(is_new.then_some(member));
+            is_new
+        })
+        .take(LIKELY_MEMBERS)
     }
 }

@@ -23,13 +23,13 @@ pub(super) fn search(
     if scan.is_over(version, &fit.allowed) {
         return Found::Nothing;
     }
-    let members = budget.likely_members(&claimant);
+    let members: Vec<_> = budget.with_likely_members(&claimant, |_, members| members.collect());
     if members.is_empty() && claimant.guarantees.is_empty() && !claimant.may_evict() {
         return scan.give_up();
     }
     let most = STRETCH + claimant.demand.size() as usize;
     let roomy = fit.now.iter().take(most).chain(fit.soon.iter().take(most));
-    let likely = grants_of(books, &members).map(|grant| grant.agent).take(most);
+    let likely = grants_of(books, members.into_iter()).map(|grant| grant.agent).take(most);
     let onward: Vec<_> = scan.onward(&fit.allowed).take(most).collect();
     let agents = roomy.chain(likely).chain(onward.iter().copied());
     let groups = gang_fit::candidate_groups(books, shape, agents, most);

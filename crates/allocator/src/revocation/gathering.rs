@@ -379,8 +379,7 @@ impl Gathering {
 /// for just one more, and smaller tasks have the rest.
 fn is_in_arrears(books: &Books, key: DemandKey) -> bool {
     let node = Node::Own(books.demand(key).role);
-    !books.demand(key).borrows()
-        && books.debts().lag(node, books.now()) > patience(books.settings()).as_secs_f64()
+    !books.demand(key).borrows() && books.debts().is_in_arrears(node, books.now())
 }
 
 /// A gathering hold on each of `agents`, on the devices that have the most free.

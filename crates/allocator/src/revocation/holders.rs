@@ -48,7 +48,10 @@ impl<'a> Holders<'a> {
         let (mut all, mut start) = (Vec::with_capacity(candidates.len()), 0);
         for grants in candidates.chunk_by(|a, b| a.0 == b.0) {
             let (key, left) = (grants[0].0, start..start + grants.len());
-            let rank = rank_without(claimant, key, claimant.shape.kinds, &Amounts::ZERO);
+            let rank = match key {
+                (role, None) => claimant.present_rank_of(role),
+                _ => rank_without(claimant, key, claimant.shape.kinds, &Amounts::ZERO),
+            };
             let is_within_share = key.1.is_none() && !claimant.owed.is_over(key.0);
             all.push(Holder { key, rank, is_within_share, left });
             start += grants.len();
@@ -183,7 +186,7 @@ fn candidates(
         let own = (role == claimant.demand.role && !is_guaranteed).then_some(grant.member);
         let is_above = match own {
             Some(own) => own != claimant.demand.member && share > claimant.share_with_task,
-            None => is_guaranteed || claimant.rank_of(role, &Amounts::ZERO) > claimant.owed.rank(),
+            None => is_guaranteed || claimant.present_rank_of(role) > claimant.owed.rank(),
         };
         if !is_above
             || grant.stage == Stage::Stopping
@@ -192,11 +195,11 @@ fn candidates(
         {
             continue;
         }
-        let (mut size, mut any_guaranteed) = (0, false);
-        for other in books.with_gang(key) {
-            size += 1;
-            any_guaranteed |= books.grant(other).guarantee.is_some();
-            if other != key {
+        let (mut size, mut any_guaranteed) = (1, grant.guarantee.is_some());
+        if !grant.is_lone_task() {
+            for other in books.with_gang(key).skip(1) {
+                size += 1;
+                any_guaranteed |= books.grant(other).guarantee.is_some();
                 in_gangs.insert(other);
             }
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::vec;
 
 use super::claimant::Request;
-use super::search::{Budget, Found, Goal, Search};
+use super::search::{self, Budget, Found, Goal};
 use super::victims::RoomPlan;
 use super::{Eligibility, Revocation, gang_search};
 use crate::books::{Action, Books, Plan, WhatIf};
@@ -227,7 +227,7 @@ impl Judge<'_> {
         let (scan, budget, version) = (claims.scan(key), &mut *self.budget, schedule.version());
         let found = match books.demand(key).gang {
             Some(_) => gang_search::search(books, request, scan, budget, version),
-            None => Search::new(request.claimant(books), goal, budget, version).by_preference(scan),
+            None => search::by_preference(request.claimant(books), goal, scan, budget, version),
         };
         if let Some(ends) = self.budget.take_min_run_end() {
             schedule.note_min_run(ends);

@@ -8,7 +8,7 @@ use std::cell::Cell;
 
 use offerd_model::{Time, limits};
 
-use super::Claimant;
+use super::claimant::{Claimant, LIKELY_MEMBERS};
 use super::schedule::{Version, earlier};
 use super::shortfall::Loss;
 use super::victims::{Obstacle, RoomPlan, plan_room};
@@ -16,8 +16,7 @@ use crate::books::Books;
 use crate::primitives::{AgentKey, AgentSet, LENT_CPUS, MemberKey, Rank, RoleKey};
 use crate::state::{Grant, Node};
 
-/// How many of the frameworks that should lose first, and how many of their grants, suggest agents to try.
-const LIKELY_MEMBERS: usize = 16;
+/// How many of the grants that should go first suggest agents to try.
 const LIKELY_GRANTS: usize = 64;
 /// How many plans are compared, when a claim needs several victims.
 const PLANS: usize = 8;
@@ -62,19 +61,21 @@ impl Budget {
         plan.ok()
     }
 
-    /// The frameworks that should lose first to a claimant.
-    pub(super) fn likely_members(&mut self, claimant: &Claimant<'_>) -> Vec<MemberKey> {
-        let roles = Cell::new(0);
-        let spare = match claimant.is_minor() && claimant.owed.is_any() {
-            true => {
-                &self.spare.get_or_insert_with(|| roles_with_a_task_to_spare(claimant.books))[..]
-            }
-            false => &[],
-        };
-        let members =
-            claimant.exposed(spare, &|| roles.set(roles.get() + 1)).take(LIKELY_MEMBERS).collect();
+    /// Calls `search` with the frameworks that should lose first to a claimant. They are found as they are needed.
+    pub(super) fn with_likely_members<T>(
+        &mut self,
+        claimant: &Claimant<'_>,
+        search: impl FnOnce(&mut Self, &mut dyn Iterator<Item = MemberKey>) -> T,
+    ) -> T {
+        let (mut spare, roles) = (Vec::new(), Cell::new(0));
+        if claimant.is_minor() && claimant.owed.is_any() {
+            spare.clone_from(
+                self.spare.get_or_insert_with(|| roles_with_a_task_to_spare(claimant.books)),
+            );
+        }
+        let found = search(self, &mut claimant.exposed(&spare, &|| roles.set(roles.get() + 1)));
         self.spend(roles.get());
-        members
+        found
     }
 
     fn spend(&mut self, work: usize) {
@@ -163,72 +164,82 @@ impl Scan {
 /// The grants of some frameworks, the first to go first.
 pub(super) fn grants_of<'a>(
     books: &'a Books,
-    members: &[MemberKey],
+    members: impl Iterator<Item = MemberKey>,
 ) -> impl Iterator<Item = &'a Grant> {
-    members.iter().flat_map(|&member| books.victims_of(member)).map(|grant| books.grant(grant))
+    members.flat_map(|member| books.victims_of(member)).map(|grant| books.grant(grant))
+}
+
+/// Room is made where a demand would prefer it, even if it no longer waits for that preference.
+pub(super) fn by_preference(
+    mut claimant: Claimant<'_>,
+    goal: Goal,
+    scan: &mut Scan,
+    budget: &mut Budget,
+    version: Version,
+) -> Found {
+    let demand = claimant.demand;
+    for tier in demand.tiers[..demand.tier].iter().take_while(|_| goal == Goal::Best) {
+        claimant.set_shape(tier.shape);
+        if let found @ Found::Room(_) =
+            search(&claimant, goal, &mut Scan::default(), budget, version)
+        {
+            return found;
+        }
+    }
+    claimant.set_shape(demand.shape);
+    search(&claimant, goal, scan, budget, version)
+}
+
+fn search(
+    claimant: &Claimant<'_>,
+    goal: Goal,
+    scan: &mut Scan,
+    budget: &mut Budget,
+    version: Version,
+) -> Found {
+    if scan.is_over(version, &claimant.fit.allowed) {
+        return Found::Nothing;
+    }
+    budget.with_likely_members(claimant, |budget, members| {
+        Search { claimant, goal, budget }.run(members, scan)
+    })
 }
 
 /// One search for room for one task.
-pub(super) struct Search<'a> {
-    claimant: Claimant<'a>,
+struct Search<'a> {
+    claimant: &'a Claimant<'a>,
     goal: Goal,
     budget: &'a mut Budget,
-    version: Version,
 }
 
-impl<'a> Search<'a> {
-    pub(super) fn new(
-        claimant: Claimant<'a>,
-        goal: Goal,
-        budget: &'a mut Budget,
-        version: Version,
-    ) -> Self {
-        Self { claimant, goal, budget, version }
-    }
-
-    /// Room is made where the demand would prefer it, even if it no longer waits for that preference.
-    pub(super) fn by_preference(mut self, scan: &mut Scan) -> Found {
-        let demand = self.claimant.demand;
-        if self.goal == Goal::Best {
-            for tier in &demand.tiers[..demand.tier] {
-                self.claimant.set_shape(tier.shape);
-                if let found @ Found::Room(_) = self.run(&mut Scan::default()) {
-                    return found;
-                }
-            }
-            self.claimant.set_shape(demand.shape);
-        }
-        self.run(scan)
-    }
-
-    fn run(&mut self, scan: &mut Scan) -> Found {
-        let allowed = &self.claimant.fit.allowed;
-        if scan.is_over(self.version, allowed) {
-            return Found::Nothing;
-        }
+impl Search<'_> {
+    fn run(&mut self, members: &mut dyn Iterator<Item = MemberKey>, scan: &mut Scan) -> Found {
         if let Some(plan) = self.on_reserved_agents() {
             return Found::Room(vec![plan]);
         }
-        let members = self.budget.likely_members(&self.claimant);
-        let harmless = self.in_room_on_its_way(members.is_empty());
-        if members.is_empty() && harmless.is_none() {
+        let mut members = members.peekable();
+        let outranks_nobody = members.peek().is_none();
+        let harmless = self.in_room_on_its_way(outranks_nobody);
+        if outranks_nobody && harmless.is_none() {
             return scan.give_up();
         }
         let plan = harmless
-            .or_else(|| self.on_likely_agents(&members, scan.found_on))
+            .or_else(|| self.on_likely_agents(members, scan.found_on))
             .or_else(|| self.on_other_agents(scan));
         scan.found_on = plan.as_ref().map(|plan| plan.agent);
-        let Claimant { books, demand, .. } = self.claimant;
-        let in_own_role = |&member: &MemberKey| books.member(member).role == demand.role;
         match plan {
             Some(plan) => Found::Room(vec![plan]),
-            None if self.claimant.is_minor() && !members.iter().any(in_own_role) => scan.give_up(),
-            None => scan.outcome(allowed),
+            None if self.claimant.is_minor()
+                && self.claimant.richer_in_own_role().next().is_none() =>
+            {
+                scan.give_up()
+            }
+            None => scan.outcome(&self.claimant.fit.allowed),
         }
     }
 
     fn on_reserved_agents(&mut self) -> Option<RoomPlan> {
-        let claimant = &self.claimant;
+        let claimant = self.claimant;
         let guarantees = claimant.guarantees.iter().map(|&key| claimant.books.guarantee(key));
         let mut agents = guarantees.filter_map(|guarantee| guarantee.coverage.agent);
         agents.find_map(|agent| self.budget.try_agent(claimant, agent))
@@ -237,7 +248,7 @@ impl<'a> Search<'a> {
     /// Stopping tasks count as gone, so the room that they will leave needs no victim. The next best is room that
     /// borrowers must yield, and that is all that a claimant which outranks nobody can have.
     fn in_room_on_its_way(&mut self, outranks_nobody: bool) -> Option<RoomPlan> {
-        let (claimant, books) = (&self.claimant, self.claimant.books);
+        let (claimant, books) = (self.claimant, self.claimant.books);
         let may_evict = claimant.may_evict();
         if outranks_nobody && !may_evict {
             return None;
@@ -258,10 +269,10 @@ impl<'a> Search<'a> {
 
     fn on_likely_agents(
         &mut self,
-        members: &[MemberKey],
+        members: impl Iterator<Item = MemberKey>,
         found_on: Option<AgentKey>,
     ) -> Option<RoomPlan> {
-        let (claimant, books) = (&self.claimant, self.claimant.books);
+        let (claimant, books) = (self.claimant, self.claimant.books);
         // A gang counts once, or a large one would hide every cheaper victim behind it.
         let mut last_gang = None;
         let likely = grants_of(books, members)
@@ -298,7 +309,7 @@ impl<'a> Search<'a> {
     fn on_other_agents(&mut self, scan: &mut Scan) -> Option<RoomPlan> {
         let allowed = &self.claimant.fit.allowed;
         for agent in scan.onward(allowed).take(STRETCH.min(allowed.len() - scan.tried)) {
-            if let Some(plan) = self.budget.try_agent(&self.claimant, agent) {
+            if let Some(plan) = self.budget.try_agent(self.claimant, agent) {
                 return Some(plan);
             }
             scan.note_tried(agent);

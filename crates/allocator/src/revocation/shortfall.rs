@@ -157,6 +157,10 @@ impl<'a> Owed<'a> {
         self.nodes.iter().any(|short| short.is_whole_task)
     }
 
+    pub(super) fn is_parent_short(&self) -> bool {
+        self.nodes.iter().any(|short| short.node != Node::Own(self.role) && short.is_whole_task)
+    }
+
     /// Only a role above this rank can lose to it.
     pub(super) fn rank(&self) -> Rank {
         self.rank

@@ -107,6 +107,11 @@ impl Grant {
         !self.min_run.is_zero()
     }
 
+    /// Whether it is a task of no gang.
+    pub(crate) fn is_lone_task(&self) -> bool {
+        self.stage >= Stage::Running && self.tags.gang.is_none()
+    }
+
     /// Whether it is a hold, or came of one.
     pub(crate) fn is_made_room(&self) -> bool {
         self.stage == Stage::Hold || self.from_hold

@@ -11,9 +11,12 @@ use slotmap::SecondaryMap;
 use super::search::Scan;
 use super::shortfall::Owed;
 use crate::books::Books;
-use crate::primitives::DemandKey;
+use crate::primitives::{DemandKey, Rank};
 use crate::quota::guarantees;
 use crate::state::{Change, Node};
+
+/// The part of its fair share from which a role whose tasks turn over is left to free room, while that keeps coming.
+const NEARLY_SERVED: f64 = 0.95;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Claims {
@@ -47,6 +50,11 @@ impl Claims {
             // Whoever turns room down is not short of it.
             Change::Declined { demand, .. } if books.demand(demand).is_waiting() => {
                 self.note_invalid(demand);
+            }
+            Change::TurnTaken { demand, free_room_on: Some(_), .. }
+                if is_nearly_served(books, demand) =>
+            {
+                self.note_over(demand);
             }
             Change::StepTaken(demand) => self.spare_the_wait(demand),
             Change::TierChosen(demand) => self.all[demand].scan = Scan::default(),
@@ -117,4 +125,11 @@ impl Claims {
     pub(super) fn scan(&mut self, key: DemandKey) -> &mut Scan {
         &mut self.all[key].scan
     }
+}
+
+/// In a busy cluster a large role is nearly always a task or two short. To revoke for that would destroy work without end.
+fn is_nearly_served(books: &Books, key: DemandKey) -> bool {
+    let demand = books.demand(key);
+    demand.turns_over
+        && books.ranking().rank(demand.role) >= Rank::of(NEARLY_SERVED, 1.0, demand.borrows())
 }

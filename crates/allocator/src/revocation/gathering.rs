@@ -404,14 +404,15 @@ pub(crate) fn held_on(books: &Books, key: AgentKey) -> Amounts {
     others + &agent.capacity.saturating_sub(&others).least(&gathering)
 }
 
-/// The full size of the holds that are gathering for a role's own demands.
-pub(super) fn gathering_for(books: &Books, role: RoleKey) -> Amounts {
-    if books.role(role).account.at(Stage::Hold) == Amounts::ZERO {
-        return Amounts::ZERO;
+/// The full size of the holds that are gathering for a role's own demands, if there are any.
+pub(super) fn gathering_for(books: &Books, role: RoleKey) -> Option<Amounts> {
+    let account = &books.role(role).account;
+    if books.scale().counted.iter().all(|kind| account.of(Stage::Hold, kind) == 0) {
+        return None;
     }
     let gathering =
         books.demands_in(role).filter(|&key| books.demand(key).gathering_hold.is_some());
-    gathering.fold(Amounts::ZERO, |sum, key| sum + &books.serving(key))
+    gathering.map(|key| books.serving(key)).reduce(|sum, next| sum + &next)
 }
 
 /// The full size of the gathering holds on an agent.

@@ -10,7 +10,6 @@ use rustc_hash::FxHashSet;
 use super::claimant::{Claimant, Waived};
 use super::needs::Needs;
 use super::schedule::earlier;
-use super::shortfall;
 use crate::books::Books;
 use crate::primitives::{AgentKey, Amounts, GrantKey, KindSet, MemberKey, Rank, RoleKey, Stage};
 use crate::state::Grant;
@@ -91,9 +90,9 @@ impl<'a> Holders<'a> {
             if !needs.are_helped_by(books, key) {
                 continue;
             }
-            let (grant, lost) = (books.grant(key), holder.lost_with(books, key, &self.picked));
+            let grant = books.grant(key);
             if !self.is_guaranteed {
-                if !holder.may_lose(claimant, key, &lost, &self.picked) {
+                if !holder.may_lose(claimant, key, &self.picked) {
                     continue;
                 }
                 if let Some(until) =
@@ -105,6 +104,7 @@ impl<'a> Holders<'a> {
                     continue;
                 }
             }
+            let lost = holder.lost_with(books, key, &self.picked);
             holder.rank = rank_without(claimant, holder.key, claimant.shape.kinds, &lost);
             holder.is_within_share |=
                 holder.key.1.is_none() && holder.rank <= Rank::of(1.0, 1.0, false);
@@ -121,21 +121,20 @@ impl Holder {
             ((_, Some(member)), grant) => grant.member == member,
             ((role, None), grant) => books.role_of(grant) == role,
         };
-        let own = picked.iter().filter(is_own);
-        own.fold(shortfall::sum(books, key), |lost, &key| lost + &shortfall::sum(books, key))
+        let all = picked.iter().filter(is_own).chain([&key]).flat_map(|&key| books.with_gang(key));
+        all.fold(Amounts::ZERO, |lost, key| lost + &books.grant(key).amounts)
     }
 
-    fn may_lose(
-        &self,
-        claimant: &Claimant<'_>,
-        key: GrantKey,
-        lost: &Amounts,
-        picked: &[GrantKey],
-    ) -> bool {
+    fn may_lose(&self, claimant: &Claimant<'_>, key: GrantKey, picked: &[GrantKey]) -> bool {
         match self.key {
             // Left with less than the claimant has now, it would be the first in line for the room that it lost.
             (_, Some(_)) => {
-                let left = rank_without(claimant, self.key, KindSet::ALL, lost);
+                let left = rank_without(
+                    claimant,
+                    self.key,
+                    KindSet::ALL,
+                    &self.lost_with(claimant.books, key, picked),
+                );
                 let own = claimant.books.ranking().share(claimant.demand.member);
                 // With just as much it could do the same in return, so a framework that has lost room needs more.
                 left > own

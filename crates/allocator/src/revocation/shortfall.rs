@@ -23,8 +23,8 @@ use offerd_model::Time;
 
 use super::gathering::gathering_for;
 use crate::books::Books;
-use crate::primitives::{Amounts, GrantKey, KindSet, LENT_CPUS, Rank, RoleKey, Stage};
-use crate::state::{Balance, Demand, Grant, Node, Shape, Shares};
+use crate::primitives::{GrantKey, KindSet, LENT_CPUS, Rank, RoleKey, Stage};
+use crate::state::{Demand, Grant, Node, Shape, Shares};
 
 /// Shortfalls that differ by less than this fraction are equal.
 const TOLERANCE: f64 = 1e-6;
@@ -75,24 +75,26 @@ impl Loss {
         victim: GrantKey,
         picked: &[GrantKey],
     ) -> Self {
-        let (scale, size, role) =
-            (books.scale(), sum(books, victim), books.role_of(books.grant(victim)));
-        let kinds = shares.measured(books.role(role).is_borrower()).and(size.kinds());
-        let task = scale.share_in(kinds, |kind| size[kind] as f64);
+        let (scale, grant) = (books.scale(), books.grant(victim));
+        let (role, size) = (books.role_of(grant), |kind| amount_of(books, victim, kind));
+        let kinds = shares.measured(grant.is_borrowed()).and(grant.kinds());
+        let task = scale.share_in(kinds, |kind| size(kind) as f64);
         let mut loss = Self { task, shortfall: 0.0, keeps_nearly_all: true };
         // Room that is only gathering for a role must not cost it a task that it has.
-        let gone = size + &gathering_for(books, role);
+        let gathering = gathering_for(books, role);
         for node in nodes {
             let earlier = picked
                 .iter()
                 .filter(|&&key| books.is_beneath(books.role_of(books.grant(key)), node));
-            let gone = earlier.fold(gone, |gone, &key| gone + &sum(books, key));
-            let kinds = shares.judged_by(node, kinds);
-            let after = |kind| -> Balance { shares.balance(node, kind).without(gone[kind]) };
-            loss.shortfall =
-                loss.shortfall.max(scale.share_in(kinds, |kind| after(kind).shortfall()));
-            loss.keeps_nearly_all &=
-                kinds.iter().all(|kind| after(kind).held >= after(kind).fair * NEARLY_ALL);
+            let gone = |kind| {
+                let earlier: u64 = earlier.clone().map(|&key| amount_of(books, key, kind)).sum();
+                size(kind) + earlier + gathering.as_ref().map_or(0, |gathering| gathering[kind])
+            };
+            for kind in shares.judged_by(node, kinds).iter() {
+                let after = shares.balance(node, kind).without(gone(kind));
+                loss.shortfall = loss.shortfall.max(scale.fraction(kind, after.shortfall()));
+                loss.keeps_nearly_all &= after.held >= after.fair * NEARLY_ALL;
+            }
         }
         loss
     }
@@ -234,7 +236,10 @@ impl<'a> Owed<'a> {
     }
 }
 
-/// A grant with the rest of its gang.
-pub(super) fn sum(books: &Books, key: GrantKey) -> Amounts {
-    books.with_gang(key).fold(Amounts::ZERO, |sum, key| sum + &books.grant(key).amounts)
+/// What a grant has of one kind, with the rest of its gang.
+fn amount_of(books: &Books, key: GrantKey, kind: usize) -> u64 {
+    match books.grant(key) {
+        grant if grant.is_lone_task() => grant.amounts[kind],
+        _ => books.with_gang(key).map(|key| books.grant(key).amounts[kind]).sum(),
+    }
 }

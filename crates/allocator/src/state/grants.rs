@@ -98,6 +98,10 @@ impl Grant {
         }
     }
 
+    pub(crate) fn kinds(&self) -> KindSet {
+        self.kinds
+    }
+
     pub(crate) fn is_borrowed(&self) -> bool {
         self.kinds.contains(LENT_CPUS)
     }

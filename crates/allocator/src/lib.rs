@@ -27,10 +27,11 @@
 //! reference and returns a plan. The allocator applies the plan, and shows the resulting changes to every policy.
 //! That is how a policy keeps its own state up to date, which no other module can reach.
 //!
-//! No decision scans the agents, the roles or the tasks. Demands of one shape share the set of agents where that
+//! No placement scans the agents, the roles or the tasks. Demands of one shape share the set of agents where that
 //! shape fits and a queue in DRF order, so a shape that fits nowhere costs nothing however many wait for it. The
 //! price is one comparison for each shape in demand whenever an agent's free room changes, and one pass over the
-//! agents when a new shape appears.
+//! agents when a new shape appears. Fair shares and debts do take a pass over the roles, which a `Pace` keeps to a
+//! small part of the time.
 
 mod allocator;
 mod baseline;

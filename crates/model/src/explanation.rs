@@ -203,7 +203,7 @@ record! {
         /// Its policy.
         #[serde(flatten)]
         pub policy: RolePolicy,
-        /// Its weight against every other role in the cluster. For a nested role, it depends on demand.
+        /// The weight of its top-level role, times its part of that role's fair share. No decision uses it.
         pub effective_weight: f64,
         /// Its dominant share, from 0 to 1.
         pub share: f64,

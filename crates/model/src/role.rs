@@ -19,7 +19,7 @@ factor! {
 pub struct RolePolicy {
     /// Its claim on the cluster relative to the other roles with the same parent.
     pub weight: Weight,
-    /// What it and its children get whatever their rank, and never have revoked.
+    /// What it and its children get whatever their fair shares, and never have revoked.
     #[serde(serialize_with = "Resources::serialize_named")]
     pub guarantee: Resources,
     /// The most that it and its children may hold. A resource that is not named has no limit.

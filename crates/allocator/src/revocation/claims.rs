@@ -11,11 +11,11 @@ use slotmap::SecondaryMap;
 use super::search::Scan;
 use super::shortfall::Owed;
 use crate::books::Books;
-use crate::primitives::{DemandKey, Rank};
+use crate::primitives::{DemandKey, Rank, Stage};
 use crate::quota::guarantees;
-use crate::state::{Change, Node};
+use crate::state::{Change, Node, Posting};
 
-/// The part of its fair share from which a role whose tasks turn over is left to free room, while that keeps coming.
+/// The part of its fair share from which a role whose tasks turn over is left to free room, while that lifts it.
 const NEARLY_SERVED: f64 = 0.95;
 
 #[derive(Debug, Clone, Default)]
@@ -32,6 +32,8 @@ struct Claim {
     /// Whether it is ripe as soon as it is valid. A demand does not wait all over again for its next gang, nor when
     /// another's claim has left it short.
     has_waited: bool,
+    /// Its role's rank when the claim became valid, or when room was last made for it.
+    rank: Rank,
     scan: Scan,
 }
 
@@ -52,9 +54,14 @@ impl Claims {
                 self.note_invalid(demand);
             }
             Change::TurnTaken { demand, free_room_on: Some(_), .. }
-                if is_nearly_served(books, demand) =>
+                if self.is_being_repaid(books, demand) =>
             {
                 self.note_over(demand);
+            }
+            Change::Booked(Posting { grant, demand, is_trial: false, .. })
+                if grant.stage() == Stage::Hold =>
+            {
+                self.note_rank(books, demand);
             }
             Change::StepTaken(demand) => self.spare_the_wait(demand),
             Change::TierChosen(demand) => self.all[demand].scan = Scan::default(),
@@ -62,6 +69,24 @@ impl Claims {
                 self.all.insert(demand, Claim::default());
             }
             _ => {}
+        }
+    }
+
+    /// In a busy cluster a large role is nearly always a task or two short, and to revoke for that would destroy work
+    /// without end. A role that only gets back the room of its own tasks is not being repaid.
+    fn is_being_repaid(&self, books: &Books, key: DemandKey) -> bool {
+        let (Some(claim), Some(demand)) = (self.all.get(key), books.demands().get(key)) else {
+            return false;
+        };
+        let rank = || books.ranking().rank(demand.role);
+        claim.valid_since.is_some()
+            && demand.turns_over
+            && rank() > claim.rank.max(Rank::of(NEARLY_SERVED, 1.0, demand.borrows()))
+    }
+
+    fn note_rank(&mut self, books: &Books, key: DemandKey) {
+        if let Some(demand) = books.demands().get(key) {
+            self.all[key].rank = books.ranking().rank(demand.role);
         }
     }
 
@@ -102,8 +127,11 @@ impl Claims {
             .map(|since| if has_waited { since } else { since + books.settings().revoke_after })
     }
 
-    pub(super) fn note_valid(&mut self, key: DemandKey, now: Time) {
-        self.all[key].valid_since.get_or_insert(now);
+    pub(super) fn note_valid(&mut self, books: &Books, key: DemandKey) {
+        if self.all[key].valid_since.is_none() {
+            self.all[key].valid_since = Some(books.now());
+            self.note_rank(books, key);
+        }
     }
 
     pub(super) fn spare_the_wait(&mut self, key: DemandKey) {
@@ -125,11 +153,4 @@ impl Claims {
     pub(super) fn scan(&mut self, key: DemandKey) -> &mut Scan {
         &mut self.all[key].scan
     }
-}
-
-/// In a busy cluster a large role is nearly always a task or two short. To revoke for that would destroy work without end.
-fn is_nearly_served(books: &Books, key: DemandKey) -> bool {
-    let demand = books.demand(key);
-    demand.turns_over
-        && books.ranking().rank(demand.role) >= Rank::of(NEARLY_SERVED, 1.0, demand.borrows())
 }

@@ -131,7 +131,7 @@ impl Judge<'_> {
         let was_ripe = self.revocation.ripens_at(books, key).is_some_and(|at| at <= now);
         if !was_ripe && !self.budget.is_spent() {
             match self.search(books, key, Goal::Any) {
-                Some(_) => self.revocation.claims.note_valid(key, now),
+                Some(_) => self.revocation.claims.note_valid(books, key),
                 None => self.revocation.claims.note_over(key),
             }
             if self.budget.is_spent() {

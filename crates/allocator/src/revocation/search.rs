@@ -18,7 +18,8 @@ use crate::state::{Grant, Node};
 
 /// How many of the grants that should go first suggest agents to try.
 const LIKELY_GRANTS: usize = 64;
-/// How many plans are compared, when a claim needs several victims.
+/// How many plans are compared, when a claim needs several victims. Half as many do if one of them takes only from
+/// roles that are above their shares.
 const PLANS: usize = 8;
 /// How many other agents one search tries.
 pub(super) const STRETCH: usize = 256;
@@ -299,7 +300,9 @@ impl Search<'_> {
                 && !plan.cost.within_share
                 && plan.victims.iter().flat_map(|&victim| books.with_gang(victim)).count() == 1;
             plans.push(plan);
-            if self.goal == Goal::Any || is_unbeatable || plans.len() == PLANS {
+            let enough =
+                if plans.iter().all(|plan| plan.cost.within_share) { PLANS } else { PLANS / 2 };
+            if self.goal == Goal::Any || is_unbeatable || plans.len() >= enough {
                 break;
             }
         }

@@ -39,7 +39,7 @@ pub(crate) struct Set {
     /// Its claim relative to the other roles with the same parent, from 0.001 to 1000000. A new role has 1
     #[arg(long, value_name = "W", allow_hyphen_values = true)]
     weight: Option<Weight>,
-    /// What it gets whatever its rank, and never has revoked, as cpus=4,mem=8GiB, or none
+    /// What it gets whatever its fair share, and never has revoked, as cpus=4,mem=8GiB, or none
     #[arg(long, value_name = "RES", value_parser = resources_or_none)]
     guarantee: Option<Resources>,
     /// The most that it and its children may hold, or none. What it holds beyond that is revoked

@@ -21,41 +21,53 @@ const WORK: usize = 2_000_000;
 /// Runs an allocator until it is at rest. Returns the tasks that were running at `start` and were revoked,
 /// each with the time until then.
 pub fn dry_run(allocator: &mut Allocator, start: Time) -> Vec<(GrantKey, Duration)> {
-    let grants = allocator.books().grants().iter();
-    let stopping = grants.filter(|(_, grant)| grant.stage == Stage::Stopping).map(|(task, _)| task);
-    for task in stopping.collect::<Vec<_>>() {
-        allocator.end_task(task);
-    }
-    let (mut now, mut work) = (start, 0);
-    let (mut revoked, mut launched) = (Vec::new(), FxHashSet::default());
-    while work < WORK {
-        allocator.allocate(now);
-        let mut has_acted = false;
-        for decision in allocator.take_decisions() {
-            if let Decision::Revoke { task, .. } = decision {
-                if !launched.remove(&task) {
-                    revoked.push((task, now - start));
+    Playback::of(allocator, start, WORK).revoked
+}
+
+pub(crate) struct Playback {
+    revoked: Vec<(GrantKey, Duration)>,
+    /// It is false if the work ran out first.
+    pub(crate) is_at_rest: bool,
+}
+
+impl Playback {
+    pub(crate) fn of(allocator: &mut Allocator, start: Time, most_work: usize) -> Self {
+        let grants = allocator.books().grants().iter();
+        let stopping = grants.filter(|(_, grant)| grant.stage == Stage::Stopping);
+        for task in stopping.map(|(task, _)| task).collect::<Vec<_>>() {
+            allocator.end_task(task);
+        }
+        let (mut now, mut work_left) = (start, most_work);
+        let (mut revoked, mut launched) = (Vec::new(), FxHashSet::default());
+        while work_left > 0 {
+            allocator.allocate(now);
+            let mut has_acted = false;
+            for decision in allocator.take_decisions() {
+                if let Decision::Revoke { task, .. } = decision {
+                    if !launched.remove(&task) {
+                        revoked.push((task, now - start));
+                    }
+                    end_and_want_again(allocator, task, now);
+                    has_acted = true;
                 }
-                end_and_want_again(allocator, task, now);
-                has_acted = true;
+            }
+            while work_left > 0
+                && let Some(offer) = oldest_offer(allocator)
+            {
+                let tasks = launch(allocator, offer, work_left, now);
+                (work_left, has_acted) = (work_left.saturating_sub(tasks.len()), true);
+                launched.extend(tasks);
+            }
+            work_left = work_left.saturating_sub(1);
+            if !has_acted {
+                match allocator.next_deadline() {
+                    Some(next) if next <= start + HORIZON => now = now.max(next),
+                    _ => return Self { revoked, is_at_rest: true },
+                }
             }
         }
-        while work < WORK
-            && let Some(offer) = oldest_offer(allocator)
-        {
-            let tasks = launch(allocator, offer, work, now);
-            (work, has_acted) = (work + tasks.len(), true);
-            launched.extend(tasks);
-        }
-        work += 1;
-        if !has_acted {
-            match allocator.next_deadline() {
-                Some(next) if next <= start + HORIZON => now = now.max(next),
-                _ => break,
-            }
-        }
+        Self { revoked, is_at_rest: false }
     }
-    revoked
 }
 
 fn oldest_offer(allocator: &Allocator) -> Option<GrantKey> {
@@ -74,20 +86,25 @@ fn end_and_want_again(allocator: &mut Allocator, task: GrantKey, now: Time) {
     }
 }
 
-/// Launches all that an offer holds, or its whole gang. `work` is what the dry run has done so far.
-fn launch(allocator: &mut Allocator, offer: GrantKey, work: usize, now: Time) -> Vec<GrantKey> {
+/// Launches all that an offer holds, or its whole gang.
+fn launch(
+    allocator: &mut Allocator,
+    offer: GrantKey,
+    work_left: usize,
+    now: Time,
+) -> Vec<GrantKey> {
     let books = allocator.books();
     let demand = books.grant(offer).demand;
     if let Some(size) = books.demand(demand).gang {
-        // No master has term 0, so the work done so far tells this gang from all others.
+        // No master has term 0, so the work that is left tells this gang from all others.
         let (offers, first): (Vec<_>, _) =
-            (books.with_gang(offer).collect(), TaskId::new(Term(0), work as u64));
+            (books.with_gang(offer).collect(), TaskId::new(Term(0), work_left as u64));
         return allocator.launch_gang(&offers, &vec![0; size as usize], first, now);
     }
     let resources = books.shape_of(demand).resources.clone();
     let slots = books.kinds().resources(&books.grant(offer).amounts).count_of(&resources);
     let task = NewTask { demand, resources: &resources, priority: 0 };
-    let tasks = vec![task; (WORK - work).min(slots as usize)];
+    let tasks = vec![task; work_left.min(slots as usize)];
     allocator.answer(&[offer], &tasks, Duration::ZERO, now).unwrap_or_else(|_| {
         allocator.rescind(offer, now);
         Vec::new()
@@ -112,7 +129,7 @@ mod tests {
             let key = allocator.add_demand(framework, &stated, Some(1), now);
             allocator.allocate(now);
             let offer = oldest_offer(&allocator).unwrap();
-            (key, launch(&mut allocator, offer, 0, now)[0])
+            (key, launch(&mut allocator, offer, WORK, now)[0])
         };
         start(demand("owner", "cpus=1", 1));
         let classes = Classes::default().with(Class::Borrowed);

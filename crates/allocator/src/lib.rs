@@ -22,6 +22,7 @@
 //! | `explain` | Why a demand waits, listings, and the audit |
 //! | `allocator` | The public API, and the phases of an allocation |
 //! | `dry_run` | Plays a copy forward |
+//! | `rehearsal` | Tries the advice of `explain` on a copy |
 //!
 //! The modules from `quota` to `revocation` are *policies*. A policy reads the books through a shared
 //! reference and returns a plan. The allocator applies the plan, and shows the resulting changes to every policy.
@@ -44,6 +45,7 @@ mod offers;
 mod placement;
 mod primitives;
 mod quota;
+mod rehearsal;
 mod revocation;
 mod state;
 
@@ -55,4 +57,5 @@ pub use fairness::{FairShareInputs, FairShares};
 pub use offers::answers::{BadAnswer, NewTask};
 pub use offers::resize::BadResize;
 pub use primitives::{AgentKey, DemandKey, FrameworkKey, GrantKey};
+pub use rehearsal::fails_in_rehearsal;
 pub use state::{Absence, CapacityError, Decision, Grounds};

@@ -1,6 +1,6 @@
 //! Explains the roles and the waiting demands of a subject.
 
-use offerd_allocator::{Allocator, DemandKey, FairShares};
+use offerd_allocator::{Allocator, DemandKey, FairShares, fails_in_rehearsal};
 use offerd_model::credential::Reach;
 use offerd_model::explanation::{
     DemandExplanation, DemandExplanationParts, Explanation, ExplanationParts,
@@ -77,6 +77,9 @@ impl Explainer<'_> {
     pub(crate) fn explain_demand(&self, key: DemandKey) -> DemandExplanation {
         let (demand, mut diagnosis) =
             (self.demands[key].spec(), self.allocator.diagnose(key, self.now));
+        diagnosis
+            .remedies
+            .retain(|remedy| !fails_in_rehearsal(self.allocator, key, remedy, self.now));
         let unmet_needs = needs::count_incapable(demand.needs, &mut diagnosis.agents);
         let text = ExplanationText {
             diagnosis: &diagnosis,

@@ -10,10 +10,11 @@ use crate::dry_run::Playback;
 use crate::explain::Remedy;
 use crate::primitives::{DemandKey, Stage};
 
-/// The most agents, roles, demands and grants together. A copy of those takes well under a millisecond.
-const SIZE: usize = 1000;
-/// The most rounds and launches together.
-const WORK: usize = 500;
+/// What it may take to try one remedy for each of a cluster's demands. A copy, a round and a launch each count as
+/// much as the cluster has agents, roles, demands and grants. In all it is some tens of milliseconds.
+const WORK: usize = 500_000;
+/// A copy that may not take this many rounds and launches is unlikely to come to rest, and is not made.
+const FEWEST_STEPS: usize = 32;
 
 /// Whether a copy of the cluster comes to rest after a remedy with no more tasks for the demand than it has now.
 /// It is false where that cannot be found out quickly.
@@ -23,23 +24,16 @@ pub fn fails_in_rehearsal(
     remedy: &Remedy,
     now: Time,
 ) -> bool {
-    if !is_small(allocator) || matches!(remedy, Remedy::TakeRevocable | Remedy::Borrow) {
+    let books = allocator.books();
+    let steps = WORK / books.size_of_a_copy() / books.demands().len();
+    if steps < FEWEST_STEPS || matches!(remedy, Remedy::TakeRevocable | Remedy::Borrow) {
         return false;
     }
     let mut copy = allocator.clone();
     copy.take_decisions();
     apply(&mut copy, demand, remedy);
-    Playback::of(&mut copy, now, WORK).is_at_rest
+    Playback::of(&mut copy, now, steps).is_at_rest
         && tasks_of(&copy, demand) <= tasks_of(allocator, demand)
-}
-
-fn is_small(allocator: &Allocator) -> bool {
-    let books = allocator.books();
-    let things = (books.agents().iter().map(drop))
-        .chain(books.roles().iter().map(drop))
-        .chain(books.demands().iter().map(drop))
-        .chain(books.grants().iter().map(drop));
-    things.take(SIZE + 1).count() <= SIZE
 }
 
 fn apply(allocator: &mut Allocator, demand: DemandKey, remedy: &Remedy) {

@@ -8,7 +8,7 @@ use offerd_client::{
 };
 
 /// Only this many roles are explained, since each of their demands costs the master a pass over the
-/// agents.
+/// agents and a search for advice.
 const EXPLAINED_ROLES: usize = 6;
 const REVOCATIONS: u32 = 8;
 

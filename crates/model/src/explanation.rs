@@ -189,7 +189,7 @@ record! {
         pub name: RoleName,
         /// Its share.
         pub share: f64,
-        /// Its share divided by its fair share.
+        /// Its share divided by its effective weight. No decision uses it.
         pub rank: f64,
     }
 }
@@ -213,7 +213,7 @@ record! {
         pub shares: BTreeMap<Kind, f64>,
         /// The share that it would have if resources could be divided at will, given all demand.
         pub fair_share: f64,
-        /// Its share divided by its fair share.
+        /// Its share divided by its effective weight. No decision uses it.
         pub rank: f64,
         /// Its shortfall summed over time and fading, in seconds of the whole cluster. It is negative if the
         /// role has had more than its fair share.

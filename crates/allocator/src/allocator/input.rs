@@ -48,12 +48,12 @@ impl Allocator {
         self.policies.fairness.set_past_use(past_use);
     }
 
-    /// The roles whose figures, or whose reason for being short, have changed since the last call. A role that has
+    /// The roles whose figures, or whose reason for waiting, have changed since the last call. A role that has
     /// gone comes with zeros. Call it right after [`Allocator::allocate`].
     pub fn take_standings(&mut self) -> Vec<Standing> {
         let (changed, books) = (self.books.take_changed_roles(), &self.books);
         let Policies { offers, revocation, .. } = &self.policies;
-        let wait_of = |role| explain::wait_of(books, offers, revocation, role, books.now());
+        let wait_of = |demand| explain::wait_of(books, offers, revocation, demand);
         self.standings.take(books, changed, revocation.reviews(), wait_of)
     }
 }

@@ -66,6 +66,7 @@ impl Allocator {
             self.policies.revocation.next_review(),
             self.policies.fairness.due_at(),
             self.policies.offers.next_round(),
+            self.standings.due_at(self.books.now()),
         ];
         deadlines.into_iter().flatten().min()
     }

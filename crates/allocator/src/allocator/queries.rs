@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use offerd_model::explanation::{RoleExplanation, Wait};
+use offerd_model::explanation::RoleExplanation;
 use offerd_model::{Class, RoleName, Time};
 use offerd_resources::{Kind, Resources};
 
@@ -90,12 +90,6 @@ impl Allocator {
     /// Where a role's own frameworks stand. `fair_share` is from [`FairShares`](crate::FairShares).
     pub fn explain_role(&self, name: &RoleName, fair_share: f64) -> Option<RoleExplanation> {
         roles::explain(&self.books, name, fair_share)
-    }
-
-    /// What the first waiting demand of a role, or of a role beneath it, waits for. It takes no pass over the agents.
-    pub fn wait_of(&self, name: &RoleName, now: Time) -> Option<Wait> {
-        let Policies { offers, revocation, .. } = &self.policies;
-        explain::wait_of(&self.books, offers, revocation, self.books.roles().by_name(name)?, now)
     }
 
     /// The waiting demands of a role and of the roles beneath it, the first in line ahead.

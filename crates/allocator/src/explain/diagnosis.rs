@@ -5,13 +5,12 @@ use offerd_model::{RoleName, Time};
 use offerd_resources::Resources;
 
 use super::remedies::{Remedies, Remedy};
-use super::roles::waiting_in;
 use super::verdicts::count_agents;
 use crate::books::Books;
 use crate::fairness::{Fairness, is_hopeless};
 use crate::offers::Offers;
 use crate::placement::gang_fit;
-use crate::primitives::{Account, DemandKey, RoleKey};
+use crate::primitives::{Account, DemandKey};
 use crate::quota::{guarantees, limits};
 use crate::revocation::{Claimant, Eligibility, Revocation, has_room};
 
@@ -101,21 +100,18 @@ pub(crate) fn diagnose(
     }
 }
 
-/// What the first waiting demand at or beneath a role waits for, going by the last review and not by the agents.
+/// What a demand waits for, going by the last review and not by the agents.
 pub(crate) fn wait_of(
     books: &Books,
     offers: &Offers,
     revocation: &Revocation,
-    role: RoleKey,
-    now: Time,
-) -> Option<Wait> {
-    let key = waiting_in(books, role)
-        .min_by_key(|&key| (is_hopeless(books, key), books.position(key)))?;
+    key: DemandKey,
+) -> Wait {
     let seen = Seen {
         can_make_room: revocation.ripens_at(books, key).is_some(),
         breaks_constraint: !books.shape(books.demand(key).loosest()).constraints.rules.is_empty(),
     };
-    Some(wait(books, offers, revocation, key, seen, now).0)
+    wait(books, offers, revocation, key, seen, books.now()).0
 }
 
 /// What has been found on some agent.

@@ -192,8 +192,8 @@ impl<'a> Remedies<'a> {
         Some(Remedy::NoMinRun(names.into_iter().collect()))
     }
 
-    /// The running tasks of the role would be promoted into a larger guarantee first, unless the demand takes
-    /// nothing else. So the guarantee must cover those too, and they make no room.
+    /// The running tasks of the role would be promoted into a larger guarantee first, or only the demand's own
+    /// if it takes nothing else. So the guarantee must cover those too, and they make no room.
     fn guarantee(&self) -> Option<Remedy> {
         let (books, demand, shape) = (self.books, self.claimant.demand, self.claimant.shape);
         if !demand.takes_guarantee() || guarantees::any_usable(books, self.key) {
@@ -205,6 +205,7 @@ impl<'a> Remedies<'a> {
             let staying = books.grants_on(agent).filter(|grant| {
                 grant.stage != Stage::Stopping
                     && (grant.guarantee.is_some()
+                        || grant.demand == self.key
                         || is_promoted(books.role_of(grant))
                         || shape.constraints.must_be_near(&grant.tags))
             });
@@ -213,7 +214,8 @@ impl<'a> Remedies<'a> {
         };
         self.fit(self.open_agents().take_while(|&agent| self.spend_on(agent)).map(room))?;
 
-        let mut needed = books.serving(self.key);
+        let own_promoted = if demand.takes_revocable() { 0 } else { demand.tasks };
+        let mut needed = books.serving(self.key) + &shape.amounts.times(own_promoted);
         for role in books.roles().subtree(demand.role).into_iter().map(|key| books.role(key)) {
             let is_promoted = demand.takes_revocable() && !role.is_borrower();
             needed += &if is_promoted { role.account.held() } else { role.guaranteed };

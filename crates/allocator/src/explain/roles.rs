@@ -139,8 +139,8 @@ pub(super) fn dominant_resource(books: &Books, role: RoleKey) -> Option<(Kind, f
 
 fn share_and_rank(books: &Books, role: RoleKey) -> (f64, f64) {
     let share = books.scale().share(&books.role(role).account.held());
-    let fair = books.role(role).fair.share;
-    (share, if fair > 0.0 { share / fair } else { 0.0 })
+    let weight = effective_weight(books, role);
+    (share, if weight > 0.0 { share / weight } else { 0.0 })
 }
 
 /// The weight of a role's top-level ancestor, times the role's part of that ancestor's fair share.

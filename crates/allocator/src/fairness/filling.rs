@@ -40,7 +40,7 @@ pub(super) struct Sources<'a> {
     pub(super) past_use: &'a BTreeMap<RoleName, f64>,
     pub(super) is_content: &'a mut dyn FnMut(DemandKey) -> bool,
     pub(super) slots: &'a mut Slots,
-    /// It grows by the agents that are looked at.
+    /// It grows by the agents that are looked at, and by the like for demands.
     pub(super) work: usize,
 }
 
@@ -152,6 +152,7 @@ impl Filling {
             self.places.push(Place { role: owner, own: Some(own), branch });
 
             survey.read(owner, &mut wants);
+            sources.work += wants.work;
             if wants.guaranteed != Amounts::ZERO {
                 tasks.push((own, Tasks::Guaranteed(wants.guaranteed.into())));
             }

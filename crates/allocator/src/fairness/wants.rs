@@ -11,6 +11,9 @@ use crate::placement::gang_fit;
 use crate::primitives::{Amounts, DemandKey, GuaranteeKey, Loan, RoleKey, ShapeKey};
 use crate::quota::limits;
 
+/// Reading a demand takes about as long as this many looks at an agent.
+const WORK_PER_DEMAND: usize = 10;
+
 /// The wants of one role's own frameworks.
 #[derive(Debug, Default)]
 pub(super) struct Wants {
@@ -20,6 +23,8 @@ pub(super) struct Wants {
     pub(super) others: Amounts,
     /// All other tasks, by shape.
     pub(super) counts: Vec<Count>,
+    /// What it took to read them, in looks at an agent.
+    pub(super) work: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -55,12 +60,16 @@ impl<'a> Survey<'a> {
         let (mut others, mut counted) = (role.account.allocated(), role.guaranteed);
         wants.guaranteed = role.guaranteed;
         wants.counts.clear();
+        wants.work = 0;
         for key in books.demands_in(key) {
             let (demand, task) = (books.demand(key), &books.shape_of(key).amounts);
             let wants_more = demand.wanted != Some(0)
                 && demand.loan != Loan::CpusAndMem
                 && !would_be_hopeless(books, key, self.supposed)
                 && !(self.is_content)(key);
+            // It takes a pass over the agents to find that a gang can never fit.
+            let is_given_up = demand.gang.is_some() && demand.wanted != Some(0) && !wants_more;
+            wants.work += WORK_PER_DEMAND + if is_given_up { books.agents().len() } else { 0 };
             let mut more = if wants_more { demand.wanted.unwrap_or(u64::MAX) } else { 0 };
             let promised = demand.holds.iter().chain(demand.offers.iter());
             for grant in promised.take_while(|_| has_guaranteed).map(|(_, key)| books.grant(key)) {

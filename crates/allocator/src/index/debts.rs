@@ -13,7 +13,7 @@ use offerd_model::Time;
 use slotmap::SecondaryMap;
 
 use crate::primitives::RoleKey;
-use crate::state::{Change, Node, State};
+use crate::state::{Change, Node, State, Status};
 
 /// The time in which a debt fades to half, in seconds. Fading errs by about a task's length over this, so it must
 /// be much longer than most tasks.
@@ -26,7 +26,7 @@ const SLIGHT_LAG: f64 = 5.0;
 pub(crate) struct Debts {
     roles: SecondaryMap<RoleKey, Ledgers>,
     stale: VecDeque<RoleKey>,
-    /// The roles whose branches have had new figures, or have gone, since they were last taken.
+    /// The roles whose branches have had new figures, in which a wait began or ended, or that have gone, since they were last taken.
     changed: Vec<RoleKey>,
 }
 
@@ -84,7 +84,7 @@ impl Debts {
     }
 
     #[inline(always)]
-    pub(super) fn observe(&mut self, change: &Change) {
+    pub(super) fn observe(&mut self, change: &Change, state: &State) {
         match *change {
             Change::RoleAdded { role, is_borrower: false } => {
                 self.roles.insert(role, Ledgers::default());
@@ -95,9 +95,24 @@ impl Debts {
                 }
                 if let Some(parent) = parent {
                     self.mark(parent);
+                    self.note_changed(parent);
                 }
             }
+            Change::StatusChanged { role, from, to, .. }
+                if from == Status::Idle || to == Status::Idle =>
+            {
+                let borrower = state.roles().get(role).filter(|role| role.is_borrower());
+                self.note_changed(borrower.and_then(|role| role.parent).unwrap_or(role));
+            }
             _ => {}
+        }
+    }
+
+    fn note_changed(&mut self, role: RoleKey) {
+        if let Some(ledgers) = self.roles.get_mut(role)
+            && !std::mem::replace(&mut ledgers.is_changed, true)
+        {
+            self.changed.push(role);
         }
     }
 
@@ -118,10 +133,8 @@ impl Debts {
             let branch = if is_leaf { own } else { state.fair_and_used(Node::Branch(key)) };
             ledgers.is_stale = false;
             ledgers.own.settle(own, state.now());
-            if ledgers.branch.settle(branch, state.now())
-                && !std::mem::replace(&mut ledgers.is_changed, true)
-            {
-                self.changed.push(key);
+            if ledgers.branch.settle(branch, state.now()) {
+                self.note_changed(key);
             }
             if let Some(parent) = role.parent {
                 self.mark(parent);

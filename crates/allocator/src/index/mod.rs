@@ -76,7 +76,7 @@ impl Index {
                     self.rooms.observe(change);
                     self.feasibility.observe(change, state, &self.rooms);
                     self.ranking.observe(change);
-                    self.debts.observe(change);
+                    self.debts.observe(change, state);
                     self.queue.observe(change, state, &self.ranking);
                     self.victims.observe(change);
                 },
@@ -119,7 +119,7 @@ impl Index {
         self.debts.settle(state);
     }
 
-    /// The roles whose share or fair share has changed since the last call, and those that have gone.
+    /// The roles whose share, fair share or waiting has changed since the last call, and those that have gone.
     pub(crate) fn take_changed_roles(&mut self) -> Vec<RoleKey> {
         self.debts.take_changed()
     }

@@ -156,10 +156,18 @@ fn first_in_excess(books: &Books, key: GuaranteeKey, kinds: KindSet) -> Option<G
 fn best_to_promote(books: &Books, key: GuaranteeKey) -> Option<GrantKey> {
     let guarantee = books.guarantee(key);
     let has_tasks = books.role(guarantee.role).subtree.at(Stage::Running) != Amounts::ZERO;
-    if !has_tasks || guarantees::is_spoken_for(books, key) {
+    if !has_tasks {
         return None;
     }
-    let (unused, subtree) = (guarantee.unused(), books.roles().subtree(guarantee.role));
+    // A demand that the guarantee is kept for may have tasks that lost their place. It would otherwise revoke those.
+    let members: BTreeSet<_> = if guarantees::is_spoken_for(books, key) {
+        let demands = books.queue().guarantee_only(guarantee.role).map(|key| books.demand(key));
+        demands.filter(|demand| demand.tasks > 0).map(|demand| demand.member).collect()
+    } else {
+        let subtree = books.roles().subtree(guarantee.role);
+        subtree.into_iter().flat_map(|role| books.members_of(role)).collect()
+    };
+    let unused = guarantee.unused();
     // A gang must fit whole, because part of it in a guarantee would shield all of it.
     let fits = |&task: &GrantKey| {
         let mut sum = Amounts::ZERO;
@@ -173,12 +181,11 @@ fn best_to_promote(books: &Books, key: GuaranteeKey) -> Option<GrantKey> {
     let order = |&task: &GrantKey| books.grant(task).victim_key(task);
     match guarantee.coverage.agent {
         Some(agent) => {
-            let is_own = |&task: &GrantKey| subtree.contains(&books.role_of(books.grant(task)));
+            let is_own = |&task: &GrantKey| members.contains(&books.grant(task).member);
             books.agent(agent).grants.iter().copied().filter(fits).filter(is_own).max_by_key(order)
         }
-        None => subtree
-            .iter()
-            .flat_map(|&role| books.members_of(role))
+        None => members
+            .into_iter()
             .filter_map(|member| books.victims_of(member).rev().take(MISFITS).find(fits))
             .max_by_key(order),
     }

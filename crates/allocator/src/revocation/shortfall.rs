@@ -6,7 +6,7 @@
 //!
 //! | The claimant | Each of the victim's nodes is left |
 //! |---|---|
-//! | is short by its whole task | less short than the claimant is, or by less than the lost task |
+//! | is short by its whole task | less short than each of the claimant's, or by less than the lost task |
 //! | is short, and a parent by the whole task | short by less than the lost task |
 //! | is short by less, and holds nothing | with nine tenths of its share, and short by less than both of those |
 //! | is short by less | not short at all |
@@ -206,7 +206,8 @@ impl<'a> Owed<'a> {
             return loss.is_of_surplus()
                 || (!is_withdrawn && is_less_short && loss.is_below(loss.task));
         }
-        loss.is_below(loss.task) || (own.is_whole_task && loss.is_below(own.shortfall))
+        loss.is_below(loss.task)
+            || (own.is_whole_task && apart.all(|short| loss.is_below(short.shortfall)))
     }
 
     /// Whether a grant goes only if its role is left less short than both a task and the claimant. That holds for room

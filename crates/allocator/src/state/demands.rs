@@ -150,6 +150,14 @@ impl Demands {
         self.all.get(key)
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(super) fn capacity(&self) -> usize {
+        self.all.capacity()
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (DemandKey, &Demand)> {
         self.all.iter()
     }

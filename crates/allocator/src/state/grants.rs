@@ -164,6 +164,10 @@ impl Grants {
         self.records.get(key)
     }
 
+    pub(super) fn capacity(&self) -> usize {
+        self.keys.capacity()
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (GrantKey, &Grant)> {
         self.records.iter()
     }

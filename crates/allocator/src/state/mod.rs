@@ -89,6 +89,11 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// The agents, and the places for roles, demands and grants. A place is copied even while it is empty.
+    pub(crate) fn size_of_a_copy(&self) -> usize {
+        self.agents.len() + self.roles.capacity() + self.demands.capacity() + self.grants.capacity()
+    }
+
     pub(crate) fn settings(&self) -> &Settings {
         &self.settings
     }

@@ -77,6 +77,10 @@ impl Roles {
         self.keys.get(name).copied()
     }
 
+    pub(super) fn capacity(&self) -> usize {
+        self.all.capacity()
+    }
+
     /// Every role, borrowers included.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (RoleKey, &Role)> {
         self.all.iter()

@@ -31,32 +31,30 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<()> {
 
 fn lines(Explanation { roles, demands, waiting_demands, .. }: &Explanation) -> Vec<String> {
     let waiting = demands.iter().map(|demand| demand_lines(demand, &owner(demand, demands)));
-    let mut blocks: Vec<Vec<String>> = roles.iter().map(role_lines).chain(waiting).collect();
+    let has_children = |role: &RoleExplanation| {
+        roles.iter().any(|other| other.name.parent().as_ref() == Some(&role.name))
+    };
+    let roles = roles.iter().map(|role| role_lines(role, has_children(role)));
+    let mut blocks: Vec<Vec<String>> = roles.chain(waiting).collect();
     match waiting_demands.saturating_sub(demands.len() as u64) {
         0 if demands.is_empty() => blocks
             .push(vec!["It is not waiting: it has, or has on offer, all that it asks for.".into()]),
         0 => {}
         more => blocks.push(vec![format!("And {} behind these.", count_of(more, "demand"))]),
     }
-    let mut advice = vec!["What would help:".to_owned()];
-    for line in demands.iter().flat_map(|demand| &demand.advice).map(|line| format!("  - {line}")) {
-        if !advice.contains(&line) {
-            advice.push(line);
-        }
-    }
-    blocks.extend((advice.len() > 1).then_some(advice));
     blocks.join(&String::new())
 }
 
-fn role_lines(role: &RoleExplanation) -> Vec<String> {
+fn role_lines(role: &RoleExplanation, has_children: bool) -> Vec<String> {
     let others = role
         .shares
         .iter()
         .filter(|&(kind, &share)| share > 0.0 && Some(kind) != role.deciding_resource.as_ref());
     let others: String =
         others.map(|(kind, &share)| format!(", {} of {kind}", percent(share))).collect();
+    let scope = if has_children { ". These figures leave out the roles beneath it" } else { "" };
     let mut lines = vec![
-        format!("Role {}: {}", role.name, role.policy),
+        format!("Role {}: {}{scope}", role.name, role.policy),
         match &role.deciding_resource {
             Some(kind) => format!(
                 "  Share:       {0}, decided by {kind} (it holds {0} of {kind}{others})",
@@ -69,7 +67,7 @@ fn role_lines(role: &RoleExplanation) -> Vec<String> {
     ];
     if let Some(past_use) = role.past_use {
         lines.push(format!(
-            "  Past use:    {} of the cluster, averaged with fair-half-life; the more, the less it is owed",
+            "  Past use:    {} of the cluster, averaged with fair-half-life, which lowers its weight",
             percent(past_use)
         ));
     }
@@ -95,10 +93,10 @@ fn debt(seconds: f64) -> String {
     let amount = span(seconds.abs());
     if seconds >= LEAST_DEBT {
         format!(
-            "it has lately gone short by as much as the whole cluster for {amount}, which free room repays"
+            "what it has lately gone without adds up to {amount} of the whole cluster, which free room repays"
         )
     } else if seconds <= -LEAST_DEBT {
-        format!("none: it has lately had extra, as much as the whole cluster for {amount}")
+        format!("none: what it has lately had extra adds up to {amount} of the whole cluster")
     } else {
         "none".into()
     }
@@ -122,10 +120,13 @@ fn demand_lines(demand: &DemandExplanation, owner: &str) -> Vec<String> {
     let placement = Some(demand.placement.to_string())
         .filter(|text| !text.is_empty())
         .map(|text| format!("  Placement: {text}"));
+    let advice = demand.advice.iter().map(|line| format!("    - {line}"));
     [heading]
         .into_iter()
         .chain(placement)
         .chain([format!("  Why: {}", demand.summary)])
         .chain(causes)
+        .chain((!demand.advice.is_empty()).then(|| "  What would help:".into()))
+        .chain(advice)
         .collect()
 }

@@ -234,7 +234,7 @@ impl Cluster {
     ) -> Result<PastExplanation, Error> {
         if !self.past.has_record_of(role) && self.allocator.role(role).is_none() {
             return Err(Error::NotFound(format!(
-                "there is no role {role}, and no record of one: `offerd role list` shows those there are"
+                "there is no role {role}, and no record of one. Only roles have a past: `offerd role list` shows those there are"
             )));
         }
         Ok(self.past.explain(role, since.min(now), now))

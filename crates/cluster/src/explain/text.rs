@@ -84,10 +84,12 @@ impl ExplanationText<'_> {
                 None => {
                     format!("it takes only guaranteed resources, and role {role} has no guarantee")
                 }
-                Some(unused) if unused.is_zero() => format!(
-                    "it takes only guaranteed resources, and role {role} has no unused guarantee \
+                Some(unused) if self.demand.shape.iter().any(|(kind, _)| unused.get(kind) == 0) => {
+                    format!(
+                        "it takes only guaranteed resources, and role {role} has no unused guarantee \
                      for a {serving}"
-                ),
+                    )
+                }
                 Some(unused) => format!(
                     "it takes only guaranteed resources, and the unused guarantee of role {role} \
                      comes to {unused:#}, which does not cover a {serving}"

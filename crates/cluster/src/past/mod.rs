@@ -12,7 +12,7 @@ mod timeline;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use offerd_allocator::Allocator;
+use offerd_allocator::{Allocator, Standing};
 use offerd_model::past::PastExplanation;
 use offerd_model::{RoleName, Settings, Time};
 
@@ -113,10 +113,8 @@ impl Past {
         if self.has_ended {
             return;
         }
-        for standing in allocator.take_standings() {
-            let wait = allocator.wait_of(&standing.role, now);
-            let level = ShareLevel { fair_share: standing.fair_share, share: standing.share, wait };
-            if self.set_level(&standing.role, level, now) {
+        for Standing { role, fair_share, share, wait } in allocator.take_standings() {
+            if self.set_level(&role, ShareLevel { fair_share, share, wait }, now) {
                 self.schedule_refresh(timers, now);
             }
         }

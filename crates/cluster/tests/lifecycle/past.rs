@@ -184,3 +184,41 @@ fn the_record_says_why_a_role_went_short_and_a_parent_includes_its_children() {
     let unknown = stage.cluster.explain_past(&"en".parse().unwrap(), Time::default(), stage.now);
     assert!(matches!(unknown, Err(Error::NotFound(_))));
 }
+
+fn want_too_much(stage: &mut Stage, role: &str, count: u64) {
+    let demand = Demand::counted("big".parse().unwrap(), "cpus=100".parse().unwrap(), count);
+    stage.call(FRAMEWORK, Call::SetDemand(demand.in_role(role.parse().unwrap())));
+}
+
+#[test]
+fn a_wait_is_recorded_from_its_start_to_its_end_although_no_share_changes() {
+    for (role, asked) in [("default", "default"), ("eng/a", "eng/a"), ("eng/a", "eng")] {
+        let (mut stage, _) = half_in_use("off");
+        stage.want(FRAMEWORK, "eng", 0);
+        pass(&mut stage, HOUR);
+        want_too_much(&mut stage, role, 1);
+        pass(&mut stage, HOUR);
+        stage.call(FRAMEWORK, Call::WithdrawDemand("big".parse().unwrap()));
+        pass(&mut stage, HOUR);
+        let waits = &record(&stage, asked)[0].waits;
+        let wait = waits.iter().find(|it| it.wait == Wait::NeverFits).expect(asked);
+        assert_near(wait.seconds, HOUR as f64);
+    }
+}
+
+#[test]
+fn a_wait_that_there_was_no_time_to_look_at_is_recorded_soon_after() {
+    let (mut stage, _) = half_in_use("off");
+    for change in 0..10_000 {
+        want_too_much(&mut stage, "eng/a", change % 2);
+        stage.outputs();
+    }
+    for count in [0, 1] {
+        want_too_much(&mut stage, "ops", count);
+        pass(&mut stage, 0);
+    }
+    pass(&mut stage, HOUR);
+    let [wait] = &record(&stage, "ops")[0].waits[..] else { panic!("it had one wait") };
+    assert!(wait.seconds < HOUR as f64, "it was not put off");
+    assert_near(wait.seconds, HOUR as f64);
+}

@@ -116,6 +116,21 @@ fn a_guarantee_that_the_policy_would_refuse_is_not_advised() {
     check(behind_batch("b", only_guaranteed, |_| {}), "b", &["role set b --guarantee cpus=2"]);
 }
 
+#[test]
+fn a_guarantee_that_was_lowered_is_raised_past_the_tasks_that_it_would_promote() {
+    let set_up = || {
+        let only_guaranteed = Work { classes: Classes::GUARANTEED, ..endless("cpus=1") };
+        let mut case = behind_batch("b", only_guaranteed, |case| {
+            case.weigh("b", "9");
+            case.guarantee("b", "cpus=4");
+        })();
+        case.guarantee("b", "cpus=2");
+        case.run_for(secs(10.0));
+        case
+    };
+    check(set_up, "b", &["role set b --guarantee cpus=5"]);
+}
+
 /// `ml` holds all four gpus of agent-0. The other agents have none, and one is draining and one is away.
 fn with_all_gpus_held() -> Case {
     let mut case = Case::with_agents(1, "cpus=8,gpus=4");

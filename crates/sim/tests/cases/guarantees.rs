@@ -85,6 +85,21 @@ fn lowering_a_guarantee_makes_its_tasks_revocable() {
 }
 
 #[test]
+fn a_guarantee_that_is_raised_again_promotes_the_tasks_of_a_demand_that_takes_nothing_else() {
+    let mut case = Case::with_agents(1, "cpus=8");
+    case.guarantee("g", "cpus=4");
+    case.arrive("g", only(Classes::GUARANTEED, endless("cpus=1")));
+    case.arrive("a", endless("cpus=1"));
+    case.rest();
+    for (guarantee, guaranteed) in [("cpus=1", 1), ("cpus=3", 3)] {
+        case.guarantee("g", guarantee);
+        case.rest();
+        assert_eq!((case.running(["a", "g"]), case.guaranteed("g").len()), ([4, 4], guaranteed));
+    }
+    assert_eq!(case.revocations(), 0);
+}
+
+#[test]
 fn a_parents_guarantee_covers_its_children_less_what_is_carved_out_for_one() {
     let mut case = beside_a_heavy_role();
     case.guarantee("g/own", "cpus=1");

@@ -190,3 +190,25 @@ fn a_role_that_had_the_cluster_alone_last_week_yields_at_first_and_then_draws_le
     case.run_for(DAY * 30);
     case.rest();
 }
+
+#[test]
+fn a_weight_within_a_team_takes_nothing_from_a_role_outside_that_has_just_its_share() {
+    for weight in ["1.5", "1.7", "2", "5"] {
+        let mut case = Case::with_agents(3, "cpus=8");
+        case.weigh("eng/b", "2");
+        for (role, shape) in [("ops", "cpus=1"), ("eng/a", "cpus=1"), ("eng/b", "cpus=2")] {
+            case.arrive(role, endless(shape));
+            case.run_for(secs(0.1));
+        }
+        case.rest();
+        assert_eq!(case.running(["ops", "eng/a", "eng/b"]), [12, 4, 4]);
+        let lost = case.of("ops").lost_cpu_seconds;
+        case.weigh("eng/a", weight);
+        case.rest();
+        assert_eq!(
+            (case.running(["ops"]), case.of("ops").lost_cpu_seconds),
+            ([12], lost),
+            "{weight}"
+        );
+    }
+}

@@ -13,7 +13,7 @@ use super::shortfall::Owed;
 use crate::books::Books;
 use crate::primitives::{DemandKey, Rank, Stage};
 use crate::quota::guarantees;
-use crate::state::{Change, Node, Posting};
+use crate::state::{Change, Demand, Node, Posting};
 
 /// The part of its fair share from which a role whose tasks turn over is left to free room, while that lifts it.
 const NEARLY_SERVED: f64 = 0.95;
@@ -47,7 +47,11 @@ impl Claims {
             }
             Change::WaitEnded(demand) => {
                 self.waiting.remove(&demand);
-                self.note_over(demand);
+                if wants_another_gang(books, demand) {
+                    self.note_invalid(demand);
+                } else {
+                    self.note_over(demand);
+                }
             }
             // Whoever turns room down is not short of it.
             Change::Declined { demand, .. } if books.demand(demand).is_waiting() => {
@@ -153,4 +157,12 @@ impl Claims {
     pub(super) fn scan(&mut self, key: DemandKey) -> &mut Scan {
         &mut self.all[key].scan
     }
+}
+
+/// Whether a demand wants another gang after the one that is on offer.
+fn wants_another_gang(books: &Books, key: DemandKey) -> bool {
+    let Some(Demand { gang: Some(size), wanted, .. }) = books.demands().get(key) else {
+        return false;
+    };
+    wanted.is_none_or(|wanted| wanted > *size)
 }

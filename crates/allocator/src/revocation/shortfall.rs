@@ -6,7 +6,7 @@
 //!
 //! | The claimant | Each of the victim's nodes is left |
 //! |---|---|
-//! | is short by its whole task | less short than each of the claimant's, or by less than the lost task |
+//! | is short by its whole task | less short than all the claimant's are or its own will be, or by less than the lost task |
 //! | is short, and a parent by the whole task | short by less than the lost task |
 //! | is short by less, and holds nothing | with nine tenths of its share, and short by less than both of those |
 //! | is short by less | not short at all |
@@ -53,6 +53,8 @@ struct Short {
     node: Node,
     /// It is zero if the node has its fair share.
     shortfall: f64,
+    /// The share of the claimant's task.
+    task: f64,
     is_whole_task: bool,
     held: f64,
 }
@@ -131,6 +133,7 @@ impl<'a> Owed<'a> {
             Some(Short {
                 node,
                 shortfall: if balance.is_short() { share(balance.shortfall()) } else { 0.0 },
+                task: share(step.amount),
                 is_whole_task: balance.is_short_by(step.amount),
                 held: share(balance.held),
             })
@@ -206,7 +209,10 @@ impl<'a> Owed<'a> {
             return loss.is_of_surplus()
                 || (!is_withdrawn && is_less_short && loss.is_below(loss.task));
         }
+        // If a parent is less short than that, the room is owed by siblings. An outsider's task may have to go with
+        // theirs, but not for a mere swap of who goes without.
         loss.is_below(loss.task)
+            || loss.is_below(own.shortfall - own.task)
             || (own.is_whole_task && apart.all(|short| loss.is_below(short.shortfall)))
     }
 

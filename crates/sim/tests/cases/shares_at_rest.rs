@@ -59,6 +59,11 @@ fn with_gangs_of_one_size_no_role_or_parent_is_a_gang_short() {
     });
 }
 
+#[test]
+fn a_gang_that_finds_free_room_does_not_make_the_next_wait_all_over_again() {
+    check_under_a_task_short(&with_one_shape(521, true, &[2, 3, 4]), 521);
+}
+
 /// Checks that revocation comes to rest, and prints how far short that leaves the worst role. No bound
 /// on that holds with several shapes, since the fair shares need not pack onto the agents.
 fn check_rest_with_several_shapes(what: &str, quotas: bool, gangs: &[u64]) {

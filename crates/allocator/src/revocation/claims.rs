@@ -9,14 +9,11 @@ use offerd_model::Time;
 use slotmap::SecondaryMap;
 
 use super::search::Scan;
-use super::shortfall::Owed;
+use super::shortfall::{NEARLY_SERVED, Owed};
 use crate::books::Books;
 use crate::primitives::{DemandKey, Rank, Stage};
 use crate::quota::guarantees;
 use crate::state::{Change, Demand, Node, Posting};
-
-/// The part of its fair share from which a role whose tasks turn over is left to free room, while that lifts it.
-const NEARLY_SERVED: f64 = 0.95;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Claims {

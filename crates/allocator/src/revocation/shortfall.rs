@@ -30,6 +30,8 @@ use crate::state::{Demand, Grant, Node, Shape, Shares};
 const TOLERANCE: f64 = 1e-6;
 /// A role that keeps this part of its fair share cannot be said to go without.
 const NEARLY_ALL: f64 = 0.9;
+/// The part of its fair share from which a role whose tasks turn over is mostly left to free room.
+pub(super) const NEARLY_SERVED: f64 = 0.95;
 
 /// What a claimant is owed by its fair share.
 #[derive(Debug, Clone)]
@@ -40,6 +42,7 @@ pub(super) struct Owed<'a> {
     waiting_since: Time,
     /// Whether its framework has ever had room taken back.
     has_lost: bool,
+    turns_over: bool,
     /// The kinds that it asks for and that count.
     kinds: KindSet,
     /// Its nodes from the bottom up. It is empty if the role has its own fair share: if a parent is short then, the
@@ -120,9 +123,10 @@ impl<'a> Owed<'a> {
     pub(super) fn to(books: &'a Books, shares: Shares<'a>, demand: &Demand, shape: &Shape) -> Self {
         let (role, kinds) = (demand.role, shares.measured(shape.borrows()).and(shape.kinds));
         let (waiting_since, rank) = (demand.waiting_since, Rank::highest(shape.borrows()));
-        let has_lost = books.has_lost_room(demand.framework);
+        let (has_lost, turns_over) = (books.has_lost_room(demand.framework), demand.turns_over);
+        let nodes = Vec::new();
         let mut owed =
-            Self { books, shares, role, waiting_since, has_lost, kinds, nodes: Vec::new(), rank };
+            Self { books, shares, role, waiting_since, has_lost, turns_over, kinds, nodes, rank };
         // A gang is judged as a whole, by where it stood before room was made for any of its tasks.
         let in_holds = demand.gang.map_or(0, |_| demand.holds.len() as u64);
         let short = |node| {
@@ -143,7 +147,7 @@ impl<'a> Owed<'a> {
         };
         owed.nodes = [own].into_iter().chain(books.path(role).skip(1).filter_map(short)).collect();
         // Where tasks turn over, free room repays a part of a task without destroying work.
-        if demand.turns_over && !owed.is_whole_task() {
+        if turns_over && !owed.is_whole_task() {
             return Self { nodes: Vec::new(), ..owed };
         }
         let fair = own.held + own.shortfall;
@@ -208,6 +212,11 @@ impl<'a> Owed<'a> {
             let is_less_short = whole.clone().any(|short| loss.is_below(short.shortfall));
             return loss.is_of_surplus()
                 || (!is_withdrawn && is_less_short && loss.is_below(loss.task));
+        }
+        // Room that does not pack leaves somebody a little short, and who that is changes with every task that ends.
+        // Evening that out would destroy work without end.
+        if self.turns_over && own.held >= (own.held + own.shortfall) * NEARLY_SERVED {
+            return loss.is_below(loss.task);
         }
         // If a parent is less short than that, the room is owed by siblings. An outsider's task may have to go with
         // theirs, but not for a mere swap of who goes without.

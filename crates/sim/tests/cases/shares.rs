@@ -212,3 +212,13 @@ fn a_weight_within_a_team_takes_nothing_from_a_role_outside_that_has_just_its_sh
         );
     }
 }
+
+#[test]
+fn a_role_that_is_nearly_served_revokes_no_long_task_of_one_that_has_just_its_share() {
+    let scenario = include_str!("../../../../examples/scenarios/mixed.toml");
+    let scenario = scenario.replace(r#"duration = "4h""#, "duration = \"80m\"\nseed = 3");
+    let run = parse_scenario(&scenario, None).unwrap().run(Baseline::None, drop).unwrap();
+    let analytics = run.roles.iter().find(|role| role.name.as_str() == "analytics").unwrap();
+    assert_eq!(analytics.tasks.revocations, 0);
+    assert!(run.fairness_error < 0.01, "{}", run.fairness_error);
+}

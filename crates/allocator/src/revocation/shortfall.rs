@@ -151,10 +151,13 @@ impl<'a> Owed<'a> {
             return Self { nodes: Vec::new(), ..owed };
         }
         let fair = own.held + own.shortfall;
-        Self {
-            rank: Rank::of(if own.is_whole_task { own.held } else { fair }, fair, shape.borrows()),
-            ..owed
-        }
+        let held = if own.is_whole_task && !owed.is_nearly_served() { own.held } else { fair };
+        Self { rank: Rank::of(held, fair, shape.borrows()), ..owed }
+    }
+
+    fn is_nearly_served(&self) -> bool {
+        let is_near = |own: &Short| own.held >= (own.held + own.shortfall) * NEARLY_SERVED;
+        self.turns_over && self.nodes.first().is_some_and(is_near)
     }
 
     pub(super) fn is_any(&self) -> bool {
@@ -215,7 +218,7 @@ impl<'a> Owed<'a> {
         }
         // Room that does not pack leaves somebody a little short, and who that is changes with every task that ends.
         // Evening that out would destroy work without end.
-        if self.turns_over && own.held >= (own.held + own.shortfall) * NEARLY_SERVED {
+        if self.is_nearly_served() {
             return loss.is_below(loss.task);
         }
         // If a parent is less short than that, the room is owed by siblings. An outsider's task may have to go with

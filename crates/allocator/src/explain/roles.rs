@@ -93,8 +93,7 @@ pub(crate) fn explain(books: &Books, name: &RoleName, fair_share: f64) -> Option
         let waits =
             |&key: &DemandKey| books.demand(key).unmet() != Some(0) && !is_hopeless(books, key);
         let first = books.demands_in(role).filter(waits).map(|key| books.position(key)).min()?;
-        let shape = books.shape_of(first.demand());
-        Some(((!first.is_owed()).then(|| Precedence::from_the_top(books, role, shape)), first))
+        Some(((!first.is_owed()).then(|| Precedence::from_the_top(books, first.demand())), first))
     };
     let (own, mut ahead) = (place(key), Vec::new());
     for (_, other) in books.roles().named(None) {

@@ -4,8 +4,11 @@
 //!
 //! 1. A branch in which some node is owed the whole task. It could otherwise take the room back by revocation.
 //!    The exception is in [`steps_back`].
-//! 2. A branch that is below its fair share, the one with the greatest debt first.
-//! 3. Any other, the one that is least above its fair share first.
+//! 2. A branch that is below its fair share, the one with the greatest debt first. It goes after the next if it has had
+//!    more than its share lately and its tasks turn over, since it then takes nothing back for a part of a task.
+//! 3. A branch that is in arrears and less than a task above its fair share. Without this, the room that a parent has
+//!    only now and then would always go to its smallest child.
+//! 4. Any other, the one that is least above its fair share first.
 //!
 //! Debts grow at different rates, so no order of them can be kept from one round to the next. A round that needs
 //! one builds it from the roles that wait for a shape which has room. Where many wait and rounds come fast, most rounds
@@ -30,31 +33,38 @@ const REST_PER_ROLE: Duration = Duration::from_micros(100);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Precedence {
     is_owed_no_task: bool,
-    /// Its lag in microseconds, negated, if it is short. Otherwise the greatest value.
+    can_wait: bool,
+    /// Its lag in microseconds, negated, if its debt counts. Otherwise the greatest value.
     lead: i64,
     rank: Rank,
     turn: u64,
 }
 
 impl Precedence {
-    /// Where a node stands for one more task of a shape. `is_owed` is whether a node beneath it is owed that task.
-    fn of(books: &Books, node: Node, shape: &Shape, is_owed: bool, largest: f64) -> Self {
+    /// Where a node stands for one more task of a demand. `is_owed` is whether a node beneath it is owed that task.
+    fn of(books: &Books, node: Node, demand: DemandKey, is_owed: bool, largest: f64) -> Self {
         let (Node::Own(role) | Node::Branch(role), scale) = (node, books.scale());
+        let (shape, debts, now) = (books.shape_of(demand), books.debts(), books.now());
         let balance = books
             .shares()
             .step_at(node, shape)
             .map(|step| (books.shares().balance(node, step.kind), step.amount));
         let is_short = balance.is_some_and(|(balance, _)| balance.is_short());
+        let is_near = balance.is_some_and(|(balance, step)| balance.held < balance.fair + step);
+        let is_owed_no_task = !is_owed
+            && (!balance.is_some_and(|(balance, step)| balance.is_short_by(step))
+                || steps_back(books, node, shape, || largest));
         let (held, fair) = (
             |kind| books.shares().balance(node, kind).held,
             |kind| books.shares().balance(node, kind).fair,
         );
         Self {
-            is_owed_no_task: !is_owed
-                && (!balance.is_some_and(|(balance, step)| balance.is_short_by(step))
-                    || steps_back(books, node, shape, || largest)),
-            lead: if is_short {
-                -(books.debts().lag(node, books.now()) * 1e6) as i64
+            is_owed_no_task,
+            can_wait: is_owed_no_task
+                && (!is_short
+                    || (books.demand(demand).turns_over && debts.is_in_credit(node, now))),
+            lead: if is_short || (is_owed_no_task && is_near && debts.is_in_arrears(node, now)) {
+                -(debts.lag(node, now) * 1e6) as i64
             } else {
                 i64::MAX
             },
@@ -67,15 +77,15 @@ impl Precedence {
         }
     }
 
-    /// Where a role stands at each level of the tree, from the top down. These lists sort as roles are served.
-    pub(crate) fn from_the_top(books: &Books, role: RoleKey, shape: &Shape) -> Vec<(Self, Node)> {
+    /// Where a demand stands at each level of the tree, from the top down. These lists sort as roles are served.
+    pub(crate) fn from_the_top(books: &Books, demand: DemandKey) -> Vec<(Self, Node)> {
         let mut is_owed = false;
         let precedence = |node| {
-            let precedence = Self::of(books, node, shape, is_owed, 0.0);
+            let precedence = Self::of(books, node, demand, is_owed, 0.0);
             is_owed = !precedence.is_owed_no_task;
             (precedence, node)
         };
-        let mut path: Vec<_> = books.path(role).map(precedence).collect();
+        let mut path: Vec<_> = books.path(books.demand(demand).role).map(precedence).collect();
         path.reverse();
         path
     }
@@ -180,7 +190,7 @@ impl OwedMost {
                             Precedence::of(
                                 books,
                                 node,
-                                books.shape_of(demand),
+                                demand,
                                 !below.is_owed_no_task,
                                 self.largest,
                             ),
@@ -200,5 +210,5 @@ impl OwedMost {
 
 fn first_in(books: &Books, role: RoleKey, largest: f64) -> Option<(Precedence, DemandKey)> {
     let demand = books.queue().first_in(role, |shape| !books.fit(shape).now.is_empty())?;
-    Some((Precedence::of(books, Node::Own(role), books.shape_of(demand), false, largest), demand))
+    Some((Precedence::of(books, Node::Own(role), demand, false, largest), demand))
 }

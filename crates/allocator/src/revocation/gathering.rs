@@ -178,9 +178,8 @@ impl Gathering {
                 && !books.fits_on(shape, agent)
                 && !has_room(books, key)
         };
-        let first = waiting.filter(could_go_on).min_by_key(|&key| {
-            Precedence::from_the_top(books, books.demand(key).role, books.shape_of(key))
-        });
+        let first =
+            waiting.filter(could_go_on).min_by_key(|&key| Precedence::from_the_top(books, key));
         first.map_or_else(Plan::new, |key| self.start(books, key, from, &[agent]))
     }
 

@@ -192,12 +192,8 @@ impl Judge<'_> {
             .filter(|&key| claims.ripens_at(books, key).is_none())
             .filter(|&key| gathering.is_starving(books, self.offers, key))
             .collect();
-        starving.sort_by_cached_key(|&key| {
-            (
-                Precedence::from_the_top(books, books.demand(key).role, books.shape_of(key)),
-                books.position(key),
-            )
-        });
+        starving
+            .sort_by_cached_key(|&key| (Precedence::from_the_top(books, key), books.position(key)));
         starving
     }
 

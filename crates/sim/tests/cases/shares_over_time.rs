@@ -105,6 +105,19 @@ fn a_heavy_role_and_many_light_ones_get_their_parts_with_next_to_no_work_lost() 
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
+/// The team has five tasks and sometimes six. Its light child is owed 0.41, and would have over 0.7 if it got every sixth.
+#[test]
+fn room_that_a_team_has_only_now_and_then_does_not_always_go_to_its_lightest_child() {
+    let mut plan = Plan { agents: vec![Amounts([16, 0])], ..Plan::default() };
+    for (role, weight) in [("ops", 2.0), ("team/heavy", 12.0)] {
+        plan.roles.entry(role.into()).or_default().weight = weight;
+    }
+    plan.jobs =
+        ["ops", "team/heavy", "team/light"].map(|role| Job::new(role, Amounts([1, 0]))).into();
+    let Use { error, lost, description, .. } = measure(&plan, 1, secs(60.0));
+    assert!(error <= 0.05 && lost == 0.0, "{description}");
+}
+
 /// Runs random trees whose tasks have one of `sizes` cpus. All those sizes divide every agent.
 fn random_runs(
     what: &str,
@@ -151,11 +164,10 @@ fn random_runs(
 }
 
 fn check_parts(what: &str, quotas: bool, gang: u64) {
-    for Use { error, description, .. } in
-        random_runs(what, |random| vec![random.u64(1..=4)], quotas, gang)
-    {
-        assert!(error <= 0.05, "{description}");
-    }
+    let runs = random_runs(what, |random| vec![random.u64(1..=4)], quotas, gang);
+    let missed: Vec<_> =
+        runs.iter().filter(|run| run.error > 0.05).map(|run| &*run.description).collect();
+    assert!(missed.is_empty(), "{}", missed.join("\n"));
 }
 
 #[test]

@@ -6,7 +6,7 @@
 //!    The exception is in [`steps_back`].
 //! 2. A branch that is below its fair share, the one with the greatest debt first. It goes after the next if it has had
 //!    more than its share lately and its tasks turn over, since it then takes nothing back for a part of a task.
-//! 3. A branch that is in arrears and less than a task above its fair share. Without this, the room that a parent has
+//! 3. A branch that has a debt and is less than a task above its fair share. Without this, the room that a parent has
 //!    only now and then would always go to its smallest child.
 //! 4. Any other, the one that is least above its fair share first.
 //!
@@ -33,6 +33,7 @@ const REST_PER_ROLE: Duration = Duration::from_micros(100);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Precedence {
     is_owed_no_task: bool,
+    /// Whether it has its fair share, or gives way under rule 2.
     can_wait: bool,
     /// Its lag in microseconds, negated, if its debt counts. Otherwise the greatest value.
     lead: i64,
@@ -44,7 +45,7 @@ impl Precedence {
     /// Where a node stands for one more task of a demand. `is_owed` is whether a node beneath it is owed that task.
     fn of(books: &Books, node: Node, demand: DemandKey, is_owed: bool, largest: f64) -> Self {
         let (Node::Own(role) | Node::Branch(role), scale) = (node, books.scale());
-        let (shape, debts, now) = (books.shape_of(demand), books.debts(), books.now());
+        let (shape, lag) = (books.shape_of(demand), books.debts().lag(node, books.now()));
         let balance = books
             .shares()
             .step_at(node, shape)
@@ -54,20 +55,17 @@ impl Precedence {
         let is_owed_no_task = !is_owed
             && (!balance.is_some_and(|(balance, step)| balance.is_short_by(step))
                 || steps_back(books, node, shape, || largest));
+        let debt_counts = is_short || (is_owed_no_task && is_near && lag > 0.0);
+        let has_had_its_turn =
+            || books.demand(demand).turns_over && books.debts().is_in_credit(node, books.now());
         let (held, fair) = (
             |kind| books.shares().balance(node, kind).held,
             |kind| books.shares().balance(node, kind).fair,
         );
         Self {
             is_owed_no_task,
-            can_wait: is_owed_no_task
-                && (!is_short
-                    || (books.demand(demand).turns_over && debts.is_in_credit(node, now))),
-            lead: if is_short || (is_owed_no_task && is_near && debts.is_in_arrears(node, now)) {
-                -(debts.lag(node, now) * 1e6) as i64
-            } else {
-                i64::MAX
-            },
+            can_wait: is_owed_no_task && (!is_short || has_had_its_turn()),
+            lead: if debt_counts { -(lag * 1e6) as i64 } else { i64::MAX },
             rank: Rank::of(
                 scale.share_in(scale.counted, held),
                 scale.share_in(scale.counted, fair),

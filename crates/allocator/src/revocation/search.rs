@@ -163,10 +163,10 @@ impl Scan {
 }
 
 /// The grants of some frameworks, the first to go first.
-pub(super) fn grants_of<'a>(
-    books: &'a Books,
+pub(super) fn grants_of(
+    books: &Books,
     members: impl Iterator<Item = MemberKey>,
-) -> impl Iterator<Item = &'a Grant> {
+) -> impl Iterator<Item = &Grant> {
     members.flat_map(|member| books.victims_of(member)).map(|grant| books.grant(grant))
 }
 

@@ -106,16 +106,31 @@ fn a_heavy_role_and_many_light_ones_get_their_parts_with_next_to_no_work_lost() 
 }
 
 /// The team has five tasks and sometimes six. Its light child is owed 0.41, and would have over 0.7 if it got every sixth.
-#[test]
-fn room_that_a_team_has_only_now_and_then_does_not_always_go_to_its_lightest_child() {
+fn team_with_a_light_child() -> Plan {
     let mut plan = Plan { agents: vec![Amounts([16, 0])], ..Plan::default() };
     for (role, weight) in [("ops", 2.0), ("team/heavy", 12.0)] {
         plan.roles.entry(role.into()).or_default().weight = weight;
     }
     plan.jobs =
         ["ops", "team/heavy", "team/light"].map(|role| Job::new(role, Amounts([1, 0]))).into();
-    let Use { error, lost, description, .. } = measure(&plan, 1, secs(60.0));
+    plan
+}
+
+#[test]
+fn room_that_a_team_has_only_now_and_then_does_not_always_go_to_its_lightest_child() {
+    let Use { error, lost, description, .. } = measure(&team_with_a_light_child(), 1, secs(60.0));
     assert!(error <= 0.05 && lost == 0.0, "{description}");
+}
+
+#[test]
+fn a_light_child_gives_way_before_its_heavy_sibling_is_deep_in_debt() {
+    let (plan, span) = (team_with_a_light_child(), secs(60.0));
+    let mut case = Case::planned_on(World::new(1), &plan);
+    case.play(&plan.jobs, |job| Work { duration: Some(secs(0.5)), jitter: 0.5, ..work(job) });
+    case.run_for(span);
+    let has = case.of("team/light").cpu_seconds / span.as_secs_f64();
+    let fair = fair_tasks(&plan)[2];
+    assert!((has / fair - 1.0).abs() < 0.2, "it has {has:.2} tasks on average, of {fair:.2}");
 }
 
 /// Runs random trees whose tasks have one of `sizes` cpus. All those sizes divide every agent.

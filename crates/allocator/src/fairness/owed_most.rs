@@ -4,11 +4,12 @@
 //!
 //! 1. A branch in which some node is owed the whole task. It could otherwise take the room back by revocation.
 //!    The exception is in [`steps_back`].
-//! 2. A branch that is below its fair share, the one with the greatest debt first. It goes after the next if it has had
-//!    more than its share lately and its tasks turn over, since it then takes nothing back for a part of a task.
+//! 2. A branch that is below its fair share and has not had its turn, the one with the greatest debt first.
 //! 3. A branch that has a debt and is less than a task above its fair share. Without this, the room that a parent has
 //!    only now and then would always go to its smallest child.
-//! 4. Any other, the one that is least above its fair share first.
+//! 4. A branch that is below its fair share but has *had its turn*: it has had more than its share lately, and its
+//!    tasks end by themselves. Such a branch revokes nothing for a part of a task, so it is safe to pass it over.
+//! 5. Any other, the one that is least above its fair share first.
 //!
 //! Debts grow at different rates, so no order of them can be kept from one round to the next. A round that needs
 //! one builds it from the roles that wait for a shape which has room. Where many wait and rounds come fast, most rounds
@@ -33,7 +34,7 @@ const REST_PER_ROLE: Duration = Duration::from_micros(100);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Precedence {
     is_owed_no_task: bool,
-    /// Whether it has its fair share, or gives way under rule 2.
+    /// Whether it comes under rule 3 or a later one.
     can_wait: bool,
     /// Its lag in microseconds, negated, if its debt counts. Otherwise the greatest value.
     lead: i64,

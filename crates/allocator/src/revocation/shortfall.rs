@@ -6,12 +6,13 @@
 //!
 //! | The claimant | Each of the victim's nodes is left |
 //! |---|---|
-//! | is short by its whole task | less short than all the claimant's are or its own will be, or by less than the lost task |
+//! | is short by its whole task, but nearly served while its tasks turn over | short by less than the lost task |
+//! | is otherwise short by its whole task | less short than all the claimant's are or its own will be, or by less than the lost task |
 //! | is short, and a parent by the whole task | short by less than the lost task |
 //! | is short by less, and holds nothing | with nine tenths of its share, and short by less than both of those |
 //! | is short by less | not short at all |
 //!
-//! The first two lower a shortfall of a task or more, and raise none to its size. Such shortfalls, sorted with the
+//! The first three lower a shortfall of a task or more, and raise none to its size. Such shortfalls, sorted with the
 //! greatest first, fall like the digits of one number. The last two leave that number alone, and lower the count of
 //! the roles that hold nothing, or the sum of all shortfalls. So revocation comes to rest while demand stands still.
 //!
@@ -151,6 +152,7 @@ impl<'a> Owed<'a> {
             return Self { nodes: Vec::new(), ..owed };
         }
         let fair = own.held + own.shortfall;
+        // A claimant that counts as having its fair share can take only from roles that are above theirs.
         let held = if own.is_whole_task && !owed.is_nearly_served() { own.held } else { fair };
         Self { rank: Rank::of(held, fair, shape.borrows()), ..owed }
     }

@@ -223,7 +223,9 @@ impl Case {
     }
 
     pub(crate) fn tasks(&self) -> Vec<TaskView> {
-        self.cluster().tasks(&TaskFilter::default(), None).items
+        let page = |after| self.cluster().tasks(&TaskFilter::default(), after);
+        let pages = std::iter::successors(Some(page(None)), |last| Some(page(Some(last.next?))));
+        pages.flat_map(|page| page.items).collect()
     }
 
     /// The batches of offers that a framework played by the test has had since it last looked.

@@ -122,6 +122,8 @@ impl Allocator {
             let (Policies { fairness, offers, .. }, books) = (&mut self.policies, &self.books);
             let plan = fairness.plan(books, &|demand| offers.content_until(books, demand));
             self.apply_all(plan);
+            let plan = self.policies.revocation.end_outgrown_holds(&self.books);
+            self.apply_all(plan);
         }
     }
 

@@ -59,6 +59,10 @@ struct Record {
     rests_until: Time,
     /// The role to which room was going when its last hold began.
     gathers_from: RoleKey,
+    /// Its hold is outgrown when its role's fair share covers more whole tasks than this.
+    tasks_in_share: u64,
+    /// Whether its last hold was outgrown. The next then outlasts a share that only wavers.
+    was_outgrown: bool,
     failures: u32,
     /// Its tasks that started in gathered room and were revoked.
     losses: u32,
@@ -133,6 +137,7 @@ impl Gathering {
     }
 
     /// The holds for a demand that has been starving for long enough. If it has not, a review is set for then.
+    /// One that keeps falling behind while its tasks turn over has shown that already.
     pub(super) fn try_to_start(
         &mut self,
         books: &Books,
@@ -143,7 +148,7 @@ impl Gathering {
         let now = books.now();
         let ready_at =
             *self.records[key].starving_since.get_or_insert(now) + patience(books.settings());
-        if ready_at > now {
+        if ready_at > now && !(books.demand(key).turns_over && is_in_arrears(books, key)) {
             schedule.wake_at(ready_at);
             return Plan::new();
         }
@@ -166,6 +171,10 @@ impl Gathering {
         waiting: impl Iterator<Item = DemandKey>,
         (from, agent): (RoleKey, AgentKey),
     ) -> Plan {
+        // Once `from` has left the agent, short roles would only take each other's room there in turn, for good.
+        if !books.grants_on(agent).any(|grant| books.role_of(grant) == from) {
+            return Plan::new();
+        }
         let free = books.agent(agent).free();
         let could_go_on = |&key: &DemandKey| {
             let shape = books.shape_of(key);
@@ -183,6 +192,30 @@ impl Gathering {
         first.map_or_else(Plan::new, |key| self.start(books, key, from, &[agent]))
     }
 
+    /// Ends the holds of the demands whose fair shares have grown to cover another task that they lack. A hold counts
+    /// as held, so until it ended it would keep its demand from claiming that task.
+    pub(super) fn end_outgrown(&mut self, books: &Books) -> Plan {
+        let mut plan = Plan::new();
+        for key in self.gatherers().collect::<Vec<_>>() {
+            let record = &mut self.records[key];
+            if let Some((balance, tasks)) = share_of(books, key)
+                && !balance.is_over()
+                && tasks > record.tasks_in_share
+            {
+                (record.tasks_in_share, record.was_outgrown) = (tasks, true);
+                plan.extend(books.demand(key).gathering_hold.map(Action::EndHold));
+            }
+        }
+        plan
+    }
+
+    fn gatherers(&self) -> impl Iterator<Item = DemandKey> {
+        self.timers.iter().filter_map(|timer| match timer {
+            Timer::EndGathering(key) => Some(key),
+            _ => None,
+        })
+    }
+
     fn start(&mut self, books: &Books, key: DemandKey, from: RoleKey, agents: &[AgentKey]) -> Plan {
         if books.demand(key).gang.is_some() {
             self.gang = key;
@@ -192,6 +225,9 @@ impl Gathering {
             books.now() + doubling(FIRST_TRY, record.failures.saturating_add(1), LONGEST_TRY);
         (record.gathers_until, record.rests_until) = (Some(until), Time::default());
         record.gathers_from = from;
+        let least =
+            if std::mem::take(&mut record.was_outgrown) { record.tasks_in_share } else { 0 };
+        record.tasks_in_share = share_of(books, key).map_or(0, |(_, tasks)| tasks).max(least);
         self.timers.set(until, Timer::EndGathering(key));
         let min_run = doubling(FIRST_MIN_RUN, record.losses.saturating_add(1), LONGEST_MIN_RUN);
         holds_on(books, key, agents, min_run)
@@ -331,10 +367,7 @@ impl Gathering {
             return books.ranking().rank(other) >= books.ranking().rank(role);
         }
         // What is gathering from the role already will soon be gone from it.
-        let gatherers = self.timers.iter().filter_map(|timer| match timer {
-            Timer::EndGathering(key) if self.records[key].gathers_from == other => Some(key),
-            _ => None,
-        });
+        let gatherers = self.gatherers().filter(|&key| self.records[key].gathers_from == other);
         let promised = gatherers.fold(Amounts::ZERO, |sum, key| sum + &books.serving(key));
         let has_spare = |node| {
             books.scale().counted.and(shape.kinds).iter().any(|kind| {
@@ -345,7 +378,12 @@ impl Gathering {
         let lag = |role, other| {
             books.path_apart(role, other).last().map(|node| books.debts().lag(node, books.now()))
         };
-        books.path_apart(role, other).all(|node| shares.balance(node, step.kind).is_short())
+        // A child that is in credit must not draw on its parent's debt, which is its siblings' to collect.
+        let is_due = |node| {
+            shares.balance(node, step.kind).is_short()
+                && !books.debts().is_in_credit(node, books.now())
+        };
+        books.path_apart(role, other).all(is_due)
             && lag(role, other) > lag(other, role)
             && books.path_apart(other, role).all(has_spare)
     }
@@ -381,6 +419,13 @@ fn is_in_arrears(books: &Books, key: DemandKey) -> bool {
     !books.demand(key).borrows() && books.debts().is_in_arrears(node, books.now())
 }
 
+/// Where a demand's role stands, and how many whole tasks or gangs of the demand its fair share covers.
+fn share_of(books: &Books, key: DemandKey) -> Option<(Balance, u64)> {
+    let step = books.shares().step(books.shape_of(key))?;
+    let balance = books.shares().balance(Node::Own(books.demand(key).role), step.kind);
+    Some((balance, balance.steps_in_share(step.amount)))
+}
+
 /// A gathering hold on each of `agents`, on the devices that have the most free.
 fn holds_on(books: &Books, demand: DemandKey, agents: &[AgentKey], min_run: Duration) -> Plan {
     let (wanted, mut devices) = (books.shape_of(demand).amounts[GPUS], FxHashMap::default());
@@ -394,29 +439,4 @@ fn holds_on(books: &Books, demand: DemandKey, agents: &[AgentKey], min_run: Dura
         Action::Hold { demand, agent, guarantee: None, gpus, min_run }
     };
     agents.iter().map(hold).collect()
-}
-
-/// What is held on an agent, counting only as much of a gathering hold as has been gathered.
-pub(crate) fn held_on(books: &Books, key: AgentKey) -> Amounts {
-    let (agent, gathering) = (books.agent(key), gathering_on(books, key));
-    let others = agent.account.held() - &gathering;
-    others + &agent.capacity.saturating_sub(&others).least(&gathering)
-}
-
-/// The full size of the holds that are gathering for a role's own demands, if there are any.
-pub(super) fn gathering_for(books: &Books, role: RoleKey) -> Option<Amounts> {
-    let account = &books.role(role).account;
-    if books.scale().counted.iter().all(|kind| account.of(Stage::Hold, kind) == 0) {
-        return None;
-    }
-    let gathering =
-        books.demands_in(role).filter(|&key| books.demand(key).gathering_hold.is_some());
-    gathering.map(|key| books.serving(key)).reduce(|sum, next| sum + &next)
-}
-
-/// The full size of the gathering holds on an agent.
-pub(crate) fn gathering_on(books: &Books, agent: AgentKey) -> Amounts {
-    let holds = books.agent(agent).holds.iter().map(|&hold| books.grant(hold));
-    let gathering = holds.filter(|hold| hold.stage == Stage::Hold && hold.is_gathered());
-    gathering.fold(Amounts::ZERO, |sum, hold| sum + &hold.amounts)
 }

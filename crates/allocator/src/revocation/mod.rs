@@ -6,12 +6,13 @@
 //! | When is that looked at, and in which order? | `schedule.rs`, `review.rs`, `claims.rs` |
 //! | On which agent? | `search.rs`, `gang_search.rs` |
 //! | Which grants there give way? | `victims.rs`, with `shortfall.rs`, `holders.rs` and `needs.rs` |
-//! | How does a task too large for any claim get room? | `gathering.rs` |
+//! | How does a task too large for any claim get room? | `gathering.rs`, `gathered.rs` |
 
 mod claimant;
 mod claims;
 mod eligibility;
 mod gang_search;
+mod gathered;
 mod gathering;
 mod holders;
 mod needs;
@@ -30,7 +31,7 @@ use crate::state::Change;
 
 pub(crate) use claimant::{Claimant, Waived};
 pub(crate) use eligibility::{Eligibility, has_room};
-pub(crate) use gathering::{gathering_on, held_on};
+pub(crate) use gathered::{gathering_on, held_on};
 pub(crate) use holders::states_min_run;
 pub(crate) use review::Review;
 pub(crate) use victims::{Obstacle, consider, plan_room};
@@ -82,6 +83,11 @@ impl Revocation {
         agent: AgentKey,
     ) -> Plan {
         self.gathering.pass_on(books, offers, self.claims.waiting(), (from, agent))
+    }
+
+    /// Ends the gathering holds whose demands may now have claims, after the fair shares have changed.
+    pub(crate) fn end_outgrown_holds(&mut self, books: &Books) -> Plan {
+        self.gathering.end_outgrown(books)
     }
 
     /// The number of reviews so far.

@@ -22,7 +22,7 @@
 
 use offerd_model::Time;
 
-use super::gathering::gathering_for;
+use super::gathered::gathering_for;
 use crate::books::Books;
 use crate::primitives::{GrantKey, KindSet, LENT_CPUS, Rank, RoleKey, Stage};
 use crate::state::{Demand, Grant, Node, Shape, Shares};

@@ -51,6 +51,11 @@ impl Balance {
         !Self { held: self.held + more, ..self }.is_over()
     }
 
+    /// How many whole times `step` is within the fair share.
+    pub(crate) fn steps_in_share(self, step: f64) -> u64 {
+        (self.fair * (1.0 + TOLERANCE) / step) as u64
+    }
+
     pub(crate) fn is_over(self) -> bool {
         self.held > self.fair * (1.0 + TOLERANCE)
     }

@@ -5,6 +5,7 @@ use offerd_model::framework::Event;
 use offerd_sim::{Answer, Work};
 
 use crate::harness::{Case, DAY, endless, secs, some, stream};
+use crate::plans::{ALLOWANCE, REVOKE_AFTER};
 
 fn under_a_stream_of(seconds: f64) -> Case {
     let mut case = Case::with_agents(1, "cpus=8");
@@ -51,6 +52,34 @@ fn a_hold_that_does_not_fill_is_let_go() {
     case.time_until_running("a", 1);
     assert_eq!(case.why("b").0, Wait::Gathering);
     assert!(case.time_until_running("a", 8) <= secs(300.0));
+}
+
+#[test]
+fn a_hold_that_is_gathering_does_not_delay_a_claim_that_a_new_weight_brings() {
+    for work in [some(1, "cpus=6"), endless("cpus=6")] {
+        let mut case = Case::with_agents(1, "cpus=8");
+        let a = case.arrive("a", some(3, "cpus=1"));
+        case.add_work(a, stream(10.0, "cpus=1"));
+        case.run_for(secs(60.0));
+        case.arrive("b", work);
+        case.run_for(secs(60.0));
+        assert_eq!(case.why("b").0, Wait::Gathering);
+        case.weigh("b", "3");
+        let waited = case.time_until_running("b", 1);
+        assert!(waited <= REVOKE_AFTER + ALLOWANCE, "{waited:?}");
+    }
+}
+
+#[test]
+fn a_share_that_wavers_does_not_keep_a_hold_from_filling() {
+    let mut case = under_a_stream_of(100.0);
+    case.arrive("b", some(1, "cpus=6"));
+    // The greater weight never lasts long enough for a claim to ripen.
+    for weight in ["3", "1"].repeat(50) {
+        case.weigh("b", weight);
+        case.run_for(secs(3.0));
+    }
+    assert_eq!((case.running(["b"]), case.of("a").revoked), ([1], 0));
 }
 
 #[test]

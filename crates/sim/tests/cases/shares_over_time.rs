@@ -33,6 +33,8 @@ struct Use {
     lost: f64,
     /// The fraction of the cluster's cpus that was used.
     busy: f64,
+    /// The mean number of tasks of each job.
+    tasks: Vec<f64>,
     description: String,
 }
 
@@ -73,7 +75,7 @@ fn measure(plan: &Plan, seed: u64, length: Duration) -> Use {
         "seed {seed}, tasks of {length:?}: error {error:.3}, short {short:.3}, lost {lost:.4}, busy {busy:.3}\n{}",
         plan.describe(&has, &fair)
     );
-    Use { error, short, lost, busy, description }
+    Use { error, short, lost, busy, tasks: has, description }
 }
 
 #[test]
@@ -133,7 +135,83 @@ fn a_light_child_gives_way_before_its_heavy_sibling_is_deep_in_debt() {
     assert!((has / fair - 1.0).abs() < 0.2, "it has {has:.2} tasks on average, of {fair:.2}");
 }
 
-/// Runs random trees whose tasks have one of `sizes` cpus. All those sizes divide every agent.
+/// Agents with these cpus, and for each job its role and the cpus of its tasks.
+fn plan_of(agents: &[u64], weights: &[(&str, f64)], jobs: &[(&str, u64)]) -> Plan {
+    let agents = agents.iter().map(|&cpus| Amounts([cpus, 0])).collect();
+    let jobs = jobs.iter().map(|&(role, cpus)| Job::new(role, Amounts([cpus, 0]))).collect();
+    let mut plan = Plan { agents, jobs, ..Plan::default() };
+    for &(role, weight) in weights {
+        plan.roles.entry(role.into()).or_default().weight = weight;
+    }
+    plan
+}
+
+fn check_no_role_is_short(plan: &Plan) {
+    let Use { short, description, .. } = measure(plan, 1, secs(5.0));
+    assert!(short <= 0.05, "{description}");
+}
+
+#[test]
+fn siblings_whose_tasks_need_gathered_room_get_it_by_their_weights() {
+    let weights = [("ops", 10.0), ("web", 4.0), ("team/heavy", 2.0)];
+    let jobs = [("team/light", 4), ("team/heavy", 4), ("ops", 1), ("web", 3)];
+    let Use { tasks, description, .. } =
+        measure(&plan_of(&[12, 24], &weights, &jobs), 1, secs(5.0));
+    assert!((tasks[1] / tasks[0] - 2.0).abs() < 0.1, "{description}");
+}
+
+#[test]
+fn small_tasks_do_not_use_up_what_their_team_is_owed_for_large_ones() {
+    let weights = [("ops", 7.0), ("team/large", 4.0)];
+    let jobs = [("team/small", 1), ("team/large", 4), ("ops", 1)];
+    check_no_role_is_short(&plan_of(&[12, 12], &weights, &jobs));
+}
+
+#[test]
+fn a_role_that_keeps_falling_behind_has_room_gathered_without_delay() {
+    let jobs = [("large", 4), ("small", 1), ("medium", 2), ("other", 4)];
+    let plan = plan_of(&[12, 12, 24, 12], &[("medium", 2.0), ("other", 2.0)], &jobs);
+    check_no_role_is_short(&plan);
+}
+
+/// The tasks of these trees leave some cpus idle however they are packed, so somebody must be a little short.
+fn check_nearly_served(seed: u64) {
+    let Use { short, description, .. } = random_run(seed, |_| vec![1, 2, 3, 4], false, 1);
+    assert!(short <= 0.1, "{description}");
+}
+
+/// Such a hold would keep a third role from ever gathering on the agent.
+#[test]
+fn two_short_roles_do_not_pass_a_hold_back_and_forth_for_good() {
+    check_nearly_served(357);
+    check_nearly_served(358);
+}
+
+#[test]
+fn a_child_that_is_in_credit_gathers_no_room_for_its_parents_debt() {
+    check_nearly_served(270);
+}
+
+/// Runs a random tree whose tasks have one of `sizes` cpus. All those sizes divide every agent.
+fn random_run(seed: u64, sizes: impl Fn(&mut Rng) -> Vec<u64>, quotas: bool, gang: u64) -> Use {
+    let random = &mut Rng::with_seed(seed);
+    let shapes: Vec<_> = sizes(random).into_iter().map(|cpus| Amounts([cpus, 0])).collect();
+    let gangs = [gang];
+    let recipe = Recipe { bounded_demand: false, quotas, gangs: &gangs, ..recipe(&shapes, random) };
+    loop {
+        let count = random.usize(2..=4);
+        let agents = (0..count).map(|_| Amounts([pick(random, &[12, 24]), 0])).collect();
+        let plan = recipe.plan(agents, random);
+        let fair = fair_tasks(&plan);
+        let (rounds, length) = (rounds(&plan, &fair), secs(pick(random, &[5.0, 60.0, 1200.0])));
+        if rounds * fair.iter().sum::<f64>() <= MOST_TASKS && length.mul_f64(rounds) <= LONGEST_RUN
+        {
+            return measure(&plan, seed, length);
+        }
+    }
+}
+
+/// Makes a [`random_run`] for each seed, and prints the figures.
 fn random_runs(
     what: &str,
     sizes: impl Fn(&mut Rng) -> Vec<u64> + std::panic::RefUnwindSafe,
@@ -142,24 +220,7 @@ fn random_runs(
 ) -> Vec<Use> {
     let runs = Mutex::new(Vec::new());
     for_seeds(10, |seed| {
-        let random = &mut Rng::with_seed(seed);
-        let shapes: Vec<_> = sizes(random).into_iter().map(|cpus| Amounts([cpus, 0])).collect();
-        let gangs = [gang];
-        let recipe =
-            Recipe { bounded_demand: false, quotas, gangs: &gangs, ..recipe(&shapes, random) };
-        let (plan, length) = loop {
-            let count = random.usize(2..=4);
-            let agents = (0..count).map(|_| Amounts([pick(random, &[12, 24]), 0])).collect();
-            let plan = recipe.plan(agents, random);
-            let fair = fair_tasks(&plan);
-            let (rounds, length) = (rounds(&plan, &fair), secs(pick(random, &[5.0, 60.0, 1200.0])));
-            if rounds * fair.iter().sum::<f64>() <= MOST_TASKS
-                && length.mul_f64(rounds) <= LONGEST_RUN
-            {
-                break (plan, length);
-            }
-        };
-        let run = measure(&plan, seed, length);
+        let run = random_run(seed, &sizes, quotas, gang);
         runs.lock().unwrap().push(run);
     });
     let runs = runs.into_inner().unwrap();
@@ -208,7 +269,7 @@ fn with_several_sizes_nearly_every_role_gets_its_part_of_all_use() {
     let missed: Vec<_> =
         runs.iter().filter(|run| run.short > 0.05).map(|run| &*run.description).collect();
     assert!(missed.len() <= runs.len() / 4, "{}", missed.join("\n"));
-    if let Some(run) = runs.iter().find(|run| run.short > 1.0 / 3.0) {
+    if let Some(run) = runs.iter().find(|run| run.short > 0.25) {
         panic!("{}", run.description);
     }
 }

@@ -59,9 +59,10 @@ struct Record {
     rests_until: Time,
     /// The role to which room was going when its last hold began.
     gathers_from: RoleKey,
-    /// Its hold is outgrown when its role's fair share covers more whole tasks than this.
-    tasks_in_share: u64,
-    /// Whether its last hold was outgrown. The next then outlasts a share that only wavers.
+    /// Its hold ends early when its role's fair share reaches this amount, at which the role is owed one more task.
+    outgrown_at: f64,
+    /// Whether its last hold ended so. The next one then needs a greater share still, or a share that kept rising and
+    /// falling would end every hold before it filled.
     was_outgrown: bool,
     failures: u32,
     /// Its tasks that started in gathered room and were revoked.
@@ -198,11 +199,10 @@ impl Gathering {
         let mut plan = Plan::new();
         for key in self.gatherers().collect::<Vec<_>>() {
             let record = &mut self.records[key];
-            if let Some((balance, tasks)) = share_of(books, key)
-                && !balance.is_over()
-                && tasks > record.tasks_in_share
+            if let Some((balance, step)) = balance_and_step(books, key)
+                && balance.covers(record.outgrown_at)
             {
-                (record.tasks_in_share, record.was_outgrown) = (tasks, true);
+                (record.outgrown_at, record.was_outgrown) = (balance.next_whole_step(step), true);
                 plan.extend(books.demand(key).gathering_hold.map(Action::EndHold));
             }
         }
@@ -225,9 +225,9 @@ impl Gathering {
             books.now() + doubling(FIRST_TRY, record.failures.saturating_add(1), LONGEST_TRY);
         (record.gathers_until, record.rests_until) = (Some(until), Time::default());
         record.gathers_from = from;
-        let least =
-            if std::mem::take(&mut record.was_outgrown) { record.tasks_in_share } else { 0 };
-        record.tasks_in_share = share_of(books, key).map_or(0, |(_, tasks)| tasks).max(least);
+        let least = if std::mem::take(&mut record.was_outgrown) { record.outgrown_at } else { 0.0 };
+        record.outgrown_at = balance_and_step(books, key)
+            .map_or(f64::INFINITY, |(balance, step)| balance.next_whole_step(step).max(least));
         self.timers.set(until, Timer::EndGathering(key));
         let min_run = doubling(FIRST_MIN_RUN, record.losses.saturating_add(1), LONGEST_MIN_RUN);
         holds_on(books, key, agents, min_run)
@@ -419,11 +419,10 @@ fn is_in_arrears(books: &Books, key: DemandKey) -> bool {
     !books.demand(key).borrows() && books.debts().is_in_arrears(node, books.now())
 }
 
-/// Where a demand's role stands, and how many whole tasks or gangs of the demand its fair share covers.
-fn share_of(books: &Books, key: DemandKey) -> Option<(Balance, u64)> {
+/// What a demand's role holds against its fair share, and the size of one task or gang of the demand in the same kind.
+fn balance_and_step(books: &Books, key: DemandKey) -> Option<(Balance, f64)> {
     let step = books.shares().step(books.shape_of(key))?;
-    let balance = books.shares().balance(Node::Own(books.demand(key).role), step.kind);
-    Some((balance, balance.steps_in_share(step.amount)))
+    Some((books.shares().balance(Node::Own(books.demand(key).role), step.kind), step.amount))
 }
 
 /// A gathering hold on each of `agents`, on the devices that have the most free.

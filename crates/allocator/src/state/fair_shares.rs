@@ -48,12 +48,18 @@ impl Balance {
 
     /// Whether it would still be within its fair share with `more`.
     pub(crate) fn is_short_by(self, more: f64) -> bool {
-        !Self { held: self.held + more, ..self }.is_over()
+        self.covers(self.held + more)
     }
 
-    /// How many whole times `step` is within the fair share.
-    pub(crate) fn steps_in_share(self, step: f64) -> u64 {
-        (self.fair * (1.0 + TOLERANCE) / step) as u64
+    /// Whether the fair share is at least `amount`.
+    pub(crate) fn covers(self, amount: f64) -> bool {
+        !Self { held: amount, ..self }.is_over()
+    }
+
+    /// The least fair share at which it would be short by one more whole `step` than it is now.
+    pub(crate) fn next_whole_step(self, step: f64) -> f64 {
+        let steps = ((self.fair * (1.0 + TOLERANCE) - self.held) / step).max(0.0).floor();
+        self.held + (steps + 1.0) * step
     }
 
     pub(crate) fn is_over(self) -> bool {

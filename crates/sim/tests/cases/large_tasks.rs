@@ -70,6 +70,23 @@ fn a_hold_that_is_gathering_does_not_delay_a_claim_that_a_new_weight_brings() {
     }
 }
 
+/// The fair share goes from 6 cpus to 8. Both cover the large task, but only 8 covers it beside the small one.
+#[test]
+fn a_new_weight_ends_the_hold_of_a_role_that_has_tasks_of_another_size_too() {
+    let mut case = Case::with_agents(1, "cpus=12");
+    let b = case.arrive("b", some(1, "cpus=2"));
+    let a = case.arrive("a", some(5, "cpus=1"));
+    case.run_for(secs(1.0));
+    case.add_work(a, stream(10.0, "cpus=1"));
+    case.run_for(secs(60.0));
+    case.add_work(b, some(1, "cpus=6"));
+    case.run_for(secs(60.0));
+    assert!(case.explain("b").demands.iter().any(|demand| demand.wait == Wait::Gathering));
+    case.weigh("b", "2");
+    let waited = case.time_until_running("b", 2);
+    assert!(waited <= REVOKE_AFTER + ALLOWANCE, "{waited:?}");
+}
+
 #[test]
 fn a_share_that_wavers_does_not_keep_a_hold_from_filling() {
     let mut case = under_a_stream_of(100.0);

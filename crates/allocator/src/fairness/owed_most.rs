@@ -10,7 +10,7 @@
 //! 4. A branch that is below its fair share but has *had its turn*: it has had more than its share lately, and its
 //!    tasks end by themselves. Such a branch revokes nothing for a part of a task, so it is safe to pass it over.
 //! 5. Any other, the one that is least above its fair share first. A branch comes here too, however short it is, when
-//!    the room would go to a role that [`is_sated`].
+//!    the room would go to a child that has its share and has had its turn. See [`needs_no_more`].
 //!
 //! Debts grow at different rates, so no order of them can be kept from one round to the next. A round that needs
 //! one builds it from the roles that wait for a shape which has room. Where many wait and rounds come fast, most rounds
@@ -51,7 +51,7 @@ impl Precedence {
         let balance = books
             .shares()
             .step_at(node, shape)
-            .filter(|_| matches!(node, Node::Own(_)) || !is_sated(books, demand))
+            .filter(|_| matches!(node, Node::Own(_)) || !needs_no_more(books, demand))
             .map(|step| (books.shares().balance(node, step.kind), step.amount));
         let is_short = balance.is_some_and(|(balance, _)| balance.is_short());
         let is_near = balance.is_some_and(|(balance, step)| balance.held < balance.fair + step);
@@ -92,9 +92,10 @@ impl Precedence {
     }
 }
 
-/// Whether a demand's role has its fair share, has lately had more, and has tasks that end by themselves. What its parents
-/// are owed is then for its siblings. If it took that because only its tasks fit, their debt would never be repaid.
-fn is_sated(books: &Books, key: DemandKey) -> bool {
+/// Whether a demand's role has its fair share, has lately had more, and has tasks that end by themselves. Such a role gains
+/// no precedence from a short parent. Otherwise its small tasks would fill the parent's share, and a sibling with large
+/// tasks would never be repaid.
+fn needs_no_more(books: &Books, key: DemandKey) -> bool {
     let (demand, shares) = (books.demand(key), books.shares());
     let own = Node::Own(demand.role);
     demand.turns_over

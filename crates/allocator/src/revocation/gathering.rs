@@ -138,7 +138,7 @@ impl Gathering {
     }
 
     /// The holds for a demand that has been starving for long enough. If it has not, a review is set for then.
-    /// One that keeps falling behind while its tasks turn over has shown that already.
+    /// A role in arrears whose tasks turn over need not wait: its debt shows that it has been starving.
     pub(super) fn try_to_start(
         &mut self,
         books: &Books,
@@ -172,7 +172,8 @@ impl Gathering {
         waiting: impl Iterator<Item = DemandKey>,
         (from, agent): (RoleKey, AgentKey),
     ) -> Plan {
-        // Once `from` has left the agent, short roles would only take each other's room there in turn, for good.
+        // If `from` has no task left here, the hold could fill only from the tasks of other short roles. They would
+        // then pass it back and forth without end, and nobody else could gather on this agent.
         if !books.grants_on(agent).any(|grant| books.role_of(grant) == from) {
             return Plan::new();
         }
@@ -378,7 +379,7 @@ impl Gathering {
         let lag = |role, other| {
             books.path_apart(role, other).last().map(|node| books.debts().lag(node, books.now()))
         };
-        // A child that is in credit must not draw on its parent's debt, which is its siblings' to collect.
+        // A child that has lately had more than its share gathers nothing: what its parent is owed is for its siblings.
         let is_due = |node| {
             shares.balance(node, step.kind).is_short()
                 && !books.debts().is_in_credit(node, books.now())

@@ -107,15 +107,21 @@ fn a_heavy_role_and_many_light_ones_get_their_parts_with_next_to_no_work_lost() 
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-/// The team has five tasks and sometimes six. Its light child is owed 0.41, and would have over 0.7 if it got every sixth.
-fn team_with_a_light_child() -> Plan {
-    let mut plan = Plan { agents: vec![Amounts([16, 0])], ..Plan::default() };
-    for (role, weight) in [("ops", 2.0), ("team/heavy", 12.0)] {
+/// Agents with these cpus, and for each job its role and the cpus of its tasks.
+fn plan_of(agents: &[u64], weights: &[(&str, f64)], jobs: &[(&str, u64)]) -> Plan {
+    let agents = agents.iter().map(|&cpus| Amounts([cpus, 0])).collect();
+    let jobs = jobs.iter().map(|&(role, cpus)| Job::new(role, Amounts([cpus, 0]))).collect();
+    let mut plan = Plan { agents, jobs, ..Plan::default() };
+    for &(role, weight) in weights {
         plan.roles.entry(role.into()).or_default().weight = weight;
     }
-    plan.jobs =
-        ["ops", "team/heavy", "team/light"].map(|role| Job::new(role, Amounts([1, 0]))).into();
     plan
+}
+
+/// The team has five tasks and sometimes six. Its light child is owed 0.41, and would have over 0.7 if it got every sixth.
+fn team_with_a_light_child() -> Plan {
+    let jobs = [("ops", 1), ("team/heavy", 1), ("team/light", 1)];
+    plan_of(&[16], &[("ops", 2.0), ("team/heavy", 12.0)], &jobs)
 }
 
 #[test]
@@ -133,17 +139,6 @@ fn a_light_child_gives_way_before_its_heavy_sibling_is_deep_in_debt() {
     let has = case.of("team/light").cpu_seconds / span.as_secs_f64();
     let fair = fair_tasks(&plan)[2];
     assert!((has / fair - 1.0).abs() < 0.2, "it has {has:.2} tasks on average, of {fair:.2}");
-}
-
-/// Agents with these cpus, and for each job its role and the cpus of its tasks.
-fn plan_of(agents: &[u64], weights: &[(&str, f64)], jobs: &[(&str, u64)]) -> Plan {
-    let agents = agents.iter().map(|&cpus| Amounts([cpus, 0])).collect();
-    let jobs = jobs.iter().map(|&(role, cpus)| Job::new(role, Amounts([cpus, 0]))).collect();
-    let mut plan = Plan { agents, jobs, ..Plan::default() };
-    for &(role, weight) in weights {
-        plan.roles.entry(role.into()).or_default().weight = weight;
-    }
-    plan
 }
 
 fn check_no_role_is_short(plan: &Plan) {
@@ -174,22 +169,22 @@ fn a_role_that_keeps_falling_behind_has_room_gathered_without_delay() {
     check_no_role_is_short(&plan);
 }
 
-/// The tasks of these trees leave some cpus idle however they are packed, so somebody must be a little short.
-fn check_nearly_served(seed: u64) {
+/// Replays one random tree with several sizes. Gathering leaves cpus idle in these trees, and some role bears that loss.
+fn check_at_most_a_tenth_short(seed: u64) {
     let Use { short, description, .. } = random_run(seed, |_| vec![1, 2, 3, 4], false, 1);
     assert!(short <= 0.1, "{description}");
 }
 
-/// Such a hold would keep a third role from ever gathering on the agent.
+/// An agent has one gathering hold at a time, so a third role could then never gather there.
 #[test]
 fn two_short_roles_do_not_pass_a_hold_back_and_forth_for_good() {
-    check_nearly_served(357);
-    check_nearly_served(358);
+    check_at_most_a_tenth_short(357);
+    check_at_most_a_tenth_short(358);
 }
 
 #[test]
 fn a_child_that_is_in_credit_gathers_no_room_for_its_parents_debt() {
-    check_nearly_served(270);
+    check_at_most_a_tenth_short(270);
 }
 
 /// Runs a random tree whose tasks have one of `sizes` cpus. All those sizes divide every agent.

@@ -96,7 +96,7 @@ impl<P> TaskTable<P> {
     /// Applies an order to the table. Returns `None` if there is nothing more to do, as for a repeat.
     pub fn obey(&mut self, order: Order) -> Result<Option<Action>, Replaced> {
         Ok(match order {
-            Order::Registered { term, report_every } => {
+            Order::Registered { term, report_every, .. } => {
                 self.admit(term)?;
                 Some(Action::Report(report_every))
             }

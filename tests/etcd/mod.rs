@@ -5,5 +5,6 @@ mod failover;
 mod jobs;
 mod old_records;
 mod past;
+mod pausing;
 mod rig;
 mod setup;

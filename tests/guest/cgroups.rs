@@ -188,6 +188,41 @@ fn a_borrower_is_in_an_idle_cgroup_and_is_adopted_there_by_the_next_agent() {
     });
 }
 
+#[test]
+#[ignore = "run by tests/guest/run"]
+fn the_freezer_pauses_a_task_through_a_restart_of_the_agent_and_it_resumes_or_is_killed() {
+    let mut confined = Confined::new("");
+    confined.cluster.ok("config set revoke-under 0s");
+    confined.cluster.ok("role set b --guarantee cpus=2");
+    // SIGCONT would undo a pause that was made by signals.
+    let script = format!("echo $$ > $T/pid; trap 'exit 7' TERM; {SPIN}");
+    let mut run = confined.run("--role a --cpus 2", &script);
+    let (task, pid) = (confined.cluster.only_task(), confined.cluster.number_in("pid"));
+    let frozen = |it: &Confined| it.figure(&format!("a.tasks/{task}/cgroup.events"), "frozen");
+    let used = |it: &Confined| it.figure(&format!("a.tasks/{task}/cpu.stat"), "usage_usec");
+
+    let mut other = confined.run("--role b", "until test -e $T/go; do sleep 0.1; done");
+    until_eq(1, || frozen(&confined));
+    let before = used(&confined);
+    kill_process(Pid::from_raw(pid).unwrap(), Signal::CONT).unwrap();
+    confined.cluster.agents[0].end_with(Signal::KILL);
+    until_eq(false, || confined.cluster.list("agent")[0]["connected"].clone());
+    confined.start_agent("daemons", "--tethered");
+    assert_eq!((frozen(&confined), used(&confined)), (1, before));
+
+    confined.cluster.write("go", "");
+    other.wait().succeeded();
+    until_eq((0, true), || (frozen(&confined), used(&confined) > before));
+    assert_eq!(confined.cluster.only_task(), task);
+
+    let _other = confined.run("--role b", "sleep 600");
+    until_eq(1, || frozen(&confined));
+    confined.cluster.ok(&format!("task kill {task}"));
+    run.wait();
+    let ended = confined.cluster.json(&format!("task show {task}"));
+    assert_eq!((&ended["state"], &ended["exit_code"]), (&"killed".into(), &7.into()), "{ended}");
+}
+
 #[tokio::test]
 #[ignore = "run by tests/guest/run"]
 async fn a_resize_changes_the_limits_of_the_cgroup() {

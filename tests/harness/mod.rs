@@ -10,6 +10,7 @@ mod json;
 mod machine;
 pub(crate) mod metrics;
 pub(crate) mod old_job;
+pub(crate) mod paused;
 mod process;
 pub(crate) mod proxy;
 mod queries;

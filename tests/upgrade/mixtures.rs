@@ -10,7 +10,7 @@ use rustix::process::Signal;
 
 use super::Release::{self, New, Old};
 use super::{start_agent, until_running};
-use crate::harness::{Cluster, UNTIL_GO, next_where, own_user};
+use crate::harness::{Cluster, UNTIL_GO, next_where, own_user, until_eq};
 
 #[test]
 #[ignore = "run by tests/upgrade/run"]
@@ -61,6 +61,7 @@ fn check(releases @ [master, agent, keeper]: [Release; 3]) {
         check_limits(&cluster);
     }
     tokio::runtime::Runtime::new().unwrap().block_on(check_options_of_frameworks(&cluster));
+    check_giving_way(&cluster);
 
     until_running(&cluster, releases);
     cluster.write("go", "");
@@ -110,6 +111,20 @@ fn check_limits(cluster: &Cluster) {
 
     cluster.offerd("run --mem 20MiB $ dd if=/dev/zero bs=50M count=1 | sleep 600");
     assert_eq!(cluster.last_task()["reason"], "out_of_memory");
+}
+
+/// Every mixture has a part that cannot pause, so the task is revoked.
+fn check_giving_way(cluster: &Cluster) {
+    cluster.ok("config set revoke-after 200ms");
+    cluster.ok("role set b --guarantee cpus=3");
+    // A master of release 0.2 has no such setting.
+    cluster.offerd("config set revoke-under 0s");
+    let mut run =
+        cluster.start("run --role a --cpus 3 $ test -e $T/ran && exit; : > $T/ran; sleep 600");
+    until_eq(true, || cluster.path("ran").exists());
+    cluster.ok("run --role b --cpus 3 -- true");
+    let outcome = run.wait();
+    assert!(outcome.code == 0 && outcome.stderr.contains("revoked"), "{outcome:?}");
 }
 
 /// The options that `offerd run` has no flag for: naming a port, and SIGTERM to the first process alone.

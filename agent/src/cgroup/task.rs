@@ -65,6 +65,11 @@ impl TaskCgroup {
         _ = write(&self.0, "cgroup.kill", 1);
     }
 
+    /// Linux has had the freezer of version 2 since 5.2.
+    pub(crate) fn freeze(&self, is_frozen: bool) -> io::Result<()> {
+        write(&self.0, "cgroup.freeze", u8::from(is_frozen))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         sum_of("populated", &read(&self.0, "cgroup.events")) == 0
     }

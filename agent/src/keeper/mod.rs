@@ -9,6 +9,7 @@
 mod capture;
 mod channel;
 mod handle;
+mod pause;
 mod plan;
 mod priority;
 mod process;

@@ -58,6 +58,7 @@ pub(super) fn from_spec(spec: TaskSpec, sandbox: &Path) -> (StartPlan, StopPlan)
         user_is_default: _,
         priority: _,
         lends: _,
+        preemption: _,
     } = spec.into();
     let folder = cwd.map_or_else(|| sandbox.as_os_str().as_bytes().to_vec(), String::into_bytes);
     // A name with a NUL byte becomes the empty name, which no process can enter.

@@ -15,6 +15,7 @@ use rustix::process::{Pid, Rlimit, Signal, test_kill_process_group};
 use tokio::time::Instant;
 
 use super::capture::Capture;
+use super::pause::{Pause, stop_trees};
 use super::plan::{StopPlan, signal_groups};
 use super::priority::Autogroups;
 use super::protocol::{
@@ -40,6 +41,8 @@ pub(super) struct Processes {
     recheck_at: Option<Instant>,
     deadlines: BTreeSet<(Instant, String)>,
     stops: Vec<Stop>,
+    /// The tasks that have just been paused, and have no freezer.
+    to_stop_by_signal: BTreeSet<String>,
     sweeper: Sweeper,
     autogroups: Autogroups,
     /// The changes that the agent has yet to be sent.
@@ -57,8 +60,9 @@ struct Task {
     cgroup: Option<(TaskCgroup, Limits)>,
     consumed: Consumed,
     stop_plan: StopPlan,
-    /// When it times out, or once it is stopping, when it gets SIGKILL.
+    /// When it times out, or once it is stopping, when it gets SIGKILL. It has none while it is paused.
     deadline: Option<Instant>,
+    pause: Option<Pause>,
     /// What became of its first process.
     outcome: Option<Outcome>,
 }
@@ -76,7 +80,14 @@ impl Task {
             consumed: Consumed::default(),
             stop_plan: StopPlan::default(),
             deadline: None,
+            pause: None,
             outcome: None,
+        }
+    }
+
+    fn end_pause(&mut self) {
+        if let Some(pause) = self.pause.take() {
+            pause.end(self.cgroup.as_ref().map(|(cgroup, _)| cgroup));
         }
     }
 
@@ -183,7 +194,7 @@ impl Processes {
         self.stops.push(stop);
     }
 
-    pub(super) fn amend(&mut self, Amend { task: id, record, cpus, mem }: Amend) {
+    pub(super) fn amend(&mut self, Amend { task: id, record, cpus, mem, paused }: Amend) {
         let Some(task) = self.tasks.get_mut(&id) else { return };
         task.record = record;
         if let Some((cgroup, limits)) = &mut task.cgroup {
@@ -191,6 +202,26 @@ impl Processes {
             if let Err(error) = cgroup.limit(limits) {
                 _ = writeln!(std::io::stderr(), "cannot resize task {id} ({error})");
             }
+        }
+        let is_running = task.progress.stop.is_none() && task.outcome.is_none();
+        match &task.pause {
+            None if paused && is_running => self.pause(id),
+            Some(pause) if !paused => {
+                let deadline = pause.time_left.map(|left| Instant::now() + left);
+                task.end_pause();
+                self.set_deadline(&id, deadline);
+            }
+            _ => {}
+        }
+    }
+
+    fn pause(&mut self, id: String) {
+        let task = self.tasks.get_mut(&id).expect("a task is kept until it has ended");
+        task.pause = Some(Pause::with_time_left(task.deadline.map(|at| at - Instant::now())));
+        let is_frozen = task.cgroup.as_ref().is_some_and(|(cgroup, _)| cgroup.freeze(true).is_ok());
+        self.set_deadline(&id, None);
+        if !is_frozen {
+            self.to_stop_by_signal.insert(id);
         }
     }
 
@@ -219,6 +250,15 @@ impl Processes {
                     message: String::new(),
                 }),
             }
+        }
+        if !self.to_stop_by_signal.is_empty() {
+            let ids = std::mem::take(&mut self.to_stop_by_signal);
+            let tasks = self.tasks.iter_mut().filter(|(id, _)| ids.contains(*id));
+            stop_trees(
+                tasks
+                    .filter_map(|(_, task)| Some((task.progress.pid, task.pause.as_mut()?)))
+                    .collect(),
+            );
         }
         if !self.stops.is_empty() {
             let table = ProcessTable::read();
@@ -266,6 +306,7 @@ impl Processes {
                         .filter_map(Pid::from_raw),
                 );
                 task.stop_plan.terminate(Pid::from_raw(task.progress.pid), &task.groups);
+                task.end_pause();
             }
             _ => return,
         }
@@ -322,7 +363,7 @@ impl Processes {
     fn first_process_exited(&mut self, pid: Pid, outcome: Option<Outcome>, consumed: Consumed) {
         let Some(id) = self.by_pid.remove(&pid) else { return };
         let task = self.tasks.get_mut(&id).expect("a task is kept until it has ended");
-        (task.outcome, task.consumed) = (outcome, consumed);
+        (task.outcome, task.consumed, task.pause) = (outcome, consumed, None);
         if task.progress.stop.is_none() {
             task.kill();
         }

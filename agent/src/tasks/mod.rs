@@ -214,8 +214,14 @@ impl Tasks {
     }
 
     pub(crate) fn obey(&mut self, order: Order) -> Result<Obeyed, Replaced> {
+        let must_resume = matches!(order, Order::Registered { resumes: false, .. });
         let end = match self.table.obey(order)? {
-            Some(Action::Report(every)) => return Ok(Obeyed::Registered(every)),
+            Some(Action::Report(every)) => {
+                if must_resume {
+                    self.resume_all()?;
+                }
+                return Ok(Obeyed::Registered(every));
+            }
             Some(Action::Spawn(start)) => self.start(start),
             Some(Action::Stop(stop)) => self.obey_stop(stop),
             Some(Action::Amend(record)) => {
@@ -229,6 +235,18 @@ impl Tasks {
             None => None,
         };
         Ok(end.map_or(Obeyed::Done, Obeyed::Ended))
+    }
+
+    /// A master of release 0.2 takes a paused task for a running one, and would leave it frozen for good.
+    fn resume_all(&mut self) -> Result<(), Replaced> {
+        let records = self.all().values().map(|task| &task.known.record);
+        for mut record in
+            records.filter(|record| record.pauses.is_paused()).cloned().collect::<Vec<_>>()
+        {
+            Arc::make_mut(&mut record).pauses.set(false, SystemTime::now().into());
+            self.obey(Order::Amend(record))?;
+        }
+        Ok(())
     }
 
     /// Stops a task. `message` is empty if the master has ordered the stop, since it has its own words.
@@ -311,6 +329,10 @@ impl Tasks {
             spec: *spec,
         };
         self.keeper.send(Request::Spawn(request.into()));
+        // It can have been paused while it waited for its files.
+        if record.pauses.is_paused() {
+            self.amend(&record);
+        }
         None
     }
 
@@ -330,6 +352,7 @@ impl Tasks {
             record: v1::TaskRecord::from(record).encode_to_vec(),
             cpus: record.allocated.get(&Kind::CPUS),
             mem: record.allocated.get(&Kind::MEM),
+            paused: record.pauses.is_paused(),
         }));
     }
 

@@ -9,7 +9,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use offerd_allocator::{Allocator, Decision, DemandKey, GrantKey, NewTask};
+use offerd_allocator::{Allocator, Decision, DemandKey, GrantKey, NewTask, TaskTerms};
 use offerd_model::{Demand, Placement, TaskId, Term, Time};
 use offerd_resources::Resources;
 
@@ -125,12 +125,12 @@ impl Bench {
         let tasks = if self.gang.is_some() {
             self.allocator.launch_gang(
                 &offers,
-                &vec![0; size],
+                &vec![TaskTerms::default(); size],
                 TaskId::new(Term(1), self.launches),
                 now,
             )
         } else {
-            let task = NewTask { demand, resources, priority: 0 };
+            let task = NewTask { demand, resources, terms: TaskTerms::default() };
             self.allocator.answer(&offers, &[task], Duration::ZERO, now).expect("it was offered")
         };
         self.running.push((index, tasks));
@@ -141,7 +141,7 @@ impl Bench {
         let start = Instant::now();
         for _ in 0..TASKS_PER_TURN / self.size() {
             let (index, tasks) = self.running.swap_remove(self.random.usize(..self.running.len()));
-            tasks.into_iter().for_each(|task| self.allocator.end_task(task));
+            tasks.into_iter().for_each(|task| self.allocator.end_task(task, Time::default()));
             self.place(index);
         }
         start.elapsed().as_secs_f64() * 1e6 / TASKS_PER_TURN as f64

@@ -51,11 +51,11 @@ mod state;
 
 pub use allocator::{Allocator, Copying};
 pub use baseline::Baseline;
-pub use dry_run::dry_run;
+pub use dry_run::{Interruptions, dry_run};
 pub use explain::{Diagnosis, Holdings, Remedy, RoleSummary, Standing};
 pub use fairness::{FairShareInputs, FairShares};
 pub use offers::answers::{BadAnswer, NewTask};
 pub use offers::resize::BadResize;
 pub use primitives::{AgentKey, DemandKey, FrameworkKey, GrantKey};
 pub use rehearsal::fails_in_rehearsal;
-pub use state::{Absence, CapacityError, Decision, Grounds};
+pub use state::{Absence, CapacityError, Decision, Grounds, Losses, TaskTerms};

@@ -63,7 +63,7 @@ impl StatedDemand {
 struct OpenLaunch {
     question: Reconcile,
     /// Its state, class and size, and whether its agent is draining, as the program last heard them.
-    state: Option<(TaskState, Class, Resources, bool)>,
+    state: Option<(TaskState, Class, Resources, bool, bool)>,
     /// Whether the master knows of it, or will say so unasked, on the present stream.
     listed: bool,
     kill: Option<Kill>,
@@ -315,7 +315,7 @@ impl Ledger {
         }
         (open.question.task, open.listed) = (Some(update.id), true);
         self.calls.extend(open.unsent_kill());
-        let new = (state, update.class, update.allocated.clone(), update.draining);
+        let new = (state, update.class, update.allocated.clone(), update.draining, update.paused);
         if open.state.replace(new.clone()) != Some(new) {
             let revoked = update
                 .status

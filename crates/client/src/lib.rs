@@ -48,7 +48,8 @@ pub use offerd_model::agent::Isolation;
 pub use offerd_model::credential::{CredentialKind, CredentialSpec, CredentialView};
 pub use offerd_model::events::{EventFilter, EventKind, EventView};
 pub use offerd_model::explanation::{
-    AgentCount, Cause, DemandExplanation, Explanation, Rival, RoleExplanation, Wait,
+    AgentCount, Basis, Cause, DemandExplanation, ExpectedStart, Explanation, Rival,
+    RoleExplanation, Wait,
 };
 pub use offerd_model::files::{format_roles, parse_roles};
 pub use offerd_model::framework::{ResizeRefused, Subscription};
@@ -65,11 +66,11 @@ pub use offerd_model::views::{
 };
 pub use offerd_model::{
     AgentName, AttributeName, Attributes, Capabilities, Class, Classes, Constraint, Consumed,
-    CpuSpeed, Demand, DemandId, FilesId, FrameworkId, HostLoad, Invalid, JobId, Label, LaunchId,
-    Lending, LendingState, Lends, Offer, OfferId, OutputChunk, OutputPosition, Placement, Pressure,
-    Reason, RescindReason, RoleChange, RoleName, RolePolicy, Status, Strategy, TaskId, TaskRecord,
-    TaskSpec, TaskState, TaskUpdate, Term, Time, Usage, Weight, format_duration, parse_duration,
-    parse_since,
+    CpuSpeed, Demand, DemandId, DrainPlan, FilesId, FrameworkId, HostLoad, Invalid, JobId, Label,
+    LaunchId, Lending, LendingState, Lends, Offer, OfferId, OutputChunk, OutputPosition, Pauses,
+    Placement, Preemption, Pressure, Reason, RescindReason, RoleChange, RoleName, RolePolicy,
+    Status, Strategy, TaskId, TaskRecord, TaskSpec, TaskState, TaskUpdate, Term, Time, Usage,
+    Weight, format_duration, parse_duration, parse_future, parse_since,
 };
 pub use offerd_proto::{Access, AccessError, MasterAddress};
 pub use offerd_resources::{Inventory, Kind, ParseError, Ports, Resources};

@@ -17,7 +17,7 @@ use crate::{
     TaskView, UsageView,
 };
 
-use crate::{EventFilter, EventView, FairShare, PastExplanation, Time};
+use crate::{DrainPlan, EventFilter, EventView, FairShare, PastExplanation, Time};
 
 type Service = OperatorServiceClient<Connection>;
 
@@ -155,7 +155,12 @@ impl Client {
         )?)
     }
 
-    /// Ends a drain, or the wait of an agent that is set aside.
+    /// Drains agents, all or none, now or at a date. The change is durable when this returns.
+    pub async fn drain_agents(&self, names: &[AgentName], plan: &DrainPlan) -> Result<(), Error> {
+        call!(self, drain_agents, v1::DrainAgentsRequest::from((names, plan))).map(drop)
+    }
+
+    /// Ends or calls off a drain, or ends the wait of an agent that is set aside.
     pub async fn resume_agent(&self, name: &AgentName) -> Result<AgentView, Error> {
         decode(call!(self, resume_agent, v1::ResumeAgentRequest { name: name.to_string() })?)
     }

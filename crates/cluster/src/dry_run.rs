@@ -1,14 +1,15 @@
 //! Forecasts what a change of roles would do.
 //!
-//! There are three steps: copy the allocator, run the change on the copy, and name the tasks that it revoked.
+//! There are three steps: copy the allocator, run the change on the copy, and name the tasks that it revoked or paused.
 //! Only the first and the last need the cluster, so the long one in between can run on another thread.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use offerd_allocator::{Allocator, Copying, GrantKey};
+use offerd_allocator::{Allocator, Copying, GrantKey, Interruptions};
 use offerd_model::outcome::{
-    Forecast, ForecastParts, RevocationForecastParts, RoleDiff, ShareForecast, ShareForecastParts,
+    Forecast, ForecastParts, RevocationForecast, RevocationForecastParts, RoleDiff, ShareForecast,
+    ShareForecastParts,
 };
 use offerd_model::{RoleName, Time, limits};
 
@@ -26,11 +27,46 @@ pub struct DryRun {
 #[derive(Debug)]
 pub struct DryRunOutcome {
     roles: Vec<ShareForecast>,
-    /// The first tasks to be revoked, each with how long after the change.
-    revoked: Vec<(GrantKey, Duration)>,
-    /// How many more are revoked.
-    unlisted: usize,
+    revoked: Interrupted,
+    paused: Interrupted,
     at: Time,
+}
+
+/// The tasks that gave way in one manner.
+#[derive(Debug)]
+struct Interrupted {
+    /// The first of them, each with how long after the change.
+    first: Vec<(GrantKey, Duration)>,
+    unlisted: usize,
+}
+
+impl Interrupted {
+    fn of(mut all: Vec<(GrantKey, Duration)>) -> Self {
+        let unlisted = all.drain(all.len().min(limits::FORECAST_ENTRIES)..).len();
+        Self { first: all, unlisted }
+    }
+
+    /// Names the first of them, and counts them all. One that has ended since `at` is left out.
+    fn list(&self, tasks: &Tasks, at: Time) -> (Vec<RevocationForecast>, u64) {
+        let name = |&(grant, after): &(GrantKey, Duration)| {
+            let task = tasks[tasks.id_of(grant)?].record();
+            let (name, role, agent) = (task.name.clone(), task.role.clone(), task.agent.clone());
+            Some(
+                RevocationForecastParts {
+                    id: task.id,
+                    name,
+                    role,
+                    agent,
+                    age: task.run_time(at),
+                    after,
+                }
+                .into(),
+            )
+        };
+        let listed: Vec<_> = self.first.iter().filter_map(name).collect();
+        let count = listed.len() + self.unlisted;
+        (listed, count as u64)
+    }
 }
 
 impl DryRun {
@@ -49,8 +85,9 @@ impl DryRun {
         for diff in self.diffs {
             self.allocator.set_role(&diff.name, diff.after);
         }
-        let mut revoked = offerd_allocator::dry_run(&mut self.allocator, self.now);
-        let unlisted = revoked.drain(revoked.len().min(limits::FORECAST_ENTRIES)..).len();
+        let Interruptions { revoked, paused } =
+            offerd_allocator::dry_run(&mut self.allocator, self.now);
+        let [revoked, paused] = [revoked, paused].map(Interrupted::of);
         let after = shares_and_tasks(&self.allocator);
         let names: std::collections::BTreeSet<_> = before.keys().chain(after.keys()).collect();
         let forecast = |name: &RoleName| {
@@ -69,7 +106,7 @@ impl DryRun {
             roles.retain(|role| role.tasks_before != role.tasks_after);
             roles.truncate(limits::FORECAST_ENTRIES);
         }
-        DryRunOutcome { roles, revoked, unlisted, at: self.now }
+        DryRunOutcome { roles, revoked, paused, at: self.now }
     }
 }
 
@@ -82,29 +119,9 @@ fn shares_and_tasks(allocator: &Allocator) -> BTreeMap<RoleName, (f64, u64)> {
 }
 
 impl DryRunOutcome {
-    /// Names the tasks that were revoked on the copy. One that has ended meanwhile is left out.
     pub(crate) fn into_forecast(self, tasks: &Tasks) -> Forecast {
-        let Self { roles, revoked, unlisted, at } = self;
-        let still_there = revoked
-            .iter()
-            .filter_map(|(grant, after)| Some((tasks[tasks.id_of(*grant)?].record(), *after)));
-        let listed = still_there.clone().map(|(task, after)| {
-            let (name, role, agent) = (task.name.clone(), task.role.clone(), task.agent.clone());
-            RevocationForecastParts {
-                id: task.id,
-                name,
-                role,
-                agent,
-                age: at - task.launched_at,
-                after,
-            }
-            .into()
-        });
-        ForecastParts {
-            roles,
-            revoked: listed.collect(),
-            revocations: (still_there.count() + unlisted) as u64,
-        }
-        .into()
+        let [(revoked, revocations), (paused, pauses)] =
+            [self.revoked, self.paused].map(|all| all.list(tasks, self.at));
+        ForecastParts { roles: self.roles, revoked, revocations, paused, pauses }.into()
     }
 }

@@ -39,12 +39,7 @@ pub(crate) fn offer(
     .into()
 }
 
-pub(crate) fn task_update(
-    record: &TaskRecord,
-    status: Status,
-    agent: &Agent,
-    policy: &ActivePolicy,
-) -> Event {
+pub(crate) fn task_update(record: &TaskRecord, status: Status, agent: &Agent) -> Event {
     let update = TaskUpdateParts {
         id: record.id,
         launch: record.launch,
@@ -53,10 +48,11 @@ pub(crate) fn task_update(
         demand: record.demand.clone(),
         agent: Some(record.agent.clone()),
         host: agent.spec().host.clone(),
-        draining: policy.drain_of(&record.agent).is_some(),
+        draining: agent.is_draining(),
         ports: record.ports.clone(),
         class: record.class,
         allocated: record.allocated.clone(),
+        paused: record.pauses.is_paused(),
         status,
     };
     Event::Update(update.into())
@@ -86,16 +82,23 @@ pub(crate) fn reconciled(id: TaskId, question: Reconcile, status: Status) -> Eve
     UnknownTask { launch, name, index, demand, agent: Some(agent) }.update(id, status)
 }
 
-/// The reason and the message with which a task of role `victim` is revoked.
+/// The reason and the message with which a task of role `victim` is revoked or paused.
 pub(crate) fn revocation(grounds: Grounds, victim: &RoleName) -> (Reason, String) {
     match grounds {
         Grounds::Fairness(role) if role == *victim => {
-            (Reason::Fairness, format!("another framework of role {role} is owed the room"))
+            (Reason::Fairness, format!("another job or framework of role {role} is owed the room"))
         }
         Grounds::Fairness(role) => (Reason::Fairness, format!("role {role} is owed the room")),
         Grounds::Guarantee(role) => {
             (Reason::Guarantee, format!("role {role} is guaranteed the room"))
         }
+        Grounds::Priority => {
+            (Reason::Fairness, "a job of the same person has a higher priority".into())
+        }
+        Grounds::Backfill(role) => (
+            Reason::Fairness,
+            format!("it was backfilled into room that was gathered for role {role}"),
+        ),
         Grounds::Limit(role) => (Reason::Limit, format!("role {role} is over its limit")),
     }
 }
@@ -124,6 +127,7 @@ impl UnknownTask {
             ports: Vec::new(),
             class: Class::Revocable,
             allocated: Resources::default(),
+            paused: false,
             status,
         };
         Event::Update(update.into())

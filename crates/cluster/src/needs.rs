@@ -6,7 +6,7 @@
 use offerd_model::agent::AgentSpec;
 use offerd_model::explanation::{AgentCount, AgentCountParts, Cause};
 use offerd_model::framework::Launch;
-use offerd_model::{Capabilities, Capability, Demand, Invalid};
+use offerd_model::{Capabilities, Capability, Demand, Invalid, Preemption, TaskSpec};
 
 /// The demand as the allocator is to see it, with a constraint for each of its needs.
 pub(crate) fn with_constraints(stated: &Demand) -> Demand {
@@ -31,6 +31,18 @@ pub(crate) fn check_launches<'a>(
         }
     }
     Ok(())
+}
+
+/// How a task gives way on an agent. One that is too old to pause it can still run it, and the task is waited for.
+pub(crate) fn preemption_on(task: &TaskSpec, agent: &AgentSpec) -> Preemption {
+    match task.preemption {
+        Preemption::Pause
+            if !Capabilities::from(Capability::Pause).without(agent.capabilities).is_empty() =>
+        {
+            Preemption::Wait
+        }
+        stated => stated,
+    }
 }
 
 /// Counts the agents that the constraint of a need has ruled out under [`Cause::Incapable`], and

@@ -16,7 +16,8 @@ pub(crate) enum Timer {
     AgentsOverdue,
     /// Since the master started, agents have stopped coming back.
     RecoveryQuiet,
-    DrainDeadline(AgentKey),
+    /// The agent's drain begins, reaches its deadline or ends.
+    Drain(AgentKey),
     /// An agent that was set aside gets another chance.
     EndSetAside(AgentKey),
     /// The allocator is due the roles' past use again.

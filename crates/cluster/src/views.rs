@@ -100,16 +100,19 @@ pub(crate) fn agent(
     let drain = policy.drain_of(&spec.name);
     AgentViewParts {
         name: spec.name.clone(),
-        state: match drain {
+        state: match agent.set_aside() {
             _ if agent.is_unreachable() || agent.is_awaited() => AgentState::Unreachable,
-            Some(_) => AgentState::Draining,
-            None if agent.set_aside().is_some() => AgentState::SetAside,
+            _ if agent.is_draining() => AgentState::Draining,
+            Some(_) => AgentState::SetAside,
             None => AgentState::Active,
         },
         awaited: agent.is_awaited(),
         fault: agent.set_aside().map(|set_aside| set_aside.why.clone()),
         retry_at: agent.set_aside().map(|set_aside| set_aside.until),
-        draining: drain.is_some(),
+        draining: agent.is_draining(),
+        drain_at: drain.and_then(|drain| drain.at),
+        drain_until: drain.and_then(|drain| drain.until),
+        drain_reason: drain.map(|drain| drain.reason.clone()).filter(|reason| !reason.is_empty()),
         drain_deadline: drain.and_then(|drain| drain.deadline),
         keeper_version: spec.keeper_version.clone(),
         connected: agent.link().is_some(),

@@ -29,6 +29,8 @@ pub use run::{Controls, run, run_with_files};
 pub struct Progress {
     /// Tasks that are under way.
     pub running: u64,
+    /// Those of them that are paused.
+    pub paused: u64,
     /// Tasks that have finished.
     pub succeeded: u64,
     /// Tasks that have failed for good.

@@ -2,6 +2,7 @@
 //!
 //! It does no I/O and reads no clock, so the simulation of faults runs it too.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use offerd_client::{
@@ -74,6 +75,7 @@ pub struct Scheduler {
     /// How long an attempt may be unknown before it is overdue.
     patience: Option<Duration>,
     launched: u64,
+    paused: BTreeSet<LaunchId>,
     unreachable: UnreachableAttempts,
     excluded: ExcludedAgents,
     pub(crate) explain_timer: ExplainTimer,
@@ -108,6 +110,7 @@ impl Scheduler {
             batch: Batch::new(job.count, job.retries, job.placement.gang.is_some()),
             patience: job.give_up_after,
             launched: 0,
+            paused: BTreeSet::new(),
             unreachable: UnreachableAttempts::default(),
             excluded: ExcludedAgents::default(),
             explain_timer: ExplainTimer::new(now),
@@ -189,6 +192,12 @@ impl Scheduler {
 
     /// Records any update. Returns false if it is about an attempt that has been given up.
     pub fn updated(&mut self, task: &TaskUpdate, session: &mut impl Session, now: Time) -> bool {
+        if task.paused && task.status.state == TaskState::Running {
+            self.paused.insert(task.launch);
+        } else {
+            self.paused.remove(&task.launch);
+        }
+        self.batch.progress.paused = self.paused.len() as u64;
         let counts = self.unreachable.note(task, now);
         let is_excused = counts && self.excluded.note(task, now);
         if counts && task.status.state.is_terminal() {

@@ -40,8 +40,10 @@ impl Window {
 impl Estimates {
     pub(crate) fn spare(&mut self, tasks: &[Task<'_>], config: Config, now: Time) -> [u64; 2] {
         let mut spare = [0; 2];
-        for task in tasks.iter().filter(|task| !task.borrows() && task.record.lends != Lends::Never)
-        {
+        // A paused task has given its cpus up already, and its idleness says nothing of what it will use.
+        let lends =
+            |task: &&Task<'_>| task.record.lends != Lends::Never && !task.record.pauses.is_paused();
+        for task in tasks.iter().filter(|task| !task.borrows()).filter(lends) {
             let window = self.0.entry(task.record.id).or_default();
             while window.samples.pop_front_if(|(at, _)| now - *at >= WINDOW).is_some() {}
             window.samples.extend(task.used.map(|used| (now, [used.cpus, used.mem])));

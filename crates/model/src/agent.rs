@@ -158,10 +158,12 @@ pub enum Order {
         term: Term,
         /// How often to send [`Report::Usage`].
         report_every: Duration,
+        /// Whether the master resumes paused tasks. One of release 0.2 does not.
+        resumes: bool,
     },
     /// Start a task.
     Start(Start),
-    /// A task's class or resources have changed. This replaces its record.
+    /// A task's class, resources or pauses have changed. This replaces its record.
     Amend(Arc<TaskRecord>),
     /// End a task.
     Stop(Stop),

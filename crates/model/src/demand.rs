@@ -1,8 +1,10 @@
+use std::time::Duration;
+
 use offerd_resources::{Kind, MAX_AMOUNT, Resources, UNIT};
 
 use crate::{
-    Capabilities, Class, Classes, Constraint, DemandId, Invalid, Label, Placement, RoleName,
-    Strategy, limits,
+    Capabilities, Class, Classes, Constraint, DemandId, Invalid, Label, Placement, Preemption,
+    RoleName, Strategy, TaskSpec, limits,
 };
 
 record! {
@@ -24,6 +26,13 @@ record! {
         pub names_ports: bool,
         /// What its tasks need of an agent. It is offered only agents that can do all of it.
         pub needs: Capabilities,
+        /// The timeout of its tasks. With it, they can have room that is idle only until a known time.
+        pub timeout: Option<Duration>,
+        /// How its tasks give way. One that can be paused can have such room with no timeout.
+        pub preemption: Preemption,
+        /// Orders the jobs of one person. The master heeds it only from a job of `offerd run`.
+        #[doc(hidden)]
+        pub priority: i32,
     }
 }
 
@@ -44,6 +53,9 @@ impl Demand {
             placement: Placement::default(),
             names_ports: false,
             needs: Capabilities::default(),
+            timeout: None,
+            preemption: Preemption::Restart,
+            priority: 0,
         }
     }
 
@@ -101,6 +113,14 @@ impl Demand {
     pub fn needing(mut self, needs: Capabilities) -> Self {
         self.needs = self.needs.union(needs);
         self
+    }
+
+    /// Says what the master should know of its tasks before it makes an offer: their [needs](Demand::needs), their
+    /// [timeout](Demand::timeout), and [how they give way](Demand::preemption).
+    #[must_use]
+    pub fn for_tasks_like(self, task: &TaskSpec) -> Self {
+        let TaskSpec { timeout, preemption, priority, .. } = *task;
+        Self { timeout, preemption, priority, ..self.needing(task.needs()) }
     }
 
     /// Checks what the master would check.

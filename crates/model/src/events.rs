@@ -1,4 +1,4 @@
-//! What `offerd events` lists: who changed what, and why each task was revoked.
+//! What `offerd events` lists: who changed what, and why each task was revoked or paused.
 
 use serde::Serialize;
 
@@ -19,6 +19,8 @@ coded_enum! {
         Revocation = (4, "revocation"),
         /// An agent became unreachable, or was set aside.
         Agent = (5, "agent"),
+        /// A task was paused or resumed.
+        Pause = (6, "pause"),
     }
 }
 

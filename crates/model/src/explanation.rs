@@ -1,11 +1,12 @@
 //! Why a role or a framework has what it has. These types serialize to the JSON of `offerd explain`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use offerd_resources::{Kind, Resources};
 use serde::Serialize;
 
-use crate::{DemandId, FrameworkId, Placement, RoleName, RolePolicy, Time};
+use crate::{DemandId, FrameworkId, Placement, RoleName, RolePolicy, Time, format_duration};
 
 coded_enum! {
     /// What a demand is waiting for.
@@ -42,6 +43,12 @@ coded_enum! {
         Restart = (14, "restart"),
         /// It takes only borrowed resources, and no agent lends enough.
         Lending = (15, "lending"),
+        /// It has a valid claim, and waits for tasks that would lose their work.
+        Patience = (16, "patience"),
+        /// It is behind other jobs of the same person.
+        Queue = (17, "queue"),
+        /// There is room, but only on agents that are to be drained before its tasks would end.
+        Drain = (18, "drain"),
     }
 }
 
@@ -86,6 +93,10 @@ coded_enum! {
         SetAside = (17, "set_aside"),
         /// It cannot do something that the demand's tasks need.
         Incapable = (18, "incapable"),
+        /// The tasks that would have to go would lose their work.
+        WouldLoseWork = (19, "would_lose_work"),
+        /// It is to be drained before a task would end.
+        DrainPlanned = (20, "drain_planned"),
     }
 }
 
@@ -113,6 +124,8 @@ impl std::fmt::Display for AgentCount {
             Cause::Other => write!(f, "ruled out"),
             Cause::Disconnected => write!(f, "not connected"),
             Cause::Draining => write!(f, "draining"),
+            Cause::DrainPlanned => write!(f, "to be drained before a task would end"),
+            Cause::WouldLoseWork => write!(f, "{kind} held by tasks that would lose their work"),
             Cause::SetAside => write!(f, "set aside, for failing to start tasks"),
             Cause::Incapable => write!(f, "too old for what the tasks need"),
             Cause::TooSmall => write!(f, "not enough {kind}, even when empty"),
@@ -133,6 +146,60 @@ impl std::fmt::Display for AgentCount {
             Cause::Constraint => {
                 write!(f, "ruled out by `{}`", self.constraint.as_deref().unwrap_or_default())
             }
+        }
+    }
+}
+
+coded_enum! {
+    /// What an expected start rests on.
+    pub enum Basis {
+        /// Something that this release does not know.
+        Other = (0, "other"),
+        /// The timeouts of the tasks that must end first. They may end sooner.
+        Timeouts = (1, "timeouts"),
+        /// How long earlier tasks ran, for those that have no timeout. They may end sooner or later.
+        Guesses = (2, "guesses"),
+        /// The time at which its claim takes the room, unless tasks end first.
+        Claim = (3, "claim"),
+        /// The end of a drain.
+        Drain = (4, "drain"),
+    }
+}
+
+record! {
+    /// When a demand's next task should start.
+    #[derive(Copy, Serialize)]
+    pub struct ExpectedStart from ExpectedStartParts {
+        /// The time.
+        pub at: Time,
+        /// What that rests on.
+        pub basis: Basis,
+        /// The waiting jobs that are expected to start first.
+        pub jobs_ahead: u64,
+    }
+}
+
+impl ExpectedStart {
+    /// For example `in 20m at the latest, going by timeouts`.
+    pub fn describe(&self, now: Time) -> String {
+        let left = (self.at - now).as_secs_f64();
+        // Nobody can tell an hour to the second.
+        let unit = if left < 600.0 { 1.0 } else { 60.0 };
+        let left = format_duration(Duration::from_secs(((left / unit).ceil() * unit) as u64));
+        let basis = match self.basis {
+            Basis::Timeouts => "the timeouts of the tasks in its way",
+            Basis::Guesses => "how long earlier tasks ran",
+            Basis::Claim => {
+                return format!("in {left} at the latest, when its claim takes the room");
+            }
+            Basis::Drain => return format!("in {left}, when a drain ends"),
+            Basis::Other => return format!("in about {left}"),
+        };
+        match (self.jobs_ahead, self.basis) {
+            (0, Basis::Timeouts) => format!("in {left} at the latest, going by {basis}"),
+            (0, _) => format!("in about {left}, going by {basis}"),
+            (1, _) => format!("in about {left}, after 1 other job, going by {basis}"),
+            (jobs, _) => format!("in about {left}, after {jobs} other jobs, going by {basis}"),
         }
     }
 }
@@ -167,6 +234,8 @@ record! {
         pub agents: Vec<AgentCount>,
         /// What would help, for people.
         pub advice: Vec<String>,
+        /// When its next task should start, where that can be told. The summary says so too.
+        pub expected_start: Option<ExpectedStart>,
     }
 }
 
@@ -227,6 +296,8 @@ record! {
         pub ahead: Vec<Rival>,
         /// How many such roles there are.
         pub roles_ahead: u64,
+        /// Its tasks that are paused, and wait to have their cpus back.
+        pub paused: u64,
     }
 }
 

@@ -109,6 +109,8 @@ struct RoleTable {
     limit: Option<Text<Resources>>,
     min_run: Option<Text<Span>>,
     max_grace: Option<Text<Span>>,
+    revoke_under: Option<Text<Span>>,
+    max_wait: Option<Text<Span>>,
     reservations: BTreeMap<Text<AgentName>, Text<Resources>>,
 }
 
@@ -125,6 +127,8 @@ impl RoleTables {
             limit: table.limit.map(|Text(limit)| limit),
             min_run: table.min_run.map(|Text(Span(min_run))| min_run),
             max_grace: table.max_grace.map(|Text(Span(grace))| grace),
+            revoke_under: table.revoke_under.map(|Text(Span(age))| age),
+            max_wait: table.max_wait.map(|Text(Span(wait))| wait),
             reservations: table
                 .reservations
                 .into_iter()
@@ -182,13 +186,15 @@ pub fn format_roles(roles: &BTreeMap<RoleName, RolePolicy>) -> String {
 }
 
 impl RolePolicy {
-    /// Those of the guarantee, limit, min-run and max-grace that it states.
+    /// What it states, apart from its weight and its reservations.
     pub(crate) fn settings(&self) -> Vec<(&'static str, String)> {
         let all = [
             ("guarantee", self.guarantee.to_string()),
             ("limit", self.limit.to_string()),
             ("min-run", self.min_run.map(format_duration).unwrap_or_default()),
             ("max-grace", self.max_grace.map(format_duration).unwrap_or_default()),
+            ("revoke-under", self.revoke_under.map(format_duration).unwrap_or_default()),
+            ("max-wait", self.max_wait.map(format_duration).unwrap_or_default()),
         ];
         all.into_iter().filter(|(_, value)| !value.is_empty()).collect()
     }
@@ -204,6 +210,8 @@ guarantee = "cpus=4,gpus=0"
 limit = "mem=1.5GiB"
 min-run = "1m 30s"
 max-grace = "0s"
+revoke-under = "10s"
+max-wait = "2h"
 reservations."node-1.example" = "gpus=2"
 
 [roles."eng/search"]
@@ -233,8 +241,8 @@ weight = 1
             ("3.2", "nan", "line 2: \"NaN\" is not a weight"),
             ("1.5GiB", "1.5GiG", "line 4: \"1.5GiG\" has an unknown unit"),
             ("\"1m 30s\"", "90", "line 5: \"90\" is not a duration"),
-            ("eng/search", "eng//search", "line 9: \"eng//search\" cannot be a role's name"),
-            ("\"eng/search\"", "eng", "line 9: duplicate key"),
+            ("eng/search", "eng//search", "line 11: \"eng//search\" cannot be a role's name"),
+            ("\"eng/search\"", "eng", "line 11: duplicate key"),
             ("[roles.eng]", "[role.eng]", "line 1: unknown field `role`"),
             (FULL, "", "it has no roles"),
         ] {

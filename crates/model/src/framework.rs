@@ -30,6 +30,9 @@ record! {
         /// The master sets it, from the credential.
         #[doc(hidden)]
         pub reach: crate::credential::Reach,
+        /// The credential's name, which the master sets too.
+        #[doc(hidden)]
+        pub person: Option<String>,
     }
 }
 
@@ -57,6 +60,7 @@ impl Subscription {
             version: crate::VERSION.into(),
             is_job: false,
             reach: Default::default(),
+            person: None,
         }
     }
 

@@ -85,6 +85,8 @@ record! {
         pub waits: Vec<Waited>,
         /// Its attempts that did not succeed, by reason, the most numerous first.
         pub setbacks: Vec<Setbacks>,
+        /// The seconds for which its tasks were paused, summed over them. Their cpus are not in `allocated` for that time.
+        pub paused_seconds: f64,
     }
 }
 

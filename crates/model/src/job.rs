@@ -5,6 +5,7 @@ use std::time::Duration;
 use offerd_resources::Resources;
 use serde::Serialize;
 
+use crate::explanation::ExpectedStart;
 use crate::{Classes, Demand, FrameworkId, JobId, Placement, RoleName, Status, TaskSpec, Time};
 
 record! {
@@ -27,6 +28,9 @@ record! {
         /// How long a task's agent may be unreachable before the task is run elsewhere. `None` is four
         /// times the cluster's `agent-timeout`.
         pub give_up_after: Option<Duration>,
+        /// The master sets it, from the credential that submits a detached job.
+        #[doc(hidden)]
+        pub submitted_by: Option<String>,
     }
 }
 
@@ -42,23 +46,30 @@ impl JobSpec {
             retries: 0,
             placement: Placement::default(),
             give_up_after: None,
+            submitted_by: None,
         }
     }
 
     /// The demand for one launch of each task.
     #[doc(hidden)]
     pub fn demand(&self) -> Demand {
-        let Self { task, shape, count, role, classes, placement, retries: _, give_up_after: _ } =
-            self;
+        let Self {
+            task,
+            shape,
+            count,
+            role,
+            classes,
+            placement,
+            retries: _,
+            give_up_after: _,
+            submitted_by: _,
+        } = self;
+        let id = "tasks".parse().expect("it is a word");
         Demand {
-            id: "tasks".parse().expect("it is a word"),
             role: role.clone(),
-            shape: shape.clone(),
-            count: Some(*count),
             classes: *classes,
             placement: placement.clone(),
-            names_ports: false,
-            needs: task.needs(),
+            ..Demand::counted(id, shape.clone(), *count).for_tasks_like(task)
         }
     }
 }
@@ -123,5 +134,13 @@ record! {
         pub submitted_at: Time,
         /// When it ended.
         pub ended_at: Option<Time>,
+        /// The name of the credential that submitted it. `None` if release 0.2 took it.
+        pub submitted_by: Option<String>,
+        /// Its place among the jobs of that person. The highest goes first.
+        pub priority: i32,
+        /// Those of its tasks under way that are paused.
+        pub paused: u64,
+        /// If it has tasks that wait: when the next should start, as the job was last told.
+        pub expected_start: Option<ExpectedStart>,
     }
 }

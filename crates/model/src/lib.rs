@@ -16,6 +16,7 @@ pub mod constraint;
 mod cpu_speed;
 pub mod credential;
 mod demand;
+mod drain;
 mod error;
 pub mod events;
 pub mod explanation;
@@ -47,19 +48,22 @@ pub use class::{Class, Classes};
 pub use constraint::Constraint;
 pub use cpu_speed::CpuSpeed;
 pub use demand::{Demand, DemandParts, check_shape};
+pub use drain::{DrainPlan, DrainPlanParts};
 pub use error::Invalid;
 pub use ids::{FilesId, FrameworkId, JobId, LaunchId, OfferId, TaskId, Term};
 pub use lending::{Lending, LendingParts, LendingState, Lends, LendsCases};
+#[doc(hidden)]
+pub use names::check_label;
 pub use names::{AgentName, AttributeName, Attributes, DemandId, Label, RoleName};
 pub use offer::{Offer, OfferParts, RescindReason};
 pub use output::{OutputChunk, OutputChunkParts, OutputPosition, OutputPositionParts};
 pub use placement::{Placement, PlacementParts, Strategy, StrategyCases};
 pub use role::{RoleChange, RoleChangeParts, RolePolicy, Weight};
 pub use settings::{SettingKey, Settings};
-pub use spec::{Capability, TaskSpec, TaskSpecParts};
+pub use spec::{Capability, Preemption, TaskSpec, TaskSpecParts};
 pub use status::{Reason, Status, StatusParts, TaskState};
-pub use task::{TaskRecord, TaskRecordParts, TaskUpdate, TaskUpdateParts};
-pub use time::{Time, doubled, format_duration, parse_duration, parse_since};
+pub use task::{Pauses, PausesParts, TaskRecord, TaskRecordParts, TaskUpdate, TaskUpdateParts};
+pub use time::{Time, doubled, format_duration, parse_duration, parse_future, parse_since};
 pub use usage::{
     Consumed, ConsumedParts, HostLoad, HostLoadParts, Pressure, PressureParts, Usage, UsageParts,
 };

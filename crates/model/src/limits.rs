@@ -61,6 +61,9 @@ pub const UNACKNOWLEDGED: usize = 50_000;
 /// Launches that a framework may ask after while their agents are away.
 pub const RECONCILING: usize = 1_000_000;
 
+/// The revoked and unfinished tasks of one framework whose losses the master remembers.
+pub const REVOKED_WORK: usize = 100_000;
+
 /// Ended tasks that the master remembers for listings and logs. The oldest is forgotten first.
 pub const ENDED_TASKS: usize = 10_000;
 

@@ -150,7 +150,7 @@ fn check_role(text: &str) -> Result<(), Invalid> {
 }
 
 /// Checks free text that names something: any characters will do but control characters.
-pub(crate) fn check_label(text: &str, what: &str) -> Result<(), Invalid> {
+pub fn check_label(text: &str, what: &str) -> Result<(), Invalid> {
     if text.len() > limits::NAME_BYTES {
         let most = limits::NAME_BYTES;
         return Err(Invalid::text(text, format!("is too long for {what}: use up to {most} bytes")));

@@ -50,7 +50,7 @@ record! {
 }
 
 record! {
-    /// A task that would be revoked.
+    /// A task that would be revoked or paused.
     #[derive(Serialize)]
     pub struct RevocationForecast from RevocationForecastParts {
         /// The task.
@@ -64,7 +64,7 @@ record! {
         /// How long it has run by now.
         #[serde(serialize_with = "crate::time::serialize_seconds")]
         pub age: Duration,
-        /// How long after the change it would be revoked.
+        /// How long after the change that would happen.
         #[serde(serialize_with = "crate::time::serialize_seconds")]
         pub after: Duration,
     }
@@ -72,7 +72,7 @@ record! {
 
 record! {
     /// What the allocator does on a copy of the cluster, if frameworks take what they are offered,
-    /// want revoked tasks again, and no task ends by itself.
+    /// want revoked tasks again, and no task ends before its timeout.
     #[derive(Serialize)]
     pub struct Forecast from ForecastParts {
         /// The roles that have tasks before or after.
@@ -81,6 +81,10 @@ record! {
         pub revoked: Vec<RevocationForecast>,
         /// How many of them there are.
         pub revocations: u64,
+        /// The first of the tasks, running now, that would be paused and would lose nothing.
+        pub paused: Vec<RevocationForecast>,
+        /// How many of them there are.
+        pub pauses: u64,
     }
 }
 

@@ -33,6 +33,13 @@ pub struct RolePolicy {
     /// The longest that its tasks may take to stop. With `None`, the role above it decides.
     #[serde(serialize_with = "crate::time::serialize_any_seconds")]
     pub max_grace: Option<Duration>,
+    /// Replaces the setting `revoke-under` for its tasks. With `None`, the role above it decides.
+    #[serde(serialize_with = "crate::time::serialize_any_seconds")]
+    pub revoke_under: Option<Duration>,
+    /// Replaces the setting `max-wait` for its claims, and for claims on its tasks. With `None`, the role above it
+    /// decides.
+    #[serde(serialize_with = "crate::time::serialize_any_seconds")]
+    pub max_wait: Option<Duration>,
 }
 
 impl RolePolicy {
@@ -67,6 +74,10 @@ record! {
         pub min_run: Option<Duration>,
         /// A new [`RolePolicy::max_grace`].
         pub max_grace: Option<Duration>,
+        /// A new [`RolePolicy::revoke_under`].
+        pub revoke_under: Option<Duration>,
+        /// A new [`RolePolicy::max_wait`].
+        pub max_wait: Option<Duration>,
     }
 }
 
@@ -83,6 +94,8 @@ impl RoleChange {
             reservations,
             min_run: self.min_run.or(policy.min_run),
             max_grace: self.max_grace.or(policy.max_grace),
+            revoke_under: self.revoke_under.or(policy.revoke_under),
+            max_wait: self.max_wait.or(policy.max_wait),
         }
     }
 }
@@ -90,8 +103,16 @@ impl RoleChange {
 /// The change that turns the default policy into this one.
 impl From<&RolePolicy> for RoleChange {
     fn from(policy: &RolePolicy) -> Self {
-        let RolePolicy { weight, guarantee, limit, reservations, min_run, max_grace } =
-            policy.clone();
+        let RolePolicy {
+            weight,
+            guarantee,
+            limit,
+            reservations,
+            min_run,
+            max_grace,
+            revoke_under,
+            max_wait,
+        } = policy.clone();
         Self {
             weight: Some(weight),
             guarantee: Some(guarantee),
@@ -99,6 +120,8 @@ impl From<&RolePolicy> for RoleChange {
             reservations,
             min_run,
             max_grace,
+            revoke_under,
+            max_wait,
         }
     }
 }

@@ -24,11 +24,15 @@ pub enum SettingKey {
     HistorySize,
     /// [`Settings::fair_half_life`].
     FairHalfLife,
+    /// [`Settings::revoke_under`].
+    RevokeUnder,
+    /// [`Settings::max_wait`].
+    MaxWait,
 }
 
 impl SettingKey {
     /// Every setting, in the order of a listing.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::RevokeAfter,
         Self::OfferTimeout,
         Self::FairResources,
@@ -37,6 +41,8 @@ impl SettingKey {
         Self::HistoryAge,
         Self::HistorySize,
         Self::FairHalfLife,
+        Self::RevokeUnder,
+        Self::MaxWait,
     ];
 
     /// The key as operators type it.
@@ -50,6 +56,8 @@ impl SettingKey {
             Self::HistoryAge => "history-age",
             Self::HistorySize => "history-size",
             Self::FairHalfLife => "fair-half-life",
+            Self::RevokeUnder => "revoke-under",
+            Self::MaxWait => "max-wait",
         }
     }
 
@@ -64,6 +72,8 @@ impl SettingKey {
             Self::HistoryAge => "how long ended tasks and jobs are remembered",
             Self::HistorySize => "the most disk that the history takes on each master",
             Self::FairHalfLife => "how long past use takes to count half as much against a role",
+            Self::RevokeUnder => "how long a task is so new that it is revoked, whatever it loses",
+            Self::MaxWait => "the longest that a claim waits for tasks that would lose work",
         }
     }
 }
@@ -99,6 +109,10 @@ pub struct Settings {
     pub history_size: u64,
     /// How long a role's past use takes to fade to half. `None` keeps no account of past use.
     pub fair_half_life: Option<Duration>,
+    /// A task that has run for less than this is revoked even if it would lose its work.
+    pub revoke_under: Duration,
+    /// The longest that a claim waits for tasks that would lose their work.
+    pub max_wait: Duration,
 }
 
 impl Default for Settings {
@@ -112,6 +126,8 @@ impl Default for Settings {
             history_age: Duration::from_secs(30 * 24 * 3600),
             history_size: 256 << 20,
             fair_half_life: None,
+            revoke_under: Duration::from_secs(60),
+            max_wait: Duration::from_hours(12),
         }
     }
 }
@@ -121,6 +137,8 @@ impl Settings {
     pub fn get(&self, key: SettingKey) -> String {
         match key {
             SettingKey::RevokeAfter => format_duration(self.revoke_after),
+            SettingKey::RevokeUnder => format_duration(self.revoke_under),
+            SettingKey::MaxWait => format_duration(self.max_wait),
             SettingKey::OfferTimeout => format_duration(self.offer_timeout),
             SettingKey::BalanceDelay => format_duration(self.balance_delay),
             SettingKey::AgentTimeout => format_duration(self.agent_timeout),
@@ -143,7 +161,11 @@ impl Settings {
             (duration < least).then(|| format!("is too short for {key}: use {minimum} or more"))
         };
         let problem = match key {
-            SettingKey::RevokeAfter | SettingKey::BalanceDelay | SettingKey::FairResources => None,
+            SettingKey::RevokeAfter
+            | SettingKey::RevokeUnder
+            | SettingKey::MaxWait
+            | SettingKey::BalanceDelay
+            | SettingKey::FairResources => None,
             SettingKey::OfferTimeout => at_least(changed.offer_timeout, Duration::from_millis(100)),
             SettingKey::AgentTimeout => at_least(changed.agent_timeout, Duration::from_secs(1)),
             SettingKey::HistoryAge => at_least(changed.history_age, Duration::from_secs(1)),
@@ -166,6 +188,8 @@ impl Settings {
     pub fn load(&mut self, key: SettingKey, value: &str) -> Result<(), Invalid> {
         match key {
             SettingKey::RevokeAfter => self.revoke_after = parse_duration(value)?,
+            SettingKey::RevokeUnder => self.revoke_under = parse_duration(value)?,
+            SettingKey::MaxWait => self.max_wait = parse_duration(value)?,
             SettingKey::OfferTimeout => self.offer_timeout = parse_duration(value)?,
             SettingKey::BalanceDelay => self.balance_delay = parse_duration(value)?,
             SettingKey::AgentTimeout => self.agent_timeout = parse_duration(value)?,
@@ -219,6 +243,8 @@ mod tests {
             "2d",
             "1.5G",
             "7d",
+            "0s",
+            "3h",
         ]) {
             changed.set(key, value).unwrap();
             assert_ne!(changed.get(key), Settings::default().get(key));

@@ -9,6 +9,20 @@ use crate::demand::check_shape;
 use crate::names::check_label;
 use crate::{Capabilities, FilesId, Invalid, Lends, limits};
 
+coded_enum! {
+    /// What stopping a task costs, and so how it gives way when another is owed its room.
+    #[derive(Default)]
+    pub enum Preemption {
+        /// Stopping it loses nothing, so it is revoked at once.
+        #[default]
+        Restart = (0, "restart"),
+        /// Stopping it loses its work. It is paused if only its cpus are needed, and is otherwise waited for.
+        Pause = (1, "pause"),
+        /// Stopping it loses its work, and it must never be frozen. It is waited for.
+        Wait = (2, "wait"),
+    }
+}
+
 record! {
     /// What a framework wants run. It passes whole from the accept to the task's agent.
     pub struct TaskSpec from TaskSpecParts {
@@ -33,7 +47,7 @@ record! {
         pub priority: i32,
         /// The time from SIGTERM to SIGKILL, capped by the role's `max-grace`.
         pub grace: Duration,
-        /// How long the task may run before it is stopped and has failed.
+        /// How long the task may run before it is stopped and has failed. Paused time does not count.
         pub timeout: Option<Duration>,
         /// Whether to throw the task's output away.
         pub discard_output: bool,
@@ -48,12 +62,15 @@ record! {
         pub ports: Vec<u16>,
         /// Whether SIGTERM goes to its first process alone, which winds the others down. SIGKILL goes to all.
         pub signal_first_only: bool,
+        /// How it gives way. On an agent that cannot pause tasks, [`Preemption::Pause`] becomes [`Preemption::Wait`].
+        pub preemption: Preemption,
     }
 }
 
 capabilities! {
     Files = ("files", "copy files"),
     SignalFirstOnly = ("signal-first-only", "signal only a task's first process"),
+    Pause = ("pause", "pause tasks"),
 }
 
 impl TaskSpec {
@@ -98,6 +115,7 @@ impl TaskSpec {
             files: None,
             ports: Vec::new(),
             signal_first_only: false,
+            preemption: Preemption::Restart,
         }
     }
 
@@ -139,6 +157,7 @@ impl TaskSpec {
             resources: _,
             user_is_default: _,
             priority: _,
+            preemption: _,
             // Every agent that lends heeds the first, and every agent that has cgroups the second.
             lends: _,
             cap_cpus: _,

@@ -80,10 +80,10 @@ coded_enum! {
         OutOfDisk = (20, "out_of_disk"),
         /// It was a borrower, and its agent took the loan back.
         Evicted = (21, "evicted"),
-/// Its agent was being drained, and the deadline came.
-Drained = (22, "drained"),
-/// An operator removed its agent from the cluster.
-AgentRemoved = (23, "agent_removed"),
+        /// Its agent was being drained, and the deadline came.
+        Drained = (22, "drained"),
+        /// An operator removed its agent from the cluster.
+        AgentRemoved = (23, "agent_removed"),
     }
 }
 

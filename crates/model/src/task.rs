@@ -3,12 +3,12 @@ use std::time::Duration;
 use offerd_resources::Resources;
 
 use crate::{
-    AgentName, Class, Classes, DemandId, FrameworkId, Label, LaunchId, Lends, RoleName, Status,
-    TaskId, Time,
+    AgentName, Class, Classes, DemandId, FrameworkId, Label, LaunchId, Lends, Preemption, RoleName,
+    Status, TaskId, Time,
 };
 
 record! {
-    /// A task as it was launched. Only its class and its resources can change.
+    /// A task as it was launched. Only its class, its resources and its pauses can change.
     ///
     /// The agent keeps it beside the process, so a master can rebuild its books from its agents.
     /// The environment is not here, as it may hold secrets.
@@ -65,6 +65,69 @@ record! {
         pub grace: Duration,
         /// When the master accepted the launch.
         pub launched_at: Time,
+        /// The name of the credential of its framework or job. `None` if release 0.2 launched it.
+        pub submitted_by: Option<String>,
+        /// Whether it belongs to a job of `offerd run`.
+        #[serde(skip)]
+        pub is_job: bool,
+        /// How long it may run, not counting the time in which it is paused.
+        #[serde(serialize_with = "crate::time::serialize_any_seconds")]
+        pub timeout: Option<Duration>,
+        /// How it gives way when another is owed its room.
+        pub preemption: Preemption,
+        /// Whether it is paused, and for how long it has been.
+        #[serde(flatten)]
+        pub pauses: Pauses,
+    }
+}
+
+impl TaskRecord {
+    /// How long it has run by `now`, without the time in which it was paused.
+    pub fn run_time(&self, now: Time) -> Duration {
+        (now - self.launched_at).saturating_sub(self.pauses.total(now))
+    }
+}
+
+record! {
+    /// The pauses of one task. A paused task is frozen in place. It keeps all its resources but its cpus.
+    #[derive(Copy, Default, Eq)]
+    pub struct Pauses from PausesParts {
+        /// If it is paused now: since when.
+        pub since: Option<Time>,
+        /// The length of its pauses that have ended.
+        pub earlier: Duration,
+    }
+}
+
+impl Pauses {
+    /// Whether the task is paused now.
+    pub fn is_paused(self) -> bool {
+        self.since.is_some()
+    }
+
+    /// The length of all its pauses by `now`.
+    pub fn total(self, now: Time) -> Duration {
+        self.earlier + self.since.map_or(Duration::ZERO, |since| now - since)
+    }
+
+    /// Begins a pause, or ends one. It does nothing if the task is in that state already.
+    #[doc(hidden)]
+    pub fn set(&mut self, is_paused: bool, now: Time) {
+        if is_paused != self.is_paused() {
+            *self = Self { since: is_paused.then_some(now), earlier: self.total(now) };
+        }
+    }
+}
+
+impl serde::Serialize for Pauses {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        use serde::ser::SerializeStruct;
+
+        let mut fields = serializer.serialize_struct("Pauses", 3)?;
+        fields.serialize_field("paused", &self.is_paused())?;
+        fields.serialize_field("paused_since", &self.since)?;
+        fields.serialize_field("earlier_pauses", &self.earlier.as_secs_f64())?;
+        fields.end()
     }
 }
 
@@ -95,5 +158,7 @@ record! {
         pub allocated: Resources,
         /// Its state.
         pub status: Status,
+        /// Whether it is frozen, and has given up its cpus. Its state is still `running`.
+        pub paused: bool,
     }
 }

@@ -61,24 +61,38 @@ serialize_as_text!(Time);
 
 /// Reads a time in the past: so long before `now`, as `12h`, or in UTC, as `2026-03-01` or `2026-03-01 18:00`.
 pub fn parse_since(text: &str, now: Time) -> Result<Time, Invalid> {
-    let stamp = text.trim().to_ascii_uppercase();
-    let stamp = stamp.trim_end_matches('Z');
-    let whole = format!(
-        "{stamp}{}",
-        "0000-00-00T00:00:00"
-            .get(stamp.len()..)
-            .filter(|_| [10, 16].contains(&stamp.len()))
-            .unwrap_or_default()
-    );
-    match (parse_duration(text), humantime::parse_rfc3339_weak(&whole)) {
+    match (parse_duration(text), parse_date(text)) {
         (Ok(ago), _) => Ok(Time(now.0.saturating_sub(ago.as_micros() as u64))),
-        (_, Ok(time)) if Time::from(time) <= now => Ok(time.into()),
-        (_, Ok(_)) => Err(Invalid::text(text, format!("is in the future: it is now {now}"))),
+        (_, Some(time)) if time <= now => Ok(time),
+        (_, Some(_)) => Err(Invalid::text(text, format!("is in the future: it is now {now}"))),
         _ => Err(Invalid::text(
             text,
             "is not a time: write how long ago, as 12h or 7d, or a time in UTC, as 2026-03-01 18:00",
         )),
     }
+}
+
+/// Reads a time to come: so long after `now`, as `3d`, or in UTC, as `2026-03-01` or `2026-03-01 18:00`.
+pub fn parse_future(text: &str, now: Time) -> Result<Time, Invalid> {
+    match (parse_duration(text.trim().trim_start_matches('+')), parse_date(text)) {
+        (Ok(ahead), _) => Ok(now + ahead),
+        (_, Some(time)) if time >= now => Ok(time),
+        (_, Some(_)) => Err(Invalid::text(text, format!("is in the past: it is now {now}"))),
+        _ => Err(Invalid::text(
+            text,
+            "is not a time: write how long from now, as 12h or 3d, or a time in UTC, as 2026-03-01 18:00",
+        )),
+    }
+}
+
+/// A date in UTC, with or without the time of day.
+fn parse_date(text: &str) -> Option<Time> {
+    let stamp = text.trim().to_ascii_uppercase();
+    let stamp = stamp.trim_end_matches('Z').trim_end_matches("+00:00");
+    let rest = "0000-00-00T00:00:00".get(stamp.len()..).filter(|_| [10, 16].contains(&stamp.len()));
+    humantime::parse_rfc3339_weak(&format!("{stamp}{}", rest.unwrap_or_default()))
+        .ok()
+        .map(Time::from)
 }
 
 /// Reads a duration such as `200ms`, `5s` or `1h 30m`.

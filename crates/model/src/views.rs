@@ -125,22 +125,28 @@ record! {
         pub state: AgentState,
         /// Whether it has a connection to the master now.
         pub connected: bool,
-/// Whether it is unreachable only since the master started, and still counts as capacity.
-pub awaited: bool,
-/// Whether it is being drained, even if it is unreachable.
-pub draining: bool,
-/// When the tasks that are left on it are revoked.
-pub drain_deadline: Option<Time>,
-/// While it is set aside: how it last failed to start a task.
-pub fault: Option<String>,
-/// When it is then tried again.
-pub retry_at: Option<Time>,
+        /// Whether it is unreachable only since the master started, and still counts as capacity.
+        pub awaited: bool,
+        /// Whether it is being drained, even if it is unreachable.
+        pub draining: bool,
+        /// When the tasks that are left on it are revoked.
+        pub drain_deadline: Option<Time>,
+        /// If a drain is planned or under way, and was given a date: when it begins.
+        pub drain_at: Option<Time>,
+        /// When its drain ends by itself.
+        pub drain_until: Option<Time>,
+        /// Why it is drained, in the operator's words.
+        pub drain_reason: Option<String>,
+        /// While it is set aside: how it last failed to start a task.
+        pub fault: Option<String>,
+        /// When it is then tried again.
+        pub retry_at: Option<Time>,
         /// Its host name.
         pub host: String,
         /// Its release of offerd.
         pub version: String,
-/// That of its keeper, which is replaced only once it has no tasks. Empty if it does not say.
-pub keeper_version: String,
+        /// That of its keeper, which is replaced only once it has no tasks. Empty if it does not say.
+        pub keeper_version: String,
         /// Its attributes.
         pub attributes: Attributes,
         /// How fast its cpus are.
@@ -205,8 +211,8 @@ record! {
         pub name: String,
         /// Whether it has a connection to the master now.
         pub connected: bool,
-/// The release of its client library. Empty if it does not say.
-pub version: String,
+        /// The release of its client library. Empty if it does not say.
+        pub version: String,
         /// When it is torn down unless it connects again.
         pub removed_at: Option<Time>,
         /// The roles in which it has a demand or a task.

@@ -13,7 +13,7 @@ use offerd_resources::{Kind, Resources, UNIT};
 use crate::AgentIndex;
 use crate::action_queue::{Action, ActionQueue, Slot};
 use crate::load::{Uses, contend};
-use crate::meter::Meter;
+use crate::meter::{Meter, running_cpus};
 use crate::work::Process;
 
 pub(crate) const SAMPLE_EVERY: Duration = Duration::from_secs(1);
@@ -42,6 +42,12 @@ struct Task {
     stop_time: Duration,
     uses: Arc<Uses>,
     exit: Option<Slot>,
+    /// While it is paused: how much longer it will run.
+    left: Option<Duration>,
+    /// Whether its exit is at its timeout.
+    times_out: bool,
+    /// What it takes of the agent. A task that is stopped while it is paused does not get its cpus back.
+    holds: Resources,
 }
 
 /// What a model agent has, and what constraints can test of it.
@@ -108,7 +114,7 @@ impl Agent {
         now: Time,
     ) -> Status {
         let id = record.id;
-        self.take_room(&record);
+        let holds = self.take_room(&record);
         let gpus = record.allocated.get(&Kind::GPUS);
         assert_eq!(
             record.gpus.len() as u64,
@@ -123,34 +129,62 @@ impl Agent {
                 self.spec.name
             );
         }
-        let exit = process
-            .duration
-            .map(|duration| queue.schedule(now + duration, Action::Exit(self.index, id)));
+        let runs_for = process.duration.into_iter().chain(record.timeout).min();
+        let exit =
+            runs_for.map(|duration| queue.schedule(now + duration, Action::Exit(self.index, id)));
+        let times_out = runs_for != process.duration;
         let status = Status::new(TaskState::Running, now);
         let known = KnownTask { record, status: status.clone() };
-        let earlier = self
-            .tasks
-            .insert(id, Task { known, stop_time: process.stop_time, uses: process.uses, exit });
+        let earlier = self.tasks.insert(
+            id,
+            Task {
+                known,
+                stop_time: process.stop_time,
+                uses: process.uses,
+                exit,
+                left: None,
+                times_out,
+                holds,
+            },
+        );
         assert!(earlier.is_none(), "{id} was started twice");
         status
     }
 
-    fn take_room(&mut self, task: &TaskRecord) {
+    fn take_room(&mut self, task: &TaskRecord) -> Resources {
         let (free, own) = (self.spec.capacity.saturating_sub(&self.in_use), own_part(task));
         assert!(free.contains(&own), "{} takes {} past its capacity", task.id, self.spec.name);
         self.in_use = self.in_use.saturating_add(&own);
+        own
     }
 
-    pub(crate) fn amend(&mut self, record: Arc<TaskRecord>, meter: &mut Meter, now: Time) {
+    pub(crate) fn amend(
+        &mut self,
+        record: Arc<TaskRecord>,
+        queue: &mut ActionQueue,
+        meter: &mut Meter,
+        now: Time,
+    ) {
         let Some(task) =
             self.tasks.get_mut(&record.id).filter(|task| !task.known.status.state.is_terminal())
         else {
             return;
         };
         let old = std::mem::replace(&mut task.known.record, record.clone());
-        meter.task_resized(&old, &record, now);
-        self.in_use = self.in_use.saturating_sub(&own_part(&old));
-        self.take_room(&record);
+        meter.task_amended(&old, &record, now);
+        if record.pauses.is_paused() {
+            if let Some(slot @ (at, _)) = task.exit.take() {
+                queue.cancel(slot);
+                task.left = Some(at - now);
+            }
+        } else if let Some(left) = task.left.take() {
+            task.exit = Some(queue.schedule(now + left, Action::Exit(self.index, record.id)));
+        }
+        if task.known.status.state == TaskState::Running {
+            self.in_use = self.in_use.saturating_sub(&task.holds);
+            let holds = self.take_room(&record);
+            self.tasks.get_mut(&record.id).expect("it was found above").holds = holds;
+        }
     }
 
     /// Lets a second of its tasks' work pass, and evicts as the real agent would. Also returns the
@@ -219,14 +253,16 @@ impl Agent {
     }
 
     pub(crate) fn exit(&mut self, id: TaskId, now: Time) -> &KnownTask {
-        let known = &mut self.tasks.get_mut(&id).expect("a task is kept until it has exited").known;
-        self.in_use = self.in_use.saturating_sub(&own_part(&known.record));
+        let Task { known, holds, times_out, .. } =
+            self.tasks.get_mut(&id).expect("a task is kept until it has exited");
+        self.in_use = self.in_use.saturating_sub(holds);
         let each = known.record.allocated.get(&Kind::GPUS).min(UNIT);
         for &gpu in &known.record.gpus {
             self.gpus_in_use[gpu as usize] -= each;
         }
         known.status = match known.status.reason {
             Some(reason) => Status::new(reason.state_when_stopped(), now).because(reason, ""),
+            None if *times_out => Status::new(TaskState::Failed, now).because(Reason::TimedOut, ""),
             None => Status::new(TaskState::Finished, now).because(Reason::Exited, ""),
         };
         known
@@ -239,5 +275,7 @@ impl Agent {
 }
 
 fn own_part(task: &TaskRecord) -> Resources {
-    task.allocated.saturating_sub(&task.borrowed)
+    let paused =
+        [(Kind::CPUS, task.allocated.get(&Kind::CPUS) - running_cpus(task))].into_iter().collect();
+    task.allocated.saturating_sub(&task.borrowed).saturating_sub(&paused)
 }

@@ -5,8 +5,12 @@ use std::time::Duration;
 
 use offerd_cluster::{Baseline, Error};
 use offerd_model::{DemandId, Invalid, RoleChange, RoleName, SettingKey, limits};
+use offerd_resources::Kind;
 
+use crate::easy;
 use crate::report::Run;
+use crate::scenario::DEFAULT_ANSWER;
+use crate::swf::TraceJob;
 use crate::timeline::Timeline;
 use crate::{Answer, FrameworkIndex, LendingConfig, Machine, Work, World};
 
@@ -29,7 +33,15 @@ pub(crate) enum Step {
     Role(RoleName, Box<RoleChange>),
     /// The last field is its line in the scenario, for the error if the cluster refuses it.
     Setting(SettingKey, Box<str>, usize),
-    Framework(usize, RoleName, Duration),
+    /// With a person, it is a job of theirs.
+    Framework {
+        number: usize,
+        role: RoleName,
+        person: Option<Box<str>>,
+        answers_in: Duration,
+    },
+    /// A job of a trace.
+    Job(Box<TraceJob>),
     Work {
         number: usize,
         framework: usize,
@@ -38,7 +50,6 @@ pub(crate) enum Step {
     Submit {
         work: usize,
         tasks: u64,
-        duration: Option<Duration>,
     },
     Leave(usize),
 }
@@ -85,8 +96,22 @@ impl Experiment {
         &mut self,
         at: Duration,
         role: &RoleName,
+        person: Option<&str>,
         answers_in: Duration,
     ) -> Result<usize, Invalid> {
+        self.add_role(role)?;
+        let (number, role, person) = (self.frameworks, role.clone(), person.map(Box::from));
+        self.add(at, Step::Framework { number, role, person, answers_in })?;
+        self.frameworks += 1;
+        Ok(number)
+    }
+
+    pub(crate) fn add_job(&mut self, job: TraceJob) -> Result<(), Invalid> {
+        self.add_role(&job.role)?;
+        self.add(job.submitted, Step::Job(job.into()))
+    }
+
+    fn add_role(&mut self, role: &RoleName) -> Result<(), Invalid> {
         self.roles.insert(role.clone());
         if self.roles.len() > MAX_ROLES || self.frameworks == limits::FRAMEWORKS {
             return Err(Invalid::new(format!(
@@ -94,9 +119,20 @@ impl Experiment {
                 limits::FRAMEWORKS
             )));
         }
-        self.add(at, Step::Framework(self.frameworks, role.clone(), answers_in))?;
-        self.frameworks += 1;
-        Ok(self.frameworks - 1)
+        Ok(())
+    }
+
+    /// Runs the jobs of a trace under EASY backfilling, with the cpus of all agents as one pool.
+    pub fn run_easy(&self) -> Run {
+        let (mut cpus, mut jobs) = (0, Vec::new());
+        for (_, step) in &self.steps {
+            match step {
+                Step::Agents(count, machine) => cpus += count * machine.capacity.get(&Kind::CPUS),
+                Step::Job(job) => jobs.push(&**job),
+                _ => {}
+            }
+        }
+        easy::run(cpus, &jobs)
     }
 
     pub(crate) fn add_work(
@@ -164,21 +200,28 @@ impl Arrived {
             Step::Setting(key, value, line) => world
                 .set(*key, value)
                 .map_err(|error| Invalid::new(format!("line {line}: {error}")))?,
-            Step::Framework(number, role, answers_in) => {
-                self.frameworks[*number] = Some(
-                    world
-                        .add_framework(role.clone(), Answer::Launch(*answers_in))
-                        .map_err(refused)?,
-                );
+            Step::Framework { number, role, person, answers_in } => {
+                let (role, answer) = (role.clone(), Answer::Launch(*answers_in));
+                let framework = match person {
+                    Some(person) => world.add_job(role, person, answer),
+                    None => world.add_framework(role, answer),
+                };
+                self.frameworks[*number] = Some(framework.map_err(refused)?);
+            }
+            Step::Job(job) => {
+                let answer = Answer::Launch(DEFAULT_ANSWER);
+                world
+                    .run_job(job.role.clone(), &job.person(), answer, job.work())
+                    .map_err(refused)?;
             }
             Step::Work { number, framework, work } => {
                 let framework = self.frameworks[*framework].expect(EARLIER);
                 self.works[*number] =
                     Some((framework, world.add_work(framework, Work::clone(work))));
             }
-            Step::Submit { work, tasks, duration } => {
+            Step::Submit { work, tasks } => {
                 let (framework, demand) = self.works[*work].as_ref().expect(EARLIER);
-                world.submit(*framework, demand, *tasks, *duration);
+                world.submit(*framework, demand, *tasks, None);
             }
             Step::Leave(framework) => {
                 world.remove_framework(self.frameworks[*framework].expect(EARLIER))

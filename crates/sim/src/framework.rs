@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use offerd_cluster::Link;
 use offerd_model::framework::{Accept, Call, Event, Launch};
-use offerd_model::{
-    Demand, DemandId, LaunchId, Offer, RoleName, TaskSpec, TaskState, TaskUpdate, Time,
-};
+use offerd_model::{Demand, DemandId, LaunchId, Offer, RoleName, TaskState, TaskUpdate, Time};
 use rustc_hash::FxHashMap;
 
 use crate::Work;
@@ -34,6 +32,9 @@ pub(crate) struct Framework {
     pub(crate) answer: Answer,
     pub(crate) heard: Vec<Event>,
     workloads: Vec<Workload>,
+    /// Whether it tears itself down when its tasks have ended, as a job does.
+    leaves_when_done: bool,
+    running: u64,
 }
 
 /// One [`Work`] under way.
@@ -43,6 +44,8 @@ struct Workload {
     work: Work,
     withdrawn: bool,
     launched: u64,
+    /// The tasks that have been launched at least once.
+    drawn: u64,
     /// Each work has its own generator, so that its tasks are the same under every policy.
     random: fastrand::Rng,
     /// Tasks that have never been launched. `fresh` is how many there are.
@@ -61,7 +64,8 @@ impl Workload {
         self.again.pop_front().or_else(|| {
             let batch = self.batches.front_mut()?;
             (batch.tasks, self.fresh) = (batch.tasks - 1, self.fresh - 1);
-            let process = self.work.draw(batch, &mut self.random);
+            let process = Process { index: self.drawn, ..self.work.draw(batch, &mut self.random) };
+            self.drawn += 1;
             self.batches.pop_front_if(|batch| batch.tasks == 0);
             Some(process)
         })
@@ -77,7 +81,19 @@ pub(crate) struct Launches {
 
 impl Framework {
     pub(crate) fn new(link: Link, role: RoleName, answer: Answer) -> Self {
-        Self { link, role, answer, heard: Vec::new(), workloads: Vec::new() }
+        Self {
+            link,
+            role,
+            answer,
+            heard: Vec::new(),
+            workloads: Vec::new(),
+            leaves_when_done: false,
+            running: 0,
+        }
+    }
+
+    pub(crate) fn leave_when_done(&mut self) {
+        self.leaves_when_done = true;
     }
 
     pub(crate) fn add_work(
@@ -97,6 +113,7 @@ impl Framework {
             work,
             withdrawn: false,
             launched: 0,
+            drawn: 0,
             random,
             batches: VecDeque::new(),
             fresh: 0,
@@ -122,6 +139,10 @@ impl Framework {
             .sum()
     }
 
+    pub(crate) fn is_done(&self) -> bool {
+        self.running == 0 && self.waiting() == 0
+    }
+
     pub(crate) fn leave(&mut self) -> Call {
         for workload in &mut self.workloads {
             workload.withdrawn = true;
@@ -137,7 +158,8 @@ impl Framework {
     /// Splits a batch into the offers that are answered together: those of a gang, or else each alone.
     pub(crate) fn group(&self, offers: Vec<Offer>) -> Vec<Vec<Offer>> {
         let (mut groups, mut gangs) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-        for offer in offers {
+        // A job that has left answers nothing.
+        for offer in offers.into_iter().take_while(|_| !self.workloads.is_empty()) {
             match self.workloads[index_of(&offer.demand)].work.placement.gang {
                 Some(_) => gangs.entry(offer.demand.clone()).or_default().push(offer),
                 None => groups.push(vec![offer]),
@@ -170,11 +192,10 @@ impl Framework {
                 process.duration = *gang_duration.get_or_insert(process.duration);
             }
             launches.serial += 1;
+            let spec = workload.work.task().with_index(process.index);
             launches.open.insert(LaunchId(launches.serial), process);
             workload.launched += 1;
-            let mut spec = TaskSpec::new(["model"]);
-            (spec.priority, spec.grace) = (workload.work.priority, workload.work.grace);
-            spec.lends = workload.work.lends.clone();
+            self.running += 1;
             accept.launches.push(Launch {
                 id: LaunchId(launches.serial),
                 demand: workload.id.clone(),
@@ -202,6 +223,11 @@ impl Framework {
                 calls.push(self.state_demand(index));
             }
         }
+        self.running -= 1;
+        if self.leaves_when_done && self.is_done() {
+            self.workloads = Vec::new();
+            calls.push(Call::Teardown);
+        }
         calls
     }
 
@@ -214,6 +240,7 @@ impl Framework {
             (false, pending) => Demand::counted(id, shape, workload.launched + pending),
         };
         demand.placement = workload.work.placement.clone();
+        let demand = demand.for_tasks_like(&workload.work.task());
         Call::SetDemand(demand.in_role(self.role.clone()).taking(workload.work.classes))
     }
 }

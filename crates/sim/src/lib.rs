@@ -8,6 +8,7 @@
 
 mod action_queue;
 mod agent;
+mod easy;
 mod experiment;
 mod framework;
 mod load;
@@ -31,6 +32,6 @@ pub use offerd_cluster::Baseline;
 pub use offerd_lending::Config as LendingConfig;
 pub use page::page;
 pub use scenario::parse_scenario;
-pub use swf::{Replay, parse_swf};
+pub use swf::{Replay, RolesFrom, parse_swf};
 pub use work::Work;
 pub use world::{AgentIndex, FrameworkIndex, World};

@@ -9,6 +9,8 @@ use std::time::Duration;
 use offerd_model::{Class, HostLoadParts, PressureParts, TaskRecord, Usage};
 use offerd_resources::{Kind, Resources, UNIT};
 
+use crate::meter::running_cpus;
+
 /// A model machine has this many times the memory that it offers, because a real one keeps some back.
 const MEM_INSTALLED: f64 = 1.25;
 
@@ -66,10 +68,8 @@ pub(crate) fn contend(
     // `wanted` has the cpus that owners want, and then those that borrowers want.
     let (mut wanted, mut blocked) = ([0.0; 2], 0.0);
     let mut wish = |&(task, uses, age): &(&TaskRecord, &Uses, Duration)| {
-        let (cpus, pace) = (
-            task.allocated.get(&Kind::CPUS) as f64,
-            if uses.disk_rate > 0 { disk_pace } else { 1.0 },
-        );
+        let (cpus, pace) =
+            (running_cpus(task) as f64, if uses.disk_rate > 0 { disk_pace } else { 1.0 });
         let noise = 1.0 + uses.noise * (2.0 * random.f64() - 1.0);
         let wish = cpus * (uses.cpus_at(age) * noise).min(1.0) * pace;
         wanted[usize::from(task.class == Class::Borrowed)] += wish;

@@ -55,7 +55,7 @@ pub fn page(title: &str, report: &Report) -> String {
                 }
                 @for note in &report.notes { p { (note) } }
                 (table(&report.runs, RUN_COLUMNS))
-                @for run in &report.runs { (section(run, &report.runs[0])) }
+                @for run in report.runs.iter().filter(|run| !run.timeline.is_empty()) { (section(run, &report.runs[0])) }
             }
         }
     };

@@ -9,7 +9,7 @@ use offerd_resources::Kind;
 use serde::Serialize;
 
 use crate::World;
-use crate::meter::WaitTimes;
+use crate::meter::{Slowdowns, WaitTimes};
 use crate::timeline::Timeline;
 
 /// How many stretches of time [`Run::overview`] has.
@@ -33,8 +33,8 @@ pub struct Run {
     pub policy: String,
     /// The length of the run.
     pub seconds: f64,
-    /// See [`Averages::fairness_error`].
-    pub fairness_error: f64,
+    /// See [`Averages::fairness_error`]. `None` for EASY backfilling, which has no roles.
+    pub fairness_error: Option<f64>,
     /// See [`Averages::utilisation`].
     pub utilisation: BTreeMap<Kind, f64>,
     /// `None` unless the scenario says what tasks use.
@@ -108,6 +108,8 @@ pub struct Tasks {
     pub waiting: u64,
     /// Attempts that were revoked.
     pub revocations: u64,
+    /// The times that a task was paused.
+    pub pauses: u64,
     /// The CPU-seconds of all attempts.
     pub cpu_seconds: f64,
     /// The CPU-seconds of the revoked attempts.
@@ -116,6 +118,9 @@ pub struct Tasks {
     pub stalled_cpu_seconds: f64,
     /// `None` if no task started, or all came from an endless supply.
     pub waits: Option<Waits>,
+    /// The mean, over the tasks that ended by themselves, of the time from submission to end divided by the run time.
+    /// A run counts as 10 s or more, a quotient as 1 or more, and a gang once.
+    pub bounded_slowdown: Option<f64>,
 }
 
 /// Seconds from submission to first start.
@@ -155,7 +160,7 @@ impl Run {
         Self {
             policy: policy_name(baseline),
             seconds: world.elapsed().as_secs_f64(),
-            fairness_error: whole.fairness_error,
+            fairness_error: Some(whole.fairness_error),
             utilisation: whole.utilisation,
             measured: whole.measured,
             tasks: Tasks::of(world, timeline.roles),
@@ -176,11 +181,14 @@ impl Run {
 impl Tasks {
     fn of<'a>(world: &World, roles: impl IntoIterator<Item = &'a RoleName>) -> Self {
         let (mut tasks, WaitTimes(mut waits)) = (Self::default(), WaitTimes::default());
+        let mut slowdowns = Slowdowns::default();
         for role in roles {
+            slowdowns.add(world.slowdowns(role));
             let tally = world.tally(role);
             tasks.finished += tally.finished;
             tasks.waiting += world.waiting(role);
             tasks.revocations += tally.revoked;
+            tasks.pauses += tally.pauses;
             tasks.cpu_seconds += tally.cpu_seconds;
             tasks.lost_cpu_seconds += tally.lost_cpu_seconds;
             tasks.stalled_cpu_seconds += tally.stalled_cpu_seconds;
@@ -188,14 +196,19 @@ impl Tasks {
                 waits += &more.0;
             }
         }
+        Self { waits: Waits::of(&WaitTimes(waits)), bounded_slowdown: slowdowns.mean(), ..tasks }
+    }
+}
+
+impl Waits {
+    pub(crate) fn of(WaitTimes(waits): &WaitTimes) -> Option<Self> {
         let at = |quantile| waits.value_at_quantile(quantile) as f64 / 1e6;
-        tasks.waits = (!waits.is_empty()).then(|| Waits {
+        (!waits.is_empty()).then(|| Self {
             mean: waits.mean() / 1e6,
             p50: at(0.5),
             p99: at(0.99),
             max: at(1.0),
-        });
-        tasks
+        })
     }
 }
 
@@ -206,7 +219,7 @@ pub type Column<T> = (&'static str, fn(&T) -> String);
 pub const RUN_COLUMNS: &[Column<Run>] = &[
     ("POLICY", |run| run.policy.clone()),
     ("LENGTH", |run| rough_time(run.seconds)),
-    ("FAIRNESS ERROR", |run| percent(run.fairness_error)),
+    ("FAIRNESS ERROR", |run| run.fairness_error.map(percent).unwrap_or_default()),
     ("UTILISATION", |run| {
         run.utilisation
             .iter()
@@ -217,6 +230,10 @@ pub const RUN_COLUMNS: &[Column<Run>] = &[
     ("CPUS USED", |run| run.measured.map(|all| percent(all.cpus_used)).unwrap_or_default()),
     ("FINISHED", |run| run.tasks.finished.to_string()),
     ("WAIT P50 / P99", |run| run.tasks.wait_cell()),
+    ("SLOWDOWN", |run| {
+        run.tasks.bounded_slowdown.map(|mean| format!("{mean:.1}")).unwrap_or_default()
+    }),
+    ("PAUSED", |run| run.tasks.pauses_cell()),
     ("REVOKED", |run| run.tasks.revocations.to_string()),
     ("WORK LOST", |run| run.tasks.lost_cell()),
 ];
@@ -234,6 +251,7 @@ pub const ROLE_COLUMNS: &[Column<RoleRun>] = &[
             .unwrap_or_default()
     }),
     ("WAIT P50 / P99", |role| role.tasks.wait_cell()),
+    ("PAUSED", |role| role.tasks.pauses_cell()),
     ("REVOKED", |role| role.tasks.revocations.to_string()),
     ("WORK LOST", |role| role.tasks.lost_cell()),
     ("STALLED", |RoleRun { tasks, .. }| {
@@ -247,6 +265,10 @@ impl Tasks {
         self.waits
             .map(|waits| format!("{} / {}", rough_time(waits.p50), rough_time(waits.p99)))
             .unwrap_or_default()
+    }
+
+    fn pauses_cell(&self) -> String {
+        if self.pauses == 0 { String::new() } else { self.pauses.to_string() }
     }
 
     fn lost_cell(&self) -> String {

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use offerd_model::files::{RoleTables, Span, Text, error_at, line_at, parse_toml};
 use offerd_model::{
-    Attributes, Class, Classes, Constraint, CpuSpeed, Demand, Invalid, Label, Placement, RoleName,
-    SettingKey, Settings, Strategy, TaskSpec, limits,
+    Attributes, Class, Classes, Constraint, CpuSpeed, Demand, Invalid, Label, Placement,
+    Preemption, RoleName, SettingKey, Settings, Strategy, TaskSpec, limits,
 };
 use offerd_resources::Resources;
 use serde::Deserialize;
@@ -81,6 +81,11 @@ struct FrameworksTable {
     class: Option<OnlyClass>,
     #[serde(default)]
     priority: i32,
+    person: Option<String>,
+    timeout: Option<Text<Span>>,
+    restartable: Option<bool>,
+    #[serde(default)]
+    no_pause: bool,
     grace: Option<Text<Span>>,
     #[serde(default)]
     stop_time: Text<Span>,
@@ -304,6 +309,12 @@ impl FrameworksTable {
             priority: self.priority,
             grace: self.grace.map_or(TaskSpec::DEFAULT_GRACE, time),
             stop_time: time(self.stop_time),
+            timeout: self.timeout.map(time).filter(|timeout| !timeout.is_zero()),
+            preemption: match (self.restartable.unwrap_or(self.person.is_none()), self.no_pause) {
+                (true, _) => Preemption::Restart,
+                (false, true) => Preemption::Wait,
+                (false, false) => Preemption::Pause,
+            },
         })
     }
 
@@ -318,6 +329,7 @@ impl FrameworksTable {
             let framework = experiment.add_framework(
                 arrives,
                 &self.role.0,
+                self.person.as_deref(),
                 self.answers_in.map_or(DEFAULT_ANSWER, time),
             )?;
             let work = experiment.add_work(arrives, framework, self.work()?)?;
@@ -326,10 +338,7 @@ impl FrameworksTable {
                 .skip(1)
                 .take_while(|&at| at < leaves.unwrap_or(end).min(end))
             {
-                experiment.add(
-                    at,
-                    Step::Submit { work, tasks: self.tasks.unwrap_or(0).into(), duration: None },
-                )?;
+                experiment.add(at, Step::Submit { work, tasks: self.tasks.unwrap_or(0).into() })?;
             }
             leaves.map_or(Ok(()), |at| experiment.add(at, Step::Leave(framework)))?;
         }

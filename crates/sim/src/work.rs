@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::{Classes, Lends, Placement, TaskSpec, Time};
+use offerd_model::{Classes, Lends, Placement, Preemption, TaskSpec, Time};
 use offerd_resources::Resources;
 
 use crate::Uses;
@@ -35,6 +35,10 @@ pub struct Work {
     pub uses: Arc<Uses>,
     /// What it says of lending.
     pub lends: Lends,
+    /// The tasks' timeout. One that would run for longer ends then.
+    pub timeout: Option<Duration>,
+    /// How the tasks give way.
+    pub preemption: Preemption,
 }
 
 impl Work {
@@ -53,7 +57,16 @@ impl Work {
             stop_time: Duration::ZERO,
             uses: Arc::default(),
             lends: Lends::default(),
+            timeout: None,
+            preemption: Preemption::Restart,
         }
+    }
+
+    pub(crate) fn task(&self) -> TaskSpec {
+        let mut spec = TaskSpec::new(["model"]);
+        (spec.priority, spec.grace, spec.lends) = (self.priority, self.grace, self.lends.clone());
+        (spec.timeout, spec.preemption) = (self.timeout, self.preemption);
+        spec
     }
 
     pub(crate) fn draw(&self, batch: &Batch, random: &mut fastrand::Rng) -> Process {
@@ -62,6 +75,8 @@ impl Work {
             duration: batch.duration.or_else(|| self.duration.map(&mut spread)),
             stop_time: spread(self.stop_time),
             submitted: batch.submitted,
+            has_started: false,
+            index: 0,
             uses: self.uses.clone(),
         }
     }
@@ -87,6 +102,9 @@ pub(crate) struct Process {
     pub(crate) uses: Arc<Uses>,
     pub(crate) duration: Option<Duration>,
     pub(crate) stop_time: Duration,
-    /// When it was submitted. This is cleared when it first starts, so that only that wait is counted.
     pub(crate) submitted: Option<Time>,
+    /// Only the wait for its first start is counted.
+    pub(crate) has_started: bool,
+    /// It keeps this number through all its attempts.
+    pub(crate) index: u64,
 }

@@ -13,7 +13,7 @@ use offerd_model::{
 use crate::action_queue::{Action, ActionQueue};
 use crate::agent::{Agent, SAMPLE_EVERY};
 use crate::framework::{Framework, Launches};
-use crate::meter::{Meter, WaitTimes};
+use crate::meter::{Meter, Slowdowns, WaitTimes};
 use crate::work::Batch;
 use crate::{Answer, LendingConfig, Machine, Tally, Work};
 
@@ -26,7 +26,7 @@ pub struct AgentIndex(usize);
 pub struct FrameworkIndex(usize);
 
 /// A simulated cluster. It panics if the cluster overbooks an agent or a gpu, starts or ends a task twice,
-/// or revokes a guaranteed one.
+/// or revokes or pauses a guaranteed one.
 #[derive(Debug, Clone)]
 pub struct World {
     cluster: Cluster,
@@ -128,8 +128,17 @@ impl World {
             .sum()
     }
 
+    /// Whether a framework has no task, and wants none.
+    pub fn is_done(&self, framework: FrameworkIndex) -> bool {
+        self.frameworks[framework.0].is_done()
+    }
+
     pub(crate) fn waits(&self, role: &RoleName) -> Option<&WaitTimes> {
         self.meter.waits(role)
+    }
+
+    pub(crate) fn slowdowns(&self, role: &RoleName) -> Slowdowns {
+        self.meter.slowdowns(role)
     }
 
     /// Changes a role's policy, as with `--force`.
@@ -185,9 +194,44 @@ impl World {
         role: RoleName,
         answer: Answer,
     ) -> Result<FrameworkIndex, Error> {
+        self.subscribe(Subscription::new(role.as_str()), role, answer)
+    }
+
+    /// Adds a framework that is a job of `offerd run`, with no work yet.
+    pub fn add_job(
+        &mut self,
+        role: RoleName,
+        person: &str,
+        answer: Answer,
+    ) -> Result<FrameworkIndex, Error> {
+        let mut subscription = Subscription::of_job(format!("job-{}", self.frameworks.len()));
+        subscription.person = Some(person.into());
+        self.subscribe(subscription, role, answer)
+    }
+
+    /// Adds a job that has this work, and leaves when it is done.
+    pub fn run_job(
+        &mut self,
+        role: RoleName,
+        person: &str,
+        answer: Answer,
+        work: Work,
+    ) -> Result<FrameworkIndex, Error> {
+        let job = self.add_job(role, person, answer)?;
+        self.frameworks[job.0].leave_when_done();
+        self.add_work(job, work);
+        Ok(job)
+    }
+
+    fn subscribe(
+        &mut self,
+        subscription: Subscription,
+        role: RoleName,
+        answer: Answer,
+    ) -> Result<FrameworkIndex, Error> {
         let index = self.frameworks.len();
         let link = self.new_link(index);
-        self.cluster.subscribe(link, Subscription::new(role.as_str()), self.now)?;
+        self.cluster.subscribe(link, subscription, self.now)?;
         self.frameworks.push(Framework::new(link, role, answer));
         Ok(FrameworkIndex(index))
     }
@@ -317,7 +361,12 @@ impl World {
             Action::Sample(agent) => self.sample(agent),
             Action::Exit(agent, task) => {
                 let ended = self.agents[agent.0].exit(task, self.now).clone();
-                self.meter.task_ended(&ended, self.now);
+                let process = self.launches.open.get(&ended.record.launch);
+                self.meter.task_ended(
+                    &ended,
+                    process.and_then(|process| process.submitted),
+                    self.now,
+                );
                 self.report(agent, Report::Status(task, ended.status));
             }
         }
@@ -359,7 +408,9 @@ impl World {
             Order::Start(start) => {
                 let (id, launch) = (start.record.id, start.record.launch);
                 let mut process = self.launches.open.get_mut(&launch);
-                let submitted = process.as_mut().and_then(|process| process.submitted.take());
+                let submitted = process.as_mut().and_then(|process| {
+                    process.submitted.filter(|_| !std::mem::replace(&mut process.has_started, true))
+                });
                 let process = process.cloned().unwrap_or_default();
                 if self.lending.is_some() && !std::mem::replace(&mut agent.is_sampling, true) {
                     self.queue.schedule(self.now + SAMPLE_EVERY, Action::Sample(index));
@@ -368,7 +419,7 @@ impl World {
                 let status = agent.start(start.record, process, &mut self.queue, self.now);
                 self.cluster.handle_report(link, Report::Status(id, status), self.now);
             }
-            Order::Amend(record) => agent.amend(record, &mut self.meter, self.now),
+            Order::Amend(record) => agent.amend(record, &mut self.queue, &mut self.meter, self.now),
             Order::Stop(stop) => agent.stop(&stop, &mut self.queue, self.now),
             Order::Forget(task) => agent.forget(task),
         }
@@ -382,7 +433,8 @@ impl World {
                 }
             }
             Event::Rescinded { offer, .. } => self.meter.offer_closed(*offer, self.now),
-            Event::Update(TaskUpdate { id, class: Class::Guaranteed, status, .. }) => {
+            Event::Update(TaskUpdate { id, class: Class::Guaranteed, status, paused, .. }) => {
+                assert!(!paused, "{id} is guaranteed, and is paused");
                 let for_another = matches!(
                     status.reason,
                     Some(Reason::Fairness | Reason::Guarantee | Reason::Limit)

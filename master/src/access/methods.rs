@@ -45,6 +45,7 @@ const METHODS: &[Method] = &[
     cheap("/offerd.v1.OperatorService/ListAgents", READERS),
     cheap("/offerd.v1.OperatorService/GetAgent", READERS),
     cheap("/offerd.v1.OperatorService/DrainAgent", OPERATORS),
+    cheap("/offerd.v1.OperatorService/DrainAgents", OPERATORS),
     cheap("/offerd.v1.OperatorService/ResumeAgent", OPERATORS),
     cheap("/offerd.v1.OperatorService/RemoveAgent", OPERATORS),
     cheap("/offerd.v1.OperatorService/ListFrameworks", READERS),

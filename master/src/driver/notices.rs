@@ -2,6 +2,7 @@
 
 use offerd_cluster::Notice;
 use offerd_model::events::{EventKind, EventView};
+use offerd_model::{AgentName, RoleName, TaskId};
 use tracing::{debug, info, warn};
 
 use crate::history::event as new_event;
@@ -27,6 +28,10 @@ pub(super) fn log(notice: &Notice) {
         Notice::TaskRevoked { task, role, agent, why } => {
             info!(%task, %role, %agent, why, "revoking task")
         }
+        Notice::TaskPaused { task, role, agent, why } => {
+            info!(%task, %role, %agent, why, "pausing task")
+        }
+        Notice::TaskResumed { task, role, agent } => info!(%task, %role, %agent, "resuming task"),
     }
 }
 
@@ -40,15 +45,28 @@ pub(super) fn event(notice: Notice) -> Option<EventView> {
             (new_event(EventKind::Agent, format!("agent {agent} is set aside: {why}")), agent)
         }
         Notice::TaskRevoked { task, role, agent, why } => {
-            let mut event = new_event(
-                EventKind::Revocation,
-                format!("task {task} of {role} on {agent}: {why}"),
-            );
-            (event.task, event.role) = (Some(task), Some(role));
-            (event, agent)
+            (of_task(EventKind::Revocation, task, role, &agent, &format!(": {why}")), agent)
+        }
+        Notice::TaskPaused { task, role, agent, why } => {
+            (of_task(EventKind::Pause, task, role, &agent, &format!(" paused: {why}")), agent)
+        }
+        Notice::TaskResumed { task, role, agent } => {
+            (of_task(EventKind::Pause, task, role, &agent, " resumed"), agent)
         }
         _ => return None,
     };
     event.agent = Some(agent);
     Some(event)
+}
+
+fn of_task(
+    kind: EventKind,
+    task: TaskId,
+    role: RoleName,
+    agent: &AgentName,
+    what: &str,
+) -> EventView {
+    let mut event = new_event(kind, format!("task {task} of {role} on {agent}{what}"));
+    (event.task, event.role) = (Some(task), Some(role));
+    event
 }

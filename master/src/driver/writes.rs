@@ -55,7 +55,7 @@ impl ClusterWriter {
     pub(crate) async fn run(mut self, store: SharedStore) {
         let mut was_failing = false;
         while let Some(batch) = self.batches.recv().await {
-            let writes: Vec<_> = batch.iter().map(records::encode).collect();
+            let writes: Vec<_> = batch.iter().flat_map(records::encode).collect();
             let outcome = store.write(&writes).await;
             match (&outcome, was_failing) {
                 (Err(error), false) => tracing::error!("{error}"),

@@ -25,6 +25,7 @@ struct Sums {
     successes: u64,
     seconds: f64,
     longest_seconds: f64,
+    paused_seconds: f64,
     waits: BTreeMap<Wait, Waited>,
     setbacks: BTreeMap<Reason, Setbacks>,
 }
@@ -47,10 +48,13 @@ impl Accounts {
                 sums.tasks += 1;
                 sums.allocated.add(allocated, part);
                 sums.used.add(used, part);
+                let paused = record.pauses.total(until).as_secs_f64();
+                sums.paused_seconds += paused * part;
                 if status.state == TaskState::Finished {
                     sums.successes += 1;
-                    sums.seconds += whole;
-                    sums.longest_seconds = sums.longest_seconds.max(whole);
+                    let ran = (whole - paused).max(0.0);
+                    sums.seconds += ran;
+                    sums.longest_seconds = sums.longest_seconds.max(ran);
                 } else if let Some(reason) = status.reason.filter(|_| status.state.is_terminal()) {
                     let new = || {
                         SetbacksParts { reason, tasks: 0, cpu_hours: 0.0, summary: String::new() }
@@ -80,7 +84,7 @@ impl Accounts {
             let mut setbacks = Vec::from_iter(sums.setbacks.into_values());
             waits.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
             setbacks.sort_by_key(|each| std::cmp::Reverse(each.tasks));
-            let Sums { tasks, allocated, used, longest_seconds, .. } = sums;
+            let Sums { tasks, allocated, used, longest_seconds, paused_seconds, .. } = sums;
             let mean_seconds = sums.seconds / sums.successes.max(1) as f64;
             AccountParts {
                 name,
@@ -91,6 +95,7 @@ impl Accounts {
                 longest_seconds,
                 waits,
                 setbacks,
+                paused_seconds,
             }
             .into()
         })

@@ -15,7 +15,9 @@
 //! | `job/ID/spec` | A job's `offerd.v1.JobSpec`, in base64. | 2 |
 //! | `job/ID/standing`, `job/ID/N` | How far it has come: see [`offerd_jobs::saved`]. | 2 |
 //! | `files/HASH`, `piece/HASH/N` | An archive of files for sandboxes, and its bytes in base64. | 2 |
-//! | `fair-half-life` | That setting, as text. | 3, optional |
+//! | `fair-half-life`, `revoke-under` | That setting, as text. | 3, optional |
+//! | `max-wait` | That setting. Without it the store is from release 0.2, and the setting is 0. | 3, optional |
+//! | `patience:ROLE`, `drain-plan:NAME` | More of a role's policy, and of a drain: see `additions.rs`. | 3, optional |
 //! | `past-use:ROLE`, `shares:ROLE` | A role's past use, and its shares over time: see `past.rs`. | 3, optional |
 //!
 //! Every release refuses an unknown key that has a `/`, and keeps but ignores one that has none. So an *optional*
@@ -28,6 +30,7 @@
 //! `tests/samples` has a store of each format. This module does no I/O, and the simulation of faults
 //! runs it too.
 
+mod additions;
 pub(crate) mod artifacts;
 mod credential;
 pub mod jobs;
@@ -38,11 +41,12 @@ mod values;
 
 use std::collections::BTreeMap;
 use std::error::Error as StdError;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use offerd_cluster::{Record, Stored};
-use offerd_model::{FilesId, JobId, SettingKey, Term, Time};
+use offerd_model::{FilesId, JobId, SettingKey, Settings, Term, Time};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -57,7 +61,9 @@ use crate::tls::Authority;
 /// Goes up whenever an earlier release would misread the store, or lose part of it.
 pub(crate) const FORMAT: u32 = 3;
 const WHOLE_SINCE: &str = "whole-since";
-const FAIR_HALF_LIFE: &str = "fair-half-life";
+/// The settings that release 0.2 does not know. Each is stored under its own name.
+const OPTIONAL_SETTINGS: [SettingKey; 3] =
+    [SettingKey::FairHalfLife, SettingKey::RevokeUnder, SettingKey::MaxWait];
 
 /// A whole store.
 pub type Entries = BTreeMap<String, Vec<u8>>;
@@ -123,8 +129,13 @@ impl Contents {
         };
         let whole_since = entries.contains_key(WHOLE_SINCE).then(|| get(entries, WHOLE_SINCE));
         contents.cluster.whole_since = Term(whole_since.transpose()?.unwrap_or(u64::MAX));
+        // A cluster that has been revoking at once goes on doing so, until its operator chooses otherwise.
+        contents.cluster.policy.settings.max_wait = Duration::ZERO;
         let mut jobs = JobDecoder::default();
-        for (key, value) in entries {
+        // An optional record can add to one of the others.
+        let (named, optional): (Vec<_>, Vec<_>) =
+            entries.iter().partition(|(key, _)| key.contains('/'));
+        for (key, value) in named.into_iter().chain(optional) {
             let decoded = match key.split_once('/') {
                 Some((kind, name)) => contents.decode_named(kind, name, value, &mut jobs),
                 None => contents.decode_optional(key, value),
@@ -146,6 +157,7 @@ impl Contents {
             put("term", &self.term.0),
             put(WHOLE_SINCE, &self.cluster.whole_since.0),
             put("authority", &self.authority),
+            put_setting(SettingKey::MaxWait, &self.cluster.policy.settings),
         ]
     }
 
@@ -153,9 +165,11 @@ impl Contents {
     fn decode_optional(&mut self, key: &str, value: &[u8]) -> Result<(), Box<dyn StdError>> {
         use serde_json::from_slice as read;
         let Stored { policy, past, .. } = &mut self.cluster;
-        if key == FAIR_HALF_LIFE {
-            policy.settings.load(SettingKey::FairHalfLife, &read::<String>(value)?)?;
+        if let Some(setting) = OPTIONAL_SETTINGS.into_iter().find(|setting| setting.as_str() == key)
+        {
+            policy.settings.load(setting, &read::<String>(value)?)?;
         }
+        additions::decode(key, value, policy)?;
         past::decode(key, value, past)
     }
 
@@ -215,8 +229,22 @@ pub(crate) fn for_restore(mut backup: Entries, old: &Entries) -> Entries {
     backup
 }
 
-/// The write that stores a change of the cluster.
-pub fn encode(record: &Record) -> Write {
+/// The writes that store a change of the cluster.
+pub fn encode(record: &Record) -> impl Iterator<Item = Write> + use<> {
+    let addition = match record {
+        Record::Role(name, policy) => Some(additions::put_patience(name, policy.as_ref())),
+        Record::Drain(name, drain) => Some(additions::put_drain_plan(name, drain.as_ref())),
+        _ => None,
+    };
+    [encode_main(record)].into_iter().chain(addition)
+}
+
+fn put_setting(key: SettingKey, settings: &Settings) -> Write {
+    let prefix = if OPTIONAL_SETTINGS.contains(&key) { "" } else { "setting/" };
+    put(format!("{prefix}{}", key.as_str()), &settings.get(key))
+}
+
+fn encode_main(record: &Record) -> Write {
     fn entry<'a, T, Value: From<&'a T> + Serialize>(key: String, value: Option<&'a T>) -> Write {
         value.map_or((key.clone(), None), |value| put(key, &Value::from(value)))
     }
@@ -224,15 +252,11 @@ pub fn encode(record: &Record) -> Write {
         Record::Role(name, policy) => {
             entry::<_, RoleRecord>(format!("role/{name}"), policy.as_ref())
         }
-        Record::Setting(key @ SettingKey::FairHalfLife, settings) => {
-            put(FAIR_HALF_LIFE, &settings.get(*key))
-        }
-        Record::Setting(key, settings) => {
-            put(format!("setting/{}", key.as_str()), &settings.get(*key))
-        }
-        Record::Drain(name, drain) => {
-            entry::<_, DrainRecord>(format!("drain/{name}"), drain.as_ref())
-        }
+        Record::Setting(key, settings) => put_setting(*key, settings),
+        Record::Drain(name, drain) => entry::<_, DrainRecord>(
+            format!("drain/{name}"),
+            drain.as_ref().filter(|drain| drain.at.is_none()),
+        ),
         Record::Agent(name, agent) => {
             entry::<_, AgentRecord>(format!("agent/{name}"), agent.as_deref())
         }

@@ -153,7 +153,7 @@ mod tests {
     use offerd_cluster::Record;
 
     use super::*;
-    use crate::records::encode;
+    use crate::records::encode_main;
 
     #[test]
     fn the_records_keep_their_form() {
@@ -182,7 +182,7 @@ mod tests {
         let again =
             [Record::PastUse(role.clone(), Some(past_use)), Record::Shares(role, Some(shares))];
         assert_eq!(
-            again.each_ref().map(encode),
+            again.each_ref().map(encode_main),
             records.map(|(key, value)| (key.into(), Some(value.into())))
         );
     }

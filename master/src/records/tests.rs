@@ -36,7 +36,7 @@ fn a_policy_is_read_as_it_was_written() {
         "eng/a: weight 3.2, guarantee cpus=4,gpus=0, limit mem=1GiB, min-run 1m, max-grace 5s, gpus=2 reserved on n1"
     );
     assert_eq!(policy.settings.revoke_after.as_secs(), 2);
-    assert_eq!(encode(&Record::Role(name, Some(role))), records[0]);
+    assert_eq!(encode_main(&Record::Role(name, Some(role))), records[0]);
 }
 
 #[test]
@@ -55,8 +55,10 @@ fn credentials_and_owners_are_read_as_they_were_written() {
     ];
     let Contents { credentials, cluster, .. } = Contents::decode(&store_with(&records)).unwrap();
     let credentials = credentials.iter().map(|(hash, each)| put_credential(hash, Some(each)));
-    let frameworks =
-        cluster.frameworks.into_iter().map(|(id, each)| encode(&Record::Framework(id, Some(each))));
+    let frameworks = cluster
+        .frameworks
+        .into_iter()
+        .map(|(id, each)| encode_main(&Record::Framework(id, Some(each))));
     assert_eq!(Vec::from_iter(credentials.chain(frameworks)), records);
 }
 
@@ -82,7 +84,7 @@ fn every_field_of_an_agent_survives_the_store() {
         remembers_since: Term(4),
         silent_since,
     };
-    let write = encode(&Record::Agent(agent.spec.name.clone(), Some(agent.clone().into())));
+    let write = encode_main(&Record::Agent(agent.spec.name.clone(), Some(agent.clone().into())));
     let agents = Contents::decode(&store_with(&[write])).unwrap().cluster.agents;
     assert_eq!(Vec::from_iter(agents.into_values()), [agent]);
 }
@@ -144,6 +146,7 @@ fn the_most_extreme_values_that_a_release_has_accepted_still_load() {
         demand: Some(demand),
         retries: u32::MAX,
         give_up_after: longest,
+        submitted_by: name.clone(),
     };
     let agent = json!({
         "instance": 1, "memory": 1, "boot": 1, "host": "", "version": "", "keeper-version": "",

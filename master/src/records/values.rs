@@ -203,7 +203,7 @@ impl From<&Drain> for DrainRecord {
 
 impl From<DrainRecord> for Drain {
     fn from(record: DrainRecord) -> Self {
-        Self { deadline: record.deadline.map(Time::from_micros) }
+        Self { deadline: record.deadline.map(Time::from_micros), ..Self::default() }
     }
 }
 

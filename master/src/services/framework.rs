@@ -37,7 +37,7 @@ impl FrameworkService for FrameworkApi {
         let by = caller(&request);
         let mut inbound = Inbound::new(request.into_inner().map_ok(|batch| batch.calls));
         let mut subscription = Subscription::try_from(inbound.item().await?).map_err(invalid)?;
-        subscription.reach = by.reach().clone();
+        (subscription.reach, subscription.person) = (by.reach().clone(), Some(by.name().into()));
         let (outbox, events) = Outbox::new(limits::OUTBOX_MESSAGES);
         let connect =
             |state: &mut DriverState, now| state.subscribe_framework(subscription, outbox, now);

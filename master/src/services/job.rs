@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
+use offerd_cluster::Cluster;
 use offerd_model::JobId;
 use offerd_model::events::EventKind;
 use offerd_model::job::{JobSpec, JobView};
@@ -55,6 +56,17 @@ impl JobApi {
         find_job(&self.jobs, parse(&request.get_ref().job_id)?, &caller(request))
     }
 
+    /// Adds what only the cluster knows of jobs.
+    async fn complete(&self, mut jobs: Vec<JobView>) -> Result<Vec<JobView>, Status> {
+        let complete = |cluster: &Cluster, now| {
+            for job in &mut jobs {
+                cluster.complete_job(job, now);
+            }
+            jobs
+        };
+        self.driver.read(complete).await
+    }
+
     /// Kills or retries a job, and records that. `done` is the verb for the event.
     async fn control(
         &self,
@@ -85,6 +97,7 @@ impl JobService for JobApi {
         let mut job = JobSpec::try_from(request.into_inner()).map_err(invalid)?;
         by.admit_role(&mut job.role)?;
         by.admit_task(&mut job.task)?;
+        job.submitted_by = Some(by.name().into());
         reply(self.jobs.request(JobRequest::Submit(Box::new(job))).await?)
     }
 
@@ -100,7 +113,7 @@ impl JobService for JobApi {
     }
 
     async fn get_job(&self, request: Request<v1::JobRequest>) -> Reply<v1::Job> {
-        reply(self.job_of(&request)?)
+        reply(self.complete(vec![self.job_of(&request)?]).await?.remove(0))
     }
 
     async fn list_jobs(
@@ -109,7 +122,8 @@ impl JobService for JobApi {
     ) -> Reply<Self::ListJobsStream> {
         let by = caller(&request);
         let jobs = self.jobs.views().filter(move |job| by.reach().covers(&job.role));
-        let pages = offerd_proto::batches(jobs.map(v1::Job::from));
+        let jobs = self.complete(jobs.collect()).await?;
+        let pages = offerd_proto::batches(jobs.into_iter().map(v1::Job::from));
         Ok(Response::new(stream::iter(pages).map(|jobs| Ok(v1::JobPage { jobs })).boxed()))
     }
 

@@ -190,7 +190,8 @@ impl TryFrom<WireReport> for Report {
 impl From<Order> for WireOrder {
     fn from(order: Order) -> Self {
         match order {
-            Order::Registered { term, report_every } => Self::Registered(v1::Registered {
+            Order::Registered { term, report_every, resumes } => Self::Registered(v1::Registered {
+                resumes,
                 term: term.0,
                 report_every: put_duration(report_every),
             }),
@@ -213,12 +214,15 @@ impl TryFrom<WireOrder> for Order {
 
     fn try_from(wire: WireOrder) -> Result<Self, Invalid> {
         Ok(match wire {
-            WireOrder::Registered(v1::Registered { term, report_every }) => Self::Registered {
-                term: Term(term),
-                report_every: duration(report_every)?
-                    .filter(|every| !every.is_zero())
-                    .ok_or_else(|| Invalid::new("the interval for reports is missing"))?,
-            },
+            WireOrder::Registered(v1::Registered { term, report_every, resumes }) => {
+                Self::Registered {
+                    resumes,
+                    term: Term(term),
+                    report_every: duration(report_every)?
+                        .filter(|every| !every.is_zero())
+                        .ok_or_else(|| Invalid::new("the interval for reports is missing"))?,
+                }
+            }
             WireOrder::Start(wire) => {
                 let (record, spec) = flat::start(wire);
                 Self::Start(Start {

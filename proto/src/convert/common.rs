@@ -2,8 +2,8 @@
 
 use offerd_model::{
     Attributes, Class, Classes, Invalid, LaunchId, Offer, OfferParts, OutputChunk,
-    OutputChunkParts, OutputPosition, OutputPositionParts, Reason, Status, StatusParts, TaskRecord,
-    TaskRecordParts, TaskState, limits,
+    OutputChunkParts, OutputPosition, OutputPositionParts, PausesParts, Preemption, Reason, Status,
+    StatusParts, TaskRecord, TaskRecordParts, TaskState, limits,
 };
 use offerd_resources::{Kind, MAX_AMOUNT, MAX_KINDS, Resources};
 
@@ -60,6 +60,11 @@ pub(super) fn classes(codes: &[i32]) -> Classes {
 
 pub(super) fn put_classes(classes: Classes) -> Vec<i32> {
     classes.iter().filter(|_| classes != Classes::default()).map(Class::code).collect()
+}
+
+/// A way of a later release is read as the one that neither destroys a task's work nor freezes it.
+pub(super) fn preemption(code: i32) -> Preemption {
+    Preemption::from_code(code).unwrap_or(Preemption::Wait)
 }
 
 pub(super) fn reason(code: i32) -> Reason {
@@ -223,7 +228,13 @@ impl From<&TaskRecord> for v1::TaskRecord {
             priority,
             grace,
             launched_at,
+            submitted_by,
+            is_job,
+            timeout,
+            preemption,
+            pauses,
         } = record.clone().into();
+        let PausesParts { since: paused_since, earlier } = pauses.into();
         Self {
             id: id.to_string(),
             name,
@@ -248,6 +259,14 @@ impl From<&TaskRecord> for v1::TaskRecord {
             priority,
             grace: put_duration(grace),
             launched_at: put_time(launched_at),
+            submitted_by: submitted_by.unwrap_or_default(),
+            is_job,
+            timeout: timeout.and_then(put_duration),
+            preemption: preemption.code(),
+            paused_since: paused_since.and_then(put_time),
+            earlier_pauses: Some(earlier)
+                .filter(|earlier| !earlier.is_zero())
+                .and_then(put_duration),
         }
     }
 }
@@ -280,7 +299,17 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
             gang,
             borrowed,
             lends,
+            submitted_by,
+            is_job,
+            timeout,
+            preemption,
+            paused_since,
+            earlier_pauses,
         } = wire;
+        let pauses = PausesParts {
+            since: optional_time(paused_since),
+            earlier: duration(earlier_pauses)?.unwrap_or_default(),
+        };
         let record = TaskRecordParts {
             id: id.parse()?,
             name,
@@ -305,6 +334,11 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
             priority,
             grace: duration(grace)?.unwrap_or_default(),
             launched_at: time(launched_at),
+            submitted_by: non_empty(submitted_by),
+            is_job,
+            timeout: duration(timeout)?,
+            preemption: self::preemption(preemption),
+            pauses: pauses.into(),
         };
         Ok(record.into())
     }

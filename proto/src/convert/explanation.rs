@@ -2,13 +2,14 @@
 
 use offerd_model::Invalid;
 use offerd_model::explanation::{
-    AgentCount, AgentCountParts, Cause, DemandExplanation, DemandExplanationParts, Explanation,
-    ExplanationParts, Rival, RivalParts, RoleExplanation, RoleExplanationParts, Wait,
+    AgentCount, AgentCountParts, Basis, Cause, DemandExplanation, DemandExplanationParts,
+    ExpectedStart, ExpectedStartParts, Explanation, ExplanationParts, Rival, RivalParts,
+    RoleExplanation, RoleExplanationParts, Wait,
 };
 use offerd_resources::Kind;
 
 use super::placement::placement_to_show;
-use super::{each, field, non_empty, optional_time, put_each, put_optional, put_time};
+use super::{each, field, non_empty, optional_time, put_each, put_optional, put_time, time};
 use crate::v1;
 
 fn optional_kind(name: &str) -> Result<Option<Kind>, Invalid> {
@@ -31,6 +32,7 @@ impl From<DemandExplanation> for v1::DemandExplanation {
             summary,
             agents,
             advice,
+            expected_start,
         } = why.into();
         Self {
             framework_id: framework.to_string(),
@@ -46,6 +48,7 @@ impl From<DemandExplanation> for v1::DemandExplanation {
             summary,
             agents: put_each(agents),
             advice,
+            expected_start: expected_start.map(Into::into),
         }
     }
 }
@@ -68,6 +71,7 @@ impl TryFrom<v1::DemandExplanation> for DemandExplanation {
             agents,
             advice,
             placement,
+            expected_start,
         } = wire;
         let why = DemandExplanationParts {
             framework: framework_id.parse()?,
@@ -83,8 +87,23 @@ impl TryFrom<v1::DemandExplanation> for DemandExplanation {
             summary,
             agents: each(agents)?,
             advice,
+            expected_start: expected_start.map(Into::into),
         };
         Ok(why.into())
+    }
+}
+
+impl From<ExpectedStart> for v1::ExpectedStart {
+    fn from(start: ExpectedStart) -> Self {
+        let ExpectedStartParts { at, basis, jobs_ahead } = start.into();
+        Self { at: put_time(at), basis: basis.code(), jobs_ahead }
+    }
+}
+
+impl From<v1::ExpectedStart> for ExpectedStart {
+    fn from(v1::ExpectedStart { at, basis, jobs_ahead }: v1::ExpectedStart) -> Self {
+        let basis = Basis::from_code(basis).unwrap_or(Basis::Other);
+        ExpectedStartParts { at: time(at), basis, jobs_ahead }.into()
     }
 }
 
@@ -132,6 +151,7 @@ impl From<RoleExplanation> for v1::RoleExplanation {
             guaranteed,
             ahead,
             roles_ahead,
+            paused,
         } = role.into();
         Self {
             name: name.to_string(),
@@ -147,6 +167,7 @@ impl From<RoleExplanation> for v1::RoleExplanation {
             guaranteed: Some((&guaranteed).into()),
             ahead: put_each(ahead),
             roles_ahead,
+            paused,
         }
     }
 }
@@ -169,6 +190,7 @@ impl TryFrom<v1::RoleExplanation> for RoleExplanation {
             guaranteed,
             ahead,
             roles_ahead,
+            paused,
         } = wire;
         let role = RoleExplanationParts {
             name: name.parse()?,
@@ -187,6 +209,7 @@ impl TryFrom<v1::RoleExplanation> for RoleExplanation {
             guaranteed: field(guaranteed)?,
             ahead: each(ahead)?,
             roles_ahead,
+            paused,
         };
         Ok(role.into())
     }

@@ -21,7 +21,7 @@ use crate::{batches, v1};
 
 impl From<&Subscription> for v1::FrameworkCall {
     fn from(subscription: &Subscription) -> Self {
-        // The master takes the reach from the caller's credential, so it is never sent.
+        // The master takes the reach and the person from the caller's credential, so they are never sent.
         let SubscriptionParts {
             name,
             resume,
@@ -30,6 +30,7 @@ impl From<&Subscription> for v1::FrameworkCall {
             version,
             is_job,
             reach: _,
+            person: _,
         } = subscription.clone().into();
         let Return { incarnation, attempt } =
             returning.unwrap_or(Return { incarnation: 0, attempt: 0 });
@@ -70,6 +71,7 @@ impl TryFrom<v1::FrameworkCall> for Subscription {
             version,
             is_job,
             reach: Reach::default(),
+            person: None,
         };
         Ok(subscription.into())
     }
@@ -196,8 +198,19 @@ impl TryFrom<v1::Reconcile> for Reconcile {
 
 impl From<Demand> for v1::Demand {
     fn from(demand: Demand) -> Self {
-        let DemandParts { id, role, shape, count, classes, placement, names_ports, needs } =
-            demand.into();
+        let DemandParts {
+            id,
+            role,
+            shape,
+            count,
+            classes,
+            placement,
+            names_ports,
+            needs,
+            timeout,
+            preemption,
+            priority,
+        } = demand.into();
         Self {
             id: id.to_string(),
             role: put_optional(role),
@@ -207,6 +220,9 @@ impl From<Demand> for v1::Demand {
             placement: Some(placement.into()),
             names_ports,
             needs: needs.names(),
+            timeout: timeout.and_then(put_duration),
+            preemption: preemption.code(),
+            priority,
         }
     }
 }
@@ -216,7 +232,19 @@ impl TryFrom<v1::Demand> for Demand {
     type Error = Invalid;
 
     fn try_from(wire: v1::Demand) -> Result<Self, Invalid> {
-        let v1::Demand { id, role, shape, count, classes, placement, names_ports, needs } = wire;
+        let v1::Demand {
+            id,
+            role,
+            shape,
+            count,
+            classes,
+            placement,
+            names_ports,
+            needs,
+            timeout,
+            preemption,
+            priority,
+        } = wire;
         let demand = DemandParts {
             id: id.parse()?,
             shape: field(shape)?,
@@ -226,6 +254,9 @@ impl TryFrom<v1::Demand> for Demand {
             placement: field(placement)?,
             names_ports,
             needs: Capabilities::from_names(&needs),
+            timeout: duration(timeout)?,
+            preemption: common::preemption(preemption),
+            priority,
         };
         Ok(demand.into())
     }
@@ -334,6 +365,7 @@ impl From<TaskUpdate> for v1::TaskUpdate {
             agent,
             host,
             draining,
+            paused,
             ports,
             class,
             allocated,
@@ -348,6 +380,7 @@ impl From<TaskUpdate> for v1::TaskUpdate {
             agent: put_optional(agent),
             host,
             draining,
+            paused,
             ports: put_port_list(&ports),
             class: class.code(),
             allocated: put_resources(&allocated),
@@ -373,6 +406,7 @@ impl TryFrom<v1::TaskUpdate> for TaskUpdate {
             allocated,
             host,
             draining,
+            paused,
         } = wire;
         let update = TaskUpdateParts {
             id: task_id.parse()?,
@@ -383,6 +417,7 @@ impl TryFrom<v1::TaskUpdate> for TaskUpdate {
             agent: optional(&agent)?,
             host,
             draining,
+            paused,
             ports: port_list(ports)?,
             class: common::class(class),
             allocated: field(allocated)?,

@@ -20,6 +20,7 @@ impl From<JobSpec> for v1::JobSpec {
             task,
             retries,
             give_up_after,
+            submitted_by,
             shape: _,
             count: _,
             role: _,
@@ -31,6 +32,7 @@ impl From<JobSpec> for v1::JobSpec {
             demand: Some(demand.into()),
             retries,
             give_up_after: give_up_after.and_then(put_duration),
+            submitted_by: submitted_by.unwrap_or_default(),
         }
     }
 }
@@ -51,11 +53,23 @@ impl TryFrom<v1::JobSpec> for JobSpec {
 /// It also returns the needs that the message states. A job's needs are derived from its task, so these
 /// have one use: if one is unknown, this release has dropped a field of the task, and must not run it.
 pub fn decode_job(wire: v1::JobSpec) -> Result<(JobSpec, Capabilities), Invalid> {
-    let v1::JobSpec { task, demand, retries, give_up_after } = wire;
+    let v1::JobSpec { task, demand, retries, give_up_after, submitted_by } = wire;
     let mut demand = demand.unwrap_or_default();
     demand.id = "unused".into();
-    let DemandParts { id: _, role, shape, count, classes, placement, names_ports: _, needs } =
-        Demand::try_from(demand)?.into();
+    // The last three repeat what the task says.
+    let DemandParts {
+        id: _,
+        role,
+        shape,
+        count,
+        classes,
+        placement,
+        names_ports: _,
+        needs,
+        timeout: _,
+        preemption: _,
+        priority: _,
+    } = Demand::try_from(demand)?.into();
     // No release has stored a job without a count, so in a store this is a sign of damage.
     let count = count
         .filter(|&count| count > 0)
@@ -69,6 +83,7 @@ pub fn decode_job(wire: v1::JobSpec) -> Result<(JobSpec, Capabilities), Invalid>
         retries,
         placement,
         give_up_after: duration(give_up_after)?,
+        submitted_by: non_empty(submitted_by),
     };
     Ok((job.into(), needs))
 }
@@ -94,6 +109,10 @@ impl From<JobView> for v1::Job {
             frameworks,
             submitted_at,
             ended_at,
+            submitted_by,
+            priority,
+            paused,
+            expected_start,
         } = view.into();
         Self {
             id: id.to_string(),
@@ -114,6 +133,10 @@ impl From<JobView> for v1::Job {
             framework_ids: put_names(&frameworks),
             submitted_at: put_time(submitted_at),
             ended_at: ended_at.and_then(put_time),
+            submitted_by: submitted_by.unwrap_or_default(),
+            priority,
+            paused,
+            expected_start: expected_start.map(Into::into),
         }
     }
 }
@@ -141,6 +164,10 @@ impl TryFrom<v1::Job> for JobView {
             framework_ids,
             submitted_at,
             ended_at,
+            submitted_by,
+            priority,
+            paused,
+            expected_start,
         } = wire;
         let view = JobViewParts {
             id: id.parse()?,
@@ -161,6 +188,10 @@ impl TryFrom<v1::Job> for JobView {
             frameworks: names(&framework_ids)?,
             submitted_at: time(submitted_at),
             ended_at: optional_time(ended_at),
+            submitted_by: non_empty(submitted_by),
+            priority,
+            paused,
+            expected_start: expected_start.map(Into::into),
         };
         Ok(view.into())
     }
@@ -188,6 +219,7 @@ impl From<Account> for v1::Account {
             used,
             mean_seconds,
             longest_seconds,
+            paused_seconds,
             waits,
             setbacks,
         } = account.into();
@@ -206,6 +238,7 @@ impl From<Account> for v1::Account {
             used: Some(used.into()),
             mean_seconds,
             longest_seconds,
+            paused_seconds,
             waits: waits.collect(),
             setbacks: setbacks.collect(),
         }
@@ -223,6 +256,7 @@ impl TryFrom<v1::Account> for Account {
             used,
             mean_seconds,
             longest_seconds,
+            paused_seconds,
             waits,
             setbacks,
         } = wire;
@@ -242,6 +276,7 @@ impl TryFrom<v1::Account> for Account {
             used: used.unwrap_or_default().into(),
             mean_seconds,
             longest_seconds,
+            paused_seconds,
             waits: waits.map(Into::into).collect(),
             setbacks: setbacks.map(Into::into).collect(),
         };

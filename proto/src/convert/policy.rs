@@ -7,21 +7,37 @@ use offerd_model::outcome::{
     RevocationForecastParts, RoleDiff, RoleDiffParts, RolesChanged, RolesChangedParts,
     ShareForecast, ShareForecastParts,
 };
-use offerd_model::{Invalid, RoleChange, RoleChangeParts, RoleName, RolePolicy, Weight};
+use offerd_model::{
+    AgentName, DrainPlan, DrainPlanParts, Invalid, RoleChange, RoleChangeParts, RoleName,
+    RolePolicy, Weight,
+};
 
-use super::{duration, each, put_duration, put_each, put_resources_by, resources_by};
+use super::{
+    duration, each, names, optional_time, put_duration, put_each, put_names, put_resources_by,
+    put_time, resources_by,
+};
 use crate::v1;
 
 impl From<&RoleChange> for v1::RolePolicy {
     fn from(change: &RoleChange) -> Self {
-        let RoleChangeParts { weight, guarantee, limit, reservations, min_run, max_grace } =
-            change.clone().into();
+        let RoleChangeParts {
+            weight,
+            guarantee,
+            limit,
+            reservations,
+            min_run,
+            max_grace,
+            revoke_under,
+            max_wait,
+        } = change.clone().into();
         Self {
             weight: weight.map(Weight::thousandths),
             max_grace: max_grace.and_then(put_duration),
             guarantee: guarantee.as_ref().map(Into::into),
             limit: limit.as_ref().map(Into::into),
             min_run: min_run.and_then(put_duration),
+            revoke_under: revoke_under.and_then(put_duration),
+            max_wait: max_wait.and_then(put_duration),
             reservations: put_resources_by(&reservations),
         }
     }
@@ -31,13 +47,24 @@ impl TryFrom<v1::RolePolicy> for RoleChange {
     type Error = Invalid;
 
     fn try_from(wire: v1::RolePolicy) -> Result<Self, Invalid> {
-        let v1::RolePolicy { weight, max_grace, guarantee, limit, min_run, reservations } = wire;
+        let v1::RolePolicy {
+            weight,
+            max_grace,
+            guarantee,
+            limit,
+            min_run,
+            reservations,
+            revoke_under,
+            max_wait,
+        } = wire;
         let change = RoleChangeParts {
             weight: weight.map(Weight::from_thousandths).transpose()?,
             max_grace: duration(max_grace)?,
             guarantee: guarantee.map(TryInto::try_into).transpose()?,
             limit: limit.map(TryInto::try_into).transpose()?,
             min_run: duration(min_run)?,
+            revoke_under: duration(revoke_under)?,
+            max_wait: duration(max_wait)?,
             reservations: resources_by(reservations)?,
         };
         Ok(change.into())
@@ -70,6 +97,32 @@ pub fn policies(
     wire.into_iter().map(|(name, policy)| Ok((name.parse()?, policy.try_into()?))).collect()
 }
 
+impl From<(&[AgentName], &DrainPlan)> for v1::DrainAgentsRequest {
+    fn from((names, plan): (&[AgentName], &DrainPlan)) -> Self {
+        let DrainPlanParts { at, deadline, lasts, reason } = plan.clone().into();
+        let [deadline, lasts] = [deadline, lasts].map(|after| after.and_then(put_duration));
+        Self { names: put_names(names), at: at.and_then(put_time), deadline, lasts, reason }
+    }
+}
+
+impl TryFrom<v1::DrainAgentsRequest> for (Vec<AgentName>, DrainPlan) {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::DrainAgentsRequest) -> Result<Self, Invalid> {
+        let v1::DrainAgentsRequest { names: agents, at, deadline, lasts, reason } = wire;
+        if agents.is_empty() {
+            return Err(Invalid::new("the request names no agent"));
+        }
+        let plan = DrainPlanParts {
+            at: optional_time(at),
+            deadline: duration(deadline)?,
+            lasts: duration(lasts)?,
+            reason,
+        };
+        Ok((names(&agents)?, plan.into()))
+    }
+}
+
 impl From<ChangeOptions> for v1::ChangeOptions {
     fn from(options: ChangeOptions) -> Self {
         let ChangeOptionsParts { dry_run, force } = options.into();
@@ -96,8 +149,14 @@ impl TryFrom<v1::RolesChanged> for RolesChanged {
 
 impl From<Forecast> for v1::Forecast {
     fn from(forecast: Forecast) -> Self {
-        let ForecastParts { roles, revoked, revocations } = forecast.into();
-        Self { roles: put_each(roles), revoked: put_each(revoked), revocations }
+        let ForecastParts { roles, revoked, revocations, paused, pauses } = forecast.into();
+        Self {
+            roles: put_each(roles),
+            revoked: put_each(revoked),
+            revocations,
+            paused: put_each(paused),
+            pauses,
+        }
     }
 }
 
@@ -105,8 +164,15 @@ impl TryFrom<v1::Forecast> for Forecast {
     type Error = Invalid;
 
     fn try_from(wire: v1::Forecast) -> Result<Self, Invalid> {
-        let v1::Forecast { roles, revoked, revocations } = wire;
-        Ok(ForecastParts { roles: each(roles)?, revoked: each(revoked)?, revocations }.into())
+        let v1::Forecast { roles, revoked, revocations, paused, pauses } = wire;
+        Ok(ForecastParts {
+            roles: each(roles)?,
+            revoked: each(revoked)?,
+            revocations,
+            paused: each(paused)?,
+            pauses,
+        }
+        .into())
     }
 }
 

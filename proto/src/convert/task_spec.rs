@@ -28,6 +28,7 @@ impl From<TaskSpec> for v1::TaskSpec {
             files,
             ports,
             signal_first_only,
+            preemption,
         } = spec.into();
         Self {
             command,
@@ -47,6 +48,7 @@ impl From<TaskSpec> for v1::TaskSpec {
             files: put_optional(files),
             ports: put_port_list(&ports),
             signal_first_only,
+            preemption: preemption.code(),
         }
     }
 }
@@ -74,6 +76,7 @@ impl TryFrom<v1::TaskSpec> for TaskSpec {
             files,
             ports,
             signal_first_only,
+            preemption,
         } = wire;
         let spec = TaskSpecParts {
             command,
@@ -93,6 +96,7 @@ impl TryFrom<v1::TaskSpec> for TaskSpec {
             files: optional(&files)?,
             ports: port_list(ports)?,
             signal_first_only,
+            preemption: super::common::preemption(preemption),
         };
         Ok(spec.into())
     }
@@ -121,6 +125,7 @@ pub(super) fn example() -> TaskSpec {
         files: Some("0f".repeat(32).parse().unwrap()),
         ports: vec![80, 65535],
         signal_first_only: true,
+        preemption: offerd_model::Preemption::Pause,
     };
     spec.into()
 }

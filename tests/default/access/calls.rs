@@ -24,8 +24,8 @@ const ALLOWED: [(&str, &str); 6] = [
     ),
     (
         "O",
-        "SetRole ApplyRoles RemoveRole DrainAgent ResumeAgent RemoveAgent SetSetting Backup CopyHistory \
-           CreateCredential ListCredentials RevokeCredential",
+        "SetRole ApplyRoles RemoveRole DrainAgent DrainAgents ResumeAgent RemoveAgent SetSetting Backup \
+           CopyHistory CreateCredential ListCredentials RevokeCredential",
     ),
     ("JA", "Attach FetchFiles"),
     ("J", "Join"),

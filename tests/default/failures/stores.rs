@@ -28,6 +28,10 @@ fn with_store(bytes: &[u8]) -> Cluster {
     cluster
 }
 
+fn max_wait(cluster: &Cluster) -> String {
+    cluster.ok("config get max-wait").trim_end().into()
+}
+
 /// Starts a master, and checks that it has all that the sample of this format stored.
 fn assert_is_the_sample(cluster: &mut Cluster, format: usize) {
     cluster.start_master();
@@ -45,6 +49,7 @@ fn assert_is_the_sample(cluster: &mut Cluster, format: usize) {
         ]
     );
     assert_eq!(cluster.column("config", "value")[0], "2s");
+    assert_eq!(max_wait(cluster), "0s");
     if format >= 2 {
         let agent = cluster.json("agent show n1");
         assert_eq!(
@@ -93,6 +98,29 @@ fn a_store_of_each_format_opens_whole_and_an_earlier_one_is_kept_for_the_way_bac
         assert_is_the_sample(&mut cluster, format);
         let kept = fs::read(cluster.path(&format!("data/store.format-{format}.redb"))).ok();
         assert!(kept == (format < STORES.len()).then(|| unzipped(format)));
+    }
+}
+
+#[test]
+fn how_long_claims_wait_is_kept_through_a_restart_and_a_restore() {
+    let mut cluster = Cluster::with_agents(0, "");
+    cluster.kill_master();
+    cluster.start_master();
+    assert_eq!(max_wait(&cluster), "12h");
+    cluster.ok("config set revoke-under 2m");
+    cluster.ok("role set eng/a --max-wait 1h --revoke-under 10s");
+    let backup = cluster.path("backup").display().to_string();
+    cluster.ok(&format!("master backup {backup}"));
+    cluster.ok("config set max-wait 3h");
+    for (restores, longest) in [(false, "3h"), (true, "12h")] {
+        cluster.kill_master();
+        if restores {
+            cluster.ok(&format!("master restore {backup} --force"));
+        }
+        cluster.start_master();
+        assert_eq!([max_wait(&cluster), cluster.ok("config get revoke-under")], [longest, "2m\n"]);
+        let export = cluster.ok("role export");
+        assert!(export.contains("revoke-under = \"10s\"\nmax-wait = \"1h\""), "{export}");
     }
 }
 

@@ -174,7 +174,7 @@ proptest! {
         "sn,cpu_milli,memory_mib,gpu,model\nn0,8000,1024,2,T4\n",
         "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec\np,1000,1,1,500,T4|V100\n",
     ])) {
-        let replay = offerd_sim::Replay { agents: 1, resources: "cpus=2".parse().unwrap(), roles: [].into(), seed: 1 };
+        let replay = offerd_sim::Replay { agents: 1, resources: "cpus=2".parse().unwrap(), roles_from: offerd_sim::RolesFrom::User, preemption: offerd_client::Preemption::Pause, roles: [].into(), seed: 1 };
         read(offerd_sim::parse_swf(text.as_bytes(), &replay));
         read(offerd_sim::openb::parse_nodes(text.as_bytes()));
         read(offerd_sim::openb::parse_pods(text.as_bytes()));

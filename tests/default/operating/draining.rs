@@ -66,3 +66,72 @@ fn removing_an_agent_that_is_gone_loses_its_tasks_and_they_are_killed_if_it_retu
     run.wait().succeeded();
     until_eq(false, || is_alive(stale));
 }
+
+fn in_racks() -> Cluster {
+    let mut cluster = Cluster::with_agents(0, "");
+    for (name, rack) in [("a1", "a"), ("a2", "a"), ("b1", "b")] {
+        let line = format!("{name} --tethered --resources cpus=1,mem=1GiB --attribute rack={rack}");
+        cluster.agents.push(cluster.start_agent(&line));
+    }
+    cluster.until_connected(3);
+    cluster
+}
+
+#[test]
+fn agents_that_are_to_be_drained_take_what_will_end_in_time_through_a_restart_and_a_restore() {
+    let mut cluster = in_racks();
+    cluster.ok("agent drain --where rack=a --at 3d --for 4h --reason new-kernel");
+    let plans = |cluster: &Cluster| {
+        ["drain_at", "drain_until", "drain_reason"].map(|field| cluster.column("agent", field))
+    };
+    let planned = plans(&cluster);
+    assert_eq!(planned[2], ["new-kernel", "new-kernel", "null"]);
+    let backup = cluster.path("backup").display().to_string();
+    cluster.ok(&format!("master backup {backup}"));
+    for restores in [false, true] {
+        cluster.kill_master();
+        if restores {
+            cluster.ok(&format!("master restore {backup} --force"));
+        }
+        cluster.start_master();
+        cluster.until_connected(3);
+        assert_eq!(plans(&cluster), planned);
+    }
+
+    cluster.ok("run --constraint rack=a --timeout 2d -- true");
+    let mut long = cluster.start("run --constraint rack=a --timeout 4d -- true");
+    until_eq(true, || long.stderr().contains("when a drain ends"));
+    cluster.ok("agent resume --where rack=a");
+    long.wait().succeeded();
+    cluster.kill_master();
+    cluster.start_master();
+    assert_eq!(cluster.column("agent", "drain_at"), ["null"; 3]);
+}
+
+#[test]
+fn a_planned_drain_begins_at_its_date_and_ends_by_itself() {
+    let cluster = in_racks();
+    let mut run = cluster.start(&format!("run --constraint agent=a1 $ {UNTIL_GO}"));
+    cluster.only_task();
+    cluster.ok("agent drain a1 b1 --at 1s --for 3s --reason new-kernel");
+    until_eq(true, || run.stderr().contains("agent a1 is being drained (new-kernel)"));
+    cluster.write("go", "");
+    run.wait().succeeded();
+    assert_eq!(cluster.column("agent", "drain_reason"), ["null"; 3]);
+}
+
+#[test]
+fn a_drain_with_a_mistake_in_it_drains_no_agent() {
+    let cluster = in_racks();
+    for (line, code, cause) in [
+        ("a1 a3", 1, "there is no agent a3"),
+        ("--where rack=c", 1, "no such agent meets `rack=c`"),
+        ("a1 --at 2020-01-01", 2, "has passed"),
+        ("a1 --deadline 2h --for 1h", 2, "make --for longer"),
+        ("--at 1h", 2, "NAME"),
+    ] {
+        cluster.offerd(&format!("agent drain {line}")).failed(code, &[cause]);
+    }
+    assert_eq!(cluster.column("agent", "draining"), ["false"; 3]);
+    assert_eq!(cluster.column("agent", "drain_at"), ["null"; 3]);
+}

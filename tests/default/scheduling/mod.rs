@@ -3,8 +3,10 @@
 mod fairness;
 mod lending;
 mod past;
+mod pausing;
 mod placement;
 mod policy;
+mod queue;
 #[path = "../../../crates/sim/tests/cases/reference/mod.rs"]
 mod reference;
 mod shares;

@@ -81,7 +81,8 @@ fn the_other_requests_are_those_of_0_2() {
     let task = || "t1-2".to_owned();
     let reason = Reason::Evicted.code();
     let stop = Stop { task: task(), reason, grace_micros: 3_000_000, message: "why".into() };
-    let amend = Amend { task: task(), record: b"record".into(), cpus: 2000, mem: 1 << 20 };
+    let amend =
+        Amend { task: task(), record: b"record".into(), cpus: 2000, mem: 1 << 20, paused: false };
     assert_same("attach", envelope(Request::Attach(Attach { tethered: true })));
     assert_same("stop", envelope(Request::Stop(stop)));
     assert_same("forget", envelope(Request::Forget(task())));

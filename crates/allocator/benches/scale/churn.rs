@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use offerd_allocator::{Allocator, Decision, DemandKey, GrantKey, NewTask};
+use offerd_allocator::{Allocator, Decision, DemandKey, GrantKey, NewTask, TaskTerms};
 use offerd_model::{Demand, RoleName, RolePolicy, Settings, Time};
 use offerd_resources::{Kind, Resources};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -158,7 +158,7 @@ impl Bench {
     }
 
     fn end(&mut self, demand: DemandKey, task: GrantKey) {
-        self.allocator.end_task(task);
+        self.allocator.end_task(task, self.now);
         let role = self.roles.get_mut(&demand).expect("it is a role's");
         role.wanted += 1;
         self.allocator.restate_demand(demand, Some(role.wanted), self.now);
@@ -199,10 +199,11 @@ impl Bench {
                 Decision::Offer { offer, demand, ref resources, .. } => {
                     let role = self.roles.get_mut(&demand).expect("it is a role's");
                     let slots = resources.get(&Kind::CPUS) / role.shape.get(&Kind::CPUS);
-                    let tasks = vec![
-                        NewTask { demand, resources: &role.shape, priority: 0 };
-                        slots as usize
-                    ];
+                    let tasks =
+                        vec![
+                            NewTask { demand, resources: &role.shape, terms: TaskTerms::default() };
+                            slots as usize
+                        ];
                     let tasks = self
                         .allocator
                         .answer(&[offer], &tasks, Duration::ZERO, self.now)
@@ -211,7 +212,7 @@ impl Bench {
                     (role.wanted, self.placed) = (role.wanted - slots, self.placed + slots);
                 }
                 Decision::Revoke { task, .. } => {
-                    self.allocator.end_task(task);
+                    self.allocator.end_task(task, self.now);
                     self.revoked.insert(task);
                     self.revocations += 1;
                 }

@@ -9,7 +9,7 @@ use crate::offers::Offers;
 use crate::placement::Placement;
 use crate::primitives::Timer;
 use crate::quota::Quota;
-use crate::revocation::Revocation;
+use crate::revocation::{Resumptions, Revocation};
 use crate::state::{Change, State};
 
 /// Every policy, each with state that only it can change.
@@ -20,6 +20,7 @@ pub(super) struct Policies {
     pub(super) fairness: Fairness,
     pub(super) offers: Offers,
     pub(super) revocation: Revocation,
+    pub(super) resumptions: Resumptions,
 }
 
 impl Policies {
@@ -43,6 +44,7 @@ impl Policies {
                     self.fairness.observe(change, books);
                     self.offers.observe(change, books, follow_ups);
                     self.revocation.observe(change, books);
+                    self.resumptions.observe(change, books);
                 },
             );
         }
@@ -85,6 +87,10 @@ impl Allocator {
                 self.show_news();
             } else if self.policies.offers.has_adjustments() {
                 self.adjust_a_demand();
+            } else if self.policies.resumptions.any_stale() {
+                self.renew_a_resumption();
+            } else if self.books.lines().any_unsettled() {
+                self.settle_a_line();
             } else {
                 return;
             }
@@ -94,6 +100,20 @@ impl Allocator {
     fn adjust_a_demand(&mut self) {
         if let Some(action) = self.policies.offers.next_adjustment(&self.books) {
             self.books.apply(action);
+        }
+    }
+
+    fn renew_a_resumption(&mut self) {
+        if let Some(action) = self.policies.resumptions.next_renewal(&self.books) {
+            self.books.apply(action);
+        }
+    }
+
+    fn settle_a_line(&mut self) {
+        if let Some(line) = self.books.pop_unsettled_line() {
+            for action in self.policies.offers.settle_line(&self.books, line) {
+                self.books.apply(action);
+            }
         }
     }
 

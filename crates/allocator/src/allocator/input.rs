@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use offerd_model::{
-    AgentName, AttributeName, Demand, RescindReason, RoleName, RolePolicy, Settings, TaskId,
-    TaskRecord, Time,
+    AgentName, AttributeName, Demand, FrameworkId, RescindReason, RoleName, RolePolicy, Settings,
+    TaskId, TaskRecord, Time,
 };
 use offerd_resources::Resources;
 
@@ -17,7 +17,7 @@ use crate::offers::answers::{self, BadAnswer, NewTask};
 use crate::offers::resize::{self, BadResize};
 use crate::primitives::{AgentKey, DemandKey, FrameworkKey, GrantKey, Stage};
 use crate::quota::borrowing;
-use crate::state::{Absence, CapacityError, Change, State};
+use crate::state::{Absence, CapacityError, Change, Losses, State, TaskTerms};
 
 /// Policy.
 impl Allocator {
@@ -84,10 +84,11 @@ impl Allocator {
         agent: AgentKey,
         framework: FrameworkKey,
         task: &TaskRecord,
+        losses: Losses,
     ) -> Result<GrantKey, CapacityError> {
         let amounts =
             self.edit(|state| state.admit(&task.allocated, state.account().occupied()))?;
-        Ok(self.edit(|state| state.adopt_task(agent, framework, task, amounts)))
+        Ok(self.edit(|state| state.adopt_task(agent, framework, task, amounts, losses)))
     }
 }
 
@@ -129,6 +130,9 @@ impl Allocator {
         while let Some(&hold) = self.books.agent(key).holds.last() {
             self.apply(Action::EndHold(hold));
         }
+        if let Some(demand) = self.books.agent(key).gathers_for() {
+            self.apply(Action::EndGathering(demand));
+        }
         let grants = self.books.agent(key).grants.iter().copied();
         let offers = grants.filter(|&grant| self.books.grant(grant).stage == Stage::Offer);
         self.apply_all(
@@ -140,6 +144,11 @@ impl Allocator {
     /// Says why an agent is offline, whenever it is.
     pub fn set_absence(&mut self, key: AgentKey, absence: Absence) {
         self.edit(|state| state.set_absence(key, absence));
+    }
+
+    /// Until `at`, an agent takes only tasks that will end by then. The caller drains it when that time comes.
+    pub fn plan_drain(&mut self, key: AgentKey, at: Option<Time>) {
+        self.edit(|state| state.plan_drain(key, at));
     }
 
     /// Sets the most that borrowers may hold on an agent. An offline agent lends nothing.
@@ -157,6 +166,12 @@ impl Allocator {
     /// Adds a framework, with no demand.
     pub fn add_framework(&mut self) -> FrameworkKey {
         self.edit(State::add_framework)
+    }
+
+    /// Makes a framework one of a person's jobs, for the demands and tasks that it has from now on. A person's jobs
+    /// wait in the order of their ids. It does nothing if the framework is a job already.
+    pub fn set_job(&mut self, key: FrameworkKey, person: &str, id: FrameworkId) {
+        self.edit(|state| state.set_job(key, person, id));
     }
 
     /// Removes a framework that has no demand or task left.
@@ -245,12 +260,12 @@ impl Allocator {
     pub fn launch_gang(
         &mut self,
         offers: &[GrantKey],
-        priorities: &[i32],
+        terms: &[TaskTerms],
         first: TaskId,
         now: Time,
     ) -> Vec<GrantKey> {
         self.set_now(now);
-        self.edit(|state| state.launch_gang(offers, priorities, first))
+        self.edit(|state| state.launch_gang(offers, terms, first))
     }
 
     /// Frees an offer that its framework could not use, through no fault of its own.
@@ -293,7 +308,8 @@ impl Allocator {
     }
 
     /// Frees a task's room.
-    pub fn end_task(&mut self, task: GrantKey) {
+    pub fn end_task(&mut self, task: GrantKey, now: Time) {
+        self.set_now(now);
         self.edit(|state| state.end_task(task));
     }
 }

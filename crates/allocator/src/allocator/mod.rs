@@ -53,6 +53,10 @@ impl Allocator {
             // Offers and holds that were taken back can leave more room than their claimants needed.
             self.offer_free_room();
         }
+        // Until now the offer to a paused task could be taken back, and the task would not have stirred.
+        while self.resume_tasks() {
+            self.offer_free_room();
+        }
         self.books.settle_debts();
         // Offers are announced last, as until now they could still grow or be taken back unseen.
         self.books.edit(State::announce);
@@ -122,28 +126,62 @@ impl Allocator {
             let (Policies { fairness, offers, .. }, books) = (&mut self.policies, &self.books);
             let plan = fairness.plan(books, &|demand| offers.content_until(books, demand));
             self.apply_all(plan);
-            let plan = self.policies.revocation.end_outgrown_holds(&self.books);
-            self.apply_all(plan);
         }
     }
 
+    /// Room that is free to all goes first, and then the idle room in gathering holds.
     fn offer_free_room(&mut self) {
         self.catch_up();
-        if let Some(mut round) = self.policies.offers.begin_round(&self.books) {
-            while let Some(step) = self.policies.offers.next_step(
-                &mut round,
-                &self.books,
-                &mut self.policies.placement,
-            ) {
-                match step {
-                    Step::Action(action) => self.apply(action),
-                    Step::Plan(plan) => self.apply_all(plan),
-                    Step::Gang(gang) => self.offer_gang(gang),
-                }
-                self.catch_up();
+        loop {
+            self.run_round();
+            if !self.backfill() {
+                break;
             }
         }
         self.books.sort_roles();
+    }
+
+    fn run_round(&mut self) {
+        let Some(mut round) = self.policies.offers.begin_round(&self.books) else { return };
+        while let Some(step) =
+            self.policies.offers.next_step(&mut round, &self.books, &mut self.policies.placement)
+        {
+            let Policies { revocation, offers, .. } = &mut self.policies;
+            // A step that would pass a waiting job is dropped for a hold. The round then plans it again.
+            let hold = step.in_free_room().and_then(|(demand, agents)| {
+                revocation.keep_place(&self.books, offers, demand, agents)
+            });
+            match hold.map_or(step, Step::Plan) {
+                Step::Action(action) => self.apply(action),
+                Step::Plan(plan) => self.apply_all(plan),
+                Step::Gang(gang) => self.offer_gang(gang),
+            }
+            self.catch_up();
+        }
+    }
+
+    /// Returns whether it made any offer.
+    fn backfill(&mut self) -> bool {
+        let Some(mut round) = self.policies.revocation.begin_backfill(&self.books) else {
+            return false;
+        };
+        let mut has_offered = false;
+        while let Some(action) = round.next(&self.books, &self.policies.offers) {
+            self.apply(action);
+            self.catch_up();
+            has_offered = true;
+        }
+        has_offered
+    }
+
+    /// Returns whether it resumed any.
+    fn resume_tasks(&mut self) -> bool {
+        let mut has_resumed = false;
+        while let Some(action) = self.policies.resumptions.next_resume(&self.books) {
+            self.apply(action);
+            has_resumed = true;
+        }
+        has_resumed
     }
 
     fn offer_gang(&mut self, gang: GangOffer) {

@@ -97,6 +97,7 @@ impl Allocator {
         let role = self.books.roles().by_name(name).into_iter();
         let mut waiting: Vec<_> =
             role.flat_map(|role| roles::waiting_in(&self.books, role)).collect();
+        waiting.retain(|&key| self.books.demand(key).resumes.is_none());
         waiting.sort_by_cached_key(|&key| self.books.position(key));
         waiting
     }
@@ -106,12 +107,18 @@ impl Allocator {
 impl Allocator {
     /// The holdings of one framework.
     pub fn framework_holdings(&self, key: FrameworkKey) -> Holdings {
-        Holdings::sum(&self.books, self.books.members().of(key).map(|member| &member.account))
+        Holdings::sum(&self.books, self.books.members().accounts_of(key))
     }
 
     /// The names of the roles in which a framework has a demand or a task.
     pub fn framework_roles(&self, key: FrameworkKey) -> BTreeSet<&RoleName> {
-        self.books.members().of(key).map(|member| &self.books.role(member.role).name).collect()
+        self.books.members().roles_of(key).map(|role| &self.books.role(role).name).collect()
+    }
+
+    /// The number of a framework's tasks that are paused.
+    pub fn paused_tasks(&self, key: FrameworkKey) -> u64 {
+        let demands = self.books.demands_of(key).map(|demand| self.books.demand(demand));
+        demands.filter(|demand| demand.resumes.is_some()).map(|demand| demand.size()).sum()
     }
 
     /// The launches that a demand wants and has no offer for. `None` if it is open-ended.

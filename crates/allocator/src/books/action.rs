@@ -6,7 +6,9 @@ use offerd_model::RescindReason;
 
 use crate::primitives::gpus::Portion;
 use crate::primitives::{AgentKey, DemandKey, GrantKey, GuaranteeKey, RoleKey};
-use crate::state::{Change, Coverage, FairShare, Grounds, Slot, State, Status};
+use crate::state::{
+    Change, Coverage, FairShare, Gathering, Grounds, PauseUnit, Slot, State, Status,
+};
 
 /// Actions to take in order. The policies react to each before the next is taken, so an action may find
 /// that its grant is already gone. Then it does nothing.
@@ -26,6 +28,9 @@ pub(crate) enum Action {
         tier: usize,
     },
     SetStatus(DemandKey, Status),
+    /// Puts a job behind the front of its line, or makes it a front.
+    StepBack(DemandKey),
+    StepForward(DemandKey),
     /// Has the next round look again at a demand that was blocked.
     Wake(DemandKey),
     /// Has a demand looked at again when there is more room under this role's limit.
@@ -50,7 +55,7 @@ pub(crate) enum Action {
     RescindAsDeclined(GrantKey, RescindReason),
 
     // Holds.
-    /// Keeps room for one task. A `min_run` above zero makes it a gathering hold.
+    /// Keeps room for one task, which will be safe for `min_run`.
     Hold {
         demand: DemandKey,
         agent: AgentKey,
@@ -63,6 +68,16 @@ pub(crate) enum Action {
     EndHoldsOf(DemandKey),
     /// Has the holds on an agent tried again.
     RetryHolds(AgentKey),
+    Gather(DemandKey, Gathering),
+    EndGathering(DemandKey),
+
+    // Pauses.
+    /// Pauses a task and its gang, to make room for a claim.
+    Pause(GrantKey, Grounds),
+    AddResumption(PauseUnit),
+    /// Removes a resumption that wants nothing any more.
+    RemoveResumption(DemandKey),
+    Resume(DemandKey),
 
     // Taking grants back.
     /// Ends a hold, rescinds an offer or revokes a task, because the policy no longer allows it.
@@ -86,13 +101,23 @@ pub(crate) enum Action {
 #[derive(Debug, Clone)]
 pub(crate) struct Offering {
     pub(crate) demand: DemandKey,
-    /// The hold that they replace, with the rest of its gang. `None` is all the demand's holds.
-    pub(crate) replaces: Option<GrantKey>,
+    pub(crate) replaces: Replaces,
     pub(crate) slots: Vec<Slot>,
     /// Whether the demand uses up its turn in the DRF order.
     pub(crate) takes_turn: bool,
     /// An agent on which it takes room that was free to all.
     pub(crate) free_room_on: Option<AgentKey>,
+}
+
+/// The room of a demand's that an [`Offering`] uses up.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Replaces {
+    Nothing,
+    /// A hold, with the rest of its gang.
+    Hold(GrantKey),
+    Gathering,
+    /// All its holds, of either kind.
+    Everything,
 }
 
 impl Action {
@@ -105,6 +130,8 @@ impl Action {
             Self::EndWaiting(demand) => state.end_waiting(demand),
             Self::Relax { demand, tier } => state.relax(demand, tier),
             Self::SetStatus(demand, status) => state.set_status(demand, status),
+            Self::StepBack(demand) => state.step_back(demand),
+            Self::StepForward(demand) => state.step_forward(demand),
             Self::Wake(demand) => state.wake(demand),
             Self::AwaitLimit { demand, role } => {
                 state.record(Change::BlockedByLimit { demand, role });
@@ -135,6 +162,13 @@ impl Action {
             Self::EndHold(hold) => state.end_hold(hold),
             Self::EndHoldsOf(demand) => state.end_holds_of(demand),
             Self::RetryHolds(agent) => state.record(Change::HoldsUnblocked(agent)),
+            Self::Gather(demand, gathering) => state.begin_gathering(demand, gathering),
+            Self::EndGathering(demand) => state.end_gathering(demand),
+
+            Self::Pause(task, grounds) => state.pause(task, &grounds),
+            Self::AddResumption(unit) => state.add_resumption(unit),
+            Self::RemoveResumption(demand) => state.remove_demand(demand),
+            Self::Resume(demand) => state.resume(demand),
 
             Self::TakeBack(grant, grounds) => {
                 state.take_back(grant, RescindReason::Policy, &grounds);
@@ -176,8 +210,13 @@ impl Offering {
     fn apply_to(self, state: &mut State) {
         let Self { demand, replaces, slots, takes_turn, free_room_on } = self;
         match replaces {
-            Some(hold) => state.end_hold(hold),
-            None => state.end_holds_of(demand),
+            Replaces::Nothing => {}
+            Replaces::Hold(hold) => state.end_hold(hold),
+            Replaces::Gathering => state.end_gathering(demand),
+            Replaces::Everything => {
+                state.end_holds_of(demand);
+                state.end_gathering(demand);
+            }
         }
         for slot in slots {
             state.offer(demand, slot);

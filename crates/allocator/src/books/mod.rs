@@ -11,12 +11,15 @@ mod trial;
 use std::ops::Deref;
 
 use crate::index::{
-    Debts, DrfQueue, Fit, Index, Opening, QueuePosition, Ranking, Rooms, VictimOrder,
+    Backlogs, Debts, DrfQueue, Fit, Index, Lines, Opening, QueuePosition, Ranking, Rooms,
+    VictimOrder,
 };
-use crate::primitives::{AgentKey, Amounts, DemandKey, GrantKey, MemberKey, RoleKey, ShapeKey};
+use crate::primitives::{
+    AgentKey, Amounts, DemandKey, GrantKey, LineKey, MemberKey, RoleKey, ShapeKey,
+};
 use crate::state::{Change, Shape, State, StateCopy};
 
-pub(crate) use action::{Action, Offering, Plan};
+pub(crate) use action::{Action, Offering, Plan, Replaces};
 pub(crate) use trial::{Trial, WhatIf};
 
 #[derive(Debug, Clone, Default)]
@@ -58,6 +61,14 @@ impl Books {
         self.index.queue()
     }
 
+    pub(crate) fn backlogs(&self) -> &Backlogs {
+        self.index.backlogs()
+    }
+
+    pub(crate) fn lines(&self) -> &Lines {
+        self.index.lines()
+    }
+
     pub(crate) fn victims(&self) -> &VictimOrder {
         self.index.victims()
     }
@@ -93,6 +104,18 @@ impl Books {
     /// The demands of a role's own members, with every variant.
     pub(crate) fn demands_in(&self, role: RoleKey) -> impl Iterator<Item = DemandKey> {
         self.members_of(role).flat_map(|member| self.member(member).demands.iter().copied())
+    }
+
+    /// The same without the quiet jobs, which `index/backlogs.rs` sums up.
+    pub(crate) fn active_demands_in(&self, role: RoleKey) -> impl Iterator<Item = DemandKey> {
+        self.members_of(role).flat_map(|key| {
+            let member = self.member(key);
+            let (of_framework, of_person) = match member.is_person() {
+                true => (&[][..], Some(self.backlogs().active(key))),
+                false => (&member.demands[..], None),
+            };
+            of_framework.iter().copied().chain(of_person.into_iter().flatten())
+        })
     }
 
     /// A member's grants that are not guaranteed. The first to be taken back is first.
@@ -142,6 +165,11 @@ impl Books {
 
     pub(crate) fn pop_opening(&mut self) -> Option<Opening> {
         self.index.pop_opening()
+    }
+
+    /// Takes a line that may have another front by now. The caller must settle it.
+    pub(crate) fn pop_unsettled_line(&mut self) -> Option<LineKey> {
+        self.index.pop_unsettled_line()
     }
 
     /// Takes an agent whose room has changed since it was measured. The caller must refit it.

@@ -23,7 +23,7 @@ impl<'a> WhatIf<'a> {
     pub(crate) fn trial(&mut self, demand: DemandKey) -> Trial<'_> {
         assert!(self.demand(demand).holds.is_empty(), "the end of the trial would remove them");
         self.0.edit(|state| state.set_in_trial(true));
-        Trial { books: self.0, demand, stopped: Vec::new() }
+        Trial { books: self.0, demand, stopped: Vec::new(), paused: Vec::new() }
     }
 }
 
@@ -42,6 +42,8 @@ pub(crate) struct Trial<'a> {
     demand: DemandKey,
     /// The grants that are treated as stopping, each with its real stage.
     stopped: Vec<(GrantKey, Stage)>,
+    /// The tasks that are treated as paused.
+    paused: Vec<GrantKey>,
 }
 
 impl Trial<'_> {
@@ -62,6 +64,15 @@ impl Trial<'_> {
         for grant in grants {
             let stage = self.books.edit(|state| state.restage(grant, Stage::Stopping));
             self.stopped.push((grant, stage));
+        }
+    }
+
+    /// Treats a task and its gang as paused.
+    pub(crate) fn pause(&mut self, victim: GrantKey) {
+        let running = self.with_gang(victim).filter(|&task| !self.grant(task).is_paused());
+        for task in running.collect::<Vec<_>>() {
+            self.books.edit(|state| state.set_paused(task, true));
+            self.paused.push(task);
         }
     }
 
@@ -90,6 +101,9 @@ impl Drop for Trial<'_> {
             state.end_holds_of(self.demand);
             for (grant, stage) in self.stopped.drain(..).rev() {
                 state.restage(grant, stage);
+            }
+            for task in self.paused.drain(..) {
+                state.set_paused(task, false);
             }
             state.set_in_trial(false);
         });

@@ -7,7 +7,6 @@ use crate::offers::{OfferPass, Offers, fit_in_free_room};
 use crate::primitives::gpus::Device;
 use crate::primitives::{AgentKey, Amounts, DemandKey, RoleKey, Stage, ensure};
 use crate::quota::{borrowing, guarantees, limits};
-use crate::revocation::{gathering_on, held_on};
 
 pub(crate) fn audit(books: &Books, offers: &Offers) -> Result<(), String> {
     books.audit()?;
@@ -36,11 +35,10 @@ fn is_within_capacity(books: &Books, key: AgentKey) -> Result<(), String> {
         !overbooks(&agent.account.at(Stage::Offer), &agent.account.occupied()),
         "{key:?} is on offer past its capacity"
     );
-    // A gathering hold waits for such tasks to end, as it does for any others.
-    let gathering = gathering_on(books, key);
-    let claimed = agent.account.at(Stage::Hold) - &gathering;
+    let kept = agent.kept.as_ref().map_or(Amounts::ZERO, |kept| kept.amounts);
     ensure!(
-        !overbooks(&claimed, &held_on(books, key)) && agent.capacity.contains(&gathering),
+        !overbooks(&agent.account.at(Stage::Hold), &agent.account.held())
+            && agent.capacity.contains(&kept),
         "{key:?} has a hold that can never fill"
     );
     let is_overbooked = |device: &Device| {
@@ -100,7 +98,9 @@ fn is_not_neglected(books: &Books, offers: &Offers, key: DemandKey) -> Result<()
         let mut places = usable().map(|guarantee| guarantee.coverage.agent).chain(anywhere);
         let fits = |only| fit_in_free_room(books, declines, key, size, only, OfferPass::Leftovers);
         ensure!(
-            !demand.holds.is_empty() || places.all(|only| fits(only).is_none()),
+            !demand.holds.is_empty()
+                || books.gathering_of(key).is_some()
+                || places.all(|only| fits(only).is_none()),
             "{key:?} waits while its gang fits"
         );
         return Ok(());

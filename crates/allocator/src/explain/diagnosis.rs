@@ -1,18 +1,20 @@
 //! Why a demand waits, and what might help it.
 
-use offerd_model::explanation::{AgentCount, Cause, Wait};
+use offerd_model::explanation::{AgentCount, Cause, ExpectedStart, Wait};
 use offerd_model::{RoleName, Time};
 use offerd_resources::Resources;
 
 use super::remedies::{Remedies, Remedy};
+use super::start::expected_start;
 use super::verdicts::count_agents;
 use crate::books::Books;
 use crate::fairness::{Fairness, is_hopeless};
 use crate::offers::Offers;
 use crate::placement::gang_fit;
-use crate::primitives::{Account, DemandKey};
+use crate::primitives::{Account, AgentKey, DemandKey};
 use crate::quota::{guarantees, limits};
 use crate::revocation::{Claimant, Eligibility, Revocation, has_room};
+use crate::state::{Absence, Status};
 
 /// Why a demand waits, for the caller to put into words.
 #[derive(Debug, Clone, PartialEq)]
@@ -33,6 +35,10 @@ pub struct Diagnosis {
     pub tasks_that_fit: Option<u64>,
     /// What agents lend and nobody has borrowed.
     pub unborrowed: Resources,
+    /// When its next task should start.
+    pub expected_start: Option<ExpectedStart>,
+    /// If every agent that could run it is draining, or is drained too soon for it: those agents.
+    pub drained: Vec<AgentKey>,
     /// The changes that would each start its next task.
     pub remedies: Vec<Remedy>,
 }
@@ -59,7 +65,8 @@ pub(crate) fn diagnose(
     let shape = if musts.allowed.is_empty() { demand.loosest() } else { demand.shape };
     claimant.set_shape(shape);
 
-    let (agents, min_run_ends) = count_agents(key, &claimant, offers.declines());
+    let (agents, min_run_ends) =
+        count_agents(key, &claimant, revocation.patience(books, key), offers.declines());
     let any = |cause| agents.iter().any(|count| count.cause == cause);
     // Room for one task says little about a gang, so a gang goes by the last review of its claim. A minor claim may
     // have room on an agent that its short search does not reach.
@@ -67,7 +74,9 @@ pub(crate) fn diagnose(
     let is_given_up = claimant.is_minor() && !is_valid && revocation.next_review().is_none();
     let can_make_room =
         if demand.gang.is_some() { is_valid } else { any(Cause::CanMakeRoom) && !is_given_up };
-    let seen = Seen { can_make_room, breaks_constraint: any(Cause::Constraint) };
+    let is_patient = revocation.is_patient(books, key)
+        || (demand.gang.is_none() && !can_make_room && !is_given_up && any(Cause::WouldLoseWork));
+    let seen = Seen { can_make_room, is_patient, breaks_constraint: any(Cause::Constraint) };
     let (wait, until) = wait(books, offers, revocation, key, seen, now);
     let guarantee = books.roles().guarantees_of(demand.role).next();
     let unused = guarantee.map(|key| books.guarantee(key).unused().only(claimant.shape.kinds));
@@ -96,8 +105,21 @@ pub(crate) fn diagnose(
                 .unwrap_or(size)
         }),
         unborrowed: books.kinds().resources(&unborrowed),
+        expected_start: expected_start(books, revocation, key, wait, until),
+        drained: drained(books, key),
         remedies,
     }
+}
+
+fn drained(books: &Books, key: DemandKey) -> Vec<AgentKey> {
+    let (allowed, closed) = (&books.fit(books.demand(key).loosest()).allowed, books.closed_to(key));
+    if allowed.cycle(0, &[books.agents().offline(), closed]).next().is_some() {
+        return Vec::new();
+    }
+    allowed
+        .iter()
+        .filter(|&agent| closed.contains(agent) || books.agent(agent).absence == Absence::Draining)
+        .collect()
 }
 
 /// What a demand waits for, going by the last review and not by the agents.
@@ -109,6 +131,7 @@ pub(crate) fn wait_of(
 ) -> Wait {
     let seen = Seen {
         can_make_room: revocation.ripens_at(books, key).is_some(),
+        is_patient: revocation.is_patient(books, key),
         breaks_constraint: !books.shape(books.demand(key).loosest()).constraints.rules.is_empty(),
     };
     wait(books, offers, revocation, key, seen, books.now()).0
@@ -118,6 +141,8 @@ pub(crate) fn wait_of(
 #[derive(Debug, Clone, Copy)]
 struct Seen {
     can_make_room: bool,
+    /// Whether room could be made only by revoking tasks that would lose work.
+    is_patient: bool,
     breaks_constraint: bool,
 }
 
@@ -127,7 +152,7 @@ fn wait(
     offers: &Offers,
     revocation: &Revocation,
     key: DemandKey,
-    Seen { can_make_room, breaks_constraint }: Seen,
+    Seen { can_make_room, is_patient, breaks_constraint }: Seen,
     now: Time,
 ) -> (Wait, Option<Time>) {
     let (demand, ripens_at) = (books.demand(key), revocation.ripens_at(books, key));
@@ -145,13 +170,19 @@ fn wait(
             (Wait::Restart, recovery.ends_by())
         }
         _ if !offers.is_servable(books, key) => (Wait::Nothing, None),
-        _ if demand.gathering_hold.is_some() => (Wait::Gathering, revocation.gathers_until(key)),
         _ if !demand.holds.is_empty() => (Wait::Victims, None),
+        _ if demand.status == Status::Behind => (Wait::Queue, None),
+        _ if is_patient => (Wait::Patience, None),
+        _ if books.gathering_of(key).is_some() && ripens_at.is_none() => {
+            (Wait::Gathering, revocation.gathers_until(key))
+        }
         _ if musts.allowed.is_empty() => (Wait::Constraint, None),
         _ if !demand.takes_revocable() && !guarantees::any_usable(books, key) => {
             (Wait::Guarantee, None)
         }
-        Eligibility::MayClaim if can_make_room => {
+        Eligibility::MayClaim
+            if can_make_room || (ripens_at.is_some() && books.gathering_of(key).is_some()) =>
+        {
             (Wait::Claim, Some(ripens_at.unwrap_or(now + books.settings().revoke_after)))
         }
         _ if can_make_room && no_claims_until.is_some() => (Wait::BackOff, no_claims_until),
@@ -160,6 +191,11 @@ fn wait(
                 Some(at) => (Wait::Preference, Some(at)),
                 None => (Wait::Declined, None),
             }
+        }
+        _ if !musts.now.is_empty()
+            && musts.now.cycle(0, &[books.closed_to(key)]).next().is_none() =>
+        {
+            (Wait::Drain, None)
         }
         _ if limits::short_for(books, key, Account::all).is_some() => (Wait::Limit, None),
         _ if demand.borrows() => (Wait::Lending, None),

@@ -6,6 +6,7 @@ mod holdings;
 mod remedies;
 pub(crate) mod roles;
 mod standings;
+mod start;
 mod stranded;
 mod verdicts;
 

@@ -321,7 +321,7 @@ impl<'a> Remedies<'a> {
         Some(
             plan.victims()
                 .iter()
-                .map(|&grant| self.books.role_of(self.books.grant(grant)))
+                .map(|victim| self.books.role_of(self.books.grant(victim.grant)))
                 .collect(),
         )
     }

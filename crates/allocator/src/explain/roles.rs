@@ -38,8 +38,9 @@ pub(crate) fn summary(books: &Books, name: &RoleName) -> Option<RoleSummary> {
     let roles = subtree.iter().map(|&role| books.role(role));
     let owners = roles.clone().filter(|role| !role.is_borrower());
     let held = owners.fold(Amounts::ZERO, |sum, role| sum + &role.account.held());
-    let unmet =
-        primaries(books, subtree.clone()).map(|demand| books.demands().unmet(demand).unwrap_or(1));
+    let launches =
+        primaries(books, subtree.clone()).filter(|&key| books.demand(key).resumes.is_none());
+    let unmet = launches.map(|demand| books.demands().unmet(demand).unwrap_or(1));
     Some(RoleSummary {
         policy: books.role(key).policy.clone(),
         share: books.scale().share(&held),
@@ -92,7 +93,8 @@ pub(crate) fn explain(books: &Books, name: &RoleName, fair_share: f64) -> Option
     let place = |role| {
         let waits =
             |&key: &DemandKey| books.demand(key).unmet() != Some(0) && !is_hopeless(books, key);
-        let first = books.demands_in(role).filter(waits).map(|key| books.position(key)).min()?;
+        let first =
+            books.active_demands_in(role).filter(waits).map(|key| books.position(key)).min()?;
         Some(((!first.is_owed()).then(|| Precedence::from_the_top(books, first.demand())), first))
     };
     let (own, mut ahead) = (place(key), Vec::new());
@@ -123,6 +125,7 @@ pub(crate) fn explain(books: &Books, name: &RoleName, fair_share: f64) -> Option
         guaranteed: books.kinds().resources(&role.guaranteed),
         ahead: ahead.iter().take(RIVALS).map(rival).collect(),
         roles_ahead: ahead.len() as u64,
+        paused: role.paused,
     };
     Some(explanation.into())
 }

@@ -7,7 +7,6 @@ use offerd_model::explanation::Wait;
 use offerd_model::{RoleName, Time};
 use rustc_hash::FxHashMap;
 
-use super::roles::waiting_in;
 use crate::books::Books;
 use crate::fairness::is_hopeless;
 use crate::primitives::{DemandKey, Pace, RoleKey};
@@ -98,7 +97,13 @@ impl Standings {
         let subtree = books.roles().subtree(role);
         let members: usize = subtree.iter().map(|&role| 1 + books.role(role).members).sum();
         self.pace.spend(books.now(), REST_PER_MEMBER, members);
-        let first = waiting_in(books, role)
+        let is_waiting = |&key: &DemandKey| {
+            books.demand(key).primary == key && books.demands().unmet(key) != Some(0)
+        };
+        let first = subtree
+            .into_iter()
+            .flat_map(|role| books.active_demands_in(role))
+            .filter(is_waiting)
             .min_by_key(|&key| (is_hopeless(books, key), books.position(key)));
         match first.map(wait_of) {
             Some(wait) => self.waits.insert(role, wait) != Some(wait),

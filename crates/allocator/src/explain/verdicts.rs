@@ -10,9 +10,9 @@ use offerd_model::explanation::{AgentCount, AgentCountParts, Cause};
 use offerd_resources::Kind;
 
 use crate::offers::Declines;
-use crate::primitives::{AgentKey, Amounts, DemandKey, GPUS};
+use crate::primitives::{AgentKey, DemandKey, GPUS};
 use crate::quota::guarantees;
-use crate::revocation::{Claimant, Obstacle, consider, gathering_on, plan_room};
+use crate::revocation::{Claimant, Obstacle, Patience, consider, plan_room};
 use crate::state::Absence;
 
 /// The number of full agents on which making room is tried. The others are reported only as full.
@@ -25,9 +25,17 @@ type Verdict = (Cause, Option<Kind>);
 pub(super) fn count_agents(
     key: DemandKey,
     claimant: &Claimant<'_>,
+    patience: Patience,
     declines: &Declines,
 ) -> (Vec<AgentCount>, Option<Time>) {
-    let mut examiner = Examiner { key, claimant, declines, examined: 0, min_run_ends: None };
+    let mut examiner = Examiner {
+        key,
+        claimant,
+        patient: claimant.with_patience(patience),
+        declines,
+        examined: 0,
+        min_run_ends: None,
+    };
     let mut counts = BTreeMap::<_, u64>::new();
     for (key, agent) in claimant.books.agents().iter() {
         if agent.absence != Absence::Removed {
@@ -62,6 +70,8 @@ fn broken_rule<'a>(claimant: &Claimant<'a>, agent: AgentKey) -> Option<Cow<'a, R
 struct Examiner<'a> {
     key: DemandKey,
     claimant: &'a Claimant<'a>,
+    /// The same, sparing the tasks that would lose work.
+    patient: Claimant<'a>,
     declines: &'a Declines,
     examined: usize,
     min_run_ends: Option<Time>,
@@ -71,7 +81,9 @@ impl Examiner<'_> {
     fn verdict(&mut self, key: AgentKey) -> Verdict {
         let Claimant { books, shape, ref over_limits, .. } = *self.claimant;
         let agent = books.agent(key);
-        if agent.holds.iter().any(|&hold| books.grant(hold).demand == self.key) {
+        if agent.gathers_for() == Some(self.key)
+            || agent.holds.iter().any(|&hold| books.grant(hold).demand == self.key)
+        {
             return (Cause::Held, None);
         }
         if let Err(obstacle) = consider(self.claimant, key) {
@@ -84,7 +96,7 @@ impl Examiner<'_> {
             (None, None) => (Cause::HasRoom, None),
             _ if self.examined < EXAMINED => {
                 self.examined += 1;
-                match plan_room(self.claimant, key) {
+                match plan_room(self.claimant, key).and_then(|_| plan_room(&self.patient, key)) {
                     Ok(_) => (Cause::CanMakeRoom, None),
                     Err(obstacle) => self.name(obstacle, key),
                 }
@@ -112,13 +124,15 @@ impl Examiner<'_> {
             Obstacle::NotLent(kind) => self.short(Cause::NotLent, kind),
             Obstacle::Constraint => (Cause::Constraint, None),
             Obstacle::Filtered => (Cause::Declined, None),
+            Obstacle::DrainPlanned => (Cause::DrainPlanned, None),
+            Obstacle::Patience(kind, _) => self.short(Cause::WouldLoseWork, kind),
             Obstacle::NoGuarantee => (Cause::NoGuarantee, None),
             Obstacle::Limit(kind) => self.short(Cause::Limit, kind),
             Obstacle::MinRun(kind, until) => {
                 self.min_run_ends = self.min_run_ends.into_iter().chain([until]).min();
                 self.short(Cause::MinRun, kind)
             }
-            Obstacle::Occupied(kind) if gathering_on(books, key) != Amounts::ZERO => {
+            Obstacle::Occupied(kind) if books.agent(key).kept.is_some() => {
                 self.short(Cause::Gathering, kind)
             }
             Obstacle::Occupied(kind) => {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::what_if::Supposed;
 use crate::books::Books;
 use crate::placement::gang_fit;
-use crate::primitives::{Amounts, DemandKey, GuaranteeKey, Loan, RoleKey, ShapeKey};
+use crate::primitives::{Amounts, CPUS, DemandKey, GuaranteeKey, Loan, RoleKey, ShapeKey};
 use crate::quota::limits;
 
 /// Reading a demand takes about as long as this many looks at an agent.
@@ -53,24 +53,34 @@ impl<'a> Survey<'a> {
         Self { books, is_content, supposed, unused: FxHashMap::default() }
     }
 
-    /// Fills in `wants`, whose memory is used again. Stopping tasks count, as they will be wanted again.
+    /// Fills in `wants`, whose memory is used again. Stopping tasks count, as they will be wanted again. Paused
+    /// tasks count whole, and their resumptions not at all.
     pub(super) fn read(&mut self, key: RoleKey, wants: &mut Wants) {
         let (books, role) = (self.books, self.books.role(key));
         let has_guaranteed = role.guaranteed != Amounts::ZERO;
         let (mut others, mut counted) = (role.account.allocated(), role.guaranteed);
+        others[CPUS] += role.paused_cpus;
         wants.guaranteed = role.guaranteed;
         wants.counts.clear();
         wants.work = 0;
-        for key in books.demands_in(key) {
+        let active =
+            books.active_demands_in(key).filter(|&key| books.demand(key).resumes.is_none());
+        let active = active.map(|key| {
+            (key, books.demand(key).tasks, books.demand(key).wanted.unwrap_or(u64::MAX), true)
+        });
+        let people = books.members_of(key).filter(|&member| books.member(member).is_person());
+        let quiet = people.flat_map(|member| books.backlogs().quiet(member));
+        let quiet = quiet.map(|jobs| (jobs.example(), jobs.tasks(), jobs.wanted(), false));
+        for (key, held, wanted, is_active) in active.chain(quiet) {
             let (demand, task) = (books.demand(key), &books.shape_of(key).amounts);
-            let wants_more = demand.wanted != Some(0)
+            let wants_more = wanted > 0
                 && demand.loan != Loan::CpusAndMem
                 && !would_be_hopeless(books, key, self.supposed)
-                && !(self.is_content)(key);
+                && !(is_active && (self.is_content)(key));
             // It takes a pass over the agents to find that a gang can never fit.
-            let is_given_up = demand.gang.is_some() && demand.wanted != Some(0) && !wants_more;
+            let is_given_up = demand.gang.is_some() && wanted > 0 && !wants_more;
             wants.work += WORK_PER_DEMAND + if is_given_up { books.agents().len() } else { 0 };
-            let mut more = if wants_more { demand.wanted.unwrap_or(u64::MAX) } else { 0 };
+            let mut more = if wants_more { wanted } else { 0 };
             let promised = demand.holds.iter().chain(demand.offers.iter());
             for grant in promised.take_while(|_| has_guaranteed).map(|(_, key)| books.grant(key)) {
                 if grant.guarantee.is_some() {
@@ -79,8 +89,7 @@ impl<'a> Survey<'a> {
                 }
             }
             more -= self.draw_on_guarantees(key, more, &mut wants.guaranteed);
-            let (held, more) =
-                (demand.tasks, if self.supposed.takes_revocable(books, key) { more } else { 0 });
+            let more = if self.supposed.takes_revocable(books, key) { more } else { 0 };
             counted += &task.times(held);
             if held > 0 || more > 0 {
                 let all = held.saturating_add(more);

@@ -1,4 +1,4 @@
-//! The waiting demands in DRF order: the role of lowest rank first, and in it the framework of lowest share.
+//! The waiting demands in DRF order: the role of lowest rank first, and in it the member of lowest share.
 //! The roles that are owed a whole task come before all that are not, and borrowers come last.
 //!
 //! Ties go to whoever was served longest ago. The order is kept separately for each shape. With one order
@@ -11,8 +11,8 @@ use std::ops::Bound;
 use slotmap::SecondaryMap;
 
 use super::Ranking;
-use crate::primitives::{DemandKey, MemberKey, Rank, RoleKey, ShapeKey, SortedSet, ensure};
-use crate::state::{Change, Node, State, Status};
+use crate::primitives::{DemandKey, Rank, RoleKey, ShapeKey, SortedSet, ensure};
+use crate::state::{Change, Node, Place, State, Status};
 
 /// A demand's place in the whole DRF order. The lowest is served first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +32,11 @@ impl QueuePosition {
 
     pub(crate) fn demand(&self) -> DemandKey {
         self.in_role.demand
+    }
+
+    /// Whether it is served before another demand of the same role.
+    pub(crate) fn is_ahead_in_role(&self, other: &Self) -> bool {
+        self.in_role < other.in_role
     }
 
     pub(crate) fn borrows(&self) -> bool {
@@ -66,12 +71,12 @@ impl RolePriority {
     }
 }
 
-/// Orders a demand within its role. The demands of one framework take turns.
+/// Orders a demand within its role.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Entry {
-    /// Its framework's share and turn.
+    /// Its member's share and turn.
     of_member: (Rank, u64),
-    turn: u64,
+    in_member: Place,
     demand: DemandKey,
 }
 
@@ -79,7 +84,7 @@ impl Entry {
     fn of(key: DemandKey, state: &State, ranking: &Ranking) -> Self {
         let demand = state.demand(key);
         let of_member = (ranking.share(demand.member), state.member(demand.member).turn);
-        Self { of_member, turn: demand.turn, demand: key }
+        Self { of_member, in_member: state.place_in_member(key), demand: key }
     }
 }
 
@@ -221,14 +226,19 @@ impl DrfQueue {
         }
     }
 
-    /// Moves a member's queued demands to where its share and its turn now put them.
-    pub(super) fn refile_member(&mut self, key: MemberKey, state: &State, ranking: &Ranking) {
-        let member = state.member(key);
-        for &demand in &member.demands {
+    /// Moves those of a member's demands that are queued to where its share and its turn now put them.
+    pub(super) fn refile<'a>(
+        &mut self,
+        demands: impl IntoIterator<Item = &'a DemandKey>,
+        state: &State,
+        ranking: &Ranking,
+    ) {
+        for &demand in demands {
             let Some(entry) = self.entries.get_mut(demand) else { continue };
             let new = Entry::of(demand, state, ranking);
             if new != *entry {
-                let queue = self.roles[member.role].of_mut(state.demand(demand).shape);
+                let demand = state.demand(demand);
+                let queue = self.roles[demand.role].of_mut(demand.shape);
                 queue.remove(std::mem::replace(entry, new));
                 queue.insert(new);
             }
@@ -292,7 +302,7 @@ impl DrfQueue {
                     self.roles[role].guarantee_only.insert(demand);
                 }
             }
-            Status::Idle | Status::Deferred | Status::Limited => {}
+            Status::Idle | Status::Deferred | Status::Limited | Status::Behind => {}
         }
     }
 
@@ -324,7 +334,7 @@ impl DrfQueue {
                     self.roles[role].guarantee_only.remove(&demand);
                 }
             }
-            Status::Idle | Status::Deferred | Status::Limited => {}
+            Status::Idle | Status::Deferred | Status::Limited | Status::Behind => {}
         }
     }
 }

@@ -184,6 +184,7 @@ impl Feasibility {
             }
             for (key, agent) in state.agents().iter() {
                 let allowed = shape.fits_in(&agent.most())
+                    && shape.constraints.pinned_on(key) > 0
                     && shape.constraints.unmeetable(key, state.domains()).is_none()
                     && shape.constraints.failed(key, state.domains(), state.labels()).is_none();
                 let is_right = fit.allowed.contains(key) == allowed

@@ -25,6 +25,7 @@ impl Fit {
     /// Brings `capable` up to date with an agent's capacity and attributes.
     pub(super) fn qualify(&mut self, shape: &Shape, agent: AgentKey, state: &State) {
         let capable = shape.fits_in(&state.agent(agent).most())
+            && shape.constraints.pinned_on(agent) > 0
             && shape.constraints.unmeetable(agent, state.domains()).is_none();
         self.capable.set(agent, capable);
         self.allowed.set(agent, capable);

@@ -4,22 +4,26 @@
 //! What is dear, which is an agent's room and a role's rank, is only marked there, and is brought up to
 //! date before the next decision that needs it. So a burst of changes to one agent or role is paid for once.
 
+mod backlogs;
 mod buckets;
 mod debts;
 mod drf_queue;
 mod feasibility;
 mod fit;
+mod lines;
 mod ranking;
 mod rooms;
 mod victim_order;
 
-use crate::primitives::{AgentKey, RoleKey, ShapeKey};
+use crate::primitives::{AgentKey, LineKey, RoleKey, ShapeKey};
 use crate::state::{Change, State};
 
+pub(crate) use backlogs::Backlogs;
 pub(crate) use debts::Debts;
 pub(crate) use drf_queue::{DrfQueue, QueuePosition};
 pub(crate) use feasibility::Feasibility;
 pub(crate) use fit::Fit;
+pub(crate) use lines::{Line, Lines};
 pub(crate) use ranking::Ranking;
 pub(crate) use rooms::Rooms;
 pub(crate) use victim_order::VictimOrder;
@@ -38,6 +42,8 @@ pub(crate) struct Index {
     ranking: Ranking,
     debts: Debts,
     queue: DrfQueue,
+    lines: Lines,
+    backlogs: Backlogs,
     victims: VictimOrder,
     openings: Vec<Opening>,
 }
@@ -63,6 +69,18 @@ impl Index {
         &self.queue
     }
 
+    pub(crate) fn backlogs(&self) -> &Backlogs {
+        &self.backlogs
+    }
+
+    pub(crate) fn lines(&self) -> &Lines {
+        &self.lines
+    }
+
+    pub(crate) fn pop_unsettled_line(&mut self) -> Option<LineKey> {
+        self.lines.pop_unsettled()
+    }
+
     pub(crate) fn victims(&self) -> &VictimOrder {
         &self.victims
     }
@@ -78,6 +96,8 @@ impl Index {
                     self.ranking.observe(change);
                     self.debts.observe(change, state);
                     self.queue.observe(change, state, &self.ranking);
+                    self.lines.observe(change, state);
+                    self.backlogs.observe(change, state);
                     self.victims.observe(change);
                 },
             );
@@ -106,7 +126,12 @@ impl Index {
     /// Brings the shares and ranks up to date, and with them the DRF queue.
     pub(crate) fn rerank(&mut self, state: &State) {
         while let Some(member) = self.ranking.rerank_a_member(state) {
-            self.queue.refile_member(member, state, &self.ranking);
+            if state.member(member).is_person() {
+                let fronts = self.lines.of_member(member).flat_map(Line::fronts);
+                self.queue.refile(fronts, state, &self.ranking);
+            } else {
+                self.queue.refile(&state.member(member).demands, state, &self.ranking);
+            }
         }
         while let Some(role) = self.ranking.rerank_a_role(state) {
             self.queue.refile_role(role, state, &self.ranking);
@@ -145,6 +170,8 @@ impl Index {
             ranking: self.ranking.clone(),
             debts: self.debts.clone(),
             queue: self.queue.clone(),
+            lines: self.lines.clone(),
+            backlogs: self.backlogs.clone(),
             victims: VictimOrder::default(),
             openings: self.openings.clone(),
         }

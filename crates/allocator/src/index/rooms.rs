@@ -75,7 +75,9 @@ impl Rooms {
                 self.mark_stale(agent);
             }
             Change::Released(ref posting) => self.mark_stale(posting.agent).released = true,
-            Change::OnlineChanged(agent) => self.mark_stale(agent).released = true,
+            Change::OnlineChanged(agent) | Change::KeptChanged(agent) => {
+                self.mark_stale(agent).released = true
+            }
             Change::CapacityChanged(agent) | Change::AttributesChanged(agent) => {
                 self.mark_stale(agent).redescribed = true;
             }

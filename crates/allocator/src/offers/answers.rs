@@ -10,7 +10,7 @@ use offerd_resources::Resources;
 use crate::books::Books;
 use crate::primitives::{Amounts, DemandKey, GPUS, GrantKey, Loan, Stage, gpus};
 use crate::quota::guarantees;
-use crate::state::{Answer, Grant};
+use crate::state::{Answer, Grant, Run, TaskTerms};
 
 /// A task to book on accepted offers.
 #[derive(Debug, Clone, Copy)]
@@ -19,8 +19,8 @@ pub struct NewTask<'a> {
     pub demand: DemandKey,
     /// What it takes.
     pub resources: &'a Resources,
-    /// Among its framework's tasks, the lowest is revoked first.
-    pub priority: i32,
+    /// How it gives way.
+    pub terms: TaskTerms,
 }
 
 /// Why tasks cannot be booked on offers.
@@ -49,7 +49,8 @@ pub(crate) fn check<'a>(
     offered.check_classes(tasks)?;
     offered.check_constraints(tasks)?;
 
-    let &Grant { agent, member, .. } = offered.first();
+    let agent = offered.first().agent;
+    let gives_way_at = offered.iter().filter_map(|offer| offer.run().gives_way_at).min();
     let min_run = offered.iter().map(|offer| offer.min_run).max().unwrap_or_default();
     let mut left = offered.iter().fold(Amounts::ZERO, |sum, offer| sum + &offer.amounts);
     let mut grants = Vec::with_capacity(tasks.len());
@@ -60,9 +61,10 @@ pub(crate) fn check<'a>(
             .ok_or(BadAnswer::ExceedsOffers)?;
         left -= &amounts;
         let demand = books.demand(task.demand);
-        let (tags, now) = (demand.tags.clone(), books.now());
-        let mut grant = Grant::new(Stage::Running, agent, member, task.demand, amounts, tags, now);
-        (grant.priority, grant.min_run) = (task.priority, min_run);
+        let mut grant =
+            Grant::of((task.demand, demand), Stage::Running, agent, amounts, books.now());
+        (grant.priority, grant.min_run) = (task.terms.priority, min_run);
+        grant.set_run(Run { gives_way_at, ..Run::of(task.terms) });
         grant.takes_guarantee = demand.takes_guarantee();
         grants.push(grant);
     }

@@ -32,6 +32,15 @@ impl AwakeShapes {
                 self.wake(shape, books);
                 follow_ups.extend(books.queue().parked(shape).map(Action::Wake));
             }
+            // Agents that were drained too soon for a demand may do now.
+            Change::DrainPlanned => {
+                follow_ups.extend(books.demands().iter().map(|(key, _)| Action::Wake(key)));
+            }
+            Change::GuessChanged(member) => {
+                let demands =
+                    books.members().get(member).into_iter().flat_map(|member| &member.demands);
+                follow_ups.extend(demands.copied().map(Action::Wake));
+            }
             Change::ShapeAdded(shape) => {
                 self.is_awake.insert(shape, false);
             }

@@ -31,8 +31,11 @@ impl Silence {
     /// `None` if the offer is no longer open.
     pub(crate) fn on(books: &Books, offer: GrantKey) -> Option<Self> {
         let offer = books.grants().get(offer)?;
-        let framework = books.member(offer.member).framework;
-        Some(Self { framework, offered_at: offer.since, from_hold: offer.from_hold })
+        Some(Self {
+            framework: offer.framework,
+            offered_at: offer.since,
+            from_hold: offer.from_hold,
+        })
     }
 }
 

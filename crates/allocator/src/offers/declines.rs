@@ -51,16 +51,25 @@ struct Decliner {
 }
 
 impl Declines {
-    /// The agents that a demand is not offered in a pass.
-    pub(crate) fn refused(&self, books: &Books, key: DemandKey, pass: OfferPass) -> Refused<'_> {
+    /// The agents that a demand is not offered in a pass. Those that are drained too soon for it are among them.
+    pub(crate) fn refused<'a>(
+        &'a self,
+        books: &'a Books,
+        key: DemandKey,
+        pass: OfferPass,
+    ) -> Refused<'a> {
         let Decliner { declined, resting } = &self.frameworks[books.demand(key).framework];
         let in_pass = if pass == OfferPass::OthersFirst { declined } else { &resting.agents };
-        [self.filtered(key), &resting.agents, in_pass]
+        [self.filtered(key), &resting.agents, in_pass, books.closed_to(key)]
     }
 
     /// Whether a demand is not offered an agent in either pass, for now.
     pub(crate) fn refuses(&self, books: &Books, key: DemandKey, agent: AgentKey) -> bool {
         self.refused(books, key, OfferPass::Leftovers).iter().any(|set| set.contains(agent))
+    }
+
+    pub(super) fn refuses_any(&self, books: &Books, key: DemandKey) -> bool {
+        self.refused(books, key, OfferPass::Leftovers).iter().any(|set| !set.is_empty())
     }
 
     /// Whether one given agent has room for a demand, and may be offered to it in a pass.

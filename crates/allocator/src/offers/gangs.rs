@@ -5,7 +5,7 @@
 //! which is for one gang at a time and for a bounded time.
 
 use super::{Declines, OfferPass, holds};
-use crate::books::{Action, Books, Offering, Plan, WhatIf};
+use crate::books::{Action, Books, Offering, Plan, Replaces, WhatIf};
 use crate::placement::{Placement, gang_fit};
 use crate::primitives::{AgentKey, DemandKey, GuaranteeKey, ShapeKey};
 use crate::state::Slot;
@@ -38,9 +38,23 @@ impl GangOffer {
         let guarantee = held.first().map_or(guarantee, |slot| slot.guarantee);
         let only = guarantee.and_then(|guarantee| books.guarantee(guarantee).coverage.agent);
         let tasks = books.demand(demand).size() - held.len() as u64;
+        // The tasks of a paused gang each have their agent, so one's room is of no use to another.
+        let is_pinned = books.demand(demand).resumes.is_some();
+        if is_pinned && tasks > 0 && !held.is_empty() {
+            return None;
+        }
         let (shape, agents) = fit_in_free_room(books, declines, demand, tasks, only, pass)?;
-        let is_free_to_choose = held.is_empty() && only.is_none();
+        let is_free_to_choose = held.is_empty() && only.is_none() && !is_pinned;
         Some(Self { demand, pass, guarantee, held, shape, agents, is_free_to_choose })
+    }
+
+    pub(crate) fn demand(&self) -> DemandKey {
+        self.demand
+    }
+
+    /// The agents on which it would take room that is free to all.
+    pub(crate) fn free_room_on(&self) -> &[AgentKey] {
+        if self.guarantee.is_none() && self.held.is_empty() { &self.agents } else { &[] }
     }
 
     /// What must be applied before the agents are chosen. Holds that have not filled would get in the way.
@@ -57,8 +71,9 @@ impl GangOffer {
         let Self { demand, pass, guarantee, held: mut slots, shape, mut agents, .. } = self;
         let free_room_on = agents.first().copied();
         if self.is_free_to_choose {
-            let refused = declines.refused(books, demand, pass);
-            agents = placement.choose_for_gang(books, demand, shape, agents, &refused);
+            // The choice is tried out on the books, so it cannot keep a set that they own.
+            let refused = declines.refused(books, demand, pass).map(Clone::clone);
+            agents = placement.choose_for_gang(books, demand, shape, agents, &refused.each_ref());
         }
         // If room was made for any of its tasks, all of them count as launched in that room.
         let held = slots.first().and_then(|slot| slot.held);
@@ -67,7 +82,13 @@ impl GangOffer {
             let amounts = books.shape(shape).amounts.clone();
             slots.push(Slot { held, ..Slot::in_free_room(agent, amounts, guarantee) });
         }
-        let offering = Offering { demand, replaces: None, slots, takes_turn: true, free_room_on };
+        let offering = Offering {
+            demand,
+            replaces: Replaces::Everything,
+            slots,
+            takes_turn: true,
+            free_room_on,
+        };
         vec![Action::OfferTogether(offering.into())]
     }
 }

@@ -6,6 +6,7 @@ mod back_off;
 mod declines;
 mod drf_walk;
 mod entitled_walk;
+mod fronts;
 mod gangs;
 pub(crate) mod holds;
 mod recovery_gate;
@@ -20,7 +21,7 @@ use offerd_model::Time;
 use crate::books::{Action, Books, Plan, WhatIf};
 use crate::index::Opening;
 use crate::placement::Placement;
-use crate::primitives::{DemandKey, Pace, Timer};
+use crate::primitives::{DemandKey, LineKey, Pace, Timer};
 use crate::state::Change;
 
 pub(crate) use back_off::{BackOff, Silence, patience};
@@ -100,6 +101,11 @@ impl Offers {
         self.waiting.next(books, &self.back_off, &self.recovery)
     }
 
+    /// Brings the right job to the front of a line.
+    pub(crate) fn settle_line(&self, books: &Books, line: LineKey) -> Plan {
+        fronts::settle(books, &self.declines, line)
+    }
+
     /// Starts a round, unless there is nothing to do or a baseline says that it is not time yet.
     pub(crate) fn begin_round(&mut self, books: &Books) -> Option<Round> {
         let (baseline, now) = (books.baseline(), books.now());
@@ -168,7 +174,7 @@ impl Offers {
                 self.waiting.reconsider(books.demands_of(framework));
                 Plan::new()
             }
-            Timer::EndGathering(_) | Timer::EndMinRun => Plan::new(),
+            Timer::EndGathering(_) | Timer::Backfill | Timer::EndMinRun => Plan::new(),
         }
     }
 }

@@ -16,6 +16,8 @@ pub enum BadResize {
     GangOffer,
     /// It is guaranteed, and its guarantee has no room for it to grow.
     NotGuaranteed,
+    /// It is paused.
+    Paused,
 }
 
 /// The amounts to book for a task that is to have `resources`. It can grow only out of `offer`.
@@ -27,6 +29,9 @@ pub(crate) fn check(
 ) -> Result<Amounts, BadResize> {
     let (task, offer) = (books.grant(task), offer.map(|offer| books.grant(offer)));
     assert_eq!(task.stage, Stage::Running);
+    if task.is_paused() {
+        return Err(BadResize::Paused);
+    }
     let loan = Loan::in_books(&task.amounts);
     if let Some(offer) = offer {
         if (offer.agent, offer.member, Loan::in_books(&offer.amounts))

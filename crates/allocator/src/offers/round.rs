@@ -9,7 +9,7 @@ use super::entitled_walk::EntitledWalk;
 use super::{Declines, GangOffer, OfferPass};
 use crate::books::{Action, Books, Plan};
 use crate::placement::Placement;
-use crate::primitives::{Pace, ShapeKey};
+use crate::primitives::{AgentKey, DemandKey, Pace, ShapeKey};
 
 /// What a round wants done next. Each step changes who is next in line, so it plans one at a time.
 #[derive(Debug)]
@@ -19,6 +19,19 @@ pub(crate) enum Step {
     Plan(Plan),
     /// A gang fits, and its agents are still to be chosen.
     Gang(GangOffer),
+}
+
+impl Step {
+    /// If it offers room that is free to all, and not by a guarantee: to whom, and where.
+    pub(crate) fn in_free_room(&self) -> Option<(DemandKey, &[AgentKey])> {
+        match self {
+            Self::Action(Action::Offer(demand, slot)) if slot.guarantee.is_none() => {
+                Some((*demand, std::slice::from_ref(&slot.agent)))
+            }
+            Self::Gang(gang) => Some((gang.demand(), gang.free_room_on())),
+            Self::Action(_) | Self::Plan(_) => None,
+        }
+    }
 }
 
 #[derive(Debug, Default)]

@@ -33,8 +33,7 @@ pub(crate) fn in_the_way(books: &Books, declines: &Declines) -> Vec<GrantKey> {
         let free = books.agent(agent).free();
         let room = offers.clone().fold(free, |room, offer| room + &books.grant(offer).amounts);
         wanted.extend(offers.filter(|&offer| {
-            let holder = books.member(books.grant(offer).member).framework;
-            is_wanted(books, declines, agent, &room, holder)
+            is_wanted(books, declines, agent, &room, books.grant(offer).framework)
         }));
     }
     wanted

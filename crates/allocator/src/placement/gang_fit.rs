@@ -49,6 +49,10 @@ pub(crate) fn fit(
             .filter_map(|(index, cap)| Some((index, cap, domains.of(agent, &cap.rule.attribute)?)));
 
         let mut taken = slots.min(tasks - attempt.agents.len() as u64);
+        if !constraints.pins.is_empty() {
+            let placed = attempt.agents.iter().filter(|&&other| other == agent).count();
+            taken = taken.min(constraints.pinned_on(agent) - placed as u64);
+        }
         for (index, cap, domain) in caps.clone() {
             let there = match others {
                 OtherTasks::Counted => {

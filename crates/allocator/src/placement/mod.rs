@@ -14,7 +14,7 @@ use crate::primitives::{AgentKey, AgentSet, DemandKey, ShapeKey};
 use crate::state::Change;
 
 /// Sets of agents that a demand is not to be offered now.
-pub(crate) type Refused<'a> = [&'a AgentSet; 3];
+pub(crate) type Refused<'a> = [&'a AgentSet; 4];
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Placement {

@@ -27,4 +27,5 @@ slotmap::new_key_type! {
     pub(crate) struct ShapeKey;
     pub(crate) struct GuaranteeKey;
     pub(crate) struct LabelKey;
+    pub(crate) struct LineKey;
 }

@@ -17,7 +17,7 @@ pub(crate) use amounts::{
     Amounts, CPUS, GPUS, KindSet, Kinds, LENT, LENT_CPUS, MEM, PLACES, Vector,
 };
 pub use keys::{AgentKey, DemandKey, FrameworkKey, GrantKey};
-pub(crate) use keys::{GuaranteeKey, LabelKey, MemberKey, RoleKey, ShapeKey};
+pub(crate) use keys::{GuaranteeKey, LabelKey, LineKey, MemberKey, RoleKey, ShapeKey};
 pub(crate) use loan::Loan;
 pub(crate) use pace::Pace;
 pub(crate) use rank::{Rank, Scale, largest_fraction};

@@ -17,6 +17,8 @@ pub(crate) enum Timer {
     EndBackOff(FrameworkKey),
     /// A gathering hold has not filled in time.
     EndGathering(DemandKey),
+    /// A gathering hold was expected to have filled. It has not, so more may be backfilled.
+    Backfill,
     /// A demand has waited long enough for a preference.
     Relax(DemandKey),
     /// A `min-run` that stood in the way of a claim ends.
@@ -36,10 +38,6 @@ impl Timers {
 
     pub(crate) fn cancel(&mut self, at: Time, timer: Timer) {
         self.0.remove(&(at, timer));
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = Timer> {
-        self.0.iter().map(|&(_, timer)| timer)
     }
 
     pub(crate) fn first(&self) -> Option<(Time, Timer)> {

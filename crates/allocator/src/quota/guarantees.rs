@@ -13,7 +13,7 @@ use crate::books::{Action, Books, Plan};
 use crate::primitives::{
     AgentKey, Amounts, DemandKey, GuaranteeKey, Kinds, Stage, largest_fraction,
 };
-use crate::state::{Change, Coverage, Guarantee};
+use crate::state::{Change, Coverage, Guarantee, Status};
 
 /// Knows when the sizes of the guarantees are out of date.
 #[derive(Debug, Clone, Default)]
@@ -80,8 +80,15 @@ fn filled_in(stated: &Resources, whole: &Amounts, kinds: &Kinds) -> Amounts {
 pub(crate) fn usable(books: &Books, key: DemandKey) -> impl Iterator<Item = GuaranteeKey> {
     let demand = books.demand(key);
     let candidates = books.roles().guarantees_of(demand.role);
+    // A resumption asks only for cpus, but the whole of its tasks would be charged.
+    let charged = move || match demand.resumes {
+        Some(_) => {
+            books.resumed_by(key).fold(Amounts::ZERO, |sum, task| sum + &books.grant(task).whole())
+        }
+        None => books.serving(key),
+    };
     candidates.take_while(|_| demand.takes_guarantee()).filter(move |&usable| {
-        books.guarantee(usable).has_room_for(&books.serving(key))
+        books.guarantee(usable).has_room_for(&charged())
             && !(demand.takes_revocable() && is_spoken_for(books, usable))
     })
 }
@@ -105,8 +112,8 @@ pub(crate) fn is_spoken_for(books: &Books, key: GuaranteeKey) -> bool {
 /// It then has no more need of a gathering hold.
 pub(crate) fn entitle(books: &Books, key: DemandKey, plan: &mut Plan) {
     let demand = books.demand(key);
-    if demand.is_waiting() && any_usable(books, key) {
-        plan.extend(demand.gathering_hold.map(Action::EndHold));
+    if !matches!(demand.status, Status::Idle | Status::Behind) && any_usable(books, key) {
+        plan.extend(books.gathering_of(key).map(|_| Action::EndGathering(key)));
         plan.push(Action::Entitle(key));
     }
 }

@@ -77,7 +77,9 @@ impl Limits {
         for key in self.blocked.remove(&role).unwrap_or_default() {
             let Some(demand) = books.demands().get(key) else { continue };
             let agents = demand.holds.iter().map(|(_, hold)| books.grant(hold).agent);
-            plan.extend(agents.map(Action::RetryHolds));
+            let gathering =
+                books.gathering_of(key).and_then(|gathering| gathering.tasks.keys().next());
+            plan.extend(agents.chain(gathering.copied()).map(Action::RetryHolds));
             plan.push(Action::Wake(key));
         }
         plan

@@ -53,7 +53,9 @@ impl Promotion {
                 self.retired.push_back(key);
             }
             Change::TaskAdopted { task, class, .. } => self.adopted.push_back((task, class)),
-            Change::TierChosen(demand) => guarantees::entitle(books, demand, follow_ups),
+            Change::TierChosen(demand) | Change::SteppedForward(demand) => {
+                guarantees::entitle(books, demand, follow_ups)
+            }
             _ => {}
         }
     }
@@ -194,7 +196,7 @@ fn best_to_promote(books: &Books, key: GuaranteeKey) -> Option<GrantKey> {
 fn entitle_demands(books: &Books, role: RoleKey) -> Plan {
     let mut plan = Plan::new();
     for role in books.roles().subtree(role) {
-        for demand in books.demands_in(role) {
+        for demand in books.active_demands_in(role) {
             guarantees::entitle(books, demand, &mut plan);
         }
     }

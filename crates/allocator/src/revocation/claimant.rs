@@ -2,15 +2,16 @@
 
 use offerd_model::Time;
 
+use super::cost::{self, Patience};
 use super::shortfall::{Loss, Owed};
 use crate::books::Books;
 use crate::index::Fit;
 use crate::offers::Offers;
 use crate::primitives::{
-    AgentSet, Amounts, DemandKey, GuaranteeKey, MemberKey, Rank, RoleKey, ShapeKey,
+    AgentSet, Amounts, DemandKey, GuaranteeKey, MemberKey, Rank, RoleKey, ShapeKey, Stage,
 };
 use crate::quota::{guarantees, limits};
-use crate::state::{Demand, Node, Shape, Shares};
+use crate::state::{Demand, Grant, Kept, Node, Shape, Shares};
 
 /// How many of the frameworks that should lose first suggest agents to try.
 pub(super) const LIKELY_MEMBERS: usize = 16;
@@ -25,6 +26,8 @@ pub(super) struct Request<'a> {
     pub(super) by_share: bool,
     /// The agents that it has asked not to be offered.
     pub(super) filtered: &'a AgentSet,
+    /// `None` takes every task as if it would lose nothing, to see whether the claim is valid.
+    pub(super) patience: Option<Patience>,
     pub(super) now: Time,
 }
 
@@ -39,6 +42,7 @@ pub(crate) enum Waived {
 #[derive(Debug, Clone)]
 pub(crate) struct Claimant<'a> {
     pub(crate) books: &'a Books,
+    pub(super) key: DemandKey,
     pub(crate) demand: &'a Demand,
     /// The shape that room is sought for, and where that fits.
     pub(crate) shape: &'a Shape,
@@ -57,16 +61,23 @@ pub(crate) struct Claimant<'a> {
     /// or is a gang, whose trial the index does not follow.
     goes_by_ranking: bool,
     pub(super) filtered: &'a AgentSet,
+    pub(super) patience: Option<Patience>,
     pub(super) now: Time,
 }
 
 impl<'a> Request<'a> {
     pub(super) fn new(demand: DemandKey, offers: &'a Offers, now: Time) -> Self {
-        Self { demand, by_share: true, filtered: offers.declines().filtered(demand), now }
+        Self {
+            demand,
+            by_share: true,
+            filtered: offers.declines().filtered(demand),
+            patience: None,
+            now,
+        }
     }
 
     pub(super) fn claimant(self, books: &'a Books) -> Claimant<'a> {
-        let Self { demand: key, by_share, filtered, now } = self;
+        let Self { demand: key, by_share, filtered, patience, now } = self;
         let (demand, shape) = (books.demand(key), books.shape_of(key));
         // A gang claims by the share that it would have with all its tasks. Those that have a hold are counted already.
         let tasks = demand.gang.map_or(1, |size| size.saturating_sub(demand.holds.len() as u64));
@@ -74,6 +85,7 @@ impl<'a> Request<'a> {
             .map(|(role, most, account)| (role, shape.short_of(&account.held(), most)));
         Claimant {
             books,
+            key,
             demand,
             shape,
             fit: books.fit(demand.shape),
@@ -87,6 +99,7 @@ impl<'a> Request<'a> {
             goes_by_ranking: demand.gang.is_none()
                 && books.scale().counted.without(shape.kinds).is_empty(),
             filtered,
+            patience,
             now,
         }
     }
@@ -96,6 +109,11 @@ impl<'a> Claimant<'a> {
     /// A demand with every right that its classes give it, for explaining what it could take.
     pub(crate) fn of(books: &'a Books, offers: &'a Offers, key: DemandKey, now: Time) -> Self {
         Request::new(key, offers, now).claimant(books)
+    }
+
+    /// The claimant as it is when its claim is acted on, so that tasks which would lose work are spared.
+    pub(crate) fn with_patience(&self, patience: Patience) -> Self {
+        Self { patience: Some(patience), ..self.clone() }
     }
 
     /// Seeks room for the shape of another of the demand's tiers.
@@ -116,6 +134,55 @@ impl<'a> Claimant<'a> {
     /// Whether its claim comes before those of the roles that are owed less than a task, who could be after the same room.
     pub(crate) fn has_precedence(&self) -> bool {
         self.shares.is_owed(Node::Own(self.demand.role), self.shape) || !self.guarantees.is_empty()
+    }
+
+    /// Whether it may have the room that has gathered: for itself, or for a job of its person's that has a lower priority.
+    pub(super) fn may_use(&self, kept: &Kept) -> bool {
+        let owner = self.books.demand(kept.demand);
+        kept.demand == self.key
+            || (owner.member == self.demand.member && owner.priority < self.demand.priority)
+    }
+
+    /// The share of the cluster that it lacks and is owed. It is at least that of one task or gang.
+    pub(super) fn goes_without(&self) -> f64 {
+        let scale = self.books.scale();
+        scale.share(&self.books.serving(self.key)).max(self.owed.shortfall())
+    }
+
+    /// Whether a grant of its own member must give way to it. That of a framework never does. A person's job gives
+    /// way to a higher priority, and after `max-wait` to a job that would still have the lower share.
+    pub(super) fn outranks_own(&self, grant: &Grant) -> bool {
+        let (books, demand) = (self.books, self.demand);
+        let priority = match grant.stage {
+            Stage::Hold | Stage::Offer => books.demand(grant.demand).priority,
+            Stage::Running | Stage::Stopping => grant.priority,
+        };
+        let is_richer = || {
+            books.job_share(grant.framework, &Amounts::ZERO)
+                > books.job_share(demand.framework, &books.serving(self.key))
+        };
+        cost::overdue_at(self.books, self.key).is_some_and(|at| {
+            grant.framework != demand.framework
+                && (priority < demand.priority
+                    || (priority == demand.priority && at <= self.now && is_richer()))
+        })
+    }
+
+    /// Whether the first few grants of its own member to go include one that must give way to it.
+    pub(super) fn outranks_any_own(&self) -> bool {
+        let Some(overdue_at) = cost::overdue_at(self.books, self.key).filter(|_| self.by_share)
+        else {
+            return false;
+        };
+        let grants =
+            self.books.victims_of(self.demand.member).take(LOOKS).map(|key| self.books.grant(key));
+        // Tasks come last, with the lowest priority first.
+        let could_go = |grant: &&Grant| {
+            overdue_at <= self.now
+                || grant.stage < Stage::Running
+                || grant.priority < self.demand.priority
+        };
+        grants.take_while(could_go).any(|grant| self.outranks_own(grant))
     }
 
     /// Whether there are borrowers that must yield to it whatever its share.
@@ -146,12 +213,14 @@ impl<'a> Claimant<'a> {
         !self.owed.is_whole_task() && self.guarantees.is_empty()
     }
 
-    /// The frameworks of its own role whose shares are above what its own would be, the highest first.
+    /// The members of its own role whose shares are above what its own would be, the highest first. Then comes its
+    /// own person, if they have a job that it outranks.
     pub(super) fn richer_in_own_role(&self) -> impl Iterator<Item = MemberKey> {
         let members = self.books.ranking().members(self.demand.role).rev();
         members
             .take_while(|&(share, _)| self.by_share && share > self.share_with_task)
             .map(|(_, member)| member)
+            .chain(std::iter::once(self.demand.member).filter(|_| self.outranks_any_own()))
     }
 
     /// The first few frameworks that could lose a first grant to it, with those that should lose first ahead: those of the

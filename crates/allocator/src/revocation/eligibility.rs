@@ -47,11 +47,13 @@ impl Eligibility {
 pub(crate) fn has_room(books: &Books, key: DemandKey) -> bool {
     let demand = books.demand(key);
     let (shape, size) = (demand.loosest(), demand.size());
+    let (roomy, closed) = (&books.fit(shape).now, [books.closed_to(key)]);
     let fits = |only: Option<AgentKey>| match (demand.gang, only) {
-        (None, None) => !books.fit(shape).now.is_empty(),
+        (None, None) => !roomy.is_empty() && roomy.cycle(0, &closed).next().is_some(),
         (Some(_), None) => {
-            gang_fit::in_free_room(books, shape, size, books.fit(shape).now.iter()).is_ok()
+            gang_fit::in_free_room(books, shape, size, roomy.cycle(0, &closed)).is_ok()
         }
+        (_, Some(agent)) if closed[0].contains(agent) => false,
         (_, Some(agent)) => gang_fit::in_free_room(books, shape, size, [agent].into_iter()).is_ok(),
     };
     let fits = if demand.takes_revocable() {

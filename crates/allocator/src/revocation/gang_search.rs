@@ -4,8 +4,9 @@
 //! different agents depend on each other. They are made in a trial, one task at a time by the rule of `victims.rs`.
 
 use super::claimant::Request;
+use super::cost::Way;
 use super::schedule::Version;
-use super::search::{Budget, Found, STRETCH, Scan, grants_of};
+use super::search::{Budget, Found, STRETCH, Scan, backfilled_agents, grants_of};
 use super::victims::RoomPlan;
 use crate::books::{Trial, WhatIf};
 use crate::placement::gang_fit;
@@ -24,7 +25,10 @@ pub(super) fn search(
         return Found::Nothing;
     }
     let members: Vec<_> = budget.with_likely_members(&claimant, |_, members| members.collect());
-    if members.is_empty() && claimant.guarantees.is_empty() && !claimant.may_evict() {
+    let has_nobody_to_take_from =
+        members.is_empty() && claimant.guarantees.is_empty() && !claimant.may_evict();
+    let backfilled = backfilled_agents(&claimant);
+    if has_nobody_to_take_from && backfilled.is_empty() {
         return scan.give_up();
     }
     let most = STRETCH + claimant.demand.size() as usize;
@@ -32,7 +36,10 @@ pub(super) fn search(
     let likely = grants_of(books, members.into_iter()).map(|grant| grant.agent).take(most);
     let onward: Vec<_> = scan.onward(&fit.allowed).take(most).collect();
     let agents = roomy.chain(likely).chain(onward.iter().copied());
-    let groups = gang_fit::candidate_groups(books, shape, agents, most);
+    let mut groups = gang_fit::candidate_groups(books, shape, agents, most);
+    if !backfilled.is_empty() {
+        groups.insert(0, backfilled);
+    }
 
     // The whole gang is charged to one guarantee, or else all of it claims by its fair share.
     let by_share = claimant.by_share.then_some(None);
@@ -72,10 +79,15 @@ fn try_gang(
         match budget.try_agent(&claimant, agent).filter(|plan| may_take || plan.victims.is_empty())
         {
             Some(plan) => {
-                let gone = plan.victims.iter().flat_map(|&victim| trial.with_gang(victim));
+                let gone = plan.victims.iter().flat_map(|victim| trial.with_gang(victim.grant));
                 let freed = gone.map(|grant| trial.grant(grant).agent);
                 harmless.extend(freed.filter(|other| *other != agent && agents.contains(other)));
-                trial.stop(&plan.victims);
+                for victim in &plan.victims {
+                    match victim.way {
+                        Way::Revoke => trial.stop(&[victim.grant]),
+                        Way::Pause => trial.pause(victim.grant),
+                    }
+                }
                 trial.hold(agent, guarantee, plan.gpus.clone());
                 plans.push(plan);
             }

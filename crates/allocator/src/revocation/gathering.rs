@@ -5,15 +5,14 @@
 //! of a role that is owed less. Being owed the most is not enough. Some role always is, and in a cluster
 //! where nothing ends it would hold an agent to no purpose.
 
-use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use offerd_model::Time;
-use offerd_resources::UNIT;
 use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
 
+use super::forecast::{self, Forecast};
 use super::has_room;
 use super::schedule::Schedule;
 use super::search::STRETCH;
@@ -22,17 +21,17 @@ use crate::fairness::Precedence;
 use crate::offers::{Offers, patience};
 use crate::placement::gang_fit::{self, OtherTasks};
 use crate::primitives::{
-    Account, AgentKey, Amounts, DemandKey, GPUS, Rank, RoleKey, ShapeKey, Stage, Timer, Timers,
-    doubling, gpus,
+    Account, AgentKey, Amounts, DemandKey, Rank, RoleKey, ShapeKey, Timer, Timers, doubling,
 };
 use crate::quota::{guarantees, limits};
-use crate::state::{Balance, Change, Node};
+use crate::state::{self, Balance, Change, Node};
 
 /// The number of recent placements that are kept as evidence.
 const PLACEMENTS: usize = 64;
 /// How long a hold may take to fill. It doubles each time that one does not, and so does the rest in between.
 const FIRST_TRY: Duration = Duration::from_secs(300);
 const LONGEST_TRY: Duration = Duration::from_secs(4 * 3600);
+const SEARCH_EVERY: Duration = Duration::from_millis(100);
 /// How long a task that starts in gathered room is safe. It doubles each time that such a task is revoked.
 const FIRST_MIN_RUN: Duration = Duration::from_secs(60);
 const LONGEST_MIN_RUN: Duration = Duration::from_secs(4 * 3600);
@@ -41,8 +40,8 @@ const LONGEST_MIN_RUN: Duration = Duration::from_secs(4 * 3600);
 pub(super) struct Gathering {
     records: SecondaryMap<DemandKey, Record>,
     placements: VecDeque<Placed>,
-    /// The last gang to gather. Only one does at a time, since each can idle many agents.
-    gang: DemandKey,
+    /// Where the next look for the agent that will have room first begins.
+    next_agent: usize,
     /// For each agent on which a hold has gathered in vain: when the last such hold began.
     tried_at: FxHashMap<AgentKey, Time>,
     /// The role from which the last hold to end was gathering, until [`Gathering::take_ended`].
@@ -59,11 +58,10 @@ struct Record {
     rests_until: Time,
     /// The role to which room was going when its last hold began.
     gathers_from: RoleKey,
-    /// Its hold ends early when its role's fair share reaches this amount, at which the role is owed one more task.
-    outgrown_at: f64,
-    /// Whether its last hold ended so. The next one then needs a greater share still, or a share that kept rising and
-    /// falling would end every hold before it filled.
-    was_outgrown: bool,
+    has_forecast: bool,
+    /// When it may next look for the agent that will have room first.
+    /// It is `None` unless its last look could not tell.
+    searches_from: Option<Time>,
     failures: u32,
     /// Its tasks that started in gathered room and were revoked.
     losses: u32,
@@ -103,7 +101,8 @@ impl Gathering {
                 self.records[demand].forget_evidence(books);
             }
             Change::GatheringEnded(demand) => {
-                self.ended = Some(self.records[demand].gathers_from);
+                let record = &self.records[demand];
+                self.ended = (!record.has_forecast).then_some(record.gathers_from);
                 self.records[demand].forget_evidence(books);
                 self.stop_timer(demand);
             }
@@ -156,7 +155,7 @@ impl Gathering {
         let Some((from, agents)) = self.choose_agents(books, offers, key) else {
             return Plan::new();
         };
-        self.start(books, key, from, &agents)
+        self.start(books, key, from, &agents, None)
     }
 
     pub(super) fn take_ended(&mut self) -> Option<RoleKey> {
@@ -182,6 +181,7 @@ impl Gathering {
             let shape = books.shape_of(key);
             books.shares().step(shape).is_some_and(|step| free[step.kind] > 0)
                 && shape.constraints.gang.is_none()
+                && self.needs_evidence(books, key)
                 && is_in_arrears(books, key)
                 && self.may_gather(books, offers, key)
                 && self.can_gather_on(books, offers, key, agent)
@@ -191,47 +191,85 @@ impl Gathering {
         };
         let first =
             waiting.filter(could_go_on).min_by_key(|&key| Precedence::from_the_top(books, key));
-        first.map_or_else(Plan::new, |key| self.start(books, key, from, &[agent]))
+        first.map_or_else(Plan::new, |key| self.start(books, key, from, &[agent], None))
     }
 
-    /// Ends the holds of the demands whose fair shares have grown to cover another task that they lack. A hold counts
-    /// as held, so until it ended it would keep its demand from claiming that task.
-    pub(super) fn end_outgrown(&mut self, books: &Books) -> Plan {
-        let mut plan = Plan::new();
-        for key in self.gatherers().collect::<Vec<_>>() {
-            let record = &mut self.records[key];
-            if let Some((balance, step)) = balance_and_step(books, key)
-                && balance.covers(record.outgrown_at)
-            {
-                (record.outgrown_at, record.was_outgrown) = (balance.next_whole_step(step), true);
-                plan.extend(books.demand(key).gathering_hold.map(Action::EndHold));
-            }
+    /// A hold for a job that is about to be passed, if it can be told when the hold would fill.
+    pub(super) fn keep_place(
+        &mut self,
+        books: &Books,
+        offers: &Offers,
+        key: DemandKey,
+        from: RoleKey,
+    ) -> Option<Plan> {
+        let (when, agents) = self.first_room(books, offers, key)?;
+        Some(self.start(books, key, from, &agents, Some(when)))
+    }
+
+    /// A hold for a patient claim, if timeouts say when it would fill.
+    pub(super) fn start_with_known_end(
+        &mut self,
+        books: &Books,
+        offers: &Offers,
+        key: DemandKey,
+    ) -> Option<Plan> {
+        let (when, agents) =
+            self.first_room(books, offers, key).filter(|(when, _)| !when.is_guess)?;
+        Some(self.start(books, key, RoleKey::default(), &agents, Some(when)))
+    }
+
+    /// A search that fails is not made again for a while, since each placement could ask for it.
+    fn first_room(
+        &mut self,
+        books: &Books,
+        offers: &Offers,
+        key: DemandKey,
+    ) -> Option<(Forecast, Vec<AgentKey>)> {
+        let (demand, now) = (books.demand(key), books.now());
+        if !self.may_gather(books, offers, key)
+            || self.records[key].searches_from > Some(now)
+            || !may_be_the_gang(books, key)
+        {
+            return None;
         }
-        plan
+        let (fit, most) = (books.fit(demand.shape), STRETCH + demand.size() as usize);
+        let mut agents: Vec<_> = fit
+            .allowed
+            .cycle(self.next_agent, &[])
+            .take(most)
+            .chain(fit.now.iter().take(most))
+            .collect();
+        self.next_agent += most;
+        self.next_agent %= books.agents().len().max(1);
+        agents.sort_unstable();
+        agents.dedup();
+        agents.retain(|&agent| is_open(books, offers, key, agent));
+        let found = forecast::first_room(books, key, agents.into_iter());
+        self.records[key].searches_from = found.is_none().then(|| now + SEARCH_EVERY);
+        found
     }
 
-    fn gatherers(&self) -> impl Iterator<Item = DemandKey> {
-        self.timers.iter().filter_map(|timer| match timer {
-            Timer::EndGathering(key) => Some(key),
-            _ => None,
-        })
-    }
-
-    fn start(&mut self, books: &Books, key: DemandKey, from: RoleKey, agents: &[AgentKey]) -> Plan {
-        if books.demand(key).gang.is_some() {
-            self.gang = key;
-        }
-        let record = &mut self.records[key];
-        let until =
-            books.now() + doubling(FIRST_TRY, record.failures.saturating_add(1), LONGEST_TRY);
-        (record.gathers_until, record.rests_until) = (Some(until), Time::default());
-        record.gathers_from = from;
-        let least = if std::mem::take(&mut record.was_outgrown) { record.outgrown_at } else { 0.0 };
-        record.outgrown_at = balance_and_step(books, key)
-            .map_or(f64::INFINITY, |(balance, step)| balance.next_whole_step(step).max(least));
-        self.timers.set(until, Timer::EndGathering(key));
+    fn start(
+        &mut self,
+        books: &Books,
+        key: DemandKey,
+        from: RoleKey,
+        agents: &[AgentKey],
+        fills: Option<Forecast>,
+    ) -> Plan {
+        let (record, now) = (&mut self.records[key], books.now());
+        let tries = record.failures.saturating_add(1);
+        // Backfill keeps the room of a hold with a forecast in use, so that hold can afford to wait out wrong guesses.
+        let length = match fills {
+            Some(fills) => doubling(LONGEST_TRY, tries, Duration::MAX).max(2 * (fills.at - now)),
+            None => doubling(FIRST_TRY, tries, LONGEST_TRY),
+        };
+        (record.gathers_until, record.rests_until) = (Some(now + length), Time::default());
+        (record.gathers_from, record.has_forecast) = (from, fills.is_some());
+        self.timers.set(now + length, Timer::EndGathering(key));
         let min_run = doubling(FIRST_MIN_RUN, record.losses.saturating_add(1), LONGEST_MIN_RUN);
-        holds_on(books, key, agents, min_run)
+        let is_promised = fills.is_some_and(|fills| !fills.is_guess);
+        vec![Action::Gather(key, state::Gathering::on(agents, now, min_run, is_promised))]
     }
 
     /// Ends a hold that has not filled in time.
@@ -240,11 +278,9 @@ impl Gathering {
         let record = &mut self.records[key];
         record.failures = record.failures.saturating_add(1);
         record.rests_until = books.now() + doubling(FIRST_TRY, record.failures, LONGEST_TRY) / 2;
-        let first = books.demand(key).gathering_hold.expect("its timer ends with it");
-        for hold in books.with_gang(first).map(|hold| books.grant(hold)) {
-            self.tried_at.insert(hold.agent, hold.since);
-        }
-        vec![Action::EndHold(first)]
+        let gathering = books.gathering_of(key).expect("its timer ends with it");
+        self.tried_at.extend(gathering.tasks.keys().map(|&agent| (agent, gathering.since)));
+        vec![Action::EndGathering(key)]
     }
 
     fn stop_timer(&mut self, key: DemandKey) {
@@ -292,7 +328,7 @@ impl Gathering {
             return None;
         }
         let Some(size) = demand.gang else { return Some((role, vec![first])) };
-        if books.demands().get(self.gang).is_some_and(|gang| gang.gathering_hold.is_some()) {
+        if !may_be_the_gang(books, key) {
             return None;
         }
         let (fit, most) = (books.fit(demand.shape), STRETCH + size as usize);
@@ -327,7 +363,7 @@ impl Gathering {
         key: DemandKey,
     ) -> impl Iterator<Item = Placed> {
         let (demand, record) = (books.demand(key), &self.records[key]);
-        let may_gather = self.may_gather(books, offers, key);
+        let may_gather = self.needs_evidence(books, key) && self.may_gather(books, offers, key);
         let share = books.ranking().share(demand.member);
         let was_behind = move |placed: &Placed| {
             if placed.role == demand.role {
@@ -345,9 +381,16 @@ impl Gathering {
             .copied()
     }
 
+    /// A job gets its hold just before it is passed, unless it cannot be told when that hold would fill.
+    fn needs_evidence(&self, books: &Books, key: DemandKey) -> bool {
+        !books.waits_in_line(key) || self.records[key].searches_from.is_some()
+    }
+
     fn may_gather(&self, books: &Books, offers: &Offers, key: DemandKey) -> bool {
         let (demand, now) = (books.demand(key), books.now());
         demand.holds.is_empty()
+            && books.gathering_of(key).is_none()
+            && !offers.recovery().is_view_partial()
             && self.records[key].rests_until <= now
             && demand.takes_revocable()
             && !demand.borrows()
@@ -368,7 +411,10 @@ impl Gathering {
             return books.ranking().rank(other) >= books.ranking().rank(role);
         }
         // What is gathering from the role already will soon be gone from it.
-        let gatherers = self.gatherers().filter(|&key| self.records[key].gathers_from == other);
+        let gatherers = books
+            .gatherings()
+            .map(|(key, _)| key)
+            .filter(|&key| self.records[key].gathers_from == other);
         let promised = gatherers.fold(Amounts::ZERO, |sum, key| sum + &books.serving(key));
         let has_spare = |node| {
             books.scale().counted.and(shape.kinds).iter().any(|kind| {
@@ -396,10 +442,7 @@ impl Gathering {
         key: DemandKey,
         agent: AgentKey,
     ) -> bool {
-        books.agent(agent).online
-            && books.fit(books.demand(key).shape).allowed.contains(agent)
-            && books.agent(agent).holds.is_empty()
-            && !offers.declines().refuses(books, key, agent)
+        is_open(books, offers, key, agent)
             && books.shape_of(key).fits_in(&self.gatherable(books, agent))
     }
 
@@ -420,23 +463,23 @@ fn is_in_arrears(books: &Books, key: DemandKey) -> bool {
     !books.demand(key).borrows() && books.debts().is_in_arrears(node, books.now())
 }
 
-/// What a demand's role holds against its fair share, and the size of one task or gang of the demand in the same kind.
-fn balance_and_step(books: &Books, key: DemandKey) -> Option<(Balance, f64)> {
-    let step = books.shares().step(books.shape_of(key))?;
-    Some((books.shares().balance(Node::Own(books.demand(key).role), step.kind), step.amount))
+/// Whether room could gather for a demand on an agent. A job may take over the hold of a job that it outranks.
+fn is_open(books: &Books, offers: &Offers, key: DemandKey, agent: AgentKey) -> bool {
+    books.agent(agent).online
+        && books.fit(books.demand(key).shape).allowed.contains(agent)
+        && books.agent(agent).holds.is_empty()
+        && books.agent(agent).gathers_for().is_none_or(|other| outranks(books, key, other))
+        && !offers.declines().refuses(books, key, agent)
 }
 
-/// A gathering hold on each of `agents`, on the devices that have the most free.
-fn holds_on(books: &Books, demand: DemandKey, agents: &[AgentKey], min_run: Duration) -> Plan {
-    let (wanted, mut devices) = (books.shape_of(demand).amounts[GPUS], FxHashMap::default());
-    let hold = |&agent: &AgentKey| {
-        // An agent can get several holds, and each must leave the devices of those before it.
-        let devices = devices.entry(agent).or_insert_with(|| books.agent(agent).gpus.clone());
-        let unheld = devices.devices().iter().map(|device| UNIT - device.at(Stage::Hold));
-        let gpus = gpus::choose_by(unheld, wanted, |at, _| Reverse(devices.devices()[at].free()))
-            .expect("the agent has the devices for its tasks");
-        devices.post(Stage::Hold, &gpus, true);
-        Action::Hold { demand, agent, guarantee: None, gpus, min_run }
-    };
-    agents.iter().map(hold).collect()
+/// Only one gang gathers at a time, since each can idle many agents.
+fn may_be_the_gang(books: &Books, key: DemandKey) -> bool {
+    let is_gang = |key| books.demand(key).gang.is_some();
+    !is_gang(key)
+        || books.gatherings().all(|(other, _)| !is_gang(other) || outranks(books, key, other))
+}
+
+fn outranks(books: &Books, key: DemandKey, other: DemandKey) -> bool {
+    let (demand, other) = (books.demand(key), books.demand(other));
+    demand.member == other.member && demand.priority > other.priority
 }

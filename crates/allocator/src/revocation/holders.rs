@@ -8,6 +8,7 @@ use offerd_model::Time;
 use rustc_hash::FxHashSet;
 
 use super::claimant::{Claimant, Waived};
+use super::cost::{Costs, Victim, Way};
 use super::needs::Needs;
 use super::schedule::earlier;
 use crate::books::Books;
@@ -22,12 +23,15 @@ pub(super) struct Holders<'a> {
     all: Vec<Holder>,
     /// Each holder's grants, the first to go first. One grant stands for its whole gang.
     grants: Vec<GrantKey>,
+    /// The tasks that were backfilled into the claimant's gathering hold, the first to go last.
+    fillers: Vec<GrantKey>,
     picked: Vec<GrantKey>,
+    costs: Costs<'a>,
     /// The earliest end of a `min-run` that has kept a task from being picked.
     min_run_ends: Option<Time>,
 }
 
-/// Another role, or one framework of the claimant's own role.
+/// Another role, or one member of the claimant's own role.
 struct Holder {
     key: HolderKey,
     /// Its rank or share without what has been picked from it, counting only the kinds that the claimant asks for.
@@ -56,28 +60,65 @@ impl<'a> Holders<'a> {
             start += grants.len();
         }
         let grants = candidates.into_iter().map(|(.., key)| key).collect();
-        Self { claimant, is_guaranteed, all, grants, picked: Vec::new(), min_run_ends: None }
+        let (fillers, costs) = (fillers(claimant, agent), Costs::new(claimant, is_guaranteed));
+        Self {
+            claimant,
+            is_guaranteed,
+            all,
+            grants,
+            fillers,
+            picked: Vec::new(),
+            costs,
+            min_run_ends: None,
+        }
     }
 
-    pub(super) fn into_grants(self) -> Vec<GrantKey> {
-        self.grants
+    pub(super) fn into_grants(mut self) -> Vec<GrantKey> {
+        self.fillers.retain(|filler| !self.grants.contains(filler));
+        [self.fillers, self.grants].concat()
     }
 
     pub(super) fn min_run_ends(&self) -> Option<Time> {
         self.min_run_ends
     }
 
-    pub(super) fn pick(&mut self, needs: &Needs) -> Option<GrantKey> {
+    /// The earliest time at which a task that was spared for its work could be revoked.
+    pub(super) fn spared_until(&self) -> Option<Time> {
+        self.costs.spared_until()
+    }
+
+    pub(super) fn pick(&mut self, needs: &Needs) -> Option<Victim> {
+        self.pick_filler(needs).or_else(|| self.pick_by_share(needs))
+    }
+
+    fn pick_filler(&mut self, needs: &Needs) -> Option<Victim> {
+        let (claimant, books) = (self.claimant, self.claimant.books);
+        while let Some(key) = self.fillers.pop() {
+            let grant = books.grant(key);
+            if !needs.are_helped_by(books, key, Way::Revoke) {
+                continue;
+            }
+            let until = grant.run().gives_way_at.max(safe_until(claimant, grant));
+            if let Some(until) = until.filter(|&until| until > claimant.now) {
+                self.min_run_ends = earlier(self.min_run_ends, until);
+            } else if let Some(way) = self.costs.way(key, true, needs) {
+                self.picked.push(key);
+                return Some(Victim { grant: key, way, is_filler: true });
+            }
+        }
+        None
+    }
+
+    fn pick_by_share(&mut self, needs: &Needs) -> Option<Victim> {
         let (claimant, books) = (self.claimant, self.claimant.books);
         // What is lacking only shrinks and the holders only get poorer, so a grant that fails now always will.
         loop {
             let exposed = self.all.iter_mut().filter(|holder| {
-                !holder.left.is_empty()
-                    && (self.is_guaranteed || holder.rank > claimants_rank(claimant, holder.key))
+                !holder.left.is_empty() && (self.is_guaranteed || holder.is_above(claimant))
             });
             let holder = exposed.min_by_key(|holder| {
                 let grant = books.grant(self.grants[holder.left.start]);
-                let is_own_role = holder.key.1.is_some();
+                let is_own_role = holder.key.1.map(|member| member == claimant.demand.member);
                 (
                     holder.is_within_share,
                     grant.stage,
@@ -87,7 +128,10 @@ impl<'a> Holders<'a> {
                 )
             })?;
             let key = self.grants[holder.left.next()?];
-            if !needs.are_helped_by(books, key) {
+            let is_picked = || books.with_gang(key).any(|key| self.picked.contains(&key));
+            if !needs.are_helped_by(books, key, Way::Revoke)
+                || (books.grant(key).is_filler() && is_picked())
+            {
                 continue;
             }
             let grant = books.grant(key);
@@ -104,17 +148,28 @@ impl<'a> Holders<'a> {
                     continue;
                 }
             }
+            let Some(way) = self.costs.way(key, false, needs) else { continue };
             let lost = holder.lost_with(books, key, &self.picked);
             holder.rank = rank_without(claimant, holder.key, claimant.shape.kinds, &lost);
             holder.is_within_share |=
                 holder.key.1.is_none() && holder.rank <= Rank::of(1.0, 1.0, false);
             self.picked.push(key);
-            return Some(key);
+            return Some(Victim { grant: key, way, is_filler: false });
         }
     }
 }
 
 impl Holder {
+    /// Whether it still stands above the claimant. The claimant's own person does, for each grant that is a candidate.
+    fn is_above(&self, claimant: &Claimant<'_>) -> bool {
+        match self.key.1 {
+            Some(member) => {
+                member == claimant.demand.member || self.rank > claimant.share_with_task
+            }
+            None => self.rank > claimant.owed.rank(),
+        }
+    }
+
     /// What it would have lost, with this grant and those of `picked` that are its own.
     fn lost_with(&self, books: &Books, key: GrantKey, picked: &[GrantKey]) -> Amounts {
         let is_own = |&&key: &&GrantKey| match (self.key, books.grant(key)) {
@@ -127,6 +182,7 @@ impl Holder {
 
     fn may_lose(&self, claimant: &Claimant<'_>, key: GrantKey, picked: &[GrantKey]) -> bool {
         match self.key {
+            (_, Some(member)) if member == claimant.demand.member => true,
             // Left with less than the claimant has now, it would be the first in line for the room that it lost.
             (_, Some(_)) => {
                 let left = rank_without(
@@ -137,8 +193,7 @@ impl Holder {
                 );
                 let own = claimant.books.ranking().share(claimant.demand.member);
                 // With just as much it could do the same in return, so a framework that has lost room needs more.
-                left > own
-                    || (left == own && !claimant.books.has_lost_room(claimant.demand.framework))
+                left > own || (left == own && !claimant.books.has_lost_room(claimant.demand))
             }
             (role, None) => claimant.owed.may_take(role, key, picked),
         }
@@ -162,9 +217,22 @@ fn rank_without(
     Rank::of_share(books.scale().share_in(kinds, |kind| held(kind) as f64))
 }
 
-/// What a holder's rank or share must be above.
-fn claimants_rank(claimant: &Claimant<'_>, (_, member): HolderKey) -> Rank {
-    if member.is_some() { claimant.share_with_task } else { claimant.owed.rank() }
+/// The tasks and offers that were backfilled on an agent, if the room there is gathering for the claimant. The one that
+/// has run least is last. One grant stands for its whole gang.
+fn fillers(claimant: &Claimant<'_>, agent: AgentKey) -> Vec<GrantKey> {
+    let (books, agent) = (claimant.books, claimant.books.agent(agent));
+    let mut fillers = Vec::new();
+    for &key in agent.grants.iter().take_while(|_| agent.gathers_for() == Some(claimant.key)) {
+        let may_go = |key| books.grant(key).guarantee.is_none() && !fillers.contains(&key);
+        if books.grant(key).is_filler()
+            && books.grant(key).stage != Stage::Stopping
+            && books.with_gang(key).all(may_go)
+        {
+            fillers.push(key);
+        }
+    }
+    fillers.sort_by_key(|&key| (Reverse(books.grant(key).run_time(claimant.now)), key));
+    fillers
 }
 
 /// The grants on an agent whose holders stand above the claimant, sorted by holder and then in the order of
@@ -184,7 +252,8 @@ fn candidates(
     for ((&key, grant), (role, share)) in keys.iter().zip(grants).zip(members) {
         let own = (role == claimant.demand.role && !is_guaranteed).then_some(grant.member);
         let is_above = match own {
-            Some(own) => own != claimant.demand.member && share > claimant.share_with_task,
+            Some(own) if own == claimant.demand.member => claimant.outranks_own(grant),
+            Some(_) => share > claimant.share_with_task,
             None => is_guaranteed || claimant.present_rank_of(role) > claimant.owed.rank(),
         };
         if !is_above
@@ -203,7 +272,7 @@ fn candidates(
             }
         }
         if !any_guaranteed {
-            let work = (claimant.now - grant.since).as_micros() * size;
+            let work = grant.run_time(claimant.now).as_micros() * size;
             let order = (grant.stage, Reverse(share), grant.priority, work, size, Reverse(key));
             candidates.push(((role, own), order, key));
         }
@@ -223,7 +292,8 @@ pub(super) fn safe_until(claimant: &Claimant<'_>, grant: &Grant) -> Option<Time>
     }
     let stated = states_min_run(books, books.role_of(grant));
     let stated = stated.filter(|_| claimant.waived != Some(Waived::MinRun));
-    Some(grant.since + stated.map_or(Duration::ZERO, |(_, min_run)| min_run).max(grant.min_run))
+    let stated = stated.map_or(Duration::ZERO, |(_, min_run)| min_run);
+    Some((grant.since + stated).max(grant.served_at() + grant.min_run))
 }
 
 /// The nearest role at or above this one that states a `min-run`, with what it states.

@@ -8,14 +8,18 @@
 //! | Which grants there give way? | `victims.rs`, with `shortfall.rs`, `holders.rs` and `needs.rs` |
 //! | How does a task too large for any claim get room? | `gathering.rs`, `gathered.rs` |
 
+mod backfill;
 mod claimant;
 mod claims;
+mod cost;
 mod eligibility;
+pub(crate) mod forecast;
 mod gang_search;
-mod gathered;
 mod gathering;
 mod holders;
 mod needs;
+mod passing;
+mod resumptions;
 mod review;
 mod schedule;
 mod search;
@@ -29,10 +33,12 @@ use crate::offers::Offers;
 use crate::primitives::{AgentKey, DemandKey, RoleKey, Timer};
 use crate::state::Change;
 
+pub(crate) use backfill::BackfillRound;
 pub(crate) use claimant::{Claimant, Waived};
+pub(crate) use cost::Patience;
 pub(crate) use eligibility::{Eligibility, has_room};
-pub(crate) use gathered::{gathering_on, held_on};
 pub(crate) use holders::states_min_run;
+pub(crate) use resumptions::Resumptions;
 pub(crate) use review::Review;
 pub(crate) use victims::{Obstacle, consider, plan_room};
 
@@ -41,6 +47,7 @@ pub(crate) struct Revocation {
     claims: claims::Claims,
     schedule: schedule::Schedule,
     gathering: gathering::Gathering,
+    backfill: backfill::Backfill,
 }
 
 impl Revocation {
@@ -49,6 +56,7 @@ impl Revocation {
         self.claims.observe(change, books);
         self.schedule.observe(change, books);
         self.gathering.observe(change, books);
+        self.backfill.observe(change, books);
     }
 
     /// When claims must next be reviewed. `None` if nothing waits, or no review could come out differently.
@@ -57,12 +65,20 @@ impl Revocation {
     }
 
     pub(crate) fn next_timer(&self) -> Option<(Time, Timer)> {
-        self.schedule.next_timer().into_iter().chain(self.gathering.next_timer()).min()
+        [
+            self.schedule.next_timer().filter(|_| self.claims.any_waiting()),
+            self.gathering.next_timer(),
+            self.backfill.next_timer(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Acts on any timer. One of another module's may still make or break a claim.
     pub(crate) fn fire(&mut self, timer: Timer, books: &Books) -> Plan {
         self.schedule.note_timer(timer);
+        self.backfill.note_timer(timer);
         match timer {
             Timer::EndGathering(demand) => self.gathering.give_up(demand, books),
             _ => Plan::new(),
@@ -85,9 +101,34 @@ impl Revocation {
         self.gathering.pass_on(books, offers, self.claims.waiting(), (from, agent))
     }
 
-    /// Ends the gathering holds whose demands may now have claims, after the fair shares have changed.
-    pub(crate) fn end_outgrown_holds(&mut self, books: &Books) -> Plan {
-        self.gathering.end_outgrown(books)
+    /// A gathering hold for the first job that `served` would pass, if it took free room on `agents`.
+    pub(crate) fn keep_place(
+        &mut self,
+        books: &Books,
+        offers: &Offers,
+        served: DemandKey,
+        agents: &[AgentKey],
+    ) -> Option<Plan> {
+        let demand = books.demand(served);
+        if books.lines().is_empty() || demand.borrows() || books.baseline().offers_whole_agents() {
+            return None;
+        }
+        let mut passed = passing::passed_by(books, served, agents).into_iter();
+        passed.find_map(|key| self.gathering.keep_place(books, offers, key, demand.role))
+    }
+
+    pub(crate) fn begin_backfill(&mut self, books: &Books) -> Option<BackfillRound> {
+        self.backfill.begin(books)
+    }
+
+    /// How long a demand's claim has waited, or would have if it became valid now.
+    pub(crate) fn patience(&self, books: &Books, key: DemandKey) -> Patience {
+        self.claims.patience(books, key)
+    }
+
+    /// Whether a demand's claim was last found to wait for tasks that would lose their work.
+    pub(crate) fn is_patient(&self, books: &Books, key: DemandKey) -> bool {
+        self.claims.rests_until(books, key).is_some()
     }
 
     /// The number of reviews so far.

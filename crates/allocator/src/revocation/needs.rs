@@ -2,10 +2,11 @@
 
 use offerd_resources::UNIT;
 
-use super::{Claimant, held_on};
+use super::Claimant;
+use super::cost::{Victim, Way};
 use crate::books::Books;
 use crate::primitives::gpus::{self, Portion};
-use crate::primitives::{AgentKey, Amounts, GPUS, GrantKey, KindSet, RoleKey};
+use crate::primitives::{AgentKey, Amounts, CPUS, GPUS, GrantKey, KindSet, RoleKey};
 
 /// Where room is short.
 #[derive(Debug, Clone, Copy)]
@@ -17,7 +18,7 @@ pub(super) enum Scope {
 
 impl Scope {
     /// What taking a grant frees here, together with the rest of its gang.
-    fn relief(self, books: &Books, victim: GrantKey) -> Amounts {
+    fn relief(self, books: &Books, victim: GrantKey, way: Way) -> Amounts {
         let mut relief = Amounts::ZERO;
         for grant in books.with_gang(victim).map(|key| books.grant(key)) {
             match self {
@@ -31,7 +32,10 @@ impl Scope {
                 Self::Agent(_) | Self::Device(..) | Self::Limit(_) => {}
             }
         }
-        relief
+        match way {
+            Way::Revoke => relief,
+            Way::Pause => Amounts::from_fn(|kind| if kind == CPUS { relief[CPUS] } else { 0 }),
+        }
     }
 }
 
@@ -50,6 +54,11 @@ impl Need {
     fn lacking(&self) -> KindSet {
         self.short.saturating_sub(&self.freed).kinds()
     }
+
+    /// The lacking kinds of which taking a grant frees any.
+    fn helped(&self, books: &Books, victim: GrantKey, way: Way) -> KindSet {
+        self.scope.relief(books, victim, way).kinds().and(self.lacking())
+    }
 }
 
 impl Needs {
@@ -61,8 +70,13 @@ impl Needs {
         devices: &[Portion],
     ) -> Self {
         let agent = claimant.books.agent(key);
-        // A guarantee can take a gathering hold whole. Any other claim must leave what has gathered.
-        let held = if is_guaranteed { agent.account.held() } else { held_on(claimant.books, key) };
+        let mut held = agent.account.held();
+        // Only a guarantee can have the room that has gathered for another demand.
+        if let Some(kept) =
+            agent.kept.as_ref().filter(|kept| !is_guaranteed && !claimant.may_use(kept))
+        {
+            held += &agent.capacity.saturating_sub(&held).least(&kept.amounts);
+        }
         let limits = claimant.over_limits.iter().map(|&(role, short)| (Scope::Limit(role), short));
         let on_agent = (Scope::Agent(key), claimant.shape.short_of(&held, &agent.capacity));
         let devices = devices.iter().map(|on| {
@@ -80,20 +94,27 @@ impl Needs {
     }
 
     /// Whether taking a grant would free anything that is lacking.
-    pub(super) fn are_helped_by(&self, books: &Books, victim: GrantKey) -> bool {
-        let is_helped = |need: &Need| need.scope.relief(books, victim).kinds().and(need.lacking());
-        self.0.iter().any(|need| !is_helped(need).is_empty())
+    pub(super) fn are_helped_by(&self, books: &Books, victim: GrantKey, way: Way) -> bool {
+        self.0.iter().any(|need| !need.helped(books, victim, way).is_empty())
     }
 
-    pub(super) fn add_victim(&mut self, books: &Books, victim: GrantKey) {
+    /// Whether a grant has anything that is lacking, apart from cpus.
+    pub(super) fn want_more_than_cpus_of(&self, books: &Books, victim: GrantKey) -> bool {
+        self.0
+            .iter()
+            .any(|need| need.helped(books, victim, Way::Revoke).iter().any(|kind| kind != CPUS))
+    }
+
+    pub(super) fn add_victim(&mut self, books: &Books, victim: Victim) {
         for need in &mut self.0 {
-            need.freed += &need.scope.relief(books, victim);
+            need.freed += &need.scope.relief(books, victim.grant, victim.way);
         }
     }
 
     /// Takes a victim out again if the task fits without it, and returns whether it did.
-    pub(super) fn spare(&mut self, books: &Books, victim: GrantKey) -> bool {
-        let without = |need: &Need| need.freed - &need.scope.relief(books, victim);
+    pub(super) fn spare(&mut self, books: &Books, victim: Victim) -> bool {
+        let without =
+            |need: &Need| need.freed - &need.scope.relief(books, victim.grant, victim.way);
         let can_spare = self.0.iter().all(|need| without(need).contains(&need.short));
         if can_spare {
             for need in &mut self.0 {
@@ -104,14 +125,16 @@ impl Needs {
     }
 }
 
-/// The room on each device of an agent, once `victims` and the stopping tasks are gone.
+/// The room on each device of an agent, once the `revoked` grants and the stopping tasks are gone.
 pub(super) fn devices_without(
     books: &Books,
     agent: AgentKey,
-    victims: &[GrantKey],
+    revoked: &[GrantKey],
 ) -> impl Iterator<Item = u64> {
     books.agent(agent).gpus.devices().iter().enumerate().map(move |(index, device)| {
-        let relief = |&victim: &GrantKey| Scope::Device(agent, index).relief(books, victim)[GPUS];
-        (UNIT + victims.iter().map(relief).sum::<u64>()).saturating_sub(device.held())
+        let relief = |&victim: &GrantKey| {
+            Scope::Device(agent, index).relief(books, victim, Way::Revoke)[GPUS]
+        };
+        (UNIT + revoked.iter().map(relief).sum::<u64>()).saturating_sub(device.held())
     })
 }

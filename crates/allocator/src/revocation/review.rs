@@ -9,6 +9,7 @@ use std::time::Duration;
 use std::vec;
 
 use super::claimant::Request;
+use super::cost::{self, Patience, Victim, Way};
 use super::search::{self, Budget, Found, Goal};
 use super::victims::RoomPlan;
 use super::{Eligibility, Revocation, gang_search};
@@ -18,7 +19,7 @@ use crate::index::QueuePosition;
 use crate::offers::{Offers, unanswered};
 use crate::primitives::DemandKey;
 use crate::quota::guarantees;
-use crate::state::Grounds;
+use crate::state::{Grounds, Status};
 
 #[derive(Debug)]
 pub(crate) struct Review {
@@ -85,7 +86,8 @@ impl Review {
                 }
             },
             Phase::Pressing { line, served } => {
-                line.extend(served.take().map(|key| Reverse(PlaceInLine::of(books, key))));
+                let served_last = served.take().filter(|&key| books.demands().get(key).is_some());
+                line.extend(served_last.map(|key| Reverse(PlaceInLine::of(books, key))));
                 let Some(Reverse(filed)) = line.pop().filter(|_| judge.may_go_on(books)) else {
                     let starving = if self.is_full { judge.starving(books) } else { Vec::new() };
                     self.phase = Phase::Gathering(starving.into_iter());
@@ -93,7 +95,8 @@ impl Review {
                 };
                 // A place is stale if room was made for the same role since, and then it is only filed again.
                 let key = filed.position.demand();
-                let is_stale = filed != PlaceInLine::of(books, key);
+                let is_stale =
+                    books.demands().get(key).is_some() && filed != PlaceInLine::of(books, key);
                 let plan = if is_stale { Some(Plan::new()) } else { judge.make_room(books, key) };
                 *served = plan.is_some().then_some(key);
                 return Some(plan.unwrap_or_default());
@@ -130,9 +133,15 @@ impl Judge<'_> {
         }
         let was_ripe = self.revocation.ripens_at(books, key).is_some_and(|at| at <= now);
         if !was_ripe && !self.budget.is_spent() {
-            match self.search(books, key, Goal::Any) {
-                Some(_) => self.revocation.claims.note_valid(books, key),
-                None => self.revocation.claims.note_over(key),
+            match self.search(books, key, None) {
+                Some(rooms) => {
+                    self.revocation.claims.note_valid(books, key);
+                    // Fillers were let in on the terms that they would not delay it.
+                    if takes_only_fillers(books, key, &rooms) {
+                        self.revocation.claims.spare_the_wait(books, key);
+                    }
+                }
+                None => self.revocation.claims.note_over(books, key),
             }
             if self.budget.is_spent() {
                 self.revocation.claims.resume_from(key);
@@ -160,28 +169,77 @@ impl Judge<'_> {
             return None;
         }
         self.revocation.ripens_at(books, demand)?;
-        let Some(rooms) = self.search(books, demand, Goal::Best) else {
-            self.revocation.claims.note_over(demand);
-            return None;
-        };
-        let role = books.role(books.demand(demand).role).name.clone();
-        let grounds = match rooms[0].guarantee {
-            Some(_) => Grounds::Guarantee(role),
-            None => Grounds::Fairness(role),
-        };
-        let victims = rooms.iter().flat_map(|room| &room.victims);
-        for &victim in victims.clone() {
-            self.revocation.claims.spare_the_wait(books.grant(victim).demand);
+        let Revocation { claims, schedule, .. } = &mut *self.revocation;
+        if let Some(rests_until) = claims.rests_until(books, demand) {
+            if rests_until > books.now() {
+                schedule.wake_at(rests_until);
+                return None;
+            }
+            claims.scan(books, demand).restart();
         }
-        let mut plan: Plan =
-            victims.map(|&victim| Action::TakeForClaim(victim, grounds.clone())).collect();
-        for RoomPlan { agent, guarantee, gpus, .. } in rooms {
-            plan.push(Action::Hold { demand, agent, guarantee, gpus, min_run: Duration::ZERO });
+        let patience = claims.patience(books, demand);
+        self.budget.take_spared_until();
+        match self.search(books, demand, Some(patience)) {
+            Some(rooms) => Some(self.take(books, demand, rooms)),
+            None => self.wait_or_give_up(books, demand),
         }
-        Some(plan)
     }
 
-    /// The waiting demands that have no valid claim and are being passed over, the first in line ahead.
+    /// A ripe claim has found no room. It stays valid if that is only because tasks were spared for their work. It then
+    /// gets a hold, if their timeouts say when that will fill.
+    fn wait_or_give_up(&mut self, books: &mut WhatIf<'_>, key: DemandKey) -> Option<Plan> {
+        let spared_until = self.budget.take_spared_until();
+        let scan = std::mem::take(self.revocation.claims.scan(books, key));
+        let until = spared_until.filter(|_| self.search(books, key, None).is_some());
+        let Revocation { claims, schedule, gathering, .. } = &mut *self.revocation;
+        *claims.scan(books, key) = scan;
+        let Some(until) = until else {
+            claims.note_over(books, key);
+            return None;
+        };
+        claims.note_patient(books, key, until);
+        schedule.wake_at(until);
+        gathering.start_with_known_end(books, self.offers, key)
+    }
+
+    fn take(&mut self, books: &Books, key: DemandKey, rooms: Vec<RoomPlan>) -> Plan {
+        let (demand, mut plan, mut destroyed) = (books.demand(key), Plan::new(), 0.0);
+        for (victim, room) in
+            rooms.iter().flat_map(|room| room.victims.iter().zip(std::iter::repeat(room)))
+        {
+            let grounds = grounds(books, key, victim, room);
+            if victim.way == Way::Pause {
+                plan.push(Action::Pause(victim.grant, grounds));
+                continue;
+            }
+            self.revocation.claims.spare_the_wait(books, books.grant(victim.grant).demand);
+            if cost::loses_work(books, victim.grant) {
+                destroyed += cost::work_of(books, victim.grant, books.now());
+            }
+            plan.push(Action::TakeForClaim(victim.grant, grounds));
+        }
+        self.revocation.claims.note_served(books, key, destroyed);
+        if demand.job_order.is_some() {
+            // The next job of its line comes to the front only once this plan has been applied.
+            self.revocation.schedule.continue_soon(books.now());
+        }
+
+        let gathering = books.gathering_of(key).filter(|_| takes_only_fillers(books, key, &rooms));
+        let min_run = gathering.map_or(Duration::ZERO, |gathering| gathering.min_run);
+        let is_last =
+            demand.unmet().is_some_and(|unmet| unmet <= demand.holds.len() as u64 + demand.size());
+        let uses_gathered_room =
+            rooms.iter().any(|room| books.agent(room.agent).gathers_for() == Some(key));
+        if is_last || demand.gang.is_some() || uses_gathered_room {
+            plan.push(Action::EndGathering(key));
+        }
+        for RoomPlan { agent, guarantee, gpus, .. } in rooms {
+            plan.push(Action::Hold { demand: key, agent, guarantee, gpus, min_run });
+        }
+        plan
+    }
+
+    /// The waiting demands that have no claim that makes room, and are being passed over, the first in line ahead.
     fn starving(&self, books: &Books) -> Vec<DemandKey> {
         if self.offers.recovery().is_view_partial() || books.baseline().offers_whole_agents() {
             return Vec::new();
@@ -189,7 +247,9 @@ impl Judge<'_> {
         let Revocation { claims, gathering, .. } = &*self.revocation;
         let mut starving: Vec<_> = claims
             .waiting()
-            .filter(|&key| claims.ripens_at(books, key).is_none())
+            .filter(|&key| {
+                claims.ripens_at(books, key).is_none() || claims.rests_until(books, key).is_some()
+            })
             .filter(|&key| gathering.is_starving(books, self.offers, key))
             .collect();
         starving
@@ -198,11 +258,15 @@ impl Judge<'_> {
     }
 
     fn may_claim(&mut self, books: &Books, key: DemandKey) -> bool {
+        // An earlier step of the review may have moved it back in its line, or resumed other tasks of its gang.
+        if books.demands().get(key).is_none_or(|demand| demand.status == Status::Behind) {
+            return false;
+        }
         match Eligibility::of(books, key, self.offers.back_off(), books.now()) {
             Eligibility::MayClaim => return true,
             Eligibility::Served => {}
             Eligibility::Barred(until) => {
-                self.revocation.claims.note_invalid(key);
+                self.revocation.claims.note_invalid(books, key);
                 if let Some(at) = until {
                     self.revocation.schedule.wake_at(at);
                 }
@@ -211,16 +275,19 @@ impl Judge<'_> {
         false
     }
 
-    /// A plan for each task that the demand is served at a time.
+    /// A plan for each task that the demand is served at a time. With no `patience` it is any plan that shows the claim
+    /// to be valid, and otherwise a cheap one to act on.
     fn search(
         &mut self,
         books: &mut WhatIf<'_>,
         key: DemandKey,
-        goal: Goal,
+        patience: Option<Patience>,
     ) -> Option<Vec<RoomPlan>> {
         let (Revocation { claims, schedule, .. }, now) = (&mut *self.revocation, books.now());
-        let request = Request::new(key, self.offers, now);
-        let (scan, budget, version) = (claims.scan(key), &mut *self.budget, schedule.version());
+        let request = Request { patience, ..Request::new(key, self.offers, now) };
+        let goal = if patience.is_some() { Goal::Best } else { Goal::Any };
+        let (scan, budget, version) =
+            (claims.scan(books, key), &mut *self.budget, schedule.version());
         let found = match books.demand(key).gang {
             Some(_) => gang_search::search(books, request, scan, budget, version),
             None => search::by_preference(request.claimant(books), goal, scan, budget, version),
@@ -228,11 +295,36 @@ impl Judge<'_> {
         if let Some(ends) = self.budget.take_min_run_end() {
             schedule.note_min_run(ends);
         }
+        // After `max-wait` a job may take room from the other jobs of its person.
+        if let Some(at) = cost::overdue_at(books, key).filter(|&at| at > now) {
+            schedule.note_min_run(at);
+        }
         match found {
             Found::Room(rooms) => return Some(rooms),
             Found::NotYet => schedule.continue_later(now),
             Found::Nothing => {}
         }
         None
+    }
+}
+
+/// Whether room would be made for a demand only by emptying its own gathering hold.
+fn takes_only_fillers(books: &Books, key: DemandKey, rooms: &[RoomPlan]) -> bool {
+    rooms.iter().all(|room| {
+        books.agent(room.agent).gathers_for() == Some(key)
+            && room.victims.iter().all(|victim| victim.is_filler)
+    })
+}
+
+fn grounds(books: &Books, key: DemandKey, victim: &Victim, room: &RoomPlan) -> Grounds {
+    let (demand, grant) = (books.demand(key), books.grant(victim.grant));
+    let role = books.role(demand.role).name.clone();
+    match room.guarantee {
+        Some(_) => Grounds::Guarantee(role),
+        None if victim.is_filler => Grounds::Backfill(role),
+        None if grant.member == demand.member && grant.priority < demand.priority => {
+            Grounds::Priority
+        }
+        None => Grounds::Fairness(role),
     }
 }

@@ -45,6 +45,9 @@ impl Schedule {
             | Change::CapacityChanged(_)
             | Change::OnlineChanged(_)
             | Change::FairShareChanged(_)
+            | Change::KeptChanged(_)
+            | Change::DrainPlanned
+            | Change::SteppedForward(_)
             | Change::DemandAdded(_)
             | Change::DemandRemoved(_)
             | Change::WaitBegan(_)

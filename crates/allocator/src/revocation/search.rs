@@ -9,6 +9,7 @@ use std::cell::Cell;
 use offerd_model::{Time, limits};
 
 use super::claimant::{Claimant, LIKELY_MEMBERS};
+use super::cost::Victim;
 use super::schedule::{Version, earlier};
 use super::shortfall::Loss;
 use super::victims::{Obstacle, RoomPlan, plan_room};
@@ -32,13 +33,15 @@ pub(super) struct Budget {
     left: usize,
     /// The earliest end of a `min-run` that has stood in the way.
     min_run_ends: Option<Time>,
+    /// The earliest time at which a task that was spared for its work could be revoked.
+    spared_until: Option<Time>,
     /// The result of [`roles_with_a_task_to_spare`], once a claim has needed it.
     spare: Option<Vec<(RoleKey, Loss)>>,
 }
 
 impl Budget {
     pub(super) fn for_one_phase() -> Self {
-        Self { left: WORK, min_run_ends: None, spare: None }
+        Self { left: WORK, min_run_ends: None, spared_until: None, spare: None }
     }
 
     pub(super) fn is_spent(&self) -> bool {
@@ -49,6 +52,10 @@ impl Budget {
         self.min_run_ends.take()
     }
 
+    pub(super) fn take_spared_until(&mut self) -> Option<Time> {
+        self.spared_until.take()
+    }
+
     pub(super) fn try_agent(
         &mut self,
         claimant: &Claimant<'_>,
@@ -56,8 +63,14 @@ impl Budget {
     ) -> Option<RoomPlan> {
         self.spend(1 + claimant.books.agent(agent).grants.len());
         let plan = plan_room(claimant, agent);
-        if let Err(Obstacle::MinRun(_, until)) = plan {
-            self.min_run_ends = earlier(self.min_run_ends, until);
+        match plan {
+            Err(Obstacle::MinRun(_, until)) => {
+                self.min_run_ends = earlier(self.min_run_ends, until)
+            }
+            Err(Obstacle::Patience(_, until)) => {
+                self.spared_until = earlier(self.spared_until, until)
+            }
+            _ => {}
         }
         plan.ok()
     }
@@ -138,6 +151,11 @@ impl Scan {
         self.tried >= agents.len()
     }
 
+    /// Has all agents tried again, though the books have not changed.
+    pub(super) fn restart(&mut self) {
+        self.tried = 0;
+    }
+
     /// All of `agents`, starting with the next to try.
     pub(super) fn onward<'a>(
         &self,
@@ -168,6 +186,15 @@ pub(super) fn grants_of(
     members: impl Iterator<Item = MemberKey>,
 ) -> impl Iterator<Item = &Grant> {
     members.flat_map(|member| books.victims_of(member)).map(|grant| books.grant(grant))
+}
+
+/// The agents of a claimant's gathering hold, if there are fillers on any of them.
+pub(super) fn backfilled_agents(claimant: &Claimant<'_>) -> Vec<AgentKey> {
+    let gathering = claimant.books.gathering_of(claimant.key);
+    let agents = gathering.into_iter().flat_map(|gathering| gathering.tasks.keys().copied());
+    let any_filler =
+        agents.clone().any(|agent| claimant.books.grants_on(agent).any(Grant::is_filler));
+    if any_filler { agents.collect() } else { Vec::new() }
 }
 
 /// Room is made where a demand would prefer it, even if it no longer waits for that preference.
@@ -201,6 +228,11 @@ fn search(
     if scan.is_over(version, &claimant.fit.allowed) {
         return Found::Nothing;
     }
+    if let [(agent, _)] = claimant.shape.constraints.pins[..] {
+        return budget
+            .try_agent(claimant, agent)
+            .map_or(Found::Nothing, |plan| Found::Room(vec![plan]));
+    }
     budget.with_likely_members(claimant, |budget, members| {
         Search { claimant, goal, budget }.run(members, scan)
     })
@@ -215,7 +247,7 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn run(&mut self, members: &mut dyn Iterator<Item = MemberKey>, scan: &mut Scan) -> Found {
-        if let Some(plan) = self.on_reserved_agents() {
+        if let Some(plan) = self.on_reserved_agents().or_else(|| self.in_gathering_hold()) {
             return Found::Room(vec![plan]);
         }
         let mut members = members.peekable();
@@ -246,6 +278,11 @@ impl Search<'_> {
         agents.find_map(|agent| self.budget.try_agent(claimant, agent))
     }
 
+    fn in_gathering_hold(&mut self) -> Option<RoomPlan> {
+        let agent = *backfilled_agents(self.claimant).first()?;
+        self.budget.try_agent(self.claimant, agent)
+    }
+
     /// Stopping tasks count as gone, so the room that they will leave needs no victim. The next best is room that
     /// borrowers must yield, and that is all that a claimant which outranks nobody can have.
     fn in_room_on_its_way(&mut self, outranks_nobody: bool) -> Option<RoomPlan> {
@@ -255,7 +292,7 @@ impl Search<'_> {
             return None;
         }
         let has_borrowers = |agent| books.agent(agent).account.all_of(LENT_CPUS) > 0;
-        let yields = |&victim: &_| may_evict && books.grant(victim).is_borrowed();
+        let yields = |victim: &Victim| may_evict && books.grant(victim.grant).is_borrowed();
         let filtered = [claimant.filtered];
         claimant
             .fit
@@ -298,7 +335,8 @@ impl Search<'_> {
             // Nothing beats taking just one grant, on the agent of the grant that should go first.
             let is_unbeatable = tried.len() == 1
                 && !plan.cost.within_share
-                && plan.victims.iter().flat_map(|&victim| books.with_gang(victim)).count() == 1;
+                && plan.victims.iter().flat_map(|victim| books.with_gang(victim.grant)).count()
+                    == 1;
             plans.push(plan);
             let enough =
                 if plans.iter().all(|plan| plan.cost.within_share) { PLANS } else { PLANS / 2 };

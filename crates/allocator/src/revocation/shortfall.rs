@@ -22,7 +22,6 @@
 
 use offerd_model::Time;
 
-use super::gathered::gathering_for;
 use crate::books::Books;
 use crate::primitives::{GrantKey, KindSet, LENT_CPUS, Rank, RoleKey, Stage};
 use crate::state::{Demand, Grant, Node, Shape, Shares};
@@ -82,19 +81,17 @@ impl Loss {
         picked: &[GrantKey],
     ) -> Self {
         let (scale, grant) = (books.scale(), books.grant(victim));
-        let (role, size) = (books.role_of(grant), |kind| amount_of(books, victim, kind));
+        let size = |kind| amount_of(books, victim, kind);
         let kinds = shares.measured(grant.is_borrowed()).and(grant.kinds());
         let task = scale.share_in(kinds, |kind| size(kind) as f64);
         let mut loss = Self { task, shortfall: 0.0, keeps_nearly_all: true };
-        // Room that is only gathering for a role must not cost it a task that it has.
-        let gathering = gathering_for(books, role);
         for node in nodes {
             let earlier = picked
                 .iter()
                 .filter(|&&key| books.is_beneath(books.role_of(books.grant(key)), node));
             let gone = |kind| {
                 let earlier: u64 = earlier.clone().map(|&key| amount_of(books, key, kind)).sum();
-                size(kind) + earlier + gathering.as_ref().map_or(0, |gathering| gathering[kind])
+                size(kind) + earlier
             };
             for kind in shares.judged_by(node, kinds).iter() {
                 let after = shares.balance(node, kind).without(gone(kind));
@@ -124,7 +121,7 @@ impl<'a> Owed<'a> {
     pub(super) fn to(books: &'a Books, shares: Shares<'a>, demand: &Demand, shape: &Shape) -> Self {
         let (role, kinds) = (demand.role, shares.measured(shape.borrows()).and(shape.kinds));
         let (waiting_since, rank) = (demand.waiting_since, Rank::highest(shape.borrows()));
-        let (has_lost, turns_over) = (books.has_lost_room(demand.framework), demand.turns_over);
+        let (has_lost, turns_over) = (books.has_lost_room(demand), demand.turns_over);
         let nodes = Vec::new();
         let mut owed =
             Self { books, shares, role, waiting_since, has_lost, turns_over, kinds, nodes, rank };
@@ -160,6 +157,11 @@ impl<'a> Owed<'a> {
     fn is_nearly_served(&self) -> bool {
         let is_near = |own: &Short| own.held >= (own.held + own.shortfall) * NEARLY_SERVED;
         self.turns_over && self.nodes.first().is_some_and(is_near)
+    }
+
+    /// How far its role is below its fair share.
+    pub(super) fn shortfall(&self) -> f64 {
+        self.nodes.first().map_or(0.0, |own| own.shortfall)
     }
 
     pub(super) fn is_any(&self) -> bool {
@@ -200,7 +202,7 @@ impl<'a> Owed<'a> {
         let loss = Loss::of(books, self.shares, books.path_apart(role, self.role), victim, picked);
         let mut apart = self.nodes.iter().filter(|short| !books.is_beneath(role, short.node));
         // Such a task was given its room for a debt. Taking it for a small gain would only swap who goes without.
-        let came_in_turn = grant.since > self.waiting_since;
+        let came_in_turn = grant.served_at() > self.waiting_since;
         let whole = apart.clone().filter(|short| short.is_whole_task);
         if whole.clone().next().is_none() {
             return apart.all(|short| short.shortfall > 0.0)

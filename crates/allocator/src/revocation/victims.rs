@@ -12,12 +12,15 @@
 //! 5. A gang is one victim, on whichever agents it is.
 //! 6. A claimant takes no task that it must be near.
 //! 7. Borrowers rank above everyone else, so they go first, and have no `min-run`.
+//! 8. Tasks that were backfilled into the claimant's own gathering hold go before all others, whatever the shares.
+//! 9. `cost.rs` says whether a victim is revoked, paused or waited for.
 
 use std::cmp::Reverse;
 
 use offerd_model::Time;
 
 use super::claimant::{Claimant, Waived};
+use super::cost::{Victim, Way};
 use super::holders::{Holders, safe_until};
 use super::needs::{Needs, Scope, devices_without};
 use crate::primitives::gpus::{self, Portion};
@@ -30,13 +33,12 @@ pub(crate) struct RoomPlan {
     /// What the new task is charged to.
     pub(super) guarantee: Option<GuaranteeKey>,
     pub(super) gpus: Vec<Portion>,
-    /// One grant stands for its whole gang.
-    pub(super) victims: Vec<GrantKey>,
+    pub(super) victims: Vec<Victim>,
     pub(super) cost: Cost,
 }
 
 impl RoomPlan {
-    pub(crate) fn victims(&self) -> &[GrantKey] {
+    pub(crate) fn victims(&self) -> &[Victim] {
         &self.victims
     }
 }
@@ -49,10 +51,14 @@ pub(crate) enum Obstacle {
     NotLent(usize),
     Constraint,
     Filtered,
+    /// It is to be drained before the task would end.
+    DrainPlanned,
     NoGuarantee,
     Limit(usize),
     /// A task that could otherwise go is safe until this time.
     MinRun(usize, Time),
+    /// A task that could otherwise go would lose its work, and is spared until this time.
+    Patience(usize, Time),
     Occupied(usize),
 }
 
@@ -83,7 +89,10 @@ pub(crate) fn consider(
         return Err(Obstacle::TooSmall(short_of(&most)));
     }
     // The index's `allowed` would be quicker, but it lags while a gang's plans are being tried out.
+    let own_holds = || agent.holds.iter().filter(|&&hold| books.grant(hold).demand == claimant.key);
     if !claimant.fit.capable.contains(key)
+        || (claimant.demand.resumes.is_some()
+            && own_holds().count() as u64 >= shape.constraints.pinned_on(key))
         || shape.constraints.failed(key, books.domains(), books.labels()).is_some()
     {
         return Err(Obstacle::Constraint);
@@ -98,6 +107,9 @@ pub(crate) fn consider(
     if claimant.filtered.contains(key) {
         return Err(Obstacle::Filtered);
     }
+    if books.closed_to(claimant.key).contains(key) {
+        return Err(Obstacle::DrainPlanned);
+    }
     let mut guarantees = claimant.guarantees.iter().copied();
     match guarantees.find(|&guarantee| books.guarantee(guarantee).holds_on(key)) {
         None if !claimant.by_share => Err(Obstacle::NoGuarantee),
@@ -109,7 +121,12 @@ pub(crate) fn consider(
 pub(crate) fn plan_room(claimant: &Claimant<'_>, agent: AgentKey) -> Result<RoomPlan, Obstacle> {
     let guarantee = consider(claimant, agent)?;
     let plan = choose_victims(claimant, agent, guarantee, Vec::new())?;
-    let room = devices_without(claimant.books, agent, &plan.victims);
+    let revoked = plan
+        .victims
+        .iter()
+        .filter(|victim| victim.way == Way::Revoke && claimant.shape.amounts[GPUS] > 0);
+    let revoked: Vec<_> = revoked.map(|victim| victim.grant).collect();
+    let room = devices_without(claimant.books, agent, &revoked);
     match gpus::choose(room, claimant.shape.amounts[GPUS]) {
         Some(gpus) => Ok(RoomPlan { gpus, ..plan }),
         // Enough gpus would be free, but in parts of several devices.
@@ -152,10 +169,13 @@ fn choose_victims(
     let mut victims = Vec::new();
     while let Some((scope, kind)) = needs.first_lack() {
         let Some(victim) = holders.pick(&needs) else {
-            return Err(match (holders.min_run_ends(), scope) {
-                (Some(until), _) => Obstacle::MinRun(kind, until),
-                (None, Scope::Limit(_)) => Obstacle::Limit(kind),
-                (None, Scope::Agent(_) | Scope::Device(..)) => Obstacle::Occupied(kind),
+            return Err(match (holders.spared_until(), holders.min_run_ends(), scope) {
+                (Some(until), ends, _) => {
+                    Obstacle::Patience(kind, ends.map_or(until, |ends| ends.min(until)))
+                }
+                (None, Some(until), _) => Obstacle::MinRun(kind, until),
+                (None, None, Scope::Limit(_)) => Obstacle::Limit(kind),
+                (None, None, Scope::Agent(_) | Scope::Device(..)) => Obstacle::Occupied(kind),
             });
         };
         needs.add_victim(claimant.books, victim);
@@ -169,18 +189,20 @@ fn choose_victims(
     Ok(RoomPlan { agent, guarantee, gpus, cost: cost(claimant, &victims), victims })
 }
 
-/// Holds and offers cost nothing.
-fn cost(claimant: &Claimant<'_>, victims: &[GrantKey]) -> Cost {
+/// Holds and offers cost nothing, and a pause loses no work.
+fn cost(claimant: &Claimant<'_>, victims: &[Victim]) -> Cost {
     let (books, mut cost, mut work_lost) = (claimant.books, Cost::default(), 0.0_f64);
-    let grants = victims.iter().flat_map(|&key| books.with_gang(key)).map(|key| books.grant(key));
-    for task in grants.filter(|grant| grant.stage == Stage::Running) {
+    let with_gang =
+        |victim: &Victim| books.with_gang(victim.grant).zip(std::iter::repeat(victim.way));
+    let grants = victims.iter().flat_map(with_gang).map(|(key, way)| (books.grant(key), way));
+    for (task, way) in grants.filter(|(grant, _)| grant.stage == Stage::Running) {
         let (role, share) = books.ranking().of_member(task.member);
-        let work = books.scale().share(&task.amounts) * (claimant.now - task.since).as_secs_f64();
+        let work = books.scale().share(&task.amounts) * task.run_time(claimant.now).as_secs_f64();
         cost.within_share |= role != claimant.demand.role && !claimant.owed.is_over(role);
         cost.own_role |= role == claimant.demand.role && claimant.guarantees.is_empty();
         cost.poorest = cost.poorest.max(Some(Reverse((books.ranking().rank(role), share))));
         cost.highest_priority = cost.highest_priority.max(Some(task.priority));
-        work_lost += work;
+        work_lost += if way == Way::Revoke { work } else { 0.0 };
     }
     Cost { work_lost: work_lost.to_bits(), ..cost }
 }
@@ -211,8 +233,9 @@ mod tests {
         let demand = books.add_demand(&demand("b", shape, 1));
         books.carry_out(Fairness::default().plan(books, &|_| None));
         let (filtered, now) = (&AgentSet::default(), books.now());
-        let request = Request { demand, by_share: true, filtered, now };
-        plan_room(&request.claimant(books), AgentKey::from_index(0)).map(|plan| plan.victims)
+        let request = Request { demand, by_share: true, filtered, patience: None, now };
+        plan_room(&request.claimant(books), AgentKey::from_index(0))
+            .map(|plan| plan.victims.iter().map(|victim| victim.grant).collect())
     }
 
     #[test]

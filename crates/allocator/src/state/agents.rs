@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
-use offerd_model::AgentName;
+use offerd_model::{AgentName, Time};
 use offerd_resources::{Kind, MAX_KINDS};
 
+use super::Kept;
 use crate::primitives::gpus::Gpus;
-use crate::primitives::{Account, AgentKey, AgentSet, Amounts, GPUS, GrantKey, KindSet};
+use crate::primitives::{Account, AgentKey, AgentSet, Amounts, DemandKey, GPUS, GrantKey, KindSet};
 
 /// Resources that the books cannot take in.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -42,6 +43,8 @@ pub(crate) struct Agent {
     pub(crate) grants: Vec<GrantKey>,
     /// Oldest first.
     pub(crate) holds: Vec<GrantKey>,
+    /// What a gathering hold keeps here.
+    pub(crate) kept: Option<Box<Kept>>,
     /// The kinds in `capacity`.
     pub(crate) kinds: KindSet,
     /// The number of its grants that are stopping or borrowed.
@@ -54,6 +57,8 @@ pub(crate) struct Agent {
     pub(super) borrowers: Amounts,
     pub(crate) gpus: Gpus,
     pub(crate) account: Account,
+    /// When a planned drain begins.
+    pub(crate) drains_at: Option<Time>,
 }
 
 impl Agent {
@@ -72,6 +77,15 @@ impl Agent {
         self.capacity.saturating_sub(&self.account.occupied())
     }
 
+    pub(crate) fn gathers_for(&self) -> Option<DemandKey> {
+        self.kept.as_ref().map(|kept| kept.demand)
+    }
+
+    /// What no grant has. It is free, except for what a gathering hold keeps.
+    pub(crate) fn unbooked(&self) -> Amounts {
+        self.capacity.saturating_sub(&self.account.all())
+    }
+
     /// What can be offered now. Holds are subtracted, so a victim's role cannot refill the room that it left.
     pub(crate) fn free(&self) -> Amounts {
         let mut free = Amounts::ZERO;
@@ -82,13 +96,16 @@ impl Agent {
     }
 
     pub(crate) fn free_of(&self, kind: usize) -> u64 {
-        if self.online { self.capacity[kind].saturating_sub(self.account.all_of(kind)) } else { 0 }
+        let taken =
+            self.account.all_of(kind) + self.kept.as_ref().map_or(0, |kept| kept.amounts[kind]);
+        if self.online { self.capacity[kind].saturating_sub(taken) } else { 0 }
     }
 
     /// What would be free with the stopping tasks and the borrowers gone. It is zero if there are none.
     pub(crate) fn free_soon(&self) -> Amounts {
         if self.online && self.is_yielding() {
-            self.capacity.saturating_sub(&(self.account.held() - &self.borrowers.unlent()))
+            let kept = self.kept.as_ref().map_or(Amounts::ZERO, |kept| kept.amounts);
+            self.capacity.saturating_sub(&(self.account.held() + &kept - &self.borrowers.unlent()))
         } else {
             Amounts::ZERO
         }

@@ -23,8 +23,8 @@ impl State {
             let slots: u64 = demand.offers.iter().map(|(_, offer)| self.grants[offer].slots).sum();
             ensure!(slots == demand.offered, "{key:?} has miscounted its offers");
             let is_counted = |&(_, task): &(_, &Grant)| {
-                (task.demand, task.guarantee, &task.amounts)
-                    == (key, None, &self.shape_of(key).amounts)
+                (task.demand, task.guarantee) == (key, None)
+                    && task.has_size(&self.shape_of(key).amounts)
                     && task.stage >= Stage::Running
             };
             let tasks = self.grants.iter().filter(is_counted).count();

@@ -6,10 +6,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::{Class, RescindReason, TaskId, TaskRecord, limits};
+use offerd_model::{Class, RescindReason, TaskId, TaskRecord, Time, limits};
 
 use super::labels::Count;
-use super::{Change, Grant, Grounds, Posting, State, Tags};
+use super::members::Stake;
+use super::{Change, Grant, Grounds, Losses, PauseUnit, Posting, Run, State, Tags, TaskTerms};
 use crate::primitives::gpus::{self, Portion};
 use crate::primitives::{
     AgentKey, Amounts, CPUS, DemandKey, FrameworkKey, GPUS, GrantKey, GuaranteeKey, Loan, Stage,
@@ -25,6 +26,8 @@ pub(crate) struct Slot {
     pub(crate) gpus: Option<Vec<Portion>>,
     /// If room was made for it: the `min_run` of the hold that kept the room.
     pub(crate) held: Option<Duration>,
+    /// See [`Run::gives_way_at`].
+    pub(crate) gives_way_at: Option<Time>,
 }
 
 impl Slot {
@@ -33,7 +36,7 @@ impl Slot {
         amounts: Arc<Amounts>,
         guarantee: Option<GuaranteeKey>,
     ) -> Self {
-        Self { agent, amounts, guarantee, gpus: None, held: None }
+        Self { agent, amounts, guarantee, gpus: None, held: None, gives_way_at: None }
     }
 
     pub(crate) fn in_hold(hold: &Grant, gpus: Vec<Portion>) -> Self {
@@ -43,6 +46,7 @@ impl Slot {
             guarantee: hold.guarantee,
             gpus: Some(gpus),
             held: Some(hold.min_run),
+            gives_way_at: None,
         }
     }
 }
@@ -60,7 +64,7 @@ pub(crate) struct Answer<'a> {
 
 /// Holds.
 impl State {
-    /// Keeps room for one task of a demand. A `min_run` above zero makes it a gathering hold.
+    /// Keeps room for one task of a demand, which will be safe for `min_run`.
     pub(crate) fn add_hold(
         &mut self,
         key: DemandKey,
@@ -70,15 +74,10 @@ impl State {
         min_run: Duration,
     ) {
         let (demand, amounts) = (&self.demands[key], self.shape_of(key).amounts.clone());
-        let tags = demand.tags.clone();
-        let grant = Grant::new(Stage::Hold, agent, demand.member, key, amounts, tags, self.now);
+        let grant = Grant::of((key, demand), Stage::Hold, agent, amounts, self.now);
         let hold = self.add_grant(Grant { guarantee, gpus, min_run, ..grant });
         self.agents[agent].holds.push(hold);
-        let demand = &mut self.demands[key];
-        demand.holds.insert((self.now, hold));
-        if !min_run.is_zero() {
-            demand.gathering_hold.get_or_insert(hold);
-        }
+        self.demands[key].holds.insert((self.now, hold));
     }
 
     /// Removes a hold, and the other holds of its gang.
@@ -97,12 +96,7 @@ impl State {
     fn remove_hold(&mut self, key: GrantKey) {
         let hold = self.remove_grant(key);
         self.agents[hold.agent].holds.retain(|&other| other != key);
-        let demand = &mut self.demands[hold.demand];
-        demand.holds.remove((hold.since, key));
-        if demand.gathering_hold == Some(key) {
-            demand.gathering_hold = None;
-            self.record(Change::GatheringEnded(hold.demand));
-        }
+        self.demands[hold.demand].holds.remove((hold.since, key));
     }
 }
 
@@ -110,7 +104,7 @@ impl State {
 impl State {
     /// Books an offer. If the demand already has a draft on the same agent, the slot is added to that.
     pub(crate) fn offer(&mut self, key: DemandKey, slot: Slot) {
-        let Slot { agent, amounts, guarantee, gpus, held } = slot;
+        let Slot { agent, amounts, guarantee, gpus, held, gives_way_at } = slot;
         let gpus = gpus.unwrap_or_else(|| self.free_devices(agent, &amounts));
         let offer = match self.outbox.draft((key, agent, guarantee)) {
             Some(offer) => {
@@ -118,9 +112,8 @@ impl State {
                 offer
             }
             None => {
-                let demand = &self.demands[key];
-                let (member, tags) = (demand.member, demand.tags.clone());
-                let grant = Grant::new(Stage::Offer, agent, member, key, amounts, tags, self.now);
+                let grant =
+                    Grant::of((key, &self.demands[key]), Stage::Offer, agent, amounts, self.now);
                 let offer = self.add_grant(Grant { guarantee, gpus, ..grant });
                 self.demands[key].offers.insert((self.now, offer));
                 self.outbox.add_draft((key, agent, guarantee), offer);
@@ -130,6 +123,9 @@ impl State {
         if let Some(min_run) = held {
             let offer = &mut self.grants[offer];
             (offer.from_hold, offer.min_run) = (true, offer.min_run.max(min_run));
+        }
+        if gives_way_at.is_some() {
+            self.grants[offer].set_run(Run { gives_way_at, ..Run::default() });
         }
         self.demands[key].offered += 1;
         self.record(Change::Offered(key));
@@ -176,8 +172,8 @@ impl State {
     /// Closes the offers, books the tasks, and returns the tasks' keys.
     pub(crate) fn answer(&mut self, answer: Answer<'_>) -> Vec<GrantKey> {
         let Answer { offers, tasks, left, filter } = answer;
-        let &Grant { agent, member, .. } = &self.grants[offers[0]];
-        let (framework, launches) = (self.members[member].framework, !tasks.is_empty());
+        let (&Grant { agent, framework, .. }, launches) =
+            (&self.grants[offers[0]], !tasks.is_empty());
         if launches {
             self.record(Change::OfferUsed(agent));
         }
@@ -208,31 +204,36 @@ impl State {
     pub(crate) fn launch_gang(
         &mut self,
         offers: &[GrantKey],
-        priorities: &[i32],
+        terms: &[TaskTerms],
         first: TaskId,
     ) -> Vec<GrantKey> {
         let key = self.grants[offers[0]].demand;
         let (demand, amounts) = (&self.demands[key], self.shape_of(key).amounts.clone());
         let tags = Arc::new(Tags { gang: Some(first), ..Tags::clone(&demand.tags) });
         let (framework, takes_guarantee) = (demand.framework, demand.takes_guarantee());
-        let (mut priorities, mut tasks, mut used_hold) = (priorities.iter(), Vec::new(), false);
+        let (mut terms, mut tasks, mut used_hold) = (terms.iter(), Vec::new(), false);
         for &offer in offers {
-            let Grant { agent, member, guarantee, min_run, slots, gpus, from_hold, .. } =
-                self.close_offer(offer, None);
+            let offer = self.close_offer(offer, None);
+            let Grant { agent, guarantee, min_run, slots, ref gpus, from_hold, .. } = offer;
             // Each slot added its own devices to the offer.
             let mut devices = gpus.chunks((gpus.len() / slots as usize).max(1));
-            for &priority in priorities.by_ref().take(slots as usize) {
-                let (amounts, tags) = (amounts.clone(), tags.clone());
-                let task = Grant::new(Stage::Running, agent, member, key, amounts, tags, self.now);
-                let gpus = devices.next().unwrap_or_default().to_vec();
+            for &terms in terms.by_ref().take(slots as usize) {
                 let task = Grant {
-                    gpus,
-                    priority,
+                    gpus: devices.next().unwrap_or_default().to_vec(),
+                    tags: tags.clone(),
+                    priority: terms.priority,
                     takes_guarantee,
                     guarantee,
                     min_run,
                     from_hold,
-                    ..task
+                    run: Run { gives_way_at: offer.run().gives_way_at, ..Run::of(terms) }.boxed(),
+                    ..Grant::of(
+                        (key, &self.demands[key]),
+                        Stage::Running,
+                        agent,
+                        amounts.clone(),
+                        self.now,
+                    )
                 };
                 tasks.push(self.launch(task));
             }
@@ -272,7 +273,8 @@ impl State {
         agent: AgentKey,
         framework: FrameworkKey,
         task: &TaskRecord,
-        amounts: Amounts,
+        mut amounts: Amounts,
+        losses: Losses,
     ) -> GrantKey {
         assert!(!self.agents[agent].online, "offers on the agent might no longer fit");
         let loan = if amounts[CPUS] > 0 { Loan::on_record(&task.borrowed) } else { Loan::None };
@@ -282,13 +284,17 @@ impl State {
 
         let (count, amount) = gpus::split(amounts[GPUS]);
         let devices = task.gpus.iter().filter(|&&device| u64::from(device) < limits::GPUS);
+        let TaskRecord { preemption, timeout, pauses, .. } = *task;
+        let paused_cpus = if pauses.is_paused() { std::mem::take(&mut amounts[CPUS]) } else { 0 };
+        let run = Run { preemption, timeout, losses, pauses, paused_cpus, ..Run::default() };
         let (no_demand, amounts) = (DemandKey::default(), Arc::new(loan.book(amounts)));
-        let since = task.launched_at;
+        let (owner, since) = ((member, framework), task.launched_at);
         let key = self.add_grant(Grant {
             gpus: devices.take(count).map(|&at| Portion { device: at as usize, amount }).collect(),
             priority: task.priority,
             takes_guarantee: loan == Loan::None && task.classes.contains(Class::Guaranteed),
-            ..Grant::new(Stage::Running, agent, member, no_demand, amounts, tags.clone(), since)
+            run: run.boxed(),
+            ..Grant::new(Stage::Running, agent, owner, no_demand, amounts, tags.clone(), since)
         });
         for &label in &tags.labels {
             self.labels.release(label);
@@ -298,15 +304,16 @@ impl State {
         }
         let role = self.members[member].role;
         self.record(Change::TaskAdopted { task: key, role, class: task.class });
+        self.note_if_paused(key);
         key
     }
 
     /// Gives a running task other amounts. If it grows out of an offer, that counts as a launch on the offer.
     pub(crate) fn resize_task(&mut self, key: GrantKey, amounts: Amounts, offer: Option<GrantKey>) {
-        let &Grant { agent, member, .. } = &self.grants[key];
+        let &Grant { agent, member, framework, .. } = &self.grants[key];
         let closed = offer.map(|offer| self.close_offer(offer, None));
         self.amend(key, |task| (task.kinds, task.amounts) = (amounts.kinds(), Arc::new(amounts)));
-        let (framework, role) = (self.members[member].framework, self.members[member].role);
+        let role = self.members[member].role;
         if let Some(offer) = closed {
             self.record(Change::OfferUsed(agent));
             self.record(Change::Answered { framework, launched: true, used_hold: offer.from_hold });
@@ -333,6 +340,7 @@ impl State {
     pub(crate) fn stop_task(&mut self, task: GrantKey) {
         if self.grants[task].stage == Stage::Running {
             self.amend(task, |task| (task.stage, task.guarantee) = (Stage::Stopping, None));
+            self.note_if_paused(task);
         }
     }
 
@@ -347,15 +355,29 @@ impl State {
     }
 
     pub(crate) fn end_task(&mut self, task: GrantKey) {
-        let grant = self.remove_grant(task);
-        assert!(grant.stage >= Stage::Running, "that is an offer");
-        if grant.stage == Stage::Running && !grant.is_borrowed() {
+        let grant @ &Grant { stage, demand, member, .. } = &self.grants[task];
+        assert!(stage >= Stage::Running, "that is an offer");
+        if stage == Stage::Running && !grant.is_borrowed() {
+            self.note_run(demand, member, grant.run_time(self.now));
             self.natural_ends += 1;
-            if let Some(demand) = self.demands.get_mut(grant.demand) {
+            if let Some(demand) = self.demands.get_mut(demand) {
                 demand.turns_over = true;
             }
+            self.members[member].turns_over = self.members[member].is_person();
+            if self.any_drain_planned() {
+                self.record(Change::GuessChanged(member));
+            }
         }
+        self.note_if_paused(task);
+        self.remove_grant(task);
         self.record(Change::TaskEnded);
+    }
+
+    /// A paused task that comes or goes changes what its unit needs in order to resume.
+    fn note_if_paused(&mut self, task: GrantKey) {
+        if self.grants[task].is_paused() {
+            self.record(Change::PauseChanged(PauseUnit::of(task, &self.grants[task])));
+        }
     }
 }
 
@@ -363,7 +385,7 @@ impl State {
 impl State {
     /// Ends a hold, rescinds an offer for `reason`, or revokes a task on `grounds`. A gang goes whole.
     pub(crate) fn take_back(&mut self, key: GrantKey, reason: RescindReason, grounds: &Grounds) {
-        self.losers.insert(self.members[self.grants[key].member].framework, ());
+        self.note_loss(key);
         match self.grants[key].stage {
             Stage::Hold => self.end_hold(key),
             Stage::Offer => drop(self.close_offer(key, Some(reason))),
@@ -371,6 +393,7 @@ impl State {
                 if self.grants[key].is_gathered() {
                     self.record(Change::GatheredTaskLost(self.grants[key].demand));
                 }
+                self.note_cut_short(key);
                 self.charge_gang(key, None);
                 for task in self.with_gang(key).collect::<Vec<_>>() {
                     self.outbox.revoke(task, grounds.clone(), &self.grants);
@@ -378,6 +401,12 @@ impl State {
                 }
             }
         }
+    }
+
+    pub(super) fn note_loss(&mut self, key: GrantKey) {
+        let &Grant { framework, member, .. } = &self.grants[key];
+        self.losers.insert(framework, ());
+        self.members[member].has_lost_room = self.members[member].is_person();
     }
 
     /// Marks what is booked from now on as part of a trial, or as real again.
@@ -396,7 +425,7 @@ impl State {
     fn add_grant(&mut self, mut grant: Grant) -> GrantKey {
         let (agent, count) = (&mut self.agents[grant.agent], grant.count(1));
         grant.place = agent.grants.len() as u32;
-        self.members[grant.member].grants += 1;
+        self.members.add_stake(grant.member, grant.framework, Stake::Grant);
         let key = self.grants.insert(grant);
         agent.grants.push(key);
         self.count_labels(key, count);
@@ -413,12 +442,12 @@ impl State {
         if let Some(&moved) = listed.get(grant.place as usize) {
             self.grants[moved].place = grant.place;
         }
-        self.members[grant.member].grants -= 1;
-        self.members.remove_if_idle(grant.member, &mut self.roles, &mut self.changes);
+        let Self { members, roles, changes, .. } = self;
+        members.remove_stake(grant.member, grant.framework, Stake::Grant, roles, changes);
         grant
     }
 
-    fn amend(&mut self, key: GrantKey, change: impl FnOnce(&mut Grant)) {
+    pub(super) fn amend(&mut self, key: GrantKey, change: impl FnOnce(&mut Grant)) {
         self.book(key, false);
         change(&mut self.grants[key]);
         self.book(key, true);
@@ -433,13 +462,19 @@ impl State {
     fn book(&mut self, key: GrantKey, add: bool) {
         let grant = &self.grants[key];
         if grant.stage >= Stage::Running {
-            let tasks = &mut self.roles[self.members[grant.member].role].tasks;
-            *tasks = if add { *tasks + 1 } else { *tasks - 1 };
+            let enter =
+                |sum: &mut u64, amount| *sum = if add { *sum + amount } else { *sum - amount };
+            let role = &mut self.roles[self.members[grant.member].role];
+            enter(&mut role.tasks, 1);
+            if grant.is_paused() {
+                enter(&mut role.paused, 1);
+                enter(&mut role.paused_cpus, grant.run().paused_cpus);
+            }
             if let Some(demand) = self.demands.get_mut(grant.demand)
                 && grant.guarantee.is_none()
-                && grant.amounts == self.shapes[demand.shape].amounts
+                && grant.has_size(&self.shapes[demand.shape].amounts)
             {
-                demand.tasks = if add { demand.tasks + 1 } else { demand.tasks - 1 };
+                enter(&mut demand.tasks, 1);
             }
         }
         let agent = &mut self.agents[grant.agent];
@@ -467,6 +502,12 @@ impl State {
         for kind in kinds.iter() {
             for account in &mut accounts {
                 account.post_one(stage, kind, amounts[kind], add);
+            }
+        }
+        if let Some(job) = self.members.job_in(member, grant.framework) {
+            job.account.post(stage, kinds, amounts, add);
+            if !self.is_in_trial {
+                self.changes.push(Change::JobShareChanged(grant.framework));
             }
         }
         let is_borrowing = stage != Stage::Stopping && grant.is_borrowed();

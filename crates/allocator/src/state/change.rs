@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use offerd_model::{Class, Time};
 
-use super::{Domain, Shape, Status, VictimKey};
+use super::{Domain, PauseUnit, Shape, Status, VictimKey};
 use crate::primitives::{
     AgentKey, DemandKey, FrameworkKey, GrantKey, GuaranteeKey, MemberKey, RoleKey, ShapeKey,
 };
@@ -31,6 +31,10 @@ pub(crate) enum Change {
     LendableChanged(AgentKey),
     /// The holds on an agent were blocked by a limit, and should be tried again.
     HoldsUnblocked(AgentKey),
+    /// A gathering hold has begun or ended on an agent.
+    KeptChanged(AgentKey),
+    /// A planned drain was set, moved or called off.
+    DrainPlanned,
 
     // Roles and frameworks.
     RoleAdded {
@@ -49,6 +53,8 @@ pub(crate) enum Change {
         role: RoleKey,
     },
     MemberRemoved(MemberKey),
+    /// A job holds more or less than it did.
+    JobShareChanged(FrameworkKey),
 
     // Guarantees and limits.
     GuaranteeAdded(GuaranteeKey),
@@ -101,6 +107,8 @@ pub(crate) enum Change {
     DemandRemoved(DemandKey),
     WaitBegan(DemandKey),
     WaitEnded(DemandKey),
+    /// It has come to the front of its line.
+    SteppedForward(DemandKey),
     /// It was put on one of its tiers of preferences, and so may have another shape.
     TierChosen(DemandKey),
     StatusChanged {
@@ -179,6 +187,10 @@ pub(crate) enum Change {
         role: RoleKey,
     },
     TaskEnded,
+    /// A task has ended by itself, so the guesses for its member's other tasks may have changed.
+    GuessChanged(MemberKey),
+    /// Other tasks of a unit are paused than before.
+    PauseChanged(PauseUnit),
 }
 
 impl Change {

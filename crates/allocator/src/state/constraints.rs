@@ -21,6 +21,8 @@ pub(crate) struct CompiledConstraints {
     pub(crate) own: Option<LabelKey>,
     pub(crate) gang: Option<u32>,
     pub(crate) loan: Loan,
+    /// For a resumption: the agents of its paused tasks in order, each with their number.
+    pub(crate) pins: Vec<(AgentKey, u64)>,
 }
 
 /// A rule on how many grants with a label are in an agent's domain.
@@ -112,7 +114,16 @@ impl CompiledConstraints {
             checks.push(Check { rule: rule.clone(), label, below, counts_itself });
         }
         let own = (strategy != Strategy::Balance).then_some(own);
-        Self { rules, checks, strategy, own, gang: placement.gang, loan }
+        Self { rules, checks, strategy, own, gang: placement.gang, loan, pins: Vec::new() }
+    }
+
+    /// The most tasks that its pins allow on an agent.
+    pub(crate) fn pinned_on(&self, agent: AgentKey) -> u64 {
+        match self.pins.binary_search_by_key(&agent, |&(agent, _)| agent) {
+            Ok(place) => self.pins[place].1,
+            Err(_) if self.pins.is_empty() => u64::MAX,
+            Err(_) => 0,
+        }
     }
 
     /// The labels that it counts by domain, each with the attribute that makes the domains.

@@ -4,16 +4,19 @@
 //! being served: with no loan, with borrowed cpus, and with borrowed cpus and memory. Each has its own
 //! shape and its own place in line, and they share one count. The caller knows only the first, the *primary*.
 
+use std::cmp::Reverse;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::{Class, Classes, Time};
+use offerd_model::{Class, Classes, FrameworkId, Preemption, Term, Time};
 use slotmap::{SecondaryMap, SlotMap};
 
 use super::Tags;
+use super::run_times::LastRuns;
 use crate::primitives::{
-    DemandKey, FrameworkKey, GrantKey, LabelKey, Loan, MemberKey, RoleKey, ShapeKey, SortedSet,
+    DemandKey, FrameworkKey, GrantKey, LabelKey, Loan, MemberKey, Rank, RoleKey, ShapeKey,
+    SortedSet,
 };
 
 /// Whether a demand waits for an offer, and in which line.
@@ -32,6 +35,29 @@ pub(crate) enum Status {
     Limited,
     /// It takes only guaranteed resources, so its rank does not matter and it is in no DRF queue.
     GuaranteeOnly,
+    /// It is left out of the queue until it comes to the front of its person's line.
+    Behind,
+}
+
+/// Orders the demands of one member. The lowest is served first.
+///
+/// A person's jobs go by priority, then by their shares, and then in the order of submission. The demands of a
+/// framework take turns. Either way, a paused task comes before a new one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place {
+    priority: Reverse<i32>,
+    is_new: bool,
+    share: Rank,
+    /// The job, or for a framework's demand the turn on which it was last served.
+    order: (Term, u64),
+}
+
+impl Place {
+    pub(super) fn of(demand: &Demand, share: Rank) -> Self {
+        let order =
+            demand.job_order.map_or((Term(0), demand.turn), |job| (job.term(), job.serial()));
+        Self { priority: Reverse(demand.priority), is_new: demand.resumes.is_none(), share, order }
+    }
 }
 
 /// A demand's shape with some of its preferences treated as musts.
@@ -62,9 +88,18 @@ pub(crate) struct Demand {
     pub(super) labels: Vec<LabelKey>,
     pub(crate) gang: Option<u64>,
     pub(crate) classes: Classes,
+    /// If it is a job's: the job's place in the order of submission.
+    pub(crate) job_order: Option<FrameworkId>,
+    /// It is zero unless the demand is a job's.
+    pub(crate) priority: i32,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) preemption: Preemption,
+    pub(super) last_runs: LastRuns,
+    /// If it is a resumption: one of the paused tasks that it is for.
+    pub(crate) resumes: Option<GrantKey>,
     /// The launches that are still to be made. `None` is open-ended.
     pub(crate) wanted: Option<u64>,
-    /// Its tasks that have just its shape and are not guaranteed.
+    /// Its tasks that have just its shape, or would have if they were not paused, and are not guaranteed.
     pub(crate) tasks: u64,
     /// The slots of its open offers.
     pub(crate) offered: u64,
@@ -72,11 +107,9 @@ pub(crate) struct Demand {
     pub(crate) offers: SortedSet<(Time, GrantKey)>,
     /// Oldest first.
     pub(crate) holds: SortedSet<(Time, GrantKey)>,
-    /// The hold in which room is gathering for it. For a gang, the first of them.
-    pub(crate) gathering_hold: Option<GrantKey>,
     pub(crate) status: Status,
     pub(crate) waiting_since: Time,
-    /// Whether any of its tasks has ended by itself.
+    /// Whether any of its tasks has ended by itself, or for a job any of its person's before it came.
     pub(crate) turns_over: bool,
     /// The turn on which it was last served.
     pub(crate) turn: u64,
@@ -92,6 +125,11 @@ impl Demand {
 
     pub(crate) fn is_waiting(&self) -> bool {
         self.status != Status::Idle
+    }
+
+    /// The status in which it joins the queue.
+    pub(super) fn first_status(&self) -> Status {
+        if self.takes_revocable() { Status::Queued } else { Status::GuaranteeOnly }
     }
 
     pub(crate) fn borrows(&self) -> bool {

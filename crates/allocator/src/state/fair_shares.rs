@@ -56,12 +56,6 @@ impl Balance {
         !Self { held: amount, ..self }.is_over()
     }
 
-    /// The least fair share at which it would be short by one more whole `step` than it is now.
-    pub(crate) fn next_whole_step(self, step: f64) -> f64 {
-        let steps = ((self.fair * (1.0 + TOLERANCE) - self.held) / step).max(0.0).floor();
-        self.held + (steps + 1.0) * step
-    }
-
     pub(crate) fn is_over(self) -> bool {
         self.held > self.fair * (1.0 + TOLERANCE)
     }

@@ -10,12 +10,12 @@ use offerd_model::{Class, TaskId, Time};
 use rustc_hash::FxHashMap;
 use slotmap::{SecondaryMap, SlotMap};
 
-use super::Tags;
 use super::labels::Count;
+use super::{Demand, Run, Tags};
 use crate::primitives::gpus::Portion;
 use crate::primitives::{
-    AgentKey, Amounts, DemandKey, GrantKey, GuaranteeKey, KindSet, LENT_CPUS, MemberKey, SortedSet,
-    Stage,
+    AgentKey, Amounts, CPUS, DemandKey, FrameworkKey, GrantKey, GuaranteeKey, KindSet, LENT_CPUS,
+    MemberKey, SortedSet, Stage,
 };
 
 #[derive(Debug, Clone)]
@@ -23,6 +23,7 @@ pub(crate) struct Grant {
     pub(crate) stage: Stage,
     pub(crate) agent: AgentKey,
     pub(crate) member: MemberKey,
+    pub(crate) framework: FrameworkKey,
     /// A task can outlive its demand, and then this key is stale. An adopted task never had one.
     pub(crate) demand: DemandKey,
     /// Shared with the shape where they are equal, which keeps a million tasks small.
@@ -37,8 +38,8 @@ pub(crate) struct Grant {
     pub(crate) guarantee: Option<GuaranteeKey>,
     /// For a task: whether its demand took guaranteed resources.
     pub(crate) takes_guarantee: bool,
-    /// How long a task is safe from revocation. It is more than zero only for gathered room: the gathering
-    /// hold, the offer that it becomes, and the tasks that are launched on that offer.
+    /// How long a task is safe from revocation. It is more than zero only for gathered room: the hold or offer
+    /// that a gathering hold becomes, and the tasks that start or resume there.
     pub(crate) min_run: Duration,
     /// The launches of a counted demand that it stands for. Only an offer can have more than one.
     pub(crate) slots: u64,
@@ -46,6 +47,7 @@ pub(crate) struct Grant {
     pub(crate) from_hold: bool,
     /// Its place in its agent's list of grants.
     pub(super) place: u32,
+    pub(super) run: Option<Box<Run>>,
 }
 
 /// Sorts the grants of one framework in the order in which they are taken back: holds, then offers,
@@ -69,10 +71,22 @@ impl VictimKey {
 }
 
 impl Grant {
-    pub(crate) fn new(
+    /// A grant of a demand.
+    pub(crate) fn of(
+        (key, demand): (DemandKey, &Demand),
         stage: Stage,
         agent: AgentKey,
-        member: MemberKey,
+        amounts: Arc<Amounts>,
+        since: Time,
+    ) -> Self {
+        let (owner, tags) = ((demand.member, demand.framework), demand.tags.clone());
+        Self::new(stage, agent, owner, key, amounts, tags, since)
+    }
+
+    pub(super) fn new(
+        stage: Stage,
+        agent: AgentKey,
+        (member, framework): (MemberKey, FrameworkKey),
         demand: DemandKey,
         amounts: Arc<Amounts>,
         tags: Arc<Tags>,
@@ -82,6 +96,7 @@ impl Grant {
             stage,
             agent,
             member,
+            framework,
             demand,
             kinds: amounts.kinds(),
             amounts,
@@ -95,7 +110,47 @@ impl Grant {
             slots: 1,
             from_hold: false,
             place: 0,
+            run: None,
         }
+    }
+
+    pub(crate) fn run(&self) -> Run {
+        self.run.as_deref().copied().unwrap_or_default()
+    }
+
+    pub(crate) fn set_run(&mut self, run: Run) {
+        self.run = run.boxed();
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.paused_cpus > 0)
+    }
+
+    /// Whether it was backfilled into gathered room, on the terms that it gives that back.
+    pub(crate) fn is_filler(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.gives_way_at.is_some())
+    }
+
+    /// Its amounts, with the cpus that it has given up if it is paused.
+    pub(crate) fn whole(&self) -> Amounts {
+        let mut amounts = *self.amounts;
+        amounts[CPUS] += self.run().paused_cpus;
+        amounts
+    }
+
+    pub(super) fn has_size(&self, amounts: &Arc<Amounts>) -> bool {
+        if self.is_paused() { self.whole() == **amounts } else { self.amounts == *amounts }
+    }
+
+    /// How long it has run, without its pauses.
+    pub(crate) fn run_time(&self, now: Time) -> Duration {
+        let paused = self.run.as_ref().map_or(Duration::ZERO, |run| run.pauses.total(now));
+        (now - self.since).saturating_sub(paused)
+    }
+
+    /// When it was last given its cpus.
+    pub(crate) fn served_at(&self) -> Time {
+        self.run.as_ref().and_then(|run| run.resumed_at).unwrap_or(self.since)
     }
 
     pub(crate) fn kinds(&self) -> KindSet {
@@ -106,7 +161,7 @@ impl Grant {
         self.kinds.contains(LENT_CPUS)
     }
 
-    /// Whether its room was collected by a gathering hold, or is being collected now.
+    /// Whether its room was collected by a gathering hold.
     pub(crate) fn is_gathered(&self) -> bool {
         !self.min_run.is_zero()
     }
@@ -123,7 +178,10 @@ impl Grant {
 
     /// Whether it is a running task that could be moved into a guarantee.
     pub(crate) fn is_promotable(&self) -> bool {
-        self.stage == Stage::Running && self.takes_guarantee && self.guarantee.is_none()
+        self.stage == Stage::Running
+            && self.takes_guarantee
+            && self.guarantee.is_none()
+            && !self.is_paused()
     }
 
     pub(crate) fn class(&self) -> Class {
@@ -182,7 +240,7 @@ impl Grants {
     }
 
     pub(super) fn of_gang(&self, gang: TaskId) -> impl Iterator<Item = GrantKey> + Clone {
-        self.gangs[&gang].iter().copied()
+        self.gangs.get(&gang).into_iter().flatten().copied()
     }
 
     pub(super) fn insert(&mut self, grant: Grant) -> GrantKey {

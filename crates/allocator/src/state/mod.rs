@@ -14,16 +14,23 @@ mod constraints;
 mod copy;
 mod demands;
 mod domains;
+mod drains;
 mod fair_shares;
+mod gatherings;
 mod grants;
 mod guarantees;
 mod inventory;
 mod labels;
 mod members;
 mod outbox;
+mod pauses;
 mod roles;
+mod run_times;
 mod shapes;
+mod terms;
 mod wants;
+
+use std::collections::BTreeMap;
 
 use offerd_model::{Settings, Time};
 use slotmap::SecondaryMap;
@@ -40,16 +47,20 @@ pub(crate) use booking::{Answer, Slot};
 pub(crate) use change::{Change, Posting};
 pub(crate) use constraints::Check;
 pub(crate) use copy::StateCopy;
-pub(crate) use demands::{Demand, Demands, Status};
+pub(crate) use demands::{Demand, Demands, Place, Status};
 pub(crate) use domains::{Domain, Domains};
 pub(crate) use fair_shares::{Balance, FairShare, Node, Shares};
+pub(crate) use gatherings::{Gathering, Kept};
 pub(crate) use grants::{Grant, Grants, VictimKey};
 pub(crate) use guarantees::{Coverage, Guarantee, Guarantees};
 pub(crate) use labels::{Labels, Tags};
 pub(crate) use members::{Member, Members};
 pub use outbox::{Decision, Grounds};
+pub(crate) use pauses::PauseUnit;
 pub(crate) use roles::{Role, Roles};
 pub(crate) use shapes::{Shape, Shapes};
+pub(crate) use terms::Run;
+pub use terms::{Losses, TaskTerms};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct State {
@@ -70,6 +81,9 @@ pub(crate) struct State {
     shapes: Shapes,
     labels: Labels,
     grants: Grants,
+    gatherings: BTreeMap<DemandKey, Gathering>,
+    drains: drains::Drains,
+    run_times: run_times::RunTimes,
     /// The sum of all grants.
     account: Account,
     /// The sum of all fair shares.
@@ -198,7 +212,26 @@ impl State {
     }
 
     pub(crate) fn demands_of(&self, framework: FrameworkKey) -> impl Iterator<Item = DemandKey> {
-        self.members.of(framework).flat_map(|member| member.demands.iter().copied())
+        self.members.demands_of(framework)
+    }
+
+    /// Whether a demand is a job's or a resumption, and so waits in a line.
+    pub(crate) fn waits_in_line(&self, key: DemandKey) -> bool {
+        let demand = &self.demands[key];
+        demand.job_order.is_some() || demand.resumes.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn place_in_member(&self, key: DemandKey) -> Place {
+        let demand = &self.demands[key];
+        let share = demand.job_order.map(|_| self.job_share(demand.framework, &Amounts::ZERO));
+        Place::of(demand, share.unwrap_or_default())
+    }
+
+    /// The share that a job would have with `more`.
+    pub(crate) fn job_share(&self, framework: FrameworkKey, more: &Amounts) -> Rank {
+        let held = self.members.job(framework).map_or(Amounts::ZERO, |job| job.account.held());
+        Rank::of_share(self.scale.share(&(held + more)))
     }
 
     /// The role that a grant is charged to.
@@ -228,8 +261,9 @@ impl State {
         self.agents[agent].grants.iter().map(|&key| &self.grants[key])
     }
 
-    pub(crate) fn has_lost_room(&self, framework: FrameworkKey) -> bool {
-        self.losers.contains_key(framework)
+    /// Whether a demand's framework or person has had room taken back.
+    pub(crate) fn has_lost_room(&self, demand: &Demand) -> bool {
+        self.losers.contains_key(demand.framework) || self.members[demand.member].has_lost_room
     }
 
     /// Whether room has been made for a demand that it has not used yet.

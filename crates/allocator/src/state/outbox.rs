@@ -40,6 +40,18 @@ pub enum Decision {
         /// Why.
         grounds: Grounds,
     },
+    /// Freeze a task. Its cpus are free already, and it keeps the rest.
+    Pause {
+        /// The task.
+        task: GrantKey,
+        /// Why.
+        grounds: Grounds,
+    },
+    /// Let a paused task run again. It has its cpus back.
+    Resume {
+        /// The task.
+        task: GrantKey,
+    },
     /// A task has been promoted into a guarantee, or has lost its place in one.
     Reclass {
         /// The task.
@@ -49,7 +61,7 @@ pub enum Decision {
     },
 }
 
-/// Why a task is revoked.
+/// Why a task is revoked or paused.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Grounds {
     /// A framework in this role is owed the room by its fair share.
@@ -58,6 +70,10 @@ pub enum Grounds {
     Guarantee(RoleName),
     /// This role is over its limit.
     Limit(RoleName),
+    /// A job of the same person has a higher priority.
+    Priority,
+    /// The task was backfilled into room that was gathered for this role, which can now use it.
+    Backfill(RoleName),
 }
 
 /// One round makes at most one offer for each of these.
@@ -103,12 +119,18 @@ impl Outbox {
         }
     }
 
-    /// A change of the task's class is announced first, so that no guaranteed task seems to be revoked.
     pub(super) fn revoke(&mut self, task: GrantKey, grounds: Grounds, grants: &Grants) {
-        if let Some(known) = self.known_classes.remove(&task) {
-            self.announce_class(task, known, grants);
-        }
+        self.announce_class_now(task, grants);
         self.decisions.push(Decision::Revoke { task, grounds });
+    }
+
+    pub(super) fn pause(&mut self, task: GrantKey, grounds: Grounds, grants: &Grants) {
+        self.announce_class_now(task, grants);
+        self.decisions.push(Decision::Pause { task, grounds });
+    }
+
+    pub(super) fn resume(&mut self, task: GrantKey) {
+        self.decisions.push(Decision::Resume { task });
     }
 
     /// Notes a task's class before it changes.
@@ -153,6 +175,13 @@ impl Outbox {
                 resources,
                 class: grant.class(),
             });
+        }
+    }
+
+    /// So that no guaranteed task seems to be revoked or paused.
+    fn announce_class_now(&mut self, task: GrantKey, grants: &Grants) {
+        if let Some(known) = self.known_classes.remove(&task) {
+            self.announce_class(task, known, grants);
         }
     }
 

@@ -21,7 +21,7 @@ pub(crate) struct Role {
     /// The hidden role that holds what this one borrows. It has this role as its parent, but is not
     /// among the children. `quota/borrowing.rs` explains it.
     pub(crate) borrower: Option<RoleKey>,
-    /// The number of frameworks that have a demand or a grant in it.
+    /// The number of frameworks and people that have a demand or a grant in it.
     pub(crate) members: usize,
 
     /// The grants of its own members.
@@ -33,6 +33,9 @@ pub(crate) struct Role {
     /// The part of `account` that is charged to guarantees.
     pub(crate) guaranteed: Amounts,
     pub(crate) tasks: u64,
+    /// Those of its tasks that are paused, and the cpus that they have given up.
+    pub(crate) paused: u64,
+    pub(crate) paused_cpus: u64,
     pub(crate) revocations: u64,
 
     /// The most that its subtree may hold, with `u64::MAX` for each kind that the policy does not name.

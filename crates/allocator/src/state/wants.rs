@@ -2,18 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use offerd_model::{Classes, Constraint, RoleName};
+use offerd_model::{Classes, Constraint, FrameworkId, RoleName};
 
 use super::constraints::CompiledConstraints;
 use super::demands::Tier;
+use super::members::Stake;
 use super::{Change, Demand, State, Status, Tags};
-use crate::primitives::{AgentKey, DemandKey, FrameworkKey, LabelKey, Loan, MemberKey, SortedSet};
+use crate::primitives::{
+    AgentKey, DemandKey, FrameworkKey, GrantKey, LabelKey, Loan, MemberKey, SortedSet,
+};
 
 impl State {
     pub(crate) fn add_framework(&mut self) -> FrameworkKey {
         let key = self.members.add_framework();
         self.record(Change::FrameworkAdded(key));
         key
+    }
+
+    pub(crate) fn set_job(&mut self, key: FrameworkKey, person: &str, id: FrameworkId) {
+        self.members.set_job(key, person, id);
     }
 
     pub(crate) fn remove_framework(&mut self, key: FrameworkKey) {
@@ -31,11 +38,40 @@ impl State {
         wanted: Option<u64>,
     ) -> DemandKey {
         let member = self.member_for(framework, &stated.role.clone().unwrap_or_default(), loan);
+        let key = self.insert_demand((member, framework), stated, loan, &[]);
+        self.demands[key].primary = primary.unwrap_or(key);
+        self.record(Change::DemandAdded(key));
+        self.set_wanted(key, wanted);
+        key
+    }
+
+    /// Adds the resumption of a paused task, which can be served only on `pins`.
+    pub(super) fn add_pinned_demand(
+        &mut self,
+        task: GrantKey,
+        stated: &offerd_model::Demand,
+        pins: &[(AgentKey, u64)],
+    ) {
+        let owner = (self.grants[task].member, self.grants[task].framework);
+        let key = self.insert_demand(owner, stated, Loan::None, pins);
+        self.demands[key].resumes = Some(task);
+        self.record(Change::DemandAdded(key));
+        self.set_wanted(key, stated.count);
+    }
+
+    fn insert_demand(
+        &mut self,
+        (member, framework): (MemberKey, FrameworkKey),
+        stated: &offerd_model::Demand,
+        loan: Loan,
+        pins: &[(AgentKey, u64)],
+    ) -> DemandKey {
         let tags = self.labels.tags(framework, &stated.id, &stated.placement.labels, None);
         let mut labels = tags.labels.clone();
-        let tiers = self.build_tiers(stated, loan, &tags, &mut labels);
+        let tiers = self.build_tiers(stated, loan, pins, &tags, &mut labels);
+        let job_order = self.members.job_in(member, framework).map(|job| job.order);
         let key = self.demands.insert(|key| Demand {
-            primary: primary.unwrap_or(key),
+            primary: key,
             loan,
             framework,
             role: self.members[member].role,
@@ -47,21 +83,24 @@ impl State {
             labels,
             gang: stated.placement.gang.map(u64::from),
             classes: if loan == Loan::None { stated.classes } else { Classes::REVOCABLE },
+            job_order,
+            priority: job_order.map_or(0, |_| stated.priority),
+            timeout: stated.timeout,
+            preemption: stated.preemption,
+            last_runs: Default::default(),
+            resumes: None,
             wanted: Some(0),
             tasks: 0,
             offered: 0,
             offers: SortedSet::default(),
             holds: SortedSet::default(),
-            gathering_hold: None,
             status: Status::Idle,
             waiting_since: self.now,
-            turns_over: false,
+            turns_over: self.members[member].turns_over,
             turn: 0,
             entitled: None,
         });
-        self.members[member].demands.push(key);
-        self.record(Change::DemandAdded(key));
-        self.set_wanted(key, wanted);
+        self.members.add_stake(member, framework, Stake::Demand(key));
         key
     }
 
@@ -77,7 +116,7 @@ impl State {
 
     /// Removes a demand that is idle and has no offers or holds. Its tasks stay.
     pub(crate) fn remove_demand(&mut self, key: DemandKey) {
-        let Demand { member, tiers, labels, .. } = self.demands.remove(key);
+        let Demand { member, framework, tiers, labels, .. } = self.demands.remove(key);
         self.record(Change::DemandRemoved(key));
         for tier in tiers {
             self.shapes.release(tier.shape, &mut self.labels, &mut self.changes);
@@ -85,8 +124,8 @@ impl State {
         for label in labels {
             self.labels.release(label);
         }
-        self.members[member].demands.retain(|&other| other != key);
-        self.members.remove_if_idle(member, &mut self.roles, &mut self.changes);
+        let Self { members, roles, changes, .. } = self;
+        members.remove_stake(member, framework, Stake::Demand(key), roles, changes);
     }
 
     /// Sets the count that the variants of a demand share, if it has several.
@@ -124,8 +163,20 @@ impl State {
     }
 
     pub(crate) fn end_waiting(&mut self, key: DemandKey) {
+        self.end_gathering(key);
         self.leave_line(key);
         self.record(Change::WaitEnded(key));
+    }
+
+    /// Takes a job out of the queue, since another is now ahead of it in its line.
+    pub(crate) fn step_back(&mut self, key: DemandKey) {
+        self.set_status(key, Status::Behind);
+        self.disentitle(key);
+    }
+
+    pub(crate) fn step_forward(&mut self, key: DemandKey) {
+        self.set_status(key, self.demands[key].first_status());
+        self.record(Change::SteppedForward(key));
     }
 
     /// Moves a waiting demand to a tier with fewer preferences.
@@ -201,7 +252,7 @@ impl State {
     fn join_line(&mut self, key: DemandKey, tier: usize) {
         let demand = &mut self.demands[key];
         (demand.tier, demand.shape) = (tier, demand.tiers[tier].shape);
-        let status = if demand.takes_revocable() { Status::Queued } else { Status::GuaranteeOnly };
+        let status = demand.first_status();
         self.set_status(key, status);
         self.record(Change::TierChosen(key));
     }
@@ -216,6 +267,7 @@ impl State {
         &mut self,
         stated: &offerd_model::Demand,
         loan: Loan,
+        pins: &[(AgentKey, u64)],
         tags: &Tags,
         acquired: &mut Vec<LabelKey>,
     ) -> Vec<Tier> {
@@ -228,8 +280,9 @@ impl State {
                 constraint.wait().is_none_or(|own| wait.is_some_and(|wait| own >= wait))
             };
             let rules = placement.constraints.iter().filter(holds).map(Constraint::rule);
-            let constraints =
+            let mut constraints =
                 CompiledConstraints::new(rules, placement, loan, tags, &mut self.labels, acquired);
+            constraints.pins = pins.to_vec();
             let (shape, is_new) = self.shapes.acquire(&stated.shape, constraints, &self.kinds);
             if is_new {
                 self.labels.watch(

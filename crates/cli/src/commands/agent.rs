@@ -4,7 +4,7 @@ use offerd_client::{
     Resources, RoleChange, RoleName,
 };
 
-use super::agent_drain::{Drain, drain, remove, resume};
+use super::agent_drain::{Chosen, Drain, drain, remove, resume};
 use super::agent_start::{Start, serve};
 use super::role_changes::Options;
 use crate::render::{Column, Format, ago, amount, beside, percent, resources, usage};
@@ -25,10 +25,10 @@ pub(crate) enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Give an agent no new tasks, as before maintenance. That lasts through restarts, until `resume`
+    /// Give agents no new tasks, now or from a date, as for maintenance. That lasts through restarts
     Drain(Drain),
-    /// Give tasks again to an agent that is draining or set aside
-    Resume { name: AgentName },
+    /// Give tasks again to agents that are draining or set aside, or call off a planned drain
+    Resume(Chosen),
     /// Forget an agent that is gone for good, or stop one that is drained
     ///
     /// Its tasks are reported lost. If it comes back with a valid join token, it is a new agent and they are killed.
@@ -85,6 +85,7 @@ const COLUMNS: &[Column<AgentView>] = &[
         stopped => format!("{} / {stopped}", amount(&agent.borrowed, &Kind::CPUS)),
     }),
     ("VERSION", version),
+    ("DRAIN", drain_plan),
     ("FAULT", |agent| agent.fault.clone().unwrap_or_default()),
     ("ATTRIBUTES", attributes),
 ];
@@ -100,6 +101,7 @@ const FIELDS: &[Column<AgentView>] = &[
         .unwrap_or_default()
     }),
     ("Host", |agent| agent.host.clone()),
+    ("Drain", drain_plan),
     ("Drain deadline", |agent| agent.drain_deadline.map(|at| at.to_string()).unwrap_or_default()),
     ("Version", version),
     ("Isolation", |agent| match agent.isolation_reason.as_str() {
@@ -159,6 +161,16 @@ fn state(agent: &AgentView) -> String {
         .fold(agent.state.to_string(), |state, (_, note)| state + note)
 }
 
+/// For example `from 2026-03-01T18:00:00.000Z until 2026-03-01T20:00:00.000Z (new kernel)`.
+fn drain_plan(agent: &AgentView) -> String {
+    let parts = [
+        agent.drain_at.map(|at| format!("from {at}")),
+        agent.drain_until.map(|until| format!("until {until}")),
+        agent.drain_reason.as_ref().map(|reason| format!("({reason})")),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
 fn version(agent: &AgentView) -> String {
     match agent.keeper_version.as_str() {
         keeper if keeper.is_empty() || keeper == agent.version => agent.version.clone(),
@@ -189,7 +201,7 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
             format.show(&target.connect().await?.agent(&name).await?, FIELDS)
         }
         Command::Drain(args) => drain(args, &target.connect().await?).await,
-        Command::Resume { name } => resume(&name, &target.connect().await?).await,
+        Command::Resume(agents) => resume(agents, &target.connect().await?).await,
         Command::Remove { name } => remove(&name, &target.connect().await?).await,
         Command::Reserve { name, role, resources, options } => {
             let client = target.connect().await?;

@@ -34,9 +34,11 @@ fn lines(Explanation { roles, demands, waiting_demands, .. }: &Explanation) -> V
     let has_children = |role: &RoleExplanation| {
         roles.iter().any(|other| other.name.parent().as_ref() == Some(&role.name))
     };
+    let has_paused = roles.iter().any(|role| role.paused > 0);
     let roles = roles.iter().map(|role| role_lines(role, has_children(role)));
     let mut blocks: Vec<Vec<String>> = roles.chain(waiting).collect();
     match waiting_demands.saturating_sub(demands.len() as u64) {
+        0 if has_paused => {}
         0 if demands.is_empty() => blocks
             .push(vec!["It is not waiting: it has, or has on offer, all that it asks for.".into()]),
         0 => {}
@@ -73,6 +75,12 @@ fn role_lines(role: &RoleExplanation, has_children: bool) -> Vec<String> {
     }
     if !role.guaranteed.is_zero() {
         lines.push(format!("  Guaranteed:  {} in use", resources(&role.guaranteed)));
+    }
+    if role.paused > 0 {
+        lines.push(format!(
+            "  Paused:      {}, which go on before new ones start",
+            count_of(role.paused, "task")
+        ));
     }
     let rival = |rival: &Rival| format!("{} (share {})", rival.name, percent(rival.share));
     let ahead: Vec<_> = role.ahead.iter().map(rival).collect();

@@ -1,5 +1,5 @@
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use offerd_client::{Account, Client, DemandExplanation, JobId, JobState, JobView};
@@ -42,11 +42,17 @@ const COLUMNS: &[Column<JobView>] = &[
     ("NAME", |job| job.name.clone()),
     ("ROLE", |job| job.role.to_string()),
     ("USER", |job| job.user.clone().unwrap_or_default()),
+    ("BY", |job| job.submitted_by.clone().unwrap_or_default()),
     ("STATE", |job| job.state.to_string()),
     ("SUCCEEDED", |job| format!("{} / {}", job.succeeded, job.count)),
-    ("RUNNING", |job| job.running.to_string()),
+    ("RUNNING", |job| job.running.saturating_sub(job.paused).to_string()),
+    ("PAUSED", |job| if job.paused == 0 { String::new() } else { job.paused.to_string() }),
     ("FAILED", |job| job.failed.to_string()),
     ("AGE", |job| ago(job.submitted_at)),
+    ("STARTS IN", |job| {
+        let left = job.expected_start.map(|start| start.at - SystemTime::now().into());
+        left.map(|left| span(left.as_secs_f64())).unwrap_or_default()
+    }),
     ("COMMAND", |job| command_line(&job.command, 40)),
 ];
 
@@ -74,7 +80,16 @@ const FIELDS: &[Column<Report>] = &[
     ("User", |report| report.job.user.clone().unwrap_or_default()),
     ("Each task", |report| resources(&report.job.shape)),
     ("Placement", |report| report.job.placement.to_string()),
-    ("Submitted", |report| report.job.submitted_at.to_string()),
+    (
+        "Priority",
+        |Report { job, .. }| {
+            if job.priority == 0 { String::new() } else { job.priority.to_string() }
+        },
+    ),
+    ("Submitted", |Report { job, .. }| match &job.submitted_by {
+        Some(person) => format!("{}, by {person}", job.submitted_at),
+        None => job.submitted_at.to_string(),
+    }),
     ("Ended", |Report { job, .. }| {
         job.ended_at
             .map(|at| format!("{at}, after {}", span((at - job.submitted_at).as_secs_f64())))
@@ -83,7 +98,8 @@ const FIELDS: &[Column<Report>] = &[
     ("Tasks", |Report { job, .. }| {
         let rest = job.count.saturating_sub(job.succeeded + job.running + job.failed);
         let counts = [
-            (job.running, "running"),
+            (job.running.saturating_sub(job.paused), "running"),
+            (job.paused, "paused"),
             (job.failed, "failed"),
             (rest, if job.ended_at.is_some() { "not run" } else { "waiting" }),
         ];
@@ -106,6 +122,14 @@ const FIELDS: &[Column<Report>] = &[
                 .iter()
                 .map(|each| format!("{}: {}", span(each.seconds), each.summary))
                 .collect()
+        })
+    }),
+    ("Paused", |report| {
+        report.past(|past| {
+            Vec::from_iter(
+                (past.paused_seconds > 0.0)
+                    .then(|| format!("{}, summed over its tasks", span(past.paused_seconds))),
+            )
         })
     }),
     ("Setbacks", |report| {
@@ -183,7 +207,7 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<ExitCod
 }
 
 async fn report(client: &Client, id: JobId) -> Result<Report> {
-    let (job, mut accounts) = (client.job(id).await?, client.accounts(None, Some(id)).await?);
+    let (mut job, mut accounts) = (client.job(id).await?, client.accounts(None, Some(id)).await?);
     usage_since::note_cut(&accounts);
     let waiting = match job.frameworks.last().filter(|_| job.ended_at.is_none()) {
         // The job may have ended since it was read, and its framework is then gone.
@@ -192,6 +216,7 @@ async fn report(client: &Client, id: JobId) -> Result<Report> {
         }
         None => None,
     };
+    job.expected_start = waiting.as_ref().and_then(|why| why.expected_start);
     Ok(Report { job, waiting, history: accounts.roles.pop() })
 }
 

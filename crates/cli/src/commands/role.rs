@@ -51,6 +51,13 @@ pub(crate) struct Set {
     /// The longest that its tasks may take to stop. A new role has its parent's, else 2m
     #[arg(long, value_name = "DUR", value_parser = parse_duration, allow_hyphen_values = true)]
     max_grace: Option<Duration>,
+    /// Its tasks that have run for less are revoked, though they lose work. A new role has its parent's, else the setting
+    #[arg(long, value_name = "DUR", value_parser = parse_duration, allow_hyphen_values = true)]
+    revoke_under: Option<Duration>,
+    /// The longest that it waits for tasks that would lose work, or that others wait for its own. A new role has its
+    /// parent's, else the setting
+    #[arg(long, value_name = "DUR", value_parser = parse_duration, allow_hyphen_values = true)]
+    max_wait: Option<Duration>,
     #[command(flatten)]
     options: Options,
 }
@@ -89,6 +96,7 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
             (change.weight, change.guarantee, change.limit) =
                 (set.weight, set.guarantee, set.limit);
             (change.min_run, change.max_grace) = (set.min_run, set.max_grace);
+            (change.revoke_under, change.max_wait) = (set.revoke_under, set.max_wait);
             set.options.report_set(
                 &target.connect().await?.set_role(&set.name, &change, set.options.into()).await?,
             )

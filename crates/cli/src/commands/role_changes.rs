@@ -10,12 +10,12 @@ use offerd_client::{
 
 use crate::render::{self, Column, Format, count_of, percent, say};
 
-/// How many revoked tasks a table lists. The JSON has more.
+/// How many tasks a table lists. The JSON has more.
 const LISTED: usize = 50;
 
 #[derive(Debug, Clone, Copy, clap::Args)]
 pub(crate) struct Options {
-    /// Change nothing. Show the shares before and after, and the tasks that would be revoked
+    /// Change nothing. Show the shares before and after, and the tasks that would be paused or revoked
     #[arg(long)]
     dry_run: bool,
     /// Allow guarantees that cannot all be met, and resources or agents that the cluster lacks
@@ -33,13 +33,13 @@ const SHARES: &[Column<ShareForecast>] = &[
     ("TASKS AFTER", |role| role.tasks_after.to_string()),
 ];
 
-const REVOKED: &[Column<RevocationForecast>] = &[
+const INTERRUPTED: &[Column<RevocationForecast>] = &[
     ("ID", |task| task.id.to_string()),
     ("NAME", |task| task.name.clone()),
     ("ROLE", |task| task.role.to_string()),
     ("AGENT", |task| task.agent.to_string()),
     ("HAS RUN", |task| format_duration(Duration::from_secs(task.age.as_secs()))),
-    ("REVOKED IN", |task| format_duration(Duration::from_secs(task.after.as_secs()))),
+    ("IN", |task| format_duration(Duration::from_secs(task.after.as_secs()))),
 ];
 
 impl From<Options> for ChangeOptions {
@@ -98,17 +98,22 @@ fn show_forecast(forecast: &Forecast) -> Result<()> {
         render::table(&forecast.roles, SHARES)?;
         say!()?;
     }
-    let listed = &forecast.revoked[..forecast.revoked.len().min(LISTED)];
-    if listed.is_empty() {
-        say!("No task would be revoked.")?;
-    } else {
-        let cut = if forecast.revocations > listed.len() as u64 {
-            format!(", these {LISTED} first")
-        } else {
-            String::new()
-        };
-        say!("{} would be revoked{cut}:", count_of(forecast.revocations, "task"))?;
-        render::table(listed, REVOKED)?;
+    if forecast.pauses > 0 {
+        show_tasks(&forecast.paused, forecast.pauses, "paused, with nothing lost")?;
+        say!()?;
+    }
+    match forecast.revocations {
+        0 => say!("No task would be revoked.")?,
+        count => show_tasks(&forecast.revoked, count, "revoked")?,
     }
     Ok(say!("This was a dry run: nothing has changed.")?)
+}
+
+/// `first` are the first of `count` tasks.
+fn show_tasks(first: &[RevocationForecast], count: u64, fate: &str) -> Result<()> {
+    let listed = &first[..first.len().min(LISTED)];
+    let cut =
+        if count > listed.len() as u64 { format!(", these {LISTED} first") } else { String::new() };
+    say!("{} would be {fate}{cut}:", count_of(count, "task"))?;
+    render::table(listed, INTERRUPTED)
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use nix::unistd::{User, geteuid};
 use offerd_client::{
-    Class, Classes, ErrorKind, Files, Invalid, Kind, Lends, Resources, RoleName, Status, TaskSpec,
-    parse_duration,
+    Class, Classes, ErrorKind, Files, Invalid, Kind, Lends, Preemption, Resources, RoleName,
+    Status, TaskSpec, parse_duration,
 };
 use offerd_jobs::{Controls, Job, Progress};
 use tokio::sync::{mpsc, watch};
@@ -25,7 +25,8 @@ const NOTICES: usize = 64;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "A task that is revoked runs again, and is no failure. The exit status is 0 if every task \
+    after_help = "A task whose room another is owed may be paused, and later goes on. One that is revoked runs again, and \
+    is no failure. The exit status is 0 if every task \
     succeeded. Otherwise it is that of the task if there is just one, and else 1. Ctrl-C kills the tasks."
 )]
 pub(crate) struct Args {
@@ -38,7 +39,7 @@ pub(crate) struct Args {
     /// A name for listings [default: the program's]
     #[arg(long)]
     name: Option<String>,
-    /// Among a framework's tasks, the lowest priority is revoked first
+    /// Among your jobs in one role, the highest priority starts first, and takes room from the lower ones
     #[arg(long, value_name = "P", default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
     #[command(flatten)]
@@ -65,9 +66,16 @@ pub(crate) struct Args {
     /// The time from SIGTERM to SIGKILL when a task is stopped
     #[arg(long, value_name = "DUR", value_parser = parse_duration, default_value = "10s")]
     grace: Duration,
-    /// Stop a task that runs for longer. It has then failed
+    /// Stop a task that runs for longer, not counting pauses. It has then failed. A task with a timeout is left to
+    /// finish, and can start early in room that is idle until a known time
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     timeout: Option<Duration>,
+    /// Stopping a task loses nothing, so revoke it whenever another is owed its room
+    #[arg(long)]
+    restartable: bool,
+    /// Never freeze a task to give its cpus to another, as when it must keep answering over the network
+    #[arg(long)]
+    no_pause: bool,
     /// How many more times to try a task that fails
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
@@ -178,6 +186,11 @@ impl Args {
             .unwrap_or_else(|| program.chars().filter(|c| !c.is_control()).take(60).collect());
         let mut task = TaskSpec::new(self.command).named(name);
         (task.priority, task.grace, task.timeout) = (self.priority, self.grace, self.timeout);
+        task.preemption = match (self.restartable, self.no_pause) {
+            (true, _) => Preemption::Restart,
+            (false, true) => Preemption::Wait,
+            (false, false) => Preemption::Pause,
+        };
         task.env = self.env.into_iter().collect();
         task.user_is_default = self.user.is_none();
         task.user = self.user.or_else(|| Some(User::from_uid(geteuid()).ok()??.name));
@@ -238,7 +251,8 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
     let outcome = tokio::select! {
         outcome = offerd_jobs::run_with_files(&client, job, files.as_ref(), Controls { notices, progress, interrupts }) => outcome,
         never = relay_signals => never,
-        never = display.follow(watched) => match never {},
+        never = display.follow(watched.clone()) => match never {},
+        never = display.remark_on_pauses(watched) => match never {},
     };
     let printed = tokio::select! {
         printed = printing => printed?,

@@ -45,8 +45,9 @@ impl Display {
 
     pub(super) async fn follow(&self, progress: watch::Receiver<Progress>) -> Infallible {
         while !self.bar.is_hidden() {
-            let Progress { running, succeeded, failed, revoked, .. } = *progress.borrow();
-            let counts = [(failed, "failed"), (revoked, "revoked")]
+            let Progress { running, paused, succeeded, failed, revoked, .. } = *progress.borrow();
+            let running = running.saturating_sub(paused);
+            let counts = [(paused, "paused"), (failed, "failed"), (revoked, "revoked")]
                 .into_iter()
                 .filter(|&(count, _)| count > 0);
             let counts: String = counts.map(|(count, what)| format!(", {count} {what}")).collect();
@@ -59,6 +60,32 @@ impl Display {
             })
             .await;
             tokio::time::sleep(REDRAW_EVERY).await;
+        }
+        std::future::pending().await
+    }
+
+    /// Says when the first task is paused and when the last has resumed, so that a frozen job is not taken for a hung one.
+    pub(super) async fn remark_on_pauses(
+        &self,
+        mut progress: watch::Receiver<Progress>,
+    ) -> Infallible {
+        let mut was_paused = false;
+        while let Ok(now) =
+            progress.wait_for(|now| (now.paused > 0) != was_paused).await.map(|now| now.clone())
+        {
+            was_paused = now.paused > 0;
+            let text = match (was_paused, now.running) {
+                (true, 1) => {
+                    "the task is paused, as another is owed its cpus. It will go on from where it is"
+                }
+                (true, _) => {
+                    "tasks are paused, as others are owed their cpus. They will go on from where they are"
+                }
+                (false, 0) => continue,
+                (false, _) => "no task is paused any more",
+            };
+            let this = self.clone();
+            _ = tokio::task::spawn_blocking(move || this.remark(text)).await;
         }
         std::future::pending().await
     }

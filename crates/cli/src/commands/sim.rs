@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use offerd_client::{Invalid, Resources, parse_duration, parse_roles};
+use offerd_client::{Invalid, Preemption, Resources, parse_duration, parse_roles};
 use offerd_sim::report::{ROLE_COLUMNS, RUN_COLUMNS, Report, Run, rough_time};
-use offerd_sim::{Baseline, Experiment, Replay, parse_scenario, parse_swf};
+use offerd_sim::{Baseline, Experiment, Replay, RolesFrom, parse_scenario, parse_swf};
 
 use crate::input::{in_file, open_unzipped, parse_file};
 use crate::render::{self, Format, percent, remark, say};
@@ -33,7 +33,7 @@ pub(crate) struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Trace {
-    /// Replay a trace in the Standard Workload Format, with its groups as roles
+    /// Replay a trace in the Standard Workload Format, whose jobs behave as those of `offerd run`
     Swf {
         /// The trace, plain or gzipped
         file: PathBuf,
@@ -43,7 +43,16 @@ enum Trace {
         /// What each agent has, as cpus=8
         #[arg(long, value_name = "RES")]
         resources: Resources,
-        /// Roles as for `offerd role apply`. The role of group N is group-N
+        /// The field that gives a job's role, which is then user-N or group-N
+        #[arg(long, value_enum, default_value = "group", ignore_case = true)]
+        roles: Roles,
+        /// Also run with EASY backfilling, on the cpus of all agents as one pool
+        #[arg(long)]
+        easy: bool,
+        /// Never pause a job, as if each were run with --no-pause
+        #[arg(long)]
+        no_pause: bool,
+        /// Roles as for `offerd role apply`
         #[arg(long, value_name = "FILE")]
         policy: Option<PathBuf>,
         #[command(flatten)]
@@ -51,6 +60,12 @@ enum Trace {
     },
     /// Pack the pods of a GPU trace in the openb format, beside first fit and best fit
     Openb(super::sim_openb::Args),
+}
+
+#[derive(Debug, Clone, Copy, clap::ValueEnum)]
+enum Roles {
+    User,
+    Group,
 }
 
 #[derive(Debug, clap::Args)]
@@ -94,14 +109,26 @@ fn interval(text: &str) -> Result<Duration, Invalid> {
 
 pub(crate) fn execute(args: Args) -> Result<()> {
     match args.trace {
-        Some(Trace::Swf { file, agents, resources, policy, options }) => {
+        Some(Trace::Swf { file, agents, resources, roles, easy, no_pause, policy, options }) => {
+            let roles_from = match roles {
+                Roles::User => RolesFrom::User,
+                Roles::Group => RolesFrom::Group,
+            };
+            let preemption = if no_pause { Preemption::Wait } else { Preemption::Pause };
             let roles =
                 policy.map(|path| parse_file(&path, parse_roles)).transpose()?.unwrap_or_default();
-            let replay = Replay { agents, resources, roles, seed: options.seed.unwrap_or(1) };
+            let replay = Replay {
+                agents,
+                resources,
+                roles_from,
+                preemption,
+                roles,
+                seed: options.seed.unwrap_or(1),
+            };
             replay.validate()?;
             let experiment = parse_swf(open_unzipped(&file)?, &replay)
                 .map_err(|error| in_file(&file, &error))?;
-            run_and_report(&experiment, &file, &options)
+            run_and_report(&experiment, &file, &options, easy)
         }
         Some(Trace::Openb(args)) => super::sim_openb::execute(args),
         None => {
@@ -110,12 +137,18 @@ pub(crate) fn execute(args: Args) -> Result<()> {
                 &parse_file(&file, |text| parse_scenario(text, args.options.seed))?,
                 &file,
                 &args.options,
+                false,
             )
         }
     }
 }
 
-fn run_and_report(experiment: &Experiment, file: &Path, options: &Options) -> Result<()> {
+fn run_and_report(
+    experiment: &Experiment,
+    file: &Path,
+    options: &Options,
+    easy: bool,
+) -> Result<()> {
     let is_input = |page: &Path| {
         fs::canonicalize(page)
             .is_ok_and(|page| fs::canonicalize(file).is_ok_and(|file| file == page))
@@ -123,7 +156,9 @@ fn run_and_report(experiment: &Experiment, file: &Path, options: &Options) -> Re
     if options.html.as_deref().is_some_and(is_input) {
         bail!("the page would overwrite {file:?}: give --html another name");
     }
-    let runs = run_all(experiment, &options.baselines()).map_err(|error| in_file(file, &error))?;
+    let mut runs =
+        run_all(experiment, &options.baselines()).map_err(|error| in_file(file, &error))?;
+    runs.extend(easy.then(|| experiment.run_easy()));
     let report = Report { seed: experiment.seed, notes: experiment.notes.clone(), runs };
     // The page is written even if nobody reads the table, and the table even if the page cannot be.
     let printed = if options.format.json { render::json(&report) } else { print(&report) };
@@ -183,7 +218,7 @@ fn run_all(experiment: &Experiment, baselines: &[Baseline]) -> Result<Vec<Run>, 
 }
 
 fn print(report: &Report) -> Result<()> {
-    for run in &report.runs {
+    for run in report.runs.iter().filter(|run| !run.roles.is_empty()) {
         say!("Policy: {}\n", run.policy)?;
         render::table(&run.roles, ROLE_COLUMNS)?;
         say!()?;

@@ -2,13 +2,13 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use offerd_client::{
-    AgentName, Client, ErrorKind, FrameworkId, JobId, Kind, OutputPosition, RoleName, TaskFilter,
-    TaskId, TaskState, TaskView, Time, format_duration, parse_duration,
+    AgentName, Client, ErrorKind, FrameworkId, JobId, Kind, OutputPosition, Preemption, RoleName,
+    TaskFilter, TaskId, TaskState, TaskView, Time, format_duration, parse_duration,
 };
 
 use crate::render::{
     Column, Format, ago, beside, command_line, dropped_output, others, remark, resources, say,
-    size, usage,
+    size, span, usage,
 };
 use crate::target::Target;
 
@@ -74,7 +74,8 @@ const COLUMNS: &[Column<TaskView>] = &[
     ("ID", |task| task.record.id.to_string()),
     ("ROLE", |task| task.record.role.to_string()),
     ("AGENT", |task| task.record.agent.to_string()),
-    ("STATE", |task| task.status.state.to_string()),
+    ("BY", |task| listed(&task.record.submitted_by)),
+    ("STATE", |task| if is_paused(task) { "paused".into() } else { task.status.state.to_string() }),
     ("CLASS", |task| task.record.class.to_string()),
     ("AGE", |task| ago(task.record.launched_at)),
     ("CPUS USED / ALLOCATED", |task| {
@@ -93,17 +94,33 @@ const FIELDS: &[Column<TaskView>] = &[
     ("Index", |task| task.record.index.to_string()),
     ("Command", |task| command_line(&task.record.command, usize::MAX)),
     ("State", |task| task.status.to_string()),
+    ("Paused", |task| {
+        let pauses = task.record.pauses;
+        let now = pauses.since.map(|since| format!("since {since}"));
+        let earlier = (!pauses.earlier.is_zero())
+            .then(|| format!("for {} earlier", span(pauses.earlier.as_secs_f64())));
+        now.into_iter().chain(earlier).collect::<Vec<_>>().join(", and ")
+    }),
     ("Since", |task| task.status.since.to_string()),
     ("SIGKILL at", |task| listed(task.status.kill_at)),
     ("Exit code", |task| listed(task.status.exit_code)),
     ("Signal", |task| listed(task.status.signal)),
     ("Launched", |task| task.record.launched_at.to_string()),
     ("Framework", |task| task.record.framework.to_string()),
+    ("Submitted by", |task| listed(&task.record.submitted_by)),
     ("Role", |task| task.record.role.to_string()),
     ("Agent", |task| task.record.agent.to_string()),
     ("User", |task| listed(&task.record.user)),
     ("Class", |task| task.record.class.to_string()),
     ("Priority", |task| task.record.priority.to_string()),
+    ("Gives way", |task| {
+        String::from(match task.record.preemption {
+            Preemption::Restart => "by being revoked",
+            Preemption::Pause => "by being paused, if that is enough",
+            _ => "by ending, as it cannot be paused",
+        })
+    }),
+    ("Timeout", |task| listed(task.record.timeout.map(format_duration))),
     ("Grace", |task| format_duration(task.record.grace)),
     ("Allocated", |task| resources(&task.record.allocated)),
     ("Borrowed", |task| resources(&task.record.borrowed)),
@@ -121,6 +138,10 @@ const FIELDS: &[Column<TaskView>] = &[
     ("Labels", |task| listed(&task.record.labels)),
     ("Gang of task", |task| listed(task.record.gang)),
 ];
+
+fn is_paused(task: &TaskView) -> bool {
+    task.record.pauses.is_paused() && task.status.state == TaskState::Running
+}
 
 fn listed(values: impl IntoIterator<Item = impl ToString>) -> String {
     values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(",")

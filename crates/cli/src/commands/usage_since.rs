@@ -25,6 +25,9 @@ const COLUMNS: &[Column<Account>] = &[
             .filter(|each| each.reason.state_when_stopped() == TaskState::Revoked);
         revoked.map(|each| each.tasks).sum::<u64>().to_string()
     }),
+    ("PAUSED", |account| {
+        if account.paused_seconds > 0.0 { span(account.paused_seconds) } else { String::new() }
+    }),
     ("WAITED", |account| match &account.waits[..] {
         [] => String::new(),
         all @ [longest, ..] => format!(

@@ -73,6 +73,7 @@ fn update(launch: LaunchId, state: TaskState) -> framework::Event {
         agent,
         host: String::new(),
         draining: false,
+        paused: false,
         ports: vec![],
         class: Class::Revocable,
         status,

@@ -24,6 +24,8 @@ pub(crate) struct Agent {
     pub(super) last_heard: Time,
     /// When its silence is next checked. `None` once it is unreachable.
     pub(super) check_at: Option<Time>,
+    /// Whether it has a drain that has begun.
+    pub(super) is_draining: bool,
     pub(super) host: HostReport,
     pub(super) faults: FaultStreak,
     pub(super) reporting: Reporting,
@@ -49,6 +51,7 @@ impl Agent {
             link: None,
             last_heard: now,
             check_at: None,
+            is_draining: false,
             host: HostReport::default(),
             faults: FaultStreak::default(),
             reporting: Reporting::default(),
@@ -69,6 +72,10 @@ impl Agent {
 
     pub(crate) fn host_report(&self) -> &HostReport {
         &self.host
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.is_draining
     }
 
     pub(crate) fn set_aside(&self) -> Option<&SetAside> {

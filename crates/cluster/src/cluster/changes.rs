@@ -37,8 +37,7 @@ impl Cluster {
                 self.usage.note_task_added(&self.tasks[task].record().role)
             }
             TaskChange::Updated { agent, record, status } => {
-                let update =
-                    messages::task_update(&record, status, &self.agents[agent], &self.policy);
+                let update = messages::task_update(&record, status, &self.agents[agent]);
                 self.tell(record.framework, update);
             }
             TaskChange::Amended { agent, record } => {
@@ -51,6 +50,13 @@ impl Cluster {
                 let (role, agent) = (record.role.clone(), record.agent.clone());
                 self.outbox.notify(Notice::TaskRevoked { task: record.id, role, agent, why });
             }
+            TaskChange::PauseChanged { record, why } => {
+                let (task, role, agent) = (record.id, record.role.clone(), record.agent.clone());
+                self.outbox.notify(match why {
+                    Some(why) => Notice::TaskPaused { task, role, agent, why },
+                    None => Notice::TaskResumed { task, role, agent },
+                });
+            }
             TaskChange::Stopping { task, agent, grant, reason, grace } => {
                 self.allocator.stop_task(grant);
                 let agent = &self.agents[agent];
@@ -59,10 +65,11 @@ impl Cluster {
                     Order::Stop(Stop { task, reason: agent.stop_reason(reason), grace }),
                 );
             }
-            TaskChange::Released(grant) => self.allocator.end_task(grant),
+            TaskChange::Released(grant) => self.allocator.end_task(grant, now),
             TaskChange::Ended(task) => {
                 let task = &self.tasks[task];
                 self.usage.note_task_ended(task, now);
+                self.lost_work.note_end(task, now);
                 if self.outbox.keeps_history()
                     && let Some(entry) = task.history_entry(now)
                 {
@@ -125,6 +132,15 @@ impl Cluster {
                     let (reason, why) = messages::revocation(grounds, &record.role);
                     self.change_tasks(now, |tasks| tasks.stop(id, reason, &why, None));
                 }
+                Decision::Pause { task, grounds } => {
+                    let id = self.tasks.id_of(task).expect("every booked task is in the table");
+                    let (_, why) = messages::revocation(grounds, &self.tasks[id].record().role);
+                    self.change_tasks(now, |tasks| tasks.set_paused(id, Some(why)));
+                }
+                Decision::Resume { task } => {
+                    let id = self.tasks.id_of(task).expect("every booked task is in the table");
+                    self.change_tasks(now, |tasks| tasks.set_paused(id, None));
+                }
                 Decision::Reclass { task, class } => {
                     let id = self.tasks.id_of(task).expect("every booked task is in the table");
                     self.change_tasks(now, |tasks| tasks.set_class(id, class));
@@ -159,7 +175,7 @@ impl Cluster {
     pub(super) fn send_explanations(&mut self, now: Time) {
         for key in self.demands.take_due_explanations(&self.allocator) {
             let why = self.explainer(now).explain_demand(key);
-            self.demands.set_cause(key, why.wait, &why.summary);
+            self.demands.note_told(key, &why);
             self.demands.record_wait(key, &self.allocator, &mut self.outbox, now);
             self.tell(why.framework, Event::Waiting(why.into()));
         }

@@ -130,8 +130,12 @@ impl Cluster {
         if task.grant().is_some() {
             return true;
         }
-        let framework = self.frameworks[task.record().framework].key();
-        let grant = self.allocator.adopt_task(task.agent(), framework, task.record());
+        let (record, framework) = (task.record(), self.frameworks[task.record().framework].key());
+        if let Some(person) = record.submitted_by.as_ref().filter(|_| record.is_job) {
+            self.allocator.set_job(framework, person, record.framework);
+        }
+        let losses = self.lost_work.of(record.framework, &record.demand, record.index);
+        let grant = self.allocator.adopt_task(task.agent(), framework, record, losses);
         grant.map(|grant| self.tasks.book(id, grant)).is_ok()
     }
 
@@ -216,7 +220,12 @@ impl Cluster {
     /// Puts an agent in or out of service. Taking it out rescinds its offers.
     pub(super) fn update_service(&mut self, key: AgentKey, now: Time) {
         let drain = self.policy.drain_of(&self.agents[key].spec().name);
-        self.agents.update_service(key, drain, &mut self.allocator, &mut self.timers);
+        let was_draining = self.agents[key].is_draining();
+        self.agents.update_service(key, drain, &mut self.allocator, &mut self.timers, now);
         self.carry_out_decisions(now);
+        if self.agents[key].is_draining() != was_draining {
+            // An update says whether the task's agent is draining.
+            self.change_tasks(now, |tasks| tasks.update_all_on(key));
+        }
     }
 }

@@ -41,6 +41,10 @@ impl Cluster {
         }
         self.disconnect_framework(id, Some(Closed::TakenOver), now);
 
+        if let Some(person) = subscription.person.as_ref().filter(|_| subscription.is_job) {
+            self.allocator.set_job(self.frameworks[id].key(), person, id);
+        }
+
         let Self { frameworks, tasks, timers, store, outbox, .. } = self;
         let (name, is_new_incarnation) =
             (subscription.name.clone(), subscription.returning.is_none());
@@ -55,10 +59,7 @@ impl Cluster {
         );
         for task in tasks.each(tasks.of_framework(id)) {
             let (status, agent) = (task.status().clone(), &self.agents[task.agent()]);
-            outbox.tell(
-                Some(link),
-                messages::task_update(task.record(), status, agent, &self.policy),
-            );
+            outbox.tell(Some(link), messages::task_update(task.record(), status, agent));
         }
         outbox.tell(Some(link), Event::Synced);
         Ok(id)
@@ -147,6 +148,7 @@ impl Cluster {
         if self.frameworks[id].is_removed() && self.tasks.of_framework(id).is_empty() {
             self.frameworks.forget(id, &mut self.allocator);
             self.usage.forget_framework(id);
+            self.lost_work.forget(id);
         }
     }
 }
@@ -230,7 +232,7 @@ impl Cluster {
             self.return_offers(id, offers, now);
             return self.refuse_launches(id, launches, agent, Reason::OfferGone, OFFER_GONE, now);
         }
-        let Self { agents, demands, tasks, allocator, .. } = self;
+        let Self { agents, demands, tasks, lost_work, allocator, .. } = self;
         let accepted = offers.iter().map(|&offer| &self.offers[offer]).collect();
         let check = AcceptCheck {
             framework: id,
@@ -239,6 +241,7 @@ impl Cluster {
             agents,
             demands,
             tasks,
+            lost_work,
         };
         let booking = match check
             .plan()
@@ -260,18 +263,9 @@ impl Cluster {
         for offer in offers {
             self.offers.close(offer);
         }
-        let (failover_timeout, ids, offers) =
-            (self.frameworks[id].failover_timeout(), &mut self.ids, &self.offers);
-        let starter = Starter {
-            framework: id,
-            failover_timeout,
-            now,
-            ids,
-            demands,
-            agents,
-            offers,
-            allocator,
-        };
+        let (owner, ids, offers) = (&self.frameworks[id], &mut self.ids, &self.offers);
+        let starter =
+            Starter { framework: id, owner, now, ids, demands, agents, offers, allocator };
         let mut lifecycle = Lifecycle::new(tasks, &self.policy, now);
         starter.start_all(launches, booking, &mut lifecycle);
         for change in lifecycle.finish() {

@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use offerd_allocator::AgentKey;
 use offerd_model::outcome::RoleDiff;
 use offerd_model::{
     AgentName, FrameworkId, OfferId, Reason, RoleChange, RoleName, RolePolicy, SettingKey, Status,
@@ -15,7 +14,7 @@ use offerd_model::{
 
 use super::Cluster;
 use crate::error::{Closed, Error};
-use crate::policy::{Change, Drain, Planner};
+use crate::policy::{Change, Planner};
 use crate::tasks::OperatorStops;
 
 impl Cluster {
@@ -48,21 +47,10 @@ impl Cluster {
         self.planner().set_setting(key, value)
     }
 
-    /// The change after which an agent gets no new tasks. It replaces any earlier deadline.
-    pub fn plan_drain(&self, name: &AgentName, deadline: Option<Time>) -> Result<Change, Error> {
-        self.agents.find(name).map(|_| Change::Drain(name.clone(), Some(Drain { deadline })))
-    }
-
-    /// The change after which an agent that is draining or set aside gets tasks again.
-    pub fn plan_resume(&self, name: &AgentName) -> Result<Change, Error> {
-        self.agents.find(name).map(|_| Change::Drain(name.clone(), None))
-    }
-
     /// The change that forgets an agent, and reports its tasks as lost.
     pub fn plan_remove_agent(&self, name: &AgentName) -> Result<Change, Error> {
         let key = self.agents.find(name)?;
-        let is_drained =
-            self.policy.drain_of(name).is_some() && self.tasks.on_agent(key).live() == 0;
+        let is_drained = self.agents[key].is_draining() && self.tasks.on_agent(key).live() == 0;
         if self.agents[key].link().is_some() && !is_drained {
             return Err(Error::Conflict(format!(
                 "agent {name} is still in service: run `offerd agent drain {name} --wait` first"
@@ -96,29 +84,12 @@ impl Cluster {
                     now,
                 );
             }
-            Change::Drain(agent, drain) => self.set_drain(&agent, drain, now),
+            Change::Drain(agents, drain) => {
+                for agent in agents {
+                    self.set_drain(&agent, drain.clone(), now);
+                }
+            }
             Change::RemoveAgent(agent) => self.remove_agent(&agent, now),
-        }
-    }
-
-    fn set_drain(&mut self, name: &AgentName, drain: Option<Drain>, now: Time) {
-        let Some(key) = self.agents.key_of(name) else { return };
-        if drain.is_none() {
-            self.end_set_aside(key, now);
-        }
-        if self.policy.set_drain(name.clone(), key, drain, &mut self.timers) {
-            // An update says whether the task's agent is draining.
-            self.change_tasks(now, |tasks| tasks.update_all_on(key));
-        }
-        self.update_service(key, now);
-    }
-
-    /// Revokes the tasks that are left at a drain's deadline. If the agent is away, the timer is set again when it
-    /// registers.
-    pub(super) fn enforce_drain(&mut self, key: AgentKey, now: Time) {
-        if self.agents[key].link().is_some() {
-            let why = format!("agent {} is being drained", self.agents[key].spec().name);
-            self.change_tasks(now, |tasks| tasks.drain(key, &why));
         }
     }
 

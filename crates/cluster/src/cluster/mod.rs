@@ -4,6 +4,7 @@
 //! queries, and what follows from a change.
 
 mod changes;
+mod drains;
 mod from_agents;
 mod from_frameworks;
 mod from_operators;
@@ -21,7 +22,7 @@ use crate::past::Past;
 use crate::policy::{ActivePolicy, Change, Policy};
 use crate::recovery::{OpenQuestions, RecoveryGate};
 use crate::store::{Key, Record, Stored, StoredPast, Ticket, WriteBehind};
-use crate::tasks::{OperatorStops, Tasks};
+use crate::tasks::{LostWork, OperatorStops, Tasks};
 use crate::term::{Ids, TermInfo};
 use crate::timers::{Timer, Timers};
 use crate::usage::UsageTracker;
@@ -41,6 +42,7 @@ pub struct Cluster {
     demands: Demands,
     offers: Offers,
     tasks: Tasks,
+    lost_work: LostWork,
     operator_stops: OperatorStops,
 
     recovery: RecoveryGate,
@@ -99,6 +101,7 @@ impl Cluster {
             demands: Demands::default(),
             offers: Offers::default(),
             tasks: Tasks::new(info.term),
+            lost_work: LostWork::default(),
             operator_stops: OperatorStops::default(),
             recovery: RecoveryGate::default(),
             questions: OpenQuestions::default(),
@@ -137,7 +140,7 @@ impl Cluster {
                 Timer::RecoveryQuiet => {
                     self.recovery.note_quiet(self.agents.awaited(), &mut self.allocator)
                 }
-                Timer::DrainDeadline(agent) => self.enforce_drain(agent, now),
+                Timer::Drain(agent) => self.follow_drain(agent, now),
                 Timer::EndSetAside(agent) => self.end_set_aside(agent, now),
                 Timer::RefreshPastUse => {
                     self.past.refresh(&mut self.allocator, &mut self.timers, now)
@@ -176,7 +179,7 @@ impl Cluster {
         let write = self.store.begin(|key| match key {
             Key::Role(name) => Record::Role(name.clone(), policy.roles.get(&name).cloned()),
             Key::Setting(key) => Record::Setting(key, policy.settings.clone()),
-            Key::Drain(name) => Record::Drain(name.clone(), self.policy.drain_of(&name)),
+            Key::Drain(name) => Record::Drain(name.clone(), self.policy.drain_of(&name).cloned()),
             Key::Agent(name) => Record::Agent(
                 name.clone(),
                 self.agents.named(&name).map(Agent::to_store).map(Box::new),

@@ -6,6 +6,7 @@ use offerd_allocator::{AgentKey, Copying, FairShareInputs, FairShares};
 use offerd_model::credential::Reach;
 use offerd_model::explanation::Explanation;
 use offerd_model::history::Entry;
+use offerd_model::job::JobView;
 use offerd_model::outcome::{Forecast, RoleDiff};
 use offerd_model::past::PastExplanation;
 use offerd_model::usage_views::UsageView;
@@ -52,6 +53,21 @@ impl Cluster {
     pub fn roles(&self, after: Option<RoleName>) -> Page<RoleView, RoleName> {
         let names = self.allocator.role_names(after.as_ref()).map(|name| (name, ()));
         Page::of(PAGE_ENTRIES, names, |name, ()| self.role(name))
+    }
+
+    /// Adds to a job what the store does not have: its paused tasks, and when its next task should start.
+    pub fn complete_job(&self, job: &mut JobView, now: Time) {
+        let Some(&id) = job.frameworks.last().filter(|_| job.ended_at.is_none()) else { return };
+        job.paused = self
+            .frameworks
+            .get(id)
+            .map_or(0, |framework| self.allocator.paused_tasks(framework.key()));
+        let mut waiting = self
+            .demands
+            .of_framework(id)
+            .filter(|demand| self.allocator.unmet(demand.key()) != Some(0));
+        job.expected_start =
+            waiting.find_map(|demand| demand.expected_start()).filter(|start| start.at >= now);
     }
 
     /// One agent.

@@ -1,8 +1,11 @@
 //! One demand. Only the table changes it.
 
+use std::time::Duration;
+
 use offerd_allocator::DemandKey;
+use offerd_model::explanation::ExpectedStart;
 use offerd_model::{
-    Capabilities, Classes, DemandId, DemandParts, FrameworkId, Placement, RoleName,
+    Capabilities, Classes, DemandId, DemandParts, FrameworkId, Placement, Preemption, RoleName,
 };
 use offerd_resources::Resources;
 
@@ -21,6 +24,8 @@ pub(crate) struct Demand {
     /// Whether its framework has been told that no agent can meet it.
     pub(super) told_ruled_out: bool,
     pub(super) wait: WaitClock,
+    /// What its framework was last told of when its next task should start.
+    pub(super) expected_start: Option<ExpectedStart>,
 }
 
 /// All that a framework says of a demand, except its count. If any of this changes, the demand is replaced.
@@ -34,14 +39,39 @@ pub(crate) struct Spec {
     /// Whether its offers list their port numbers.
     pub(crate) names_ports: bool,
     is_counted: bool,
+    pub(crate) timeout: Option<Duration>,
+    preemption: Preemption,
+    priority: i32,
 }
 
 impl Spec {
     pub(super) fn of(stated: &offerd_model::Demand) -> Self {
-        let DemandParts { id: _, role, shape, count, classes, placement, names_ports, needs } =
-            stated.clone().into();
+        let DemandParts {
+            id: _,
+            role,
+            shape,
+            count,
+            classes,
+            placement,
+            names_ports,
+            needs,
+            timeout,
+            preemption,
+            priority,
+        } = stated.clone().into();
         let (role, shape) = (role.unwrap_or_default(), shape.without_zeros());
-        Self { role, shape, classes, placement, needs, names_ports, is_counted: count.is_some() }
+        Self {
+            role,
+            shape,
+            classes,
+            placement,
+            needs,
+            names_ports,
+            is_counted: count.is_some(),
+            timeout,
+            preemption,
+            priority,
+        }
     }
 }
 
@@ -57,6 +87,10 @@ impl Demand {
     /// Its framework's name for it.
     pub(crate) fn id(&self) -> &DemandId {
         &self.id
+    }
+
+    pub(crate) fn expected_start(&self) -> Option<ExpectedStart> {
+        self.expected_start
     }
 
     pub(crate) fn spec(&self) -> &Spec {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 
 use offerd_allocator::{Allocator, DemandKey, FrameworkKey};
-use offerd_model::explanation::Wait;
+use offerd_model::explanation::{DemandExplanation, Wait};
 use offerd_model::history::{Entry, Happening};
 use offerd_model::{DemandId, FrameworkId, Invalid, Time, limits};
 use rustc_hash::FxHashMap;
@@ -92,6 +92,7 @@ impl Demands {
             uncounted: 0,
             told_ruled_out: false,
             wait: WaitClock::default(),
+            expected_start: None,
         };
         self.all.insert(key, demand);
         self.note_stated(key, allocator, outbox, now);
@@ -208,12 +209,13 @@ impl Demands {
         due
     }
 
-    /// Keeps what a framework has been told as the cause of its demand's waits in the history.
-    pub(crate) fn set_cause(&mut self, key: DemandKey, wait: Wait, summary: &str) {
-        if wait != Wait::Nothing
+    /// Keeps what a framework has been told, for listings and as the cause of its demand's waits in the history.
+    pub(crate) fn note_told(&mut self, key: DemandKey, why: &DemandExplanation) {
+        if why.wait != Wait::Nothing
             && let Some(demand) = self.all.get_mut(&key)
         {
-            demand.wait.set_why((wait, summary.into()));
+            demand.wait.set_why((why.wait, why.summary.clone()));
+            demand.expected_start = why.expected_start;
         }
     }
 

@@ -148,6 +148,12 @@ impl Advice<'_> {
                 "Nothing is needed. A role's `--max-grace` caps how long its tasks take to stop."
                     .into()
             }
+            Wait::Patience => format!(
+                "Nothing is needed. To destroy that work sooner, lower `max-wait`: `offerd role set {} --max-wait 10m`.",
+                demand.role
+            ),
+            Wait::Queue => "Nothing is needed. A job with a higher `--priority` goes first.".into(),
+            Wait::Drain => "Give it a `--timeout` that ends before the drain: `offerd agent list` shows when that is.".into(),
             Wait::Lending => {
                 "Wait for an agent to lend enough: `offerd agent list` shows what each lends."
                     .into()
@@ -169,8 +175,11 @@ impl Advice<'_> {
 
 /// Whether tasks are all that keeps a demand off an agent.
 fn is_busy(cause: Cause) -> bool {
-    use Cause::{CanMakeRoom, Full, Gathering, Guaranteed, MinRun, WithinShare};
-    matches!(cause, CanMakeRoom | Full | Gathering | Guaranteed | MinRun | WithinShare)
+    use Cause::{CanMakeRoom, Full, Gathering, Guaranteed, MinRun, WithinShare, WouldLoseWork};
+    matches!(
+        cause,
+        CanMakeRoom | Full | Gathering | Guaranteed | MinRun | WithinShare | WouldLoseWork
+    )
 }
 
 fn role_commands<'a>(options: impl Iterator<Item = (&'a RoleName, String)>) -> String {

@@ -1,9 +1,10 @@
 //! Explains the roles and the waiting demands of a subject.
 
-use offerd_allocator::{Allocator, DemandKey, FairShares, fails_in_rehearsal};
+use offerd_allocator::{Allocator, DemandKey, Diagnosis, FairShares, fails_in_rehearsal};
 use offerd_model::credential::Reach;
 use offerd_model::explanation::{
-    DemandExplanation, DemandExplanationParts, Explanation, ExplanationParts,
+    Basis, DemandExplanation, DemandExplanationParts, ExpectedStart, ExpectedStartParts,
+    Explanation, ExplanationParts,
 };
 use offerd_model::{RoleName, Time, limits};
 
@@ -81,6 +82,8 @@ impl Explainer<'_> {
             .remedies
             .retain(|remedy| !fails_in_rehearsal(self.allocator, key, remedy, self.now));
         let unmet_needs = needs::count_incapable(demand.needs, &mut diagnosis.agents);
+        diagnosis.expected_start =
+            diagnosis.expected_start.or_else(|| self.end_of_drain(&diagnosis));
         let text = ExplanationText {
             diagnosis: &diagnosis,
             unmet_needs,
@@ -103,7 +106,15 @@ impl Explainer<'_> {
             wait: diagnosis.wait,
             until: diagnosis.until,
             agents: diagnosis.agents,
+            expected_start: diagnosis.expected_start,
         };
         explanation.into()
+    }
+
+    /// If drains are all that keeps a demand off the agents that could run it: the first end of one.
+    fn end_of_drain(&self, diagnosis: &Diagnosis) -> Option<ExpectedStart> {
+        let agents = diagnosis.drained.iter().map(|&agent| &self.agents[agent].spec().name);
+        let at = agents.filter_map(|name| self.policy.drains.get(name)?.until).min()?;
+        Some(ExpectedStartParts { at, basis: Basis::Drain, jobs_ahead: 0 }.into())
     }
 }

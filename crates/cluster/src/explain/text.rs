@@ -21,6 +21,15 @@ pub(super) struct ExplanationText<'a> {
 
 impl ExplanationText<'_> {
     pub(super) fn summary(&self) -> String {
+        match self.diagnosis.expected_start.filter(|_| self.diagnosis.wait != Wait::Claim) {
+            Some(start) => {
+                format!("{}; it should start {}", self.cause(), start.describe(self.now))
+            }
+            None => self.cause(),
+        }
+    }
+
+    fn cause(&self) -> String {
         let (role, shape) = (&self.demand.role, format!("{:#}", self.demand.shape));
         let left = self.diagnosis.until.map(|until| {
             format_duration(Duration::from_secs((until - self.now).as_secs_f64().ceil() as u64))
@@ -108,6 +117,20 @@ impl ExplanationText<'_> {
                 timed(" in")
             ),
             Wait::Victims => "tasks are stopping to make room for it".into(),
+            Wait::Patience => {
+                "it is owed room, and waits for tasks that would lose their work".into()
+            }
+            Wait::Queue => "it is behind other jobs of the same person".into(),
+            Wait::Drain => {
+                let basis =
+                    if self.demand.timeout.is_some() { "by its timeout" } else { "by a guess" };
+                format!(
+                    "the agents that have room are to be drained before a task would end, going {basis}"
+                )
+            }
+            Wait::Gathering if self.diagnosis.expected_start.is_some() => {
+                format!("it is next in line, and room for a {serving} is gathering as tasks end")
+            }
             Wait::Gathering if self.demand.placement.gang.is_some() => format!(
                 "the gang is too large to revoke for, so room is gathering as tasks end{}",
                 timed(", for up to")

@@ -17,6 +17,8 @@ pub(crate) struct Framework {
     pub(super) version: String,
     /// Like the version it is not stored, so it is known once the framework has subscribed in this term.
     pub(super) is_job: bool,
+    /// The name of the credential that last subscribed as it. That is not stored either.
+    pub(super) person: Option<String>,
     pub(super) failover_timeout: Duration,
     /// The incarnation and attempt of the latest subscription that was let in.
     pub(super) holder: Return,
@@ -43,6 +45,7 @@ impl Framework {
             name: String::new(),
             version: String::new(),
             is_job: false,
+            person: None,
             failover_timeout,
             holder: Return { incarnation: 0, attempt: 0 },
             owner: None,
@@ -66,6 +69,10 @@ impl Framework {
     /// Whether it is a job of `offerd run`.
     pub(crate) fn is_job(&self) -> bool {
         self.is_job
+    }
+
+    pub(crate) fn person(&self) -> Option<&str> {
+        self.person.as_deref()
     }
 
     pub(crate) fn failover_timeout(&self) -> Duration {

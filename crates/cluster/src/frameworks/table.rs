@@ -218,6 +218,7 @@ impl Frameworks {
         framework.name = subscription.name;
         framework.version = subscription.version;
         framework.is_job = subscription.is_job;
+        framework.person = subscription.person;
         framework.owner = Some(subscription.reach);
         framework.failover_timeout = subscription.failover_timeout;
         if self.to_store(id) != before {

@@ -1,6 +1,6 @@
 //! Checks the launches of an accept against its offers. Nothing is changed here.
 
-use offerd_allocator::{AgentKey, NewTask};
+use offerd_allocator::{AgentKey, NewTask, TaskTerms};
 use offerd_model::framework::Launch;
 use offerd_model::{FrameworkId, Invalid, TaskSpec, limits};
 
@@ -10,7 +10,7 @@ use crate::demands::{Demand, Demands};
 use crate::needs;
 use crate::offers::OpenOffer;
 use crate::ports;
-use crate::tasks::Tasks;
+use crate::tasks::{LostWork, Tasks};
 
 /// One accept, and the tables that it is checked against.
 pub(crate) struct AcceptCheck<'a> {
@@ -21,6 +21,7 @@ pub(crate) struct AcceptCheck<'a> {
     pub(crate) agents: &'a Agents,
     pub(crate) demands: &'a Demands,
     pub(crate) tasks: &'a Tasks,
+    pub(crate) lost_work: &'a LostWork,
 }
 
 impl<'a> AcceptCheck<'a> {
@@ -60,13 +61,17 @@ impl<'a> AcceptCheck<'a> {
         }
         self.check_task_count(agent, launches.len())?;
         let mut tasks = Vec::with_capacity(launches.len());
-        for Launch { demand: name, spec, .. } in self.launches {
+        for launch @ Launch { demand: name, spec, .. } in self.launches {
             let demand =
                 self.demands.named(*framework, name).filter(|demand| demand.spec().role == *role);
             let demand = demand
                 .ok_or_else(|| Invalid::new(format!("there is no demand {name} in role {role}")))?;
             let resources = spec.resources.as_ref().unwrap_or(&demand.spec().shape);
-            tasks.push(NewTask { demand: demand.key(), resources, priority: spec.priority });
+            tasks.push(NewTask {
+                demand: demand.key(),
+                resources,
+                terms: self.terms(launch, agent),
+            });
         }
         let named = launches
             .iter()
@@ -114,8 +119,21 @@ impl<'a> AcceptCheck<'a> {
                 TaskSpec::PEERS
             )));
         }
-        let priorities = launches.iter().map(|launch| launch.spec.priority).collect();
-        Ok(Plan::Gang { offers: self.offers, agents, priorities })
+        let terms = launches
+            .iter()
+            .zip(&agents)
+            .map(|(launch, &agent)| self.terms(launch, agent))
+            .collect();
+        Ok(Plan::Gang { offers: self.offers, agents, terms })
+    }
+
+    fn terms(&self, Launch { demand, spec, .. }: &Launch, agent: AgentKey) -> TaskTerms {
+        TaskTerms {
+            priority: spec.priority,
+            preemption: needs::preemption_on(spec, self.agents[agent].spec()),
+            timeout: spec.timeout,
+            losses: self.lost_work.of(self.framework, demand, spec.index),
+        }
     }
 
     fn check_task_count(&self, agent: AgentKey, more: usize) -> Result<(), Invalid> {

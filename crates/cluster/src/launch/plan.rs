@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use offerd_allocator::{AgentKey, Allocator, BadAnswer, GrantKey, NewTask};
+use offerd_allocator::{AgentKey, Allocator, BadAnswer, GrantKey, NewTask, TaskTerms};
 use offerd_model::{Invalid, TaskId, Time};
 use offerd_resources::Resources;
 
@@ -14,11 +14,11 @@ pub(crate) enum Plan<'a> {
         offers: Vec<&'a OpenOffer>,
         tasks: Vec<NewTask<'a>>,
     },
-    /// It has an agent and a priority for each launch.
+    /// It has an agent and terms for each launch.
     Gang {
         offers: Vec<&'a OpenOffer>,
         agents: Vec<AgentKey>,
-        priorities: Vec<i32>,
+        terms: Vec<TaskTerms>,
     },
 }
 
@@ -51,8 +51,8 @@ impl Plan<'_> {
                     gang: None,
                 })
             }
-            Self::Gang { offers, agents, priorities } => {
-                let booked = allocator.launch_gang(&grants(&offers), &priorities, first, now);
+            Self::Gang { offers, agents, terms } => {
+                let booked = allocator.launch_gang(&grants(&offers), &terms, first, now);
                 Ok(Booking { tasks: agents.into_iter().zip(booked).collect(), gang: Some(first) })
             }
         }

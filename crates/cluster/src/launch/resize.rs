@@ -58,6 +58,7 @@ fn refusal(bad: BadResize, growth: &Resources) -> Invalid {
                                    task is"
                 .into()
         }
+        BadResize::Paused => "the task is paused: resize it when it has resumed".into(),
         BadResize::GangOffer => "the offer is for a gang: use one of another demand".into(),
         BadResize::NotGuaranteed => {
             format!("the task is guaranteed, and its guarantee has no room for {growth} more")

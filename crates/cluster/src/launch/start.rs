@@ -1,17 +1,18 @@
 //! Makes the tasks of an accept that has been booked.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use offerd_allocator::{AgentKey, Allocator, GrantKey};
 use offerd_model::agent::Start;
 use offerd_model::framework::Launch;
-use offerd_model::{FrameworkId, TaskId, TaskRecord, TaskRecordParts, TaskSpec, Time};
+use offerd_model::{FrameworkId, Pauses, TaskId, TaskRecord, TaskRecordParts, TaskSpec, Time};
 use offerd_resources::Resources;
 
 use super::plan::Booking;
 use crate::agents::Agents;
 use crate::demands::Demands;
+use crate::frameworks::Framework;
+use crate::needs;
 use crate::offers::Offers;
 use crate::ports;
 use crate::tasks::{Lifecycle, Tasks};
@@ -20,7 +21,7 @@ use crate::term::Ids;
 /// Gives each of a framework's launches its id, its ports and its record, and counts it toward its demand.
 pub(crate) struct Starter<'a> {
     pub(crate) framework: FrameworkId,
-    pub(crate) failover_timeout: Duration,
+    pub(crate) owner: &'a Framework,
     pub(crate) now: Time,
     pub(crate) ids: &'a mut Ids,
     pub(crate) demands: &'a mut Demands,
@@ -83,7 +84,7 @@ impl Starter<'_> {
             index: spec.index,
             launch,
             framework: self.framework,
-            failover_timeout: self.failover_timeout,
+            failover_timeout: self.owner.failover_timeout(),
             demand: demand_id,
             role: demand.role.clone(),
             agent: agent_spec.name.clone(),
@@ -101,6 +102,11 @@ impl Starter<'_> {
             priority: spec.priority,
             grace: spec.grace,
             launched_at: self.now,
+            submitted_by: self.owner.person().map(String::from),
+            is_job: self.owner.is_job(),
+            timeout: spec.timeout,
+            preemption: needs::preemption_on(&spec, agent_spec),
+            pauses: Pauses::default(),
         }));
         Start { record, spec: Box::new(spec) }
     }

@@ -53,4 +53,6 @@ pub enum Notice {
     FrameworkDisconnected { framework: FrameworkId },
     FrameworkRemoved { framework: FrameworkId, tasks: u64 },
     TaskRevoked { task: TaskId, role: RoleName, agent: AgentName, why: String },
+    TaskPaused { task: TaskId, role: RoleName, agent: AgentName, why: String },
+    TaskResumed { task: TaskId, role: RoleName, agent: AgentName },
 }

@@ -39,8 +39,8 @@ impl ActivePolicy {
         &self.policy.settings
     }
 
-    pub(crate) fn drain_of(&self, agent: &AgentName) -> Option<Drain> {
-        self.policy.drains.get(agent).copied()
+    pub(crate) fn drain_of(&self, agent: &AgentName) -> Option<&Drain> {
+        self.policy.drains.get(agent)
     }
 
     pub(crate) fn reservations_on(&self, agent: &AgentName) -> BTreeMap<RoleName, Resources> {
@@ -74,23 +74,21 @@ impl ActivePolicy {
         self.policy.settings = settings;
     }
 
-    /// Replaces an agent's drain, and cancels the deadline of the old one. Returns whether the agent has begun
-    /// or ceased to drain.
+    /// Replaces an agent's drain, and cancels the timers of the old one.
     pub(crate) fn set_drain(
         &mut self,
         name: AgentName,
         key: AgentKey,
         drain: Option<Drain>,
         timers: &mut Timers,
-    ) -> bool {
+    ) {
         let old = match drain {
             Some(drain) => self.policy.drains.insert(name, drain),
             None => self.policy.drains.remove(&name),
         };
-        if let Some(deadline) = old.and_then(|old| old.deadline) {
-            timers.cancel(deadline, Timer::DrainDeadline(key));
+        for date in old.iter().flat_map(Drain::dates) {
+            timers.cancel(date, Timer::Drain(key));
         }
-        old.is_some() != drain.is_some()
     }
 }
 

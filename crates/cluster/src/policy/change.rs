@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use offerd_model::outcome::RoleDiff;
-use offerd_model::{AgentName, RoleName, RolePolicy, SettingKey, Settings, Time};
+use offerd_model::{
+    AgentName, DrainPlan, DrainPlanParts, Invalid, RoleName, RolePolicy, SettingKey, Settings, Time,
+};
 
 /// All that operators have set.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -13,15 +15,50 @@ pub struct Policy {
     pub roles: BTreeMap<RoleName, RolePolicy>,
     /// The settings.
     pub settings: Settings,
-    /// The agents that are draining.
+    /// The agents that are draining, or are to be.
     pub drains: BTreeMap<AgentName, Drain>,
 }
 
 /// An agent that is to get no new tasks.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Drain {
+    /// When that begins, if not at once. Until then the agent takes the tasks that will end in time.
+    pub at: Option<Time>,
     /// When the tasks that are left are revoked.
     pub deadline: Option<Time>,
+    /// When the agent goes back in service by itself.
+    pub until: Option<Time>,
+    /// Why, for people. It may be empty.
+    pub reason: String,
+}
+
+impl Drain {
+    /// The drain that a plan comes to, if it is made at `now`.
+    pub fn of(plan: DrainPlan, now: Time) -> Self {
+        let DrainPlanParts { at, deadline, lasts, reason } = plan.into();
+        let start = at.map_or(now, |at| at.max(now));
+        let [deadline, until] = [deadline, lasts].map(|after| after.map(|after| start + after));
+        Self { at: at.map(|_| start), deadline, until, reason }
+    }
+
+    pub(crate) fn has_begun(&self, now: Time) -> bool {
+        self.at.is_none_or(|at| at <= now)
+    }
+
+    /// The times at which something about it changes.
+    pub(crate) fn dates(&self) -> impl Iterator<Item = Time> {
+        [self.at, self.deadline, self.until].into_iter().flatten()
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Invalid> {
+        offerd_model::check_label(&self.reason, "the reason for a drain")?;
+        if self.until.is_some_and(|until| Some(until) <= self.at.max(self.deadline)) {
+            return Err(Invalid::new(
+                "the drain would be over by its start or its deadline: make --for longer",
+            ));
+        }
+        Ok(())
+    }
 }
 
 /// A change of policy that has been checked, and is to be stored and then applied.
@@ -33,8 +70,8 @@ pub enum Change {
     Roles(Vec<RoleDiff>),
     /// The new settings, which differ from the old in this key.
     Setting(SettingKey, Settings),
-    /// An agent is drained, or resumed.
-    Drain(AgentName, Option<Drain>),
+    /// Agents are drained, or resumed.
+    Drain(Vec<AgentName>, Option<Drain>),
     /// An agent is removed.
     RemoveAgent(AgentName),
 }
@@ -49,8 +86,30 @@ impl fmt::Display for Change {
                 all => write!(f, "{} roles", all.len()),
             },
             Self::Setting(key, settings) => write!(f, "{} = {}", key.as_str(), settings.get(*key)),
-            Self::Drain(agent, Some(_)) => write!(f, "agent {agent} drained"),
-            Self::Drain(agent, None) => write!(f, "agent {agent} resumed"),
+            Self::Drain(agents, drain) => {
+                const NAMED: usize = 8;
+                let named: Vec<_> = agents.iter().take(NAMED).map(AgentName::as_str).collect();
+                write!(
+                    f,
+                    "agent{} {}",
+                    if agents.len() == 1 { "" } else { "s" },
+                    named.join(", ")
+                )?;
+                if agents.len() > NAMED {
+                    write!(f, " and {} more", agents.len() - NAMED)?;
+                }
+                let Some(Drain { at, until, reason, .. }) = drain else {
+                    return write!(f, " resumed");
+                };
+                match at {
+                    Some(at) => write!(f, " to be drained at {at}")?,
+                    None => write!(f, " drained")?,
+                }
+                if let Some(until) = until {
+                    write!(f, " until {until}")?;
+                }
+                if reason.is_empty() { Ok(()) } else { write!(f, ": {reason}") }
+            }
             Self::RemoveAgent(agent) => write!(f, "agent {agent} removed"),
         }
     }

@@ -144,7 +144,9 @@ impl Record {
                 diffs.into_iter().map(|diff| Self::Role(diff.name, diff.after)).collect()
             }
             Change::Setting(key, settings) => vec![Self::Setting(key, settings)],
-            Change::Drain(agent, drain) => vec![Self::Drain(agent, drain)],
+            Change::Drain(agents, drain) => {
+                agents.into_iter().map(|agent| Self::Drain(agent, drain.clone())).collect()
+            }
             Change::RemoveAgent(agent) => {
                 vec![Self::Drain(agent.clone(), None), Self::Agent(agent, None)]
             }

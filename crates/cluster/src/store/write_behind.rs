@@ -149,8 +149,8 @@ mod tests {
     #[test]
     fn a_change_whose_write_failed_is_undone_in_the_store() {
         let (mut store, mut timers) = (WriteBehind::new(true), Timers::default());
-        let drain = Some(Drain { deadline: None });
-        let ticket = store.propose(Change::Drain(name("a"), drain));
+        let drain = Some(Drain::default());
+        let ticket = store.propose(Change::Drain(vec![name("a")], drain.clone()));
         assert_eq!(store.begin(read), Some(vec![Record::Drain(name("a"), drain)]));
         assert_eq!(store.fail(&mut timers, Time::default()), ticket);
         assert_eq!(store.begin(read), None, "it waits for the timer");

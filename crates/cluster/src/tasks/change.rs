@@ -22,6 +22,8 @@ pub(crate) enum TaskChange {
     Amended { agent: AgentKey, record: Arc<TaskRecord> },
     /// It has been chosen for revocation. It has no grant if its agent is unreachable.
     Revoked { record: Arc<TaskRecord>, grant: Option<GrantKey>, why: String },
+    /// It has been paused, or with no reason has resumed.
+    PauseChanged { record: Arc<TaskRecord>, why: Option<String> },
     /// Its agent is to stop it.
     Stopping { task: TaskId, agent: AgentKey, grant: GrantKey, reason: Reason, grace: Duration },
     /// It no longer holds this grant, because it has ended or its agent is unreachable.

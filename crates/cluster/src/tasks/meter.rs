@@ -14,8 +14,8 @@ fn hours(time: Duration) -> f64 {
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Meter {
-    /// When the task was last resized, and what it had been allocated until then.
-    resized: Option<(Time, Hours)>,
+    /// When the task was last resized, how long it had run by then, and what it had been allocated.
+    resized: Option<(Time, Duration, Hours)>,
     mem: Option<MemoryUse>,
 }
 
@@ -40,18 +40,22 @@ impl Meter {
 
     /// The task is being resized, and `record` still has its old size.
     pub(super) fn note_resize(&mut self, record: &TaskRecord, now: Time) {
-        self.resized = Some((now, self.allocated(record, now)));
+        self.resized = Some((now, record.run_time(now), self.allocated(record, now)));
     }
 
+    /// Its cpus count only while it is not paused.
     pub(super) fn allocated(&self, record: &TaskRecord, until: Time) -> Hours {
-        let (since, mut sum) = self.resized.unwrap_or((record.launched_at, Hours::default()));
+        let (since, ran, mut sum) =
+            self.resized.unwrap_or((record.launched_at, Duration::ZERO, Hours::default()));
         let amount = |kind, unit: f64| record.allocated.get(&kind) as f64 / unit;
-        let an_hour = HoursParts {
-            cpu_hours: amount(Kind::CPUS, UNIT as f64),
-            mem_gib_hours: amount(Kind::MEM, GIB),
-            gpu_hours: amount(Kind::GPUS, UNIT as f64),
+        let (held, running) =
+            (hours(until - since), hours(record.run_time(until).saturating_sub(ran)));
+        let more = HoursParts {
+            cpu_hours: amount(Kind::CPUS, UNIT as f64) * running,
+            mem_gib_hours: amount(Kind::MEM, GIB) * held,
+            gpu_hours: amount(Kind::GPUS, UNIT as f64) * held,
         };
-        sum.add(an_hour.into(), hours(until - since));
+        sum.add(more.into(), 1.0);
         sum
     }
 

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use offerd_cluster::Drain;
 use offerd_cluster::Output;
 use offerd_model::agent::AgentSpec;
 use offerd_model::framework::Event;
@@ -16,7 +17,7 @@ fn a_draining_agent_keeps_its_tasks_and_gets_no_more_until_it_is_resumed() {
     let mut stage = Stage::new();
     stage.launch::<1>("cpus=1");
     assert_eq!(stage.want(FRAMEWORK, "more", 1), 1);
-    stage.cluster.propose(stage.cluster.plan_drain(&a(), None).unwrap());
+    stage.cluster.propose(stage.cluster.plan_drain(&[a()], Drain::default()).unwrap());
     let updates = stage.outputs().into_iter().filter_map(|output| match output {
         Output::Event(_, Event::Update(update)) => Some((update.status.state, update.draining)),
         Output::Order(_, order) => panic!("the agent is told {order:?}"),
@@ -28,7 +29,7 @@ fn a_draining_agent_keeps_its_tasks_and_gets_no_more_until_it_is_resumed() {
         stage.cluster.explain("more", stage.now).unwrap().demands[0].summary,
         "every agent is draining"
     );
-    stage.change(|cluster| cluster.plan_resume(&a()));
+    stage.change(|cluster| cluster.plan_resume(&[a()]));
     assert_eq!(stage.cluster.offers(None).items.len(), 1);
 }
 
@@ -43,7 +44,9 @@ fn a_deadline_outlives_the_master_and_is_ended_by_a_resume() {
         let mut stage = Stage::new();
         let [task] = stage.launch("cpus=1");
         let deadline = stage.now + Duration::from_secs(30);
-        stage.change(|cluster| cluster.plan_drain(&a(), Some(deadline)));
+        stage.change(|cluster| {
+            cluster.plan_drain(&[a()], Drain { deadline: Some(deadline), ..Drain::default() })
+        });
         stage.restart_master();
         stage.register(
             AGENT,
@@ -52,7 +55,7 @@ fn a_deadline_outlives_the_master_and_is_ended_by_a_resume() {
         );
         assert_eq!(stage.after(29), [""; 0]);
         if is_resumed {
-            stage.change(|cluster| cluster.plan_resume(&a()));
+            stage.change(|cluster| cluster.plan_resume(&[a()]));
         }
         assert_eq!(stage.after(1), heard);
     }

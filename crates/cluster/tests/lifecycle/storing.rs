@@ -23,7 +23,7 @@ fn a_new_peer_that_cannot_be_stored_hears_only_that() {
 fn a_change_that_cannot_be_stored_is_not_made_and_launches_go_on() {
     let mut stage = Stage::new();
     stage.disk_is_full = true;
-    stage.change(|cluster| cluster.plan_drain(&"a".parse().unwrap(), None));
+    stage.change(|cluster| cluster.plan_drain(&["a".parse().unwrap()], Default::default()));
     stage.launch::<1>("cpus=1");
 }
 

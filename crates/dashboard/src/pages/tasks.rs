@@ -103,7 +103,7 @@ fn table(tasks: &[TaskView]) -> Markup {
                         td { (record.name) }
                         td { a href={ "tasks?role=" (record.role) } { (record.role) } }
                         td { a href={ "tasks?agent=" (record.agent) } { (record.agent) } }
-                        td { (status.state) }
+                        td { @if record.pauses.is_paused() { "paused" } @else { (status.state) } }
                         td { (record.class) }
                         td.number { (age(record.launched_at)) }
                         (use_cells(&(*used).into(), &record.allocated))

@@ -81,6 +81,7 @@ fn describe(forecast: &Forecast) -> Markup {
                 }
             }
         }
+        @if forecast.pauses > 0 { p { "Tasks that would be paused, with nothing lost: " b { (forecast.pauses) } } }
         p { "Tasks that would be revoked: " b { (forecast.revocations) } }
         ul {
             @for task in forecast.revoked.iter().take(ROWS) {

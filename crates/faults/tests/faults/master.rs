@@ -37,10 +37,7 @@ impl Store {
             (SettingKey::FairHalfLife, ["off", "30s"]),
         ] {
             settings.set(key, values[rng.usize(..2)]).unwrap();
-            records::apply(
-                &mut entries,
-                [records::encode(&Record::Setting(key, settings.clone()))],
-            );
+            records::apply(&mut entries, records::encode(&Record::Setting(key, settings.clone())));
         }
         Self { entries, leader: Term(0), failing_until: Time::default() }
     }
@@ -235,7 +232,7 @@ impl World {
                 self.trace(format_args!("{term:?} writes {changed:?}"));
                 self.after(
                     0..300,
-                    Step::Store(term, changed.iter().map(records::encode).collect()),
+                    Step::Store(term, changed.iter().flat_map(records::encode).collect()),
                 );
                 if self.bug == Some(Bug::AnswersBeforeStoring) {
                     self.after(0..1, Step::Stored(term, Ok(())));

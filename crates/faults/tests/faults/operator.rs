@@ -54,11 +54,22 @@ impl World {
             Expectation::Value(subject.clone(), self.checker.note_attempted(subject, value))
         };
         let (change, expectation) = match if is_faulty { self.rng.u8(..8) } else { 0 } {
-            0 | 1 => (cluster.plan_resume(&agent).ok()?, attempt(Subject::Drain(agent), 0)),
+            0 | 1 => (
+                cluster.plan_resume(std::slice::from_ref(&agent)).ok()?,
+                attempt(Subject::Drain(agent), 0),
+            ),
             2 => {
                 let deadline =
                     self.rng.bool().then(|| now + Duration::from_secs(self.rng.u64(..10)));
-                (cluster.plan_drain(&agent, deadline).ok()?, attempt(Subject::Drain(agent), 1))
+                (
+                    cluster
+                        .plan_drain(
+                            std::slice::from_ref(&agent),
+                            offerd_cluster::Drain { deadline, ..Default::default() },
+                        )
+                        .ok()?,
+                    attempt(Subject::Drain(agent), 1),
+                )
             }
             3 => {
                 let change = cluster.plan_remove_agent(&agent).ok()?;

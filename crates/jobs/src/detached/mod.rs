@@ -65,8 +65,10 @@ impl Detached {
     }
 
     fn around(scheduler: Scheduler, first_launch: u64, now: Time) -> Self {
+        let mut subscription = Subscription::of_job(&scheduler.job.task.name);
+        subscription.person.clone_from(&scheduler.job.submitted_by);
         Self {
-            subscription: Subscription::of_job(&scheduler.job.task.name),
+            subscription,
             scheduler,
             session: Recording {
                 ledger: Ledger::new(first_launch),
@@ -268,6 +270,11 @@ impl Detached {
             frameworks: self.frameworks.clone(),
             submitted_at: self.submitted_at,
             ended_at: self.ended_at,
+            submitted_by: job.submitted_by.clone(),
+            priority: job.task.priority,
+            // These two are not stored. The master adds them when it is asked for the job.
+            paused: 0,
+            expected_start: None,
         };
         view.into()
     }

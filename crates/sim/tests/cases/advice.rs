@@ -36,20 +36,13 @@ impl Case {
                     self.set(SettingKey::FairResources, kinds).unwrap();
                 }
                 ["agent", "resume", agent] => self.operate(|cluster, now| {
-                    let change = cluster.plan_resume(&agent.parse().unwrap()).unwrap();
+                    let change = cluster.plan_resume(&[agent.parse().unwrap()]).unwrap();
                     cluster.apply(change, now);
                 }),
                 _ => panic!("unknown command in: {line}"),
             }
         }
         self.run_until(secs(60.0), |world| world.tally(&role).running > before)
-    }
-
-    fn drain(&mut self, agent: &str) {
-        self.operate(|cluster, now| {
-            let change = cluster.plan_drain(&agent.parse().unwrap(), None).unwrap();
-            cluster.apply(change, now);
-        });
     }
 }
 
@@ -136,7 +129,7 @@ fn with_all_gpus_held() -> Case {
     let mut case = Case::with_agents(1, "cpus=8,gpus=4");
     case.add_agent(resources("cpus=8")).unwrap();
     let away = case.add_agent(resources("cpus=8")).unwrap();
-    case.drain("agent-1");
+    case.drain("agent-1", |_| ());
     case.cut_agent(away);
     case.arrive("ml", endless("cpus=1,gpus=1"));
     case.run_for(secs(1.0));
@@ -184,7 +177,7 @@ fn a_child_that_waits_behind_its_parent_is_advised_on_its_own_weight() {
 fn a_gang_is_told_of_all_the_agents_that_it_needs_back() {
     let set_up = || {
         let mut case = Case::with_agents(4, "cpus=2");
-        ["agent-1", "agent-2", "agent-3"].iter().for_each(|agent| case.drain(agent));
+        ["agent-1", "agent-2", "agent-3"].iter().for_each(|agent| case.drain(agent, |_| ()));
         case.arrive("mpi", placed(some(3, "cpus=2"), "gang 3"));
         case.run_for(secs(10.0));
         case

@@ -1,7 +1,8 @@
 //! Scenarios and traces, as `offerd sim` runs them.
 
+use offerd_model::Preemption;
 use offerd_sim::report::{Report, Run};
-use offerd_sim::{Baseline, Experiment, Replay, page, parse_scenario, parse_swf};
+use offerd_sim::{Baseline, Experiment, Replay, RolesFrom, page, parse_scenario, parse_swf};
 
 use crate::harness::{resources, secs};
 
@@ -40,9 +41,19 @@ fn trace() -> String {
     "; MaxJobs: 2\n".to_owned() + &JOBS.map(job).concat()
 }
 
+fn cluster() -> Replay {
+    Replay {
+        roles_from: RolesFrom::Group,
+        preemption: Preemption::Pause,
+        agents: 1,
+        resources: resources("cpus=2"),
+        roles: [].into(),
+        seed: 1,
+    }
+}
+
 fn replay(trace: &[u8]) -> Result<Experiment, String> {
-    let replay = Replay { agents: 1, resources: resources("cpus=2"), roles: [].into(), seed: 1 };
-    parse_swf(trace, &replay).map_err(|error| error.to_string())
+    parse_swf(trace, &cluster()).map_err(|error| error.to_string())
 }
 
 fn run(scenario: &str, seed: u64, baseline: Baseline) -> Run {
@@ -129,23 +140,64 @@ fn a_trace_gives_the_waits_and_the_lost_work_that_can_be_worked_out_by_hand() {
         ["4.", "1.", "1."]
     );
     // Group 2 arrives at 100 s. It takes a cpu 5 s later, or waits until 600 s.
-    for (baseline, wait, lost, unfair_for) in
-        [(Baseline::None, 5.0, 105.0, 5.0), (Baseline::NoRevocation, 500.0, 0.0, 500.0)]
-    {
-        let run = experiment.run(baseline, drop).unwrap();
+    for (preemption, baseline, wait, lost, pauses) in [
+        (Preemption::Pause, Baseline::None, 5.0, 0.0, 1),
+        (Preemption::Restart, Baseline::None, 5.0, 105.0, 0),
+        (Preemption::Wait, Baseline::None, 500.0, 0.0, 0),
+        (Preemption::Pause, Baseline::NoRevocation, 500.0, 0.0, 0),
+    ] {
+        let experiment = parse_swf(trace().as_bytes(), &Replay { preemption, ..cluster() });
+        let run = experiment.unwrap().run(baseline, drop).unwrap();
         let near = |figure: f64, right: f64| (figure - right).abs() < 0.6;
-        assert_eq!((run.tasks.finished, run.tasks.waiting), (4, 0));
+        assert_eq!((run.tasks.finished, run.tasks.waiting, run.tasks.pauses), (4, 0, pauses));
         assert!(
             near(run.tasks.waits.unwrap().max, wait) && near(run.tasks.lost_cpu_seconds, lost),
             "{:?}",
             run.tasks
         );
         assert!(
-            near(run.fairness_error * run.seconds, 0.5 * unfair_for),
+            near(run.fairness_error.unwrap() * run.seconds, 0.5 * wait),
             "{}",
-            run.fairness_error * run.seconds
+            run.fairness_error.unwrap() * run.seconds
         );
     }
+}
+
+/// Each is a submit time, a run time, processors, a requested time and a user.
+fn stated_trace(jobs: &[[i32; 5]]) -> String {
+    let job = |&[at, runs, width, stated, user]: &[i32; 5]| {
+        format!("1 {at} -1 {runs} {width} -1 -1 -1 {stated} -1 1 {user} 1 -1 -1 -1 -1 -1\n")
+    };
+    jobs.iter().map(job).collect()
+}
+
+#[test]
+fn easy_backfills_only_what_does_not_delay_the_first_in_the_queue() {
+    // The second job is promised 100 s. The third would delay it and starts at 200 s. The fourth starts at once.
+    let jobs = [[0, 100, 2, 100, 1], [0, 100, 4, 100, 1], [0, 50, 2, 150, 1], [0, 50, 2, 90, 1]];
+    let cluster = Replay { resources: resources("cpus=4"), ..cluster() };
+    let experiment = parse_swf(stated_trace(&jobs).as_bytes(), &cluster).unwrap();
+    // offerd comes to the same schedule.
+    for run in [experiment.run_easy(), experiment.run(Baseline::None, drop).unwrap()] {
+        let figures = [run.seconds, run.tasks.waits.unwrap().mean, run.tasks.cpu_seconds];
+        assert_eq!(figures.map(f64::round), [250.0, 75.0, 800.0], "{}", run.policy);
+        let slowdown = run.tasks.bounded_slowdown.unwrap();
+        assert!((slowdown - (1.0 + 2.0 + 5.0 + 1.0) / 4.0).abs() < 0.01, "{slowdown}");
+    }
+}
+
+#[test]
+fn a_job_that_is_wider_than_an_agent_is_a_gang_and_users_can_be_the_roles() {
+    let jobs = [[0, 100, 1, 100, 1], [1, 70, 6, 60, 2], [1, 10, 7, 10, 2]];
+    let cluster = Replay { agents: 3, roles_from: RolesFrom::User, ..cluster() };
+    let cluster = Replay { preemption: Preemption::Wait, ..cluster };
+    let experiment = parse_swf(stated_trace(&jobs).as_bytes(), &cluster).unwrap();
+    assert!(experiment.notes[1].contains("wider than the 6 cpus"), "{:?}", experiment.notes);
+    let run = experiment.run(Baseline::None, drop).unwrap();
+    let roles = run.roles.iter().map(|role| (role.name.as_str(), role.tasks.finished));
+    assert_eq!(roles.collect::<Vec<_>>(), [("user-1", 1), ("user-2", 3)]);
+    // The gang needs every cpu, and ends at its requested time.
+    assert_eq!([run.seconds, run.tasks.cpu_seconds].map(f64::round), [160.0, 460.0]);
 }
 
 #[test]

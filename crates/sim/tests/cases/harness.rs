@@ -2,15 +2,19 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
+use offerd_cluster::Drain;
 use offerd_model::agent::{Measurements, Report};
 use offerd_model::explanation::{Cause, Explanation, Wait};
 use offerd_model::framework::{Accept, Call, Event, Launch};
 use offerd_model::views::{RoleView, TaskFilter, TaskView};
-use offerd_model::{Attributes, Class, Classes, LaunchId, Offer, RoleChange, TaskSpec, TaskUpdate};
+use offerd_model::{
+    Attributes, Class, Classes, LaunchId, Offer, Preemption, RoleChange, TaskSpec, TaskUpdate, Time,
+};
 use offerd_resources::Resources;
 use offerd_sim::{AgentIndex, Answer, FrameworkIndex, Machine, Tally, Work, World};
 
 pub(crate) const DAY: Duration = Duration::from_secs(24 * 3600);
+pub(crate) const HOUR: f64 = 3600.0;
 pub(crate) const PROMPTLY: Answer = Answer::Launch(Duration::from_millis(1));
 
 pub(crate) fn secs(seconds: f64) -> Duration {
@@ -58,6 +62,20 @@ pub(crate) fn placed(mut work: Work, phrases: &str) -> Work {
 /// Work whose tasks end after so many seconds.
 pub(crate) fn lasting(seconds: f64, work: Work) -> Work {
     Work { duration: Some(secs(seconds)), ..work }
+}
+
+/// So many tasks that never end, and would lose their work if they were revoked. Those of `offerd run` are such.
+pub(crate) fn batch(tasks: u64, shape: &str) -> Work {
+    Work { preemption: Preemption::Pause, ..some(tasks, shape) }
+}
+
+pub(crate) fn no_pause(work: Work) -> Work {
+    Work { preemption: Preemption::Wait, ..work }
+}
+
+/// Work whose tasks have a timeout of so many seconds.
+pub(crate) fn timed(seconds: f64, work: Work) -> Work {
+    Work { timeout: Some(secs(seconds)), ..work }
 }
 
 /// Work that also takes borrowed resources.
@@ -186,6 +204,31 @@ impl Case {
         let framework = self.add_framework(role.parse().unwrap(), answer).unwrap();
         self.add_work(framework, work);
         framework
+    }
+
+    /// Submits a job, as `offerd run` does.
+    pub(crate) fn job(&mut self, role: &str, person: &str, work: Work) -> FrameworkIndex {
+        self.run_job(role.parse().unwrap(), person, PROMPTLY, work).unwrap()
+    }
+
+    pub(crate) fn drain(&mut self, agent: &str, edit: impl FnOnce(&mut Drain)) {
+        let mut drain = Drain::default();
+        edit(&mut drain);
+        let change = self.cluster().plan_drain(&[agent.parse().unwrap()], drain).unwrap();
+        self.operate(|cluster, now| cluster.apply(change, now));
+    }
+
+    /// How many tasks of a shape are running, and not paused.
+    pub(crate) fn count(world: &World, shape: &str) -> usize {
+        let tasks = world.cluster().tasks(&TaskFilter::default(), None).items;
+        let records = tasks.into_iter().map(|task| task.record);
+        records
+            .filter(|task| task.allocated == resources(shape) && !task.pauses.is_paused())
+            .count()
+    }
+
+    pub(crate) fn seconds_until(&self, time: Time) -> u64 {
+        (time - Time::default() - self.elapsed()).as_secs_f64().round() as u64
     }
 
     /// Runs until nothing more will ever happen.

@@ -157,7 +157,8 @@ fn check_the_rest_is_shared(phrases: &str, answer: Answer) {
             case.add_agent(in_rack(&rack, &format!("cpus={cpus}"))).unwrap();
         }
         case.operate(|cluster, now| {
-            let drain = cluster.plan_drain(&format!("agent-{agents}").parse().unwrap(), None);
+            let drain = cluster
+                .plan_drain(&[format!("agent-{agents}").parse().unwrap()], Default::default());
             cluster.apply(drain.unwrap(), now);
         });
         let weights = [[1, 2, 3], [1, 2, 3], [1, 4, 50]].map(|weights| pick(random, &weights));

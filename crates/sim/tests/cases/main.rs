@@ -1,6 +1,7 @@
 //! How offerd shares a cluster, case by case, on the virtual clock.
 
 mod advice;
+mod backfill;
 mod borrowing;
 mod constraints;
 mod experiments;
@@ -16,9 +17,13 @@ mod lending;
 mod limits;
 mod nesting;
 mod offers;
+mod patience;
+mod pausing;
 mod placement;
 mod plans;
+mod progress;
 mod properties;
+mod queue;
 mod reference;
 mod reference_answers;
 mod resizing;

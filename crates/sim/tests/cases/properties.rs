@@ -5,6 +5,7 @@
 //! `OFFERD_TEST_SEEDS=N` tries more seeds, and `OFFERD_TEST_SEED=N` replays one.
 
 use fastrand::Rng;
+use offerd_model::SettingKey;
 use offerd_sim::Answer;
 
 use crate::harness::{Case, endless, secs, some};
@@ -29,10 +30,18 @@ fn for_each_storm(check: impl Fn(Storm) + std::panic::RefUnwindSafe) {
 }
 
 fn storms(seed: u64) -> impl Iterator<Item = Storm> {
-    let kinds = [(false, false), (true, false), (seed.is_multiple_of(2), true)];
-    kinds.into_iter().map(move |(with_placement, with_lending)| {
+    let kinds = [
+        (false, false, false),
+        (true, false, false),
+        (seed.is_multiple_of(2), true, false),
+        (seed.is_multiple_of(2), seed.is_multiple_of(3), true),
+    ];
+    kinds.into_iter().map(move |(with_placement, with_lending, with_jobs)| {
         let mut storm = Storm::new(seed, with_placement);
-        storm.with_lending = with_lending;
+        (storm.with_lending, storm.with_jobs) = (with_lending, with_jobs);
+        if with_jobs {
+            storm.case.set(SettingKey::MaxWait, "10m").unwrap();
+        }
         storm
     })
 }
@@ -93,7 +102,7 @@ fn the_order_is_kept_when_a_guarantee_ends_a_gathering_hold_within_a_round() {
     bring_to_rest(Storm::new(5162, true));
 }
 
-/// Returns the revocations after the last change.
+/// Returns the revocations and pauses after the last change.
 fn bring_to_rest(mut storm: Storm) -> u64 {
     for _ in 0..6 {
         let delay = pick(&mut storm.random, &[0.001, 0.4]);
@@ -101,13 +110,13 @@ fn bring_to_rest(mut storm: Storm) -> u64 {
     }
     (0..40).for_each(|_| storm.step(true));
     storm.connect_all();
-    let before = storm.case.revocations();
+    let before = storm.interruptions();
     // A circle shows long before the day is over that `rest` allows, and takes minutes to simulate for that long.
     storm.case.run_for(secs(3600.0));
-    assert!(storm.case.revocations() - before < 100, "revocation goes in a circle");
+    assert!(storm.interruptions() - before < 100, "revocation goes in a circle");
     storm.case.rest();
     storm.check_placement();
-    storm.case.revocations() - before
+    storm.interruptions() - before
 }
 
 /// DRF as its paper defines it: one task at a time, to the lowest weighted share, until that has no

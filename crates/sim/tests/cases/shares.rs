@@ -158,7 +158,7 @@ arrives = "1s"
         );
         let run = parse_scenario(&scenario, None).unwrap().run(Baseline::None, drop).unwrap();
         let [ml, serving] = [0, 1].map(|role| run.roles[role].shares.fair_share);
-        let (shown, right) = ([run.fairness_error, serving, ml], [fair, fair, 1.0 - fair]);
+        let (shown, right) = ([run.fairness_error.unwrap(), serving, ml], [fair, fair, 1.0 - fair]);
         assert!(
             shown.iter().zip(right).all(|(shown, right)| (shown - right).abs() < 0.005),
             "{shown:?} and not {right:?}, on {capacity}"
@@ -220,5 +220,5 @@ fn a_role_that_is_nearly_served_revokes_no_long_task_of_one_that_has_just_its_sh
     let run = parse_scenario(&scenario, None).unwrap().run(Baseline::None, drop).unwrap();
     let analytics = run.roles.iter().find(|role| role.name.as_str() == "analytics").unwrap();
     assert_eq!(analytics.tasks.revocations, 0);
-    assert!(run.fairness_error < 0.01, "{}", run.fairness_error);
+    assert!(run.fairness_error.unwrap() < 0.01, "{:?}", run.fairness_error);
 }

@@ -6,7 +6,7 @@ use fastrand::Rng;
 use offerd_model::constraint::Test;
 use offerd_model::framework::{Call, Resize};
 use offerd_model::views::TaskView;
-use offerd_model::{Class, Classes, DemandId, SettingKey, TaskState};
+use offerd_model::{Class, Classes, DemandId, Preemption, SettingKey, TaskState};
 use offerd_resources::{Kind, Resources};
 use offerd_sim::{AgentIndex, Answer, FrameworkIndex, Work, World};
 
@@ -52,6 +52,8 @@ pub(crate) struct Storm {
     with_placement: bool,
     /// Whether agents lend, demands borrow and tasks shrink.
     pub(crate) with_lending: bool,
+    /// Whether there are jobs, tasks that would lose their work, timeouts and planned drains.
+    pub(crate) with_jobs: bool,
     /// All the work, each with a label of its own: `work-N`.
     works: Vec<Work>,
     killed: bool,
@@ -68,6 +70,7 @@ impl Storm {
             random: Rng::with_seed(seed),
             with_placement,
             with_lending: false,
+            with_jobs: false,
             works: vec![],
             killed: false,
             agents: vec![],
@@ -116,8 +119,21 @@ impl Storm {
                 &[work.classes, work.classes.with(Class::Borrowed), Classes::BORROWED],
             );
         }
+        let mut framework = pick(random, &self.frameworks);
+        if self.with_jobs {
+            work.preemption = pick(
+                random,
+                &[Preemption::Restart, Preemption::Pause, Preemption::Pause, Preemption::Wait],
+            );
+            work.timeout = work.duration.filter(|_| random.bool()).map(|length| length * 2);
+            if random.u8(..3) > 0 {
+                let (role, person) = (pick(random, &ROLES[..3]), pick(random, &["ann", "bob"]));
+                let answer = Answer::Launch(secs(pick(random, &[0.001, 0.4])));
+                framework = self.case.add_job(role.parse().unwrap(), person, answer).unwrap();
+                self.frameworks.push(framework);
+            }
+        }
         self.works.push(work.clone());
-        let framework = pick(random, &self.frameworks);
         self.demands.push((framework, self.case.add_work(framework, work)));
     }
 
@@ -177,9 +193,34 @@ impl Storm {
         if self.with_lending {
             self.lend_and_shrink();
         }
+        if self.with_jobs {
+            self.plan_and_ask();
+        }
         if self.random.u8(..3) > 0 {
             self.case.run_for(secs(pick(&mut self.random, &[0.0, 0.05, 1.0, 7.0])));
             self.check_placement();
+        }
+    }
+
+    fn plan_and_ask(&mut self) {
+        let (random, case) = (&mut self.random, &mut self.case);
+        let agent = format!("agent-{}", random.usize(..self.agents.len()));
+        match random.u8(..10) {
+            0 | 1 => case.set(SettingKey::RevokeUnder, pick(random, &["0s", "0s", "5s"])).unwrap(),
+            2 => case.set(SettingKey::MaxWait, pick(random, &["0s", "10s", "10m"])).unwrap(),
+            3 => {
+                let at = case.operate(|_, now| now + secs(pick(random, &[1.0, 20.0, 600.0])));
+                let deadline = random.bool().then_some(at);
+                case.drain(&agent, |drain| {
+                    (drain.at, drain.deadline, drain.until) =
+                        (Some(at), deadline, Some(at + secs(10.0)))
+                });
+            }
+            _ => {
+                let role = pick(random, &ROLES);
+                // A role that has had no work yet is not known.
+                _ = case.operate(|cluster, now| cluster.explain(role, now));
+            }
         }
     }
 
@@ -236,8 +277,17 @@ impl Storm {
                     gangs.values().all(|&count| count == size),
                     "{label} is in part: {gangs:?}"
                 );
+                let paused: Vec<_> =
+                    staying.into_iter().filter(|task| task.record.pauses.is_paused()).collect();
+                let gangs = count_by(&paused, |task| task.record.gang.unwrap());
+                assert!(gangs.values().all(|&count| count == size), "{label} is paused in part");
             }
         }
+    }
+
+    /// The revocations and pauses so far.
+    pub(crate) fn interruptions(&self) -> u64 {
+        self.case.revocations() + ROLES.iter().map(|role| self.case.of(role).pauses).sum::<u64>()
     }
 
     pub(crate) fn connect_all(&mut self) {

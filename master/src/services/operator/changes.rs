@@ -83,7 +83,8 @@ fn events_of(change: Change) -> Vec<EventView> {
     let mut whole = event(EventKind::Policy, change.to_string());
     match change {
         Change::Roles(diffs) => return diffs.into_iter().map(of_role).collect(),
-        Change::Drain(agent, _) | Change::RemoveAgent(agent) => whole.agent = Some(agent),
+        Change::Drain(mut agents, _) => whole.agent = agents.pop().filter(|_| agents.is_empty()),
+        Change::RemoveAgent(agent) => whole.agent = Some(agent),
         Change::Setting(..) => {}
     }
     vec![whole]

@@ -9,11 +9,11 @@ mod stops;
 use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
-use offerd_cluster::{Change, Cluster, Error, Page};
+use offerd_cluster::{Change, Cluster, Drain, Error, Page};
 use offerd_model::events::{EventFilter, EventKind, EventView};
 use offerd_model::outcome::{RoleDiff, RolesChanged, RolesChangedParts};
 use offerd_model::views::{FairShare, FairShareParts, TaskFilter};
-use offerd_model::{AgentName, RoleChange, RoleName, SettingKey, Time, limits};
+use offerd_model::{AgentName, DrainPlan, RoleChange, RoleName, SettingKey, Time, limits};
 use offerd_proto::v1::operator_service_server::OperatorService;
 use offerd_proto::{convert, v1};
 use tokio::sync::watch;
@@ -225,16 +225,30 @@ impl OperatorService for OperatorApi {
     }
 
     async fn drain_agent(&self, request: Request<v1::DrainAgentRequest>) -> Reply<v1::Agent> {
-        let deadline = convert::duration(request.get_ref().deadline).map_err(invalid)?;
-        let plan = move |cluster: &Cluster, name: &_, now| {
-            cluster.plan_drain(name, deadline.map(|after| now + after))
+        let mut plan = DrainPlan::default();
+        plan.deadline = convert::duration(request.get_ref().deadline).map_err(invalid)?;
+        let plan = move |cluster: &Cluster, name: &AgentName, now| {
+            cluster.plan_drain(std::slice::from_ref(name), Drain::of(plan, now))
         };
         self.change_agent(caller(&request), parse(&request.get_ref().name)?, plan).await
     }
 
+    async fn drain_agents(
+        &self,
+        request: Request<v1::DrainAgentsRequest>,
+    ) -> Reply<v1::DrainAgentsResponse> {
+        let by = caller(&request);
+        let (names, plan): (Vec<_>, _) = request.into_inner().try_into().map_err(invalid)?;
+        let plan = move |cluster: &Cluster, now| {
+            Ok((cluster.plan_drain(&names, Drain::of(plan, now))?, ()))
+        };
+        self.changes.make(by, plan, |_, ()| ()).await?;
+        reply(v1::DrainAgentsResponse {})
+    }
+
     async fn resume_agent(&self, request: Request<v1::ResumeAgentRequest>) -> Reply<v1::Agent> {
         self.change_agent(caller(&request), parse(&request.get_ref().name)?, |cluster, name, _| {
-            cluster.plan_resume(name)
+            cluster.plan_resume(std::slice::from_ref(name))
         })
         .await
     }

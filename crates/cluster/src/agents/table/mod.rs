@@ -150,22 +150,26 @@ impl Agents {
     }
 
     /// Tells the allocator whether it may offer an agent: it must be connected, and neither draining nor set
-    /// aside. This also sets the timer of the drain, so an agent that was away at its deadline meets it on its return.
+    /// aside. This also sets the timers of the drain, so an agent that was away at its deadline meets it on its return.
     pub(crate) fn update_service(
-        &self,
+        &mut self,
         key: AgentKey,
-        drain: Option<Drain>,
+        drain: Option<&Drain>,
         allocator: &mut Allocator,
         timers: &mut Timers,
+        now: Time,
     ) {
-        if let Some(deadline) = drain.and_then(|drain| drain.deadline) {
-            timers.set(deadline, Timer::DrainDeadline(key));
+        for date in drain.into_iter().flat_map(Drain::dates) {
+            timers.set(date, Timer::Drain(key));
         }
-        let absence = match (drain, self[key].set_aside()) {
-            (Some(_), _) => Some(Absence::Draining),
-            (None, Some(_)) => Some(Absence::SetAside),
-            (None, None) => None,
+        let agent = &mut self.all[key.index()];
+        agent.is_draining = drain.is_some_and(|drain| drain.has_begun(now));
+        let absence = match agent.set_aside() {
+            _ if agent.is_draining => Some(Absence::Draining),
+            Some(_) => Some(Absence::SetAside),
+            None => None,
         };
+        allocator.plan_drain(key, drain.and_then(|drain| drain.at).filter(|_| !agent.is_draining));
         allocator.set_absence(key, absence.unwrap_or(Absence::Disconnected));
         allocator.set_online(key, self[key].link.is_some() && absence.is_none());
     }

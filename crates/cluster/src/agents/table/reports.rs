@@ -100,7 +100,8 @@ impl Agents {
     fn send_interval(&mut self, key: AgentKey, report_every: Duration, outbox: &mut Outbox) {
         let agent = &mut self.all[key.index()];
         agent.reporting.interval = report_every;
-        outbox.order(agent.link, Order::Registered { term: self.term, report_every });
+        outbox
+            .order(agent.link, Order::Registered { term: self.term, report_every, resumes: true });
     }
 
     pub(super) fn check_silence_at(&mut self, key: AgentKey, at: Time, timers: &mut Timers) {

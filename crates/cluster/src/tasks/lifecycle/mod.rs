@@ -59,6 +59,21 @@ impl<'a> Lifecycle<'a> {
         self.amend(id, |record| record.class = class);
     }
 
+    /// With a reason, has a task's agent freeze it. With none, has the agent let it run again.
+    pub(crate) fn set_paused(&mut self, id: TaskId, why: Option<String>) {
+        let now = self.now;
+        self.amend(id, |record| record.pauses.set(why.is_some(), now));
+        self.changes.push(TaskChange::PauseChanged { record: self.tasks[id].record.clone(), why });
+    }
+
+    /// An agent thaws a task in order to stop it, so it need not be told of this.
+    fn end_pause(&mut self, id: TaskId, at: Time) {
+        let task = self.tasks.get_mut(id);
+        if task.record.pauses.is_paused() {
+            Arc::make_mut(&mut task.record).pauses.set(false, at);
+        }
+    }
+
     pub(crate) fn resize(&mut self, id: TaskId, allocated: Resources, borrowed: Resources) {
         let task = self.tasks.get_mut(id);
         task.meter.note_resize(&task.record, self.now);
@@ -166,6 +181,7 @@ impl Lifecycle<'_> {
 
     /// Does nothing for a task with no grant, whose agent is unreachable.
     fn send_stop(&mut self, id: TaskId) {
+        self.end_pause(id, self.now);
         let task = &self.tasks[id];
         let (Some(status), Some(grant)) = (task.stopping.as_deref(), task.grant) else { return };
         self.changes.push(TaskChange::Stopping {
@@ -252,6 +268,7 @@ impl Lifecycle<'_> {
             TaskState::Revoked if self.tasks.is_of_earlier_term(id) => Some("was revoked"),
             _ => None,
         };
+        self.end_pause(id, self.tasks[id].ended_at.unwrap_or(self.now));
         self.release(id);
         self.set_status(id, status);
         self.tasks.count_end(id);

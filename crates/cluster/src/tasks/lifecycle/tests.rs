@@ -84,6 +84,11 @@ fn record(id: TaskId, framework: FrameworkId, gang: Option<TaskId>) -> Arc<TaskR
         user: None,
         priority: 0,
         launched_at: Time::default(),
+        submitted_by: None,
+        is_job: false,
+        timeout: None,
+        preemption: Default::default(),
+        pauses: Default::default(),
     };
     Arc::new(parts.into())
 }

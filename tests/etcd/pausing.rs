@@ -17,8 +17,8 @@ fn pauses_timeouts_patience_and_planned_drains_outlast_the_leader() {
         let drain = ["drain_at", "drain_until", "drain_reason"];
         (
             [cluster.ok("role export"), cluster.ok("config list")],
-            drain.map(|field| cluster.column("agent", field)),
-            [cluster.column("job", "submitted_by"), cluster.column("task", "timeout")],
+            drain.map(|field| cluster.values("agent", field)),
+            [cluster.values("job", "submitted_by"), cluster.values("task", "timeout")],
         )
     };
     let before = stored(&cluster);

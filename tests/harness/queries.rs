@@ -23,6 +23,11 @@ impl Cluster {
         self.list(noun).iter().map(text).collect()
     }
 
+    /// As [`Cluster::column`], for a field that may be null.
+    pub(crate) fn values(&self, noun: &str, field: &str) -> Vec<Value> {
+        self.list(noun).iter().map(|row| row.get(field).unwrap().clone()).collect()
+    }
+
     /// How many tasks each role has running.
     pub(crate) fn running<const N: usize>(&self, roles: [&str; N]) -> [usize; N] {
         let tasks = self.list("task");

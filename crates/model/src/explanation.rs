@@ -97,6 +97,8 @@ coded_enum! {
         WouldLoseWork = (19, "would_lose_work"),
         /// It is to be drained before a task would end.
         DrainPlanned = (20, "drain_planned"),
+        /// Other jobs of the same person have the room.
+        OwnJobs = (21, "own_jobs"),
     }
 }
 
@@ -126,6 +128,7 @@ impl std::fmt::Display for AgentCount {
             Cause::Draining => write!(f, "draining"),
             Cause::DrainPlanned => write!(f, "to be drained before a task would end"),
             Cause::WouldLoseWork => write!(f, "{kind} held by tasks that would lose their work"),
+            Cause::OwnJobs => write!(f, "{kind} held by other jobs of the same person"),
             Cause::SetAside => write!(f, "set aside, for failing to start tasks"),
             Cause::Incapable => write!(f, "too old for what the tasks need"),
             Cause::TooSmall => write!(f, "not enough {kind}, even when empty"),

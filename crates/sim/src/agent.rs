@@ -114,7 +114,8 @@ impl Agent {
         now: Time,
     ) -> Status {
         let id = record.id;
-        let holds = self.take_room(&record);
+        let holds = own_part(&record);
+        self.take_room(id, &holds);
         let gpus = record.allocated.get(&Kind::GPUS);
         assert_eq!(
             record.gpus.len() as u64,
@@ -151,11 +152,10 @@ impl Agent {
         status
     }
 
-    fn take_room(&mut self, task: &TaskRecord) -> Resources {
-        let (free, own) = (self.spec.capacity.saturating_sub(&self.in_use), own_part(task));
-        assert!(free.contains(&own), "{} takes {} past its capacity", task.id, self.spec.name);
-        self.in_use = self.in_use.saturating_add(&own);
-        own
+    fn take_room(&mut self, task: TaskId, room: &Resources) {
+        let free = self.spec.capacity.saturating_sub(&self.in_use);
+        assert!(free.contains(room), "{task} takes {} past its capacity", self.spec.name);
+        self.in_use = self.in_use.saturating_add(room);
     }
 
     pub(crate) fn amend(
@@ -180,11 +180,14 @@ impl Agent {
         } else if let Some(left) = task.left.take() {
             task.exit = Some(queue.schedule(now + left, Action::Exit(self.index, record.id)));
         }
-        if task.known.status.state == TaskState::Running {
-            self.in_use = self.in_use.saturating_sub(&task.holds);
-            let holds = self.take_room(&record);
-            self.tasks.get_mut(&record.id).expect("it was found above").holds = holds;
+        self.in_use = self.in_use.saturating_sub(&task.holds);
+        let mut holds = own_part(&record);
+        // A paused task that is told to stop does so without its cpus.
+        if task.known.status.state == TaskState::Stopping {
+            holds = holds.saturating_sub(&holds.saturating_sub(&task.holds));
         }
+        task.holds = holds.clone();
+        self.take_room(record.id, &holds);
     }
 
     /// Lets a second of its tasks' work pass, and evicts as the real agent would. Also returns the
@@ -244,6 +247,7 @@ impl Agent {
             task.known.status = Status::new(TaskState::Stopping, now).because(stop.reason, "");
         }
         let at = now + task.stop_time.min(stop.grace);
+        task.left = None;
         if task.exit.is_none_or(|(planned, _)| at < planned) {
             if let Some(slot) = task.exit {
                 queue.cancel(slot);

@@ -5,7 +5,7 @@ use std::io::Read;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
-use crate::harness::{Cluster, UNTIL_GO, is_alive, until_eq};
+use crate::harness::{Cluster, UNTIL_GO, is_alive, string, until_eq};
 
 const BACKUP: &str = include_str!("../../samples/format-2.backup.json");
 const STORES: [&[u8]; 3] = [
@@ -28,8 +28,9 @@ fn with_store(bytes: &[u8]) -> Cluster {
     cluster
 }
 
-fn max_wait(cluster: &Cluster) -> String {
-    cluster.ok("config get max-wait").trim_end().into()
+fn setting(cluster: &Cluster, key: &str) -> String {
+    let settings = cluster.list("config");
+    string(&settings.iter().find(|setting| setting["key"] == key).unwrap()["value"]).into()
 }
 
 /// Starts a master, and checks that it has all that the sample of this format stored.
@@ -49,7 +50,7 @@ fn assert_is_the_sample(cluster: &mut Cluster, format: usize) {
         ]
     );
     assert_eq!(cluster.column("config", "value")[0], "2s");
-    assert_eq!(max_wait(cluster), "0s");
+    assert_eq!(setting(cluster, "max-wait"), "0s");
     if format >= 2 {
         let agent = cluster.json("agent show n1");
         assert_eq!(
@@ -106,7 +107,7 @@ fn how_long_claims_wait_is_kept_through_a_restart_and_a_restore() {
     let mut cluster = Cluster::with_agents(0, "");
     cluster.kill_master();
     cluster.start_master();
-    assert_eq!(max_wait(&cluster), "12h");
+    assert_eq!(setting(&cluster, "max-wait"), "12h");
     cluster.ok("config set revoke-under 2m");
     cluster.ok("role set eng/a --max-wait 1h --revoke-under 10s");
     let backup = cluster.path("backup").display().to_string();
@@ -118,7 +119,7 @@ fn how_long_claims_wait_is_kept_through_a_restart_and_a_restore() {
             cluster.ok(&format!("master restore {backup} --force"));
         }
         cluster.start_master();
-        assert_eq!([max_wait(&cluster), cluster.ok("config get revoke-under")], [longest, "2m\n"]);
+        assert_eq!(["max-wait", "revoke-under"].map(|key| setting(&cluster, key)), [longest, "2m"]);
         let export = cluster.ok("role export");
         assert!(export.contains("revoke-under = \"10s\"\nmax-wait = \"1h\""), "{export}");
     }

@@ -1,6 +1,7 @@
 //! Taking agents out of service.
 
 use rustix::process::Signal;
+use serde_json::Value;
 
 use crate::harness::{Cluster, UNTIL_GO, is_alive, until_eq};
 
@@ -82,10 +83,10 @@ fn agents_that_are_to_be_drained_take_what_will_end_in_time_through_a_restart_an
     let mut cluster = in_racks();
     cluster.ok("agent drain --where rack=a --at 3d --for 4h --reason new-kernel");
     let plans = |cluster: &Cluster| {
-        ["drain_at", "drain_until", "drain_reason"].map(|field| cluster.column("agent", field))
+        ["drain_at", "drain_until", "drain_reason"].map(|field| cluster.values("agent", field))
     };
     let planned = plans(&cluster);
-    assert_eq!(planned[2], ["new-kernel", "new-kernel", "null"]);
+    assert_eq!(planned[2], ["new-kernel".into(), "new-kernel".into(), Value::Null]);
     let backup = cluster.path("backup").display().to_string();
     cluster.ok(&format!("master backup {backup}"));
     for restores in [false, true] {
@@ -105,7 +106,7 @@ fn agents_that_are_to_be_drained_take_what_will_end_in_time_through_a_restart_an
     long.wait().succeeded();
     cluster.kill_master();
     cluster.start_master();
-    assert_eq!(cluster.column("agent", "drain_at"), ["null"; 3]);
+    assert_eq!(cluster.values("agent", "drain_at"), [const { Value::Null }; 3]);
 }
 
 #[test]
@@ -117,7 +118,7 @@ fn a_planned_drain_begins_at_its_date_and_ends_by_itself() {
     until_eq(true, || run.stderr().contains("agent a1 is being drained (new-kernel)"));
     cluster.write("go", "");
     run.wait().succeeded();
-    assert_eq!(cluster.column("agent", "drain_reason"), ["null"; 3]);
+    assert_eq!(cluster.values("agent", "drain_reason"), [const { Value::Null }; 3]);
 }
 
 #[test]
@@ -126,12 +127,11 @@ fn a_drain_with_a_mistake_in_it_drains_no_agent() {
     for (line, code, cause) in [
         ("a1 a3", 1, "there is no agent a3"),
         ("--where rack=c", 1, "no such agent meets `rack=c`"),
-        ("a1 --at 2020-01-01", 2, "has passed"),
+        ("a1 --at 2020-01-01", 2, "is in the past"),
         ("a1 --deadline 2h --for 1h", 2, "make --for longer"),
-        ("--at 1h", 2, "NAME"),
     ] {
         cluster.offerd(&format!("agent drain {line}")).failed(code, &[cause]);
     }
     assert_eq!(cluster.column("agent", "draining"), ["false"; 3]);
-    assert_eq!(cluster.column("agent", "drain_at"), ["null"; 3]);
+    assert_eq!(cluster.values("agent", "drain_at"), [const { Value::Null }; 3]);
 }

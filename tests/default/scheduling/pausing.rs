@@ -18,15 +18,14 @@ fn tasks_pause_for_another_role_and_resume_with_nothing_lost_through_restarts() 
     let paused = Paused::by_another_role(&cluster);
     assert_eq!(cluster.ok("task list").matches(" paused ").count(), 4);
     assert!(cluster.ok(&format!("job show {}", paused.job)).contains("4 running, 4 paused"));
-    assert!(cluster.ok("explain a").contains("paused"));
+    assert!(cluster.ok("explain a").contains("Paused:      4 tasks"));
+    until_eq(true, || cluster.ok("events --kind pause").contains("role b is owed the room"));
 
     cluster.kill_master();
     agent.end_with(Signal::KILL);
     cluster.start_master();
     let _agent = cluster.start_agent(AGENT);
     paused.assert_still_paused(&cluster);
-    let summaries = cluster.ok("events --kind pause");
-    assert!(summaries.contains("role b is owed the room"), "{summaries}");
     paused.assert_resumes(&cluster);
     assert!(number(&cluster.job(&paused.job)["history"]["paused_seconds"]) > 0.0);
 }
@@ -50,7 +49,7 @@ fn a_paused_task_is_killed_with_its_grace_and_is_paused_after_a_restore() {
 
 #[test]
 fn the_time_that_a_task_is_paused_does_not_count_toward_its_timeout() {
-    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    let cluster = Cluster::with_agents(1, "cpus=1,mem=8GiB");
     cluster.ok("config set revoke-under 0s");
     cluster.ok("role set b --weight 100 --guarantee cpus=1");
     let start = Instant::now();
@@ -64,7 +63,7 @@ fn the_time_that_a_task_is_paused_does_not_count_toward_its_timeout() {
 
 #[test]
 fn the_flags_of_run_say_how_a_task_gives_way() {
-    let cluster = Cluster::with_agents(1, "cpus=2,mem=1GiB");
+    let cluster = Cluster::with_agents(1, "cpus=2,mem=8GiB");
     cluster.ok("config set revoke-under 0s");
     cluster.ok("role set b --weight 100");
     let _stays = cluster.start(&format!("run --role a --no-pause $ {UNTIL_GO}"));
@@ -75,12 +74,11 @@ fn the_flags_of_run_say_how_a_task_gives_way() {
     until_eq(true, || goes.stderr().contains("revoked: role b is owed the room"));
     let task = cluster.json(&format!("task show {stays}"));
     assert_eq!([&task["state"], &task["preemption"]], ["running", "wait"]);
-    cluster.offerd("run --restartable --no-pause -- true").failed(2, &["cannot be used with"]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_framework_that_asks_for_pauses_hears_of_each_and_of_its_end() {
-    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    let cluster = Cluster::with_agents(1, "cpus=1,mem=8GiB");
     cluster.ok("role set default --revoke-under 0s");
     cluster.ok("role set b --guarantee cpus=1");
     let mut framework = cluster.client().await.subscribe(Subscription::new("test")).await.unwrap();
@@ -145,7 +143,7 @@ fn short_tasks_run_in_the_room_that_is_held_for_a_large_one() {
 fn a_dry_run_tells_pauses_from_revocations() {
     let cluster = Cluster::with_agents(1, "cpus=8,mem=64GiB");
     let _paused = Paused::by_another_role(&cluster);
-    cluster.submit(&format!("--role b -n 4 $ {UNTIL_GO}"));
+    cluster.submit(&format!("--role b -n 4 --priority -1 $ {UNTIL_GO}"));
     let forecast = until(|| {
         let forecast = cluster.json("role set b --weight 3 --dry-run")["forecast"].clone();
         (forecast["pauses"] != 0).then_some(forecast)

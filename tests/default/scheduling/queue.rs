@@ -11,7 +11,7 @@ fn a_persons_short_jobs_leave_their_long_one_alone() {
     let id = cluster.only_task();
     let mut short = cluster.start("run -- true");
     // It says why it waits only after some time, which is longer than `revoke-after`.
-    until_eq(true, || short.stderr().contains("your"));
+    until_eq(true, || short.stderr().contains("behind other jobs of the same person"));
     assert_eq!((cluster.only_task(), cluster.revocations()), (id, 0));
     cluster.write("go", "");
     long.wait().succeeded();
@@ -25,7 +25,7 @@ fn a_job_gives_way_only_to_a_higher_priority() {
     let first = cluster.start(&format!("run --priority 100 --gpus 2 $ {UNTIL_GO}"));
     let id = cluster.only_task();
     let lower = cluster.start("run --priority -100 --gpus 1 -- true");
-    until_eq(true, || lower.stderr().contains("your"));
+    until_eq(true, || lower.stderr().contains("behind other jobs of the same person"));
     assert_eq!((cluster.only_task(), cluster.revocations()), (id, 0));
 
     cluster.ok("run --priority 101 --gpus 1 -- true");

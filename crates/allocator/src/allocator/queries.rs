@@ -150,6 +150,11 @@ impl Allocator {
         self.books.kinds().resources(&self.books.grant(task).amounts.lent())
     }
 
+    /// Whether a task has given up its cpus. One that was paused does not get them back to stop.
+    pub fn is_paused(&self, task: GrantKey) -> bool {
+        self.books.grant(task).is_paused()
+    }
+
     /// The indices of a task's GPU devices, in order.
     pub fn devices(&self, task: GrantKey) -> Vec<u32> {
         let portions = self.books.grant(task).gpus.iter();

@@ -109,6 +109,6 @@ fn is_not_neglected(books: &Books, offers: &Offers, key: DemandKey) -> Result<()
         !declines.refuses(books, key, agent)
             && (demand.takes_revocable() || usable().any(|guarantee| guarantee.holds_on(agent)))
     });
-    ensure!(agent.is_none(), "{key:?} waits while it could use {agent:?}");
+    ensure!(agent.is_none(), "{key:?} is {:?} while it could use {agent:?}", demand.status);
     Ok(())
 }

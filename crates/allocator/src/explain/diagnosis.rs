@@ -11,7 +11,7 @@ use crate::books::Books;
 use crate::fairness::{Fairness, is_hopeless};
 use crate::offers::Offers;
 use crate::placement::gang_fit;
-use crate::primitives::{Account, AgentKey, DemandKey};
+use crate::primitives::{Account, AgentKey, AgentSet, DemandKey};
 use crate::quota::{guarantees, limits};
 use crate::revocation::{Claimant, Eligibility, Revocation, has_room};
 use crate::state::{Absence, Status};
@@ -78,6 +78,8 @@ pub(crate) fn diagnose(
         || (demand.gang.is_none() && !can_make_room && !is_given_up && any(Cause::WouldLoseWork));
     let seen = Seen { can_make_room, is_patient, breaks_constraint: any(Cause::Constraint) };
     let (wait, until) = wait(books, offers, revocation, key, seen, now);
+    let is_queued = wait == Wait::Room && any(Cause::OwnJobs) && !any(Cause::WithinShare);
+    let wait = if is_queued { Wait::Queue } else { wait };
     let guarantee = books.roles().guarantees_of(demand.role).next();
     let unused = guarantee.map(|key| books.guarantee(key).unused().only(claimant.shape.kinds));
     let unborrowed = books.agents().lendable().saturating_sub(&books.account().all().lent());
@@ -159,6 +161,9 @@ fn wait(
     let (musts, recovery) = (books.fit(demand.loosest()), offers.recovery());
     let no_offers_until = offers.back_off().no_offers_until(demand.framework);
     let no_claims_until = offers.back_off().no_claims_until(demand.framework, now);
+    let are_closed = |agents: &AgentSet| {
+        !agents.is_empty() && agents.cycle(0, &[books.closed_to(key)]).next().is_none()
+    };
     match Eligibility::of(books, key, offers.back_off(), now) {
         _ if demand.unmet() == Some(0) => (Wait::Nothing, None),
         _ if musts.capable.is_empty() && breaks_constraint => (Wait::Constraint, None),
@@ -192,11 +197,7 @@ fn wait(
                 None => (Wait::Declined, None),
             }
         }
-        _ if !musts.now.is_empty()
-            && musts.now.cycle(0, &[books.closed_to(key)]).next().is_none() =>
-        {
-            (Wait::Drain, None)
-        }
+        _ if are_closed(&musts.now) || are_closed(&musts.allowed) => (Wait::Drain, None),
         _ if limits::short_for(books, key, Account::all).is_some() => (Wait::Limit, None),
         _ if demand.borrows() => (Wait::Lending, None),
         _ => (Wait::Room, None),

@@ -135,6 +135,9 @@ impl Examiner<'_> {
             Obstacle::Occupied(kind) if books.agent(key).kept.is_some() => {
                 self.short(Cause::Gathering, kind)
             }
+            Obstacle::Occupied(kind) if self.is_held_by_own_jobs(key) => {
+                self.short(Cause::OwnJobs, kind)
+            }
             Obstacle::Occupied(kind) => {
                 let guaranteed = guarantees::charged_on(books, key);
                 match shape.short_of(&guaranteed, &books.agent(key).capacity).kinds().first() {
@@ -143,6 +146,18 @@ impl Examiner<'_> {
                 }
             }
         }
+    }
+
+    /// Whether a job's task would fit on an agent but for the other jobs of its person.
+    fn is_held_by_own_jobs(&self, agent: AgentKey) -> bool {
+        let Claimant { books, shape, demand, .. } = *self.claimant;
+        let own = books.grants_on(agent).filter(|grant| {
+            grant.member == demand.member
+                && grant.framework != demand.framework
+                && grant.guarantee.is_none()
+        });
+        shape.fits_in(&own.fold(books.agent(agent).free(), |room, grant| room + &grant.amounts))
+            && !shape.fits_in(&books.agent(agent).free())
     }
 
     fn short(&self, cause: Cause, kind: usize) -> Verdict {

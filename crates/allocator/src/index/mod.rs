@@ -93,7 +93,7 @@ impl Index {
                 |change| {
                     self.rooms.observe(change);
                     self.feasibility.observe(change, state, &self.rooms);
-                    self.ranking.observe(change);
+                    self.ranking.observe(change, state);
                     self.debts.observe(change, state);
                     self.queue.observe(change, state, &self.ranking);
                     self.lines.observe(change, state);

@@ -67,12 +67,21 @@ impl Ranking {
     }
 
     #[inline(always)]
-    pub(super) fn observe(&mut self, change: &Change) {
+    pub(super) fn observe(&mut self, change: &Change, state: &State) {
         match *change {
             Change::Booked(ref posting)
             | Change::Grown(ref posting)
             | Change::Released(ref posting) => self.mark_member(posting.member),
             Change::TurnTaken { member, .. } => self.mark_member(member),
+            // A job that may borrow waits in two members, and its share gives its place in both.
+            Change::JobShareChanged(job) => {
+                for &demand in state.members().job(job).iter().flat_map(|job| &job.demands) {
+                    let member = state.demand(demand).member;
+                    if self.members.contains_key(member) {
+                        self.mark_member(member);
+                    }
+                }
+            }
             Change::FairShareChanged(role) => self.mark_role(role),
             Change::Rescaled => self.is_rescaled = true,
             Change::RoleAdded { role, is_borrower } => {

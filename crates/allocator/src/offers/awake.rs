@@ -36,10 +36,12 @@ impl AwakeShapes {
             Change::DrainPlanned => {
                 follow_ups.extend(books.demands().iter().map(|(key, _)| Action::Wake(key)));
             }
+            // A job's run is also something to go by for other jobs.
             Change::GuessChanged(member) => {
                 let demands =
                     books.members().get(member).into_iter().flat_map(|member| &member.demands);
-                follow_ups.extend(demands.copied().map(Action::Wake));
+                let jobs = books.lines().iter().flat_map(|line| line.fronts());
+                follow_ups.extend(demands.chain(jobs).copied().map(Action::Wake));
             }
             Change::ShapeAdded(shape) => {
                 self.is_awake.insert(shape, false);

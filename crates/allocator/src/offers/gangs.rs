@@ -44,6 +44,17 @@ impl GangOffer {
             return None;
         }
         let (shape, agents) = fit_in_free_room(books, declines, demand, tasks, only, pass)?;
+        // A gathering hold keeps an amount of gpus and no devices, so it and the free room can count on the same one.
+        let is_overbooked = |&key: &AgentKey| {
+            let all = held.iter().map(|slot| slot.agent).chain(agents.iter().copied());
+            let agent = books.agent(key);
+            agent.gathers_for() == Some(demand)
+                && all.filter(|&other| other == key).count() as u64
+                    > books.shape(shape).slots_on(&agent.unbooked(), &agent.gpus)
+        };
+        if agents.iter().any(is_overbooked) {
+            return None;
+        }
         let is_free_to_choose = held.is_empty() && only.is_none() && !is_pinned;
         Some(Self { demand, pass, guarantee, held, shape, agents, is_free_to_choose })
     }

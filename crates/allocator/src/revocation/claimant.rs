@@ -8,10 +8,10 @@ use crate::books::Books;
 use crate::index::Fit;
 use crate::offers::Offers;
 use crate::primitives::{
-    AgentSet, Amounts, DemandKey, GuaranteeKey, MemberKey, Rank, RoleKey, ShapeKey, Stage,
+    AgentSet, Amounts, DemandKey, GrantKey, GuaranteeKey, MemberKey, Rank, RoleKey, ShapeKey, Stage,
 };
 use crate::quota::{guarantees, limits};
-use crate::state::{Demand, Grant, Kept, Node, Shape, Shares};
+use crate::state::{Demand, Kept, Node, Shape, Shares};
 
 /// How many of the frameworks that should lose first suggest agents to try.
 pub(super) const LIKELY_MEMBERS: usize = 16;
@@ -149,17 +149,28 @@ impl<'a> Claimant<'a> {
         scale.share(&self.books.serving(self.key)).max(self.owed.shortfall())
     }
 
-    /// Whether a grant of its own member must give way to it. That of a framework never does. A person's job gives
-    /// way to a higher priority, and after `max-wait` to a job that would still have the lower share.
-    pub(super) fn outranks_own(&self, grant: &Grant) -> bool {
-        let (books, demand) = (self.books, self.demand);
+    /// Whether a grant of its own member must give way to it, once those in `picked` have. That of a framework never
+    /// does. A person's job gives way to a higher priority. After `max-wait` it also gives way to a job that would still
+    /// have the lower share, unless it would be left with less than that job has now.
+    pub(super) fn outranks_own(&self, key: GrantKey, picked: &[GrantKey]) -> bool {
+        let (books, demand, grant) = (self.books, self.demand, self.books.grant(key));
         let priority = match grant.stage {
             Stage::Hold | Stage::Offer => books.demand(grant.demand).priority,
             Stage::Running | Stage::Stopping => grant.priority,
         };
         let is_richer = || {
-            books.job_share(grant.framework, &Amounts::ZERO)
-                > books.job_share(demand.framework, &books.serving(self.key))
+            let amounts = |key| {
+                books.with_gang(key).fold(Amounts::ZERO, |sum, key| sum + &books.grant(key).amounts)
+            };
+            let own_picks =
+                picked.iter().filter(|&&key| books.grant(key).framework == grant.framework);
+            let theirs = own_picks.fold(books.held_by_job(grant.framework), |left, &key| {
+                left.saturating_sub(&amounts(key))
+            });
+            let (own, share) =
+                (books.held_by_job(demand.framework), |held| books.scale().share(&held));
+            share(theirs) > share(own + &books.serving(self.key))
+                && share(theirs.saturating_sub(&amounts(key))) >= share(own)
         };
         cost::overdue_at(self.books, self.key).is_some_and(|at| {
             grant.framework != demand.framework
@@ -174,15 +185,15 @@ impl<'a> Claimant<'a> {
         else {
             return false;
         };
-        let grants =
-            self.books.victims_of(self.demand.member).take(LOOKS).map(|key| self.books.grant(key));
         // Tasks come last, with the lowest priority first.
-        let could_go = |grant: &&Grant| {
+        let could_go = |&key: &GrantKey| {
+            let grant = self.books.grant(key);
             overdue_at <= self.now
                 || grant.stage < Stage::Running
                 || grant.priority < self.demand.priority
         };
-        grants.take_while(could_go).any(|grant| self.outranks_own(grant))
+        let grants = self.books.victims_of(self.demand.member).take(LOOKS);
+        grants.take_while(could_go).any(|key| self.outranks_own(key, &[]))
     }
 
     /// Whether there are borrowers that must yield to it whatever its share.

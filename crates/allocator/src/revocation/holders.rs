@@ -26,6 +26,9 @@ pub(super) struct Holders<'a> {
     /// The tasks that were backfilled into the claimant's gathering hold, the first to go last.
     fillers: Vec<GrantKey>,
     picked: Vec<GrantKey>,
+    /// Tasks of jobs that their holders could not afford to lose. A job of higher priority would take such a task's room
+    /// if it lost its own, and then be owed the claimant's. So a claimant that has lost room before leaves it alone.
+    too_large: Vec<GrantKey>,
     costs: Costs<'a>,
     /// The earliest end of a `min-run` that has kept a task from being picked.
     min_run_ends: Option<Time>,
@@ -68,6 +71,7 @@ impl<'a> Holders<'a> {
             grants,
             fillers,
             picked: Vec::new(),
+            too_large: Vec::new(),
             costs,
             min_run_ends: None,
         }
@@ -136,7 +140,19 @@ impl<'a> Holders<'a> {
             }
             let grant = books.grant(key);
             if !self.is_guaranteed {
+                let outranks = |&spared: &GrantKey| {
+                    let spared = books.grant(spared);
+                    spared.member == grant.member && spared.priority < grant.priority
+                };
+                if self.too_large.iter().any(outranks) {
+                    continue;
+                }
                 if !holder.may_lose(claimant, key, &self.picked) {
+                    if books.member(grant.member).is_person()
+                        && books.has_lost_room(claimant.demand)
+                    {
+                        self.too_large.push(key);
+                    }
                     continue;
                 }
                 if let Some(until) =
@@ -182,7 +198,9 @@ impl Holder {
 
     fn may_lose(&self, claimant: &Claimant<'_>, key: GrantKey, picked: &[GrantKey]) -> bool {
         match self.key {
-            (_, Some(member)) if member == claimant.demand.member => true,
+            (_, Some(member)) if member == claimant.demand.member => {
+                claimant.outranks_own(key, picked)
+            }
             // Left with less than the claimant has now, it would be the first in line for the room that it lost.
             (_, Some(_)) => {
                 let left = rank_without(
@@ -252,7 +270,7 @@ fn candidates(
     for ((&key, grant), (role, share)) in keys.iter().zip(grants).zip(members) {
         let own = (role == claimant.demand.role && !is_guaranteed).then_some(grant.member);
         let is_above = match own {
-            Some(own) if own == claimant.demand.member => claimant.outranks_own(grant),
+            Some(own) if own == claimant.demand.member => claimant.outranks_own(key, &[]),
             Some(_) => share > claimant.share_with_task,
             None => is_guaranteed || claimant.present_rank_of(role) > claimant.owed.rank(),
         };

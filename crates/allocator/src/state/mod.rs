@@ -224,14 +224,14 @@ impl State {
     #[inline]
     pub(crate) fn place_in_member(&self, key: DemandKey) -> Place {
         let demand = &self.demands[key];
-        let share = demand.job_order.map(|_| self.job_share(demand.framework, &Amounts::ZERO));
+        let share = demand
+            .job_order
+            .map(|_| Rank::of_share(self.scale.share(&self.held_by_job(demand.framework))));
         Place::of(demand, share.unwrap_or_default())
     }
 
-    /// The share that a job would have with `more`.
-    pub(crate) fn job_share(&self, framework: FrameworkKey, more: &Amounts) -> Rank {
-        let held = self.members.job(framework).map_or(Amounts::ZERO, |job| job.account.held());
-        Rank::of_share(self.scale.share(&(held + more)))
+    pub(crate) fn held_by_job(&self, framework: FrameworkKey) -> Amounts {
+        self.members.job(framework).map_or(Amounts::ZERO, |job| job.account.held())
     }
 
     /// The role that a grant is charged to.

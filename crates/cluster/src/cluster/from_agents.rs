@@ -103,12 +103,13 @@ impl Cluster {
         }
         self.take_in_status(key, id, status, now);
         if let Some(ours) = self.tasks.live_on(key, id).map(|task| task.record()) {
-            if *ours != record {
-                // The agent has missed an amendment.
-                self.outbox.order(self.agents[key].link(), Order::Amend(ours.clone()));
-            }
             let is_framework_removed = self.frameworks[ours.framework].is_removed();
+            let missed = (*ours != record).then(|| Order::Amend(ours.clone()));
             self.change_tasks(now, |tasks| tasks.catch_up(id, is_framework_removed));
+            // This follows any stop that the agent has missed, or a paused task would first go back to work.
+            if let Some(amendment) = missed {
+                self.outbox.order(self.agents[key].link(), amendment);
+            }
         }
     }
 

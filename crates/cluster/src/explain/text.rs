@@ -125,7 +125,7 @@ impl ExplanationText<'_> {
                 let basis =
                     if self.demand.timeout.is_some() { "by its timeout" } else { "by a guess" };
                 format!(
-                    "the agents that have room are to be drained before a task would end, going {basis}"
+                    "the agents where it could start are to be drained before a task would end, going {basis}"
                 )
             }
             Wait::Gathering if self.diagnosis.expected_start.is_some() => {

@@ -3,7 +3,7 @@
 use offerd_model::explanation::{Basis, Cause, Wait};
 use offerd_sim::Work;
 
-use crate::harness::{Case, DAY, HOUR, batch, lasting, no_pause, placed, secs, timed};
+use crate::harness::{Case, DAY, HOUR, batch, lasting, no_pause, placed, punctual, secs};
 
 /// A task of 4 cpus has an hour left on an agent of 8, and one of 8 cpus is next in line.
 fn with_a_hold(blocker: Work) -> Case {
@@ -16,7 +16,7 @@ fn with_a_hold(blocker: Work) -> Case {
 }
 
 fn ends_in_an_hour() -> Work {
-    timed(2.0 * HOUR, batch(1, "cpus=4,mem=1GiB"))
+    punctual(2.0 * HOUR, batch(1, "cpus=4,mem=1GiB"))
 }
 
 fn time_until_the_large_task_runs(case: &mut Case) -> u64 {
@@ -28,8 +28,8 @@ fn time_until_the_large_task_runs(case: &mut Case) -> u64 {
 #[test]
 fn tasks_that_will_end_in_time_run_in_a_hold_and_the_others_wait() {
     let mut case = with_a_hold(ends_in_an_hour());
-    case.job("a", "ann", timed(2.0 * HOUR, batch(4, "cpus=1,mem=2GiB")));
-    case.job("a", "ann", timed(1790.0, batch(100, "cpus=1,mem=3GiB")));
+    case.job("a", "ann", punctual(2.0 * HOUR, batch(4, "cpus=1,mem=2GiB")));
+    case.job("a", "ann", punctual(1790.0, batch(100, "cpus=1,mem=3GiB")));
     case.run_for(secs(10.0));
     assert_eq!(["cpus=1,mem=2GiB", "cpus=1,mem=3GiB"].map(|each| Case::count(&case, each)), [0, 4]);
     let large = case.explain("a").demands.into_iter().find(|each| each.wait == Wait::Gathering);
@@ -43,10 +43,10 @@ fn tasks_that_will_end_in_time_run_in_a_hold_and_the_others_wait() {
 #[test]
 fn a_task_that_fits_beside_the_large_one_runs_however_long_it_is() {
     let mut case = Case::with_agents(1, "cpus=8");
-    case.job("a", "ann", timed(HOUR, batch(1, "cpus=4")));
+    case.job("a", "ann", punctual(HOUR, batch(1, "cpus=4")));
     case.run_for(secs(100.0));
     case.job("a", "ann", batch(1, "cpus=6"));
-    case.job("a", "ann", no_pause(timed(10.0 * HOUR, batch(4, "cpus=1"))));
+    case.job("a", "ann", no_pause(punctual(10.0 * HOUR, batch(4, "cpus=1"))));
     case.run_for(secs(10.0));
     assert_eq!(Case::count(&case, "cpus=1"), 2);
     case.run_for(secs(HOUR - 100.0));
@@ -67,7 +67,7 @@ fn a_task_with_no_timeout_fills_a_hold_and_is_paused_when_it_is_in_the_way() {
 /// A person's earlier tasks ran for ten minutes.
 fn after_short_runs() -> Case {
     let mut case = with_a_hold(ends_in_an_hour());
-    case.job("a", "bob", timed(600.0, batch(2, "cpus=1")));
+    case.job("a", "ann", punctual(600.0, batch(2, "cpus=1")));
     case.run_for(secs(601.0));
     case
 }
@@ -76,7 +76,7 @@ fn after_short_runs() -> Case {
 fn a_task_that_cannot_pause_fills_a_hold_only_if_earlier_runs_say_that_it_will_end_in_time() {
     let work = no_pause(lasting(600.0, batch(4, "cpus=1")));
     for (mut case, running) in [(with_a_hold(ends_in_an_hour()), 0), (after_short_runs(), 4)] {
-        case.job("a", "bob", Work { priority: -1, ..work.clone() });
+        case.job("a", "ann", work.clone());
         case.run_for(secs(10.0));
         assert_eq!(Case::count(&case, "cpus=1"), running);
     }
@@ -85,7 +85,7 @@ fn a_task_that_cannot_pause_fills_a_hold_only_if_earlier_runs_say_that_it_will_e
 #[test]
 fn a_wrong_guess_does_not_delay_a_start_that_was_promised() {
     let mut case = after_short_runs();
-    case.job("a", "bob", no_pause(lasting(5.0 * HOUR, batch(2, "cpus=1"))));
+    case.job("a", "ann", no_pause(lasting(5.0 * HOUR, batch(2, "cpus=1"))));
     assert!((2998..3010).contains(&time_until_the_large_task_runs(&mut case)));
     assert_eq!(case.revocations(), 2);
     case.rest();
@@ -120,8 +120,8 @@ fn with_a_drain_in_three_days() -> Case {
 #[test]
 fn an_agent_that_is_to_be_drained_takes_what_will_end_in_time() {
     let mut case = with_a_drain_in_three_days();
-    case.job("long", "ann", timed(80.0 * HOUR, batch(1, "cpus=1")));
-    case.job("short", "bob", timed(10.0 * HOUR, batch(1000, "cpus=1")));
+    case.job("long", "ann", punctual(80.0 * HOUR, batch(1, "cpus=1")));
+    case.job("short", "bob", punctual(10.0 * HOUR, batch(1000, "cpus=1")));
     case.run_for(secs(10.0));
     assert_eq!(case.running(["long", "short"]), [0, 8]);
     assert_eq!(case.why("long"), (Wait::Drain, vec![(Cause::DrainPlanned, 1)]));
@@ -156,7 +156,7 @@ fn what_is_left_at_the_deadline_of_a_planned_drain_is_revoked() {
 fn a_long_task_goes_to_the_agent_that_is_not_to_be_drained() {
     let mut case = with_a_drain_in_three_days();
     case.add_agent(crate::harness::resources("cpus=2")).unwrap();
-    case.job("a", "ann", timed(80.0 * HOUR, batch(3, "cpus=1")));
+    case.job("a", "ann", punctual(80.0 * HOUR, batch(3, "cpus=1")));
     case.run_for(secs(10.0));
     assert_eq!(case.layout("a"), [0, 2]);
 

@@ -78,6 +78,11 @@ pub(crate) fn timed(seconds: f64, work: Work) -> Work {
     Work { timeout: Some(secs(seconds)), ..work }
 }
 
+/// Work whose tasks end by themselves, just at their timeout.
+pub(crate) fn punctual(seconds: f64, work: Work) -> Work {
+    lasting(seconds, timed(seconds, work))
+}
+
 /// Work that also takes borrowed resources.
 pub(crate) fn borrowing(work: Work) -> Work {
     Work { classes: work.classes.with(Class::Borrowed), ..work }

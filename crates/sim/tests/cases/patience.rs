@@ -1,7 +1,7 @@
 //! Claims on tasks that cannot be paused, and would lose their work.
 
-use offerd_model::SettingKey;
 use offerd_model::explanation::{Basis, Cause, Wait};
+use offerd_model::{Preemption, SettingKey};
 use offerd_sim::Work;
 
 use crate::harness::{Case, HOUR, batch, lasting, no_pause, secs, some, timed};
@@ -37,12 +37,12 @@ fn tasks_with_timeouts_are_left_to_finish_and_the_claimant_is_told_when() {
 
 #[test]
 fn a_task_with_no_timeout_goes_when_it_would_lose_a_quarter_of_what_the_claim_has() {
-    // The claim is for 8 cpus in one task, and needs one cpu more. After t, 1 × (1 h + t) = 8 × t / 4.
-    let mut case = Case::with_agents(1, "cpus=8");
+    // After a wait of t, 2 × (1 h + t) = 16 × t / 4.
+    let mut case = Case::with_agents(1, "cpus=18");
     case.weigh("b", "100");
-    case.job("a", "ann", no_pause(batch(1, "cpus=1")));
+    case.job("a", "ann", no_pause(batch(2, "cpus=2")));
     case.run_for(secs(HOUR));
-    case.job("b", "bob", batch(1, "cpus=8"));
+    case.job("b", "bob", batch(1, "cpus=16"));
     case.run_for(secs(10.0));
     assert_eq!(case.why("b"), (Wait::Patience, vec![(Cause::WouldLoseWork, 1)]));
     assert_eq!(minutes_until_running(&mut case, "b", 1), 59);
@@ -98,6 +98,17 @@ fn a_lowered_max_wait_applies_to_claims_that_are_waiting() {
 }
 
 #[test]
+fn tasks_that_lose_nothing_go_while_the_others_are_waited_for() {
+    let mut case = busy_for(1.0, some(2, LARGE));
+    case.job("a", "ann", batch(6, LARGE));
+    case.run_for(secs(HOUR));
+    case.job("b", "bob", batch(4, LARGE));
+    case.run_for(secs(10.0));
+    assert_eq!((case.running(["a", "b"]), case.revocations()), ([6, 2], 2));
+    assert!(case.tasks().iter().all(|task| task.record.preemption == Preemption::Pause));
+}
+
+#[test]
 fn a_lowered_limit_does_not_wait() {
     let mut case = busy_for(HOUR, timed(2.0 * HOUR, batch(8, LARGE)));
     case.limit("a", "mem=32GiB");
@@ -114,10 +125,10 @@ fn a_framework_that_says_nothing_is_revoked_at_once_even_if_it_has_a_timeout() {
 }
 
 #[test]
-fn the_room_of_a_task_that_ends_goes_to_the_claim_and_not_to_the_next_task_of_that_role() {
+fn a_claim_has_the_room_of_tasks_that_end_before_their_timeouts() {
     let work = Work { jitter: 0.2, ..lasting(HOUR, batch(100, LARGE)) };
     let mut case = busy_for(600.0, timed(2.0 * HOUR, work));
     case.job("b", "bob", batch(1, "cpus=4,mem=32GiB"));
     assert!(case.time_until_running("b", 1) < secs(1.2 * HOUR - 600.0));
-    assert_eq!(case.of("a").finished, 4);
+    assert_eq!((case.of("a").running, case.revocations()), (4, 0));
 }

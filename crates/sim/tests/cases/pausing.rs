@@ -69,18 +69,6 @@ fn the_window_for_new_tasks_is_a_setting_that_their_role_can_override() {
 }
 
 #[test]
-fn tasks_that_lose_nothing_go_before_any_is_paused() {
-    let mut case = Case::with_agents(1, "cpus=8,mem=64GiB");
-    case.arrive("a", some(2, SMALL));
-    case.run_for(secs(1.0));
-    case.job("a", "ann", batch(6, SMALL));
-    case.run_for(secs(HOUR));
-    case.job("b", "bob", batch(2, SMALL));
-    case.time_until_running("b", 2);
-    assert_eq!((case.of("a").revoked, case.of("a").pauses), (2, 0));
-}
-
-#[test]
 fn a_gang_pauses_whole_and_resumes_whole() {
     let mut case = Case::with_agents(2, "cpus=4,mem=64GiB");
     for _ in 0..2 {

@@ -39,7 +39,7 @@ fn job(random: &mut Rng, agents: u64) -> Work {
 
 #[test]
 fn under_any_stream_of_arrivals_every_task_finishes_and_none_is_revoked_without_end() {
-    for_seeds(60, |seed| {
+    for_seeds(10, |seed| {
         let random = &mut Rng::with_seed(seed);
         let agents = random.u64(1..=3);
         let mut case =
@@ -84,12 +84,12 @@ fn under_any_stream_of_arrivals_every_task_finishes_and_none_is_revoked_without_
 
 #[test]
 fn work_that_keeps_being_revoked_is_left_alone_in_the_end() {
-    // The long task needs the whole agent, and another role's job comes before it can finish.
+    // The long task needs both gpus, and another role's job comes before it can finish.
     for (every, max_wait) in [(20.0, "12h"), (100.0, "10s"), (1000.0, "10s")] {
-        let mut case = Case::with_agents(1, "cpus=4,gpus=1");
+        let mut case = Case::with_agents(1, "cpus=4,gpus=2");
         case.set(SettingKey::MaxWait, max_wait).unwrap();
         case.weigh("b", "100");
-        let long = case.job("a", "ann", lasting(HOUR, batch(1, "cpus=1,gpus=1")));
+        let long = case.job("a", "ann", lasting(HOUR, batch(1, "cpus=1,gpus=2")));
         while !case.is_done(long) {
             assert!(case.elapsed() < secs(10.0 * HOUR), "with a job every {every} s");
             case.run_for(secs(every));

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use offerd_model::SettingKey;
 use offerd_sim::Answer;
 
-use crate::harness::{Case, endless, secs, some};
+use crate::harness::{Case, DAY, endless, secs, some};
 use crate::storm::{Storm, pick};
 
 pub(crate) fn for_each_seed(check: impl Fn(u64) + std::panic::RefUnwindSafe) {
@@ -98,6 +98,13 @@ fn revocation_comes_to_rest_where_winning_a_task_moves_the_fair_shares_or_leaves
 }
 
 #[test]
+fn jobs_come_to_rest_with_priorities_gangs_parts_of_gpus_and_agents_that_miss_a_stop() {
+    for seed in [53, 98, 281, 898, 986] {
+        storms(seed).for_each(|storm| _ = bring_to_rest(storm));
+    }
+}
+
+#[test]
 fn the_order_is_kept_when_a_guarantee_ends_a_gathering_hold_within_a_round() {
     bring_to_rest(Storm::new(5162, true));
 }
@@ -114,7 +121,17 @@ fn bring_to_rest(mut storm: Storm) -> u64 {
     // A circle shows long before the day is over that `rest` allows, and takes minutes to simulate for that long.
     storm.case.run_for(secs(3600.0));
     assert!(storm.interruptions() - before < 100, "revocation goes in a circle");
-    storm.case.rest();
+    if storm.with_jobs {
+        // A job's hold is tried again for as long as it waits, so there is always a timer. And work that has been
+        // revoked is safe for longer each time, so a circle has ever longer turns.
+        storm.withdraw_work_that_ends();
+        storm.case.run_for(3 * DAY);
+        let settled = storm.interruptions();
+        storm.case.run_for(30 * DAY);
+        assert_eq!(storm.interruptions(), settled, "revocation goes in a slow circle");
+    } else {
+        storm.case.rest();
+    }
     storm.check_placement();
     storm.interruptions() - before
 }

@@ -4,7 +4,7 @@ use offerd_model::SettingKey;
 use offerd_model::explanation::{Basis, Wait};
 use offerd_sim::Work;
 
-use crate::harness::{Case, DAY, HOUR, batch, lasting, placed, secs, timed};
+use crate::harness::{Case, DAY, HOUR, batch, lasting, placed, punctual, secs, some};
 
 fn tasks_of(case: &Case, person: &str) -> usize {
     let tasks = case.tasks().into_iter().map(|task| task.record);
@@ -95,7 +95,7 @@ fn people_share_a_role_however_many_jobs_each_has() {
     let mut case = Case::with_agents(1, "cpus=16");
     for person in ["ann"; 7].into_iter().chain(["bob"]) {
         case.job("a", person, batch(100, "cpus=1"));
-        case.rest();
+        case.run_for(secs(100.0));
     }
     assert_eq!(["ann", "bob"].map(|person| tasks_of(&case, person)), [8, 8]);
 }
@@ -140,10 +140,22 @@ fn a_persons_second_gang_waits_for_the_first_until_max_wait() {
 }
 
 #[test]
+fn a_persons_jobs_do_not_trade_room_back_and_forth_after_max_wait() {
+    // One large task would take two small ones, and leave that job with less than its own.
+    let mut case = Case::with_agents(1, "cpus=4");
+    case.set(SettingKey::MaxWait, "10m").unwrap();
+    case.job("a", "ann", some(100, "cpus=2"));
+    case.run_for(secs(1.0));
+    case.job("a", "ann", some(100, "cpus=3"));
+    case.run_for(secs(HOUR));
+    assert_eq!(case.revocations(), 0);
+}
+
+#[test]
 fn each_waiting_job_is_told_when_it_should_start_and_does() {
     let mut case = Case::with_agents(1, "cpus=4");
     for _ in 0..4 {
-        case.job("a", "ann", timed(HOUR, batch(1, "cpus=4")));
+        case.job("a", "ann", punctual(HOUR, batch(1, "cpus=4")));
     }
     case.run_for(secs(600.0));
     let demands = case.explain("a").demands;

@@ -60,6 +60,8 @@ pub(crate) struct Storm {
     agents: Vec<AgentIndex>,
     frameworks: Vec<FrameworkIndex>,
     pub(crate) demands: Vec<(FrameworkIndex, DemandId)>,
+    /// The demands whose tasks end by themselves.
+    ending: Vec<(FrameworkIndex, DemandId)>,
 }
 
 impl Storm {
@@ -76,6 +78,7 @@ impl Storm {
             agents: vec![],
             frameworks: vec![],
             demands: vec![],
+            ending: vec![],
         };
         (0..=2 * usize::from(with_placement)).for_each(|_| storm.add_agent());
         storm
@@ -134,7 +137,9 @@ impl Storm {
             }
         }
         self.works.push(work.clone());
-        self.demands.push((framework, self.case.add_work(framework, work)));
+        let demand = (framework, self.case.add_work(framework, work));
+        self.ending.extend((!for_ever).then(|| demand.clone()));
+        self.demands.push(demand);
     }
 
     /// One thing happens, and some time passes.
@@ -282,6 +287,12 @@ impl Storm {
                 let gangs = count_by(&paused, |task| task.record.gang.unwrap());
                 assert!(gangs.values().all(|&count| count == size), "{label} is paused in part");
             }
+        }
+    }
+
+    pub(crate) fn withdraw_work_that_ends(&mut self) {
+        for (framework, demand) in std::mem::take(&mut self.ending) {
+            self.case.withdraw(framework, &demand);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use offerd_allocator::{AgentKey, Allocator, GrantKey};
 use offerd_model::{TaskState, Usage};
-use offerd_resources::Resources;
+use offerd_resources::{Kind, Resources};
 
 use super::{Group, Tasks};
 use crate::ports::TakenPorts;
@@ -25,7 +25,13 @@ impl Tasks {
                 used.replace_part(Usage::default(), task.used);
                 if let Some(grant) = task.grant {
                     audit_grant(task, grant, allocator)?;
-                    allocated = allocated.saturating_add(&task.record.allocated);
+                    let is_kept = |&(kind, _): &(&Kind, u64)| {
+                        *kind != Kind::CPUS || !allocator.is_paused(grant)
+                    };
+                    let kept = task.record.allocated.iter().filter(is_kept);
+                    allocated = allocated.saturating_add(
+                        &kept.map(|(kind, amount)| (kind.clone(), amount)).collect(),
+                    );
                     booked += 1;
                 }
             }
@@ -51,6 +57,10 @@ fn audit_grant(task: &Task, grant: GrantKey, allocator: &Allocator) -> Result<()
     check(
         is_stopping || task.record.class == allocator.class(grant),
         "a task's class is not that of its grant",
+    )?;
+    check(
+        is_stopping || task.record.pauses.is_paused() == allocator.is_paused(grant),
+        "a task is paused and its grant is not, or the reverse",
     )?;
     check(
         task.record.gpus == allocator.devices(grant),

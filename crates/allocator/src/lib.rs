@@ -12,13 +12,13 @@
 //! |---|---|
 //! | `primitives`, `baseline` | Amounts, ranks, sets of agents and timers. The simpler policies that the simulator compares with |
 //! | `state` | Agents, roles, demands and grants. Only it changes them, and it records each change as a typed value |
-//! | `index` | Where each shape fits, the DRF queue, debts and the order of victims, all updated from those changes |
+//! | `index` | Where each shape fits, the DRF queue, the lines of jobs, debts and the order of victims, all updated from those changes |
 //! | `books` | The state with its indexes, as policies see it, and the actions that make up a plan |
 //! | `quota` | Guarantees, limits and borrowing |
 //! | `placement` | Which agent a task goes on, and whether a gang fits |
 //! | `fairness` | Fair shares, and who is owed the most |
 //! | `offers` | Rounds, the size of an offer, answers, declines and back-off |
-//! | `revocation` | Claims, victims and gathering |
+//! | `revocation` | Claims, victims, pausing, gathering and backfill |
 //! | `explain` | Why a demand waits, listings, and the audit |
 //! | `allocator` | The public API, and the phases of an allocation |
 //! | `dry_run` | Plays a copy forward |

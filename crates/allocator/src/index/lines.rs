@@ -81,10 +81,10 @@ impl Lines {
     #[inline(always)]
     pub(super) fn observe(&mut self, change: &Change, state: &State) {
         match *change {
-            Change::StatusChanged { demand, shape, from: Status::Idle, .. } => {
-                if state.waits_in_line(demand) {
-                    self.join(demand, shape, state);
-                }
+            Change::StatusChanged { demand, shape, from: Status::Idle, .. }
+                if state.waits_in_line(demand) =>
+            {
+                self.join(demand, shape, state);
             }
             Change::StatusChanged { demand, from, to, .. } if !self.is_empty() => {
                 self.follow_status(demand, from, to);

@@ -6,7 +6,10 @@
 //! | When is that looked at, and in which order? | `schedule.rs`, `review.rs`, `claims.rs` |
 //! | On which agent? | `search.rs`, `gang_search.rs` |
 //! | Which grants there give way? | `victims.rs`, with `shortfall.rs`, `holders.rs` and `needs.rs` |
-//! | How does a task too large for any claim get room? | `gathering.rs`, `gathered.rs` |
+//! | Is each revoked, paused or waited for? | `cost.rs` |
+//! | How does a paused task get its cpus back? | `resumptions.rs` |
+//! | How does a task get room that it cannot claim? | `gathering/`, with `passing.rs` and `forecast.rs` |
+//! | Who uses that room meanwhile? | `backfill.rs` |
 
 mod backfill;
 mod claimant;

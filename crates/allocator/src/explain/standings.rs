@@ -14,6 +14,8 @@ use crate::state::Node;
 
 /// The rest that is earned for each role or framework whose demands are looked at. It is about a hundred times what that takes.
 const REST_PER_MEMBER: Duration = Duration::from_micros(10);
+/// A person can have thousands of paused tasks, which nearly all wait for the same. So only this many are looked at.
+const RESUMPTIONS: usize = 16;
 
 /// Where a role stands, together with its children. It holds until the role's next standing.
 #[derive(Debug, Clone, PartialEq)]
@@ -100,9 +102,11 @@ impl Standings {
         let is_waiting = |&key: &DemandKey| {
             books.demand(key).primary == key && books.demands().unmet(key) != Some(0)
         };
+        let mut resumptions = 0..RESUMPTIONS;
         let first = subtree
             .into_iter()
             .flat_map(|role| books.active_demands_in(role))
+            .filter(|&key| books.demand(key).resumes.is_none() || resumptions.next().is_some())
             .filter(is_waiting)
             .min_by_key(|&key| (is_hopeless(books, key), books.position(key)));
         match first.map(wait_of) {

@@ -3,12 +3,14 @@
 use offerd_model::Time;
 
 use super::cost::{self, Patience};
+use super::forecast::fills_at;
 use super::shortfall::{Loss, Owed};
 use crate::books::Books;
 use crate::index::Fit;
 use crate::offers::Offers;
 use crate::primitives::{
-    AgentSet, Amounts, DemandKey, GrantKey, GuaranteeKey, MemberKey, Rank, RoleKey, ShapeKey, Stage,
+    AgentKey, AgentSet, Amounts, DemandKey, GrantKey, GuaranteeKey, MemberKey, Rank, RoleKey,
+    ShapeKey, Stage,
 };
 use crate::quota::{guarantees, limits};
 use crate::state::{Demand, Kept, Node, Shape, Shares};
@@ -194,6 +196,30 @@ impl<'a> Claimant<'a> {
         };
         let grants = self.books.victims_of(self.demand.member).take(LOOKS);
         grants.take_while(could_go).any(|key| self.outranks_own(key, &[]))
+    }
+
+    /// It is false if there is surely no grant that it may take, which can be told without looking at any agent.
+    pub(super) fn could_take_any(&self) -> bool {
+        self.owed.is_any()
+            || !self.guarantees.is_empty()
+            || self.may_evict()
+            || self.books.gathering_of(self.key).is_some()
+            || self.richer_in_own_role().next().is_some()
+    }
+
+    /// Whether it must leave the fillers on an agent alone. Their room is lent by a hold whose start has been promised,
+    /// so it is only for a task that will end by then.
+    pub(super) fn would_break_a_promise(&self, agent: AgentKey) -> bool {
+        let books = self.books;
+        let Some(kept) = books.agent(agent).kept.as_ref().filter(|kept| !self.may_use(kept)) else {
+            return false;
+        };
+        let ends_in_time = || {
+            let (runs, fills) = (books.run_time_of(self.key)?, fills_at(books, kept.demand)?);
+            Some(runs.is_stated && self.now + runs.length <= fills.at)
+        };
+        books.gathering_of(kept.demand).is_some_and(|hold| hold.is_promised)
+            && ends_in_time() != Some(true)
     }
 
     /// Whether there are borrowers that must yield to it whatever its share.

@@ -132,8 +132,13 @@ impl Claims {
 
     /// The waiting demands, starting where the last review ran out of budget so that none is left out for good.
     /// Those that are owed a whole task come first. The others can be many and have little to gain, so they are left
-    /// out unless `is_full`, or their claims are valid already.
-    pub(super) fn in_review_order(&self, books: &Books, is_full: bool) -> Vec<DemandKey> {
+    /// out unless `is_full`, or their claims are valid already. So are resumptions, unless `with_resumptions`.
+    pub(super) fn in_review_order(
+        &self,
+        books: &Books,
+        is_full: bool,
+        with_resumptions: bool,
+    ) -> Vec<DemandKey> {
         let (from, shares) = (self.resume_from, books.shares());
         let is_owed = |&key: &DemandKey| {
             let (role, shape) = (books.demand(key).role, books.shape_of(key));
@@ -141,8 +146,14 @@ impl Claims {
                 || Owed::to(books, shares, books.demand(key), shape).is_whole_task()
                 || guarantees::any_usable(books, key)
         };
+        let is_tested = |&key: &DemandKey| {
+            with_resumptions
+                || books.demand(key).resumes.is_none()
+                || self.ripens_at(books, key).is_some()
+        };
         let all = self.waiting.range(from..).chain(self.waiting.range(..from));
-        let (mut owed, others): (Vec<_>, Vec<_>) = all.copied().partition(is_owed);
+        let (mut owed, others): (Vec<_>, Vec<_>) =
+            all.copied().filter(is_tested).partition(is_owed);
         owed.extend(
             others.into_iter().filter(|&key| is_full || self.ripens_at(books, key).is_some()),
         );

@@ -266,6 +266,7 @@ fn candidates(
     let members: Vec<_> =
         grants.iter().map(|grant| books.ranking().of_member(grant.member)).collect();
 
+    let spares_fillers = !is_guaranteed && claimant.would_break_a_promise(agent);
     let (mut candidates, mut in_gangs) = (Vec::with_capacity(keys.len()), FxHashSet::default());
     for ((&key, grant), (role, share)) in keys.iter().zip(grants).zip(members) {
         let own = (role == claimant.demand.role && !is_guaranteed).then_some(grant.member);
@@ -275,6 +276,7 @@ fn candidates(
             None => is_guaranteed || claimant.present_rank_of(role) > claimant.owed.rank(),
         };
         if !is_above
+            || (spares_fillers && grant.is_filler())
             || grant.stage == Stage::Stopping
             || claimant.shape.constraints.must_be_near(&grant.tags)
             || in_gangs.contains(&key)

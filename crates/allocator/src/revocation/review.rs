@@ -60,8 +60,15 @@ impl Review {
     pub(crate) fn begin(revocation: &mut Revocation, books: &Books, offers: &Offers) -> Self {
         let is_full = revocation.schedule.begin_review(books.now());
         let revokes = books.baseline().revokes() && !offers.recovery().is_view_partial();
-        let untested =
-            if revokes { revocation.claims.in_review_order(books, is_full) } else { Vec::new() };
+        let Revocation { claims, schedule, .. } = revocation;
+        let mut untested = Vec::new();
+        if revokes {
+            let is_resumption = |&key: &DemandKey| books.demand(key).resumes.is_some();
+            let with_resumptions = is_full
+                && schedule
+                    .admit_resumptions(claims.waiting().filter(is_resumption).count(), books.now());
+            untested = claims.in_review_order(books, is_full, with_resumptions);
+        }
         let phase = Phase::Testing { untested: untested.into_iter(), ripe: Vec::new() };
         Self { phase, budget: Budget::for_one_phase(), is_full }
     }

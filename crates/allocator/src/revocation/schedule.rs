@@ -14,6 +14,10 @@ use crate::state::{Change, Posting};
 const REVIEW_EVERY: Duration = Duration::from_millis(100);
 /// The gap in which the master does other work, when there is more to do at once than fits in one review.
 const BREATHER: Duration = Duration::from_millis(1);
+/// Each agent's paused tasks claim by themselves, so there can be thousands of such claims. After a review that tests
+/// them, they rest for this long for each, up to the longest rest.
+const REST_PER_RESUMPTION: Duration = Duration::from_millis(20);
+const LONGEST_REST: Duration = Duration::from_secs(30);
 
 /// Rises with every change that could make or break a claim.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -27,6 +31,8 @@ pub(super) struct Schedule {
     reviews: u64,
     /// When the next review that tests every claim may come.
     full_from: Time,
+    /// When the claims of paused tasks may next be tested.
+    resumptions_from: Time,
     /// The next time at which a review could come out differently though nothing has changed.
     wake: Option<Time>,
     /// The earliest end of a `min-run` that has stood in the way of a claim. It counts as a change.
@@ -100,6 +106,17 @@ impl Schedule {
             (Some((now, self.version)), (!is_full).then_some(self.full_from));
         self.reviews += 1;
         is_full
+    }
+
+    /// Whether this review is to test the claims of so many resumptions. If not, a later one will.
+    pub(super) fn admit_resumptions(&mut self, count: usize, now: Time) -> bool {
+        let is_due = now >= self.resumptions_from;
+        if is_due {
+            self.resumptions_from = now + (REST_PER_RESUMPTION * count as u32).min(LONGEST_REST);
+        } else if count > 0 {
+            self.wake_at(self.resumptions_from);
+        }
+        is_due
     }
 
     pub(super) fn reviews(&self) -> u64 {

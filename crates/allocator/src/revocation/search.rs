@@ -229,9 +229,8 @@ fn search(
         return Found::Nothing;
     }
     if let [(agent, _)] = claimant.shape.constraints.pins[..] {
-        return budget
-            .try_agent(claimant, agent)
-            .map_or(Found::Nothing, |plan| Found::Room(vec![plan]));
+        let plan = claimant.could_take_any().then(|| budget.try_agent(claimant, agent));
+        return plan.flatten().map_or_else(|| scan.give_up(), |plan| Found::Room(vec![plan]));
     }
     budget.with_likely_members(claimant, |budget, members| {
         Search { claimant, goal, budget }.run(members, scan)

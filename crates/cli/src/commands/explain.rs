@@ -78,7 +78,7 @@ fn role_lines(role: &RoleExplanation, has_children: bool) -> Vec<String> {
     }
     if role.paused > 0 {
         lines.push(format!(
-            "  Paused:      {}, which go on before new ones start",
+            "  Paused:      {}, which go on when they are owed their cpus or those come free",
             count_of(role.paused, "task")
         ));
     }

@@ -23,7 +23,12 @@ pub(super) struct Advice<'a> {
 impl Advice<'_> {
     pub(super) fn lines(&self) -> Vec<String> {
         let remedies = self.text.diagnosis.remedies.iter().filter_map(|remedy| self.remedy(remedy));
-        remedies.chain(self.upgrade()).chain(self.for_the_wait()).collect()
+        self.backfill()
+            .into_iter()
+            .chain(remedies)
+            .chain(self.upgrade())
+            .chain(self.for_the_wait())
+            .collect()
     }
 
     fn remedy(&self, remedy: &Remedy) -> Option<String> {
@@ -92,6 +97,13 @@ impl Advice<'_> {
         }
     }
 
+    fn backfill(&self) -> Option<String> {
+        let is_held = matches!(self.text.diagnosis.wait, Wait::Room | Wait::Queue);
+        (is_held && self.text.any_is(Cause::Gathering)).then(|| {
+            "Room is being kept for a larger task. A `--timeout` that ends before that starts would let this use it.".into()
+        })
+    }
+
     fn upgrade(&self) -> Option<String> {
         let lacks_agents = matches!(self.text.diagnosis.wait, Wait::Room | Wait::Constraint);
         (lacks_agents && self.text.any_is(Cause::Incapable)).then(|| {
@@ -149,7 +161,7 @@ impl Advice<'_> {
                     .into()
             }
             Wait::Patience => format!(
-                "Nothing is needed. To destroy that work sooner, lower `max-wait`: `offerd role set {} --max-wait 10m`.",
+                "Nothing is needed. To destroy that work sooner, give role {} a shorter `--max-wait`.",
                 demand.role
             ),
             Wait::Queue => "Nothing is needed. A job with a higher `--priority` goes first.".into(),

@@ -1,5 +1,6 @@
 //! Using the room that gathers for a large task, or that a planned drain will empty.
 
+use offerd_model::SettingKey;
 use offerd_model::explanation::{Basis, Cause, Wait};
 use offerd_sim::Work;
 
@@ -32,7 +33,10 @@ fn tasks_that_will_end_in_time_run_in_a_hold_and_the_others_wait() {
     case.job("a", "ann", punctual(1790.0, batch(100, "cpus=1,mem=3GiB")));
     case.run_for(secs(10.0));
     assert_eq!(["cpus=1,mem=2GiB", "cpus=1,mem=3GiB"].map(|each| Case::count(&case, each)), [0, 4]);
-    let large = case.explain("a").demands.into_iter().find(|each| each.wait == Wait::Gathering);
+    let demands = case.explain("a").demands;
+    let long = demands.iter().find(|each| each.shape.to_string() == "cpus=1,mem=2GiB").unwrap();
+    assert!(long.advice[0].contains("A `--timeout` that ends before"), "{long:?}");
+    let large = demands.into_iter().find(|each| each.wait == Wait::Gathering);
     let start = large.unwrap().expected_start.unwrap();
     assert_eq!((case.seconds_until(start.at), start.basis), (3589, Basis::Timeouts));
 
@@ -165,4 +169,22 @@ fn a_long_task_goes_to_the_agent_that_is_not_to_be_drained() {
     case.operate(|cluster, now| cluster.apply(change, now));
     case.run_for(secs(1.0));
     assert_eq!(case.layout("a"), [1, 2]);
+}
+
+#[test]
+fn a_claim_does_not_break_a_promised_start_by_taking_the_room_of_a_filler() {
+    let mut case = Case::with_agents(1, "cpus=8");
+    case.set(SettingKey::RevokeUnder, "4s").unwrap();
+    let submit = |case: &mut Case, person, seconds, shape| {
+        case.job("a", person, no_pause(punctual(seconds, batch(1, shape))));
+        case.run_for(secs(3.0));
+    };
+    submit(&mut case, "ann", 60.0, "cpus=6");
+    submit(&mut case, "ann", 10.0, "cpus=8");
+    submit(&mut case, "ann", 10.0, "cpus=8");
+    submit(&mut case, "ann", HOUR, "cpus=1");
+    submit(&mut case, "bob", HOUR, "cpus=1");
+    submit(&mut case, "ann", 5.0, "cpus=1");
+    case.run_for(secs(43.0));
+    assert_eq!((Case::count(&case, "cpus=8"), case.of("a").finished), (1, 2));
 }

@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use offerd_model::Time;
+use offerd_model::limits::DURATION;
 use rustc_hash::FxHashMap;
 use slotmap::SecondaryMap;
 
@@ -134,13 +135,15 @@ impl Gathering {
         let tries = record.failures.saturating_add(1);
         // Backfill keeps the room of a hold with a forecast in use, so that hold can afford to wait out wrong guesses.
         let length = match fills {
-            Some(fills) => doubling(LONGEST_TRY, tries, Duration::MAX).max(2 * (fills.at - now)),
+            Some(fills) => doubling(LONGEST_TRY, tries, DURATION).max(2 * (fills.at - now)),
             None => doubling(FIRST_TRY, tries, LONGEST_TRY),
         };
         (record.gathers_until, record.rests_until) = (Some(now + length), Time::default());
         (record.gathers_from, record.has_forecast) = (from, fills.is_some());
         self.timers.set(now + length, Timer::EndGathering(key));
-        let min_run = doubling(FIRST_MIN_RUN, record.losses.saturating_add(1), LONGEST_MIN_RUN);
+        // A job's task must finish in the end, however long it is.
+        let longest = if books.waits_in_line(key) { DURATION } else { LONGEST_MIN_RUN };
+        let min_run = doubling(FIRST_MIN_RUN, record.losses.saturating_add(1), longest);
         let is_promised = fills.is_some_and(|fills| !fills.is_guess);
         vec![Action::Gather(key, state::Gathering::on(agents, now, min_run, is_promised))]
     }

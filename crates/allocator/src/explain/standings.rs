@@ -12,8 +12,8 @@ use crate::fairness::is_hopeless;
 use crate::primitives::{DemandKey, Pace, RoleKey};
 use crate::state::Node;
 
-/// The rest that is earned for each role or framework whose demands are looked at. It is about a hundred times what that takes.
-const REST_PER_MEMBER: Duration = Duration::from_micros(10);
+/// The rest that is earned for each role or demand that is looked at. It is about a hundred times what that takes.
+const REST_PER_LOOK: Duration = Duration::from_micros(10);
 /// A person can have thousands of paused tasks, which nearly all wait for the same. So only this many are looked at.
 const RESUMPTIONS: usize = 16;
 
@@ -97,8 +97,7 @@ impl Standings {
         wait_of: impl Fn(DemandKey) -> Wait,
     ) -> bool {
         let subtree = books.roles().subtree(role);
-        let members: usize = subtree.iter().map(|&role| 1 + books.role(role).members).sum();
-        self.pace.spend(books.now(), REST_PER_MEMBER, members);
+        let mut looks = subtree.len();
         let is_waiting = |&key: &DemandKey| {
             books.demand(key).primary == key && books.demands().unmet(key) != Some(0)
         };
@@ -106,9 +105,11 @@ impl Standings {
         let first = subtree
             .into_iter()
             .flat_map(|role| books.active_demands_in(role))
+            .inspect(|_| looks += 1)
             .filter(|&key| books.demand(key).resumes.is_none() || resumptions.next().is_some())
             .filter(is_waiting)
             .min_by_key(|&key| (is_hopeless(books, key), books.position(key)));
+        self.pace.spend(books.now(), REST_PER_LOOK, looks);
         match first.map(wait_of) {
             Some(wait) => self.waits.insert(role, wait) != Some(wait),
             None => self.waits.remove(&role).is_some(),

@@ -99,6 +99,10 @@ pub(crate) fn revocation(grounds: Grounds, victim: &RoleName) -> (Reason, String
             Reason::Fairness,
             format!("it was backfilled into room that was gathered for role {role}"),
         ),
+        Grounds::Stranded => (
+            Reason::Fairness,
+            "it has been paused for far longer than it ran, and another agent has room".into(),
+        ),
         Grounds::Limit(role) => (Reason::Limit, format!("role {role} is over its limit")),
     }
 }

@@ -57,6 +57,11 @@ impl Allocator {
         while self.resume_tasks() {
             self.offer_free_room();
         }
+        if self.policies.resumptions.next_look_for_stranded().is_some_and(|at| at <= now) {
+            let plan = self.policies.resumptions.revoke_stranded(&self.books);
+            self.apply_all(plan);
+            self.offer_free_room();
+        }
         self.books.settle_debts();
         // Offers are announced last, as until now they could still grow or be taken back unseen.
         self.books.edit(State::announce);
@@ -68,6 +73,7 @@ impl Allocator {
             self.policies.next_timer().map(|(at, _)| at),
             unanswered::next_expiry(&self.books).map(|(at, _)| at),
             self.policies.revocation.next_review(),
+            self.policies.resumptions.next_look_for_stranded(),
             self.policies.fairness.due_at(),
             self.policies.offers.next_round(),
             self.standings.due_at(self.books.now()),

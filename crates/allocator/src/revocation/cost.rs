@@ -27,9 +27,9 @@ use crate::primitives::{DemandKey, GrantKey, RoleKey, Stage};
 use crate::state::{Grant, Losses};
 
 /// The most work that a claim destroys, as a part of what it has gone without.
-const WORTH_DESTROYING: f64 = 0.25;
+pub(super) const WORTH_DESTROYING: f64 = 0.25;
 /// After this many revocations, the same work is no longer revoked for fairness at `max-wait`.
-const MOST_LOSSES: u32 = 2;
+pub(super) const MOST_LOSSES: u32 = 2;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Way {

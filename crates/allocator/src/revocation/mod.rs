@@ -7,7 +7,7 @@
 //! | On which agent? | `search.rs`, `gang_search.rs` |
 //! | Which grants there give way? | `victims.rs`, with `shortfall.rs`, `holders.rs` and `needs.rs` |
 //! | Is each revoked, paused or waited for? | `cost.rs` |
-//! | How does a paused task get its cpus back? | `resumptions.rs` |
+//! | How does a paused task get its cpus back? | `resumptions.rs`, or else `stranded.rs` |
 //! | How does a task get room that it cannot claim? | `gathering/`, with `passing.rs` and `forecast.rs` |
 //! | Who uses that room meanwhile? | `backfill.rs` |
 
@@ -27,6 +27,7 @@ mod review;
 mod schedule;
 mod search;
 mod shortfall;
+mod stranded;
 mod victims;
 
 use offerd_model::Time;

@@ -3,9 +3,11 @@
 
 use std::collections::BTreeSet;
 
+use offerd_model::Time;
 use rustc_hash::FxHashMap;
 
-use crate::books::{Action, Books};
+use super::stranded::Stranded;
+use crate::books::{Action, Books, Plan};
 use crate::primitives::{Account, DemandKey};
 use crate::quota::limits;
 use crate::state::{Absence, Change, PauseUnit};
@@ -18,11 +20,13 @@ pub(crate) struct Resumptions {
     offered: BTreeSet<DemandKey>,
     /// Those that may have a task on an agent which gets no offers.
     out_of_service: BTreeSet<DemandKey>,
+    stranded: Stranded,
 }
 
 impl Resumptions {
     #[inline(always)]
     pub(crate) fn observe(&mut self, change: &Change, books: &Books) {
+        self.stranded.observe(change);
         match *change {
             Change::PauseChanged(unit) => drop(self.stale.insert(unit)),
             Change::DemandAdded(key) => {
@@ -48,6 +52,14 @@ impl Resumptions {
             }
             _ => {}
         }
+    }
+
+    pub(crate) fn next_look_for_stranded(&self) -> Option<Time> {
+        self.stranded.due_at().filter(|_| !self.demands.is_empty())
+    }
+
+    pub(crate) fn revoke_stranded(&mut self, books: &Books) -> Plan {
+        self.stranded.plan(books, self.demands.values().copied())
     }
 
     pub(crate) fn any_stale(&self) -> bool {

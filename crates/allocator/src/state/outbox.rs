@@ -74,6 +74,8 @@ pub enum Grounds {
     Priority,
     /// The task was backfilled into room that was gathered for this role, which can now use it.
     Backfill(RoleName),
+    /// The task has long been paused, and another agent has idle room for it.
+    Stranded,
 }
 
 /// One round makes at most one offer for each of these.

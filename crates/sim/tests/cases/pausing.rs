@@ -1,9 +1,9 @@
 //! Taking cpus back by pausing tasks, which lose nothing.
 
-use offerd_model::SettingKey;
+use offerd_model::{SettingKey, Time};
 use offerd_sim::Work;
 
-use crate::harness::{Case, HOUR, batch, lasting, no_pause, placed, secs, some, timed};
+use crate::harness::{Case, HOUR, batch, lasting, no_pause, placed, resources, secs, some, timed};
 
 const SMALL: &str = "cpus=1,mem=1GiB";
 
@@ -141,6 +141,30 @@ fn paused_tasks_finish_on_an_agent_that_is_draining() {
     case.drain("agent-0", |_| ());
     case.rest();
     assert_eq!((case.of("a").finished, case.revocations()), (8, 0));
+}
+
+#[test]
+fn a_task_that_is_paused_for_four_times_as_long_as_it_ran_starts_again_where_there_is_idle_room() {
+    for (ran, rule, waits) in
+        [(1000.0, "", Some(4020)), (100.0, "", Some(600)), (100.0, "agent=agent-0", None)]
+    {
+        let mut case = Case::with_agents(1, "cpus=2,mem=64GiB");
+        case.job("a", "ann", placed(batch(2, SMALL), rule));
+        case.guarantee("b", "cpus=2");
+        case.run_for(secs(ran));
+        case.job("b", "bob", batch(2, SMALL));
+        case.time_until_running("b", 2);
+        case.add_agent(resources("cpus=1,mem=64GiB")).unwrap();
+
+        let start = case.elapsed();
+        case.rest();
+        let moved = u64::from(waits.is_some());
+        assert_eq!((case.of("a").running, case.of("a").paused), (moved, 2 - moved));
+        assert_eq!(case.revocations(), moved);
+        let started = case.tasks().iter().map(|task| task.record.launched_at).max().unwrap();
+        let waited = (started - Time::default()).saturating_sub(start).as_secs();
+        assert!(waited.abs_diff(waits.unwrap_or(0)) <= 1, "{waited}");
+    }
 }
 
 #[test]

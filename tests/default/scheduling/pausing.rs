@@ -112,11 +112,11 @@ fn tasks_that_hold_the_memory_are_left_to_their_timeouts_and_a_new_master_knows_
     cluster.kill_master();
     cluster.start_master();
     let mut run = cluster.start("run --role b -n 4 --mem 1GiB -- true");
-    let job = cluster.submit("--role c --mem 1GiB -- true");
 
     let promise = "m at the latest, going by the timeouts of the tasks in its way";
     until_eq(true, || run.stderr().contains(promise));
     until_eq(true, || cluster.ok("explain b").contains(promise));
+    let job = cluster.submit("--role c --mem 1GiB -- true");
     until_eq(true, || cluster.ok(&format!("job show {job}")).contains("going by the timeouts"));
     assert_eq!((cluster.running(["a", "b"]), cluster.revocations()), ([8, 0], 0));
     cluster.write("go", "");

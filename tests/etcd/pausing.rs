@@ -22,7 +22,7 @@ fn pauses_timeouts_patience_and_planned_drains_outlast_the_leader() {
         )
     };
     let before = stored(&cluster);
-    assert!(before.0[1].contains("12h") && before.2[1].contains(&"1h".into()), "{before:?}");
+    assert!(before.0[1].contains("12h") && before.2[1].contains(&3600.0.into()), "{before:?}");
 
     kill_leader(&cluster, &mut masters);
     paused.assert_still_paused(&cluster);

@@ -202,7 +202,7 @@ fn the_freezer_pauses_a_task_through_a_restart_of_the_agent_and_it_resumes_or_is
     let used = |it: &Confined| it.figure(&format!("a.tasks/{task}/cpu.stat"), "usage_usec");
 
     let mut other = confined.run("--role b", "until test -e $T/go; do sleep 0.1; done");
-    until_eq(1, || frozen(&confined));
+    until_eq((1, [1]), || (frozen(&confined), confined.cluster.running(["b"])));
     let before = used(&confined);
     kill_process(Pid::from_raw(pid).unwrap(), Signal::CONT).unwrap();
     confined.cluster.agents[0].end_with(Signal::KILL);

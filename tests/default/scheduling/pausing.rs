@@ -9,12 +9,12 @@ use rustix::process::Signal;
 use crate::harness::paused::Paused;
 use crate::harness::{Cluster, UNTIL_GO, is_alive, next_where, number, until, until_eq};
 
-const AGENT: &str = "a --until-eof --resources cpus=8,mem=64GiB";
+const AGENT: &str = "a --resources cpus=8,mem=64GiB";
 
 #[test]
 fn tasks_pause_for_another_role_and_resume_with_nothing_lost_through_restarts() {
     let mut cluster = Cluster::with_agents(0, "");
-    let mut agent = cluster.start_agent(AGENT);
+    let mut agent = cluster.start_agent(&format!("{AGENT} --until-eof"));
     let paused = Paused::by_another_role(&cluster);
     assert_eq!(cluster.ok("task list").matches(" paused ").count(), 4);
     assert!(cluster.ok(&format!("job show {}", paused.job)).contains("4 running, 4 paused"));
@@ -24,7 +24,7 @@ fn tasks_pause_for_another_role_and_resume_with_nothing_lost_through_restarts() 
     cluster.kill_master();
     agent.end_with(Signal::KILL);
     cluster.start_master();
-    let _agent = cluster.start_agent(AGENT);
+    cluster.agents.push(cluster.start_agent(&format!("{AGENT} --tethered")));
     paused.assert_still_paused(&cluster);
     paused.assert_resumes(&cluster);
     assert!(number(&cluster.job(&paused.job)["history"]["paused_seconds"]) > 0.0);

@@ -35,6 +35,13 @@ pub enum Error {
     Invalid(#[from] Invalid),
 }
 
+impl Error {
+    /// Whether the agent would fail in the same way if it were started again, until someone changes its configuration.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Invalid(_))
+    }
+}
+
 pub(crate) fn file_error(path: &Path) -> impl Fn(io::Error) -> Error {
     move |source| Error::File { path: path.into(), source }
 }

@@ -16,6 +16,7 @@
 //! | `keeper` | The keeper's process, and the agent's handle on it |
 //! | `measure` | Reads what the machine has and what is used |
 //! | `cgroup`, `disk` | The layout of the agent's cgroups, and of its work folder |
+//! | `pool`, `lineage` | Threads for calls that can hang, and how a task's processes are recognised |
 
 mod cgroup;
 mod connection;
@@ -23,7 +24,9 @@ mod disk;
 mod emulation;
 mod error;
 mod keeper;
+mod lineage;
 mod measure;
+mod pool;
 mod pressure;
 mod session;
 mod supervisor;
@@ -35,15 +38,17 @@ use std::ffi::OsString;
 use std::future::Future;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use offerd_lending::Lender;
 use offerd_model::agent::AgentSpec;
 use offerd_model::{AgentName, Attributes, CpuSpeed};
 use offerd_proto::Access;
 use offerd_resources::{Inventory, Resources};
+use tokio::signal::unix::{SignalKind, signal};
 
 pub use connection::kept_access;
-pub use disk::sandboxes::Retention;
+pub use disk::Retention;
 pub use emulation::emulate;
 pub use error::Error;
 pub use keeper::run as run_keeper;
@@ -53,9 +58,10 @@ pub use tasks::Confinement;
 use crate::connection::Dialer;
 use crate::disk::WorkDir;
 use crate::keeper::KeeperConfig;
+use crate::measure::{Capacity, GpuChoice};
 use crate::session::Agent;
 use crate::supervisor::Supervisor;
-use crate::tasks::{Confiner, Tasks};
+use crate::tasks::{Confiner, TaskSettings, Tasks};
 
 /// How to run an agent.
 #[derive(Debug, Clone)]
@@ -73,6 +79,8 @@ pub struct Config {
     pub resources: Inventory,
     /// Amounts to keep back from what is detected.
     pub system_reserve: Resources,
+    /// The GPUs for tasks, each as CUDA names it. `None` takes those in `CUDA_VISIBLE_DEVICES`, or else all.
+    pub gpu_devices: Option<Vec<String>>,
     /// The agent's attributes.
     pub attributes: Attributes,
     /// How fast its cpus are.
@@ -85,6 +93,8 @@ pub struct Config {
     pub cgroup: Option<PathBuf>,
     /// How long the files of ended tasks stay.
     pub retention: Retention,
+    /// How long any one step of a task's start may take.
+    pub start_timeout: Duration,
     /// How it lends idle resources. `None` lends nothing.
     pub lending: Option<LendingConfig>,
     /// Whether tasks end with the agent, as in a throwaway cluster.
@@ -106,12 +116,14 @@ impl Config {
             keeper_arguments,
             resources: Inventory::default(),
             system_reserve: Resources::default(),
+            gpu_devices: None,
             attributes: Attributes::default(),
             cpu_speed: CpuSpeed::default(),
             host: host_name(),
             confinement: Confinement::default(),
             cgroup: None,
             retention: Retention::default(),
+            start_timeout: Duration::from_secs(300),
             lending: Some(LendingConfig::default()),
             tethered: false,
         }
@@ -132,21 +144,25 @@ fn boot() -> u64 {
 /// Runs an agent until `stop` completes. It waits for a master that is down, and returns an error
 /// only if a master refuses it or its own machine fails it.
 pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), Error> {
+    // A write past `ulimit -f` must fail like any other, and not end the agent.
+    let _caught = signal(SignalKind::from_raw(libc::SIGXFSZ));
     let work_dir = Arc::new(WorkDir::open(&config.work_dir)?);
-    let (capacity, ports) = measure::capacity(
+    let gpus = GpuChoice::new(config.gpu_devices, std::env::var("CUDA_VISIBLE_DEVICES").ok());
+    let Capacity { resources: capacity, ports, gpus } = measure::capacity(
         work_dir.path(),
         config.cgroup.as_deref(),
         &config.resources,
         &config.system_reserve,
+        &gpus,
     )?;
     let confiner = Confiner::new(config.confinement, config.cgroup.as_deref(), &config.name)?;
     let (isolation, isolation_reason) = confiner.isolation();
     let spec = AgentSpec {
-        instance: work_dir.instance()?,
+        instance: work_dir.instance(),
         boot: boot(),
         host: config.host,
-        ports,
-        attributes: measure::with_gpu_model(config.attributes),
+        ports: ports.clone(),
+        attributes: gpus.with_model(config.attributes),
         cpu_speed: config.cpu_speed,
         isolation,
         isolation_reason,
@@ -161,9 +177,11 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
         (config.access.cluster(), disk::access_file(work_dir.path(), &spec.name));
     let dialer = Arc::new(Dialer::new(config.access, &spec, Some(own_file)));
     dialer.masters().admit(work_dir.term(&cluster));
-    let tasks = Tasks::adopt(work_dir.clone(), keeper, confiner, dialer.masters().clone()).await?;
+    let (retention, start_timeout) = (config.retention, config.start_timeout);
+    let settings = TaskSettings { keeper, confiner, gpus, ports, retention, start_timeout };
+    let tasks = Tasks::adopt(work_dir.clone(), settings, dialer.masters().clone()).await?;
     let lender = config.lending.map(|lending| Lender::new(lending, &spec.capacity));
-    let supervisor = Supervisor::new(work_dir.clone(), config.retention, lender);
+    let supervisor = Supervisor::new(work_dir.clone(), retention, lender);
     let mut agent = Agent::new(spec, dialer, cluster, work_dir, tasks, supervisor);
     let outcome = tokio::select! {
         () = stop => Ok(()),

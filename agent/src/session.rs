@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::agent::{AgentSpec, Report};
-use offerd_model::{Invalid, TaskId, Term};
+use offerd_model::agent::{AgentSpec, Measurements, Report};
+use offerd_model::{Invalid, Reason, TaskId, Term};
 use offerd_proto::convert::{self, encode_registration, encode_report};
 use offerd_proto::v1::agent_order::Order as WireOrder;
 use offerd_proto::{Backoff, Leader, v1};
@@ -84,20 +84,15 @@ impl Agent {
         let outcome = tokio::select! {
             event = self.link.next() => event.and_then(|event| self.handle(event)),
             change = self.tasks.next_change() => match change {
-                Some(report) => {
-                    if let Report::Status(id, status) = &report && status.state.is_terminal() {
-                        self.supervisor.note_end(&self.tasks.all()[id]);
-                    }
-                    self.link.send(encode_report(report))
-                }
+                Some(report) => self.send_status(report),
                 None => {
                     self.tasks.replace_keeper().await?;
                     Err(Broken::Lost("the keeper has died, and its tasks with it".into()))
                 }
             },
             step = self.supervisor.next() => {
-                let sample = self.supervisor.take(step, &self.tasks);
-                sample.map_or(Ok(()), |sample| self.link.send(encode_report(Report::Usage(sample.into()))))
+                let sample = self.supervisor.take(step, &mut self.tasks);
+                self.send_usage(sample)
             }
         };
         match outcome {
@@ -107,6 +102,27 @@ impl Agent {
             }
             outcome => outcome.or_else(|broken| self.start_over(broken)),
         }
+    }
+
+    fn send_status(&mut self, report: Report) -> Result<(), Broken> {
+        if let Report::Status(id, status) = &report {
+            if status.state.is_terminal() {
+                self.supervisor.note_end(&self.tasks.all()[id]);
+            }
+            if status.output_lost > 0
+                || matches!(status.reason, Some(Reason::AgentFault | Reason::DiskFault))
+            {
+                self.supervisor.suspect_disk();
+                // The master must hear of a busy port first, or it could hand the port out again at once.
+                let news = self.supervisor.news_of_health(&self.tasks);
+                self.send_usage(news)?;
+            }
+        }
+        self.link.send(encode_report(report))
+    }
+
+    fn send_usage(&self, sample: Option<Measurements>) -> Result<(), Broken> {
+        sample.map_or(Ok(()), |sample| self.link.send(encode_report(Report::Usage(sample.into()))))
     }
 
     /// Dials again after a pause, unless the agent must give up.
@@ -142,7 +158,8 @@ impl Agent {
         if self.kept_term < self.tasks.term() {
             self.kept_term = self.tasks.term();
             self.dialer.masters().admit(self.kept_term);
-            self.work_dir.keep_term(self.kept_term, &self.cluster);
+            let (term, cluster) = (self.kept_term, self.cluster.clone());
+            tokio::spawn(self.work_dir.run(move |work_dir| work_dir.keep_term(term, &cluster)));
         }
         outcome
     }
@@ -155,7 +172,8 @@ impl Agent {
             self.dialer.masters().clone(),
             encode_registration(&spec, known),
         );
-        Ok(())
+        let news = self.supervisor.first_news_of_health(&self.tasks);
+        self.send_usage(news)
     }
 
     fn obey(&mut self, order: WireOrder) -> Result<(), Broken> {
@@ -174,7 +192,7 @@ impl Agent {
                 (self.backoff, self.was_admitted, self.warned) = (Backoff::default(), true, None);
                 self.supervisor.report_afresh(every);
             }
-            Obeyed::Ended(report) => self.link.send(encode_report(report))?,
+            Obeyed::Ended(report) => self.send_status(report)?,
             Obeyed::Done => {}
         }
         Ok(())
@@ -184,8 +202,8 @@ impl Agent {
         let v1::OutputOrder { request, task_id, from, wait } = order;
         let task: TaskId = task_id.parse()?;
         let wait = convert::duration(wait)?.unwrap_or_default();
-        let files = self.work_dir.output(task);
-        let chunk = output::read(files, from.unwrap_or_default(), wait, self.tasks.watch_end(task));
+        let (from, ended) = (from.unwrap_or_default(), self.tasks.watch_end(task));
+        let chunk = output::read(self.work_dir.clone(), task, from, wait, ended);
         self.link.send_later(async move {
             let report = v1::OutputReport { request, result: Some(chunk.await) };
             v1::agent_report::Report::Output(report).into()

@@ -22,7 +22,7 @@ struct Confined {
 
 impl Confined {
     fn new(flags: &str) -> Self {
-        assert!(Path::new("/offerd-guest").exists(), "this is not the guest: run tests/guest/run");
+        super::assert_in_guest();
         let cluster = Cluster::with_agents(0, "");
         let base = Path::new("/sys/fs/cgroup").join(cluster.path("").file_name().unwrap());
         fs::create_dir(&base).unwrap();
@@ -254,4 +254,39 @@ async fn a_resize_changes_the_limits_of_the_cgroup() {
             .map(|file| confined.file(&format!("a.tasks/{task}/{file}")))
     };
     until_eq(["50", "50000 100000", "33554432"], limits);
+}
+
+#[test]
+#[ignore = "run by tests/guest/run"]
+fn a_start_that_hangs_or_fails_leaves_no_cgroup() {
+    let confined = Confined::new("--tethered");
+    let program = confined.cluster.path("true");
+    fs::copy("/bin/busybox", &program).unwrap();
+    let _lease = crate::harness::Lease::on(&program);
+    for (program, why) in
+        [(&*program, "did not start within"), (Path::new("/missing"), "no program")]
+    {
+        let outcome =
+            confined.cluster.offerd(&format!("run --timeout 2s -- {}", program.display()));
+        assert!(outcome.stderr.contains(why), "{outcome:?}");
+        assert_eq!(confined.task_cgroups(), 0);
+    }
+}
+
+#[test]
+#[ignore = "run by tests/guest/run"]
+fn an_agent_offers_only_the_cpus_that_its_cgroup_may_run_on_and_keeps_a_namesake_out() {
+    super::assert_in_guest();
+    let mut cluster = Cluster::with_agents(0, "");
+    let base = Path::new("/sys/fs/cgroup/allowed");
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpuset").unwrap();
+    fs::create_dir(base).unwrap();
+    fs::write(base.join("cpuset.cpus"), "1").unwrap();
+    let flags = format!("a --tethered --isolation cgroup --cgroup {}", base.display());
+    cluster.agents.push(cluster.start_agent(&flags));
+    cluster.until_connected(1);
+    assert_eq!(cluster.json("status")["capacity"]["cpus"], 1);
+    let other = cluster.path("other");
+    let outcome = cluster.start_agent(&format!("{flags} --work-dir {}", other.display())).wait();
+    outcome.failed(1, &["another agent named a is using its cgroup"]);
 }

@@ -20,6 +20,12 @@ impl Cluster {
         until(|| fs::read_to_string(self.path(name)).ok()?.strip_suffix('\n')?.parse().ok())
     }
 
+    /// The pid of the keeper of a cluster that has one agent.
+    pub(crate) fn keeper(&self) -> rustix::process::Pid {
+        let pid = self.ok("run --mem 1MiB $ echo $PPID").trim().parse().unwrap();
+        rustix::process::Pid::from_raw(pid).unwrap()
+    }
+
     /// The numbers that tasks have appended to the file `marks`, sorted.
     pub(crate) fn marks(&self) -> Vec<u64> {
         let text = fs::read_to_string(self.path("marks")).unwrap_or_default();

@@ -1,8 +1,9 @@
 //! Finds out whether the agent has been given a cgroup, and lays it out.
 
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use offerd_model::{AgentName, Class, TaskId, TaskRecord};
@@ -20,6 +21,8 @@ pub(crate) struct Hierarchy {
     base: PathBuf,
     tasks: PathBuf,
     borrowed: PathBuf,
+    /// A lock on `tasks`. A second agent of this name would take the tasks there for leftovers, and kill them.
+    lock: Option<Arc<File>>,
 }
 
 impl Hierarchy {
@@ -52,12 +55,16 @@ impl Hierarchy {
         }
         let [tasks, borrowed] =
             ["tasks", "borrowed"].map(|kind| base.join(format!("{agent}.{kind}")));
-        let hierarchy = Self { base: base.into(), tasks, borrowed };
+        let mut hierarchy = Self { base: base.into(), tasks, borrowed, lock: None };
         let wanted = NEEDED.into_iter().chain(controllers.contains(&"io").then_some("io"));
         let enable = wanted.map(|controller| format!("+{controller} ")).collect::<String>();
         hierarchy
             .lay_out(&inside, &enable)
             .map_err(|error| format!("its cgroup is not delegated to it ({error})"))?;
+        let lock = File::open(&hierarchy.tasks).ok().filter(|folder| folder.try_lock().is_ok());
+        let lock =
+            lock.ok_or(format!("another agent named {agent} is using its cgroup {shown}"))?;
+        hierarchy.lock = Some(Arc::new(lock));
         Ok(hierarchy)
     }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use offerd_proto::keeper::{Limits, OutOfMemory};
@@ -10,7 +10,7 @@ use offerd_resources::UNIT;
 use walkdir::WalkDir;
 
 use super::{naming, read, write};
-use crate::pressure::stalled;
+use crate::pressure::{run_delay, stalled};
 
 /// The kernel's default period for `cpu.max`, and the least quota that it accepts.
 const PERIOD_MICROS: u64 = 100_000;
@@ -90,11 +90,30 @@ impl TaskCgroup {
 
     /// The time for which some process of it has waited for a cpu.
     pub(crate) fn waited(&self) -> Duration {
-        stalled(&self.0.join("cpu.pressure")).unwrap_or_default()
+        self.waited_on(Path::new("/"))
+    }
+
+    /// Some kernels, such as RHEL's, have no pressure information by default. Each thread is asked there.
+    fn waited_on(&self, root: &Path) -> Duration {
+        stalled(&self.0.join("cpu.pressure")).unwrap_or_else(|| {
+            let threads = read(&self.0, "cgroup.threads");
+            threads.lines().map(|thread| run_delay(&root.join("proc").join(thread))).sum()
+        })
     }
 
     pub(crate) fn counters(&self) -> Counters {
-        let (memory, io) = (read(&self.0, "memory.stat"), read(&self.0, "io.stat"));
+        self.counters_on(Path::new("/"))
+    }
+
+    /// What passes through LVM, LUKS or RAID is listed for that device and again for the disks beneath it.
+    fn counters_on(&self, root: &Path) -> Counters {
+        let is_disk = |line: &&str| {
+            let device = line.split(' ').next().unwrap_or_default();
+            let beneath = fs::read_dir(root.join(format!("sys/dev/block/{device}/slaves")));
+            !beneath.is_ok_and(|mut disks| disks.next().is_some())
+        };
+        let memory = read(&self.0, "memory.stat");
+        let io = Vec::from_iter(read(&self.0, "io.stat").lines().filter(is_disk)).join("\n");
         Counters {
             mem: sum_of("anon", &memory) + sum_of("shmem", &memory),
             read: sum_of("rbytes", &io),
@@ -127,5 +146,36 @@ mod tests {
     fn a_key_is_summed_over_devices_and_not_taken_for_one_that_it_begins() {
         assert_eq!(sum_of("oom", "max 9\noom 1\noom_kill 4\n"), 1);
         assert_eq!(sum_of("wbytes", "8:0 rbytes=1 wbytes=20\n8:16 rbytes=3 wbytes=400\n"), 420);
+    }
+
+    fn machine_with(files: &[(&str, &str)]) -> (tempfile::TempDir, TaskCgroup) {
+        let root = tempfile::tempdir().unwrap();
+        for (file, text) in files {
+            fs::create_dir_all(root.path().join(file).parent().unwrap()).unwrap();
+            fs::write(root.path().join(file), text).unwrap();
+        }
+        let cgroup = TaskCgroup::at(root.path().join("task"));
+        (root, cgroup)
+    }
+
+    #[test]
+    fn what_passes_through_lvm_on_luks_counts_once() {
+        let line = |device| format!("{device} rbytes=10 wbytes=200 rios=1 wios=1\n");
+        let (root, cgroup) = machine_with(&[
+            ("task/io.stat", &["253:1", "253:0", "8:0"].map(line).concat()),
+            ("sys/dev/block/253:1/slaves/dm-0", ""),
+            ("sys/dev/block/253:0/slaves/sda2", ""),
+        ]);
+        assert_eq!(cgroup.counters_on(root.path()), Counters { mem: 0, read: 10, written: 200 });
+    }
+
+    #[test]
+    fn without_pressure_information_the_waits_of_the_threads_count() {
+        let (root, cgroup) = machine_with(&[
+            ("task/cgroup.threads", "7\n8\n9\n"),
+            ("proc/7/schedstat", "1 2000 3\n"),
+            ("proc/9/schedstat", "1 5000 3\n"),
+        ]);
+        assert_eq!(cgroup.waited_on(root.path()), Duration::from_micros(7));
     }
 }

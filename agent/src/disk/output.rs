@@ -3,26 +3,30 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::limits;
+use offerd_model::{TaskId, limits};
 use offerd_proto::v1;
 use offerd_proto::v1::output_report::Result as Answer;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::WorkDir;
 use super::segments::{self, Piece};
 
 /// A reader that waits for output polls the files. The pause between polls doubles from the first
 /// of these up to the second.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Reads the next piece of output, and waits up to `wait` if there is none yet.
 ///
 /// `ended` is cancelled when the task ends. It is `None` if the task has ended already.
 pub(crate) async fn read(
-    paths: [PathBuf; 2],
+    work_dir: Arc<WorkDir>,
+    task: TaskId,
     from: v1::OutputPosition,
     wait: Duration,
     ended: Option<CancellationToken>,
@@ -31,9 +35,13 @@ pub(crate) async fn read(
     loop {
         // The end is checked before the read. The other way round, the task's last output could be missed.
         let under_way = ended.as_ref().filter(|ended| !ended.is_cancelled());
-        let (paths, over) = (paths.clone(), under_way.is_none());
-        let chunk = tokio::task::spawn_blocking(move || read_chunk(&paths, from, over)).await;
-        match (chunk.map_err(io::Error::other).flatten(), under_way) {
+        let over = under_way.is_none();
+        let chunk = work_dir.run(move |work_dir| read_chunk(&work_dir.output(task), from, over));
+        let chunk = tokio::time::timeout(READ_TIMEOUT, chunk).await;
+        match (
+            chunk.unwrap_or_else(|_| Err(io::Error::other("the disk does not answer"))),
+            under_way,
+        ) {
             (Ok(chunk), Some(ended)) if chunk.next == Some(from) && Instant::now() < deadline => {
                 _ = tokio::time::timeout_at(
                     deadline.min(Instant::now() + pause),

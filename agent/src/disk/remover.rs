@@ -1,53 +1,148 @@
-//! Removes empty sandboxes on another thread, since removing a folder can block on the disk and the
-//! agent's main loop must not.
+//! Removes what ended tasks have left. It all happens on other threads, and one folder that hangs holds up no other.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use offerd_model::TaskId;
-use tokio::sync::mpsc;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 
-use super::WorkDir;
+use super::retention::Leftovers;
+use super::{WorkDir, tree};
 
-/// When this many are queued, the agent removes the next one itself, which keeps the queue bounded.
-const BACKLOG: usize = 4096;
+/// How long the removal of one task's files is waited for, before that of the next begins beside it.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
-pub(crate) struct SandboxRemover {
+pub(crate) struct Remover {
     work_dir: Arc<WorkDir>,
-    queue: mpsc::Sender<TaskId>,
-    worker: JoinHandle<()>,
+    busy: Busy,
+    tidying: JoinSet<()>,
 }
 
-impl SandboxRemover {
-    pub(crate) fn start(work_dir: Arc<WorkDir>) -> Self {
-        let (queue, ended) = mpsc::channel(BACKLOG);
-        Self { worker: tokio::spawn(work(work_dir.clone(), ended)), work_dir, queue }
+/// The tasks whose files some thread is working on.
+#[derive(Debug, Clone, Default)]
+struct Busy(Arc<Mutex<BTreeSet<TaskId>>>);
+
+/// A task's entry in [`Busy`], which it leaves on drop.
+struct Claim(Busy, TaskId);
+
+impl Busy {
+    fn lock(&self) -> MutexGuard<'_, BTreeSet<TaskId>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Removes the sandbox of a task that has ended, if it is empty.
-    pub(crate) fn remove_if_empty(&self, task: TaskId) {
-        if self.queue.try_send(task).is_err() {
-            self.work_dir.remove_empty_sandbox(task);
+    fn claim(&self, task: TaskId) -> Claim {
+        self.lock().insert(task);
+        Claim(self.clone(), task)
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.0.lock().remove(&self.1);
+    }
+}
+
+impl Remover {
+    pub(crate) fn new(work_dir: Arc<WorkDir>) -> Self {
+        Self { work_dir, busy: Busy::default(), tidying: JoinSet::new() }
+    }
+
+    /// Removes the sandbox of a task that has ended if it is empty, and starts the clock for what stays.
+    pub(crate) fn tidy(&mut self, task: TaskId, has_output: bool) {
+        while self.tidying.try_join_next().is_some() {}
+        let claim = self.busy.claim(task);
+        self.tidying.spawn(self.work_dir.run(move |work_dir| {
+            work_dir.tidy(task, has_output);
+            drop(claim);
+        }));
+    }
+
+    /// Removes the files of the tasks that ended over `keep_for` ago, and then of the oldest others for as long as
+    /// `is_disk_low`. `known` are the tasks that the agent has at `now`. Returns of how many it removed them.
+    pub(crate) fn collect<F: Fn(&WorkDir) -> bool + Clone + Send + 'static>(
+        &self,
+        mut known: BTreeSet<TaskId>,
+        keep_for: Duration,
+        is_disk_low: F,
+        now: SystemTime,
+    ) -> impl Future<Output = usize> + Send + use<F> {
+        let (work_dir, busy) = (self.work_dir.clone(), self.busy.clone());
+        known.extend(busy.lock().iter());
+        async move {
+            let list = move |work_dir: &_| Leftovers::list(work_dir, |id| known.contains(&id), now);
+            let mut removed = 0;
+            for left in work_dir.run(list).await {
+                let (claim, is_disk_low) = (busy.claim(left.task), is_disk_low.clone());
+                let removal = work_dir.run(move |work_dir| {
+                    let _claim = claim;
+                    left.is_due(keep_for, || is_disk_low(work_dir)).then(|| remove(&left))
+                });
+                match timeout(PATIENCE, removal).await {
+                    Ok(Some(is_gone)) => removed += usize::from(is_gone),
+                    Ok(None) => break,
+                    Err(_) => {}
+                }
+            }
+            removed
         }
     }
 
-    /// Waits until the queue is empty.
+    /// Waits a while for the tidying that is under way.
     pub(crate) async fn finish(self) {
-        drop(self.queue);
-        _ = self.worker.await;
+        _ = timeout(PATIENCE, self.tidying.join_all()).await;
     }
 }
 
-async fn work(work_dir: Arc<WorkDir>, mut ended: mpsc::Receiver<TaskId>) {
-    let mut tasks = Vec::new();
-    while ended.recv_many(&mut tasks, BACKLOG).await > 0 {
-        let (work_dir, tasks) = (work_dir.clone(), std::mem::take(&mut tasks));
-        let remove_all = move || {
-            for task in tasks {
-                work_dir.remove_empty_sandbox(task);
-            }
+fn remove(left: &Leftovers) -> bool {
+    let mut is_gone = true;
+    for path in &left.paths {
+        if let Err(error) = tree::remove(path) {
+            tracing::warn!(?path, %error, "cannot remove what a task left");
+            is_gone = false;
+        }
+    }
+    is_gone
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::PermissionsExt;
+    use std::sync::atomic::{AtomicI32, Ordering};
+
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    #[tokio::test]
+    async fn the_old_go_and_then_the_oldest_while_the_disk_is_low_but_never_a_known_or_fresh_one() {
+        let folder = tempfile::tempdir().unwrap();
+        let (work_dir, now) = (Arc::new(WorkDir::open(folder.path()).unwrap()), SystemTime::now());
+        let tasks = [9, 9, 3, 2, 0].into_iter().enumerate().map(|(serial, hours)| {
+            let id = format!("t1-{serial}").parse().unwrap();
+            let (sandbox, [output, _]) = (work_dir.sandbox(id), work_dir.output(id));
+            fs::create_dir_all(sandbox.join("read-only/inner")).unwrap();
+            fs::set_permissions(sandbox.join("read-only"), Permissions::from_mode(0o500)).unwrap();
+            fs::File::create(&output).unwrap().set_modified(now - 9 * HOUR).unwrap();
+            fs::File::open(&sandbox).unwrap().set_modified(now - hours * HOUR).unwrap();
+            (id, sandbox, output)
+        });
+        let (tasks, remover) = (Vec::from_iter(tasks), Remover::new(work_dir.clone()));
+        let kept_after = async |known: &[TaskId], low_for: i32, now| {
+            let low_for = Arc::new(AtomicI32::new(low_for));
+            let is_low = move |_: &WorkDir| low_for.fetch_sub(1, Ordering::SeqCst) > 0;
+            remover.collect(known.iter().copied().collect(), 5 * HOUR, is_low, now).await;
+            tasks
+                .iter()
+                .map(|(_, sandbox, output)| u8::from(sandbox.exists()) + u8::from(output.exists()))
+                .collect::<Vec<_>>()
         };
-        _ = spawn_blocking(remove_all).await;
+        assert_eq!(kept_after(&[tasks[0].0], 0, now).await, [2, 0, 2, 2, 2]);
+        assert_eq!(kept_after(&[tasks[0].0], 1, now).await, [2, 0, 0, 2, 2]);
+        assert_eq!(kept_after(&[tasks[0].0], 9, now).await, [2, 0, 0, 0, 2]);
+        assert_eq!(kept_after(&[], 0, now + 5 * HOUR).await, [0; 5]);
     }
 }

@@ -10,17 +10,22 @@
 //! output/ID.out, .err  a task's output, out of the task's own reach. See `segments.rs`
 //! ```
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use offerd_model::{AgentName, TaskId, Term};
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
-use super::segments;
+use super::short_path::ShortPath;
+use super::{make_searchable, segments, touch, tree};
 use crate::error::{Error, file_error};
+use crate::pool::Pool;
+
+/// The calls that work on the folder side by side.
+const AT_ONCE: usize = 4;
 
 pub(crate) fn access_file(work_dir: &Path, name: &AgentName) -> PathBuf {
     // An agent's name can be too long for a file name.
@@ -33,45 +38,109 @@ pub(crate) struct WorkDir {
     path: PathBuf,
     /// The open folder `private`, on which the agent holds a lock.
     private: File,
+    instance: u64,
+    short_path: Option<ShortPath>,
+    pool: Pool,
+}
+
+/// Makes those of the folders that are missing. An error names the one at fault.
+fn make_folders(path: &Path) -> Result<(), (PathBuf, io::Error)> {
+    let about = |folder: &Path| {
+        let folder = folder.to_owned();
+        move |error| (folder, error)
+    };
+    make_searchable(path).map_err(about(path))?;
+    for (name, mode) in [("tasks", 0o711), ("output", 0o700), ("private", 0o700)] {
+        let folder = path.join(name);
+        DirBuilder::new().recursive(true).mode(mode).create(&folder).map_err(about(&folder))?;
+        // Tasks of other users must be able to pass through to their sandboxes, whatever the umask was.
+        let found = folder.metadata().map_err(about(&folder))?.mode();
+        if found & mode != mode {
+            _ = fs::set_permissions(&folder, Permissions::from_mode(found | mode));
+        }
+    }
+    Ok(())
+}
+
+/// The agent's instance number, which is made the first time.
+fn instance(file: &Path) -> io::Result<u64> {
+    let kept = match fs::read_to_string(file) {
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        // A crash can leave it empty. A new number costs nothing once the old connection is gone.
+        text => text?.trim().parse().ok(),
+    };
+    let mint = || {
+        let instance = fastrand::u64(..);
+        fs::write(file, format!("{instance}\n")).map(|()| instance)
+    };
+    kept.map_or_else(mint, Ok)
 }
 
 impl WorkDir {
     pub(crate) fn open(path: &Path) -> Result<Self, Error> {
-        // Tasks of other users must be able to pass through to their sandboxes.
-        for (folder, mode) in [("", 0o711), ("tasks", 0o711), ("output", 0o700), ("private", 0o700)]
-        {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(mode)
-                .create(path.join(folder))
-                .map_err(file_error(path))?;
-        }
+        make_folders(path).map_err(|(path, source)| Error::File { path, source })?;
         let path = path.canonicalize().map_err(file_error(path))?;
         let private = File::open(path.join("private")).map_err(file_error(&path))?;
         match private.try_lock() {
-            Ok(()) => Ok(Self { path, private }),
-            Err(TryLockError::WouldBlock) => Err(Error::WorkDirInUse(path)),
-            Err(TryLockError::Error(source)) => Err(Error::File { path, source }),
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Err(Error::WorkDirInUse(path)),
+            Err(TryLockError::Error(source)) => return Err(Error::File { path, source }),
         }
+        let file = path.join("private/instance");
+        let instance = instance(&file).map_err(file_error(&file))?;
+        let short_path = ShortPath::to(path.join("tasks"), instance);
+        if let Some(short_path) = &short_path {
+            short_path.mend();
+        }
+        Ok(Self { path, private, instance, short_path, pool: Pool::new("offerd-disk", AT_ONCE) })
     }
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The agent's instance number, which is made the first time.
-    pub(crate) fn instance(&self) -> Result<u64, Error> {
-        let path = self.path.join("private/instance");
-        let kept = match fs::read_to_string(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            // A crash can leave it empty. A new number costs nothing once the old connection is gone.
-            text => text.map_err(file_error(&path))?.trim().parse().ok(),
-        };
-        let mint = || -> io::Result<u64> {
-            let instance = fastrand::u64(..);
-            fs::write(&path, format!("{instance}\n")).map(|()| instance)
-        };
-        kept.map_or_else(mint, Ok).map_err(file_error(&path))
+    pub(crate) fn instance(&self) -> u64 {
+        self.instance
+    }
+
+    /// Does `work` on another thread. Once the agent runs, all work on the folder goes through this, since the disk
+    /// may hang.
+    pub(crate) fn run<T, F>(self: &Arc<Self>, work: F) -> impl Future<Output = T> + Send + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce(&Self) -> T + Send + 'static,
+    {
+        let this = self.clone();
+        self.pool.run(move || work(&this))
+    }
+
+    /// Makes the folders again if someone has removed them.
+    pub(super) fn mend(&self) -> Result<(), (PathBuf, io::Error)> {
+        let identity = |folder: fs::Metadata| (folder.dev(), folder.ino());
+        let held = self.private.metadata().map_err(|error| (self.path.clone(), error))?;
+        let found = self.path.join("private").metadata().ok().map(identity);
+        // New folders would then fill the disk that lay beneath the mount.
+        if held.nlink() > 0 && found != Some(identity(held)) {
+            return Err((self.path.clone(), io::Error::other("it has been unmounted or moved")));
+        }
+        if let Some(short_path) = &self.short_path {
+            short_path.mend();
+        }
+        make_folders(&self.path)
+    }
+
+    pub(super) fn try_writing(&self) -> io::Result<()> {
+        let probe = self.path.join("private/probe");
+        let written = fs::write(&probe, [1; 4096]);
+        _ = fs::remove_file(probe);
+        written
+    }
+
+    /// Removes what the agent has put outside the folder. No task may be left.
+    pub(crate) fn leave(&self) {
+        if let Some(short_path) = &self.short_path {
+            short_path.remove();
+        }
     }
 
     /// The highest term that the agent has seen in this cluster. A term from another cluster does
@@ -120,28 +189,31 @@ impl WorkDir {
         ["out", "err"].map(|stream| self.path.join(format!("output/{task}.{stream}")))
     }
 
-    /// The folders whose entries are named after tasks.
-    pub(crate) fn task_folders(&self) -> [PathBuf; 2] {
-        ["tasks", "output"].map(|folder| self.path.join(folder))
+    /// A path to a task's sandbox that leaves room for the name of a socket.
+    pub(crate) fn short_sandbox(&self, task: TaskId) -> PathBuf {
+        let link = self.short_path.as_ref().and_then(ShortPath::get);
+        link.map_or_else(|| self.sandbox(task), |link| link.join(task.to_string()))
     }
 
-    /// Sets the times of an ended task's files to now, since how long they are kept counts from then.
-    pub(crate) fn touch_files(&self, task: TaskId, has_output: bool) {
-        let output = self.output(task).into_iter().filter(|_| has_output);
-        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-        let now = Timestamps { last_access: now, last_modification: now };
-        for path in output
-            .flat_map(|first| [segments::later_segments(&first), first])
-            .chain([self.sandbox(task)])
-        {
-            _ = utimensat(CWD, &path, &now, AtFlags::SYMLINK_NOFOLLOW);
+    pub(crate) fn sandboxes(&self) -> PathBuf {
+        self.path.join("tasks")
+    }
+
+    pub(super) fn outputs(&self) -> PathBuf {
+        self.path.join("output")
+    }
+
+    /// Removes the sandbox of a task that has ended, if it left nothing there. The times of the files that stay are set
+    /// to now, since how long they are kept counts from then.
+    pub(super) fn tidy(&self, task: TaskId, has_output: bool) {
+        // The copy of the task's files is still there if the task never started.
+        _ = tree::remove(&self.staging().join(task.to_string()));
+        if fs::remove_dir(self.sandbox(task)).is_err() {
+            touch(&self.sandbox(task));
         }
-    }
-
-    /// Removes the sandbox of a task that has ended, if it left nothing there.
-    pub(super) fn remove_empty_sandbox(&self, task: TaskId) {
-        // The copy of the task's files is still there if the keeper could not move it into place.
-        _ = fs::remove_dir_all(self.staging().join(task.to_string()));
-        _ = fs::remove_dir(self.sandbox(task));
+        for first in self.output(task).into_iter().filter(|_| has_output) {
+            touch(&segments::later_segments(&first));
+            touch(&first);
+        }
     }
 }

@@ -1,23 +1,38 @@
 //! Copies one of a task's output streams from a pipe to its files.
 //!
 //! The task is not handed the file itself, because `echo > /dev/stderr` opens it again and would
-//! truncate it.
+//! truncate it. What cannot be written is dropped and counted, as a full disk should not block or kill a task.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::fchown;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use rustix::buffer::spare_capacity;
 use tokio::net::unix::pipe::Receiver;
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
-use super::protocol::Account;
 use crate::disk::segments::Rotating;
+use crate::pool::Pool;
 
 const READ_BYTES: usize = 64 << 10;
 /// The most reads once a task has ended. They are enough to empty the largest pipe, and few enough
-/// that a stray process which keeps writing cannot hold the keeper up.
+/// that a stray process which keeps writing cannot hold the end up.
 const LAST_READS: usize = 17;
+/// How long the end of a task waits for a disk that does not answer.
+const LAST_WRITES_TIMEOUT: Duration = Duration::from_secs(30);
+const WRITES_AT_ONCE: usize = 2;
+
+/// What the captures of all tasks share.
+#[derive(Debug, Clone)]
+pub(super) struct Writers {
+    pool: Pool,
+    has_lost: Arc<Notify>,
+}
 
 #[derive(Debug)]
 pub(super) struct Capture {
@@ -28,38 +43,77 @@ pub(super) struct Capture {
 #[derive(Debug)]
 struct Shared {
     pipe: Receiver,
-    sink: Mutex<Sink>,
+    ended: Notify,
+    read: AtomicU64,
+    written: AtomicU64,
+    lost: AtomicU64,
+    first_error: OnceLock<String>,
 }
 
-#[derive(Debug)]
-struct Sink {
-    files: Rotating,
-    failed: bool,
+/// How much a task has printed, and what of that is lost.
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    pub(super) bytes: u64,
+    pub(super) lost: u64,
+    pub(super) error: String,
+}
+
+impl Tally {
+    pub(super) fn plus(self, other: Self) -> Self {
+        let error = if self.error.is_empty() { other.error } else { self.error };
+        Self { bytes: self.bytes + other.bytes, lost: self.lost + other.lost, error }
+    }
+}
+
+impl Writers {
+    pub(super) fn new() -> Self {
+        Self { pool: Pool::new("offerd-output", WRITES_AT_ONCE), has_lost: Arc::default() }
+    }
+
+    pub(super) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    /// Completes once some output has been lost since the last time.
+    pub(super) fn next_loss(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.has_lost.clone().notified_owned()
+    }
+
+    pub(super) fn capture(&self, pipe: OwnedFd, files: Rotating) -> io::Result<Capture> {
+        let (ended, read, written, lost, first_error) = Default::default();
+        let pipe = Receiver::from_owned_fd(pipe)?;
+        let shared = Arc::new(Shared { pipe, ended, read, written, lost, first_error });
+        Ok(Capture { copying: tokio::spawn(shared.clone().copy(files, self.clone())), shared })
+    }
 }
 
 impl Capture {
-    /// Starts copying, and returns the end of the pipe that the task writes to.
-    ///
-    /// The task's user is made the owner of the pipe, so that it can open `/dev/stdout`.
-    pub(super) fn start(files: Rotating, account: Option<&Account>) -> io::Result<(Self, OwnedFd)> {
-        let (reader, writer) = io::pipe()?;
-        account.map_or(Ok(()), |account| fchown(&writer, Some(account.uid), Some(account.gid)))?;
-        let shared = Arc::new(Shared {
-            pipe: Receiver::from_owned_fd(reader.into())?,
-            sink: Mutex::new(Sink { files, failed: false }),
-        });
-        Ok((Self { copying: tokio::spawn(shared.clone().copy()), shared }, writer.into()))
+    pub(super) fn tally(&self) -> Tally {
+        let Shared { read, lost, first_error, .. } = &*self.shared;
+        let error = first_error.get().cloned().unwrap_or_default();
+        Tally { bytes: read.load(Relaxed), lost: lost.load(Relaxed), error }
     }
 
-    /// Copies what is left in the pipe, and returns the bytes written in all.
-    pub(super) fn finish(self) -> u64 {
-        for _ in 0..LAST_READS {
-            if !matches!(self.shared.copy_once(), Ok(1..)) {
-                break;
-            }
+    /// Whether all that the task has printed has been dealt with.
+    pub(super) fn is_flushed(&self) -> bool {
+        self.unwritten() == 0
+    }
+
+    /// Copies what is left in the pipe, once the task has ended.
+    pub(super) async fn finish(mut self) -> Tally {
+        self.shared.ended.notify_one();
+        if timeout(LAST_WRITES_TIMEOUT, &mut self.copying).await.is_ok() {
+            return self.tally();
         }
-        let sink = self.shared.sink.lock().unwrap_or_else(PoisonError::into_inner);
-        sink.files.position()
+        let in_pipe = rustix::io::ioctl_fionread(&self.shared.pipe).unwrap_or(0);
+        let error = "the disk does not answer".into();
+        self.tally().plus(Tally { bytes: in_pipe, lost: self.unwritten(), error })
+    }
+
+    fn unwritten(&self) -> u64 {
+        let Shared { pipe, read, written, lost, .. } = &*self.shared;
+        let in_pipe = rustix::io::ioctl_fionread(pipe).unwrap_or(0);
+        in_pipe + read.load(Relaxed) - written.load(Relaxed) - lost.load(Relaxed)
     }
 }
 
@@ -70,30 +124,43 @@ impl Drop for Capture {
 }
 
 impl Shared {
-    async fn copy(self: Arc<Self>) {
-        while self.pipe.readable().await.is_ok() {
-            match self.pipe.try_io(|| self.copy_once()) {
-                Ok(1..) => tokio::task::yield_now().await,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Ok(0) | Err(_) => return,
+    async fn copy(self: Arc<Self>, mut files: Rotating, writers: Writers) {
+        loop {
+            tokio::select! {
+                biased;
+                () = self.ended.notified() => break,
+                ready = self.pipe.readable() => match ready.and_then(|()| self.pipe.try_io(|| self.read_some())) {
+                    Ok(bytes) if !bytes.is_empty() => files = self.write(bytes, files, &writers).await,
+                    Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                    Ok(_) | Err(_) => return,
+                },
+            }
+        }
+        for _ in 0..LAST_READS {
+            match self.read_some() {
+                Ok(bytes) if !bytes.is_empty() => files = self.write(bytes, files, &writers).await,
+                _ => return,
             }
         }
     }
 
-    /// What cannot be written is dropped, as a full disk should not block or kill a task.
-    fn copy_once(&self) -> io::Result<usize> {
-        let mut buffer = [std::mem::MaybeUninit::uninit(); READ_BYTES];
-        let (bytes, _) = rustix::io::read(&self.pipe, &mut buffer)?;
-        let mut sink = self.sink.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Err(error) = sink.files.write_all(bytes)
-            && !std::mem::replace(&mut sink.failed, true)
-        {
-            _ = writeln!(
-                io::stderr(),
-                "output is being dropped: cannot write {:?} ({error})",
-                sink.files.path()
-            );
+    fn read_some(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(READ_BYTES);
+        rustix::io::read(&self.pipe, spare_capacity(&mut bytes))?;
+        self.read.fetch_add(bytes.len() as u64, Relaxed);
+        Ok(bytes)
+    }
+
+    async fn write(&self, bytes: Vec<u8>, mut files: Rotating, writers: &Writers) -> Rotating {
+        let count = bytes.len() as u64;
+        let (outcome, files) = writers.pool.run(move || (files.append(&bytes), files)).await;
+        let lost = outcome.as_ref().map_or_else(|loss| loss.bytes, |()| 0);
+        self.written.fetch_add(count - lost, Relaxed);
+        if let Err(loss) = outcome {
+            self.lost.fetch_add(lost, Relaxed);
+            self.first_error.get_or_init(|| loss.error.to_string());
+            writers.has_lost.notify_one();
         }
-        Ok(bytes.len())
+        files
     }
 }

@@ -3,6 +3,8 @@
 //! It knows nothing of masters or resources. It serves one agent at a time over a Unix socket, and
 //! exits once it has no agent and nothing to tell the next one.
 //!
+//! Its main thread touches no file but those of `/proc` and of cgroups, since any other can hang.
+//!
 //! `handle.rs` runs in the agent, `protocol` and `channel.rs` in both processes, and all the rest in
 //! the keeper.
 
@@ -16,9 +18,10 @@ mod process;
 pub(crate) mod protocol;
 mod reap;
 mod serve;
-mod spawn;
+mod start;
 mod strays;
-mod vfork;
+mod task;
 
 pub(crate) use handle::{Keeper, KeeperConfig};
 pub use serve::run;
+pub(crate) use start::{SLOW_START, StartLimit};

@@ -9,6 +9,7 @@ use rustix::process::{Pid, Signal};
 
 use super::plan::signal_groups;
 use crate::cgroup::TaskCgroup;
+use crate::lineage::Lineage;
 use crate::measure::ProcessTable;
 
 /// A process can start a new group between the reading of `/proc` and its signal. So the tree is read again until it
@@ -39,9 +40,9 @@ impl Pause {
     }
 
     /// Returns whether it found any group that it had not stopped yet.
-    fn stop_new_groups(&mut self, leader: i32, table: &ProcessTable) -> bool {
+    fn stop_new_groups(&mut self, lineage: Lineage, table: &ProcessTable) -> bool {
         let known = self.stopped.len();
-        for group in table.tree(leader).iter().filter_map(|process| Pid::from_raw(process.group)) {
+        for group in table.tree(lineage).iter().filter_map(|process| Pid::from_raw(process.group)) {
             if !self.stopped.contains(&group) {
                 self.stopped.push(group);
             }
@@ -51,13 +52,13 @@ impl Pause {
     }
 }
 
-/// Stops the trees of several tasks, each named by its first process. Each look reads all of `/proc`, so they share it.
-pub(super) fn stop_trees(mut tasks: Vec<(i32, &mut Pause)>) {
+/// Stops the trees of several tasks. Each look reads all of `/proc`, so they share it.
+pub(super) fn stop_trees(mut tasks: Vec<(Lineage, &mut Pause)>) {
     for _ in 0..LOOKS {
         if tasks.is_empty() {
             return;
         }
         let table = ProcessTable::read();
-        tasks.retain_mut(|(leader, pause)| pause.stop_new_groups(*leader, &table));
+        tasks.retain_mut(|(lineage, pause)| pause.stop_new_groups(*lineage, &table));
     }
 }

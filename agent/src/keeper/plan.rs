@@ -3,7 +3,7 @@
 //! This is the only file of the keeper that reads a spec. A field that affects how a process starts
 //! belongs in [`StartPlan`], and one that affects how it is stopped belongs in [`StopPlan`].
 
-use std::ffi::{CString, OsStr};
+use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
@@ -16,15 +16,9 @@ use rustix::process::{Pid, Signal, chdir, kill_process, kill_process_group};
 #[derive(Debug)]
 pub(super) struct StartPlan {
     command: Vec<String>,
+    cwd: Option<String>,
+    /// The folder to start in, as the task knows it.
     folder: CString,
-}
-
-/// The step before `exec` at which a start has failed. It decides who is blamed.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Step {
-    /// The machine is at fault.
-    SetUp,
-    EnterFolder,
 }
 
 /// When and how to stop a task. The default is for a task that never started.
@@ -60,10 +54,10 @@ pub(super) fn from_spec(spec: TaskSpec, sandbox: &Path) -> (StartPlan, StopPlan)
         lends: _,
         preemption: _,
     } = spec.into();
-    let folder = cwd.map_or_else(|| sandbox.as_os_str().as_bytes().to_vec(), String::into_bytes);
+    let folder = cwd.as_ref().map_or(sandbox.as_os_str().as_bytes(), String::as_bytes);
     // A name with a NUL byte becomes the empty name, which no process can enter.
     let folder = CString::new(folder).unwrap_or_default();
-    (StartPlan { command, folder }, StopPlan { timeout, grace, signal_first_only })
+    (StartPlan { command, cwd, folder }, StopPlan { timeout, grace, signal_first_only })
 }
 
 impl StartPlan {
@@ -71,17 +65,17 @@ impl StartPlan {
         &self.command
     }
 
-    /// The folder to start in.
-    pub(super) fn folder(&self) -> &Path {
-        OsStr::from_bytes(self.folder.as_bytes()).as_ref()
+    /// The folder to start in, if that is not the sandbox.
+    pub(super) fn cwd(&self) -> Option<&str> {
+        self.cwd.as_deref()
     }
 
     /// The last steps of the new process before `exec`, when it already runs as the task's user.
     ///
     /// The process shares the keeper's memory until then, so this must only make system calls. It
     /// must not allocate or panic.
-    pub(super) fn before_exec(&self) -> Result<(), (Step, Errno)> {
-        chdir(self.folder.as_c_str()).map_err(|errno| (Step::EnterFolder, errno))
+    pub(super) fn before_exec(&self) -> Result<(), Errno> {
+        chdir(self.folder.as_c_str())
     }
 }
 

@@ -6,35 +6,40 @@
 //! its work. Either way the end is reported only once the groups are empty, and whatever had left them
 //! has been killed.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::io::Write;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use offerd_model::{Consumed, Reason, Time};
-use rustix::process::{Pid, Rlimit, Signal, test_kill_process_group};
-use tokio::time::Instant;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use offerd_model::{Consumed, Reason};
+use rustix::process::{Pid, Rlimit, getpgid, getpid, getsid, test_kill_process_group};
+use tokio::time::{Instant, sleep};
 
-use super::capture::Capture;
+use super::capture::{Tally, Writers};
 use super::pause::{Pause, stop_trees};
-use super::plan::{StopPlan, signal_groups};
 use super::priority::Autogroups;
-use super::protocol::{
-    Amend, End, Limits, OutOfMemory, Outcome, Progress, Spawn, Stop, Stopping, Unreadable, put_path,
-};
+use super::protocol::{Amend, End, Outcome, Progress, Spawn, Stop, Stopping, Unreadable, put_path};
 use super::reap::{Reaped, reap};
-use super::spawn::{Started, spawn_all};
+use super::start::{Start, Started, Starter};
 use super::strays::{self, DYING_TIME, Sweeper};
+use super::task::{Confinement, Task, now_micros};
 use crate::cgroup::TaskCgroup;
-use crate::measure::ProcessTable;
+use crate::lineage::Tags;
+use crate::measure::{Process, ProcessTable};
 
 /// Draining tasks are polled this often. A process group can become empty without any SIGCHLD, as
 /// when its last process leaves it.
 const RECHECK_EVERY: Duration = Duration::from_millis(100);
+/// While output is being lost, the agent is told how much this often.
+const REPORT_LOSSES_EVERY: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Default)]
 pub(super) struct Processes {
     tasks: BTreeMap<String, Task>,
-    /// The tasks whose first process has not exited.
+    /// The tasks that have a [`Start`].
+    starting: BTreeSet<String>,
+    /// The tasks whose first process has started, and has not exited.
     by_pid: HashMap<Pid, String>,
     /// The tasks whose first process has exited, and which may still have other processes.
     draining: BTreeSet<String>,
@@ -43,80 +48,48 @@ pub(super) struct Processes {
     stops: Vec<Stop>,
     /// The tasks that have just been paused, and have no freezer.
     to_stop_by_signal: BTreeSet<String>,
+    starter: Starter,
+    writers: Writers,
+    /// What other threads are doing. It always has the wait for [`Done::OutputLost`].
+    pending: FuturesUnordered<BoxFuture<'static, Done>>,
+    tags: Tags,
     sweeper: Sweeper,
     autogroups: Autogroups,
     /// The changes that the agent has yet to be sent.
     updates: Vec<Progress>,
 }
 
-#[derive(Debug)]
-struct Task {
-    progress: Progress,
-    record: Vec<u8>,
-    output: Vec<Capture>,
-    groups: Vec<Pid>,
-    /// When all its process groups were first seen to be empty.
-    drained_at: Option<Instant>,
-    cgroup: Option<(TaskCgroup, Limits)>,
-    consumed: Consumed,
-    stop_plan: StopPlan,
-    /// When it times out, or once it is stopping, when it gets SIGKILL. It has none while it is paused.
-    deadline: Option<Instant>,
-    pause: Option<Pause>,
-    /// What became of its first process.
-    outcome: Option<Outcome>,
+/// What another thread has finished.
+pub(super) enum Done {
+    Start { id: String, result: Result<Started, Outcome>, yields: bool, cgroup: Option<TaskCgroup> },
+    WindUp(String, End, Tally),
+    OutputLost,
 }
 
-impl Task {
-    /// A task with no process yet.
-    fn new(id: String, record: Vec<u8>) -> Self {
-        Self {
-            progress: Progress { task: id, started_at: now_micros(), ..Progress::default() },
-            record,
-            output: Vec::new(),
-            groups: Vec::new(),
-            drained_at: None,
-            cgroup: None,
-            consumed: Consumed::default(),
-            stop_plan: StopPlan::default(),
-            deadline: None,
-            pause: None,
-            outcome: None,
-        }
-    }
-
-    fn end_pause(&mut self) {
-        if let Some(pause) = self.pause.take() {
-            pause.end(self.cgroup.as_ref().map(|(cgroup, _)| cgroup));
-        }
-    }
-
-    fn kill(&self) {
-        if let Some((cgroup, _)) = &self.cgroup {
-            cgroup.kill();
-        }
-        signal_groups(&self.groups, Signal::KILL);
-    }
-
-    /// Reads the final counters of the task's cgroup, and removes the cgroup.
-    fn close_cgroup(&mut self) -> OutOfMemory {
-        let Some((cgroup, limits)) = self.cgroup.take() else { return OutOfMemory::No };
-        let (counters, out_of_memory) = (cgroup.counters(), cgroup.out_of_memory());
-        let mut counted = Consumed::default();
-        (counted.cpu_time, counted.read, counted.written) =
-            (cgroup.cpu_time(), counters.read, counters.written);
-        counted.peak_mem = if out_of_memory == OutOfMemory::Limit { limits.mem } else { 0 };
-        self.consumed = self.consumed.at_least(counted);
-        cgroup.remove();
-        out_of_memory
-    }
-}
-
-fn now_micros() -> u64 {
-    Time::from(SystemTime::now()).as_micros()
-}
-
+/// What the main loop calls.
 impl Processes {
+    pub(super) fn new(open_files: Rlimit) -> Self {
+        let this = Self {
+            tasks: BTreeMap::new(),
+            starting: BTreeSet::new(),
+            by_pid: HashMap::new(),
+            draining: BTreeSet::new(),
+            recheck_at: None,
+            deadlines: BTreeSet::new(),
+            stops: Vec::new(),
+            to_stop_by_signal: BTreeSet::new(),
+            starter: Starter::new(open_files),
+            writers: Writers::new(),
+            pending: FuturesUnordered::new(),
+            tags: Tags::new(),
+            sweeper: Sweeper::default(),
+            autogroups: Autogroups::default(),
+            updates: Vec::new(),
+        };
+        this.await_loss();
+        this
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.tasks.is_empty()
     }
@@ -132,139 +105,63 @@ impl Processes {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
-        self.deadlines
-            .first()
-            .map(|&(at, _)| at)
+        let own = self.deadlines.first().map(|&(at, _)| at);
+        [own, self.sweeper.due_at(), self.recheck_at, self.autogroups.due_at()]
             .into_iter()
-            .chain(self.sweeper.due_at())
-            .chain(self.recheck_at)
-            .chain(self.autogroups.due_at())
+            .flatten()
             .min()
     }
 
-    /// Starts the tasks, but for any that the keeper has already.
-    pub(super) async fn spawn(&mut self, mut requests: Vec<Spawn>, open_files: Rlimit) {
-        let mut named = HashSet::new();
-        requests.retain(|request| {
-            !self.tasks.contains_key(&request.task) && named.insert(request.task.clone())
-        });
-        for (started, request) in spawn_all(requests, open_files).await {
-            let id = request.task;
-            let mut task = Task::new(id.clone(), request.record);
-            task.progress.cgroup = put_path(request.cgroup.clone());
-            task.cgroup = request.cgroup.map(|path| (TaskCgroup::at(path), request.limits));
-            match started {
-                Ok(started) => self.add_running(id, task, started, request.yields),
-                Err(outcome) => self.add_failed(id, task, outcome),
+    /// Waits until another thread has finished something, for [`Self::take_in`]. It is safe to cancel.
+    pub(super) async fn next_done(&mut self) -> Done {
+        self.pending.next().await.expect("the wait for a loss is always there")
+    }
+
+    pub(super) fn take_in(&mut self, done: Done) {
+        match done {
+            Done::Start { id, result, yields, .. } if self.starting.contains(&id) => match result {
+                Ok(started) => self.note_started(id, started, yields),
+                Err(outcome) => self.note_failed_start(id, outcome),
+            },
+            // The task has ended without waiting for its start, which may have made the cgroup since.
+            Done::Start { cgroup, .. } => {
+                self.sweeper.suspect();
+                if let Some(cgroup) = cgroup {
+                    // Its process may still be on its way out.
+                    tokio::spawn(sleep(DYING_TIME).map(move |()| cgroup.remove()));
+                }
             }
-        }
-    }
-
-    pub(super) fn refuse(&mut self, Unreadable { task: id, record, error }: Unreadable) {
-        if !self.tasks.contains_key(&id) {
-            let outcome =
-                Outcome::Fault(format!("the keeper cannot read the task's spec ({error})"));
-            self.add_failed(id.clone(), Task::new(id, record), outcome);
-        }
-    }
-
-    fn add_running(&mut self, id: String, mut task: Task, started: Started, yields: bool) {
-        let Started { pid, output, stop_plan } = started;
-        let deadline = stop_plan.timeout().map(|timeout| Instant::now() + timeout);
-        task.progress.pid = pid.as_raw_pid();
-        task.groups.push(pid);
-        (task.output, task.stop_plan) = (output, stop_plan);
-        self.updates.push(task.progress.clone());
-        self.tasks.insert(id.clone(), task);
-        self.set_deadline(&id, deadline);
-        self.by_pid.insert(pid, id);
-        if yields {
-            self.autogroups.lower_later(pid);
-        }
-    }
-
-    fn add_failed(&mut self, id: String, mut task: Task, outcome: Outcome) {
-        task.outcome = Some(outcome);
-        self.tasks.insert(id.clone(), task);
-        self.end(&id);
-    }
-
-    /// Queues a stop. Stops are carried out in batches, since each batch has to read all of `/proc`.
-    pub(super) fn stop_later(&mut self, stop: Stop) {
-        self.stops.push(stop);
-    }
-
-    pub(super) fn amend(&mut self, Amend { task: id, record, cpus, mem, paused }: Amend) {
-        let Some(task) = self.tasks.get_mut(&id) else { return };
-        task.record = record;
-        if let Some((cgroup, limits)) = &mut task.cgroup {
-            (limits.cpus, limits.mem) = (cpus, mem);
-            if let Err(error) = cgroup.limit(limits) {
-                _ = writeln!(std::io::stderr(), "cannot resize task {id} ({error})");
-            }
-        }
-        let is_running = task.progress.stop.is_none() && task.outcome.is_none();
-        match &task.pause {
-            None if paused && is_running => self.pause(id),
-            Some(pause) if !paused => {
-                let deadline = pause.time_left.map(|left| Instant::now() + left);
-                task.end_pause();
-                self.set_deadline(&id, deadline);
-            }
-            _ => {}
-        }
-    }
-
-    fn pause(&mut self, id: String) {
-        let task = self.tasks.get_mut(&id).expect("a task is kept until it has ended");
-        task.pause = Some(Pause::with_time_left(task.deadline.map(|at| at - Instant::now())));
-        let is_frozen = task.cgroup.as_ref().is_some_and(|(cgroup, _)| cgroup.freeze(true).is_ok());
-        self.set_deadline(&id, None);
-        if !is_frozen {
-            self.to_stop_by_signal.insert(id);
-        }
-    }
-
-    pub(super) fn forget(&mut self, id: &str) {
-        if self.tasks.get(id).is_some_and(|task| task.progress.end.is_some()) {
-            self.tasks.remove(id);
+            Done::WindUp(id, end, tally) => self.report_end(&id, end, tally),
+            Done::OutputLost => self.report_losses(),
         }
     }
 
     /// Does all that is due. It reaps first, so that a task which has already exited keeps its own
     /// outcome and is not reported as stopped.
     pub(super) fn advance(&mut self) {
+        while let Some(done) = self.next_done().now_or_never() {
+            self.take_in(done);
+        }
         self.reap();
         let now = Instant::now();
         self.end_drained(now);
         self.autogroups.advance(|pid| self.by_pid.contains_key(&pid), now);
         while let Some((_, id)) = self.deadlines.first().filter(|&&(at, _)| at <= now).cloned() {
             self.set_deadline(&id, None);
-            let task = &self.tasks[&id];
-            match task.progress.stop {
-                Some(_) => task.kill(),
-                None => self.stops.push(Stop {
-                    task: id,
-                    reason: Reason::TimedOut.code(),
-                    grace_micros: task.stop_plan.grace().as_micros() as u64,
-                    message: String::new(),
-                }),
-            }
+            self.meet_deadline(id, now);
         }
         if !self.to_stop_by_signal.is_empty() {
             let ids = std::mem::take(&mut self.to_stop_by_signal);
             let tasks = self.tasks.iter_mut().filter(|(id, _)| ids.contains(*id));
             stop_trees(
                 tasks
-                    .filter_map(|(_, task)| Some((task.progress.pid, task.pause.as_mut()?)))
+                    .filter_map(|(_, task)| Some((task.lineage(), task.pause.as_mut()?)))
                     .collect(),
             );
         }
-        if !self.stops.is_empty() {
-            let table = ProcessTable::read();
-            for stop in std::mem::take(&mut self.stops) {
-                self.stop(&stop, &table, now);
-            }
+        let table = OnceCell::new();
+        for stop in std::mem::take(&mut self.stops) {
+            self.stop(&stop, &table, now);
         }
     }
 
@@ -279,64 +176,273 @@ impl Processes {
         }
     }
 
-    fn stop(&mut self, stop: &Stop, table: &ProcessTable, now: Instant) {
-        let Some(task) = self.tasks.get_mut(&stop.task).filter(|task| task.progress.end.is_none())
-        else {
+    fn task(&mut self, id: &str) -> &mut Task {
+        self.tasks.get_mut(id).expect("a task is kept until it has ended")
+    }
+
+    fn set_deadline(&mut self, id: &str, deadline: Option<Instant>) {
+        if let Some(old) = std::mem::replace(&mut self.task(id).deadline, deadline) {
+            self.deadlines.remove(&(old, id.into()));
+        }
+        self.deadlines.extend(deadline.map(|at| (at, id.into())));
+    }
+
+    fn report(&mut self, id: &str) {
+        self.updates.push(self.tasks[id].progress.clone());
+    }
+}
+
+/// Starting.
+impl Processes {
+    /// Begins to start a task, unless the keeper has it already.
+    pub(super) fn spawn(&mut self, mut request: Spawn) {
+        let id = request.task.clone();
+        if self.tasks.contains_key(&id) {
             return;
-        };
-        let kill_at = now + Duration::from_micros(stop.grace_micros);
-        let since = now_micros();
-        match &mut task.progress.stop {
-            Some(stopping) if task.deadline.is_some_and(|planned| kill_at < planned) => {
-                stopping.kill_at = since + stop.grace_micros
+        }
+        let mut task = Task::new(id.clone(), std::mem::take(&mut request.record));
+        (task.progress.cgroup, task.progress.tag) =
+            (put_path(request.cgroup.clone()), self.tags.next());
+        task.cgroup = request.cgroup.clone().map(|path| Confinement::new(path, request.limits));
+        let (yields, cgroup) = (request.yields, request.cgroup.clone().map(TaskCgroup::at));
+        let (start, stop_plan, result) = self.starter.begin(request, task.progress.tag);
+        let look_at = start.next_look(Instant::now());
+        (task.start, task.stop_plan) = (Some(start), stop_plan);
+        self.tasks.insert(id.clone(), task);
+        self.set_deadline(&id, Some(look_at));
+        self.starting.insert(id.clone());
+        self.pending
+            .push(result.map(move |result| Done::Start { id, result, yields, cgroup }).boxed());
+    }
+
+    pub(super) fn refuse(&mut self, Unreadable { task: id, record, error }: Unreadable) {
+        if !self.tasks.contains_key(&id) {
+            self.tasks.insert(id.clone(), Task::new(id.clone(), record));
+            let why = format!("the keeper cannot read the task's spec ({error})");
+            self.note_failed_start(id, Outcome::Fault(why));
+        }
+    }
+
+    fn note_started(
+        &mut self,
+        id: String,
+        Started { pid, program, output }: Started,
+        yields: bool,
+    ) {
+        self.starting.remove(&id);
+        let task = self.tasks.get_mut(&id).expect("a task is kept until it has ended");
+        let start = task.start.take().expect("it was starting");
+        (task.progress.pid, task.progress.started_at) = (pid.as_raw_pid(), now_micros());
+        (task.progress.waits_for, task.program, task.groups) = (String::new(), program, vec![pid]);
+        let captures = output.into_iter().map(|(pipe, files)| self.writers.capture(pipe, files));
+        match captures.collect() {
+            Ok(captures) => task.output = captures,
+            Err(error) => self.stops.push(Stop {
+                task: id.clone(),
+                reason: Reason::AgentFault.code(),
+                grace_micros: 0,
+                message: format!("cannot watch the task's output ({error})"),
+            }),
+        }
+        if let Some(confinement) = &mut task.cgroup {
+            confinement.apply(self.writers.pool());
+        }
+        let time_up = task.stop_plan.timeout().map(|timeout| Instant::now() + timeout);
+        self.set_deadline(&id, start.kill_at.or(time_up));
+        self.report(&id);
+        self.by_pid.insert(pid, id.clone());
+        match start.early_exit {
+            Some((outcome, consumed)) => self.note_exit(pid, outcome, consumed),
+            None if start.is_to_pause && start.kill_at.is_none() => self.pause(id),
+            None => {}
+        }
+        if yields {
+            self.autogroups.lower_later(pid);
+        }
+    }
+
+    /// Its process may not have gone yet, so it drains like any other task.
+    fn note_failed_start(&mut self, id: String, outcome: Outcome) {
+        self.starting.remove(&id);
+        self.set_deadline(&id, None);
+        let task = self.task(&id);
+        // A start that was called off fails for that reason alone.
+        (task.start, task.outcome) = (None, task.progress.stop.is_none().then_some(outcome));
+        self.draining.insert(id);
+    }
+
+    /// Ends a task that has been stopped, without waiting for its start.
+    fn abandon_start(&mut self, id: &str) {
+        self.starting.remove(id);
+        self.task(id).start = None;
+        self.end(id);
+    }
+
+    /// Says what a slow start waits for, and stops one whose time is up.
+    fn look_at_start(&mut self, id: String, now: Instant) {
+        let Task { start: Some(start), progress, .. } = self.task(&id) else { return };
+        if let Some((reason, message)) = start.overdue(now) {
+            return self.stops.push(Stop {
+                task: id,
+                reason: reason.code(),
+                grace_micros: 0,
+                message,
+            });
+        }
+        let (waits_for, look_at) = (start.waits_for(), start.next_look(now));
+        if progress.waits_for != waits_for {
+            progress.waits_for = waits_for;
+            self.report(&id);
+        }
+        self.set_deadline(&id, Some(look_at));
+    }
+}
+
+/// Amending and stopping.
+impl Processes {
+    pub(super) fn amend(&mut self, Amend { task: id, record, cpus, mem, paused }: Amend) {
+        let Some(task) = self.tasks.get_mut(&id) else { return };
+        task.record = record;
+        if let Some(confinement) = &mut task.cgroup {
+            confinement.resize(cpus, mem);
+            if task.start.is_none() {
+                confinement.apply(self.writers.pool());
             }
-            None if task.outcome.is_none() => {
-                task.progress.stop = Some(Stopping {
-                    reason: stop.reason,
-                    since,
-                    kill_at: since + stop.grace_micros,
-                    message: stop.message.clone(),
-                });
-                let groups: BTreeSet<i32> =
-                    table.tree(task.progress.pid).iter().map(|process| process.group).collect();
-                task.groups.extend(
-                    groups
-                        .into_iter()
-                        .filter(|&group| group != task.progress.pid)
-                        .filter_map(Pid::from_raw),
-                );
-                task.stop_plan.terminate(Pid::from_raw(task.progress.pid), &task.groups);
+        }
+        let is_running = task.progress.stop.is_none() && task.outcome.is_none() && !task.is_gone;
+        match (&mut task.start, &task.pause) {
+            (Some(start), _) => start.is_to_pause = paused,
+            (None, None) if paused && is_running => self.pause(id),
+            (None, Some(pause)) if !paused => {
+                let deadline = pause.time_left.map(|left| Instant::now() + left);
                 task.end_pause();
+                self.set_deadline(&id, deadline);
+            }
+            _ => {}
+        }
+    }
+
+    fn pause(&mut self, id: String) {
+        let task = self.task(&id);
+        task.pause = Some(Pause::with_time_left(task.deadline.map(|at| at - Instant::now())));
+        let is_frozen = task.cgroup.as_ref().is_some_and(|own| own.cgroup().freeze(true).is_ok());
+        self.set_deadline(&id, None);
+        if !is_frozen {
+            self.to_stop_by_signal.insert(id);
+        }
+    }
+
+    /// Queues a stop. Stops are carried out in batches, since each batch has to read all of `/proc`.
+    pub(super) fn stop_later(&mut self, stop: Stop) {
+        self.stops.push(stop);
+    }
+
+    fn meet_deadline(&mut self, id: String, now: Instant) {
+        let task = &self.tasks[&id];
+        match (&task.progress.stop, &task.start) {
+            (None, Some(_)) => self.look_at_start(id, now),
+            // Not even a signal has ended its wait. It will die without having run, so it holds nothing.
+            (Some(_), Some(_)) => {
+                task.kill();
+                self.abandon_start(&id);
+            }
+            (Some(_), None) => task.kill(),
+            (None, None) => self.stops.push(Stop {
+                task: id,
+                reason: Reason::TimedOut.code(),
+                grace_micros: task.stop_plan.grace().as_micros() as u64,
+                message: String::new(),
+            }),
+        }
+    }
+
+    fn stop(&mut self, stop: &Stop, table: &OnceCell<ProcessTable>, now: Instant) {
+        let id = &stop.task;
+        let Some(task) = self.tasks.get_mut(id).filter(|task| !task.is_gone) else { return };
+        let (kill_at, since) = (now + Duration::from_micros(stop.grace_micros), now_micros());
+        let planned = task.start.as_ref().map_or(task.deadline, |start| start.kill_at);
+        let has_exited = task.outcome.is_some()
+            || task.start.as_ref().is_some_and(|start| start.early_exit.is_some());
+        let is_first = match &mut task.progress.stop {
+            Some(stopping) if planned.is_some_and(|planned| kill_at < planned) => {
+                stopping.kill_at = since + stop.grace_micros;
+                false
+            }
+            None if !has_exited => {
+                let (kill_at, message) = (since + stop.grace_micros, stop.message.clone());
+                task.progress.stop =
+                    Some(Stopping { reason: stop.reason, since, kill_at, message });
+                true
             }
             _ => return,
+        };
+        match &mut task.start {
+            Some(start) if !start.call_off() => return self.abandon_start(id),
+            Some(start) => {
+                start.kill_at = Some(kill_at);
+                if is_first {
+                    task.terminate_start();
+                    self.set_deadline(id, Some(now + DYING_TIME));
+                }
+            }
+            None => {
+                if is_first {
+                    task.terminate(table.get_or_init(ProcessTable::read));
+                }
+                self.set_deadline(id, Some(kill_at));
+            }
         }
-        self.updates.push(task.progress.clone());
-        self.set_deadline(&stop.task, Some(kill_at));
+        self.report(id);
+    }
+}
+
+/// Ending.
+impl Processes {
+    pub(super) fn forget(&mut self, id: &str) {
+        if self.tasks.get(id).is_some_and(|task| task.progress.end.is_some()) {
+            self.tasks.remove(id);
+        }
     }
 
     fn reap(&mut self) {
         loop {
             match reap() {
-                Reaped::Child(pid, outcome, consumed) => {
-                    self.sweeper.suspect();
-                    self.first_process_exited(pid, outcome, consumed);
-                }
+                Reaped::Child(pid, outcome, consumed) => self.note_exit(pid, outcome, consumed),
                 Reaped::NoneHasExited => return,
                 Reaped::Childless => return self.sweeper.note_childless(),
             }
         }
     }
 
+    fn note_exit(&mut self, pid: Pid, outcome: Option<Outcome>, consumed: Consumed) {
+        if let Some(id) = self.by_pid.remove(&pid) {
+            let task = self.task(&id);
+            (task.outcome, task.consumed, task.pause) = (outcome, consumed, None);
+            if task.progress.stop.is_none() {
+                task.kill();
+            }
+            self.draining.insert(id);
+        } else if let Some(id) = self.starting.iter().find(|id| self.pid_of_start(id) == Some(pid))
+            && let Some(Task { start: Some(start), .. }) = self.tasks.get_mut(id)
+        {
+            start.early_exit = Some((outcome, consumed));
+        }
+        if !self.draining.is_empty() || self.sweeper.has_killed() {
+            self.sweeper.suspect();
+        }
+    }
+
+    fn pid_of_start(&self, id: &str) -> Option<Pid> {
+        self.tasks[id].start.as_ref().and_then(Start::pid)
+    }
+
     /// Ends the draining tasks that have no process left.
     ///
-    /// A cgroup says exactly when that is. Without one, a stray process could belong to any task, so
-    /// a task ends only when the keeper has no strays at all.
+    /// A cgroup says exactly when that is. Without one, a task ends only when the keeper has no strays at all.
     fn end_drained(&mut self, now: Instant) {
-        let mut occupied = HashSet::new();
         for id in &self.draining {
             let task = self.tasks.get_mut(id).expect("a task is kept until it has ended");
             task.groups.retain(|&group| test_kill_process_group(group).is_ok());
-            occupied.extend(task.groups.iter().copied());
             if task.groups.is_empty() && task.drained_at.is_none() {
                 task.drained_at = Some(now);
                 task.kill();
@@ -344,13 +450,15 @@ impl Processes {
             }
         }
         if self.sweeper.due_at().is_some_and(|at| at <= Instant::now()) {
-            self.sweeper
-                .sweep(|pid, group| self.by_pid.contains_key(&pid) || occupied.contains(&group));
+            let mut sweeper = std::mem::take(&mut self.sweeper);
+            let occupied = self.draining.iter().flat_map(|id| &self.tasks[id].groups).collect();
+            sweeper.sweep(|pid| self.is_stray(pid, &occupied));
+            self.sweeper = sweeper;
         }
         for id in self.draining.clone() {
             let task = &self.tasks[&id];
             let is_gone = |drained_at| match &task.cgroup {
-                Some((cgroup, _)) => cgroup.is_empty(),
+                Some(confinement) => confinement.cgroup().is_empty(),
                 None => self.sweeper.is_clean(now) || drained_at + DYING_TIME <= now,
             };
             if task.drained_at.is_some_and(is_gone) {
@@ -360,37 +468,72 @@ impl Processes {
         self.recheck_at = (!self.draining.is_empty()).then(|| now + RECHECK_EVERY);
     }
 
-    fn first_process_exited(&mut self, pid: Pid, outcome: Option<Outcome>, consumed: Consumed) {
-        let Some(id) = self.by_pid.remove(&pid) else { return };
-        let task = self.tasks.get_mut(&id).expect("a task is kept until it has ended");
-        (task.outcome, task.consumed, task.pause) = (outcome, consumed, None);
-        if task.progress.stop.is_none() {
-            task.kill();
+    /// Whether a child of the keeper belongs to no task that lives. `occupied` are the groups of the draining tasks.
+    fn is_stray(&self, pid: Pid, occupied: &HashSet<&Pid>) -> bool {
+        if self.by_pid.contains_key(&pid) {
+            return false;
         }
-        self.draining.insert(id);
+        let (Ok(group), Ok(session)) = (getpgid(Some(pid)), getsid(Some(pid))) else {
+            return false;
+        };
+        // A process that is being started is in the keeper's own session at first.
+        let is_accounted_for = occupied.contains(&group)
+            || session == getpid()
+            || self.by_pid.contains_key(&session)
+            || self.starting.iter().any(|id| self.pid_of_start(id) == Some(session));
+        let Some(orphan) = Process::read(pid).filter(|_| !is_accounted_for) else { return false };
+        let has_session = |id: &String| self.tasks[id].progress.pid == session.as_raw_pid();
+        let mut living = self.by_pid.values().chain(&self.starting);
+        match orphan.tag.filter(|&tag| self.tags.is_own(tag)) {
+            Some(tag) => !living.any(|id| self.tasks[id].progress.tag == tag),
+            None if self.draining.iter().any(has_session) => true,
+            // It has shed both its session and its tag, so it may belong to any task that is older than it.
+            None => {
+                let mut leaders = self.by_pid.keys().filter_map(|&leader| Process::read(leader));
+                !leaders.any(|leader| leader.started <= orphan.started)
+            }
+        }
     }
 
     fn end(&mut self, id: &str) {
         self.set_deadline(id, None);
         self.draining.remove(id);
         let task = self.tasks.get_mut(id).expect("a task is kept until it has ended");
-        let output_bytes = task.output.drain(..).map(Capture::finish).sum();
-        let out_of_memory = task.close_cgroup().into();
-        task.progress.end = Some(End {
-            at: now_micros(),
-            output_bytes,
-            outcome: task.outcome.clone(),
-            consumed: Some(task.consumed.into()),
-            out_of_memory,
-        });
-        self.updates.push(task.progress.clone());
+        let end = task.close();
+        match task.wind_up(self.writers.pool()) {
+            Some(rest) => {
+                let id = id.to_owned();
+                let done = move |(tally, hint)| Done::WindUp(id, End { hint, ..end }, tally);
+                self.pending.push(rest.map(done).boxed());
+            }
+            None => {
+                let tally = task.tally();
+                self.report_end(id, end, tally);
+            }
+        }
     }
 
-    fn set_deadline(&mut self, id: &str, deadline: Option<Instant>) {
-        let task = self.tasks.get_mut(id).expect("a task is kept until it has ended");
-        if let Some(old) = std::mem::replace(&mut task.deadline, deadline) {
-            self.deadlines.remove(&(old, id.into()));
+    fn report_end(&mut self, id: &str, end: End, Tally { bytes, lost, error }: Tally) {
+        let Task { progress, output, .. } = self.task(id);
+        output.clear();
+        (progress.output_lost, progress.output_error) = (lost, error);
+        progress.end = Some(End { output_bytes: bytes, ..end });
+        self.report(id);
+    }
+
+    fn await_loss(&self) {
+        let loss = self.writers.next_loss().then(|()| sleep(REPORT_LOSSES_EVERY));
+        self.pending.push(loss.map(|()| Done::OutputLost).boxed());
+    }
+
+    fn report_losses(&mut self) {
+        self.await_loss();
+        for task in self.tasks.values_mut() {
+            let Tally { lost, error, .. } = task.tally();
+            if lost > task.progress.output_lost {
+                (task.progress.output_lost, task.progress.output_error) = (lost, error);
+                self.updates.push(task.progress.clone());
+            }
         }
-        self.deadlines.extend(deadline.map(|at| (at, id.into())));
     }
 }

@@ -20,8 +20,6 @@ use super::protocol::{self, Attach, Envelope, Request, Spawn};
 const FIRST_AGENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The most requests that are handled before the keeper checks on its children again.
 const BURST: usize = 64;
-/// The threads that start tasks, besides the main one.
-const HELPERS: usize = 3;
 
 /// Runs a keeper, in a new process whose standard input is the listening socket.
 pub fn run() -> io::Result<()> {
@@ -30,19 +28,13 @@ pub fn run() -> io::Result<()> {
     setsid()?;
     set_child_subreaper(Some(getpid()))?;
     _ = rustix::thread::set_name(c"offerd-keeper");
-    // Each task takes up to four descriptors.
+    // Each task takes two descriptors.
     let open_files = getrlimit(Resource::Nofile);
     _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
     let listener =
         std::os::unix::net::UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     listener.set_nonblocking(true)?;
-    let mut runtime = tokio::runtime::Builder::new_current_thread();
-    // A task gets SIGKILL when the thread that started it ends, so the threads are kept for ever.
-    runtime
-        .max_blocking_threads(HELPERS)
-        .thread_keep_alive(Duration::MAX)
-        .thread_name("offerd-keeper");
-    runtime.enable_all().build()?.block_on(async {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let listener = UnixListener::from_std(listener)?;
         let (children, terminate) =
             (signal(SignalKind::child())?, signal(SignalKind::terminate())?);
@@ -51,9 +43,10 @@ pub fn run() -> io::Result<()> {
             signal(SignalKind::hangup())?,
             signal(SignalKind::interrupt())?,
             signal(SignalKind::quit())?,
+            signal(SignalKind::from_raw(libc::SIGXFSZ))?,
         ];
         let agent = Some(Channel::new(timeout(FIRST_AGENT_TIMEOUT, listener.accept()).await??.0));
-        let (memory, processes) = (fastrand::u64(..), Processes::default());
+        let (memory, processes) = (fastrand::u64(..), Processes::new(open_files));
         Server {
             listener,
             children,
@@ -62,7 +55,6 @@ pub fn run() -> io::Result<()> {
             greeted: false,
             tethered: false,
             memory,
-            open_files,
             processes,
         }
         .serve()
@@ -92,7 +84,6 @@ struct Server {
     tethered: bool,
     /// A random number by which a master can tell this keeper from the next.
     memory: u64,
-    open_files: Rlimit,
     processes: Processes,
 }
 
@@ -101,7 +92,8 @@ impl Server {
         while self.agent.is_some() || !(self.tethered || self.processes.is_empty()) {
             let deadline = self.processes.next_deadline();
             tokio::select! {
-                Some(envelope) = next_request(&mut self.agent) => self.handle_burst(envelope).await,
+                Some(envelope) = next_request(&mut self.agent) => self.handle_burst(envelope),
+                done = self.processes.next_done() => self.processes.take_in(done),
                 accepted = self.listener.accept(), if self.agent.is_none() => {
                     self.agent = accepted.ok().map(|(socket, _)| Channel::new(socket));
                 }
@@ -123,44 +115,30 @@ impl Server {
     }
 
     /// Handles `first`, and the requests that are ready behind it. `None` means that the agent has gone.
-    ///
-    /// The spawns go first, so that they can start side by side. That reorders nothing that matters,
-    /// since every other request about a task is sent after its spawn.
-    async fn handle_burst(&mut self, first: Option<Envelope>) {
-        let more = std::iter::from_fn(|| next_request(&mut self.agent).now_or_never().flatten());
-        let (mut spawns, mut others, mut has_gone) = (Vec::new(), Vec::new(), false);
-        for envelope in std::iter::once(first).chain(more).take(BURST) {
-            let Some(Envelope { request }) = envelope else {
-                has_gone = true;
-                break;
-            };
-            match request {
-                Some(Request::Spawn(request)) => match Spawn::decode(request) {
-                    Ok(request) => spawns.push(request),
-                    Err(unreadable) => self.processes.refuse(unreadable),
-                },
-                Some(request) => others.push(request),
+    fn handle_burst(&mut self, first: Option<Envelope>) {
+        let mut next = Some(first);
+        for _ in 0..BURST {
+            let ready = || next_request(&mut self.agent).now_or_never().flatten();
+            match next.take().or_else(ready) {
+                Some(Some(Envelope { request: Some(request) })) => self.handle(request),
                 // It is a request of a later release.
-                None => {}
+                Some(Some(Envelope { request: None })) => {}
+                Some(None) => (self.agent, self.greeted) = (None, false),
+                None => return,
             }
-        }
-        self.processes.spawn(spawns, self.open_files).await;
-        for request in others {
-            self.handle(request);
-        }
-        if has_gone {
-            (self.agent, self.greeted) = (None, false);
         }
     }
 
     fn handle(&mut self, request: Request) {
         match request {
             Request::Attach(Attach { tethered }) => self.greet(tethered),
+            Request::Spawn(request) => match Spawn::decode(request) {
+                Ok(request) => self.processes.spawn(request),
+                Err(unreadable) => self.processes.refuse(unreadable),
+            },
             Request::Stop(stop) => self.processes.stop_later(stop),
             Request::Amend(amend) => self.processes.amend(amend),
             Request::Forget(task) => self.processes.forget(&task),
-            // `handle_burst` has started it.
-            Request::Spawn(_) => {}
         }
     }
 

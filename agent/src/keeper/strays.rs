@@ -1,14 +1,13 @@
 //! Kills what a task leaves behind outside its process groups.
 //!
-//! A task's first process is a subreaper, so while it lives nothing can leave its tree, whatever
-//! it forks or calls `setsid` on. When it exits, what is left passes to the keeper, which is a
-//! subreaper too. So any child of the keeper that no task accounts for is a stray.
+//! The keeper is a subreaper, so a process whose parent exits becomes its child. While the task of such an orphan
+//! lives, the orphan is left alone. After that it is a *stray*.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpgid, getpid, kill_process, wait, waitid,
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, kill_process, wait, waitid,
 };
 use tokio::time::Instant;
 
@@ -38,6 +37,11 @@ impl Sweeper {
         self.rested_at.get_or_insert_with(Instant::now);
     }
 
+    /// Whether it has killed strays, whose exits can leave further orphans.
+    pub(super) fn has_killed(&self) -> bool {
+        !self.dying.is_empty()
+    }
+
     pub(super) fn note_childless(&mut self) {
         self.wanted = false;
         self.dying.clear();
@@ -51,15 +55,13 @@ impl Sweeper {
         !self.wanted && self.dying.values().all(|&since| since + DYING_TIME <= now)
     }
 
-    /// Kills each child of the keeper for which `accounted_for(pid, group)` is false, with all its
+    /// Kills each child of the keeper that `is_stray`, with all its
     /// descendants. A process that is forked meanwhile escapes this sweep, but the exits of the
     /// killed processes cause another.
-    pub(super) fn sweep(&mut self, accounted_for: impl Fn(Pid, Pid) -> bool) {
+    pub(super) fn sweep(&mut self, is_stray: impl Fn(Pid) -> bool) {
         let started = Instant::now();
-        let is_stray =
-            |&pid: &Pid| getpgid(Some(pid)).is_ok_and(|group| !accounted_for(pid, group));
         let since = |pid| (pid, self.dying.get(&pid).copied().unwrap_or(started));
-        self.dying = children().filter(is_stray).map(since).collect();
+        self.dying = children().filter(|&pid| is_stray(pid)).map(since).collect();
         if !self.dying.is_empty() {
             let table = ProcessTable::read();
             let strays = table.children(getpid().as_raw_pid()).filter(|child| {
@@ -94,7 +96,7 @@ pub(super) fn kill_all_descendants() {
         match wait(WaitOptions::NOHANG) {
             Ok(Some(_)) => {}
             Ok(None) => {
-                Sweeper::default().sweep(|_, _| false);
+                Sweeper::default().sweep(|_| true);
                 std::thread::sleep(Duration::from_millis(5));
             }
             Err(_) => return,

@@ -2,14 +2,21 @@
 
 use std::path::Path;
 
-use offerd_model::{Attributes, Invalid};
+use offerd_model::Invalid;
 use offerd_resources::{Inventory, Kind, MAX_AMOUNT, Ports, Resources, UNIT};
 
-use super::{PROC, cgroup, host, nvidia};
+use super::{GpuChoice, GpuNames, PROC, cgroup, host};
 use crate::error::Error;
 use crate::error::file_error;
 
 const DEFAULT_PORTS: std::ops::RangeInclusive<u16> = 31000..=32000;
+
+#[derive(Debug)]
+pub(crate) struct Capacity {
+    pub(crate) resources: Resources,
+    pub(crate) ports: Ports,
+    pub(crate) gpus: GpuNames,
+}
 
 /// What the machine has, less `reserve`. For a kind that is `stated`, the stated amount is used instead.
 pub(crate) fn capacity(
@@ -17,17 +24,15 @@ pub(crate) fn capacity(
     cgroup: Option<&Path>,
     stated: &Inventory,
     reserve: &Resources,
-) -> Result<(Resources, Ports), Error> {
-    let scalars = combine(&detect(work_dir, cgroup)?, &stated.scalars, reserve)?;
+    gpus: &GpuChoice,
+) -> Result<Capacity, Error> {
+    let stated_gpus = stated.scalars.names(&Kind::GPUS).then(|| stated.scalars.get(&Kind::GPUS));
+    let gpus = gpus.resolve(Path::new("/"), stated_gpus.map(|amount| amount / UNIT))?;
+    let detected = detect(work_dir, cgroup)?.with(Kind::GPUS, gpus.count() * UNIT);
+    let scalars = combine(&detected, &stated.scalars, reserve)?;
     let ports = stated.ports.clone().unwrap_or_else(|| [DEFAULT_PORTS].into_iter().collect());
-    Ok((scalars.with(Kind::PORTS, ports.count() * UNIT).without_zeros(), ports))
-}
-
-/// Adds `gpu-model`, unless it is stated, the models differ, or the name cannot be an attribute's value.
-pub(crate) fn with_gpu_model(stated: Attributes) -> Attributes {
-    let gpus = nvidia::gpus(Path::new("/"));
-    let pairs = stated.iter().chain(nvidia::common_model(&gpus).map(|model| ("gpu-model", model)));
-    Attributes::new(pairs.map(|(name, value)| (name.into(), value.into()))).unwrap_or(stated)
+    let resources = scalars.with(Kind::PORTS, ports.count() * UNIT).without_zeros();
+    Ok(Capacity { resources, ports, gpus })
 }
 
 fn detect(work_dir: &Path, given: Option<&Path>) -> Result<Resources, Error> {
@@ -40,10 +45,7 @@ fn detect(work_dir: &Path, given: Option<&Path>) -> Result<Resources, Error> {
     // The file system's size, not what is free: that would shrink by the tasks' own files at a restart.
     let disk = rustix::fs::statvfs(work_dir).map_err(|errno| file_error(work_dir)(errno.into()))?;
     let disk = disk.f_blocks.saturating_mul(disk.f_frsize).min(MAX_AMOUNT);
-    let gpus = nvidia::gpus(Path::new("/")).len() as u64 * UNIT;
-    Ok([(Kind::CPUS, cpus), (Kind::MEM, mem), (Kind::DISK, disk), (Kind::GPUS, gpus)]
-        .into_iter()
-        .collect())
+    Ok([(Kind::CPUS, cpus), (Kind::MEM, mem), (Kind::DISK, disk)].into_iter().collect())
 }
 
 fn combine(

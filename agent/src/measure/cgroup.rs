@@ -41,7 +41,11 @@ fn tightest(folders: &[PathBuf]) -> Limits {
             .find_map(|file| number(&folder.join(file), 0))
     };
     Limits {
-        cpus: folders.iter().filter_map(|folder| cpu_quota(folder)).min(),
+        cpus: folders
+            .iter()
+            .flat_map(|folder| [cpu_quota(folder), cpu_set(folder)])
+            .flatten()
+            .min(),
         mem: folders.iter().filter_map(mem).min(),
     }
 }
@@ -68,6 +72,16 @@ fn cpu_quota(folder: &Path) -> Option<u64> {
     };
     let (quota, period) = v2().or_else(v1)?;
     quota.saturating_mul(UNIT).checked_div(period)
+}
+
+/// The cpus that a cgroup may run on, as systemd's `AllowedCPUs=` sets them. They are listed as `0-3,8`.
+fn cpu_set(folder: &Path) -> Option<u64> {
+    let count = |run: &str| {
+        let (first, last) = run.split_once('-').unwrap_or((run, run));
+        Some(last.parse::<u64>().ok()?.checked_sub(first.parse().ok()?)? + 1)
+    };
+    let list = fs::read_to_string(folder.join("cpuset.cpus.effective")).ok()?;
+    Some(list.trim().split(',').map(count).sum::<Option<u64>>()? * UNIT)
 }
 
 /// Reads one word of a file as a number. Returns `None` for the words that mean no limit, `max` and `-1`.
@@ -112,6 +126,13 @@ mod tests {
             limits_of(cgroup, "/", "cgroup2 none rw", &files),
             Limits { cpus: Some(1500), mem: Some(4096) }
         );
+    }
+
+    #[test]
+    fn the_cpus_that_a_cgroup_may_run_on_cap_it_too() {
+        let cgroup = ProcessCGroup { hierarchy: 0, controllers: vec![], pathname: "/a/b".into() };
+        let files = [("cpuset.cpus.effective", "0-63\n"), ("a/cpuset.cpus.effective", "2-5,8\n")];
+        assert_eq!(limits_of(cgroup, "/", "cgroup2 none rw", &files).cpus, Some(5000));
     }
 
     #[test]

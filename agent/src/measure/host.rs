@@ -16,9 +16,11 @@ const SECTOR_BYTES: u64 = 512;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Memory {
+    /// This leaves out the huge pages that are set aside, which no ordinary allocation can have.
     pub(super) total: u64,
     /// This leaves out the page cache, which the kernel gives up on demand.
     pub(super) used: u64,
+    pub(super) shared: u64,
 }
 
 fn kernel_stats(proc: &Path) -> ProcResult<KernelStats> {
@@ -117,7 +119,9 @@ pub(super) fn memory(proc: &Path) -> ProcResult<Memory> {
         (info.mem_free + info.buffers + info.cached + info.s_reclaimable.unwrap_or(0))
             .saturating_sub(info.shmem.unwrap_or(0))
     });
-    Ok(Memory { total: info.mem_total, used: info.mem_total.saturating_sub(available) })
+    let of_usual_size = || Some(info.hugepages_total? * info.hugepagesize?);
+    let total = info.mem_total.saturating_sub(info.hugetlb.or_else(of_usual_size).unwrap_or(0));
+    Ok(Memory { total, used: total.saturating_sub(available), shared: info.shmem.unwrap_or(0) })
 }
 
 #[cfg(test)]
@@ -213,8 +217,17 @@ mod tests {
         for (text, used_kib) in [(format!("{old}MemAvailable: 580 kB\n"), 420), (old, 400)] {
             assert_eq!(
                 memory(proc_with("meminfo", &text).path()).unwrap(),
-                Memory { total: 1000 << 10, used: used_kib << 10 }
+                Memory { total: 1000 << 10, used: used_kib << 10, shared: 150 << 10 }
             );
+        }
+    }
+
+    #[test]
+    fn huge_pages_that_are_set_aside_are_neither_capacity_nor_use() {
+        for huge in ["Hugetlb: 200 kB\n", "HugePages_Total: 4\nHugepagesize: 50 kB\n"] {
+            let text = format!("{}MemAvailable: 580 kB\n{huge}", meminfo());
+            let Memory { total, used, .. } = memory(proc_with("meminfo", &text).path()).unwrap();
+            assert_eq!((total >> 10, used >> 10), (800, 220));
         }
     }
 }

@@ -1,14 +1,17 @@
 //! A table of every process on the machine. It is read whole, since not every kernel lists a
 //! process's children.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use procfs::FromRead;
-use procfs::process::{Io, Schedstat, SmapsRollup, StatM, all_processes_with_root};
+use procfs::process::{Io, SmapsRollup, Stat, all_processes_with_root};
+use rustix::process::Pid;
 
 use crate::cgroup::Counters;
+use crate::lineage::{Lineage, tag_of};
+use crate::pressure::run_delay;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Process {
@@ -20,6 +23,30 @@ pub(crate) struct Process {
     pub(crate) ticks: u64,
     /// Resident pages of every sort.
     pub(super) pages: u64,
+    /// When it began, in ticks since the machine booted.
+    pub(crate) started: u64,
+    pub(crate) tag: Option<u64>,
+}
+
+impl Process {
+    pub(crate) fn read(pid: Pid) -> Option<Self> {
+        Stat::from_file(format!("{}/{}/stat", super::PROC, pid.as_raw_pid())).ok().map(Self::from)
+    }
+}
+
+impl From<Stat> for Process {
+    fn from(stat: Stat) -> Self {
+        Self {
+            pid: stat.pid,
+            group: stat.pgrp,
+            parent: stat.ppid,
+            session: stat.session,
+            ticks: stat.utime + stat.stime + (stat.cutime + stat.cstime).max(0) as u64,
+            pages: stat.rss,
+            started: stat.starttime,
+            tag: tag_of(stat.rsslim),
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -28,6 +55,8 @@ pub(crate) struct ProcessTable {
     by_parent: HashMap<i32, Vec<Process>>,
     /// By session, the processes whose parent is outside it.
     session_roots: HashMap<i32, Vec<Process>>,
+    /// By tag, the processes whose parent does not have it.
+    tag_roots: HashMap<u64, Vec<Process>>,
 }
 
 impl ProcessTable {
@@ -41,28 +70,18 @@ impl ProcessTable {
             .into_iter()
             .flatten()
             .filter_map(|process| process.ok()?.stat().ok());
-        let processes: HashMap<i32, Process> = stats
-            .map(|stat| {
-                let ticks = stat.utime + stat.stime + (stat.cutime + stat.cstime).max(0) as u64;
-                (
-                    stat.pid,
-                    Process {
-                        pid: stat.pid,
-                        group: stat.pgrp,
-                        parent: stat.ppid,
-                        session: stat.session,
-                        pages: stat.rss,
-                        ticks,
-                    },
-                )
-            })
-            .collect();
+        let processes: HashMap<i32, Process> = stats.map(|stat| (stat.pid, stat.into())).collect();
         let mut table = Self { proc: proc.into(), ..Self::default() };
         for &process in processes.values() {
             table.by_parent.entry(process.parent).or_default().push(process);
-            if processes.get(&process.parent).is_none_or(|parent| parent.session != process.session)
-            {
+            let parent = processes.get(&process.parent);
+            if parent.is_none_or(|parent| parent.session != process.session) {
                 table.session_roots.entry(process.session).or_default().push(process);
+            }
+            if let Some(tag) = process.tag
+                && parent.is_none_or(|parent| parent.tag != process.tag)
+            {
+                table.tag_roots.entry(tag).or_default().push(process);
             }
         }
         table
@@ -74,15 +93,16 @@ impl ProcessTable {
 
     /// A process and all beneath it.
     pub(crate) fn descendants(&self, root: &Process) -> Vec<Process> {
-        self.beneath(vec![*root])
+        self.beneath([root])
     }
 
-    /// The processes of the task whose first process is `leader`, even after that has exited.
-    pub(crate) fn tree(&self, leader: i32) -> Vec<Process> {
-        self.beneath(self.session_roots.get(&leader).cloned().unwrap_or_default())
+    /// The processes of a task, even after its first has exited. A parent comes before its children.
+    pub(crate) fn tree(&self, Lineage { leader, tag }: Lineage) -> Vec<Process> {
+        let roots = [self.session_roots.get(&leader), self.tag_roots.get(&tag)];
+        self.beneath(roots.into_iter().flatten().flatten())
     }
 
-    /// A process's memory and I/O. Its memory is the resident pages that no file backs, and its I/O
+    /// A process's memory and I/O. Its memory is the resident pages that no file on a disk backs, and its I/O
     /// includes that of the children that it has reaped. A figure that cannot be read is zero.
     pub(super) fn counters(&self, process: &Process) -> Counters {
         let io = Io::from_file(self.file(process, "io"));
@@ -90,7 +110,7 @@ impl ProcessTable {
         Counters { mem: self.memory(process), read, written }
     }
 
-    /// A process's memory, with each page that it shares since a fork divided among the sharers.
+    /// A process's anonymous memory, with each page that it shares since a fork divided among the sharers.
     /// This is slow to read.
     pub(super) fn own_memory(&self, process: &Process) -> u64 {
         let rollup = SmapsRollup::from_file(self.file(process, "smaps_rollup")).ok();
@@ -104,31 +124,36 @@ impl ProcessTable {
     /// The time for which its threads have been ready to run and had no cpu.
     pub(super) fn waited(&self, process: &Process) -> Duration {
         let threads = std::fs::read_dir(self.file(process, "task")).into_iter().flatten().flatten();
-        let stats =
-            threads.filter_map(|thread| Schedstat::from_file(thread.path().join("schedstat")).ok());
-        Duration::from_nanos(stats.map(|stat| stat.run_delay).sum())
+        threads.map(|thread| run_delay(&thread.path())).sum()
     }
 
     fn memory(&self, process: &Process) -> u64 {
-        let pages = StatM::from_file(self.file(process, "statm"));
-        pages.map_or(0, |pages| pages.resident.saturating_sub(pages.shared)) * procfs::page_size()
+        let status = std::fs::read(self.file(process, "status")).unwrap_or_default();
+        let kib = |line: &str| {
+            let figure = line.strip_prefix("RssAnon:").or(line.strip_prefix("RssShmem:"))?;
+            figure.trim().strip_suffix(" kB")?.parse::<u64>().ok()
+        };
+        String::from_utf8_lossy(&status).lines().filter_map(kib).sum::<u64>() << 10
+    }
+
+    /// A process's folder in `/proc`.
+    pub(super) fn folder(&self, process: &Process) -> PathBuf {
+        self.proc.join(process.pid.to_string())
     }
 
     fn file(&self, process: &Process, name: &str) -> PathBuf {
-        self.proc.join(format!("{}/{name}", process.pid))
+        self.folder(process).join(name)
     }
 
-    /// Adds all the descendants of the processes in `found`.
-    ///
-    /// The table is not a snapshot, so with reused pids it can hold a cycle. A root is therefore
-    /// never added again.
-    fn beneath(&self, mut found: Vec<Process>) -> Vec<Process> {
-        let (roots, mut next) = (found.len(), 0);
+    /// These processes and all their descendants, each once. The table is not a snapshot, so with reused pids it can
+    /// even hold a cycle.
+    fn beneath<'a>(&self, roots: impl IntoIterator<Item = &'a Process>) -> Vec<Process> {
+        let mut seen = HashSet::new();
+        let mut found: Vec<_> =
+            roots.into_iter().filter(|root| seen.insert(root.pid)).copied().collect();
+        let mut next = 0;
         while let Some(&Process { pid, .. }) = found.get(next) {
-            let children = self
-                .children(pid)
-                .filter(|child| found[..roots].iter().all(|root| root.pid != child.pid));
-            found.extend(children.collect::<Vec<_>>());
+            found.extend(self.children(pid).filter(|child| seen.insert(child.pid)));
             next += 1;
         }
         found

@@ -1,13 +1,14 @@
 //! Each task's use: from its cgroup if it has one, and else over its whole process tree.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use offerd_model::{Consumed, ConsumedParts, TaskId, Usage, UsageParts};
 
 use super::process_table::Process;
+use super::shared_memory::SharedMemory;
 use super::{ProcessTable, cpus, of_ticks, per_second};
 use crate::cgroup::{Counters, TaskCgroup};
+use crate::lineage::Lineage;
 
 /// A task that seems not to have run is read in full only once in so many samples.
 const REREAD_EVERY: u32 = 10;
@@ -16,8 +17,7 @@ const REREAD_EVERY: u32 = 10;
 #[derive(Debug, Clone)]
 pub(crate) struct Subject {
     pub(crate) id: TaskId,
-    /// Its first process.
-    pub(crate) leader: i32,
+    pub(crate) lineage: Lineage,
     pub(crate) cgroup: Option<TaskCgroup>,
     /// Zero is no limit.
     pub(crate) mem_limit: u64,
@@ -37,14 +37,18 @@ pub(crate) struct Reading {
     pub(crate) excess_mem: Option<u64>,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct TaskMeters {
-    last_sample: Option<Instant>,
-    meters: BTreeMap<TaskId, TaskMeter>,
+/// What is read once for all the tasks of a sample.
+#[derive(Debug)]
+pub(super) struct Snapshot {
+    pub(super) at: Instant,
+    pub(super) table: ProcessTable,
+    /// All the shared memory of the machine.
+    pub(super) shared_memory: u64,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct TaskMeter {
+pub(super) struct TaskMeter {
+    last_sample: Option<Instant>,
     /// The kernel's count of CPU time at the last sample that was believed.
     cpu_time: Duration,
     /// The length of the last sample if its count was not believed, and otherwise zero.
@@ -95,49 +99,47 @@ impl Source<'_> {
     }
 
     /// The task's exact memory, if it is over `limit`. The quick count, `used`, has a shared page once
-    /// for each process that shares it, so it is too high to kill a task by.
-    fn excess_mem(&self, used: u64, limit: u64) -> Option<u64> {
+    /// for each process that shares it, so it is too high to kill a task by. It also lacks shared memory that is
+    /// open and not mapped, of which there can be no more than the machine has.
+    fn excess_mem(&self, used: u64, limit: u64, shared_on_host: u64) -> Option<u64> {
         let Self::Tree(table, tree) = self else { return None };
-        let careful = || tree.iter().map(|process| table.own_memory(process)).sum();
-        (1..used).contains(&limit).then(careful).filter(|&mem| mem > limit)
-    }
-}
-
-impl TaskMeters {
-    /// In the first sample all rates are zero. A task that first appears in a later sample is taken
-    /// to have started since the one before.
-    pub(super) fn sample(
-        &mut self,
-        subjects: &[Subject],
-        table: &ProcessTable,
-        now: Instant,
-    ) -> Vec<Reading> {
-        let span = self.last_sample.replace(now).map_or(Duration::ZERO, |last| now - last);
-        let mut before = std::mem::take(&mut self.meters);
-        let read = |subject: &Subject| {
-            let source = subject
-                .cgroup
-                .as_ref()
-                .map_or_else(|| Source::Tree(table, table.tree(subject.leader)), Source::Cgroup);
-            let mut meter = before
-                .remove(&subject.id)
-                .unwrap_or(TaskMeter { skipped: REREAD_EVERY, ..TaskMeter::default() });
-            let waited = meter.update(&source, subject.watch_waits, span);
-            self.meters.insert(subject.id, meter);
-            let excess_mem = source.excess_mem(meter.used.mem, subject.mem_limit);
-            Reading {
-                id: subject.id,
-                used: meter.used,
-                consumed: meter.consumed,
-                waited,
-                excess_mem,
-            }
-        };
-        subjects.iter().map(read).collect()
+        if !(1..used + shared_on_host).contains(&limit) {
+            return None;
+        }
+        let mut shared = SharedMemory::default();
+        for process in tree {
+            shared.add_open(&table.folder(process));
+        }
+        if used + shared.bytes() <= limit {
+            return None;
+        }
+        for process in tree {
+            shared.add_mapped(&table.folder(process));
+        }
+        let own: u64 = tree.iter().map(|process| table.own_memory(process)).sum();
+        Some(own + shared.bytes()).filter(|&mem| mem > limit)
     }
 }
 
 impl TaskMeter {
+    /// For a task that has started since the sample before. With no such sample, its first rates are zero.
+    pub(super) fn since(last_sample: Option<Instant>) -> Self {
+        Self { last_sample, skipped: REREAD_EVERY, ..Self::default() }
+    }
+
+    /// It can block, on a process that hangs.
+    pub(super) fn read(&mut self, subject: &Subject, snapshot: &Snapshot) -> Reading {
+        let Snapshot { at, table, shared_memory } = snapshot;
+        let span = self.last_sample.replace(*at).map_or(Duration::ZERO, |last| *at - last);
+        let tree = || Source::Tree(table, table.tree(subject.lineage));
+        let source = subject.cgroup.as_ref().map_or_else(tree, Source::Cgroup);
+        let waited = self.update(&source, subject.watch_waits, span);
+        // A task that has not run has filled no more files.
+        let shared_memory = if self.skipped == 0 { *shared_memory } else { 0 };
+        let excess_mem = source.excess_mem(self.used.mem, subject.mem_limit, shared_memory);
+        Reading { id: subject.id, used: self.used, consumed: self.consumed, waited, excess_mem }
+    }
+
     /// Takes a sample, and returns how much the task waited for cpus, in thousandths of a cpu.
     fn update(&mut self, source: &Source<'_>, watch_waits: bool, span: Duration) -> u64 {
         let activity @ (cpu_time, _) = source.activity();
@@ -187,14 +189,14 @@ mod tests {
 
     /// The use of the task led by process 10, at samples a second apart. Each process has one page.
     fn usage(samples: &[&[Row]]) -> Vec<(u64, u64)> {
-        let (mut meters, start) = (TaskMeters::default(), Instant::now());
-        let subjects = [Subject {
+        let (mut meter, start) = (TaskMeter::since(None), Instant::now());
+        let subject = Subject {
             id: "t1-1".parse().unwrap(),
-            leader: 10,
+            lineage: Lineage { leader: 10, tag: 0 },
             cgroup: None,
             mem_limit: 0,
             watch_waits: false,
-        }];
+        };
         let sample = |(second, rows): (usize, &&[Row])| {
             let proc = tempfile::tempdir().unwrap();
             // A process that has vanished.
@@ -211,12 +213,13 @@ mod tests {
                     [format!("{pid} (").as_bytes(), b"a) R 1 (\xff", rest.as_bytes()].concat(),
                 )
                 .unwrap();
-                fs::write(folder.join("statm"), "900 51 50 0 0 0 0").unwrap();
+                let memory = "RssAnon:\t 3 kB\nRssFile:\t 200 kB\nRssShmem:\t 1 kB\n";
+                fs::write(folder.join("status"), memory).unwrap();
             }
-            let (table, now) =
+            let (table, at) =
                 (ProcessTable::read_from(proc.path()), start + Duration::from_secs(second as u64));
-            let usage = meters.sample(&subjects, &table, now)[0].used;
-            (usage.cpus, usage.mem / procfs::page_size())
+            let usage = meter.read(&subject, &Snapshot { at, table, shared_memory: 0 }).used;
+            (usage.cpus, usage.mem / 4096)
         };
         samples.iter().enumerate().map(sample).collect()
     }

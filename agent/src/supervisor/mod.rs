@@ -1,33 +1,32 @@
-//! Measures the tasks, stops those that pass their limits, and lends what they leave idle.
+//! Measures the tasks, stops those that pass their limits, and lends what they leave idle. It also
+//! watches the disk, and clears it of old sandboxes.
 //!
 //! None of this waits for the master, or needs one.
 
+mod disk_watch;
 mod reporting;
+mod sizes;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use offerd_lending::{EVICTION_GRACE, Host, Lender};
-use offerd_model::agent::Measurements;
+use offerd_model::agent::{Health, Measurements};
 use offerd_model::{Class, Consumed, Lending, Reason, TaskId, TaskState, Time, Usage};
 use offerd_resources::Kind;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, Interval, MissedTickBehavior, sleep_until};
+use tokio::time::{Instant, Interval, MissedTickBehavior};
 
+use self::disk_watch::DiskWatch;
 use self::reporting::{Reporting, SAMPLE_EVERY};
-use crate::disk::WorkDir;
-use crate::disk::sandboxes::{self, Retention};
+use self::sizes::Sizes;
+use crate::disk::{Retention, WorkDir};
 use crate::measure::{Meter, Reading, Sample, Subject, cpus};
 use crate::tasks::{Task, Tasks, over_limit, remove_unused_archives};
 
-/// After a scan of the sandboxes the agent pauses for at least this long, and for `DISK_REST_FACTOR`
-/// times as long as the scan took.
-const DISK_REST: Duration = Duration::from_secs(3);
-const DISK_REST_FACTOR: u32 = 50;
 const COLLECT_EVERY: Duration = Duration::from_secs(600);
 
-#[derive(Debug)]
 pub(crate) struct Supervisor {
     work_dir: Arc<WorkDir>,
     retention: Retention,
@@ -35,13 +34,15 @@ pub(crate) struct Supervisor {
     started: Instant,
     ticks: Interval,
     reporting: Reporting,
-    /// `None` while another thread is taking a sample with it.
+    /// `None` while a sample is being taken with it.
     meter: Option<Meter>,
     last_sample: Instant,
-    /// When to scan the sandboxes next. `None` while a scan is under way.
-    disk_scan_at: Option<Instant>,
-    /// When to remove old sandboxes and archives next.
-    collect_at: Instant,
+    /// The last report, without its tasks.
+    last_report: Measurements,
+    disk: DiskWatch,
+    sizes: Sizes,
+    /// When to remove old sandboxes and archives next. `None` while that is under way.
+    collect_at: Option<Instant>,
     jobs: JoinSet<Step>,
     figures: BTreeMap<TaskId, Figures>,
     /// The CPU time of borrowers that have ended, which no sample has seen.
@@ -61,12 +62,13 @@ struct Figures {
 }
 
 /// What there is to do next.
-#[derive(Debug)]
 pub(crate) enum Step {
     Sample,
     Sampled(Box<(Meter, Sample)>),
-    ScanDisk,
-    Sizes(Vec<(TaskId, u64)>, Duration),
+    DiskChecked,
+    Size(TaskId, u64),
+    /// Old files have been removed, and this is when to do that next.
+    Collected(Instant),
 }
 
 impl Supervisor {
@@ -77,16 +79,18 @@ impl Supervisor {
     ) -> Self {
         let now = Instant::now();
         Self {
+            disk: DiskWatch::new(work_dir.clone()),
+            sizes: Sizes::new(work_dir.clone()),
             work_dir,
             retention,
             lender,
             started: now,
             ticks: ticks(now, SAMPLE_EVERY),
             reporting: Reporting::default(),
-            meter: Some(Meter::default()),
+            meter: Some(Meter::new()),
             last_sample: now,
-            disk_scan_at: Some(now + DISK_REST),
-            collect_at: now,
+            last_report: Measurements::default(),
+            collect_at: Some(now),
             jobs: JoinSet::new(),
             figures: BTreeMap::new(),
             unseen_borrowed: Duration::ZERO,
@@ -107,28 +111,53 @@ impl Supervisor {
     pub(crate) async fn next(&mut self) -> Step {
         tokio::select! {
             _ = self.ticks.tick(), if self.meter.is_some() => Step::Sample,
-            () = sleep_until(self.disk_scan_at.unwrap_or(self.started)), if self.disk_scan_at.is_some() => Step::ScanDisk,
+            () = self.disk.next() => Step::DiskChecked,
+            Some((id, size)) = self.sizes.next() => Step::Size(id, size),
             Some(done) = self.jobs.join_next() => done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
         }
     }
 
     /// Returns a report for the master, if the step makes one.
-    pub(crate) fn take(&mut self, step: Step, tasks: &Tasks) -> Option<Measurements> {
+    pub(crate) fn take(&mut self, step: Step, tasks: &mut Tasks) -> Option<Measurements> {
         match step {
             Step::Sample => self.start_sample(tasks),
-            Step::ScanDisk => self.start_disk_scan(tasks),
-            Step::Sizes(sizes, took) => {
-                self.disk_scan_at = Some(Instant::now() + DISK_REST.max(took * DISK_REST_FACTOR));
-                for (id, size) in sizes {
-                    self.check_disk(id, size, tasks);
-                }
+            Step::DiskChecked => {
+                tasks.retry_busy_ports();
+                let running = tasks.all().iter().filter(|(_, task)| task.process.is_some());
+                self.sizes.measure_due(running.map(|(&id, _)| id));
+                self.start_collecting(tasks);
+                return self.news_of_health(tasks);
             }
+            Step::Size(id, size) => self.check_disk(id, size, tasks),
+            Step::Collected(next_at) => self.collect_at = Some(next_at),
             Step::Sampled(sampled) => {
                 self.meter = Some(sampled.0);
                 return self.conclude(sampled.1, tasks);
             }
         }
         None
+    }
+
+    /// A report for the master, if the agent's health is not as it was last reported.
+    pub(crate) fn news_of_health(&mut self, tasks: &Tasks) -> Option<Measurements> {
+        let health = self.health(tasks);
+        let has_changed = std::mem::replace(&mut self.last_report.health, health.clone()) != health;
+        has_changed.then(|| self.last_report.clone())
+    }
+
+    /// As [`Self::news_of_health`], for a master that has been told nothing yet.
+    pub(crate) fn first_news_of_health(&mut self, tasks: &Tasks) -> Option<Measurements> {
+        self.last_report.health = Health::default();
+        self.news_of_health(tasks)
+    }
+
+    /// A task has met trouble that may be the disk's.
+    pub(crate) fn suspect_disk(&mut self) {
+        self.disk.suspect();
+    }
+
+    fn health(&self, tasks: &Tasks) -> Health {
+        Health { fault: self.disk.fault().map(Into::into), busy_ports: tasks.busy_ports() }
     }
 
     /// Counts the CPU time that a borrower used between its last sample and its end.
@@ -145,16 +174,16 @@ impl Supervisor {
             let process = task.process.as_ref()?;
             Some(Subject {
                 id,
-                leader: process.leader.as_raw_pid(),
+                lineage: process.lineage,
                 cgroup: process.cgroup.clone(),
                 mem_limit: task.known.record.allocated.get(&Kind::MEM),
                 watch_waits: any_borrows && !borrows(task),
             })
         };
         let subjects: Vec<_> = tasks.all().iter().filter_map(subject).collect();
-        let (mut meter, work_dir) = (self.meter.take().unwrap_or_default(), self.work_dir.clone());
-        self.jobs.spawn_blocking(move || {
-            let sample = meter.sample(&subjects, work_dir.path());
+        let Some(mut meter) = self.meter.take() else { return };
+        self.jobs.spawn(async move {
+            let sample = meter.sample(subjects).await;
             Step::Sampled(Box::new((meter, sample)))
         });
     }
@@ -163,7 +192,7 @@ impl Supervisor {
         let now = Instant::now();
         let span = now - std::mem::replace(&mut self.last_sample, now);
         let mut borrowers_cpus = cpus(std::mem::take(&mut self.unseen_borrowed), span);
-        let mut report = Measurements::default();
+        let mut report = Measurements { health: self.health(tasks), ..Measurements::default() };
         self.figures.retain(|id, _| tasks.all().contains_key(id));
         for Reading { id, mut used, consumed, waited, excess_mem } in sample.tasks {
             let Some(task) = tasks.all().get(&id).filter(|task| task.process.is_some()) else {
@@ -187,7 +216,8 @@ impl Supervisor {
                 );
             }
         }
-        if let Some((used, load)) = sample.host {
+        if let Some((mut used, load)) = sample.host {
+            used.disk = self.disk.used_bytes();
             (report.host, report.load) = (used, load);
             report.lending = self.lend(&Host { used, load, borrowers_cpus }, tasks, now);
         }
@@ -197,7 +227,9 @@ impl Supervisor {
         for &(id, used, consumed) in &report.tasks {
             self.figures.entry(id).or_default().reported = Some((used, consumed));
         }
-        Some(report)
+        let tasks = std::mem::take(&mut report.tasks);
+        self.last_report = report.clone();
+        Some(Measurements { tasks, ..report })
     }
 
     fn lend(&mut self, host: &Host, tasks: &Tasks, now: Instant) -> Lending {
@@ -232,39 +264,25 @@ impl Supervisor {
         verdict.lending
     }
 
-    fn start_disk_scan(&mut self, tasks: &Tasks) {
-        let (work_dir, retention, started) =
-            (self.work_dir.clone(), self.retention, Instant::now());
-        let running: Vec<_> = tasks
-            .all()
-            .iter()
-            .filter(|(_, task)| task.process.is_some())
-            .map(|(&id, _)| id)
-            .collect();
-        let (known, known_at): (BTreeSet<_>, _) =
-            (tasks.all().keys().copied().collect(), SystemTime::now());
-        let is_due = self.collect_at <= started;
-        if is_due {
-            self.collect_at = started + COLLECT_EVERY.min(retention.keep_for / 2);
-        }
-        self.disk_scan_at = None;
-        self.jobs.spawn_blocking(move || {
-            let is_low = || retention.is_disk_low(&work_dir);
-            if is_due || is_low() {
-                match sandboxes::collect(&work_dir, &known, retention.keep_for, is_low, known_at) {
-                    0 => {}
-                    tasks => tracing::info!(tasks, "removed old sandboxes and output"),
-                }
+    /// Removes old files if that is due, or if the disk is low.
+    fn start_collecting(&mut self, tasks: &Tasks) {
+        let Some(due_at) = self.collect_at.take() else { return };
+        let (work_dir, retention, now) = (self.work_dir.clone(), self.retention, Instant::now());
+        let is_low = move |work_dir: &WorkDir| retention.is_disk_low(work_dir);
+        let known = tasks.all().keys().copied().collect();
+        let collect = tasks.remover().collect(known, retention.keep_for, is_low, SystemTime::now());
+        self.jobs.spawn(async move {
+            if now < due_at && !work_dir.run(is_low).await {
+                return Step::Collected(due_at);
             }
-            if is_due || is_low() {
-                remove_unused_archives(&work_dir, is_low);
+            match collect.await {
+                0 => {}
+                tasks => tracing::info!(tasks, "removed old sandboxes and output"),
             }
-            let sizing = Instant::now();
-            let sizes = running
-                .into_iter()
-                .map(|id| (id, sandboxes::size(&work_dir.sandbox(id))))
-                .collect();
-            Step::Sizes(sizes, sizing.elapsed())
+            work_dir
+                .run(move |work_dir| remove_unused_archives(work_dir, || is_low(work_dir)))
+                .await;
+            Step::Collected(now + COLLECT_EVERY.min(retention.keep_for / 2))
         });
     }
 

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
@@ -16,10 +15,10 @@ use offerd_model::{FilesId, Reason, TaskId, limits};
 use offerd_proto::v1::agent_service_client::AgentServiceClient;
 use offerd_proto::{Backoff, Masters, v1};
 use tokio::sync::{OnceCell, Semaphore};
-use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tonic::Code;
 
+use super::Failure;
 use crate::disk::WorkDir;
 
 /// How long an archive stays after a task last named it. Its job may be waiting for its turn.
@@ -29,8 +28,6 @@ const KEPT_BYTES: u64 = 1 << 30;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(120);
 const UNPACKING_AT_ONCE: usize = 2;
 
-/// Why a task cannot start.
-pub(super) type Failure = (Reason, String);
 type Fetch = OnceCell<Result<Files, Failure>>;
 
 #[derive(Debug)]
@@ -44,7 +41,6 @@ pub(super) struct Stager {
 
 impl Stager {
     pub(super) fn new(work_dir: Arc<WorkDir>, masters: Masters) -> Self {
-        _ = fs::remove_dir_all(work_dir.staging());
         Self {
             work_dir,
             masters,
@@ -53,54 +49,42 @@ impl Stager {
         }
     }
 
-    /// Makes a copy of the files for a task, owned by the uid and gid in `owner`. If they have to be
-    /// fetched, it keeps trying until a master answers.
-    pub(super) fn stage(
-        &mut self,
-        task: TaskId,
-        id: FilesId,
-        owner: Option<(u32, u32)>,
-    ) -> impl Future<Output = Result<Staged, Failure>> + use<> {
+    pub(super) fn stage(&mut self, task: TaskId, id: FilesId) -> Staging {
         self.fetches.retain(|_, fetch| fetch.strong_count() > 0);
         let fetch = self.fetches.get(&id).and_then(Weak::upgrade).unwrap_or_default();
         self.fetches.insert(id.clone(), Arc::downgrade(&fetch));
         let (work_dir, masters, unpacking) =
             (self.work_dir.clone(), self.masters.clone(), self.unpacking.clone());
-        async move {
-            let files =
-                fetch.get_or_init(|| obtain(id, work_dir.clone(), masters)).await.clone()?;
-            let _turn = unpacking.acquire().await;
-            let unpack = move || {
-                let folder = work_dir.staging().join(task.to_string());
-                // It is made first, so that a copy which fails half-way is removed.
-                let staged = Staged(Some(folder.clone()));
-                fs::create_dir_all(work_dir.staging())?;
-                files.unpack(&folder, owner).map(|()| staged)
-            };
-            let staged = spawn_blocking(unpack).await.map_err(io::Error::other).flatten();
-            staged.map_err(|error| {
-                (Reason::AgentFault, format!("cannot copy the task's files ({error})"))
-            })
-        }
+        Staging { task, id, fetch, work_dir, masters, unpacking }
     }
 }
 
-/// A folder with a copy of a task's files. It is removed on drop, unless it has been taken.
+/// The copy of one task's files that is yet to be made.
 #[derive(Debug)]
-pub(super) struct Staged(Option<PathBuf>);
-
-impl Staged {
-    /// Leaves the folder to the caller.
-    pub(super) fn take(mut self) -> Option<PathBuf> {
-        self.0.take()
-    }
+pub(super) struct Staging {
+    task: TaskId,
+    id: FilesId,
+    fetch: Arc<Fetch>,
+    work_dir: Arc<WorkDir>,
+    masters: Masters,
+    unpacking: Arc<Semaphore>,
 }
 
-impl Drop for Staged {
-    fn drop(&mut self) {
-        if let Some(folder) = &self.0 {
-            _ = fs::remove_dir_all(folder);
-        }
+impl Staging {
+    /// Makes the copy, owned by the uid and gid in `owner`, and returns its folder. If the files have to be fetched, it
+    /// keeps trying until a master answers. A copy that is not used goes with the task's other files.
+    pub(super) async fn copy(self, owner: Option<(u32, u32)>) -> Result<PathBuf, Failure> {
+        let Self { task, id, fetch, work_dir, masters, unpacking } = self;
+        let files = fetch.get_or_init(|| obtain(id, work_dir.clone(), masters)).await.clone()?;
+        let _turn = unpacking.acquire().await;
+        let staged = work_dir.run(move |work_dir| {
+            let folder = work_dir.staging().join(task.to_string());
+            fs::create_dir_all(work_dir.staging())?;
+            files.unpack(&folder, owner).map(|()| folder)
+        });
+        staged.await.map_err(|error| {
+            (Reason::AgentFault, format!("cannot copy the task's files ({error})"))
+        })
     }
 }
 
@@ -108,11 +92,11 @@ impl Drop for Staged {
 async fn obtain(id: FilesId, work_dir: Arc<WorkDir>, masters: Masters) -> Result<Files, Failure> {
     let path = work_dir.archives().join(id.to_string());
     let kept = path.clone();
-    let read = move || {
+    let read = move |_: &WorkDir| {
         _ = File::open(&kept).and_then(|file| file.set_modified(SystemTime::now()));
         fs::read(kept).map(Files::from_bytes)
     };
-    if let Ok(Ok(files)) = spawn_blocking(read).await
+    if let Ok(files) = work_dir.run(read).await
         && *files.id() == id
     {
         return Ok(files);
@@ -127,15 +111,15 @@ async fn obtain(id: FilesId, work_dir: Arc<WorkDir>, masters: Masters) -> Result
             _ => sleep(backoff.next_pause()).await,
         }
     };
-    let keep = move || {
+    let keep = move |work_dir: &WorkDir| {
         let files = Files::from_bytes(bytes);
         _ = fs::create_dir_all(work_dir.archives()).and_then(|()| fs::write(path, files.bytes()));
         files
     };
-    let files = spawn_blocking(keep).await.ok().filter(|files| *files.id() == id);
-    let Some(files) = files else {
+    let files = work_dir.run(keep).await;
+    if *files.id() != id {
         return Err((Reason::AgentFault, "the task's files arrived damaged".into()));
-    };
+    }
     tracing::info!(%id, "fetched files");
     Ok(files)
 }

@@ -4,8 +4,12 @@
 mod confinement;
 mod environment;
 mod files;
+mod inquest;
 mod orphans;
+mod ports;
+mod preparation;
 mod status;
+mod users;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -17,30 +21,49 @@ use offerd_model::{
     Class, Invalid, Reason, Status, TaskId, TaskRecord, TaskState, Term, Time, VERSION,
 };
 use offerd_proto::{Masters, v1};
-use offerd_resources::Kind;
+use offerd_resources::{Kind, Ports};
 use prost::Message;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub use self::confinement::Confinement;
 pub(crate) use self::confinement::Confiner;
-use self::environment::Environment;
+use self::environment::{Environment, SandboxPaths};
+use self::files::Stager;
 pub(crate) use self::files::remove_unused_archives;
-use self::files::{Failure, Staged, Stager};
+use self::ports::BusyPorts;
+use self::preparation::{News, Preparations, Prepared};
 pub(crate) use self::status::over_limit;
-use self::status::status;
+use self::status::{starting, status};
+use self::users::Users;
 use crate::cgroup::TaskCgroup;
-use crate::disk::{SandboxRemover, WorkDir};
+use crate::disk::{Remover, Retention, WorkDir};
 use crate::error::Error;
 use crate::keeper::protocol::{self, Progress, Request, Spawn};
 use crate::keeper::{Keeper, KeeperConfig};
-use crate::measure::ProcessTable;
+use crate::lineage::Lineage;
+use crate::measure::{GpuNames, ProcessTable};
 use crate::task_table::{self, Action, Replaced, TaskTable};
 
-pub(crate) type Task = task_table::Task<Process>;
+/// Where a task sees its sandbox if its user cannot reach the work folder. Each such task has its own mount there.
+const SANDBOX_MOUNT: &str = "/run/offerd-sandbox";
 
+pub(crate) type Task = task_table::Task<Process>;
+/// Why a task cannot start.
+type Failure = (Reason, String);
+
+/// How the agent runs its tasks.
 #[derive(Debug)]
+pub(crate) struct TaskSettings {
+    pub(crate) keeper: KeeperConfig,
+    pub(crate) confiner: Confiner,
+    pub(crate) gpus: GpuNames,
+    pub(crate) ports: Ports,
+    pub(crate) retention: Retention,
+    pub(crate) start_timeout: Duration,
+}
+
 pub(crate) struct Tasks {
     table: TaskTable<Process>,
     keeper: Keeper,
@@ -50,18 +73,19 @@ pub(crate) struct Tasks {
     confiner: Confiner,
     /// A token for each running task whose output is being read. It is cancelled when the task ends.
     followed: BTreeMap<TaskId, CancellationToken>,
-    stager: Stager,
-    remover: SandboxRemover,
-    /// The tasks that are waiting for their files. The keeper does not know of them yet.
-    waiting: BTreeMap<TaskId, (Start, AbortHandle)>,
-    staging: JoinSet<(TaskId, Result<Staged, Failure>)>,
+    preparations: Preparations,
+    start_timeout: Duration,
+    busy_ports: BusyPorts,
+    retention: Retention,
+    /// The failures that are held back while the disk is checked.
+    inquests: JoinSet<(TaskId, Status)>,
+    remover: Remover,
 }
 
 /// What the agent needs to know of a running task in order to measure it.
 #[derive(Debug)]
 pub(crate) struct Process {
-    /// The task's first process.
-    pub(crate) leader: Pid,
+    pub(crate) lineage: Lineage,
     pub(crate) cgroup: Option<TaskCgroup>,
     pub(crate) started_at: Time,
 }
@@ -78,9 +102,12 @@ pub(crate) enum Obeyed {
 
 impl Process {
     fn of(progress: &Progress) -> Option<Self> {
-        let leader = Pid::from_raw(progress.pid).filter(|_| progress.end.is_none())?;
+        if progress.pid == 0 || progress.end.is_some() {
+            return None;
+        }
+        let lineage = Lineage { leader: progress.pid, tag: progress.tag };
         let cgroup = protocol::path(progress.cgroup.clone()).map(TaskCgroup::at);
-        Some(Self { leader, cgroup, started_at: Time::from_micros(progress.started_at) })
+        Some(Self { lineage, cgroup, started_at: Time::from_micros(progress.started_at) })
     }
 }
 
@@ -97,25 +124,36 @@ impl Tasks {
     /// Adopts the tasks of the keeper that is running, or starts a keeper.
     pub(crate) async fn adopt(
         work_dir: Arc<WorkDir>,
-        keeper_config: KeeperConfig,
-        confiner: Confiner,
+        settings: TaskSettings,
         masters: Masters,
     ) -> Result<Self, Error> {
+        let TaskSettings { keeper: keeper_config, confiner, gpus, ports, retention, start_timeout } =
+            settings;
+        let users = Users::new(work_dir.clone()).await;
         let (keeper, kept) = Keeper::attach(&work_dir, &keeper_config).await?;
         let mut tasks = Self {
             table: TaskTable::new(masters.term()),
-            stager: Stager::new(work_dir.clone(), masters),
-            remover: SandboxRemover::start(work_dir.clone()),
-            waiting: BTreeMap::new(),
-            staging: JoinSet::new(),
+            environment: Environment::new(users.own_name().into(), gpus),
+            preparations: Preparations::new(
+                users,
+                Stager::new(work_dir.clone(), masters),
+                start_timeout,
+            ),
+            remover: Remover::new(work_dir.clone()),
+            start_timeout,
+            busy_ports: BusyPorts::default(),
+            retention,
+            inquests: JoinSet::new(),
             keeper,
             keeper_config,
             work_dir,
-            environment: Environment::of_this_process(),
             confiner,
             followed: BTreeMap::new(),
         };
         tasks.take_over(&kept).await?;
+        let taken = tasks.all().values().flat_map(|task| &task.known.record.ports);
+        let taken: Ports = taken.map(|&port| port..=port).collect();
+        tasks.busy_ports.try_all(ports.iter().filter(|&port| !taken.contains(port)));
         Ok(tasks)
     }
 
@@ -123,15 +161,18 @@ impl Tasks {
     pub(crate) async fn replace_keeper(&mut self) -> Result<(), Error> {
         let table = ProcessTable::read();
         let processes = self.all().values().filter_map(|task| task.process.as_ref());
-        let trees = processes.flat_map(|process| table.tree(process.leader.as_raw_pid()));
+        let trees = processes.flat_map(|process| table.tree(process.lineage));
         for group in trees.filter_map(|process| Pid::from_raw(process.group)) {
             _ = kill_process_group(group, Signal::KILL);
         }
         for ended in std::mem::take(&mut self.followed).into_values() {
             ended.cancel();
         }
-        self.waiting.clear();
-        self.staging.abort_all();
+        self.preparations.cancel_all();
+        // These ends are known, and must not be taken for losses.
+        while let Some(Ok((id, status))) = self.inquests.join_next().await {
+            self.note(id, status, None);
+        }
         let (keeper, kept) = Keeper::attach(&self.work_dir, &self.keeper_config).await?;
         self.keeper = keeper;
         self.take_over(&kept).await
@@ -143,7 +184,7 @@ impl Tasks {
             cgroups.clear_all_but(|id| self.all().contains_key(&id)).await;
         }
         if kept.is_empty() {
-            orphans::kill_all(&self.work_dir);
+            orphans::kill_all(&self.work_dir).await;
         }
         Ok(())
     }
@@ -174,6 +215,9 @@ impl Tasks {
         }
         self.keeper.detach(exits).await;
         self.remover.finish().await;
+        if exits {
+            self.work_dir.leave();
+        }
     }
 }
 
@@ -182,6 +226,19 @@ impl Tasks {
     /// Includes the tasks that have ended, until the master says to forget them.
     pub(crate) fn all(&self) -> &BTreeMap<TaskId, Task> {
         self.table.tasks()
+    }
+
+    pub(crate) fn remover(&self) -> &Remover {
+        &self.remover
+    }
+
+    /// Those of the agent's ports that other programs hold.
+    pub(crate) fn busy_ports(&self) -> Ports {
+        self.busy_ports.ports()
+    }
+
+    pub(crate) fn retry_busy_ports(&mut self) {
+        self.busy_ports.try_again();
     }
 
     /// The highest term of any master that the agent has seen.
@@ -268,7 +325,8 @@ impl Tasks {
         loop {
             let report = tokio::select! {
                 progress = self.keeper.next() => self.note_progress(&progress?),
-                Some(staged) = self.staging.join_next() => staged.ok().and_then(|(id, staged)| self.files_are_ready(id, staged)),
+                news = self.preparations.next() => self.take_in(news),
+                Some(Ok((id, status))) = self.inquests.join_next() => self.note(id, status, None),
             };
             if report.is_some() {
                 return report;
@@ -276,51 +334,50 @@ impl Tasks {
         }
     }
 
-    /// Hands a task to the keeper, after fetching its files if it has any. Returns a report only if
-    /// the task has failed already.
+    /// Hands a task to the keeper, once it has been prepared. Returns a report only if the task has ended already.
     fn start(&mut self, start: Start) -> Option<Report> {
-        let id = start.record.id;
-        let Some(files) = start.spec.files.clone() else { return self.spawn(start, None) };
-        let owner = match self.environment.account(start.spec.user.as_deref()) {
-            Ok(account) => account.map(|account| (account.uid, account.gid)),
-            Err(why) => {
-                return self.end_unstarted(id, TaskState::Failed, (Reason::BadCommand, why));
-            }
-        };
-        let stage = self.stager.stage(id, files, owner);
-        self.waiting.insert(id, (start, self.staging.spawn(async move { (id, stage.await) })));
-        None
+        let news = self.preparations.begin(start)?;
+        self.take_in(news)
     }
 
-    fn files_are_ready(&mut self, id: TaskId, staged: Result<Staged, Failure>) -> Option<Report> {
-        let (mut start, _) = self.waiting.remove(&id)?;
-        match staged {
-            Ok(staged) => {
-                // The master may have amended the record while the task waited.
-                start.record = self.all().get(&id)?.known.record.clone();
-                self.spawn(start, Some(staged))
+    fn take_in(&mut self, news: News) -> Option<Report> {
+        match news {
+            News::Slow(id, what) => {
+                self.note(id, starting(&self.all().get(&id)?.known.record, what), None)
             }
-            Err(failure) => self.end_unstarted(id, TaskState::Failed, failure),
+            News::Done(Start { record, spec }, Ok(prepared)) => {
+                // The master may have amended the record while the task waited.
+                let record = self.all().get(&record.id)?.known.record.clone();
+                self.spawn(Start { record, spec }, prepared)
+            }
+            News::Done(start, Err(failure)) => {
+                self.end_unstarted(start.record.id, TaskState::Failed, failure)
+            }
         }
     }
 
-    fn spawn(&mut self, Start { record, spec }: Start, staged: Option<Staged>) -> Option<Report> {
-        let id = record.id;
-        let account = match self.environment.account(spec.user.as_deref()) {
-            Ok(account) => account,
-            Err(why) => {
-                return self.end_unstarted(id, TaskState::Failed, (Reason::BadCommand, why));
-            }
+    fn spawn(&mut self, Start { record, spec }: Start, prepared: Prepared) -> Option<Report> {
+        let (id, Prepared { identity, staged }) = (record.id, prepared);
+        if let Some(port) = self.busy_ports.try_all(record.ports.iter().copied()) {
+            let why = format!("another program on the agent's machine is using port {port}");
+            return self.end_unstarted(id, TaskState::NeverStarted, (Reason::AgentFault, why));
+        }
+        self.busy_ports.hand_over(&record.ports);
+        let paths = SandboxPaths {
+            on_host: self.work_dir.sandbox(id),
+            short: self.work_dir.short_sandbox(id),
+            mount: identity.is_shut_out.then(|| SANDBOX_MOUNT.into()),
         };
-        let sandbox = self.work_dir.sandbox(id);
         let kept = |file: PathBuf| (!spec.discard_output).then_some(file);
         let request = Spawn {
             task: id.to_string(),
             record: v1::TaskRecord::from(&*record).encode_to_vec(),
-            env: self.environment.variables(&record, &spec, &sandbox),
-            account,
-            sandbox,
-            staged: staged.and_then(Staged::take),
+            env: self.environment.variables(&record, &spec, &paths),
+            account: identity.account,
+            sandbox: paths.on_host,
+            sandbox_mount: paths.mount,
+            start_timeout: Some(self.start_timeout),
+            staged,
             output: self.work_dir.output(id).map(kept),
             max_output: self.confiner.max_output(),
             cgroup: self.confiner.cgroup_for(&record),
@@ -329,20 +386,19 @@ impl Tasks {
             spec: *spec,
         };
         self.keeper.send(Request::Spawn(request.into()));
-        // It can have been paused while it waited for its files.
+        // It can have been paused while it was prepared.
         if record.pauses.is_paused() {
             self.amend(&record);
         }
         None
     }
 
-    /// Returns a report only if the task was still waiting for its files, and so ends at once.
+    /// Returns a report only if the task was still being prepared, and so ends at once.
     fn obey_stop(&mut self, Stop { task, reason, grace }: Stop) -> Option<Report> {
-        let Some((_, staging)) = self.waiting.remove(&task) else {
+        if !self.preparations.cancel(task) {
             self.stop(task, reason, String::new(), grace);
             return None;
-        };
-        staging.abort();
+        }
         self.end_unstarted(task, reason.state_when_stopped(), (reason, String::new()))
     }
 
@@ -356,15 +412,20 @@ impl Tasks {
         }));
     }
 
-    fn forget(&self, KnownTask { record, status }: &KnownTask) {
-        self.work_dir.touch_files(record.id, status.output_bytes > 0);
-        self.remover.remove_if_empty(record.id);
+    fn forget(&mut self, KnownTask { record, status }: &KnownTask) {
+        self.remover.tidy(record.id, status.output_bytes > 0);
         self.keeper.send(Request::Forget(record.id.to_string()));
     }
 
     fn note_progress(&mut self, progress: &Progress) -> Option<Report> {
         let record = &self.all().get(&progress.task.parse().ok()?)?.known.record;
-        self.note(record.id, status(progress, record), Process::of(progress))
+        let (id, status) = (record.id, status(progress, record));
+        if !inquest::is_due(&status) {
+            return self.note(id, status, Process::of(progress));
+        }
+        let verdict = inquest::hold(&self.work_dir, self.retention, record, status);
+        self.inquests.spawn(async move { (id, verdict.await) });
+        None
     }
 
     fn end_unstarted(

@@ -9,19 +9,52 @@ use offerd_resources::Kind;
 use crate::keeper::protocol::{End, OutOfMemory, Outcome, Progress, Stopping};
 
 pub(super) fn status(progress: &Progress, record: &TaskRecord) -> Status {
-    let Progress { started_at, stop, end, task: _, record: _, pid: _, cgroup: _ } = progress;
-    let stopping = stop.as_ref().map(stopping);
-    match (end, stopping) {
+    let Progress {
+        pid,
+        started_at,
+        stop,
+        end,
+        waits_for,
+        output_lost,
+        output_error,
+        task: _,
+        record: _,
+        cgroup: _,
+        tag: _,
+    } = progress;
+    let mut status = match (end, stop.as_ref().map(stopping)) {
         (Some(end), stopping) => ended(end, stopping, record),
         (None, Some(stopping)) => stopping,
+        (None, None) if *pid == 0 => starting(record, waits_for.clone()),
         (None, None) => Status::new(TaskState::Running, Time::from_micros(*started_at)),
+    };
+    if *output_lost > 0 {
+        let lost = Kind::DISK.format_rounded(*output_lost);
+        let loss = format!("{lost} of its output could not be stored ({output_error})");
+        (status.output_lost, status.message) = (*output_lost, joined(status.message, &loss));
+    }
+    status
+}
+
+/// The status of a task whose start is waiting for something.
+pub(super) fn starting(record: &TaskRecord, waits_for: String) -> Status {
+    let mut status = Status::new(TaskState::Starting, record.launched_at);
+    status.message = waits_for;
+    status
+}
+
+fn joined(first: String, second: &str) -> String {
+    match (first.is_empty(), second.is_empty()) {
+        (false, false) => format!("{first}; {second}"),
+        _ => first + second,
     }
 }
 
 fn stopping(Stopping { reason, since, kill_at, message }: &Stopping) -> Status {
     let reason = Reason::from_code(*reason).unwrap_or(Reason::Other);
     // The message is empty for a stop that the master ordered, and the master fills it in.
-    let message = if reason == Reason::TimedOut { "ran past its timeout" } else { message };
+    let has_run_out = reason == Reason::TimedOut && message.is_empty();
+    let message = if has_run_out { "ran past its timeout" } else { message };
     let mut status =
         Status::new(TaskState::Stopping, Time::from_micros(*since)).because(reason, message);
     status.kill_at = Some(Time::from_micros(*kill_at));
@@ -30,7 +63,7 @@ fn stopping(Stopping { reason, since, kill_at, message }: &Stopping) -> Status {
 
 /// If the task was stopped or killed, the reason for that outranks how its first process ended.
 fn ended(end: &End, stopping: Option<Status>, record: &TaskRecord) -> Status {
-    let End { at, output_bytes, outcome, consumed, out_of_memory } = end;
+    let End { at, output_bytes, outcome, consumed, out_of_memory, hint } = end;
     let stopped = stopping
         .and_then(|stopping| Some((stopping.reason?, stopping.message)))
         .or_else(|| why_killed((*out_of_memory).try_into().unwrap_or_default(), record));
@@ -38,7 +71,7 @@ fn ended(end: &End, stopping: Option<Status>, record: &TaskRecord) -> Status {
         (Some((reason, message)), _) => (reason.state_when_stopped(), reason, message),
         (None, Some(Outcome::Exited(0))) => (TaskState::Finished, Reason::Exited, String::new()),
         (None, Some(Outcome::Exited(code))) => {
-            (TaskState::Failed, Reason::Exited, format!("exited with status {code}"))
+            (TaskState::Failed, Reason::Exited, joined(format!("exited with status {code}"), hint))
         }
         (None, Some(Outcome::Signaled(signal))) => {
             (TaskState::Failed, Reason::Signaled, format!("died of signal {signal}"))
@@ -68,6 +101,7 @@ fn ended(end: &End, stopping: Option<Status>, record: &TaskRecord) -> Status {
         exit_code,
         signal,
         output_bytes: *output_bytes,
+        output_lost: 0,
         consumed: consumed.map(Into::into),
     };
     status.into()

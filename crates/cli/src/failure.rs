@@ -11,6 +11,14 @@ use crate::render::printable;
 /// What a shell reports for a program that SIGPIPE ended.
 const BROKEN_PIPE: u8 = 141;
 
+/// `EX_CONFIG` of `sysexits.h`.
+const WRONG_CONFIGURATION: u8 = 78;
+
+/// A daemon's failure that will not pass, for a service manager that has asked to be told so.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Misconfigured(pub(crate) anyhow::Error);
+
 /// A child process has already said what went wrong.
 #[derive(Debug, thiserror::Error)]
 #[error("a daemon has exited")]
@@ -31,6 +39,8 @@ pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
         .is_some_and(|error| error.kind() == offerd_client::ErrorKind::Invalid);
     if refused_as_invalid || error.is::<offerd_client::Invalid>() {
         2.into()
+    } else if error.is::<Misconfigured>() {
+        WRONG_CONFIGURATION.into()
     } else {
         ExitCode::FAILURE
     }

@@ -34,16 +34,21 @@ pub(crate) fn count(resources: &Resources) -> usize {
 
 /// Chooses as many ports as `wanted` has, from those of `all` that are not `taken`.
 ///
+/// Those that are `busy`, since other programs hold them, are not counted in the agent's capacity. They are
+/// chosen only if a count is briefly out of date, and the agent then refuses the launch.
+///
 /// `serial` is that of the task or offer, and decides where the search starts. That way a port is not handed
 /// out again at once, while the connections of its last user linger.
 pub(crate) fn choose(
     all: &Ports,
+    busy: &Ports,
     taken: [&TakenPorts; 2],
     wanted: &Resources,
     serial: u64,
 ) -> Vec<u16> {
     let start = serial.checked_rem(all.count()).unwrap_or(0) as usize;
     let ports = all.iter().skip(start).chain(all.iter().take(start));
+    let ports = ports.filter(|&port| !busy.contains(port)).chain(busy.iter());
     let is_free = |port: &u16| taken.iter().all(|taken| !taken.0.contains(port));
     ports.filter(is_free).take(count(wanted)).collect()
 }
@@ -84,6 +89,8 @@ mod tests {
         by_tasks.take([14]);
         by_offers.take([10]);
         let (all, wanted) = ("[10-14]".parse().unwrap(), "ports=2".parse().unwrap());
-        assert_eq!(choose(&all, [&by_tasks, &by_offers], &wanted, 8), [13, 11]);
+        let chosen =
+            |busy: &str| choose(&all, &busy.parse().unwrap(), [&by_tasks, &by_offers], &wanted, 8);
+        assert_eq!([chosen("[]"), chosen("13"), chosen("12-13")], [[13, 11], [11, 12], [11, 12]]);
     }
 }

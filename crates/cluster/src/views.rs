@@ -100,15 +100,15 @@ pub(crate) fn agent(
     let drain = policy.drain_of(&spec.name);
     AgentViewParts {
         name: spec.name.clone(),
-        state: match agent.set_aside() {
+        state: match agent.fault() {
             _ if agent.is_unreachable() || agent.is_awaited() => AgentState::Unreachable,
             _ if agent.is_draining() => AgentState::Draining,
             Some(_) => AgentState::SetAside,
             None => AgentState::Active,
         },
         awaited: agent.is_awaited(),
-        fault: agent.set_aside().map(|set_aside| set_aside.why.clone()),
-        retry_at: agent.set_aside().map(|set_aside| set_aside.until),
+        fault: agent.fault().map(Into::into),
+        retry_at: agent.retry_at(),
         draining: agent.is_draining(),
         drain_at: drain.and_then(|drain| drain.at),
         drain_until: drain.and_then(|drain| drain.until),
@@ -181,5 +181,5 @@ pub(crate) fn framework(
 pub(crate) fn task(task: &Task) -> TaskView {
     let mut status = task.status().clone();
     status.consumed = task.has_run().then_some(task.consumed());
-    TaskViewParts { record: task.record().clone(), status, used: task.used() }.into()
+    TaskViewParts { record: task.whole_record(), status, used: task.used() }.into()
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use offerd_client::{Reason, Status, TaskState};
+use offerd_client::{Reason, Status, TaskState, Time};
 
 use crate::Progress;
 use crate::indices::Indices;
+use crate::retries::{Retries, back_off};
 
-/// How often a task can be lost before a loss uses up a retry. It is bounded, since a task that
-/// takes its agent down must not do so for ever.
+/// How often a task can be lost, or fail in a way that is probably its agent's fault, before that uses up a
+/// retry. It is bounded, since a task that takes its agent down must not do so for ever.
 const FREE_LOSSES: u32 = 3;
 /// How many waiting retries are searched for one that may run on the offered agent.
 const RETRIES_LOOKED_AT: usize = 64;
@@ -20,7 +21,9 @@ pub(crate) struct Batch {
     /// The lowest index that has never been launched.
     pub(crate) fresh: u64,
     /// The indices that wait to run again.
-    pub(crate) again: Indices,
+    pub(crate) again: Retries,
+    /// When a gang that keeps failing may be tried again.
+    gang_waits_until: Option<Time>,
     /// The indices that have failed for good. It is empty for a gang.
     pub(crate) failed: Indices,
     /// The failures and losses of each unfinished index. A gang's are counted under index 0.
@@ -58,7 +61,8 @@ impl Batch {
             count,
             retries,
             fresh: 0,
-            again: Indices::default(),
+            again: Retries::default(),
+            gang_waits_until: None,
             failed: Indices::default(),
             setbacks: BTreeMap::new(),
             stopping: false,
@@ -72,16 +76,11 @@ impl Batch {
     /// Takes the next index to launch, and counts it as running. Retries come first, lowest first, but
     /// for those that are excluded from the offered agent.
     pub(crate) fn launch(&mut self, is_excluded: impl Fn(u64) -> bool) -> Option<u64> {
-        if !self.may_launch() {
+        if self.waiting() == 0 {
             return None;
         }
-        let retry =
-            self.again.runs().flatten().take(RETRIES_LOOKED_AT).find(|&index| !is_excluded(index));
-        let index = match retry {
-            Some(index) => {
-                self.again.remove(index);
-                index
-            }
+        let index = match self.again.take(RETRIES_LOOKED_AT, is_excluded) {
+            Some(index) => index,
             None if self.fresh < self.count => self.fresh,
             None => return None,
         };
@@ -133,6 +132,27 @@ impl Batch {
         consequence
     }
 
+    /// Makes a task that is to run again after a failure wait for its turn. Call it after [`Self::ended`].
+    pub(crate) fn back_off(&mut self, index: u64, now: Time) {
+        let counted_under = if self.is_gang { 0 } else { index };
+        let wait = back_off(self.setbacks.get(&counted_under).map_or(0, |own| own.failures));
+        match (wait.is_zero(), self.is_gang) {
+            (true, _) => {}
+            (false, true) => self.gang_waits_until = Some(now + wait),
+            (false, false) => self.again.delay(index, now + wait),
+        }
+    }
+
+    /// Ends the waits that are over.
+    pub(crate) fn advance(&mut self, now: Time) {
+        self.again.advance(now);
+        self.gang_waits_until.take_if(|until| *until <= now);
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Time> {
+        self.again.next_deadline().or(self.gang_waits_until).filter(|_| self.may_launch())
+    }
+
     /// From now on nothing is launched.
     pub(crate) fn stop(&mut self) {
         self.stopping = true;
@@ -147,6 +167,8 @@ impl Batch {
             (self.fresh, self.progress.succeeded) = (0, 0);
         }
         self.setbacks.clear();
+        self.again.end_waits();
+        self.gang_waits_until = None;
         (self.stopping, self.progress.failed, self.progress.last_failure) = (false, 0, None);
     }
 
@@ -173,11 +195,12 @@ impl Batch {
 
     /// The launches that it wants now.
     pub(crate) fn waiting(&self) -> u64 {
-        if self.may_launch() { self.unlaunched() } else { 0 }
+        let may_launch = self.may_launch() && self.gang_waits_until.is_none();
+        if may_launch { self.unlaunched() - self.again.delayed() } else { 0 }
     }
 
     pub(crate) fn is_over(&self) -> bool {
-        self.progress.running == 0 && self.waiting() == 0
+        self.progress.running == 0 && (!self.may_launch() || self.unlaunched() == 0)
     }
 
     fn deserves_another_try(&mut self, index: u64, status: &Status) -> bool {
@@ -188,7 +211,8 @@ impl Batch {
             return true;
         }
         let setbacks = self.setbacks.entry(index).or_default();
-        if status.state == TaskState::Lost && setbacks.losses < FREE_LOSSES {
+        let is_suspect = matches!(status.reason, Some(Reason::StartTimedOut | Reason::DiskFault));
+        if (status.state == TaskState::Lost || is_suspect) && setbacks.losses < FREE_LOSSES {
             setbacks.losses += 1;
             return true;
         }
@@ -220,6 +244,40 @@ mod tests {
         let attempts = [Finished, Failed, Killed, Lost, Revoked, NeverStarted]
             .map(|state| attempts_when_each_ends_as(state, 2));
         assert_eq!(attempts, [1, 3, 1, 6, 100, 100]);
+    }
+
+    #[test]
+    fn a_task_or_a_gang_that_keeps_failing_waits_twice_as_long_each_time_up_to_a_minute() {
+        for is_gang in [false, true] {
+            let (mut batch, mut now) = (Batch::new(1, u32::MAX, is_gang), Time::default());
+            let waits = [(); 10].map(|()| {
+                let (index, before) = (batch.launch(|_| false).unwrap(), now);
+                batch.ended(index, &Status::new(TaskState::Failed, now));
+                batch.back_off(index, now);
+                if let Some(at) = batch.next_deadline() {
+                    assert!(
+                        batch.waiting() == 0
+                            && batch.launch(|_| false).is_none()
+                            && !batch.is_over()
+                    );
+                    now = at;
+                    batch.advance(now);
+                }
+                (now - before).as_secs_f64()
+            });
+            assert_eq!(waits, [0.0, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 60.0, 60.0]);
+        }
+    }
+
+    #[test]
+    fn a_failure_that_is_probably_the_agents_is_free_three_times() {
+        for reason in [Reason::StartTimedOut, Reason::DiskFault] {
+            let mut batch = Batch::new(1, 0, false);
+            let status = Status::new(TaskState::Failed, Time::default()).because(reason, "");
+            let again =
+                [(); 4].map(|()| batch.launch(|_| false).map(|_| batch.ended(0, &status).again));
+            assert_eq!(again, [true, true, true, false].map(Some));
+        }
     }
 
     #[test]

@@ -75,8 +75,14 @@ impl ExcludedAgents {
                 self.by_index.insert(task.index, (agent, now + pause));
                 return is_to_blame;
             }
-            (TaskState::Failed | TaskState::Lost, _) => {
-                self.by_index.insert(task.index, (agent, now + AFTER_FAILURE));
+            (TaskState::Failed | TaskState::Lost, reason) => {
+                let pause = match reason {
+                    // The task would hang there again, and the agent now has the only free room.
+                    Some(Reason::StartTimedOut) => LONGEST_EXCLUSION,
+                    Some(Reason::DiskFault) => AFTER_FAULT,
+                    _ => AFTER_FAILURE,
+                };
+                self.by_index.insert(task.index, (agent, now + pause));
             }
             _ => {}
         }

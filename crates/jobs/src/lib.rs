@@ -10,6 +10,7 @@ mod excluded_agents;
 mod explain_timer;
 mod indices;
 mod output;
+mod retries;
 mod run;
 #[doc(hidden)]
 pub mod saved;
@@ -20,6 +21,8 @@ mod unreachable;
 use offerd_client::{DemandExplanation, Error, Status, TaskUpdate};
 
 pub use offerd_client::JobSpec as Job;
+#[doc(hidden)]
+pub use output::missing_output;
 pub use output::whole_lines;
 pub use run::{Controls, run, run_with_files};
 
@@ -39,6 +42,10 @@ pub struct Progress {
     pub revoked: u64,
     /// How the last of the failed tasks ended.
     pub last_failure: Option<Status>,
+    /// The last task whose start was slow. Its message says what it waited for.
+    pub slow_start: Option<TaskUpdate>,
+    /// Attempts of whose output some could not be stored or fetched. It is counted when the job is over.
+    pub incomplete_outputs: u64,
 }
 
 /// Something for the job's user to see.
@@ -51,7 +58,7 @@ pub enum Notice {
         /// From its standard error.
         stderr: Vec<u8>,
     },
-    /// Some of a task's output could not be fetched.
+    /// Some of a task's output could not be stored or fetched.
     OutputLost(Box<TaskUpdate>, Error),
     /// This many bytes of a task's output were dropped by its agent before they were fetched.
     OutputDropped(Box<TaskUpdate>, u64),

@@ -5,9 +5,12 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use offerd_client::{Client, Error, ErrorKind, OutputPosition, TaskId, TaskUpdate};
+use offerd_client::{
+    Client, Error, ErrorKind, Invalid, Kind, OutputPosition, Status, TaskId, TaskUpdate,
+};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -50,11 +53,13 @@ struct Shared {
     notices: mpsc::Sender<Notice>,
     while_running: Semaphore,
     after_end: Semaphore,
+    /// The attempts of whose output some is missing.
+    incomplete: AtomicU64,
 }
 
 #[derive(Debug, Clone)]
 struct End {
-    output_bytes: u64,
+    status: Status,
     /// A notice to show after the output.
     notice: Option<Notice>,
 }
@@ -67,6 +72,7 @@ impl Outputs {
             notices,
             while_running: Semaphore::new(READS),
             after_end: Semaphore::new(READS),
+            incomplete: AtomicU64::new(0),
         };
         Self { shared: Arc::new(shared), running: HashMap::new(), followers: JoinSet::new() }
     }
@@ -78,10 +84,10 @@ impl Outputs {
     }
 
     pub(crate) fn task_ended(&mut self, task: TaskUpdate, notice: Option<Notice>) {
-        let end = End { output_bytes: task.status.output_bytes, notice };
+        let end = End { status: task.status.clone(), notice };
         match self.running.remove(&task.id) {
             Some(follower) => _ = follower.send(Some(end)),
-            None if end.output_bytes > 0 || end.notice.is_some() => {
+            None if end.status.output_bytes > 0 || end.notice.is_some() => {
                 _ = follow(&mut self.followers, &self.shared, task, Some(end))
             }
             None => {}
@@ -94,10 +100,11 @@ impl Outputs {
         self.followers.len().saturating_sub(self.running.len()) >= BACKLOG
     }
 
-    /// Waits for the output of the tasks that have ended.
-    pub(crate) async fn drain(mut self) {
+    /// Waits for the output of the tasks that have ended. Returns of how many some is missing.
+    pub(crate) async fn drain(mut self) -> u64 {
         self.running.clear();
         while self.followers.join_next().await.is_some() {}
+        self.shared.incomplete.load(Ordering::Relaxed)
     }
 }
 
@@ -133,7 +140,10 @@ impl Follower {
         _ = timeout(HEAD_START, self.end.wait_for(Option::is_some)).await;
         self.follow_while_running().await;
         let Some(end) = self.end.borrow().clone() else { return };
-        let lost = self.fetch_up_to(end.output_bytes).await.err();
+        let lost = self.fetch_up_to(end.status.output_bytes).await.err().or_else(|| {
+            missing_output(&end.status, self.position).map(|why| Invalid::new(why).into())
+        });
+        self.shared.incomplete.fetch_add(lost.is_some().into(), Ordering::Relaxed);
         let [stdout, stderr] = std::mem::take(&mut self.held);
         self.show(stdout, stderr).await;
         for notice in lost
@@ -236,6 +246,22 @@ impl Follower {
             _ = self.shared.notices.send(Notice::Output { stdout, stderr }).await;
         }
     }
+}
+
+/// Says what is missing of a task's output, given a reader that has read all that it could, up to `position`.
+///
+/// What an agent has dropped to keep within its cap is not meant. A reader hears of that as it reads.
+pub fn missing_output(status: &Status, position: OutputPosition) -> Option<String> {
+    let size = |bytes| Kind::DISK.format_rounded(bytes);
+    let unread = status.output_bytes.saturating_sub(position.stdout + position.stderr);
+    if unread > status.output_lost {
+        return Some(format!(
+            "its agent no longer has the last {} of it: see --keep-sandboxes",
+            size(unread)
+        ));
+    }
+    let lost = status.output_lost;
+    (lost > 0).then(|| format!("its agent could not store {} of it, as on a full disk", size(lost)))
 }
 
 /// Adds `more` to `held`, and takes out the lines that are complete.

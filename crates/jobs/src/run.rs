@@ -79,11 +79,11 @@ pub async fn run_with_files(
         }
     };
     let finish = async { tokio::join!(teardown, run.outputs.drain()) };
-    tokio::select! {
-        _ = finish => {}
-        Some(()) = run.controls.interrupts.recv() => {}
-    }
-    Ok(run.scheduler.batch.progress)
+    let incomplete_outputs = tokio::select! {
+        ((), incomplete) = finish => incomplete,
+        Some(()) = run.controls.interrupts.recv() => 0,
+    };
+    Ok(Progress { incomplete_outputs, ..run.scheduler.batch.progress })
 }
 
 struct Run {
@@ -161,6 +161,9 @@ impl Run {
         match task.status.state {
             TaskState::Unknown if self.away.insert(agent.clone()) => {
                 self.tell(Notice::AgentAway(task.into()))
+            }
+            TaskState::Starting if !task.status.message.is_empty() => {
+                self.scheduler.batch.progress.slow_start = Some(task)
             }
             TaskState::Running => {
                 self.away.remove(&agent);

@@ -128,7 +128,10 @@ impl Scheduler {
     pub fn next_deadline(&self) -> Option<Time> {
         let overdue_at =
             self.patience.and_then(|patience| self.unreachable.next_deadline(patience));
-        [overdue_at, self.explain_at(), self.leave_at].into_iter().flatten().min()
+        [overdue_at, self.explain_at(), self.leave_at, self.batch.next_deadline()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Whether the job now needs the cluster's `agent-timeout`, to know when to give up on an attempt.
@@ -142,6 +145,7 @@ impl Scheduler {
 
     /// Does what is due. Call it at the start, after each of the other methods, and at the next deadline.
     pub fn advance(&mut self, session: &mut impl Session, now: Time) -> Result<(), Error> {
+        self.batch.advance(now);
         if let Some(patience) = self.patience {
             self.unreachable.advance(patience, now);
         }
@@ -272,6 +276,11 @@ impl Scheduler {
         let Consequence { again, spoils_gang, follows } = self.batch.ended(task.index, &status);
         if spoils_gang && !self.batch.is_stopping() {
             kill_all(session, None);
+        }
+        let is_own_failure =
+            status.state == TaskState::Failed && status.reason != Some(Reason::AgentFault);
+        if again && is_own_failure && !follows {
+            self.batch.back_off(task.index, now);
         }
         if again {
             self.explain_timer.note_retry(now)

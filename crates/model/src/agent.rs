@@ -42,7 +42,7 @@ pub struct AgentSpec {
     pub boot: u64,
     /// Its clock when it listed its tasks. It rises from each registration to the next.
     pub stamp: Time,
-    /// Its host name.
+    /// Its host name or IP address.
     pub host: String,
     /// Its release of offerd.
     pub version: String,
@@ -96,13 +96,22 @@ impl AgentSpec {
         self.attributes.iter().chain(own).filter_map(fact).chain(lacking).collect()
     }
 
+    /// Its host as it is written before `:PORT`, which puts an IPv6 address in brackets.
+    pub fn host_before_port(&self) -> String {
+        if self.has_ipv6_host() { format!("[{}]", self.host) } else { self.host.clone() }
+    }
+
+    fn has_ipv6_host(&self) -> bool {
+        self.host.parse::<std::net::Ipv6Addr>().is_ok()
+    }
+
     /// Checks what the types of its fields do not.
     pub fn validate(&self) -> Result<(), Invalid> {
         check_label(&self.host, "a host's name")?;
-        if self.host.contains([',', ':', ' ']) {
+        if self.host.contains([',', ':', ' ', '[', ']']) && !self.has_ipv6_host() {
             return Err(Invalid::text(
                 &self.host,
-                "cannot be a host in a list of HOST:PORT: give a name or an IPv4 address with --host",
+                "cannot be a host in a list of HOST:PORT: give a name or an IP address with --host",
             ));
         }
         check_label(&self.version, "a version")?;
@@ -147,6 +156,17 @@ pub struct Measurements {
     pub lending: Lending,
     /// The use of each task whose figures have changed.
     pub tasks: Vec<(TaskId, Usage, Consumed)>,
+    /// What is wrong with the machine.
+    pub health: Health,
+}
+
+/// What an agent has found wrong with its own machine. The default is nothing.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Health {
+    /// Why it cannot run tasks now, in words for people.
+    pub fault: Option<String>,
+    /// Those of its ports that other programs hold.
+    pub busy_ports: Ports,
 }
 
 /// What the master tells an agent to do.

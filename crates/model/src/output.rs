@@ -16,7 +16,7 @@ record! {
         pub stdout: Vec<u8>,
         /// From its standard error.
         pub stderr: Vec<u8>,
-        /// Bytes before these that the agent had already dropped, to keep within its cap.
+        /// Bytes before these that the agent has dropped to keep within its cap, or could not store.
         pub skipped: u64,
         /// Where the next read starts.
         pub next: OutputPosition,

@@ -3,7 +3,7 @@ use crate::{Consumed, Time};
 coded_enum! {
     /// Where a task is in its life. It reaches exactly one terminal state.
     pub enum TaskState {
-        /// The master has sent it to its agent.
+        /// The master has sent it to its agent. If the start is slow, the message says what it waits for.
         Starting = (1, "starting"),
         /// Its process is running.
         Running = (2, "running"),
@@ -84,6 +84,10 @@ coded_enum! {
         Drained = (22, "drained"),
         /// An operator removed its agent from the cluster.
         AgentRemoved = (23, "agent_removed"),
+        /// It did not start in time, as when its program is on a file server that does not answer.
+        StartTimedOut = (24, "start_timed_out"),
+        /// It ran, and failed while its agent's disk was full or broken. That is the likely cause.
+        DiskFault = (25, "disk_fault"),
     }
 }
 
@@ -98,7 +102,11 @@ impl Reason {
             | Self::Evicted
             | Self::Drained
             | Self::RevokedByOperator => TaskState::Revoked,
-            Self::TimedOut | Self::OutOfMemory | Self::OutOfDisk => TaskState::Failed,
+            Self::TimedOut
+            | Self::StartTimedOut
+            | Self::AgentFault
+            | Self::OutOfMemory
+            | Self::OutOfDisk => TaskState::Failed,
             Self::AgentForgot | Self::AgentRemoved => TaskState::Lost,
             _ => TaskState::Killed,
         }
@@ -125,6 +133,8 @@ record! {
         pub signal: Option<i32>,
         /// The bytes of output that it wrote, once the task has ended.
         pub output_bytes: u64,
+        /// The bytes of its output so far that its agent could not store, as on a full disk.
+        pub output_lost: u64,
         /// All that it used, once it has ended. An operator's view has what it has used so far.
         pub consumed: Option<Consumed>,
     }
@@ -142,6 +152,7 @@ impl Status {
             exit_code: None,
             signal: None,
             output_bytes: 0,
+            output_lost: 0,
             consumed: None,
         }
     }

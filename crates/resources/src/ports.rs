@@ -19,6 +19,12 @@ impl Ports {
         self.0.iter().cloned().flatten()
     }
 
+    /// Whether `port` is one of them.
+    pub fn contains(&self, port: u16) -> bool {
+        let index = self.0.partition_point(|range| *range.end() < port);
+        self.0.get(index).is_some_and(|range| range.contains(&port))
+    }
+
     /// How many ports there are.
     pub fn count(&self) -> u64 {
         self.0.iter().map(|range| range.len() as u64).sum()

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use offerd_model::agent::{AgentSpec, KnownTask, Measurements, Order, Report, Start, Stop};
+use offerd_model::agent::{AgentSpec, Health, KnownTask, Measurements, Order, Report, Start, Stop};
 use offerd_model::{Attributes, Consumed, Invalid, TaskId, Term, Time, Usage};
 use offerd_resources::{Kind, UNIT};
 
@@ -139,7 +139,7 @@ pub fn encode_report(report: Report) -> Vec<v1::AgentReport> {
             ]
         }
         Report::Usage(sample) => {
-            let Measurements { host, load, lending, tasks } = *sample;
+            let Measurements { host, load, lending, tasks, health } = *sample;
             let parts =
                 tasks.chunks(TASKS_PER_USAGE_REPORT).chain(tasks.is_empty().then_some(&[][..]));
             let part = |tasks: &[_]| {
@@ -153,6 +153,8 @@ pub fn encode_report(report: Report) -> Vec<v1::AgentReport> {
                     load: Some(load.into()),
                     lending: Some((&lending).into()),
                     tasks: tasks.iter().map(task).collect(),
+                    fault: health.fault.clone().unwrap_or_default(),
+                    busy_ports: put_ports(&health.busy_ports),
                 })
             };
             parts.map(part).map(Into::into).collect()
@@ -168,7 +170,14 @@ impl TryFrom<WireReport> for Report {
             WireReport::Status(v1::StatusReport { task_id, status }) => {
                 Ok(Self::Status(task_id.parse()?, field(status)?))
             }
-            WireReport::Usage(v1::UsageReport { host, tasks, load, lending }) => {
+            WireReport::Usage(v1::UsageReport {
+                host,
+                tasks,
+                load,
+                lending,
+                fault,
+                busy_ports,
+            }) => {
                 let tasks =
                     tasks.into_iter().map(|v1::TaskUsage { task_id, usage: used, consumed }| {
                         Ok((task_id.parse()?, usage(used), consumed.unwrap_or_default().into()))
@@ -178,6 +187,10 @@ impl TryFrom<WireReport> for Report {
                     load: host_load(load),
                     lending: field(lending)?,
                     tasks: tasks.collect::<Result<_, Invalid>>()?,
+                    health: Health {
+                        fault: (!fault.is_empty()).then(|| shortened(fault)),
+                        busy_ports: super::ports(&busy_ports)?,
+                    },
                 })))
             }
             WireReport::Register(_) | WireReport::KnownTask(_) | WireReport::Output(_) => {

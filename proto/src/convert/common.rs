@@ -155,6 +155,7 @@ impl From<Status> for v1::Status {
             exit_code,
             signal,
             output_bytes,
+            output_lost,
             consumed,
         } = status.into();
         Self {
@@ -166,6 +167,7 @@ impl From<Status> for v1::Status {
             exit_code,
             signal,
             output_bytes,
+            output_lost,
             consumed: consumed.map(Into::into),
         }
     }
@@ -184,6 +186,7 @@ impl TryFrom<v1::Status> for Status {
             exit_code,
             signal,
             output_bytes,
+            output_lost,
             consumed,
         } = wire;
         let status = StatusParts {
@@ -196,6 +199,7 @@ impl TryFrom<v1::Status> for Status {
             exit_code,
             signal,
             output_bytes,
+            output_lost,
             consumed: consumed.map(Into::into),
         };
         Ok(status.into())

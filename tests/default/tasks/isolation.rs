@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use crate::harness::{Cluster, is_alive, number, until, until_eq};
+use crate::harness::{Cluster, UNTIL_GO, is_alive, number, until, until_eq};
 
 fn with_flags(flags: &str) -> Cluster {
     Cluster::with_agents(1, &format!("cpus=4,mem=8GiB,disk=1GiB {flags}"))
@@ -105,4 +105,35 @@ fn what_an_ended_task_left_is_removed_by_age_and_what_a_running_one_has_is_not()
     };
     until_eq([vec![task.clone()], vec![format!("{task}.out")]], || ["tasks", "output"].map(names));
     running.signal(Signal::TERM);
+}
+
+#[test]
+fn shared_memory_that_a_task_fills_counts_toward_its_memory_and_what_it_only_reads_does_not() {
+    let cluster = with_flags("");
+    let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+    let name = file.path().display();
+    let outcome = cluster
+        .offerd(&format!("run --mem 20MiB $ exec 3> {name}; head -c 60M /dev/zero >&3; sleep 600"));
+    assert!(outcome.stderr.contains("ran out of memory: it was allocated 20MiB"), "{outcome:?}");
+
+    let mut reader = cluster.start(&format!("run --mem 20MiB $ exec 3< {name}; {UNTIL_GO}"));
+    for _ in 0..2 {
+        let seen = cluster.json(&format!("task show {}", cluster.only_task()))["used"].clone();
+        until(|| (cluster.last_task()["used"] != seen).then_some(()));
+    }
+    cluster.write("go", "");
+    reader.wait().succeeded();
+}
+
+#[test]
+fn folders_of_any_depth_count_toward_the_disk_and_are_removed() {
+    let cluster = with_flags("--keep-sandboxes 1s");
+    // Each round puts all that there is beneath a further thousand levels, since no path may be as long as the whole.
+    let nest = "p=$(printf 'd/%.0s' $(seq 1000)); mkdir top; head -c 99000000 /dev/zero > top/big; \
+        for i in $(seq 16); do mkdir -p new/$p; mv top new/$p; mv new top; done";
+    let outside = format!("cd $T; {nest}; mv top $OFFERD_SANDBOX; sleep 600");
+    let outcome = cluster.offerd(&format!("run --resources disk=90MiB $ {outside}"));
+    assert!(outcome.stderr.contains("ran out of disk"), "{outcome:?}");
+    until_eq(0, || fs::read_dir(cluster.path("data/agents/agent-0/tasks")).unwrap().count());
+    cluster.ok("run -- true");
 }

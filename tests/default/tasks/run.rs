@@ -158,3 +158,31 @@ fn a_program_is_looked_for_along_the_tasks_own_path() {
         assert!(run.code == code && run.stderr.contains(cause), "{run:?}");
     }
 }
+
+#[test]
+fn a_task_that_keeps_failing_is_retried_less_and_less_often() {
+    let cluster = Cluster::with_agents(2, "cpus=1,mem=1GiB");
+    let job = cluster.submit("--retries 1000000 -- false");
+    let attempts = || cluster.json(&format!("task list --job {job}")).as_array().unwrap().clone();
+    let attempts = until(|| Some(attempts()).filter(|attempts| attempts.len() >= 5));
+    let launched = |index: usize| {
+        let text = attempts[index]["launched_at"].as_str().unwrap();
+        offerd_model::parse_since(text, std::time::SystemTime::now().into()).unwrap()
+    };
+    assert!((launched(4) - launched(3)).as_secs() >= 2, "{attempts:?}");
+    cluster.ok(&format!("job kill {job}"));
+    until_eq("killed", || cluster.job(&job)["state"].clone());
+}
+
+#[test]
+fn the_tasks_of_a_job_share_one_long_command_which_listings_show_whole() {
+    let cluster = Cluster::with_agents(1, "cpus=4,mem=8GiB");
+    let master = procfs::process::Process::new(cluster.master.as_ref().unwrap().pid()).unwrap();
+    let mebibytes = || master.status().unwrap().rssanon.unwrap() >> 10;
+    let before = mebibytes();
+    cluster.ok(&format!("run -n 200 -- true {}", "a ".repeat(10_000)));
+    // A list of strings for each task would take 110 MiB.
+    assert!(mebibytes() < before + 50, "from {before} to {} MiB", mebibytes());
+    let shown = cluster.json(&format!("task show {}", cluster.last_task()["id"].as_str().unwrap()));
+    assert_eq!(shown["command"].as_array().unwrap().len(), 10_001);
+}

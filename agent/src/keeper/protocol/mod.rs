@@ -6,6 +6,7 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use offerd_model::{Capabilities, Invalid, TaskSpec, VERSION};
 use offerd_proto::convert::flat::{self, SpawnSpec};
@@ -42,6 +43,10 @@ pub(crate) struct Spawn {
     pub(crate) limits: Limits,
     /// Whether the task gives way to every other process, as a borrower does.
     pub(crate) yields: bool,
+    /// How long the start may take.
+    pub(crate) start_timeout: Option<Duration>,
+    /// Where the task is to see its sandbox, if its user cannot reach `sandbox`.
+    pub(crate) sandbox_mount: Option<PathBuf>,
 }
 
 /// A request whose spec the keeper cannot read. Its task fails, so that the agent hears an end.
@@ -68,6 +73,8 @@ impl From<Spawn> for wire::Spawn {
             cgroup,
             limits,
             yields,
+            start_timeout,
+            sandbox_mount,
         } = request;
         let SpawnSpec { command, cwd, timeout_micros, grace_micros, signal_first_only, spec } =
             spec.into();
@@ -90,6 +97,8 @@ impl From<Spawn> for wire::Spawn {
             staged: put_path(staged),
             signal_first_only,
             spec,
+            start_timeout_micros: start_timeout.map_or(0, |time| time.as_micros() as u64),
+            sandbox_mount: put_path(sandbox_mount),
         }
     }
 }
@@ -116,6 +125,8 @@ impl Spawn {
             staged,
             signal_first_only,
             spec,
+            start_timeout_micros,
+            sandbox_mount,
         } = request;
         let spec =
             SpawnSpec { command, cwd, timeout_micros, grace_micros, signal_first_only, spec };
@@ -136,6 +147,9 @@ impl Spawn {
             cgroup: path(cgroup),
             limits: limits.unwrap_or_default(),
             yields,
+            start_timeout: (start_timeout_micros > 0)
+                .then(|| Duration::from_micros(start_timeout_micros)),
+            sandbox_mount: path(sandbox_mount),
         })
     }
 }

@@ -45,6 +45,8 @@ fn full_spawn() -> Spawn {
         cgroup: Some("/cg/t1-2".into()),
         limits: Limits { cpus: 500, cap_cpus: true, mem: 1 << 30, pids: 64 },
         yields: true,
+        start_timeout: None,
+        sandbox_mount: None,
     }
 }
 
@@ -64,6 +66,8 @@ fn plain_spawn() -> Spawn {
         cgroup: None,
         limits: Limits::default(),
         yields: false,
+        start_timeout: None,
+        sandbox_mount: None,
     }
 }
 
@@ -100,6 +104,7 @@ fn what_a_keeper_says_is_what_one_of_0_2_said() {
         outcome: Some(Outcome::Signaled(9)),
         consumed: Some(v1::Consumed { cpu_time: None, peak_mem: 60, read: 70, written: 80 }),
         out_of_memory: OutOfMemory::Limit.into(),
+        hint: String::new(),
     };
     let progress = Progress {
         task: "t1-2".into(),
@@ -109,6 +114,7 @@ fn what_a_keeper_says_is_what_one_of_0_2_said() {
         stop: Some(Stopping { reason, since: 20, kill_at: 30, message: why() }),
         end: Some(end),
         cgroup: b"/cg/t1-2".into(),
+        ..Progress::default()
     };
     assert_same("progress", progress);
     for (name, outcome) in [

@@ -93,12 +93,12 @@ const COLUMNS: &[Column<AgentView>] = &[
 const FIELDS: &[Column<AgentView>] = &[
     ("Name", |agent| agent.name.to_string()),
     ("State", state),
-    ("Set aside", |agent| {
-        let why = agent.fault.as_ref().zip(agent.retry_at);
-        why.map(|(fault, at)| {
+    ("Set aside", |agent| match (&agent.fault, agent.retry_at) {
+        (Some(fault), Some(at)) => {
             format!("{fault}. It is tried again at {at}, or on `offerd agent resume`")
-        })
-        .unwrap_or_default()
+        }
+        (Some(fault), None) => format!("{fault}. It returns by itself once that is mended"),
+        (None, _) => String::new(),
     }),
     ("Host", |agent| agent.host.clone()),
     ("Drain", drain_plan),

@@ -14,6 +14,7 @@ use serde::Deserialize;
 
 use super::key_value;
 use crate::configuration::{self, ConfigFlag, Mismatch, Options, check_apart};
+use crate::failure::Misconfigured;
 use crate::logging::Logging;
 use crate::signals::StopSignals;
 use crate::target::{Target, default_data_dir};
@@ -37,13 +38,16 @@ pub(crate) struct Start {
     /// What to keep back from what is detected, as cpus=0.5,mem=1GiB
     #[arg(long, value_name = "RES")]
     system_reserve: Option<Text<Resources>>,
+    /// The GPUs for tasks, by number or UUID, as 4,5,6 [default: those in CUDA_VISIBLE_DEVICES, else all]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    gpu_devices: Vec<Text<GpuDevice>>,
     /// An attribute for constraints to test, as rack=a. Can be repeated
     #[arg(long, value_name = "K=V")]
     attribute: Vec<Text<Attribute>>,
     /// How fast its cpus are against those of other agents, for constraints such as cpu-speed>=1.5
     #[arg(long, value_name = "X", default_value_t, allow_negative_numbers = true)]
     cpu_speed: Text<CpuSpeed>,
-    /// The name or IPv4 address by which other machines reach its tasks [default: this host's name]
+    /// The name or IP address by which other machines reach its tasks [default: this host's name]
     #[arg(long)]
     host: Option<String>,
     #[command(flatten)]
@@ -51,6 +55,9 @@ pub(crate) struct Start {
     config: ConfigFlag,
     #[command(flatten)]
     logging: Logging,
+    /// Exit with 78, not 1, if starting again would not help. A service manager can then leave it down
+    #[arg(long)]
+    sysexits: bool,
     /// Stop, and kill every task, when standard input ends
     #[arg(long, hide = true)]
     tethered: bool,
@@ -88,6 +95,9 @@ struct IsolationFlags {
     /// With less free, the oldest of those go sooner [default: 5% of the disk, up to 10GiB]
     #[arg(long, value_name = "SIZE")]
     min_free_disk: Option<Text<DiskSize>>,
+    /// How long a step of a task's start may hang, as on a file server that does not answer [default: 5m]
+    #[arg(long, value_name = "DUR")]
+    start_timeout: Option<Text<StartTime>>,
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
@@ -187,6 +197,31 @@ impl FromStr for KeepTime {
     }
 }
 
+#[derive(Debug, Clone, Copy)]
+struct StartTime(Duration);
+
+impl FromStr for StartTime {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let time = Some(parse_duration(text)?).filter(|time| time.as_secs() > 0);
+        time.map(Self)
+            .ok_or_else(|| Invalid::text(text, "is too short for a start: use 1s or more"))
+    }
+}
+
+/// The agent checks it.
+#[derive(Debug, Clone)]
+struct GpuDevice(String);
+
+impl FromStr for GpuDevice {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        Ok(Self(text.trim().into()))
+    }
+}
+
 impl Options for Start {
     fn check(&self) -> Result<(), Mismatch> {
         let no_lending = ("no-lending", self.lending.no_lending);
@@ -237,13 +272,18 @@ pub(super) async fn serve(start: Start, target: &Target) -> Result<()> {
         Attributes::new(start.attribute.into_iter().map(|Text(Attribute(pair))| pair))?;
     config.cpu_speed = start.cpu_speed.0;
     config.tethered = start.tethered;
-    config.host = start.host.unwrap_or(config.host);
+    let bare = |host: String| host.trim_start_matches('[').trim_end_matches(']').to_owned();
+    config.host = start.host.map_or(config.host, bare);
+    let devices = start.gpu_devices.into_iter().map(|Text(GpuDevice(name))| name);
+    config.gpu_devices = Some(Vec::from_iter(devices)).filter(|devices| !devices.is_empty());
+    config.start_timeout =
+        start.isolation.start_timeout.as_ref().map_or(config.start_timeout, |Text(time)| time.0);
     config.cgroup.clone_from(&start.isolation.cgroup);
     (config.confinement, config.retention) = start.isolation.resolve();
     config.lending = start.lending.resolve();
-    Ok(offerd_agent::run(
-        config,
-        StopSignals::catch()?.or_tether(start.tethered || start.until_eof),
-    )
-    .await?)
+    let stop = StopSignals::catch()?.or_tether(start.tethered || start.until_eof);
+    match offerd_agent::run(config, stop).await {
+        Err(error) if start.sysexits && error.is_final() => Err(Misconfigured(error.into()).into()),
+        outcome => Ok(outcome?),
+    }
 }

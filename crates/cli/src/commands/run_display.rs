@@ -1,5 +1,6 @@
 //! What `offerd run` shows: the tasks' output, remarks of its own, and a bar on a terminal.
 
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::io::{self, Write};
 use std::time::Duration;
@@ -44,6 +45,13 @@ impl Display {
     }
 
     pub(super) async fn follow(&self, progress: watch::Receiver<Progress>) -> Infallible {
+        tokio::select! {
+            never = self.redraw(progress.clone()) => never,
+            never = self.remark_on_slow_starts(progress) => never,
+        }
+    }
+
+    async fn redraw(&self, progress: watch::Receiver<Progress>) -> Infallible {
         while !self.bar.is_hidden() {
             let Progress { running, paused, succeeded, failed, revoked, .. } = *progress.borrow();
             let running = running.saturating_sub(paused);
@@ -86,6 +94,22 @@ impl Display {
             };
             let this = self.clone();
             _ = tokio::task::spawn_blocking(move || this.remark(text)).await;
+        }
+        std::future::pending().await
+    }
+
+    /// Says what a slow start waits for. Many tasks tend to wait for the same, which is said once.
+    async fn remark_on_slow_starts(&self, mut progress: watch::Receiver<Progress>) -> Infallible {
+        let mut told = HashSet::new();
+        while progress.changed().await.is_ok() {
+            let slow = progress.borrow().slow_start.clone();
+            if let Some(task) = slow.filter(|task| told.insert(task.status.message.clone())) {
+                let (this, text) = (
+                    self.clone(),
+                    format!("{} is slow to start: it is {}", name(&task), task.status.message),
+                );
+                _ = tokio::task::spawn_blocking(move || this.remark(&text)).await;
+            }
         }
         std::future::pending().await
     }

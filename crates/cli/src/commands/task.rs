@@ -1,10 +1,11 @@
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use offerd_client::{
     AgentName, Client, ErrorKind, FrameworkId, JobId, Kind, OutputPosition, Preemption, RoleName,
     TaskFilter, TaskId, TaskState, TaskView, Time, format_duration, parse_duration,
 };
+use offerd_jobs::missing_output;
 
 use crate::render::{
     Column, Format, ago, beside, command_line, dropped_output, others, remark, resources, say,
@@ -179,7 +180,7 @@ async fn logs(client: &Client, id: TaskId, agent: Option<AgentName>, follow: boo
     };
     let wait = if follow { Duration::from_secs(10) } else { Duration::ZERO };
     let (mut position, mut last_read) = (OutputPosition::default(), None::<Instant>);
-    loop {
+    let has_ended = loop {
         let chunk = match client.read_output(id, agent.as_ref(), position, wait).await {
             // The master or the agent may be restarting.
             Err(error)
@@ -198,10 +199,17 @@ async fn logs(client: &Client, id: TaskId, agent: Option<AgentName>, follow: boo
             remark!("offerd: {}", dropped_output(&format!("task {id}"), chunk.skipped));
         }
         crate::render::show_output(&chunk.stdout, &chunk.stderr)?;
-        if chunk.end || (chunk.caught_up && !follow) {
-            return Ok(());
-        }
         position = chunk.next;
+        if chunk.end || (chunk.caught_up && !follow) {
+            break chunk.end;
+        }
+    };
+    // Only the task's record says how much it printed. A task that ended after the last read may have printed more.
+    let status = client.task(id).await.ok().map(|task| task.status);
+    let status = status.filter(|status| has_ended || !status.state.is_terminal());
+    match status.and_then(|status| missing_output(&status, position)) {
+        Some(why) => bail!("some output of task {id} is missing: {why}"),
+        None => Ok(()),
     }
 }
 

@@ -55,7 +55,7 @@ pub(crate) fn usage(used: Usage) -> String {
 
 pub(crate) fn dropped_output(task: &str, bytes: u64) -> String {
     format!(
-        "{} of the output of {task} are missing here: its agent keeps only the last --max-output",
+        "{} of the output of {task} are missing here: its agent keeps only the last --max-output, or could not store them",
         size(bytes)
     )
 }

@@ -1,9 +1,10 @@
 //! One agent. Only the table changes it.
 
-use offerd_model::agent::AgentSpec;
+use offerd_model::agent::{AgentSpec, Health};
 use offerd_model::{Capabilities, HostLoad, Lending, Reason, TaskId, Term, Time, Usage};
 
 use super::reporting::Reporting;
+use super::rivals::Rival;
 use super::set_aside::{FaultStreak, SetAside};
 use crate::outbox::Link;
 use crate::store::{StoredAgent, Ticket};
@@ -29,6 +30,7 @@ pub(crate) struct Agent {
     pub(super) host: HostReport,
     pub(super) faults: FaultStreak,
     pub(super) reporting: Reporting,
+    pub(super) rival: Option<Rival>,
 }
 
 /// What an agent last said of its machine as a whole.
@@ -37,6 +39,7 @@ pub(crate) struct HostReport {
     pub(crate) used: Usage,
     pub(crate) load: HostLoad,
     pub(crate) lending: Lending,
+    pub(crate) health: Health,
 }
 
 impl Agent {
@@ -55,6 +58,7 @@ impl Agent {
             host: HostReport::default(),
             faults: FaultStreak::default(),
             reporting: Reporting::default(),
+            rival: None,
         }
     }
 
@@ -78,8 +82,15 @@ impl Agent {
         self.is_draining
     }
 
-    pub(crate) fn set_aside(&self) -> Option<&SetAside> {
-        self.faults.set_aside()
+    /// Why it gets no tasks: it says that it cannot run any, or it has kept failing to start them.
+    pub(crate) fn fault(&self) -> Option<&str> {
+        self.host.health.fault.as_deref().or(self.faults.set_aside().map(|aside| &*aside.why))
+    }
+
+    /// When it is tried again. `None` if that waits for the agent's own word.
+    pub(crate) fn retry_at(&self) -> Option<Time> {
+        let set_aside = self.faults.set_aside().filter(|_| self.host.health.fault.is_none());
+        set_aside.map(|&SetAside { until, .. }| until)
     }
 
     /// Whether it has told this master of its tasks.

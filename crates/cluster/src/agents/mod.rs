@@ -7,6 +7,7 @@
 mod agent;
 mod continuity;
 mod reporting;
+mod rivals;
 mod set_aside;
 mod table;
 

@@ -3,6 +3,8 @@
 //! Such an agent always has free room, so without this rule it would be given one task after another, and fail
 //! them all. Only failures that the agent blames on its own machine count, and any task that starts there clears
 //! them. When it is back in service, one more failure sets it aside again, for twice as long.
+//!
+//! An agent that has found a fault by itself says so in its reports, and is set aside until it says otherwise.
 
 use std::time::Duration;
 
@@ -38,6 +40,8 @@ impl FaultStreak {
             return None;
         }
         match status.reason {
+            // The agent has refused a port that another program holds, which will not be chosen again.
+            _ if status.state == TaskState::NeverStarted => {}
             Some(Reason::AgentFault) => {
                 self.faults += 1;
                 let repeats = self.faults.checked_sub(FAULTS_IN_A_ROW)?;

@@ -160,9 +160,10 @@ impl Cluster {
     fn open_offer(&mut self, mut offer: OpenOffer) -> Offer {
         let id = self.ids.new_offer();
         if self.demands[offer.demand].spec().names_ports {
-            let all = &self.agents[offer.agent].spec().ports;
+            let agent = &self.agents[offer.agent];
+            let (all, busy) = (&agent.spec().ports, &agent.host_report().health.busy_ports);
             let taken = [self.tasks.ports_on(offer.agent), self.offers.ports_on(offer.agent)];
-            let chosen = ports::choose(all, taken, &offer.resources, id.serial());
+            let chosen = ports::choose(all, busy, taken, &offer.resources, id.serial());
             offer.ports = chosen.into_iter().map(|port| port..=port).collect();
         }
         let message = messages::offer(id, &offer, &self.agents, &self.demands, &self.policy);

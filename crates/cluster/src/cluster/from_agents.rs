@@ -12,7 +12,7 @@ use crate::agents::{Continuity, HostReport};
 use crate::error::{Closed, Error};
 use crate::outbox::{Link, Notice};
 use crate::recovery;
-use crate::tasks::OperatorStops;
+use crate::tasks::{OperatorStops, Task};
 
 impl Cluster {
     /// An agent has connected, and `known` is every task that it has.
@@ -34,6 +34,7 @@ impl Cluster {
             .into());
         }
         self.agents.check_registration(&spec, &self.store, now)?;
+        self.agents.check_for_rival(&spec, &mut self.outbox, now)?;
         if let Some(key) = self.agents.key_of(&spec.name) {
             self.disconnect_agent(key, Some(Closed::Replaced), now);
         }
@@ -102,9 +103,9 @@ impl Cluster {
             return self.outbox.order(self.agents[key].link(), Order::Stop(stop));
         }
         self.take_in_status(key, id, status, now);
-        if let Some(ours) = self.tasks.live_on(key, id).map(|task| task.record()) {
+        if let Some(ours) = self.tasks.live_on(key, id).map(Task::whole_record) {
             let is_framework_removed = self.frameworks[ours.framework].is_removed();
-            let missed = (*ours != record).then(|| Order::Amend(ours.clone()));
+            let missed = (ours != record).then_some(Order::Amend(ours));
             self.change_tasks(now, |tasks| tasks.catch_up(id, is_framework_removed));
             // This follows any stop that the agent has missed, or a paused task would first go back to work.
             if let Some(amendment) = missed {
@@ -150,7 +151,7 @@ impl Cluster {
     }
 
     fn take_in_status(&mut self, key: AgentKey, id: TaskId, status: Status, now: Time) {
-        let Some(is_first) = self.tasks.note_reported(key, id) else {
+        let Some(is_first) = self.tasks.note_reported(key, id, status.state) else {
             // If the end was acknowledged long ago, the agent has missed the order to forget the task.
             if status.state.is_terminal() && !self.tasks.on_agent(key).contains(id) {
                 self.outbox.order(self.agents[key].link(), Order::Forget(id));
@@ -166,9 +167,14 @@ impl Cluster {
     }
 
     fn take_in_measurements(&mut self, key: AgentKey, sample: Measurements, now: Time) {
-        let host = HostReport { used: sample.host, load: sample.load, lending: sample.lending };
-        self.agents.set_host_report(key, host, &mut self.allocator);
-        for (id, usage, consumed) in sample.tasks {
+        let Measurements { host: used, load, lending, tasks, health } = sample;
+        let host = HostReport { used, load, lending, health };
+        let Self { agents, allocator, timers, outbox, .. } = self;
+        if agents.set_host_report(key, host, allocator, timers, outbox) {
+            self.update_service(key, now);
+            self.demands.note_cluster_changed();
+        }
+        for (id, usage, consumed) in tasks {
             self.tasks.measure(key, id, usage, consumed, now);
         }
         self.carry_out_decisions(now);

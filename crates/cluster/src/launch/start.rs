@@ -74,7 +74,8 @@ impl Starter<'_> {
         let agent_spec = self.agents[agent].spec();
         let ports = if spec.ports.is_empty() {
             let taken = [tasks.ports_on(agent), self.offers.ports_on(agent)];
-            ports::choose(&agent_spec.ports, taken, &allocated, id.serial())
+            let busy = &self.agents[agent].host_report().health.busy_ports;
+            ports::choose(&agent_spec.ports, busy, taken, &allocated, id.serial())
         } else {
             spec.ports.clone()
         };
@@ -114,7 +115,7 @@ impl Starter<'_> {
     /// Tells each task of a gang its rank, and the host and ports of all of them.
     fn introduce_peers(&self, starts: &mut [(AgentKey, Start)]) {
         let address = |(agent, start): &(AgentKey, Start)| {
-            let host = self.agents[*agent].spec().host.clone();
+            let host = self.agents[*agent].spec().host_before_port();
             start.record.ports.iter().fold(host, |address, port| format!("{address}:{port}"))
         };
         let peers = starts.iter().map(address).collect::<Vec<_>>().join(",");

@@ -9,6 +9,7 @@
 //! any connection, and of the master.
 
 mod change;
+mod commands;
 mod lifecycle;
 mod losses;
 mod meter;

@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use offerd_allocator::{AgentKey, GrantKey};
 use offerd_model::history::{Entry, Happening};
-use offerd_model::{Consumed, Reason, Status, TaskRecord, TaskState, Time, Usage};
+use offerd_model::{Consumed, Reason, Status, TaskRecord, TaskState, Time, Usage, limits};
 
+use super::commands::LongCommand;
 use super::meter::Meter;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Task {
+    /// Its command is empty if that is in `long_command`.
     pub(super) record: Arc<TaskRecord>,
+    pub(super) long_command: Option<LongCommand>,
     pub(super) agent: AgentKey,
     pub(super) status: Status,
     /// `None` once it has ended, and while its agent is unreachable.
     pub(super) grant: Option<GrantKey>,
-    /// Whether its agent has ever reported it.
+    /// Whether its agent has ever reported it as anything but starting.
     pub(super) has_run: bool,
     /// Its `stopping` status, once it is to stop. It is kept so that an agent which returns can be told again.
     pub(super) stopping: Option<Box<Status>>,
@@ -30,6 +33,7 @@ impl Task {
     pub(super) fn new(record: Arc<TaskRecord>, agent: AgentKey, since: Time) -> Self {
         Self {
             record,
+            long_command: None,
             agent,
             status: Status::new(TaskState::Starting, since),
             grant: None,
@@ -42,8 +46,20 @@ impl Task {
         }
     }
 
+    /// Its record, which may lack the command. What leaves the master needs [`Self::whole_record`].
     pub(crate) fn record(&self) -> &Arc<TaskRecord> {
         &self.record
+    }
+
+    pub(crate) fn whole_record(&self) -> Arc<TaskRecord> {
+        self.record_with_command(usize::MAX)
+    }
+
+    fn record_with_command(&self, least_bytes: usize) -> Arc<TaskRecord> {
+        match &self.long_command {
+            Some(command) => command.restore(&self.record, least_bytes),
+            None => self.record.clone(),
+        }
     }
 
     pub(crate) fn agent(&self) -> AgentKey {
@@ -92,7 +108,8 @@ impl Task {
         let event = Happening::Task {
             allocated: meter.allocated(&self.record, until),
             used: meter.used(self.consumed, until - from),
-            record: self.record.clone(),
+            // The history cuts the command, and must see that there is more.
+            record: self.record_with_command(2 * limits::HISTORY_COMMAND_BYTES),
             status: self.status.clone().into(),
         };
         Some(Entry { from, until, event })

@@ -1,7 +1,9 @@
 //! Agents, frameworks and masters come and go. The tests play every peer and the store, message by message.
 
 mod caps;
+mod commands;
 mod draining;
+mod health;
 mod history;
 mod lies;
 mod needs;

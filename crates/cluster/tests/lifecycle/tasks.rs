@@ -216,6 +216,7 @@ fn a_reboot_is_named_as_the_cause_of_a_loss() {
     stage.register(AGENT, booted(1), vec![]);
     stage.outputs();
     let [task] = stage.launch("cpus=1");
+    stage.cluster.link_lost(AGENT, stage.now);
     stage.register(AGAIN, booted(2), vec![]);
     assert_eq!(
         stage.cluster.task(task.record.id).unwrap().status.to_string(),

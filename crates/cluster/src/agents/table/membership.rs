@@ -5,9 +5,10 @@ use std::time::Duration;
 use offerd_allocator::{Absence, AgentKey, Allocator};
 use offerd_model::agent::AgentSpec;
 use offerd_model::{AgentName, Invalid, TaskId, Term, Time};
-use offerd_resources::Resources;
+use offerd_resources::{Ports, Resources};
 
 use super::Agents;
+use crate::agents::rivals::Rival;
 use crate::agents::{Agent, Continuity};
 use crate::error::{Closed, Error};
 use crate::outbox::{Link, Notice, Outbox};
@@ -75,6 +76,25 @@ impl Agents {
         Ok(())
     }
 
+    /// Refuses a registration with another keeper while the agent of that name is connected. See [`Rival`].
+    pub(crate) fn check_for_rival(
+        &mut self,
+        spec: &AgentSpec,
+        outbox: &mut Outbox,
+        now: Time,
+    ) -> Result<(), Error> {
+        let Some(key) = self.key_of(&spec.name) else { return Ok(()) };
+        let old = &mut self.all[key.index()];
+        if old.link.is_none() || old.spec.memory == spec.memory {
+            return Ok(());
+        }
+        let refusal = Rival::refuse(&mut old.rival, &old.spec, old.last_heard, spec, now);
+        // A machine that has rebooted answers this by resetting the old connection.
+        let interval = old.reporting.interval;
+        self.send_interval(key, interval, outbox);
+        Err(refusal)
+    }
+
     /// Adds an agent that an earlier master stored. If it was reachable then, it is awaited until `deadline`.
     pub(crate) fn restore(
         &mut self,
@@ -137,6 +157,8 @@ impl Agents {
         let was_unreachable = listed.is_some() && agent.is_unreachable();
         let is_first = !std::mem::replace(&mut agent.has_registered, true);
         agent.spec = spec;
+        // Its capacity has all its ports again, until it next reports.
+        agent.host.health.busy_ports = Ports::default();
         if continuity != Continuity::Unbroken {
             // If it has registered in this term before, it may have forgotten launches of this term too.
             agent.remembers_since = Term(self.term.0 + u64::from(!is_first));
@@ -187,7 +209,7 @@ impl Agents {
     ) -> bool {
         let agent = &mut self.all[key.index()];
         let Some(link) = agent.link.take() else { return false };
-        (agent.host.lending.lendable, agent.reporting) = Default::default();
+        (agent.host.lending.lendable, agent.reporting, agent.rival) = Default::default();
         self.by_link.remove(&link);
         if let Some(why) = closed {
             outbox.close(link, why);

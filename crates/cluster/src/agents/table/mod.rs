@@ -164,7 +164,7 @@ impl Agents {
         }
         let agent = &mut self.all[key.index()];
         agent.is_draining = drain.is_some_and(|drain| drain.has_begun(now));
-        let absence = match agent.set_aside() {
+        let absence = match agent.fault() {
             _ if agent.is_draining => Some(Absence::Draining),
             Some(_) => Some(Absence::SetAside),
             None => None,

@@ -5,10 +5,11 @@ use std::time::Duration;
 use offerd_allocator::{AgentKey, Allocator};
 use offerd_model::agent::Order;
 use offerd_model::{TaskId, Time};
+use offerd_resources::{Kind, UNIT};
 
 use super::Agents;
 use crate::agents::{HostReport, reporting};
-use crate::outbox::{Link, Outbox};
+use crate::outbox::{Link, Notice, Outbox};
 use crate::timers::{Timer, Timers};
 
 impl Agents {
@@ -19,14 +20,40 @@ impl Agents {
         Some(key)
     }
 
+    /// Returns whether the agent's health has changed. [`Self::update_service`] must then follow.
     pub(crate) fn set_host_report(
         &mut self,
         key: AgentKey,
-        report: HostReport,
+        mut report: HostReport,
         allocator: &mut Allocator,
-    ) {
-        allocator.set_lendable(key, &report.lending.lendable);
-        self.all[key.index()].host = report;
+        timers: &mut Timers,
+        outbox: &mut Outbox,
+    ) -> bool {
+        let agent = &mut self.all[key.index()];
+        let own = report.health.busy_ports.iter().filter(|&port| agent.spec.ports.contains(port));
+        report.health.busy_ports = own.map(|port| port..=port).collect();
+        let old = std::mem::replace(&mut agent.host, report).health;
+        let (name, new) = (&agent.spec.name, &agent.host.health);
+        if new.busy_ports.count() != old.busy_ports.count() {
+            let usable = (agent.spec.ports.count() - new.busy_ports.count()) * UNIT;
+            let capacity = agent.spec.capacity.clone().with(Kind::PORTS, usable).without_zeros();
+            allocator.set_online(key, false);
+            // If the allocator refuses, the old count stands, and the agent refuses a launch on a busy port.
+            _ = allocator.set_capacity(key, &capacity);
+        }
+        allocator.set_lendable(key, &agent.host.lending.lendable);
+        let has_changed = *new != old;
+        match (&old.fault, &new.fault) {
+            (None, Some(why)) => outbox.notify(Notice::AgentSetAside {
+                agent: name.clone(),
+                why: why.clone(),
+                until: agent.last_heard,
+            }),
+            // The starts that it failed meanwhile had that cause, so it need not wait out their period.
+            (Some(_), None) => _ = self.end_set_aside(key, timers),
+            _ => {}
+        }
+        has_changed
     }
 
     /// Tells an agent how often to report, and gives it a whole `timeout` to do so.
@@ -97,7 +124,12 @@ impl Agents {
         }
     }
 
-    fn send_interval(&mut self, key: AgentKey, report_every: Duration, outbox: &mut Outbox) {
+    pub(super) fn send_interval(
+        &mut self,
+        key: AgentKey,
+        report_every: Duration,
+        outbox: &mut Outbox,
+    ) {
         let agent = &mut self.all[key.index()];
         agent.reporting.interval = report_every;
         outbox

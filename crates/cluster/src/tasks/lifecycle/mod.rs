@@ -90,7 +90,7 @@ impl<'a> Lifecycle<'a> {
     fn amend(&mut self, id: TaskId, change: impl FnOnce(&mut TaskRecord)) {
         let task = self.tasks.get_mut(id);
         change(Arc::make_mut(&mut task.record));
-        self.changes.push(TaskChange::Amended { agent: task.agent, record: task.record.clone() });
+        self.changes.push(TaskChange::Amended { agent: task.agent, record: task.whole_record() });
         self.update(id);
     }
 

@@ -11,6 +11,7 @@ use offerd_model::{Consumed, FrameworkId, RoleName, TaskId, TaskState, Term, Tim
 use rustc_hash::FxHashMap;
 
 use super::Task;
+use super::commands::Commands;
 use crate::error::Error;
 use crate::page::entries_after;
 use crate::ports::TakenPorts;
@@ -27,6 +28,7 @@ pub(crate) struct Tasks {
     none: OnAgent,
     /// The tasks whose ends have been acknowledged, oldest first. They stay in `all` for listings.
     acknowledged: VecDeque<TaskId>,
+    commands: Commands,
     /// Gangs of earlier terms that have lost a task. An agent that has yet to register may have another of its tasks.
     broken_gangs: BTreeSet<TaskId>,
     live: u64,
@@ -96,6 +98,7 @@ impl Tasks {
             by_framework: FxHashMap::default(),
             none: OnAgent::default(),
             acknowledged: VecDeque::new(),
+            commands: Commands::default(),
             broken_gangs: BTreeSet::new(),
             live: 0,
             revocations: 0,
@@ -175,11 +178,17 @@ impl Tasks {
 
 /// Changes that nobody has to be told of.
 impl Tasks {
-    /// Notes that an agent has sent a status of a task, and returns whether that is its first of a launch of this
-    /// term. Returns `None` if the agent has no such live task.
-    pub(crate) fn note_reported(&mut self, agent: AgentKey, id: TaskId) -> Option<bool> {
+    /// Notes that an agent has sent a status of a task. Returns whether that is the first to tell how a launch of
+    /// this term went, or `None` if the agent has no such live task.
+    pub(crate) fn note_reported(
+        &mut self,
+        agent: AgentKey,
+        id: TaskId,
+        state: TaskState,
+    ) -> Option<bool> {
         let task = self.all.get_mut(&id).filter(|task| task.agent == agent && task.is_live())?;
-        Some(!std::mem::replace(&mut task.has_run, true) && id.term() == self.term)
+        let is_first = state != TaskState::Starting && !std::mem::replace(&mut task.has_run, true);
+        Some(is_first && id.term() == self.term)
     }
 
     /// Takes in what an agent has measured of one of its tasks.
@@ -207,7 +216,7 @@ impl Tasks {
     }
 
     /// Takes a task that has ended out of its agent's and its framework's group. Only the latest
-    /// [`limits::ENDED_TASKS`] of these are kept.
+    /// [`limits::ENDED_TASKS`] of these are kept, and fewer if their commands are long and differ.
     pub(crate) fn acknowledge(&mut self, id: TaskId) {
         let (agent, framework) = (self[id].agent, self[id].record.framework);
         self.by_agent[agent.index()].group.ids.remove(&id);
@@ -218,10 +227,11 @@ impl Tasks {
             }
         }
         self.acknowledged.push_back(id);
-        if self.acknowledged.len() > limits::ENDED_TASKS
+        self.commands.note_ended(self.all[&id].long_command.as_ref());
+        while (self.acknowledged.len() > limits::ENDED_TASKS || self.commands.is_over_limit())
             && let Some(oldest) = self.acknowledged.pop_front()
         {
-            self.all.remove(&oldest);
+            self.commands.release(self.all.remove(&oldest).and_then(|task| task.long_command));
         }
     }
 }
@@ -232,7 +242,8 @@ impl Tasks {
         self.all.get_mut(&id).expect("a task outlives all that names it")
     }
 
-    pub(super) fn insert(&mut self, task: Task) {
+    pub(super) fn insert(&mut self, mut task: Task) {
+        task.long_command = self.commands.take_from(&mut task.record);
         let (id, index) = (task.record.id, task.agent.index());
         if self.by_agent.len() <= index {
             self.by_agent.resize_with(index + 1, OnAgent::default);

@@ -8,3 +8,4 @@ mod past;
 mod pausing;
 mod rig;
 mod setup;
+mod snapshots;

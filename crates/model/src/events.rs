@@ -21,6 +21,8 @@ coded_enum! {
         Agent = (5, "agent"),
         /// A task was paused or resumed.
         Pause = (6, "pause"),
+        /// The store was found to have gone back in time, or to hold records that were of no use.
+        Store = (7, "store"),
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 use futures_util::Stream;
 use offerd_cluster::Cluster;
 use offerd_model::Term;
+use offerd_model::events::EventKind;
 use offerd_model::history::Entry;
 use tokio::net::TcpStream;
 use tokio::sync::{oneshot, watch};
@@ -18,7 +19,7 @@ use crate::controllers::JobController;
 use crate::driver::{Driver, DriverHandle, FairShareCache};
 use crate::election::LeaderStatus;
 use crate::error::Error;
-use crate::history::{EventLog, Recorder};
+use crate::history::{EventLog, Recorder, event};
 use crate::monitoring::LeaderMetrics;
 use crate::records::{Contents, Credentials};
 use crate::services::{self, Backend};
@@ -37,6 +38,7 @@ pub(super) struct Leadership {
     events: Arc<EventLog>,
     keyring: Arc<Keyring>,
     workers: JoinSet<()>,
+    store_check: JoinSet<Error>,
     /// Its result says why the server ended.
     server: JoinHandle<String>,
     stop_server: oneshot::Sender<()>,
@@ -45,7 +47,7 @@ pub(super) struct Leadership {
 impl Leadership {
     /// Stores the next term and `own_credentials`, and then serves `incoming`.
     pub(super) async fn begin(
-        mut store: Store,
+        store: Store,
         mut contents: Contents,
         own_credentials: &Credentials,
         leader: watch::Receiver<LeaderStatus>,
@@ -53,16 +55,22 @@ impl Leadership {
         incoming: impl Stream<Item = io::Result<TcpStream>> + Send + 'static,
     ) -> Result<Self, Error> {
         let identity = local.identity(&contents.authority)?;
+        let warnings = check_store(&mut contents, local);
         let mut writes = contents.begin_term(SystemTime::now().into());
-        let keyring = Arc::new(Keyring::new(contents.credentials));
+        let keyring = Arc::new(Keyring::new(std::mem::take(&mut contents.credentials)));
         writes.extend(keyring.add_built_in(own_credentials));
-        store.write(&writes).await?;
+        let high_water = local.high_water().clone();
+        let store =
+            SharedStore::begin(store, &contents, writes, high_water, leader.clone()).await?;
 
         let (term, settings) = (contents.term, &contents.cluster.policy.settings);
-        let store = SharedStore::new(store, leader.clone());
         let archives = local.archives();
         let history = Arc::new(Recorder::new(&archives, term, settings));
         let events = Arc::new(EventLog::new(&archives, term, settings));
+        for warning in warnings {
+            tracing::warn!("{warning}");
+            events.add(event(EventKind::Store, warning));
+        }
         let (driver_task, driver, cluster_writer) =
             Driver::new(term, contents.cluster, leader.clone(), history.clone(), events.clone());
         let artifacts = Arc::new(ArtifactStore::new(store.clone(), contents.files));
@@ -81,6 +89,8 @@ impl Leadership {
         workers.spawn(events.clone().keep_writing(driver.settings()));
         workers.spawn(keyring.clone().keep_stored(store.clone()));
         workers.spawn(job_controller.run());
+        let mut store_check = JoinSet::new();
+        store_check.spawn(store.clone().until_gone_back());
 
         let fair_shares = FairShareCache::new(driver.clone());
         local.publish_metrics(LeaderMetrics::new(
@@ -104,7 +114,17 @@ impl Leadership {
         let (stop_server, stopped) = oneshot::channel();
         let serve = services::serve(incoming, identity, backend, stopped);
         let server = tokio::spawn(async { format!("{:?}", serve.await) });
-        Ok(Self { term, driver, history, events, keyring, workers, server, stop_server })
+        Ok(Self {
+            term,
+            driver,
+            history,
+            events,
+            keyring,
+            workers,
+            store_check,
+            server,
+            stop_server,
+        })
     }
 
     pub(super) fn term(&self) -> Term {
@@ -116,9 +136,11 @@ impl Leadership {
         self.keyring.add_built_in(credentials);
     }
 
-    /// Waits until one of the term's tasks ends, which only a bug can cause. Safe to cancel.
+    /// Waits until one of the term's tasks ends, which only a bug can cause, or until the store is found to
+    /// have gone back. Safe to cancel.
     pub(super) async fn failure(&mut self) -> Error {
         Error::Internal(tokio::select! {
+            Some(Ok(went_back)) = self.store_check.join_next() => return went_back,
             ended = self.workers.join_next() => format!("the cluster's task ended: {ended:?}"),
             ended = &mut self.server => format!("the server ended: {ended:?}"),
         })
@@ -145,6 +167,23 @@ impl Leadership {
             server.abort();
         }
     }
+}
+
+/// Allows for a store that is not as the last leader left it, and returns what operators must be told of that.
+fn check_store(contents: &mut Contents, local: &LocalMaster) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if contents.allow_for(local.high_water().of(&contents.authority.cluster_id())) {
+        warnings.push(
+            "the store has gone back in time, as after a restore: the changes, credentials and jobs that came later are gone, and must be made again".into(),
+        );
+    }
+    if !contents.orphans.is_empty() {
+        warnings.push(format!(
+            "the store had the progress of a job that it does not have, so these records are deleted: {}",
+            contents.orphans.join(", ")
+        ));
+    }
+    warnings
 }
 
 #[cfg(test)]

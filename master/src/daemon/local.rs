@@ -9,12 +9,13 @@ use crate::access::Addresses;
 use crate::error::Error;
 use crate::history::Archives;
 use crate::monitoring::LeaderMetrics;
-use crate::stores::DataDir;
+use crate::stores::{DataDir, HighWaterMark};
 use crate::tls::{Authority, Certificate, Trust};
 
 #[derive(Debug)]
 pub(super) struct LocalMaster {
     data_dir: DataDir,
+    high_water: HighWaterMark,
     addresses: Addresses,
     /// The operator's own certificate, if there is one.
     certificate: Option<Arc<Certificate>>,
@@ -28,11 +29,15 @@ impl LocalMaster {
         certificate: Option<Arc<Certificate>>,
         metrics: watch::Sender<Option<LeaderMetrics>>,
     ) -> Self {
-        Self { data_dir, addresses, certificate, metrics }
+        Self { high_water: data_dir.high_water_mark(), data_dir, addresses, certificate, metrics }
     }
 
     pub(super) fn data_dir(&self) -> &DataDir {
         &self.data_dir
+    }
+
+    pub(super) fn high_water(&self) -> &HighWaterMark {
+        &self.high_water
     }
 
     pub(super) fn addresses(&self) -> &Addresses {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::{ElectionView, LeaderKey, Member};
+use super::{ElectionView, LeaderKey, LeaderKeyId, Member};
 use crate::error::Error;
 use crate::etcd::wire::{Compare, Op, TxnRequest};
 use crate::etcd::{Etcd, Timeouts, keys};
@@ -69,7 +69,7 @@ impl Candidate {
         if !found.contains_key(&member_key) {
             let request =
                 TxnRequest { compare: Vec::new(), success: vec![put(&self.etcd, &member_key)] };
-            self.etcd.transact(|| request.clone()).await?;
+            self.etcd.transact(|| request.clone(), Timeouts::LONG).await?;
         }
         if !found.contains_key(keys::LEADER) {
             let request = TxnRequest {
@@ -79,13 +79,13 @@ impl Candidate {
                     Op::put(self.etcd.key("", keys::COUNTER), keys::count(0), 0),
                 ],
             };
-            self.etcd.transact(|| request.clone()).await?;
+            self.etcd.transact(|| request.clone(), Timeouts::LONG).await?;
             found = self.etcd.read(keys::ELECTION, Timeouts::SHORT).await?;
         }
         found.remove(&member_key);
         let member = |value: &[u8]| serde_json::from_slice::<Member>(value).unwrap_or_default();
         let leader_key = found.remove(keys::LEADER).map(|key| LeaderKey {
-            revision: key.create_revision,
+            id: LeaderKeyId { revision: key.create_revision, lease: key.lease },
             holder: member(&key.value),
             own_until: (key.lease == lease).then_some(until),
         });

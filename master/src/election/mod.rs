@@ -12,4 +12,4 @@ mod view;
 pub(crate) use self::candidate::Candidate;
 pub(crate) use self::proxy::{ConnectionQueue, Destination, LeaderProxy};
 pub(crate) use self::status::LeaderStatus;
-pub(crate) use self::view::{ElectionView, LeaderKey, Member, Revision};
+pub(crate) use self::view::{ElectionView, LeaderKey, LeaderKeyId, Member};

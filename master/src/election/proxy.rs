@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Revision;
+use super::LeaderKeyId;
 
 /// How long a connection waits for a leader. It is longer than an election, and shorter than a client waits.
 const HOLD: Duration = Duration::from_secs(4);
@@ -51,12 +51,12 @@ pub(crate) enum Destination {
     Local(ConnectionQueue),
     Remote {
         address: String,
-        leader_key: Revision,
+        leader_key: LeaderKeyId,
     },
 }
 
 impl Destination {
-    fn is_remote(&self, key: Revision) -> bool {
+    fn is_remote(&self, key: LeaderKeyId) -> bool {
         matches!(self, Self::Remote { leader_key, .. } if *leader_key == key)
     }
 
@@ -167,7 +167,7 @@ async fn forward(
 /// watchers are woken only when the leader is found to answer.
 #[derive(Debug, Default)]
 struct Upstream {
-    leader_key: Revision,
+    leader_key: LeaderKeyId,
     answers_at: Option<SocketAddr>,
     probed_at: Option<Instant>,
 }
@@ -178,7 +178,7 @@ struct Upstream {
 /// name and dials it. Otherwise thousands of waiting agents would each do so, over and over.
 async fn connect(
     address: &str,
-    leader_key: Revision,
+    leader_key: LeaderKeyId,
     from: &TcpStream,
     upstream: &watch::Sender<Upstream>,
 ) -> Option<TcpStream> {

@@ -6,8 +6,14 @@ use tokio::time::Instant;
 
 use crate::records::Credentials;
 
-/// The revision of etcd at which a leader key was created. No two leader keys have the same.
-pub(crate) type Revision = i64;
+/// Tells one leader key from all others. The revision alone would not do, since etcd uses its revisions
+/// again after it is restored from a snapshot.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct LeaderKeyId {
+    /// The revision of etcd at which the key was created.
+    pub(crate) revision: i64,
+    pub(crate) lease: i64,
+}
 
 /// What a master writes about itself in etcd. Later releases may add fields.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,16 +37,16 @@ pub(crate) struct ElectionView {
 
 #[derive(Debug, Clone)]
 pub(crate) struct LeaderKey {
-    pub(crate) revision: Revision,
+    pub(crate) id: LeaderKeyId,
     pub(crate) holder: Member,
     /// Set if this master holds the key: no other master can take it before then.
     pub(crate) own_until: Option<Instant>,
 }
 
 impl ElectionView {
-    /// The revision of the leader key, if this master holds it.
-    pub(crate) fn own_key(&self) -> Option<Revision> {
-        self.leader_key.as_ref().filter(|key| key.own_until.is_some()).map(|key| key.revision)
+    /// The leader key, if this master holds it.
+    pub(crate) fn own_key(&self) -> Option<LeaderKeyId> {
+        self.leader_key.as_ref().filter(|key| key.own_until.is_some()).map(|key| key.id)
     }
 
     /// The leader key, if another master holds it.

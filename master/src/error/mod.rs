@@ -66,6 +66,11 @@ pub enum Error {
     Deposed,
 
     #[error(
+        "{0} has been replaced or has gone back in time, so this master writes no more to it: a master that starts anew goes on from what it now has"
+    )]
+    WentBack(String),
+
+    #[error(
         "the data folder {0:?} belongs to a cluster on etcd: give --etcd, or bring the cluster back here with `offerd master restore`"
     )]
     OnEtcd(PathBuf),

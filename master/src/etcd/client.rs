@@ -120,9 +120,9 @@ impl Etcd {
     pub(crate) async fn transact(
         &mut self,
         request: impl FnMut() -> TxnRequest,
+        timeouts: Timeouts,
     ) -> Result<bool, Error> {
-        let response: TxnResponse =
-            self.call("/etcdserverpb.KV/Txn", request, Timeouts::LONG).await?;
+        let response: TxnResponse = self.call("/etcdserverpb.KV/Txn", request, timeouts).await?;
         Ok(response.succeeded)
     }
 

@@ -3,9 +3,11 @@
 use prost::{Message, Oneof};
 
 const EQUAL: i32 = 0;
+const GREATER: i32 = 1;
 const LESS: i32 = 2;
 const CREATE_REVISION: i32 = 1;
 const VALUE: i32 = 3;
+const LEASE: i32 = 4;
 
 /// The first key after all that start with `prefix`, which is text and so does not end in 0xff.
 pub(super) fn end_of(prefix: &str) -> Vec<u8> {
@@ -82,22 +84,27 @@ pub(crate) struct Compare {
     create_revision: Option<i64>,
     #[prost(bytes, optional, tag = "7")]
     value: Option<Vec<u8>>,
+    #[prost(int64, optional, tag = "8")]
+    lease: Option<i64>,
 }
 
 impl Compare {
     /// Holds if the key was created at this revision. With 0, it holds if there is no such key.
     pub(crate) fn created_at(key: String, revision: i64) -> Self {
-        Self {
-            result: EQUAL,
-            target: CREATE_REVISION,
-            key,
-            create_revision: Some(revision),
-            value: None,
-        }
+        let create_revision = Some(revision);
+        Self { result: EQUAL, target: CREATE_REVISION, key, create_revision, ..Self::default() }
+    }
+
+    pub(crate) fn has_lease(key: String, lease: i64) -> Self {
+        Self { result: EQUAL, target: LEASE, key, lease: Some(lease), ..Self::default() }
     }
 
     pub(crate) fn below(key: String, value: Vec<u8>) -> Self {
-        Self { result: LESS, target: VALUE, key, create_revision: None, value: Some(value) }
+        Self { result: LESS, target: VALUE, key, value: Some(value), ..Self::default() }
+    }
+
+    pub(crate) fn above(key: String, value: Vec<u8>) -> Self {
+        Self { result: GREATER, ..Self::below(key, value) }
     }
 }
 

@@ -61,6 +61,18 @@ impl JobDecoder {
         Ok(())
     }
 
+    /// Leaves out the progress of each job that has no spec, and returns its keys. Release 0.2 wrote such
+    /// records when etcd was restored under it. They are of no use, since nothing says what the job was to run.
+    pub(super) fn take_orphans(&mut self) -> Vec<String> {
+        let keys = |(id, Parts { summary, blocks, .. })| {
+            let blocks = blocks.into_keys().map(|number| number.to_string());
+            blocks
+                .chain(summary.map(|_| "standing".into()))
+                .map(move |part| format!("job/{id}/{part}"))
+        };
+        self.0.extract_if(.., |_, parts| parts.spec.is_none()).flat_map(keys).collect()
+    }
+
     pub(super) fn finish(self) -> Result<BTreeMap<JobId, StoredJob>, String> {
         let assemble = |(id, Parts { spec, summary, blocks })| {
             let (Some((spec, needs)), Some(summary)) = (spec, summary) else {

@@ -19,6 +19,7 @@
 //! | `max-wait` | That setting. Without it the store is from release 0.2, and the setting is 0. | 3, optional |
 //! | `patience:ROLE`, `drain-plan:NAME` | More of a role's policy, and of a drain: see `additions.rs`. | 3, optional |
 //! | `past-use:ROLE`, `shares:ROLE` | A role's past use, and its shares over time: see `past.rs`. | 3, optional |
+//! | `position` | How far the store has come: see `position.rs`. | 3, optional |
 //!
 //! Every release refuses an unknown key that has a `/`, and keeps but ignores one that has none. So an *optional*
 //! record, which an earlier release can run without, has no `/` in its key and needs no new format.
@@ -35,6 +36,7 @@ pub(crate) mod artifacts;
 mod credential;
 pub mod jobs;
 mod past;
+mod position;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -54,6 +56,8 @@ use self::artifacts::FilesRecord;
 pub(crate) use self::credential::{Credential, Credentials, Kind};
 use self::jobs::{JobDecoder, StoredJob};
 use self::past::{PastUseRecord, SharesRecord};
+pub(crate) use self::position::POSITION;
+pub use self::position::Position;
 use self::values::{AgentRecord, DrainRecord, FrameworkRecord, RoleRecord, StopRecord};
 use crate::error::Error;
 use crate::tls::Authority;
@@ -98,6 +102,9 @@ pub struct Contents {
     pub(crate) format: u32,
     pub(crate) authority: Authority,
     pub(crate) credentials: Credentials,
+    position: Position,
+    /// The keys of records that mean nothing without another that is missing. The next term deletes them.
+    pub(crate) orphans: Vec<String>,
 }
 
 impl Contents {
@@ -111,6 +118,8 @@ impl Contents {
             format: FORMAT,
             authority: Authority::generate()?,
             credentials: Credentials::default(),
+            position: Position::default(),
+            orphans: Vec::new(),
         })
     }
 
@@ -126,6 +135,8 @@ impl Contents {
             format,
             authority,
             credentials: Credentials::default(),
+            position: Position::of(entries),
+            orphans: Vec::new(),
         };
         let whole_since = entries.contains_key(WHOLE_SINCE).then(|| get(entries, WHOLE_SINCE));
         contents.cluster.whole_since = Term(whole_since.transpose()?.unwrap_or(u64::MAX));
@@ -142,6 +153,7 @@ impl Contents {
             };
             decoded.map_err(|error| Unreadable::Damaged(format!("{key}: {error}")))?;
         }
+        contents.orphans = jobs.take_orphans();
         contents.jobs = jobs.finish().map_err(Unreadable::Damaged)?;
         Ok(contents)
     }
@@ -152,13 +164,14 @@ impl Contents {
         // Following the clock keeps ids unique even if the store is lost, or restored from a backup.
         self.term = Term((now - Time::default()).as_secs().max(self.term.0.saturating_add(1)));
         self.cluster.whole_since = self.cluster.whole_since.min(self.term);
-        vec![
+        let writes = [
             put("format", &FORMAT),
             put("term", &self.term.0),
             put(WHOLE_SINCE, &self.cluster.whole_since.0),
             put("authority", &self.authority),
             put_setting(SettingKey::MaxWait, &self.cluster.policy.settings),
-        ]
+        ];
+        writes.into_iter().chain(self.orphans.drain(..).map(|key| (key, None))).collect()
     }
 
     /// Decodes a record whose key has no `/`. One that this release does not know is passed over.

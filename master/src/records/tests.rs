@@ -1,5 +1,5 @@
 use offerd_cluster::StoredAgent;
-use offerd_jobs::saved::Summary;
+use offerd_jobs::saved::{Block, Summary};
 use offerd_model::agent::{AgentSpec, Isolation};
 use offerd_model::{Attributes, TaskSpec};
 use offerd_proto::v1;
@@ -198,4 +198,15 @@ fn a_job_that_is_garbled_or_incomplete_is_damage() {
         let outcome = Contents::decode(&store_with(&[&whole[..], &[damage]].concat()));
         assert!(matches!(outcome, Err(Unreadable::Damaged(why)) if why.contains("j1-1")));
     }
+}
+
+#[test]
+fn the_progress_of_a_job_that_is_not_there_is_deleted_and_stops_no_master() {
+    let progress =
+        [put("job/j1-1/standing", &Summary::default()), put("job/j1-1/0", &Block::default())];
+    let mut entries = store_with(&progress);
+    let mut contents = Contents::decode(&entries).unwrap();
+    assert_eq!(contents.orphans, ["job/j1-1/0", "job/j1-1/standing"]);
+    apply(&mut entries, contents.begin_term(Time::default()));
+    assert!(contents.jobs.is_empty() && !entries.keys().any(|key| key.starts_with("job/")));
 }

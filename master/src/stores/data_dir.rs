@@ -4,10 +4,11 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::Embedded;
+use super::{Embedded, HighWaterMark};
 use crate::error::Error;
 
 const STORE: &str = "store.redb";
+const HIGH_WATER_MARK: &str = "store-position";
 /// This file marks the folder of a cluster that is on etcd. An embedded store beside it is out of date.
 const ON_ETCD: &str = "on-etcd";
 
@@ -39,6 +40,10 @@ impl DataDir {
 
     pub(crate) fn store(&self) -> Embedded {
         Embedded::at(self.path(STORE))
+    }
+
+    pub(crate) fn high_water_mark(&self) -> HighWaterMark {
+        HighWaterMark::load(self.path(HIGH_WATER_MARK))
     }
 
     /// Copies the embedded store to a file beside it, and returns the path of the copy.

@@ -2,7 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use redb::backends::InMemoryBackend;
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition};
@@ -11,7 +13,7 @@ use tempfile::NamedTempFile;
 use super::Extent;
 use crate::error::Error;
 use crate::records::artifacts::PIECES;
-use crate::records::{Entries, Write};
+use crate::records::{Entries, Position, Write};
 
 const RECORDS: TableDefinition<&str, &[u8]> = TableDefinition::new("records");
 /// A master reads little after it has started, so it has no use for redb's default cache of 1 GiB.
@@ -23,11 +25,27 @@ pub(crate) struct Embedded {
     /// Opened by the first write, and closed by one that fails: redb takes no more writes after a failure
     /// until it is opened again.
     database: Option<Database>,
+    /// The file as the last write left it.
+    left_as: Option<Stamp>,
+}
+
+/// What changes when another program replaces a file, or writes to it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Stamp {
+    inode: u64,
+    modified_at: SystemTime,
+}
+
+impl Stamp {
+    fn of(path: &Path) -> std::io::Result<Self> {
+        let file = fs::metadata(path)?;
+        Ok(Self { inode: file.ino(), modified_at: file.modified()? })
+    }
 }
 
 impl Embedded {
     pub(super) fn at(path: PathBuf) -> Self {
-        Self { path, database: None }
+        Self { path, database: None, left_as: None }
     }
 
     /// Describes the store in a message.
@@ -61,8 +79,32 @@ impl Embedded {
         read().map_err(|error: redb::Error| self.damaged(error))
     }
 
+    /// Fails if the file is no longer the one that was written, up to `stored`. Otherwise writes would go to a
+    /// file that has lost its name, or would mix two stores in one.
+    pub(super) fn check(&mut self, stored: Position) -> Result<(), Error> {
+        let Some(left_as) = self.left_as else { return Ok(()) };
+        let stamp = Stamp::of(&self.path).map_err(|error| self.unwritable(error))?;
+        let has_all =
+            || self.read_all(Extent::WithoutPieces).is_ok_and(|all| Position::of(&all) >= stored);
+        if stamp == left_as || (stamp.inode == left_as.inode && has_all()) {
+            self.left_as = Some(stamp);
+            return Ok(());
+        }
+        // redb writes to its file when it is closed, which would damage what is there now.
+        std::mem::forget(self.database.take());
+        Err(Error::WentBack(self.place()))
+    }
+
     /// Blocks until the writes are on disk.
     pub(super) fn write(&mut self, writes: &[Write]) -> Result<(), Error> {
+        let outcome = self.open_and_commit(writes);
+        // If the file was replaced during the write, the old stamp stays, so that the next check fails.
+        let is_own = |stamp: &Stamp| self.left_as.is_none_or(|old| old.inode == stamp.inode);
+        self.left_as = Stamp::of(&self.path).ok().filter(is_own).or(self.left_as);
+        outcome
+    }
+
+    fn open_and_commit(&mut self, writes: &[Write]) -> Result<(), Error> {
         if self.database.is_none() && !self.path.exists() {
             return self.replace(writes);
         }
@@ -92,6 +134,15 @@ impl Embedded {
 
     fn unwritable(&self, problem: impl ToString) -> Error {
         Error::Unwritable { path: self.path.clone(), problem: problem.to_string() }
+    }
+}
+
+impl Drop for Embedded {
+    /// Keeps redb from writing to a file that was overwritten since the last check.
+    fn drop(&mut self) {
+        if Stamp::of(&self.path).ok() != self.left_as {
+            std::mem::forget(self.database.take());
+        }
     }
 }
 
@@ -135,6 +186,27 @@ fn commit(database: &Database, writes: &[Write]) -> Result<(), redb::Error> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_that_is_touched_is_used_and_one_that_is_overwritten_with_an_older_copy_is_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("store");
+        let touch = |seconds| {
+            let time = SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
+            File::open(&path).unwrap().set_modified(time).unwrap();
+        };
+        let (mut store, mut position) = (Embedded::at(path.clone()), Position::default());
+        store.write(&[position.advance()]).unwrap();
+        let old = fs::read(&path).unwrap();
+        store.write(&[position.advance()]).unwrap();
+        touch(1);
+        store.check(position).unwrap();
+
+        fs::write(&path, &old).unwrap();
+        assert!(matches!(store.check(position), Err(Error::WentBack(_))));
+        drop(store);
+        assert!(fs::read(&path).unwrap() == old);
+    }
 
     #[test]
     fn a_damaged_file_is_read_whole_or_refused_and_is_never_changed() {

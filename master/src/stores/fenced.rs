@@ -4,6 +4,9 @@
 //! created. It also raises a counter, so a transaction that timed out and arrives late cannot undo a
 //! later one.
 //!
+//! The leader key alone does not show that the store is as the leader left it: a snapshot of etcd has the
+//! key and its lease too. So a transaction also requires that the counter has not fallen.
+//!
 //! etcd limits the size of a transaction. A larger write goes into a redo log first, and is committed
 //! by the log's last key. Whoever reads the store applies a committed log to what it has read, and the
 //! leader applies it to the store and deletes it.
@@ -13,7 +16,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use prost::Message;
 
 use super::Extent;
-use crate::election::Revision;
+use crate::election::LeaderKeyId;
 use crate::error::Error;
 use crate::etcd::wire::{Compare, Op, TxnRequest};
 use crate::etcd::{Etcd, Timeouts, keys};
@@ -32,17 +35,30 @@ static TRANSACTIONS: AtomicU64 = AtomicU64::new(1);
 #[derive(Debug)]
 pub(crate) struct Fenced {
     etcd: Etcd,
-    leader_key: Revision,
+    leader_key: LeaderKeyId,
+    /// The counter has had this value, so a lower one means that etcd has gone back.
+    counted: u64,
+    /// Once set, nothing more is sent. The next term raises the counter, and the fence would pass again.
+    has_gone_back: bool,
     may_have_log: bool,
 }
 
 impl Fenced {
-    pub(crate) fn new(etcd: Etcd, leader_key: Revision) -> Self {
-        Self { etcd, leader_key, may_have_log: true }
+    pub(crate) fn new(etcd: Etcd, leader_key: LeaderKeyId) -> Self {
+        Self { etcd, leader_key, counted: 0, has_gone_back: false, may_have_log: true }
     }
 
     pub(super) async fn read_all(&mut self, extent: Extent) -> Result<Entries, Error> {
+        let counter = self.etcd.read(keys::COUNTER, Timeouts::LONG).await?.remove("");
+        let counted = counter.and_then(|pair| String::from_utf8(pair.value).ok()?.parse().ok());
+        self.counted = self.counted.max(counted.unwrap_or(0));
         read_all(&mut self.etcd, extent).await
+    }
+
+    /// Fails if the fence would refuse a write. It writes nothing.
+    pub(super) async fn check(&mut self) -> Result<(), Error> {
+        let fence = self.fence()?;
+        if self.holds(fence).await? { Ok(()) } else { Err(self.why_fenced().await) }
     }
 
     pub(super) async fn read(&mut self, key: &str) -> Result<Option<Vec<u8>>, Error> {
@@ -90,19 +106,57 @@ impl Fenced {
     }
 
     async fn transact(&mut self, ops: &[Op]) -> Result<(), Error> {
-        let (leader, counter) =
-            (self.etcd.key(keys::ELECTION, keys::LEADER), self.etcd.key("", keys::COUNTER));
+        let (fence, counter) = (self.fence()?, self.etcd.key("", keys::COUNTER));
+        let mut number = 0;
         let attempt = || {
-            let count = keys::count(TRANSACTIONS.fetch_add(1, Ordering::Relaxed));
+            number = TRANSACTIONS.fetch_add(1, Ordering::Relaxed);
+            let count = keys::count(number);
+            let is_latest = Compare::below(counter.clone(), count.clone());
             TxnRequest {
-                compare: vec![
-                    Compare::created_at(leader.clone(), self.leader_key),
-                    Compare::below(counter.clone(), count.clone()),
-                ],
+                compare: fence.iter().cloned().chain([is_latest]).collect(),
                 success: ops.iter().cloned().chain([Op::put(counter.clone(), count, 0)]).collect(),
             }
         };
-        if self.etcd.transact(attempt).await? { Ok(()) } else { Err(Error::Deposed) }
+        if !self.etcd.transact(attempt, Timeouts::LONG).await? {
+            return Err(self.why_fenced().await);
+        }
+        self.counted = number;
+        Ok(())
+    }
+
+    /// What holds while this master leads and the store has all that it has written.
+    fn fence(&self) -> Result<Vec<Compare>, Error> {
+        if self.has_gone_back {
+            return Err(Error::WentBack(self.etcd.place()));
+        }
+        let mut fence = self.has_leader_key();
+        if let Some(earlier) = self.counted.checked_sub(1) {
+            fence.push(Compare::above(self.etcd.key("", keys::COUNTER), keys::count(earlier)));
+        }
+        Ok(fence)
+    }
+
+    fn has_leader_key(&self) -> Vec<Compare> {
+        let LeaderKeyId { revision, lease } = self.leader_key;
+        let key = self.etcd.key(keys::ELECTION, keys::LEADER);
+        vec![Compare::created_at(key.clone(), revision), Compare::has_lease(key, lease)]
+    }
+
+    /// Finds out which part of the fence has failed.
+    async fn why_fenced(&mut self) -> Error {
+        match self.holds(self.has_leader_key()).await {
+            Ok(true) => {
+                self.has_gone_back = true;
+                Error::WentBack(self.etcd.place())
+            }
+            Ok(false) => Error::Deposed,
+            Err(error) => error,
+        }
+    }
+
+    async fn holds(&mut self, compare: Vec<Compare>) -> Result<bool, Error> {
+        let request = TxnRequest { compare, success: Vec::new() };
+        self.etcd.transact(|| request.clone(), Timeouts::SHORT).await
     }
 }
 

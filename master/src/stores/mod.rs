@@ -9,6 +9,7 @@ mod backup;
 mod data_dir;
 mod embedded;
 mod fenced;
+mod high_water;
 mod shared;
 
 use tokio::task::block_in_place;
@@ -19,9 +20,10 @@ pub use self::backup::{Backup, Place, back_up};
 pub(crate) use self::data_dir::DataDir;
 pub(crate) use self::embedded::Embedded;
 pub(crate) use self::fenced::{Fenced, read_some as read_from_etcd};
+pub(crate) use self::high_water::HighWaterMark;
 pub(crate) use self::shared::{SharedStore, StoreHealth};
 use crate::error::Error;
-use crate::records::{Entries, Write};
+use crate::records::{Entries, Position, Write};
 
 /// How much of a store to read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,11 +54,21 @@ impl Store {
         }
     }
 
-    /// Returns once the writes are durable. After an error the store may hold all of them, or none.
-    pub(crate) async fn write(&mut self, writes: &[Write]) -> Result<(), Error> {
+    /// Fails with [`Error::WentBack`] if the store has lost a write. `stored` is the last that succeeded.
+    async fn check(&mut self, stored: Position) -> Result<(), Error> {
         match self {
-            _ if writes.is_empty() => Ok(()),
-            Self::Embedded(store) => block_in_place(|| store.write(writes)),
+            Self::Embedded(store) => block_in_place(|| store.check(stored)),
+            Self::Etcd(store) => store.check().await,
+        }
+    }
+
+    /// Returns once the writes are durable. After an error the store may hold all of them, or none.
+    /// It writes nothing to a store that [`Store::check`] would fail.
+    pub(crate) async fn write(&mut self, writes: &[Write], stored: Position) -> Result<(), Error> {
+        match self {
+            Self::Embedded(store) => {
+                block_in_place(|| store.check(stored).and_then(|()| store.write(writes)))
+            }
             Self::Etcd(store) => store.write(writes).await,
         }
     }

@@ -5,7 +5,7 @@ use std::io::Read;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
-use crate::harness::{Cluster, UNTIL_GO, is_alive, string, until_eq};
+use crate::harness::{Cluster, UNTIL_GO, is_alive, number, string, until_eq};
 
 const BACKUP: &str = include_str!("../../samples/format-2.backup.json");
 const STORES: [&[u8]; 3] = [
@@ -263,4 +263,28 @@ fn a_full_disk_fails_the_calls_that_need_it_and_no_others() {
         (cluster.column("role", "weight"), cluster.list("framework").len()),
         (vec!["2".into(), "4".into()], 0)
     );
+}
+
+#[test]
+fn a_store_that_is_replaced_by_an_older_copy_is_left_alone_and_then_taken_for_a_backup() {
+    let mut cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    let (store, copy) = (cluster.path("data/store.redb"), cluster.path("copy"));
+    cluster.kill_master();
+    let old = fs::read(&store).unwrap();
+    cluster.start_master();
+    let mut run = cluster.start(&format!("run $ {UNTIL_GO}"));
+    let (pid, term) = (cluster.number_in("pid0"), number(&cluster.json("status")["term"]));
+
+    fs::write(&copy, &old).and_then(|()| fs::rename(&copy, &store)).unwrap();
+    let ended = cluster.master.take().unwrap().wait();
+    assert!(ended.code == 1 && ended.stderr.contains("gone back in time"), "{ended:?}");
+    assert!(fs::read(&store).unwrap() == old);
+
+    cluster.start_master();
+    assert!(number(&cluster.json("status")["term"]) > term);
+    assert!(cluster.ok("events --kind store").contains("gone back in time"));
+    until_eq([1], || cluster.running(["default"]));
+    assert!(is_alive(pid));
+    cluster.write("go", "");
+    run.wait().succeeded();
 }

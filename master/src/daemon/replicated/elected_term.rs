@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::Membership;
 use crate::daemon::LocalMaster;
 use crate::daemon::leadership::Leadership;
-use crate::election::{ConnectionQueue, ElectionView, LeaderStatus, Revision};
+use crate::election::{ConnectionQueue, ElectionView, LeaderKeyId, LeaderStatus};
 use crate::error::Error;
 use crate::etcd::Etcd;
 use crate::records::Contents;
@@ -27,7 +27,7 @@ impl ElectedTerm {
     /// Loads the store, or starts a new cluster if it is empty.
     pub(super) async fn begin(
         etcd: &Etcd,
-        leader_key: Revision,
+        leader_key: LeaderKeyId,
         view: &ElectionView,
         membership: &Membership,
         local: &LocalMaster,
@@ -92,7 +92,7 @@ impl ElectedTerm {
         self.status.send_replace(status);
     }
 
-    /// Waits until another master is found to lead. It fails if one of the term's tasks does. Safe to cancel.
+    /// Waits until another master is found to lead. It fails as [`Leadership::failure`] does. Safe to cancel.
     pub(super) async fn replaced(&mut self) -> Result<(), Error> {
         tokio::select! {
             Some(()) = OptionFuture::from(self.successor.as_mut()) => Ok(()),

@@ -2,7 +2,8 @@
 //!
 //! A leader that cannot renew its lease is *suspended*: it keeps its connections and answers questions,
 //! but starts nothing and takes no changes. So a short outage of etcd costs the cluster nothing. The
-//! leader steps down when it learns, from etcd or from the other masters, that another has taken over.
+//! leader steps down when it learns, from etcd or from the other masters, that another has taken over. It
+//! also steps down if etcd has gone back in time, and then begins a new term if it still has the leader key.
 
 mod elected_term;
 mod membership;
@@ -20,7 +21,8 @@ use self::membership::Membership;
 use self::standby::Standby;
 use super::LocalMaster;
 use crate::election::{
-    Candidate, ConnectionQueue, Destination, ElectionView, LeaderKey, LeaderProxy, Member, Revision,
+    Candidate, ConnectionQueue, Destination, ElectionView, LeaderKey, LeaderKeyId, LeaderProxy,
+    Member,
 };
 use crate::error::Error;
 use crate::etcd::Etcd;
@@ -95,7 +97,7 @@ struct Replica {
     term: Option<ElectedTerm>,
     /// A master begins only one term under each leader key. If it has learned from the others that it was
     /// replaced, its view of etcd may still show the old key.
-    last_led_under: Option<Revision>,
+    last_led_under: Option<LeaderKeyId>,
     standby: Standby,
 }
 
@@ -107,7 +109,14 @@ impl Replica {
     ) -> Result<Infallible, Error> {
         let mut ready = Some(ready);
         loop {
-            let is_replaced = self.wait_for_change(&mut views).await?;
+            let is_replaced = match self.wait_for_change(&mut views).await {
+                Err(error @ Error::WentBack(_)) => {
+                    warn!("{error}");
+                    self.last_led_under = None;
+                    true
+                }
+                outcome => outcome?,
+            };
             let mut view = views.borrow_and_update().clone();
             let is_over = is_replaced || view.own_key() != self.last_led_under;
             if let Some(term) = self.term.take_if(|_| is_over) {
@@ -119,7 +128,10 @@ impl Replica {
             match self.act(&view).await {
                 Ok(()) => {}
                 Err(
-                    error @ (Error::EtcdAway { .. } | Error::EtcdRefused { .. } | Error::Deposed),
+                    error @ (Error::EtcdAway { .. }
+                    | Error::EtcdRefused { .. }
+                    | Error::Deposed
+                    | Error::WentBack(_)),
                 ) => {
                     let error = error.to_string();
                     if *self.refusal.borrow() != no_leader(&error) {
@@ -129,7 +141,7 @@ impl Replica {
                 }
                 Err(error) => return Err(error),
             }
-            self.standby.follow(&view, &self.membership, &self.local);
+            self.standby.follow(&view, &self.etcd, &self.membership, &self.local);
             self.publish(&view);
             if let Some(ready) = ready.take_if(|_| self.membership.has_joined()) {
                 let (address, data_dir) = (self.local.addresses().bound(), self.local.data_dir());
@@ -189,14 +201,14 @@ impl Replica {
         if let Some(term) = &mut self.term {
             term.update(view, &self.membership, &self.local);
             destination = Destination::Local(term.connections());
-        } else if let Some(LeaderKey { revision, holder, .. }) = view.other_leader() {
+        } else if let Some(LeaderKey { id, holder, .. }) = view.other_leader() {
             let address = holder.address.clone();
             cause = format!(
                 "this one cannot reach it at {address}: check that master, and its --advertise"
             );
             // A key with this master's own address is left from before it restarted, and will expire.
             if address != self.local.addresses().advertised().to_string() {
-                destination = Destination::Remote { address, leader_key: *revision };
+                destination = Destination::Remote { address, leader_key: *id };
             }
         }
         self.refusal.send_replace(no_leader(view.etcd_error.as_ref().unwrap_or(&cause)));

@@ -1,16 +1,24 @@
-//! What a master does while another leads: it copies the leader's history and events.
+//! What a master does while another leads: it copies the leader's history and events, and notes how far the
+//! store has come.
+
+use std::time::Duration;
 
 use tokio::task::JoinSet;
 
 use super::Membership;
 use crate::daemon::LocalMaster;
-use crate::election::{ElectionView, Revision};
+use crate::election::{ElectionView, LeaderKeyId};
+use crate::etcd::Etcd;
 use crate::history;
+use crate::records::{POSITION, Position};
+use crate::stores::{HighWaterMark, read_from_etcd};
+
+const READ_POSITION_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub(super) struct Standby {
-    /// The key of the leader that is being copied, and the task that does it. Dropping that stops it.
-    copying: Option<(Revision, JoinSet<()>)>,
+    /// The key of the leader that is being copied, and the tasks that do it. Dropping them stops it.
+    copying: Option<(LeaderKeyId, JoinSet<()>)>,
 }
 
 impl Standby {
@@ -18,11 +26,12 @@ impl Standby {
     pub(super) fn follow(
         &mut self,
         view: &ElectionView,
+        etcd: &Etcd,
         membership: &Membership,
         local: &LocalMaster,
     ) {
         let leader = view.other_leader();
-        if leader.map(|key| key.revision) == self.copying.as_ref().map(|&(revision, _)| revision) {
+        if leader.map(|key| key.id) == self.copying.as_ref().map(|&(id, _)| id) {
             return;
         }
         self.copying = None;
@@ -31,9 +40,20 @@ impl Standby {
                 membership.access(key.holder.address.parse().into_iter().collect())
         {
             tracing::info!(leader = key.holder.address, "this master stands by");
-            let mut task = JoinSet::new();
-            task.spawn(history::copy_from(access, local.archives()));
-            self.copying = Some((key.revision, task));
+            let mut tasks = JoinSet::new();
+            tasks.spawn(note_positions(etcd.clone(), access.cluster(), local.high_water().clone()));
+            tasks.spawn(history::copy_from(access, local.archives()));
+            self.copying = Some((key.id, tasks));
         }
+    }
+}
+
+/// With this, whichever master is elected after etcd has been restored knows that the store went back.
+async fn note_positions(mut etcd: Etcd, cluster: String, high_water: HighWaterMark) {
+    loop {
+        if let Ok(entries) = read_from_etcd(&mut etcd, &[POSITION]).await {
+            high_water.raise(&cluster, Position::of(&entries));
+        }
+        tokio::time::sleep(READ_POSITION_EVERY).await;
     }
 }

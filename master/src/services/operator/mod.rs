@@ -376,7 +376,7 @@ impl OperatorService for OperatorApi {
     ) -> Reply<Self::ListEventsStream> {
         let (by, driver) = (caller(&request), self.driver.clone());
         let may_see = move |event: &EventView| match event.kind {
-            EventKind::Policy | EventKind::Agent => true,
+            EventKind::Policy | EventKind::Agent | EventKind::Store => true,
             EventKind::Access => by.is_operator(),
             _ => by.reach().covers_all(&event.role),
         };

@@ -102,7 +102,7 @@ pub fn put_job_changes(
     blocks.into_iter().map(block).chain([put(format!("job/{id}/standing"), &summary)])
 }
 
-pub(crate) fn delete_job(id: JobId, job: &Detached) -> Vec<Write> {
+pub fn delete_job(id: JobId, job: &Detached) -> Vec<Write> {
     let blocks = job.block_numbers().into_iter().map(|number| number.to_string());
     blocks
         .chain(["spec".into(), "standing".into()])

@@ -1,14 +1,15 @@
 //! Machines: the agent's real logic, on a model keeper that outlives it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use offerd_agent::task_table::{Action, Task, TaskTable};
 use offerd_client::Kind;
 use offerd_cluster::{Closed, Error};
-use offerd_model::agent::{AgentSpec, KnownTask, Order, Report, Start, Stop};
-use offerd_model::{Reason, Status, TaskId, TaskState, Term, Time};
+use offerd_model::agent::{AgentSpec, Health, KnownTask, Measurements, Order, Report, Start, Stop};
+use offerd_model::{Reason, Status, TaskId, TaskRecord, TaskState, Term, Time};
 
 use crate::network::{Down, Peer, Up};
 use crate::world::{Bug, Step, Verdict, World};
@@ -18,6 +19,11 @@ pub(crate) struct Machine {
     /// `None` while the agent is down.
     pub(crate) agent: Option<TaskTable<()>>,
     pub(crate) keeper: BTreeMap<TaskId, KnownTask>,
+    /// Those of the keeper's tasks that the agent is still preparing. They are lost with the agent.
+    preparing: BTreeSet<TaskId>,
+    /// The tasks that are paused, or were when they were stopped. Their cpus have been given to others.
+    without_cpus: BTreeSet<TaskId>,
+    pub(crate) disk_full_until: Time,
     /// The highest term that it has seen, as kept in its work folder.
     term: Term,
 }
@@ -26,11 +32,28 @@ impl Machine {
     pub(crate) fn new(index: usize, rng: &mut Rng) -> Self {
         let mut spec = AgentSpec::new(format!("n{index}").parse().unwrap(), Default::default());
         (spec.instance, spec.memory, spec.boot) = (rng.u64(1..), rng.u64(1..), rng.u64(1..));
-        Self { spec, agent: None, keeper: BTreeMap::new(), term: Term(0) }
+        let (keeper, preparing, without_cpus, disk_full_until) = Default::default();
+        Self { spec, agent: None, keeper, preparing, without_cpus, disk_full_until, term: Term(0) }
     }
 
     pub(crate) fn running(&self) -> impl Iterator<Item = &KnownTask> {
         self.keeper.values().filter(|task| !task.status.state.is_terminal())
+    }
+
+    fn in_state(&self, id: TaskId, state: TaskState) -> Option<Arc<TaskRecord>> {
+        self.keeper
+            .get(&id)
+            .filter(|task| task.status.state == state)
+            .map(|task| task.record.clone())
+    }
+
+    fn check_capacity(&self, id: TaskId) -> Verdict {
+        let with_cpus = self.running().filter(|task| !self.without_cpus.contains(&task.record.id));
+        let taken: u64 = with_cpus.map(|task| task.record.allocated.get(&Kind::CPUS)).sum();
+        if taken > self.spec.capacity.get(&Kind::CPUS) {
+            return Err(format!("{id} passes the capacity of agent {}", self.spec.name));
+        }
+        Ok(())
     }
 }
 
@@ -52,6 +75,9 @@ impl World {
         self.hang_up(Peer::Agent(index));
         let machine = &mut self.machines[index];
         machine.agent = None;
+        for id in std::mem::take(&mut machine.preparing) {
+            machine.keeper.remove(&id);
+        }
         // A keeper with no tasks exits with its agent.
         if machine.keeper.is_empty() {
             machine.spec.memory = self.rng.u64(1..);
@@ -87,7 +113,11 @@ impl World {
     }
 
     pub(crate) fn report_usage(&mut self, index: usize) -> Verdict {
-        self.send_up(Peer::Agent(index), Up::Report(Report::Usage(Box::default())));
+        let fault =
+            (self.now < self.machines[index].disk_full_until).then(|| "the disk is full".into());
+        let sample =
+            Measurements { health: Health { fault, ..Health::default() }, ..Default::default() };
+        self.send_up(Peer::Agent(index), Up::Report(Report::Usage(sample.into())));
         Ok(())
     }
 
@@ -119,9 +149,7 @@ impl World {
             (None, Order::Start(start)) if self.bug == Some(Bug::AgentObeysRepeats) => {
                 return self.spawn(index, start);
             }
-            (Some(Action::Amend(record)), _) => {
-                _ = machine.keeper.entry(record.id).and_modify(|task| task.record = record)
-            }
+            (Some(Action::Amend(record)), _) => self.amend(index, record),
             (Some(Action::Stop(stop)), _) => return self.stop(index, &stop),
             (Some(Action::Forget(task)), _) => _ = machine.keeper.remove(&task.record.id),
             (Some(Action::Report(_)) | None, _) => {}
@@ -129,31 +157,84 @@ impl World {
         Ok(())
     }
 
-    /// If a task's command is a number, the task ends within that many milliseconds. Otherwise it is endless.
     fn spawn(&mut self, index: usize, Start { record, .. }: Start) -> Verdict {
         if self.fault_strikes(100) {
             self.crash_agent(index);
             return Ok(());
         }
         let (id, machine) = (record.id, &mut self.machines[index]);
-        self.checker.note_start(&record)?;
-        let status = Status::new(TaskState::Running, self.now);
-        machine.keeper.insert(id, KnownTask { record: record.clone(), status: status.clone() });
-        let taken: u64 = machine.running().map(|task| task.record.allocated.get(&Kind::CPUS)).sum();
-        if taken > machine.spec.capacity.get(&Kind::CPUS) {
-            return Err(format!("{id} passes the capacity of agent {index}"));
+        let mut status = Status::new(TaskState::Starting, self.now);
+        machine.keeper.insert(id, KnownTask { record, status: status.clone() });
+        machine.check_capacity(id)?;
+        if self.now < machine.disk_full_until {
+            self.checker.count("start on a full disk");
+            self.end_unstarted(index, id, TaskState::Failed, Reason::AgentFault);
+        } else if self.fault_strikes(50) {
+            // Another program holds its port.
+            self.end_unstarted(index, id, TaskState::NeverStarted, Reason::AgentFault);
+        } else if self.fault_strikes(10) {
+            self.checker.count("start that hung");
+            if self.rng.bool() {
+                self.machines[index].preparing.insert(id);
+            }
+            status.message = "waiting".into();
+            self.change(index, id, status);
+            self.after(0..30_000, Step::Unblock(index, id));
+            self.after(20_000..20_001, Step::StartTimesOut(index, id));
+        } else {
+            return self.unblock(index, id);
         }
+        Ok(())
+    }
+
+    /// If a task's command is a number, the task ends within that many milliseconds. Otherwise it is endless.
+    pub(crate) fn unblock(&mut self, index: usize, id: TaskId) -> Verdict {
+        let machine = &mut self.machines[index];
+        let Some(record) = machine.in_state(id, TaskState::Starting) else { return Ok(()) };
+        machine.preparing.remove(&id);
+        self.checker.note_start(&record)?;
         if let Ok(longest) = record.command[0].parse() {
             self.after(0..longest, Step::Exit(index, id));
         }
-        self.change(index, id, status);
+        self.change(index, id, Status::new(TaskState::Running, self.now));
         if self.fault_strikes(100) {
             self.reboot(index);
         }
         Ok(())
     }
 
+    pub(crate) fn time_out_start(&mut self, index: usize, id: TaskId) -> Verdict {
+        if self.machines[index].in_state(id, TaskState::Starting).is_some() {
+            self.checker.count("start that timed out");
+            self.end_unstarted(index, id, TaskState::Failed, Reason::StartTimedOut);
+        }
+        Ok(())
+    }
+
+    fn end_unstarted(&mut self, index: usize, id: TaskId, state: TaskState, reason: Reason) {
+        self.change(index, id, Status::new(state, self.now).because(reason, ""));
+    }
+
+    /// A task that is stopping is not paused or resumed.
+    fn amend(&mut self, index: usize, record: Arc<TaskRecord>) {
+        let (machine, id) = (&mut self.machines[index], record.id);
+        let Some(task) = machine.keeper.get_mut(&id) else { return };
+        match (task.status.state, record.pauses.is_paused()) {
+            (TaskState::Stopping, false) => {}
+            (_, true) if self.bug == Some(Bug::KeeperIgnoresPauses) => {}
+            (_, true) if machine.without_cpus.insert(id) => self.checker.count("paused"),
+            (_, false) if machine.without_cpus.remove(&id) => self.checker.count("resumed"),
+            _ => {}
+        }
+        task.record = record;
+    }
+
     fn stop(&mut self, index: usize, &Stop { task: id, reason, grace }: &Stop) -> Verdict {
+        if self.machines[index].in_state(id, TaskState::Starting).is_some() {
+            self.checker.count("start that was stopped");
+            self.end_unstarted(index, id, reason.state_when_stopped(), reason);
+            return Ok(());
+        }
         let Some(task) = self.machines[index].running().find(|task| task.record.id == id) else {
             return Ok(());
         };
@@ -175,6 +256,10 @@ impl World {
         };
         let status = match task.status.reason {
             Some(reason) => Status::new(reason.state_when_stopped(), self.now).because(reason, ""),
+            None if self.machines[index].without_cpus.contains(&id) => {
+                self.after(500..3000, Step::Exit(index, id));
+                return Ok(());
+            }
             None => {
                 self.checker.note_success(&task.record);
                 Status::new(TaskState::Finished, self.now).because(Reason::Exited, "")

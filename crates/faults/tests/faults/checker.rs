@@ -2,12 +2,15 @@
 //! spawned, and the master's audit after each burst.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 
-use offerd_cluster::Stored;
 use offerd_jobs::scheduler::End;
+use offerd_cluster::{Stored, StoredFramework};
+use offerd_master::records::Entries;
 use offerd_model::framework::Event;
+use offerd_model::job::JobView;
 use offerd_model::{
-    FrameworkId, LaunchId, Reason, TaskId, TaskRecord, TaskState, TaskUpdate, Term,
+    FrameworkId, JobId, LaunchId, Reason, TaskId, TaskRecord, TaskState, TaskUpdate, Term, Time,
 };
 
 use crate::operator::{Expectation, Subject};
@@ -29,6 +32,14 @@ pub(crate) struct Checker {
     present: BTreeSet<FrameworkId>,
     /// Frameworks that have been told that they are torn down. The store must not have these.
     gone: BTreeSet<FrameworkId>,
+    /// Detached jobs whose submission was acknowledged. The store must have these.
+    taken: BTreeSet<JobId>,
+    killed_jobs: BTreeSet<JobId>,
+    /// The tasks of detached jobs, by the job's name.
+    detached: BTreeMap<(String, u64), DetachedIndex>,
+    /// The latest term when the store was last restored. What the masters up to it have acknowledged may be gone.
+    pub(crate) restored_in: Option<Term>,
+    restored_at: Time,
 }
 
 /// One task of a job.
@@ -39,6 +50,15 @@ struct Index {
     /// Attempts that were reported as lost or revoked. Each allows one more run.
     interruptions: u32,
     last: Option<TaskState>,
+}
+
+/// One task of a detached job.
+#[derive(Default)]
+struct DetachedIndex {
+    runs: usize,
+    successes: usize,
+    /// The launches that a master has called lost, revoked or unknown. Each allows one more run.
+    interrupted: BTreeSet<LaunchId>,
 }
 
 fn require(holds: bool, problem: impl FnOnce() -> String) -> Verdict {
@@ -53,6 +73,7 @@ impl Checker {
     pub(crate) fn note_start(&mut self, task: &TaskRecord) -> Verdict {
         self.count("started");
         self.indices.entry((task.framework, task.index)).or_default().runs += 1;
+        self.detached.entry((task.name.clone(), task.index)).or_default().runs += 1;
         require(self.started.insert(task.id) && self.launched.insert(task.launch), || {
             format!("{} was started twice", task.id)
         })?;
@@ -63,12 +84,19 @@ impl Checker {
 
     pub(crate) fn note_success(&mut self, task: &TaskRecord) {
         self.indices.entry((task.framework, task.index)).or_default().successes += 1;
+        self.detached.entry((task.name.clone(), task.index)).or_default().successes += 1;
     }
 
     /// A master may report a task's end several times, but always the same end. An update with no resources is
     /// about a launch that the master does not have. It does not keep those answers, so they are not checked.
     pub(crate) fn check_announcement(&mut self, term: Term, event: &Event) -> Verdict {
-        let Event::Update(TaskUpdate { id, status, allocated, .. }) = event else { return Ok(()) };
+        let Event::Update(TaskUpdate { id, status, allocated, name, index, launch, .. }) = event
+        else {
+            return Ok(());
+        };
+        if matches!(status.state, TaskState::Lost | TaskState::Revoked | TaskState::Unknown) {
+            self.detached.entry((name.clone(), *index)).or_default().interrupted.insert(*launch);
+        }
         if allocated.is_zero() {
             return Ok(());
         }
@@ -117,8 +145,62 @@ impl Checker {
         })
     }
 
-    pub(crate) fn note_subscribed(&mut self, id: FrameworkId, incarnation: u64, is_job: bool) {
-        let is_first = !self.incarnations.contains_key(&id);
+    pub(crate) fn note_job_taken(&mut self, id: JobId) {
+        if self.is_durable(id.term()) {
+            self.taken.insert(id);
+        }
+    }
+
+    pub(crate) fn note_job_killed(&mut self, id: JobId) {
+        self.killed_jobs.insert(id);
+    }
+
+    /// A detached job has ended. It must not claim more than was done, nor have done more than it had to.
+    pub(crate) fn check_detached(&mut self, job: &JobView) -> Verdict {
+        self.count("detached job");
+        let (id, is_gang, mut succeeded) = (job.id, job.placement.gang.is_some(), 0);
+        for number in 0..job.count {
+            let index = self.detached.entry((job.name.clone(), number)).or_default();
+            let (runs, interruptions) = (index.runs, index.interrupted.len());
+            succeeded += u64::from(index.successes > 0);
+            // A restored store has forgotten launches and ends.
+            require(is_gang || self.restored_in.is_some() || runs <= 1 + interruptions, || {
+                format!("task {number} of {id} ran {runs} times with {interruptions} interruptions")
+            })?;
+        }
+        let is_whole = job.succeeded + job.failed == job.count || self.killed_jobs.contains(&id);
+        require(job.ended_at.is_some() && job.succeeded <= succeeded && is_whole, || {
+            format!("{succeeded} tasks have succeeded, and the job says {job:?}")
+        })
+    }
+
+    pub(crate) fn note_restore(&mut self, latest: Term, now: Time) {
+        self.count("restore");
+        (self.restored_in, self.restored_at) = (Some(latest), now);
+        (self.killed, self.present, self.gone, self.taken, self.incarnations) = Default::default();
+        for (_, last) in self.values.values_mut() {
+            *last = None;
+        }
+    }
+
+    /// Whether what the master of this term acknowledges must last.
+    fn is_durable(&self, term: Term) -> bool {
+        self.restored_in < Some(term)
+    }
+
+    pub(crate) fn note_subscribed(
+        &mut self,
+        term: Term,
+        id: FrameworkId,
+        incarnation: u64,
+        is_job: bool,
+    ) {
+        // An incarnation is the time of its takeover.
+        if !self.is_durable(term) || Time::from_micros(incarnation) < self.restored_at {
+            return;
+        }
+        let is_first = !self.incarnations.contains_key(&id)
+            && id.term() > self.restored_in.unwrap_or_default();
         self.present.extend((is_job && is_first).then_some(id));
         let highest = self.incarnations.entry(id).or_default();
         *highest = incarnation.max(*highest);
@@ -128,13 +210,15 @@ impl Checker {
         self.present.remove(&id);
     }
 
-    pub(crate) fn note_torn_down(&mut self, id: FrameworkId) {
-        self.gone.insert(id);
+    pub(crate) fn note_torn_down(&mut self, term: Term, id: FrameworkId) {
+        if self.is_durable(term) {
+            self.gone.insert(id);
+        }
     }
 
     /// The leader has let a process return.
     pub(crate) fn check_return(&self, id: FrameworkId, incarnation: u64) -> Verdict {
-        require(self.incarnations[&id] <= incarnation, || {
+        require(self.incarnations.get(&id) <= Some(&incarnation), || {
             format!("a process of {id} is back after it was taken over")
         })
     }
@@ -145,9 +229,10 @@ impl Checker {
         values.len() - 1
     }
 
-    pub(crate) fn note_acknowledged(&mut self, expectation: Expectation) {
+    pub(crate) fn note_acknowledged(&mut self, term: Term, expectation: Expectation) {
         self.count("change");
         match expectation {
+            _ if !self.is_durable(term) => {}
             Expectation::Value(subject, number) => {
                 _ = self
                     .values
@@ -157,6 +242,17 @@ impl Checker {
             Expectation::Killed(task) => _ = self.killed.insert(task),
             Expectation::Removed => self.count("agent removed"),
         }
+    }
+
+    /// The store has each job that was acknowledged, and no part of a job without the rest.
+    pub(crate) fn check_stored_jobs(&self, entries: &Entries) -> Verdict {
+        let mut keys = entries.keys().filter_map(|key| key.strip_prefix("job/")?.split_once('/'));
+        let is_stored = |id: &dyn Display| entries.contains_key(&format!("job/{id}/spec"));
+        if let Some((id, _)) = keys.find(|(id, part)| *part == "standing" && !is_stored(id)) {
+            return Err(format!("the store has the progress of {id}, and not the job"));
+        }
+        let missing = self.taken.iter().find(|id| !is_stored(id));
+        require(missing.is_none(), || format!("the store lacks {missing:?}, which was acknowledged"))
     }
 
     /// The store has the last value that was acknowledged, or one that was asked for since.
@@ -174,8 +270,9 @@ impl Checker {
                 format!("{subject:?} is {value}, though another was acknowledged")
             })?;
         }
-        let missing = self.present.iter().find(|id| !stored.frameworks.contains_key(id));
-        let back = self.gone.iter().find(|id| stored.frameworks.contains_key(id));
+        let is_present = |id| matches!(stored.frameworks.get(id), Some(StoredFramework::Present { .. }));
+        let missing = self.present.iter().find(|id| !is_present(id));
+        let back = self.gone.iter().find(|id| is_present(id));
         require(missing.or(back).is_none(), || {
             format!("the store is not as was acknowledged to {missing:?} or {back:?}")
         })

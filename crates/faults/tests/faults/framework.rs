@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use offerd_client::{
-    Demand, DemandId, Event, FrameworkId, LaunchId, Ledger, Offer, Reason, Subscription, TaskSpec,
-    TaskState, Term,
+    Demand, DemandId, Event, FrameworkId, LaunchId, Ledger, Offer, Preemption, Reason,
+    Subscription, TaskSpec, TaskState, Term,
 };
 use offerd_cluster::{Closed, Error};
 use offerd_jobs::Job;
@@ -104,14 +104,23 @@ fn service_demand(count: u64) -> Demand {
 }
 
 impl World {
-    pub(crate) fn start_job(&mut self) {
+    pub(crate) fn random_job(&mut self) -> Job {
         let is_gang = self.rng.u8(..5) == 0;
         let count = if is_gang { self.rng.u64(2..=3) } else { self.rng.u64(1..40) };
-        let task = TaskSpec::new([["200", "5000", "30000"][self.rng.usize(..3)]]);
+        let mut task = TaskSpec::new([["200", "5000", "30000"][self.rng.usize(..3)]]);
+        task.preemption =
+            [Preemption::Restart, Preemption::Pause, Preemption::Pause, Preemption::Wait]
+                [self.rng.usize(..4)];
         let mut job = Job::new(task, "cpus=1".parse().unwrap(), count);
         job.role = Some(["a", "b"][self.rng.usize(..2)].parse().unwrap());
         job.placement.gang = is_gang.then_some(count as u32);
         job.give_up_after = Some(Duration::from_secs([1, 1, 600][self.rng.usize(..3)]));
+        job
+    }
+
+    pub(crate) fn start_job(&mut self) {
+        let job = self.random_job();
+        let (count, is_gang) = (job.count, job.placement.gang.is_some());
         let mut subscription = Subscription::new("job");
         subscription.failover_timeout = JOB_FAILOVER;
         self.start_process(
@@ -169,10 +178,10 @@ impl World {
         let (peer, process) = (Peer::Framework(index), &mut self.processes[index]);
         match message {
             Down::Event(event) => {
-                if let framework::Event::Subscribed { framework, incarnation, .. } = *event {
+                if let framework::Event::Subscribed { framework, incarnation, term } = *event {
                     process.subscription.confirm(framework, incarnation);
                     process.stream = self.network.connection_of(peer);
-                    self.checker.note_subscribed(framework, incarnation, process.is_job());
+                    self.checker.note_subscribed(term, framework, incarnation, process.is_job());
                     process
                         .library
                         .0
@@ -185,12 +194,12 @@ impl World {
             Down::Closed(None | Some(Closed::Unstored(_)))
             | Down::Refused(Error::Unavailable(_)) => self.hang_up(peer),
             Down::Closed(Some(Closed::Done)) => {
-                self.checker.note_torn_down(process.id().unwrap());
+                self.checker.note_torn_down(process.term, process.id().unwrap());
                 self.end_process(index);
             }
             Down::Refused(Error::NotFound(_)) if process.is_tearing_down || !process.is_job() => {
                 if let Some(id) = process.id() {
-                    self.checker.note_torn_down(id);
+                    self.checker.note_torn_down(process.term, id);
                 }
                 self.end_process(index)
             }

@@ -15,13 +15,18 @@ impl World {
         self.end_partitions();
         self.expect("every job ends", |world| {
             !world.processes.iter().any(|process| process.is_running && process.is_job())
+                && world
+                    .masters
+                    .get(&world.store.leader)
+                    .is_some_and(|leader| leader.controller.is_idle())
         })?;
         // Nobody ends an endless task, so each must be known to its framework or have been killed.
         self.expect("each service knows just what is running", Self::services_know_their_tasks)?;
         for index in 0..self.processes.len() {
             self.tear_down(index);
         }
-        self.expect("nothing is left", Self::is_empty)
+        self.expect("nothing is left", Self::is_empty)?;
+        self.check_detached_jobs()
     }
 
     fn expect(&mut self, what: &str, goal: impl Fn(&Self) -> bool) -> Verdict {
@@ -48,8 +53,9 @@ impl World {
             |kind: &str| self.store.entries.keys().filter(|key| key.starts_with(kind)).count();
         let is_clear = self.machines.iter().all(|machine| machine.keeper.is_empty())
             && self.processes.iter().all(|process| !process.is_running)
-            && [stored("framework/"), stored("stop/"), stored("drain/"), stored("agent/")]
-                == [0, 0, 0, self.machines.len()];
+            && [stored("stop/"), stored("drain/"), stored("agent/")] == [0, 0, self.machines.len()]
+            // A store that was restored keeps a mark for each framework from before that.
+            && (stored("framework/") == 0 || self.checker.restored_in.is_some());
         is_clear && {
             let status = leader.cluster.status("");
             [status.tasks, status.frameworks, status.unreachable_agents, status.agents]

@@ -16,7 +16,7 @@ impl World {
         let service = running.iter().copied().rfind(|&index| !self.processes[index].is_job());
         let process = self.rng.choice(running).filter(|_| self.rng.u8(..3) == 0);
         let peer = process.map_or(Peer::Agent(machine), Peer::Framework);
-        let fault = self.rng.u8(..22);
+        let fault = self.rng.u8(..27);
         self.trace(format_args!("fault {fault}, for {peer:?} or agent {machine}"));
         match fault {
             0 | 1 => {
@@ -59,6 +59,12 @@ impl World {
                 None => self.start_service(None),
             },
             18 => self.start_job(),
+            19 => return self.submit_job(leader),
+            20 if self.rng.bool() => return self.kill_job(leader),
+            21 if self.rng.bool() => self.store.full_until = self.within(0..20_000),
+            22 => self.take_snapshot(),
+            23 if self.rng.bool() => self.restore_snapshot(),
+            24 => self.machines[machine].disk_full_until = self.within(0..20_000),
             _ => {}
         }
         Ok(())

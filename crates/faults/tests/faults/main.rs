@@ -1,4 +1,4 @@
-//! Runs the real logic of the master, the agent, the client library and `offerd run` on a virtual clock,
+//! Runs the real logic of the master, the agent, the client library and both kinds of job on a virtual clock,
 //! with a model network, store and keeper that fail at random. `checker.rs` has what must always hold,
 //! and `healing.rs` what must hold once the faults have stopped.
 //!
@@ -6,12 +6,14 @@
 
 mod agent;
 mod checker;
+mod detached;
 mod framework;
 mod healing;
 mod injection;
 mod master;
 mod network;
 mod operator;
+mod store;
 mod world;
 
 use std::collections::BTreeMap;
@@ -74,16 +76,26 @@ fn nothing_is_lost_or_done_twice_and_the_cluster_converges() {
     for what in [
         "agent removed",
         "attempt given up",
+        "detached job",
         "drained",
         "finished",
         "lost",
         "never_started",
         "overtaken",
+        "paused",
+        "resumed",
         "revoked",
+        "rival",
         "shut out",
+        "start on a full disk",
+        "start that timed out",
+        "start that was stopped",
+        "term on a store that went back",
         "write failed",
         "write fenced",
         "write stored in spite of its error",
+        "write to a full store",
+        "write to a store that went back",
     ] {
         assert!(sum.get(what).is_some_and(|&count| count >= seeds / 200), "too few of: {what}");
     }
@@ -105,6 +117,10 @@ fn the_checker_catches_planted_bugs() {
         (Bug::AgentHidesATask, "capacity"),
         (Bug::AgentObeysRepeats, "started twice"),
         (Bug::FrameworkReturnsAsATakeover, "taken over"),
+        (Bug::JobLaunchesBeforeStoring, "times with"),
+        (Bug::MasterTrustsARestoredStore, "and not the job"),
+        (Bug::NewTermTrustsARestoredStore, "cannot subscribe"),
+        (Bug::KeeperIgnoresPauses, "capacity"),
     ] {
         let is_caught =
             |seed| simulate(seed, Some(bug), false).is_err_and(|failure| failure.contains(symptom));

@@ -1,55 +1,23 @@
-//! Masters, each for one term, and the store that they share.
-//!
-//! The store is fenced as etcd's is. Leases are not modelled: a master that has been replaced may go on
-//! acting for seconds, so safety must come from terms alone.
+//! Masters, each for one term.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::LazyLock;
 
-use fastrand::Rng;
-use offerd_cluster::{Cluster, Error, Link, Output, Record, Ticket};
-use offerd_master::records::{self, Contents, Entries, Write};
-use offerd_model::{SettingKey, Settings, Term, Time};
+use offerd_cluster::{Cluster, Error, Link, Output, Ticket};
+use offerd_master::records::{self, Position};
+use offerd_model::{Term, Time};
 
+use crate::detached::Controller;
 use crate::network::{Down, Up};
 use crate::operator::Expectation;
+use crate::store::Writer;
 use crate::world::{Bug, MASTERS, Step, Verdict, World};
-
-/// The first entries of a store. They are made once, since making a CA takes longer than a whole simulation.
-static NEW_CLUSTER: LazyLock<Vec<Write>> =
-    LazyLock::new(|| Contents::new().unwrap().begin_term(Time::default()));
-
-pub(crate) struct Store {
-    pub(crate) entries: Entries,
-    /// The only term that can write.
-    pub(crate) leader: Term,
-    pub(crate) failing_until: Time,
-}
-
-impl Store {
-    pub(crate) fn new(rng: &mut Rng) -> Self {
-        let (mut entries, mut settings) = (Entries::new(), Settings::default());
-        records::apply(&mut entries, NEW_CLUSTER.clone());
-        for (key, values) in [
-            (SettingKey::AgentTimeout, ["8s", "20s"]),
-            (SettingKey::RevokeAfter, ["500ms", "5s"]),
-            (SettingKey::OfferTimeout, ["5s", "30s"]),
-            (SettingKey::FairHalfLife, ["off", "30s"]),
-        ] {
-            settings.set(key, values[rng.usize(..2)]).unwrap();
-            records::apply(&mut entries, records::encode(&Record::Setting(key, settings.clone())));
-        }
-        Self { entries, leader: Term(0), failing_until: Time::default() }
-    }
-
-    pub(crate) fn contents(&self) -> Result<Contents, String> {
-        Contents::decode(&self.entries)
-            .map_err(|problem| format!("the store cannot be read: {problem:?}"))
-    }
-}
 
 pub(crate) struct Master {
     pub(crate) cluster: Cluster,
+    pub(crate) controller: Controller,
+    /// The last write that it has begun, and the last that has succeeded.
+    pub(crate) begun: Position,
+    pub(crate) stored: Position,
     pub(crate) frozen_until: Time,
     /// The operator's call that is under way.
     pub(crate) call: Option<(Ticket, Expectation)>,
@@ -63,13 +31,28 @@ pub(crate) struct Master {
 impl World {
     /// A master takes over, whether or not the last has gone.
     pub(crate) fn elect(&mut self) -> Verdict {
-        let (mut contents, old) = (self.store.contents()?, self.store.leader);
+        if self.now < self.store.full_until {
+            self.after(500..2000, Step::Elect);
+            return Ok(());
+        }
+        let (mut contents, old) = (self.store.contents()?, self.store.high_water.term());
+        if self.bug != Some(Bug::NewTermTrustsARestoredStore)
+            && contents.allow_for(self.store.high_water)
+        {
+            self.checker.count("term on a store that went back");
+        }
         records::apply(&mut self.store.entries, contents.begin_term(self.now));
+        let mut begun = Position::start_of(contents.term);
+        records::apply(&mut self.store.entries, [begun.advance()]);
+        self.store.high_water = self.store.high_water.max(begun);
         self.store.leader = contents.term;
         self.trace(format_args!("{:?} begins", contents.term));
         self.checker.count("term");
         let master = Master {
             cluster: Cluster::recover(contents.term, contents.cluster, self.now),
+            controller: Controller::load(contents.jobs, &mut self.rng, self.now),
+            begun,
+            stored: begun,
             frozen_until: self.now,
             call: None,
             is_suspended: false,
@@ -83,7 +66,8 @@ impl World {
         while self.masters.len() > MASTERS {
             self.crash_master(*self.masters.keys().next().unwrap())?;
         }
-        self.checker.check_store(&self.store.contents()?.cluster)?;
+        self.checker.check_store(&self.store.promises()?)?;
+        self.checker.check_stored_jobs(&self.store.entries)?;
         self.flush(contents.term)
     }
 
@@ -109,28 +93,6 @@ impl World {
         self.at(until, Step::Wake(term));
     }
 
-    pub(crate) fn write(&mut self, term: Term, writes: Vec<Write>) -> Verdict {
-        let is_fenced = term != self.store.leader && self.bug != Some(Bug::StoreIsNotFenced);
-        let fails = self.now < self.store.failing_until || self.fault_strikes(25);
-        let (is_stored, what) = match (is_fenced, fails, self.rng.bool()) {
-            (true, ..) => (false, "write fenced"),
-            (_, true, true) => (true, "write stored in spite of its error"),
-            (_, true, false) => (false, "write failed"),
-            (_, false, _) => (true, "write"),
-        };
-        self.checker.count(what);
-        if self.bug != Some(Bug::AnswersBeforeStoring) {
-            self.after(
-                0..300,
-                Step::Stored(term, if is_fenced || fails { Err(what.into()) } else { Ok(()) }),
-            );
-        }
-        if is_stored {
-            records::apply(&mut self.store.entries, writes);
-        }
-        self.checker.check_store(&self.store.contents()?.cluster)
-    }
-
     pub(crate) fn at_master(&mut self, term: Term, step: Step) -> Verdict {
         let Some(master) = self.masters.get_mut(&term) else { return Ok(()) };
         if matches!(step, Step::Up(connection, _) if self.network.is_cut(connection, true)) {
@@ -151,7 +113,8 @@ impl World {
         let (connection, message) = match step {
             Step::Up(connection, message) => (connection, message),
             Step::MasterNotices(connection) => (connection, Up::Closed),
-            Step::Stored(_, outcome) => {
+            Step::Stored(_, Writer::Jobs, outcome) => return self.note_jobs_stored(term, outcome),
+            Step::Stored(_, Writer::Cluster, outcome) => {
                 master.cluster.written(outcome, now);
                 return Ok(());
             }
@@ -185,8 +148,14 @@ impl World {
             }
         };
         if let Err(error) = admitted {
-            if matches!(&error, Error::Unavailable(why) if why.contains("has a later")) {
-                self.checker.count("overtaken");
+            match &error {
+                Error::Unavailable(why) if why.contains("has a later") => {
+                    self.checker.count("overtaken")
+                }
+                Error::Unavailable(why) if why.contains("is still there") => {
+                    self.checker.count("rival")
+                }
+                _ => {}
             }
             self.send_down(connection, Down::Refused(error));
         }
@@ -196,6 +165,7 @@ impl World {
     /// Advances a master and carries out its outputs, as the real driver does after each burst.
     pub(crate) fn flush(&mut self, term: Term) -> Verdict {
         loop {
+            self.control_jobs(term)?;
             let master = self.masters.get_mut(&term).unwrap();
             master.cluster.advance(self.now);
             let outputs = master.cluster.take_outputs();
@@ -204,9 +174,12 @@ impl World {
                     master.cluster.audit()?;
                 }
                 master.wake_at.take_if(|at| *at <= self.now);
-                if let Some(at) = master
-                    .cluster
-                    .next_deadline()
+                let deadlines =
+                    [master.cluster.next_deadline(), master.controller.next_deadline(self.now)];
+                if let Some(at) = deadlines
+                    .into_iter()
+                    .flatten()
+                    .min()
                     .filter(|&at| master.wake_at.is_none_or(|set| at < set))
                 {
                     master.wake_at = Some(at);
@@ -218,24 +191,36 @@ impl World {
         }
     }
 
+    fn send_to(&mut self, term: Term, link: Link, message: Down) {
+        if Controller::owns(link) {
+            self.masters.get_mut(&term).unwrap().controller.deliver(link, message);
+        } else {
+            self.send_down(link.0 as usize, message);
+        }
+    }
+
     fn carry_out(&mut self, term: Term, output: Output) -> Verdict {
         match output {
             Output::Order(link, order) => self.send_down(link.0 as usize, Down::Order(order)),
             Output::Event(link, event) => {
                 self.checker.check_announcement(term, &event)?;
-                self.send_down(link.0 as usize, Down::Event(event.into()));
+                self.send_to(term, link, Down::Event(event.into()));
             }
-            Output::Close(link, why) => self.send_down(link.0 as usize, Down::Closed(Some(why))),
+            Output::Close(link, why) => self.send_to(term, link, Down::Closed(Some(why))),
             Output::History(_) => {}
             Output::Notice(notice) => self.trace(format_args!("{term:?} {notice:?}")),
             Output::Write(changed) => {
                 self.trace(format_args!("{term:?} writes {changed:?}"));
                 self.after(
                     0..300,
-                    Step::Store(term, changed.iter().flat_map(records::encode).collect()),
+                    Step::Store(
+                        term,
+                        Writer::Cluster,
+                        changed.iter().flat_map(records::encode).collect(),
+                    ),
                 );
                 if self.bug == Some(Bug::AnswersBeforeStoring) {
-                    self.after(0..1, Step::Stored(term, Ok(())));
+                    self.after(0..1, Step::Stored(term, Writer::Cluster, Ok(())));
                 }
             }
             Output::Written(ticket, outcome) => {
@@ -246,8 +231,8 @@ impl World {
                     .call
                     .take_if(|(awaited, _)| *awaited <= ticket);
                 if let (Some((_, expectation)), Ok(())) = (call, outcome) {
-                    self.checker.note_acknowledged(expectation);
-                    self.checker.check_store(&self.store.contents()?.cluster)?;
+                    self.checker.note_acknowledged(term, expectation);
+                    self.checker.check_store(&self.store.promises()?)?;
                 }
             }
         }

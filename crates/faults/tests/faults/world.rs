@@ -11,8 +11,9 @@ use offerd_model::{TaskId, Term, Time};
 use crate::agent::Machine;
 use crate::checker::Checker;
 use crate::framework::Process;
-use crate::master::{Master, Store};
+use crate::master::Master;
 use crate::network::{Down, Network, Peer, Up};
+use crate::store::{Store, Writer};
 
 pub(crate) type Verdict = Result<(), String>;
 
@@ -31,6 +32,10 @@ pub(crate) enum Bug {
     AgentHidesATask,
     AgentObeysRepeats,
     FrameworkReturnsAsATakeover,
+    JobLaunchesBeforeStoring,
+    MasterTrustsARestoredStore,
+    NewTermTrustsARestoredStore,
+    KeeperIgnoresPauses,
 }
 
 #[derive(Debug, Clone)]
@@ -44,13 +49,19 @@ pub(crate) enum Step {
     Dial(Peer),
     /// A peer reports, acts on its deadlines, and looks whether its master has been replaced.
     Tick(Peer),
+    /// A start that hung goes on, or its time is up.
+    Unblock(usize, TaskId),
+    StartTimesOut(usize, TaskId),
     Exit(usize, TaskId),
     StartAgent(usize),
     Wake(Term),
     /// A write reaches the store.
-    Store(Term, Vec<Write>),
+    Store(Term, Writer, Vec<Write>),
     /// Its outcome reaches the master.
-    Stored(Term, Verdict),
+    Stored(Term, Writer, Verdict),
+    /// The holder of the leader key looks whether the store has gone back.
+    CheckStore(Term),
+    Submit,
     Elect,
     Suspend(Term, bool),
     Crash(Term),
@@ -97,6 +108,7 @@ impl World {
             world.after(0..2000, Step::StartAgent(index));
             world.after(0..2000, Step::Tick(Peer::Agent(index)));
         }
+        world.after(1..2000, Step::Submit);
         world.start_job();
         world.start_service(None);
         world
@@ -163,7 +175,7 @@ impl World {
             Step::Up(connection, _) | Step::MasterNotices(connection) => {
                 self.at_master(self.network.term_of(connection), step)
             }
-            Step::Wake(term) | Step::Stored(term, _) | Step::Suspend(term, _) => {
+            Step::Wake(term) | Step::Stored(term, ..) | Step::Suspend(term, _) => {
                 self.at_master(term, step)
             }
             Step::Down(connection, _) if self.network.is_cut(connection, false) => Ok(()),
@@ -171,9 +183,13 @@ impl World {
             Step::PeerNotices(connection) => self.at_peer(connection, Down::Closed(None)),
             Step::Dial(peer) => self.dial(peer),
             Step::Tick(peer) => self.tick(peer),
+            Step::Unblock(machine, task) => self.unblock(machine, task),
+            Step::StartTimesOut(machine, task) => self.time_out_start(machine, task),
             Step::Exit(machine, task) => self.exit(machine, task),
             Step::StartAgent(machine) => self.start_agent(machine),
-            Step::Store(term, writes) => self.write(term, writes),
+            Step::Store(term, writer, writes) => self.write(term, writer, writes),
+            Step::CheckStore(term) => self.check_store(term),
+            Step::Submit => self.submit_job(self.store.leader),
             Step::Elect => self.elect(),
             Step::Crash(term) => self.crash_master(term),
             Step::Operate => self.operate(),
@@ -193,10 +209,9 @@ impl World {
         if self.is_running(peer) || matches!(peer, Peer::Agent(_)) {
             self.after(1500..2500, Step::Tick(peer));
         }
-        let is_replaced = self
-            .network
-            .connection_of(peer)
-            .is_some_and(|connection| self.network.term_of(connection) < self.store.leader);
+        let is_replaced = self.network.connection_of(peer).is_some_and(|connection| {
+            self.network.term_of(connection) < self.store.high_water.term()
+        });
         if is_replaced && !self.fault_strikes(2) {
             self.hang_up(peer);
         }

@@ -79,7 +79,10 @@ impl Pool {
 
     fn with(name: &'static str, width: usize, keeps_threads: bool) -> Self {
         let (state, changed) = Default::default();
-        Self(Arc::new(Owner(Arc::new(Shared { name, width, keeps_threads, state, changed }))))
+        let shared = Arc::new(Shared { name, width, keeps_threads, state, changed });
+        // One thread is always there, so the pool still works when a task has used up the machine's.
+        shared.add_thread(&mut shared.lock());
+        Self(Arc::new(Owner(shared)))
     }
 
     /// Queues `work` at once. If the result is dropped before a thread has begun it, it is never done.
@@ -121,11 +124,14 @@ impl Shared {
             return self.changed.notify_one();
         }
         if self.keeps_threads || state.threads < MOST_THREADS {
-            let (shared, thread) =
-                (self.clone(), std::thread::Builder::new().name(self.name.into()));
-            // If the machine is out of threads, the call waits for one of those that there are.
-            state.threads += usize::from(thread.spawn(move || shared.work()).is_ok());
+            self.add_thread(&mut state);
         }
+    }
+
+    /// If the machine is out of threads, calls wait for those that there are.
+    fn add_thread(self: &Arc<Self>, state: &mut State) {
+        let (shared, thread) = (self.clone(), std::thread::Builder::new().name(self.name.into()));
+        state.threads += usize::from(thread.spawn(move || shared.work()).is_ok());
     }
 
     fn work(self: Arc<Self>) {

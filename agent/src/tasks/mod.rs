@@ -151,6 +151,7 @@ impl Tasks {
             followed: BTreeMap::new(),
         };
         tasks.take_over(&kept).await?;
+        ports::warn_if_ephemeral(&ports);
         let taken = tasks.all().values().flat_map(|task| &task.known.record.ports);
         let taken: Ports = taken.map(|&port| port..=port).collect();
         tasks.busy_ports.try_all(ports.iter().filter(|&port| !taken.contains(port)));

@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use offerd_jobs::scheduler::End;
 use offerd_cluster::{Stored, StoredFramework};
+use offerd_jobs::scheduler::End;
 use offerd_master::records::Entries;
 use offerd_model::framework::Event;
 use offerd_model::job::JobView;
@@ -252,7 +252,9 @@ impl Checker {
             return Err(format!("the store has the progress of {id}, and not the job"));
         }
         let missing = self.taken.iter().find(|id| !is_stored(id));
-        require(missing.is_none(), || format!("the store lacks {missing:?}, which was acknowledged"))
+        require(missing.is_none(), || {
+            format!("the store lacks {missing:?}, which was acknowledged")
+        })
     }
 
     /// The store has the last value that was acknowledged, or one that was asked for since.
@@ -270,7 +272,8 @@ impl Checker {
                 format!("{subject:?} is {value}, though another was acknowledged")
             })?;
         }
-        let is_present = |id| matches!(stored.frameworks.get(id), Some(StoredFramework::Present { .. }));
+        let is_present =
+            |id| matches!(stored.frameworks.get(id), Some(StoredFramework::Present { .. }));
         let missing = self.present.iter().find(|id| !is_present(id));
         let back = self.gone.iter().find(|id| is_present(id));
         require(missing.or(back).is_none(), || {

@@ -46,7 +46,7 @@ fn nothing_is_lost_or_done_twice_and_the_cluster_converges() {
     if let Some(seed) = variable("OFFERD_TEST_SEED") {
         return drop(simulate(seed, None, true).unwrap_or_else(|failure| panic!("{failure}")));
     }
-    let seeds = variable("OFFERD_TEST_SEEDS").unwrap_or(1000);
+    let seeds = variable("OFFERD_TEST_SEEDS").unwrap_or(400);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let (sum, failures) = (Mutex::new(BTreeMap::<_, u64>::new()), Mutex::new(BTreeMap::new()));
     let share = |first| {

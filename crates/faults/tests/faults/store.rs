@@ -62,11 +62,15 @@ impl Store {
 
     /// The records that operators and frameworks are promised. Decoding the rest at each write would take too long.
     pub(crate) fn promises(&self) -> Result<Stored, String> {
-        let is_bulk = |key: &str| ["job/", "agent/", "shares:", "past-use:"].iter().any(|kind| key.starts_with(kind));
+        let is_bulk = |key: &str| {
+            ["job/", "agent/", "shares:", "past-use:"].iter().any(|kind| key.starts_with(kind))
+        };
         let entries = self.entries.iter().filter(|(key, _)| !is_bulk(key));
         let entries = entries.map(|(key, value)| (key.clone(), value.clone())).collect();
         let contents = Contents::decode(&entries);
-        contents.map(|contents| contents.cluster).map_err(|problem| format!("the store cannot be read: {problem:?}"))
+        contents
+            .map(|contents| contents.cluster)
+            .map_err(|problem| format!("the store cannot be read: {problem:?}"))
     }
 }
 

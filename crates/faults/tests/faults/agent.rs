@@ -47,8 +47,14 @@ impl Machine {
             .map(|task| task.record.clone())
     }
 
-    fn check_capacity(&self, id: TaskId) -> Verdict {
-        let with_cpus = self.running().filter(|task| !self.without_cpus.contains(&task.record.id));
+    /// A paused task that is stopped runs through its grace on cpus that others have. So does one whose pause was still on
+    /// its way.
+    fn check_capacity(&self, id: TaskId, paused_by_masters: &BTreeSet<TaskId>) -> Verdict {
+        let with_cpus = self.running().filter(|KnownTask { record, status }| {
+            let was_paused =
+                status.state == TaskState::Stopping && paused_by_masters.contains(&record.id);
+            !was_paused && !self.without_cpus.contains(&record.id)
+        });
         let taken: u64 = with_cpus.map(|task| task.record.allocated.get(&Kind::CPUS)).sum();
         if taken > self.spec.capacity.get(&Kind::CPUS) {
             return Err(format!("{id} passes the capacity of agent {}", self.spec.name));
@@ -165,7 +171,7 @@ impl World {
         let (id, machine) = (record.id, &mut self.machines[index]);
         let mut status = Status::new(TaskState::Starting, self.now);
         machine.keeper.insert(id, KnownTask { record, status: status.clone() });
-        machine.check_capacity(id)?;
+        machine.check_capacity(id, &self.checker.paused)?;
         if self.now < machine.disk_full_until {
             self.checker.count("start on a full disk");
             self.end_unstarted(index, id, TaskState::Failed, Reason::AgentFault);

@@ -27,6 +27,8 @@ pub(crate) struct Checker {
     /// Every value that the operator has asked for, and the index of the last that was acknowledged.
     values: BTreeMap<Subject, (Vec<u64>, Option<usize>)>,
     pub(crate) killed: BTreeSet<TaskId>,
+    /// The tasks that a master has paused, and none has resumed.
+    pub(crate) paused: BTreeSet<TaskId>,
     incarnations: BTreeMap<FrameworkId, u64>,
     /// Jobs that have been told their id and have not left. The store must have these.
     present: BTreeSet<FrameworkId>,

@@ -119,7 +119,7 @@ fn the_checker_catches_planted_bugs() {
         (Bug::FrameworkReturnsAsATakeover, "taken over"),
         (Bug::JobLaunchesBeforeStoring, "times with"),
         (Bug::MasterTrustsARestoredStore, "and not the job"),
-        (Bug::NewTermTrustsARestoredStore, "cannot subscribe"),
+        (Bug::NewTermTrustsARestoredStore, "got Refused(NotFound"),
         (Bug::KeeperIgnoresPauses, "capacity"),
     ] {
         let is_caught =

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use offerd_cluster::{Cluster, Error, Link, Output, Ticket};
+use offerd_cluster::{Cluster, Error, Link, Notice, Output, Ticket};
 use offerd_master::records::{self, Position};
 use offerd_model::{Term, Time};
 
@@ -208,7 +208,14 @@ impl World {
             }
             Output::Close(link, why) => self.send_to(term, link, Down::Closed(Some(why))),
             Output::History(_) => {}
-            Output::Notice(notice) => self.trace(format_args!("{term:?} {notice:?}")),
+            Output::Notice(notice) => {
+                self.trace(format_args!("{term:?} {notice:?}"));
+                match notice {
+                    Notice::TaskPaused { task, .. } => _ = self.checker.paused.insert(task),
+                    Notice::TaskResumed { task, .. } => _ = self.checker.paused.remove(&task),
+                    _ => {}
+                }
+            }
             Output::Write(changed) => {
                 self.trace(format_args!("{term:?} writes {changed:?}"));
                 self.after(

@@ -14,7 +14,14 @@ groups:
         for: 1m
         labels: { severity: page }
         annotations:
-          summary: The master cannot write to its store. Check its disk, or etcd.
+          summary: The master cannot write to its store. `offerd status` says why, and the way out.
+
+      - alert: OfferdStoreNearlyFull
+        expr: offerd_store_nearly_full == 1
+        for: 5m
+        labels: { severity: ticket }
+        annotations:
+          summary: The store will soon be full. `offerd status` says how to make room.
 
       - alert: OfferdCertificateExpiring
         expr: offerd_certificate_expiring == 1

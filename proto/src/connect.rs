@@ -37,6 +37,10 @@ pub mod transport {
 /// The time allowed at each address for the TCP, TLS and HTTP/2 handshakes together.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// What is said of an address that takes connections and closes them. Something runs there, so it would be
+/// wrong to tell the user to start a master.
+pub(crate) const CLOSES: &str = "closes every connection, as a master does until it has reached etcd: look at its log, and check etcd";
+
 /// A connection to one master, for any of the generated clients. Clones share it.
 pub type Connection = InterceptedService<Channel, Bearer>;
 
@@ -92,6 +96,8 @@ pub(crate) async fn connect_to(
         // rustls reports a bad certificate, and a peer that speaks no TLS, as invalid data.
         if has_io_error(&error, &[InvalidData]) {
             ConnectError::Untrusted(format!("{master} is not a master of this cluster ({cause})"))
+        } else if has_io_error(&error, &[UnexpectedEof, ConnectionReset]) {
+            ConnectError::NoLeader(format!("{master} {CLOSES}"))
         } else {
             ConnectError::Unreachable(format!("{master} ({cause})"))
         }

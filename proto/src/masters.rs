@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Streaming};
 
-use crate::connect::{CONNECT_TIMEOUT, connect_to};
+use crate::connect::{CLOSES, CONNECT_TIMEOUT, connect_to};
 use crate::v1::leader_service_client::LeaderServiceClient;
 use crate::{Access, Backoff, ConnectError, Connection, MasterAddress, describe, v1};
 
@@ -263,8 +263,10 @@ async fn watch_leader(connection: Connection) -> tonic::Result<Streaming<v1::Lea
 /// most. An untrusted peer is a final error only if no other address might work.
 fn sum_up(failures: Vec<ConnectError>) -> ConnectError {
     let (mut causes, mut untrusted, mut any_is_down) = (Vec::new(), None, false);
+    let mut closing = None;
     for failure in failures {
         match &failure {
+            ConnectError::NoLeader(why) if why.ends_with(CLOSES) => closing = Some(failure),
             ConnectError::NoLeader(_) => return failure,
             ConnectError::Unreachable(cause) => {
                 any_is_down = true;
@@ -276,7 +278,7 @@ fn sum_up(failures: Vec<ConnectError>) -> ConnectError {
             }
         }
     }
-    untrusted
-        .filter(|_| !any_is_down)
+    closing
+        .or(untrusted.filter(|_| !any_is_down))
         .unwrap_or_else(|| ConnectError::Unreachable(causes.join(" or ")))
 }

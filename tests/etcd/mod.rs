@@ -9,3 +9,4 @@ mod pausing;
 mod rig;
 mod setup;
 mod snapshots;
+mod space;

@@ -70,16 +70,18 @@ impl Etcd {
     /// Runs `etcdctl` until it succeeds, and returns its output.
     #[track_caller]
     pub(super) fn ctl(&self, line: &str) -> String {
-        until(|| {
-            let mut command = Command::new("etcdctl");
-            command
-                .env("ETCDCTL_API", "3")
-                .args(["--endpoints", &self.url])
-                .args(format!("{} {line}", self.flags).split_whitespace());
-            let output =
-                command.output().expect("etcdctl is missing: install Debian's etcd-client");
-            output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
-        })
+        until(|| self.try_ctl(line))
+    }
+
+    /// Runs `etcdctl` once, and returns its output if it succeeds.
+    pub(super) fn try_ctl(&self, line: &str) -> Option<String> {
+        let mut command = Command::new("etcdctl");
+        command
+            .env("ETCDCTL_API", "3")
+            .args(["--endpoints", &self.url])
+            .args(format!("{} {line}", self.flags).split_whitespace());
+        let output = command.output().expect("etcdctl is missing: install Debian's etcd-client");
+        output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into())
     }
 }
 

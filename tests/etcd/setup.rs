@@ -130,8 +130,9 @@ fn write_certificates(cluster: &Cluster) -> [String; 3] {
 fn etcd_can_ask_for_tls_a_client_certificate_and_a_password() {
     let cluster = Cluster::unstarted();
     let [ca, cert, key] = write_certificates(&cluster);
-    let tls =
-        format!("--cert-file {cert} --key-file {key} --trusted-ca-file {ca} --client-cert-auth");
+    let tls = format!(
+        "--cert-file {cert} --key-file {key} --trusted-ca-file {ca} --client-cert-auth --quota-backend-bytes 50000000"
+    );
     let [mut etcd] = Etcd::members(&cluster, "https", &tls);
     etcd.flags = format!("--cacert {ca} --cert {cert} --key {key}");
     etcd.start();
@@ -161,6 +162,7 @@ fn etcd_can_ask_for_tls_a_client_certificate_and_a_password() {
     fs::write(cluster.path("password"), "open-sesame\r\n").unwrap();
     let master = Master::start(&cluster, 0, &format!("{} {login} --etcd-lease 20s", etcd.url));
     cluster.ok("role set a --weight 2");
+    until_eq(50_000_000, || cluster.json("status")["store"]["capacity_bytes"].clone());
     // Deleting the user makes etcd refuse the token that the master has.
     etcd.flags += " --user root:secret";
     etcd.ctl("user delete offerd");
@@ -169,4 +171,22 @@ fn etcd_can_ask_for_tls_a_client_certificate_and_a_password() {
     etcd.ctl("user grant-role offerd offerd");
     cluster.ok("role set a --weight 4");
     assert!(!master.process.stderr().contains("open-sesame"));
+}
+
+#[test]
+#[ignore = "it needs etcd"]
+fn a_master_with_a_user_runs_before_and_after_authentication_is_turned_on() {
+    let cluster = Cluster::unstarted();
+    let etcd = Etcd::plain(&cluster);
+    let password = cluster.write("password", "secret");
+    let flags = format!("--etcd-user root --etcd-password-file {password} --etcd-lease 20s");
+    let _master = Master::start(&cluster, 0, &format!("{} {flags}", etcd.url));
+    let term = cluster.json("status")["term"].as_u64().unwrap();
+    for line in ["user add root:secret", "user grant-role root root", "auth enable"] {
+        etcd.ctl(line);
+    }
+    cluster.ok("role set a --weight 2");
+    etcd.ctl("--user root:secret auth disable");
+    cluster.ok("role set a --weight 3");
+    assert_eq!(cluster.json("status")["term"], term);
 }

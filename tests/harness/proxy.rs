@@ -1,9 +1,10 @@
-//! A TCP proxy on loopback that can be cut, as by a network that drops every packet.
+//! A TCP proxy on loopback that can be cut, as by a network that drops every packet, or slowed.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Duration;
 
 pub(crate) struct Proxy {
     pub(crate) address: SocketAddr,
@@ -14,6 +15,8 @@ pub(crate) struct Proxy {
 struct State {
     is_cut: bool,
     is_over: bool,
+    /// Of each connection, in each direction.
+    bytes_per_second: Option<u32>,
     sockets: Vec<TcpStream>,
 }
 
@@ -37,6 +40,10 @@ impl Proxy {
             }
         });
         proxy
+    }
+
+    pub(crate) fn slow_to(&self, bytes_per_second: u32) {
+        self.state.lock().unwrap().bytes_per_second = Some(bytes_per_second);
     }
 
     /// Nothing passes, not even that the other side has closed.
@@ -67,6 +74,10 @@ fn relay(mut from: TcpStream, mut to: TcpStream, state: &Mutex<State>) {
     while let Ok(count @ 1..) = from.read(&mut buffer) {
         if !is_cut() && to.write_all(&buffer[..count]).is_err() {
             break;
+        }
+        let rate = state.lock().unwrap().bytes_per_second;
+        if let Some(rate) = rate {
+            thread::sleep(Duration::from_secs(count as u64) / rate);
         }
     }
     if !is_cut() {

@@ -23,7 +23,18 @@ tests:
         exp_alerts:
           - exp_labels: { severity: page }
             exp_annotations:
-              summary: The master cannot write to its store. Check its disk, or etcd.
+              summary: The master cannot write to its store. `offerd status` says why, and the way out.
+  - interval: 1m
+    input_series:
+      - { series: 'offerd_store_nearly_full', values: 0x10 1x20 }
+    alert_rule_test:
+      - { eval_time: 9m, alertname: OfferdStoreNearlyFull, exp_alerts: [] }
+      - eval_time: 17m
+        alertname: OfferdStoreNearlyFull
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations:
+              summary: The store will soon be full. `offerd status` says how to make room.
   - interval: 1m
     input_series:
       - { series: 'offerd_certificate_expiring{instance="m"}', values: 0x10 1x20 }

@@ -62,7 +62,7 @@ pub use offerd_model::past::{PastExplanation, PastWait, RolePast};
 pub use offerd_model::usage_views::{Suggestion, UsageSample, UsageView};
 pub use offerd_model::views::{
     AgentState, AgentView, ClusterView, DemandView, FairShare, FrameworkView, MasterView, RoleView,
-    SettingView, TaskFilter, TaskView,
+    SettingView, StoreState, StoreView, TaskFilter, TaskView,
 };
 pub use offerd_model::{
     AgentName, AttributeName, Attributes, Capabilities, Class, Classes, Constraint, Consumed,

@@ -49,6 +49,8 @@ coded_enum! {
         Queue = (17, "queue"),
         /// There is room, but only on agents that are to be drained before its tasks would end.
         Drain = (18, "drain"),
+        /// It is a detached job, and the master cannot store its launches.
+        Store = (19, "store"),
     }
 }
 

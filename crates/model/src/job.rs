@@ -142,5 +142,7 @@ record! {
         pub paused: u64,
         /// If it has tasks that wait: when the next should start, as the job was last told.
         pub expected_start: Option<ExpectedStart>,
+        /// Whether it has tasks that cannot start as the agents and the policy now are. Its explanation says why.
+        pub is_ruled_out: bool,
     }
 }

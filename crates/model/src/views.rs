@@ -55,6 +55,39 @@ record! {
         pub offered: Resources,
         /// Used by tasks.
         pub used: Usage,
+        /// How its store is doing. `None` if the master is of release 0.2.
+        pub store: Option<StoreView>,
+    }
+}
+
+coded_enum! {
+    /// Whether a store takes writes.
+    pub enum StoreState {
+        /// A state that this release does not know.
+        Other = (0, "other"),
+        /// It does, and has room.
+        Ok = (1, "ok"),
+        /// It does, and will soon run out of room.
+        NearlyFull = (2, "nearly_full"),
+        /// It does not. Tasks run on, but the cluster takes no changes, and detached jobs start no tasks.
+        Failing = (3, "failing"),
+    }
+}
+
+record! {
+    /// The store in which a cluster keeps its state.
+    #[derive(Serialize)]
+    pub struct StoreView from StoreViewParts {
+        /// Where it is, for people.
+        pub place: String,
+        /// Whether it takes writes.
+        pub state: StoreState,
+        /// What is wrong and the way out, unless all is well.
+        pub problem: Option<String>,
+        /// What is used of its disk, or of etcd's quota.
+        pub used_bytes: u64,
+        /// The size of that disk or quota. It is 0 until it has been measured.
+        pub capacity_bytes: u64,
     }
 }
 

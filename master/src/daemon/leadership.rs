@@ -90,7 +90,7 @@ impl Leadership {
         workers.spawn(keyring.clone().keep_stored(store.clone()));
         workers.spawn(job_controller.run());
         let mut store_check = JoinSet::new();
-        store_check.spawn(store.clone().until_gone_back());
+        store_check.spawn(store.clone().watch());
 
         let fair_shares = FairShareCache::new(driver.clone());
         local.publish_metrics(LeaderMetrics::new(

@@ -53,16 +53,9 @@ pub(crate) struct ClusterWriter {
 
 impl ClusterWriter {
     pub(crate) async fn run(mut self, store: SharedStore) {
-        let mut was_failing = false;
         while let Some(batch) = self.batches.recv().await {
             let writes: Vec<_> = batch.iter().flat_map(records::encode).collect();
             let outcome = store.write(&writes).await;
-            match (&outcome, was_failing) {
-                (Err(error), false) => tracing::error!("{error}"),
-                (Ok(()), true) => tracing::info!("the store takes writes again"),
-                _ => {}
-            }
-            was_failing = outcome.is_err();
             _ = self.driver.send(move |state, now| state.cluster_mut().written(outcome, now)).await;
         }
     }

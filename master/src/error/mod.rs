@@ -36,7 +36,9 @@ pub enum Error {
     )]
     NewerFormat { place: String, found: u32, known: u32 },
 
-    #[error("cannot write to the store {path:?} ({problem}): check its disk, and try again")]
+    #[error(
+        "cannot write to the store {path:?} ({problem}): check its disk, make room there if it is full, and try again"
+    )]
     Unwritable { path: PathBuf, problem: String },
 
     #[error(
@@ -48,6 +50,11 @@ pub enum Error {
         "etcd refuses the master ({url}: {problem}): check etcd's users and alarms, and the --etcd flags"
     )]
     EtcdRefused { url: String, problem: String },
+
+    #[error(
+        "the store in etcd is full, so etcd takes no writes (its alarm NOSPACE): run `etcdctl compact REVISION`, `etcdctl defrag --cluster` and `etcdctl alarm disarm`, and from now on give the masters --etcd-compact"
+    )]
+    EtcdFull,
 
     #[error("{0}")]
     Election(String),

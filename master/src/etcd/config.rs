@@ -63,6 +63,8 @@ pub struct EtcdConfig {
     pub login: Option<(String, String)>,
     /// How long a leader may be silent before another takes over. etcd raises it to its own minimum.
     pub lease: Duration,
+    /// Whether the leader compacts etcd. That drops the old values of every key in it, and not only this cluster's.
+    pub compacts: bool,
 }
 
 impl EtcdConfig {
@@ -75,6 +77,7 @@ impl EtcdConfig {
             identity: None,
             login: None,
             lease: Duration::from_secs(3),
+            compacts: false,
         }
     }
 

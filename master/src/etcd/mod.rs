@@ -3,6 +3,9 @@
 mod client;
 mod config;
 pub(crate) mod keys;
+mod metrics;
+mod paging;
+mod refusals;
 pub(crate) mod wire;
 
 pub(crate) use self::client::{Etcd, Timeouts};

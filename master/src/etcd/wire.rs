@@ -19,9 +19,9 @@ pub(super) fn end_of(prefix: &str) -> Vec<u8> {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Header {
+pub(crate) struct Header {
     #[prost(int64, tag = "3")]
-    pub(super) revision: i64,
+    pub(crate) revision: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -196,4 +196,25 @@ pub(super) struct AuthenticateRequest {
 pub(super) struct AuthenticateResponse {
     #[prost(string, tag = "2")]
     pub(super) token: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct CompactionRequest {
+    #[prost(int64, tag = "1")]
+    pub(super) revision: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct MemberStatus {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) header: Option<Header>,
+    /// The size of its file, which is what the quota limits. It shrinks only when it is defragmented.
+    #[prost(int64, tag = "3")]
+    pub(crate) file_bytes: i64,
+    /// They include the alarms.
+    #[prost(string, repeated, tag = "8")]
+    pub(crate) errors: Vec<String>,
+    /// The part of the file that is not free to be used again.
+    #[prost(int64, tag = "9")]
+    pub(crate) bytes_in_use: i64,
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::TryStreamExt;
-use offerd_model::views::{AgentState, AgentView, ClusterView, RoleView};
+use offerd_model::views::{AgentState, AgentView, ClusterView, RoleView, StoreState, StoreView};
 use offerd_model::{LendingState, Usage, limits};
 use offerd_resources::{Kind, Resources};
 use tokio::sync::watch;
@@ -39,13 +39,7 @@ impl LeaderMetrics {
         let cluster = self.driver.read(|cluster, _| cluster.status("")).await?;
         let standbys = self.status.borrow().standbys().len();
         metrics.add("standbys", "Masters that stand by.", &[], standbys as f64);
-        let is_failing = self.store.is_failing();
-        metrics.add(
-            "store_failing",
-            "1 if the last write to the store failed.",
-            &[],
-            is_failing.into(),
-        );
+        add_store(&mut metrics, &self.store.view());
         add_cluster(&mut metrics, &cluster);
 
         let agents = self.driver.pages(|cluster, after, _| cluster.agents(after));
@@ -71,6 +65,22 @@ impl LeaderMetrics {
             add_role(&mut metrics, role, fair_share, &cluster.capacity);
         }
         Ok(metrics)
+    }
+}
+
+fn add_store(metrics: &mut MetricSet, store: &StoreView) {
+    let is = |state| f64::from(store.state == state);
+    for (name, help, value) in [
+        ("store_failing", "1 if the store refuses writes.", is(StoreState::Failing)),
+        ("store_nearly_full", "1 if it will soon run out of room.", is(StoreState::NearlyFull)),
+        (
+            "store_used_bytes",
+            "What is used of its disk, or of etcd's quota.",
+            store.used_bytes as f64,
+        ),
+        ("store_capacity_bytes", "The size of that disk or quota.", store.capacity_bytes as f64),
+    ] {
+        metrics.add(name, help, &[], value);
     }
 }
 

@@ -19,7 +19,7 @@ use super::replies::{Replies, Reply, parse, reply, to_completion};
 use super::uploads::Uploads;
 use crate::access::{Caller, caller};
 use crate::controllers::{JobRequest, Jobs};
-use crate::driver::DriverHandle;
+use crate::driver::{DriverHandle, DriverState};
 use crate::error::status::{internal, invalid};
 use crate::history::{ArchiveKind, Archives, Retention, event, next_piece};
 
@@ -98,7 +98,13 @@ impl JobService for JobApi {
         by.admit_role(&mut job.role)?;
         by.admit_task(&mut job.task)?;
         job.submitted_by = Some(by.name().into());
-        reply(self.jobs.request(JobRequest::Submit(Box::new(job))).await?)
+        let demand = job.demand();
+        let mut job = self.jobs.request(JobRequest::Submit(Box::new(job))).await?;
+        // The job has been taken, so the call succeeds even if the term ends now.
+        let judge =
+            move |state: &mut DriverState, now| state.cluster_mut().would_rule_out(&demand, now);
+        job.is_ruled_out = self.driver.ask(judge).await.unwrap_or(false);
+        reply(job)
     }
 
     async fn kill_job(&self, request: Request<v1::JobRequest>) -> Reply<v1::Job> {

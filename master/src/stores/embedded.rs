@@ -48,6 +48,10 @@ impl Embedded {
         Self { path, database: None, left_as: None }
     }
 
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Describes the store in a message.
     pub(crate) fn place(&self) -> String {
         format!("the store {:?}", self.path)

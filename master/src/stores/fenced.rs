@@ -48,6 +48,10 @@ impl Fenced {
         Self { etcd, leader_key, counted: 0, has_gone_back: false, may_have_log: true }
     }
 
+    pub(super) fn etcd(&self) -> &Etcd {
+        &self.etcd
+    }
+
     pub(super) async fn read_all(&mut self, extent: Extent) -> Result<Entries, Error> {
         let counter = self.etcd.read(keys::COUNTER, Timeouts::LONG).await?.remove("");
         let counted = counter.and_then(|pair| String::from_utf8(pair.value).ok()?.parse().ok());

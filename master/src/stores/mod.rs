@@ -9,8 +9,10 @@ mod backup;
 mod data_dir;
 mod embedded;
 mod fenced;
+mod health;
 mod high_water;
 mod shared;
+mod space;
 
 use tokio::task::block_in_place;
 
@@ -20,9 +22,12 @@ pub use self::backup::{Backup, Place, back_up};
 pub(crate) use self::data_dir::DataDir;
 pub(crate) use self::embedded::Embedded;
 pub(crate) use self::fenced::{Fenced, read_some as read_from_etcd};
+pub(crate) use self::health::StoreHealth;
 pub(crate) use self::high_water::HighWaterMark;
-pub(crate) use self::shared::{SharedStore, StoreHealth};
+pub(crate) use self::shared::SharedStore;
+use self::space::SpaceGauge;
 use crate::error::Error;
+use crate::etcd::Etcd;
 use crate::records::{Entries, Position, Write};
 
 /// How much of a store to read.
@@ -40,6 +45,29 @@ pub(crate) enum Store {
 }
 
 impl Store {
+    /// Describes the store in a message.
+    fn place(&self) -> String {
+        match self {
+            Self::Embedded(store) => store.place(),
+            Self::Etcd(store) => store.etcd().place(),
+        }
+    }
+
+    /// A new connection to etcd, if the store is there.
+    fn etcd(&self) -> Option<Etcd> {
+        match self {
+            Self::Embedded(_) => None,
+            Self::Etcd(store) => Some(store.etcd().apart()),
+        }
+    }
+
+    fn gauge(&self) -> SpaceGauge {
+        match self {
+            Self::Embedded(store) => SpaceGauge::Disk(store.path().into()),
+            Self::Etcd(store) => SpaceGauge::of_etcd(store.etcd().apart()),
+        }
+    }
+
     pub(crate) async fn read_all(&mut self, extent: Extent) -> Result<Entries, Error> {
         match self {
             Self::Embedded(store) => block_in_place(|| store.read_all(extent)),

@@ -113,6 +113,7 @@ impl From<JobView> for v1::Job {
             priority,
             paused,
             expected_start,
+            is_ruled_out,
         } = view.into();
         Self {
             id: id.to_string(),
@@ -137,6 +138,7 @@ impl From<JobView> for v1::Job {
             priority,
             paused,
             expected_start: expected_start.map(Into::into),
+            is_ruled_out,
         }
     }
 }
@@ -168,6 +170,7 @@ impl TryFrom<v1::Job> for JobView {
             priority,
             paused,
             expected_start,
+            is_ruled_out,
         } = wire;
         let view = JobViewParts {
             id: id.parse()?,
@@ -192,6 +195,7 @@ impl TryFrom<v1::Job> for JobView {
             priority,
             paused,
             expected_start: expected_start.map(Into::into),
+            is_ruled_out,
         };
         Ok(view.into())
     }

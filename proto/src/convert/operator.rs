@@ -5,8 +5,8 @@ use std::sync::Arc;
 use offerd_model::views::{
     AgentState, AgentView, AgentViewParts, ClusterView, ClusterViewParts, DemandView,
     DemandViewParts, FairShare, FairShareParts, FrameworkView, FrameworkViewParts, MasterView,
-    MasterViewParts, RoleView, RoleViewParts, SettingView, SettingViewParts, TaskFilter,
-    TaskFilterParts, TaskView, TaskViewParts,
+    MasterViewParts, RoleView, RoleViewParts, SettingView, SettingViewParts, StoreState, StoreView,
+    StoreViewParts, TaskFilter, TaskFilterParts, TaskView, TaskViewParts,
 };
 use offerd_model::{Attributes, Invalid, Term};
 
@@ -39,6 +39,7 @@ impl From<ClusterView> for v1::Cluster {
             borrowed,
             offered,
             used,
+            store,
         } = view.into();
         Self {
             leader,
@@ -59,6 +60,7 @@ impl From<ClusterView> for v1::Cluster {
             borrowed: Some((&borrowed).into()),
             offered: Some((&offered).into()),
             used: Some(used.into()),
+            store: store.map(Into::into),
         }
     }
 }
@@ -86,6 +88,7 @@ impl TryFrom<v1::Cluster> for ClusterView {
             standbys,
             suspended,
             awaited_agents,
+            store,
         } = wire;
         let view = ClusterViewParts {
             leader,
@@ -106,8 +109,26 @@ impl TryFrom<v1::Cluster> for ClusterView {
             borrowed: field(borrowed)?,
             offered: field(offered)?,
             used: usage(used),
+            store: store.map(Into::into),
         };
         Ok(view.into())
+    }
+}
+
+impl From<StoreView> for v1::Store {
+    fn from(view: StoreView) -> Self {
+        let StoreViewParts { place, state, problem, used_bytes, capacity_bytes } = view.into();
+        let (state, problem) = (state.code(), problem.unwrap_or_default());
+        Self { place, state, problem, used_bytes, capacity_bytes }
+    }
+}
+
+impl From<v1::Store> for StoreView {
+    fn from(wire: v1::Store) -> Self {
+        let v1::Store { place, state, problem, used_bytes, capacity_bytes } = wire;
+        let state = StoreState::from_code(state).unwrap_or(StoreState::Other);
+        StoreViewParts { place, state, problem: non_empty(problem), used_bytes, capacity_bytes }
+            .into()
     }
 }
 

@@ -4,6 +4,7 @@ mod commands;
 mod configuration;
 mod dashboard;
 mod draining;
+mod full_disk;
 mod history;
 mod monitoring;
 mod option_sources;

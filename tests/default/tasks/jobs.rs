@@ -169,3 +169,29 @@ fn a_job_that_does_not_exist_is_named() {
         cluster.offerd(&format!("job {verb} j1-9")).failed(1, &["there is no job j1-9"]);
     }
 }
+
+#[test]
+fn a_detached_job_that_can_never_start_is_taken_with_a_warning() {
+    let cluster = Cluster::with_agents(1, "cpus=2,mem=8GiB,gpus=4");
+    cluster.ok("role set small --limit cpus=1");
+    for (flags, cause) in [
+        ("--gpus 8", "no agent could ever fit"),
+        ("--resources licences=1", "no agent could ever fit"),
+        ("--constraint rack=z", "meets `rack=z`"),
+        ("--role small --cpus 2", "limit"),
+        ("--guaranteed", "no guarantee"),
+        ("--gang -n 3 --ports 0", "could never fit 3 tasks"),
+    ] {
+        let outcome = cluster.offerd(&format!("run --detach {flags} -- true"));
+        assert!(
+            outcome.stderr.contains("warning") && outcome.stderr.contains(cause),
+            "{outcome:?}"
+        );
+        assert_eq!(cluster.job(outcome.succeeded().trim_end())["is_ruled_out"], true);
+    }
+    // A job that only has to wait for room gets no warning.
+    for _ in 0..2 {
+        let outcome = cluster.offerd(&format!("run --detach --gpus 4 $ {UNTIL_GO}"));
+        assert_eq!((outcome.code, outcome.stderr.as_str()), (0, ""));
+    }
+}

@@ -44,6 +44,9 @@ pub(crate) struct EtcdFlags {
     /// How long the leader may be silent before another takes over [default: 3s]
     #[arg(long, value_name = "DUR")]
     etcd_lease: Option<Text<Lease>>,
+    /// Compact etcd as it fills. That drops the old values of all its keys, also those of other programs
+    #[arg(long)]
+    etcd_compact: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -69,6 +72,7 @@ impl Options for EtcdFlags {
         check_needs(&[
             (("etcd-prefix", self.etcd_prefix.is_some()), etcd),
             (("etcd-lease", self.etcd_lease.is_some()), etcd),
+            (("etcd-compact", self.etcd_compact), etcd),
             (ca, etcd),
             (cert, ca),
             (cert, key),
@@ -100,6 +104,7 @@ impl EtcdFlags {
         let mut config = EtcdConfig::new(self.etcd.into_iter().map(|Text(url)| url).collect());
         config.prefix = self.etcd_prefix.unwrap_or(config.prefix);
         config.lease = self.etcd_lease.map_or(config.lease, |Text(Lease(lease))| lease);
+        config.compacts = self.etcd_compact;
         config.ca = read(self.etcd_ca)?;
         config.identity = read(self.etcd_cert)?.zip(read(self.etcd_key)?);
         if let Some(user) = self.etcd_user {

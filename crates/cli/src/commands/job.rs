@@ -2,7 +2,7 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use offerd_client::{Account, Client, DemandExplanation, JobId, JobState, JobView};
+use offerd_client::{Account, Client, DemandExplanation, JobId, JobState, JobView, StoreState};
 use serde::Serialize;
 
 use super::run::conclude;
@@ -62,6 +62,9 @@ struct Report {
     job: JobView,
     /// Why its tasks wait now.
     waiting: Option<DemandExplanation>,
+    /// What is wrong with the store, if it is failing and the job has not ended. The job's counts are then
+    /// those that were last stored.
+    store_problem: Option<String>,
     history: Option<Account>,
 }
 
@@ -116,6 +119,7 @@ const FIELDS: &[Column<Report>] = &[
     ("Waiting", |report| {
         report.waiting.as_ref().map(|why| why.summary.clone()).unwrap_or_default()
     }),
+    ("Store", |report| report.store_problem.clone().unwrap_or_default()),
     ("Waited", |report| {
         report.past(|past| {
             past.waits
@@ -217,7 +221,10 @@ async fn report(client: &Client, id: JobId) -> Result<Report> {
         None => None,
     };
     job.expected_start = waiting.as_ref().and_then(|why| why.expected_start);
-    Ok(Report { job, waiting, history: accounts.roles.pop() })
+    let store = if job.ended_at.is_none() { client.status().await?.store } else { None };
+    let store_problem =
+        store.filter(|store| store.state == StoreState::Failing).and_then(|store| store.problem);
+    Ok(Report { job, waiting, store_problem, history: accounts.roles.pop() })
 }
 
 async fn wait(client: &Client, id: JobId) -> Result<u8> {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use nix::unistd::{User, geteuid};
 use offerd_client::{
-    Class, Classes, ErrorKind, Files, Invalid, Kind, Lends, Preemption, Resources, RoleName,
-    Status, TaskSpec, parse_duration,
+    Class, Classes, Client, ErrorKind, Files, Invalid, JobId, JobView, Kind, Lends, Preemption,
+    Resources, RoleName, Status, TaskSpec, parse_duration,
 };
 use offerd_jobs::{Controls, Job, Progress};
 use tokio::sync::{mpsc, watch};
@@ -22,6 +22,9 @@ const DEFAULT_SHAPE: &str = "cpus=1,mem=1GiB";
 const DEFAULT_SHAPE_IN_A_GANG: &str = "cpus=1,mem=1GiB,ports=1";
 /// How many pieces of output can be queued for printing.
 const NOTICES: usize = 64;
+/// How often, and for how long, to ask why a job that was just submitted cannot start.
+const EXPLAIN_EVERY: Duration = Duration::from_millis(20);
+const EXPLAIN_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -277,21 +280,39 @@ async fn submit(mut job: Job, files: Option<Files>, target: &Target) -> Result<(
         client.upload(&files, None).await?;
         job.task.files = Some(files.id().clone());
     }
-    let id = client
-        .submit_job(&job)
-        .await
-        .map_err(|error| match error.kind() {
+    let JobView { id, is_ruled_out, .. } =
+        client.submit_job(&job).await.map_err(|error| match error.kind() {
             ErrorKind::Unavailable => {
                 anyhow!("{error}. `offerd job list` shows whether the job was taken")
             }
             _ => error.into(),
-        })?
-        .id;
+        })?;
     say!("{id}")?;
+    if is_ruled_out {
+        warn_of_endless_wait(&client, id).await;
+    }
     if io::stdout().is_terminal() {
         remark!("Follow it with `offerd job show {id}`, `job logs -f {id}` or `job wait {id}`");
     }
     Ok(())
+}
+
+/// A job can be explained only once it has stated its demand, which is a moment after it was taken.
+async fn warn_of_endless_wait(client: &Client, id: JobId) {
+    let explain = async {
+        loop {
+            match client.explain(&id.to_string()).await.map(|mut why| why.demands.pop()) {
+                Ok(Some(why)) => return format!("{}. {}", why.summary, why.advice.join(" ")),
+                _ => tokio::time::sleep(EXPLAIN_EVERY).await,
+            }
+        }
+    };
+    let why = tokio::time::timeout(EXPLAIN_WITHIN, explain).await;
+    let why = why.unwrap_or_else(|_| format!("`offerd explain {id}` says why"));
+    remark!(
+        "offerd: warning: job {id} is queued, but cannot start as things stand: {}",
+        why.trim()
+    );
 }
 
 /// The exit status of a job that has ended.

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use offerd_client::{ClusterView, Kind, Resources};
+use offerd_client::{ClusterView, Kind, Resources, StoreView};
 
 use crate::render::{self, Column, Format, ago, amount, resources, say};
 use crate::target::Target;
@@ -9,6 +9,12 @@ const FIELDS: &[Column<ClusterView>] = &[
         format!("{} (offerd {}, up {})", cluster.leader, cluster.version, ago(cluster.started_at))
     }),
     ("Suspended", |cluster| cluster.suspended.clone().unwrap_or_default()),
+    ("Store", |cluster| match &cluster.store {
+        Some(StoreView { state, problem: Some(problem), .. }) => {
+            format!("{}: {problem}", state.as_str().replace('_', " "))
+        }
+        _ => String::new(),
+    }),
     ("Standbys", |cluster| {
         let each = cluster
             .standbys

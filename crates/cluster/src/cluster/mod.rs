@@ -10,11 +10,14 @@ mod from_frameworks;
 mod from_operators;
 mod queries;
 
+use std::collections::BTreeSet;
+
 use offerd_allocator::{Allocator, Baseline};
-use offerd_model::{Term, Time};
+use offerd_model::{FrameworkId, Term, Time};
 
 use crate::agents::{Agent, Agents};
 use crate::demands::Demands;
+use crate::explain::UnstoredJobs;
 use crate::frameworks::Frameworks;
 use crate::offers::Offers;
 use crate::outbox::{Link, Outbox, Output};
@@ -49,6 +52,7 @@ pub struct Cluster {
     questions: OpenQuestions,
     usage: UsageTracker,
     past: Past,
+    unstored_jobs: UnstoredJobs,
 
     timers: Timers,
     store: WriteBehind,
@@ -107,6 +111,7 @@ impl Cluster {
             questions: OpenQuestions::default(),
             usage: UsageTracker::default(),
             past,
+            unstored_jobs: UnstoredJobs::default(),
             timers,
             store: WriteBehind::new(has_store),
             outbox: Outbox::new(has_store),
@@ -125,6 +130,11 @@ impl Cluster {
             self.frameworks.restart_failover_timeouts(&mut self.timers, now);
         }
         self.suspended = why;
+    }
+
+    /// Says which detached jobs the master cannot store, and why, so that their explanations name the store.
+    pub fn set_unstored_jobs(&mut self, frameworks: BTreeSet<FrameworkId>, why: String) {
+        self.unstored_jobs = UnstoredJobs::new(frameworks, why);
     }
 
     /// Acts on every deadline up to `now`, and allocates.

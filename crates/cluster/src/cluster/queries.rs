@@ -14,7 +14,7 @@ use offerd_model::views::{
     AgentView, ClusterView, FrameworkView, RoleView, SettingView, TaskFilter, TaskView,
 };
 use offerd_model::{
-    AgentName, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings, TaskId, Time,
+    AgentName, Demand, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings, TaskId, Time,
 };
 use offerd_resources::Resources;
 
@@ -23,6 +23,7 @@ use crate::dry_run::{DryRun, DryRunOutcome};
 use crate::error::Error;
 use crate::explain::{Explainer, find_subject};
 use crate::messages;
+use crate::needs;
 use crate::outbox::Link;
 use crate::ownership::Ownership;
 use crate::page::{PAGE_ENTRIES, Page};
@@ -55,7 +56,7 @@ impl Cluster {
         Page::of(PAGE_ENTRIES, names, |name, ()| self.role(name))
     }
 
-    /// Adds to a job what the store does not have: its paused tasks, and when its next task should start.
+    /// Adds to a job what the store does not have: its paused tasks, whether it can run, and when its next task should start.
     pub fn complete_job(&self, job: &mut JobView, now: Time) {
         let Some(&id) = job.frameworks.last().filter(|_| job.ended_at.is_none()) else { return };
         job.paused = self
@@ -66,8 +67,24 @@ impl Cluster {
             .demands
             .of_framework(id)
             .filter(|demand| self.allocator.unmet(demand.key()) != Some(0));
+        job.is_ruled_out = self.demands.of_framework(id).any(|demand| demand.is_ruled_out());
         job.expected_start =
             waiting.find_map(|demand| demand.expected_start()).filter(|start| start.at >= now);
+    }
+
+    /// Whether waiting could not help a demand, since no agent meets it or the policy forbids it. The demand must be
+    /// valid.
+    ///
+    /// Only the allocator knows all the rules, and it judges only demands that it has. So it is given this one, and
+    /// the demand is withdrawn again before any round can see it.
+    pub fn would_rule_out(&mut self, demand: &Demand, now: Time) -> bool {
+        let framework = self.allocator.add_framework();
+        let stated = needs::with_constraints(demand);
+        let key = self.allocator.add_demand(framework, &stated, demand.count, now);
+        let is_ruled_out = self.allocator.is_ruled_out(key);
+        self.allocator.withdraw_demand(key, now);
+        self.allocator.remove_framework(framework);
+        is_ruled_out
     }
 
     /// One agent.
@@ -265,6 +282,7 @@ impl Cluster {
             frameworks: &self.frameworks,
             past: &self.past,
             policy: self.policy.get(),
+            unstored: &self.unstored_jobs,
             now,
         }
     }

@@ -93,6 +93,11 @@ impl Demand {
         self.expected_start
     }
 
+    /// Whether it wants more, and waiting cannot help it.
+    pub(crate) fn is_ruled_out(&self) -> bool {
+        self.told_ruled_out
+    }
+
     pub(crate) fn spec(&self) -> &Spec {
         &self.spec
     }

@@ -8,6 +8,7 @@ use offerd_model::explanation::{
 };
 use offerd_model::{RoleName, Time, limits};
 
+use super::UnstoredJobs;
 use super::advice::Advice;
 use super::subject::Subject;
 use super::text::ExplanationText;
@@ -26,6 +27,7 @@ pub(crate) struct Explainer<'a> {
     pub(crate) frameworks: &'a Frameworks,
     pub(crate) past: &'a Past,
     pub(crate) policy: &'a Policy,
+    pub(crate) unstored: &'a UnstoredJobs,
     pub(crate) now: Time,
 }
 
@@ -44,7 +46,10 @@ impl Explainer<'_> {
             ),
             Subject::Framework(id, key) => {
                 let demands = self.demands.of_framework(id).map(|demand| demand.key());
-                let waiting = demands.filter(|&demand| self.allocator.unmet(demand) != Some(0));
+                // An unstored job waits even if all that it wants is on offer.
+                let waiting = demands.filter(|&demand| {
+                    self.allocator.unmet(demand) != Some(0) || self.unstored.contains(id)
+                });
                 (
                     self.allocator.framework_roles(key).into_iter().cloned().collect(),
                     waiting.collect(),
@@ -108,7 +113,9 @@ impl Explainer<'_> {
             agents: diagnosis.agents,
             expected_start: diagnosis.expected_start,
         };
-        explanation.into()
+        let mut explanation = explanation.into();
+        self.unstored.correct(&mut explanation);
+        explanation
     }
 
     /// If drains are all that keeps a demand off the agents that could run it: the first end of one.

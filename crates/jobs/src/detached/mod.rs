@@ -91,6 +91,11 @@ impl Detached {
         &self.scheduler.job
     }
 
+    /// The framework that runs it, once it has subscribed.
+    pub fn framework(&self) -> Option<FrameworkId> {
+        self.subscription.resume
+    }
+
     pub fn ended_at(&self) -> Option<Time> {
         self.ended_at
     }
@@ -272,9 +277,10 @@ impl Detached {
             ended_at: self.ended_at,
             submitted_by: job.submitted_by.clone(),
             priority: job.task.priority,
-            // These two are not stored. The master adds them when it is asked for the job.
+            // These three are not stored. The master adds them when it is asked for the job.
             paused: 0,
             expected_start: None,
+            is_ruled_out: false,
         };
         view.into()
     }

@@ -127,8 +127,7 @@ impl JobController {
 
         let must_write = self.writer.write_at().is_some_and(|at| at <= now)
             || replies.iter().any(|(outcome, _)| outcome.is_ok());
-        let stored =
-            if must_write { self.writer.write(&mut self.table, now).await } else { Ok(()) };
+        let stored = if must_write { self.write(now).await? } else { Ok(()) };
         for (outcome, reply) in replies {
             _ = reply.send(outcome.and_then(|id| self.confirm(id, &stored)));
         }
@@ -140,6 +139,22 @@ impl JobController {
 
         let timers = [self.table.next_timer(), self.writer.write_at()];
         Ok(started + (timers.into_iter().flatten().fold(self.clean_up_at, Time::min) - now))
+    }
+
+    /// Stores what has changed, and tells the cluster which jobs are held up if that fails. The outer error
+    /// means that the term has ended.
+    async fn write(&mut self, now: Time) -> Result<Result<(), String>, Status> {
+        let had_unstored = self.writer.is_failing();
+        let stored = self.writer.write(&mut self.table, now).await;
+        if had_unstored || stored.is_err() {
+            let jobs = self.writer.unstored().filter_map(|id| self.table.get(id));
+            let frameworks = jobs.filter_map(Detached::framework).collect();
+            let why = stored.clone().err().unwrap_or_default();
+            self.driver
+                .send(|state, _| state.cluster_mut().set_unstored_jobs(frameworks, why))
+                .await?;
+        }
+        Ok(stored)
     }
 
     fn deliver(&mut self, delivery: Delivery<JobId>, now: Time) {

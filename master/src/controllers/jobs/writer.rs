@@ -31,16 +31,27 @@ pub(super) struct JobWriter {
     views: StoredViews,
     changes: BTreeMap<JobId, Change>,
     write_at: Option<Time>,
+    is_failing: bool,
 }
 
 impl JobWriter {
     pub(super) fn new(store: SharedStore, views: StoredViews) -> Self {
-        Self { store, views, changes: BTreeMap::new(), write_at: None }
+        Self { store, views, changes: BTreeMap::new(), write_at: None, is_failing: false }
     }
 
     /// When [`JobWriter::write`] must be called at the latest.
     pub(super) fn write_at(&self) -> Option<Time> {
         self.write_at
+    }
+
+    /// Whether the last write failed.
+    pub(super) fn is_failing(&self) -> bool {
+        self.is_failing
+    }
+
+    /// The jobs that the store does not have as they are.
+    pub(super) fn unstored(&self) -> impl Iterator<Item = JobId> {
+        self.changes.keys().copied()
     }
 
     pub(super) fn submitted(&mut self, id: JobId, now: Time) {
@@ -104,6 +115,7 @@ impl JobWriter {
                 }
             }
         }
+        self.is_failing = outcome.is_err();
         self.write_at = outcome.is_err().then_some(now + RETRY_AFTER);
         outcome
     }

@@ -26,6 +26,8 @@ pub(super) struct Membership {
     tokens: OwnTokens,
     /// See [`Authority::cluster_id`]. `None` while neither etcd nor the data folder has had a cluster.
     cluster_id: Option<String>,
+    /// The authority that etcd had when this master started.
+    found: Option<Authority>,
     joined: Option<Joined>,
 }
 
@@ -47,12 +49,17 @@ impl Membership {
         Ok(Self {
             tokens: OwnTokens::kept_or_new(data_dir, |hash| records::credential(&entries, hash))?,
             cluster_id: authority.as_ref().map(Authority::cluster_id),
+            found: authority,
             joined: None,
         })
     }
 
     pub(super) fn credentials(&self) -> Credentials {
         self.tokens.credentials()
+    }
+
+    pub(super) fn found_authority(&self) -> Option<&Authority> {
+        self.found.as_ref()
     }
 
     pub(super) fn has_joined(&self) -> bool {

@@ -27,6 +27,7 @@ use crate::election::{
 use crate::error::Error;
 use crate::etcd::Etcd;
 use crate::services;
+use crate::tls::Authority;
 
 pub(super) async fn run(
     mut etcd: Etcd,
@@ -108,6 +109,10 @@ impl Replica {
         ready: impl FnOnce(),
     ) -> Result<Infallible, Error> {
         let mut ready = Some(ready);
+        self.publish(&ElectionView::default());
+        if let Some(authority) = self.membership.found_authority() {
+            self.serve_refusals(authority)?;
+        }
         loop {
             let is_replaced = match self.wait_for_change(&mut views).await {
                 Err(error @ Error::WentBack(_)) => {
@@ -130,6 +135,7 @@ impl Replica {
                 Err(
                     error @ (Error::EtcdAway { .. }
                     | Error::EtcdRefused { .. }
+                    | Error::EtcdFull
                     | Error::Deposed
                     | Error::WentBack(_)),
                 ) => {
@@ -184,13 +190,20 @@ impl Replica {
         if self.membership.has_joined() {
             self.membership.update_files(&self.local, view.other_addresses());
         } else if let Some(authority) = self.membership.confirm(&mut self.etcd).await? {
-            // Only now does this master have a certificate with which to tell a peer anything.
-            let (queue, incoming) = ConnectionQueue::new();
-            let identity = self.local.identity(&authority)?;
-            tokio::spawn(services::serve_refusals(incoming, identity, self.refusal.subscribe()));
-            self.proxy.set_fallback(queue);
+            if self.membership.found_authority().is_none() {
+                self.serve_refusals(&authority)?;
+            }
             self.membership.join(&authority, &self.local, view.other_addresses())?;
         }
+        Ok(())
+    }
+
+    /// A master needs the cluster's authority for a certificate, without which it can tell a peer nothing.
+    fn serve_refusals(&self, authority: &Authority) -> Result<(), Error> {
+        let ((queue, incoming), identity) =
+            (ConnectionQueue::new(), self.local.identity(authority)?);
+        tokio::spawn(services::serve_refusals(incoming, identity, self.refusal.subscribe()));
+        self.proxy.set_fallback(queue);
         Ok(())
     }
 

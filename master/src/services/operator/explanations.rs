@@ -5,6 +5,8 @@ use std::sync::Arc;
 use offerd_cluster::Cluster;
 use offerd_model::JobId;
 use offerd_model::explanation::Explanation;
+use offerd_model::job::JobView;
+use offerd_model::views::StoreState;
 use tonic::{Code, Status};
 
 use crate::access::Caller;
@@ -12,12 +14,14 @@ use crate::controllers::Jobs;
 use crate::driver::{DriverHandle, FairShareCache};
 use crate::services::Backend;
 use crate::services::job::find_job;
+use crate::stores::StoreHealth;
 
 #[derive(Debug)]
 pub(super) struct Explanations {
     driver: DriverHandle,
     fair_shares: FairShareCache,
     jobs: Jobs,
+    store: StoreHealth,
 }
 
 impl Explanations {
@@ -26,6 +30,7 @@ impl Explanations {
             driver: backend.driver.clone(),
             fair_shares: backend.fair_shares.clone(),
             jobs: backend.jobs.clone(),
+            store: backend.store.health(),
         }
     }
 
@@ -41,7 +46,7 @@ impl Explanations {
         match self.driver.request(explain).await {
             Err(missing) if missing.code() == Code::NotFound => {
                 let job = self.jobs.latest_named(subject.trim(), by.reach());
-                Err(job.map_or(missing, |job| not_running(job.id)))
+                Err(job.map_or(missing, |job| self.not_running(&job)))
             }
             answer => answer,
         }
@@ -56,13 +61,16 @@ impl Explanations {
         let job = find_job(&self.jobs, id, by)?;
         match job.frameworks.last() {
             Some(framework) if job.ended_at.is_none() => Ok(framework.to_string()),
-            _ => Err(not_running(id)),
+            _ => Err(self.not_running(&job)),
         }
     }
-}
 
-fn not_running(id: JobId) -> Status {
-    Status::failed_precondition(format!(
-        "job {id} is not running: `offerd job show {id}` says how it stands"
-    ))
+    /// A job has no framework until that is stored, so a failing store can be what it waits for.
+    fn not_running(&self, JobView { id, ended_at, .. }: &JobView) -> Status {
+        let store = self.store.view();
+        let why =
+            store.problem.filter(|_| store.state == StoreState::Failing && ended_at.is_none());
+        let why = why.unwrap_or_else(|| format!("`offerd job show {id}` says how it stands"));
+        Status::failed_precondition(format!("job {id} is not running: {why}"))
+    }
 }

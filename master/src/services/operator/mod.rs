@@ -8,7 +8,7 @@ mod stops;
 
 use std::sync::Arc;
 
-use futures_util::stream::{self, StreamExt};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 use offerd_cluster::{Change, Cluster, Drain, Error, Page};
 use offerd_model::events::{EventFilter, EventKind, EventView};
 use offerd_model::outcome::{RoleDiff, RolesChanged, RolesChangedParts};
@@ -139,6 +139,7 @@ impl OperatorService for OperatorApi {
         let address = leader.address().to_string();
         let mut view = self.driver.read(move |cluster, _| cluster.status(&address)).await?;
         view.standbys = leader.standbys().to_vec();
+        view.store = Some(self.store.health().view());
         reply(view)
     }
 
@@ -264,18 +265,23 @@ impl OperatorService for OperatorApi {
     }
 
     async fn backup(&self, request: Request<v1::BackupRequest>) -> Reply<Self::BackupStream> {
-        // A store that takes no writes is the one that most needs a backup, so a failure here does not stop it.
-        _ = self.driver.store(Cluster::checkpoint_with_past).await;
-        let entries = self.store.read_whole().await;
-        let file = entries
-            .and_then(|entries| block_in_place(|| encode_backup(&entries, "the store".into())));
-        let file = file.map_err(|error| Status::unavailable(error.to_string()))?;
-        self.audit.record(&caller(&request), event(EventKind::Access, "backup taken".into()));
-        let pieces: Vec<_> = file
-            .chunks(limits::MESSAGE_BYTES / 4)
-            .map(|data| Ok(v1::BackupPiece { data: data.into() }))
-            .collect();
-        Ok(Response::new(stream::iter(pieces).boxed()))
+        let (by, driver) = (caller(&request), self.driver.clone());
+        let (store, audit) = (self.store.clone(), self.audit.clone());
+        let make = async move {
+            // A store that takes no writes is the one that most needs a backup, so a failure here does not stop it.
+            _ = driver.store(Cluster::checkpoint_with_past).await;
+            let entries = store.read_whole().await;
+            let file = entries
+                .and_then(|entries| block_in_place(|| encode_backup(&entries, "the store".into())));
+            let file = file.map_err(|error| Status::unavailable(error.to_string()))?;
+            audit.record(&by, event(EventKind::Access, "backup taken".into()));
+            let pieces = file.chunks(limits::MESSAGE_BYTES / 4);
+            let pieces =
+                Vec::from_iter(pieces.map(|data| Ok(v1::BackupPiece { data: data.into() })));
+            Ok::<_, Status>(stream::iter(pieces))
+        };
+        // The work is done within the stream, since reading a large store may take longer than a call may.
+        Ok(Response::new(stream::once(make).try_flatten().boxed()))
     }
 
     async fn list_frameworks(

@@ -47,6 +47,7 @@ pub(crate) fn cluster(
         borrowed: holdings.borrowed,
         offered: holdings.offered,
         used: tasks.used(),
+        store: None,
     }
     .into()
 }

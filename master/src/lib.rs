@@ -22,6 +22,7 @@
 //! | `etcd` | A client for the few calls of etcd that the master needs |
 //! | `records` | The stored format |
 //! | `tls` | The cluster's certificate authority, and an operator's own certificates |
+//! | `quota` | Each role's part of a bound that all share |
 //! | `error` | Why a master stops, and failures as gRPC statuses |
 
 mod access;
@@ -33,6 +34,7 @@ mod error;
 mod etcd;
 mod history;
 mod monitoring;
+mod quota;
 #[doc(hidden)]
 pub mod records;
 mod services;

@@ -1,3 +1,5 @@
+use offerd_client::GapCause;
+
 use super::rig::{Etcd, Master, kill_leader};
 use crate::harness::{Cluster, MARK, UNTIL_GO, until_eq};
 
@@ -31,4 +33,24 @@ fn a_job_its_files_and_the_history_outlast_two_leaders() {
     assert_eq!(cluster.marks(), Vec::from_iter(0..2000));
     assert_eq!(cluster.ok(&format!("job logs {early}")), "early\n");
     assert_eq!(cluster.job(&job)["history"]["tasks"], 2000);
+}
+
+#[test]
+#[ignore = "it needs etcd"]
+fn a_standby_that_takes_over_tells_of_what_the_leader_could_not_write() {
+    let cluster = Cluster::unstarted();
+    let etcd = Etcd::plain(&cluster);
+    let mut masters = [0, 1].map(|number| Master::start(&cluster, number, &etcd.url));
+    until_eq(2, || cluster.access().masters.len());
+    // A file in the place of the folder makes every write of an event fail.
+    cluster.write("data/events", "");
+    cluster.ok("role set a --weight 2");
+    let unwritten = format!("{}-", GapCause::Unwritten.code());
+    until_eq(true, || {
+        let marks = std::fs::read_dir(cluster.path("data-1/gaps/events")).into_iter().flatten();
+        marks.flatten().any(|mark| mark.file_name().to_string_lossy().starts_with(&unwritten))
+    });
+    kill_leader(&cluster, &mut masters);
+    let events = cluster.offerd("events");
+    assert!(events.stderr.contains("could not write to its disk"), "{events:?}");
 }

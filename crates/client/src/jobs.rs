@@ -5,7 +5,10 @@ use offerd_proto::v1::job_service_client::JobServiceClient;
 use offerd_proto::{convert, v1};
 
 use crate::operator::decode;
-use crate::{Account, Client, Error, Files, FrameworkId, JobId, JobSpec, JobView, Listing, Time};
+use crate::{
+    Account, Client, Error, Files, FrameworkId, Gap, JobId, JobSpec, JobView, Listing, RoleName,
+    Time,
+};
 
 const PIECE_BYTES: usize = 1 << 20;
 
@@ -18,6 +21,8 @@ pub struct Accounts {
     /// Set if the history has been cut, and does not reach back as far as was asked. It is the time
     /// from which the history is complete.
     pub whole_from: Option<Time>,
+    /// What the sums lack, with that cut. A master of release 0.2 reports none.
+    pub gaps: Vec<Gap>,
 }
 
 macro_rules! call {
@@ -62,9 +67,21 @@ impl Client {
     /// Gives the cluster files that tasks can then name. It keeps them for a minute, for as long as
     /// `framework` is there, and for as long as a job that names them may run.
     pub async fn upload(&self, files: &Files, framework: Option<FrameworkId>) -> Result<(), Error> {
+        self.upload_for(files, framework, None).await
+    }
+
+    /// As [`Client::upload`], and counts the files toward the quota of `role`. With `None` that is the framework's
+    /// role, or else the credential's first.
+    pub async fn upload_for(
+        &self,
+        files: &Files,
+        framework: Option<FrameworkId>,
+        role: Option<&RoleName>,
+    ) -> Result<(), Error> {
         let piece = |data: &[u8]| v1::UploadPiece {
             data: data.into(),
             framework_id: convert::put_optional(framework),
+            role: convert::put_optional(role),
         };
         call!(
             self,
@@ -94,6 +111,7 @@ impl Client {
                 .roles
                 .extend(convert::each::<_, Account>(page.accounts).map_err(Error::garbled)?);
             accounts.whole_from = convert::optional_time(page.whole_from);
+            accounts.gaps.extend(page.gaps.into_iter().map(Gap::from));
         }
         Ok(accounts)
     }

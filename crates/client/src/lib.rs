@@ -53,6 +53,7 @@ pub use offerd_model::explanation::{
 };
 pub use offerd_model::files::{format_roles, parse_roles};
 pub use offerd_model::framework::{ResizeRefused, Subscription};
+pub use offerd_model::gap::{Gap, GapCause};
 pub use offerd_model::history::{Account, Hours, Setbacks, Waited};
 pub use offerd_model::job::{JobSpec, JobState, JobView};
 pub use offerd_model::outcome::{

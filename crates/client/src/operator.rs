@@ -66,9 +66,10 @@ impl Client {
 
     /// Who changed what, and why each task was revoked, oldest first.
     pub async fn events(&self, filter: &EventFilter) -> Result<Listing<EventView>, Error> {
-        Ok(Listing::new(call!(self, list_events, v1::ListEventsRequest::from(filter))?, |page| {
-            page.events
-        }))
+        Ok(Listing::with_gaps(
+            call!(self, list_events, v1::ListEventsRequest::from(filter))?,
+            |page| (page.events, page.gaps),
+        ))
     }
 
     /// Changes what `change` names. The change is durable when this returns.
@@ -200,9 +201,10 @@ impl Client {
 
     /// The tasks that `filter` chooses, oldest first.
     pub async fn tasks(&self, filter: &TaskFilter) -> Result<Listing<TaskView>, Error> {
-        Ok(Listing::new(call!(self, list_tasks, v1::ListTasksRequest::from(filter))?, |page| {
-            page.tasks
-        }))
+        Ok(Listing::with_gaps(
+            call!(self, list_tasks, v1::ListTasksRequest::from(filter))?,
+            |page| (page.tasks, page.gaps),
+        ))
     }
 
     /// One task, if it is under way or in the history.

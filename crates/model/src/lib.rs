@@ -22,6 +22,7 @@ pub mod events;
 pub mod explanation;
 pub mod files;
 pub mod framework;
+pub mod gap;
 pub mod history;
 mod ids;
 pub mod job;

@@ -71,6 +71,10 @@ pub const ENDED_TASKS: usize = 10_000;
 /// that falls further behind is disconnected, and catches up when it connects again.
 pub const OUTBOX_MESSAGES: usize = 1 << 17;
 
+/// Bytes in the messages waiting for one framework, with the same allowance and the same effect. An agent's orders
+/// need no such bound, since there are few for each of its tasks.
+pub const OUTBOX_BYTES: usize = 128 << 20;
+
 /// Bytes in one gRPC message. It is the default of every gRPC library.
 pub const MESSAGE_BYTES: usize = 4 << 20;
 
@@ -127,11 +131,18 @@ pub const SUGGESTION_TASKS: usize = 64;
 /// Addresses of masters that a peer learns beyond its own, or that an access file gathers.
 pub const MASTERS: usize = 16;
 
-/// Jobs that have not ended. Each is a framework, and its command is in the master's memory.
-pub const JOBS: usize = 10_000;
+/// Jobs that have not ended. Each is a framework. A role may have half of what the other roles leave of this.
+pub const JOBS: usize = 20_000;
 
-/// Jobs that have ended and are still listed. The oldest is forgotten first.
+/// Bytes in the commands and environments of those jobs, which are in the master's memory and in its store. They
+/// are shared out in the same way.
+pub const JOB_BYTES: usize = 256 << 20;
+
+/// Jobs that have ended and are still listed. The oldest of the role that has the most is forgotten first.
 pub const ENDED_JOBS: usize = 10_000;
+
+/// Bytes in the commands and environments of those jobs.
+pub const ENDED_JOB_BYTES: usize = 64 << 20;
 
 /// Times that one job can be run again. Each adds a framework to its record.
 pub const JOB_RERUNS: usize = 100;
@@ -145,8 +156,9 @@ pub const FILES_UNPACKED_BYTES: u64 = 256 << 20;
 /// Files and folders among them.
 pub const FILES_ENTRIES: usize = 10_000;
 
-/// Bytes in all the files that a cluster keeps. A backup holds them.
-pub const ALL_FILES_BYTES: usize = 128 << 20;
+/// Bytes in all the files that a cluster keeps. A backup holds them. A role may have half of what the other roles
+/// leave of this.
+pub const ALL_FILES_BYTES: usize = 256 << 20;
 
 /// Uploads of files under way, each of which is in memory. The rest wait, and a team has one at a time.
 pub const UPLOADS: usize = 4;
@@ -181,6 +193,14 @@ pub const EVENTS: usize = 10_000;
 
 /// Bytes of events on a master's disk, which is some millions of them. The oldest are dropped.
 pub const EVENT_BYTES: u64 = 64 << 20;
+
+/// Bytes of events that one team adds to those in a day, before they are compressed. Its further events go to a
+/// second archive of the same size, where they can push out only the excess of other teams.
+pub const TEAM_EVENT_BYTES: usize = 1 << 20;
+
+/// Bytes of history, and of events, that wait in the master's memory while its disk is full. They are compressed, so
+/// this is about a million tasks. Later ones are dropped, and leave a gap.
+pub const UNWRITTEN_BYTES: usize = 64 << 20;
 
 /// Roles that the metrics name, since each is a dozen series. Those with the largest shares are chosen.
 pub const METRIC_ROLES: usize = 200;

@@ -81,6 +81,13 @@ impl Caller {
         }
     }
 
+    /// The role whose quota pays for what the caller keeps in `role`: the one that an operator gave it, or for an
+    /// operator the top-level one. A team can make up roles beneath its own, so those cannot have quotas.
+    pub(crate) fn quota_role(&self, role: &RoleName) -> RoleName {
+        let given = self.reach.roles().iter().filter(|own| role.is_within(own));
+        given.min().cloned().unwrap_or_else(|| crate::quota::top_level(role))
+    }
+
     /// Checks the user that a task is to run as, or fills in the caller's first if none was chosen.
     pub(crate) fn admit_task(&self, task: &mut TaskSpec) -> Result<(), Status> {
         let is_default = std::mem::take(&mut task.user_is_default) || task.user.is_none();

@@ -11,7 +11,7 @@ use offerd_model::events::EventKind;
 use offerd_model::history::Entry;
 use tokio::net::TcpStream;
 use tokio::sync::{oneshot, watch};
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::{JoinHandle, JoinSet, block_in_place};
 
 use super::LocalMaster;
 use crate::access::Keyring;
@@ -19,9 +19,9 @@ use crate::controllers::JobController;
 use crate::driver::{Driver, DriverHandle, FairShareCache};
 use crate::election::LeaderStatus;
 use crate::error::Error;
-use crate::history::{EventLog, Recorder, event};
+use crate::history::{ArchiveKind, EventLog, Recorder, event};
 use crate::monitoring::LeaderMetrics;
-use crate::records::{Contents, Credentials};
+use crate::records::{Contents, Credentials, Position};
 use crate::services::{self, Backend};
 use crate::stores::{ArtifactStore, SharedStore, Store};
 
@@ -55,7 +55,12 @@ impl Leadership {
         incoming: impl Stream<Item = io::Result<TcpStream>> + Send + 'static,
     ) -> Result<Self, Error> {
         let identity = local.identity(&contents.authority)?;
-        let warnings = check_store(&mut contents, local);
+        let (archives, seen) =
+            (local.archives(), local.high_water().of(&contents.authority.cluster_id()));
+        block_in_place(|| {
+            archives.begin_term(contents.term, seen.term(), SystemTime::now().into())
+        });
+        let warnings = check_store(&mut contents, seen);
         let mut writes = contents.begin_term(SystemTime::now().into());
         let keyring = Arc::new(Keyring::new(std::mem::take(&mut contents.credentials)));
         writes.extend(keyring.add_built_in(own_credentials));
@@ -64,8 +69,7 @@ impl Leadership {
             SharedStore::begin(store, &contents, writes, high_water, leader.clone()).await?;
 
         let (term, settings) = (contents.term, &contents.cluster.policy.settings);
-        let archives = local.archives();
-        let history = Arc::new(Recorder::new(&archives, term, settings));
+        let history = Arc::new(Recorder::new(&archives, ArchiveKind::History, term, settings));
         let events = Arc::new(EventLog::new(&archives, term, settings));
         for warning in warnings {
             tracing::warn!("{warning}");
@@ -86,7 +90,8 @@ impl Leadership {
         workers.spawn(driver_task.run());
         workers.spawn(cluster_writer.run(store.clone()));
         workers.spawn(history.clone().keep_writing(driver.settings()));
-        workers.spawn(events.clone().keep_writing(driver.settings()));
+        let handle = driver.clone();
+        workers.spawn(events.clone().keep_writing(move || handle.settings()));
         workers.spawn(keyring.clone().keep_stored(store.clone()));
         workers.spawn(job_controller.run());
         let mut store_check = JoinSet::new();
@@ -170,9 +175,9 @@ impl Leadership {
 }
 
 /// Allows for a store that is not as the last leader left it, and returns what operators must be told of that.
-fn check_store(contents: &mut Contents, local: &LocalMaster) -> Vec<String> {
+fn check_store(contents: &mut Contents, seen: Position) -> Vec<String> {
     let mut warnings = Vec::new();
-    if contents.allow_for(local.high_water().of(&contents.authority.cluster_id())) {
+    if contents.allow_for(seen) {
         warnings.push(
             "the store has gone back in time, as after a restore: the changes, credentials and jobs that came later are gone, and must be made again".into(),
         );

@@ -120,7 +120,12 @@ impl Driver {
     /// The driver of an empty cluster that stores nothing.
     pub(crate) fn for_tests(archives: &crate::history::Archives) -> (Self, DriverHandle) {
         let (term, stored) = (Term(1), Stored::default());
-        let history = Recorder::new(archives, term, &stored.policy.settings);
+        let history = Recorder::new(
+            archives,
+            crate::history::ArchiveKind::History,
+            term,
+            &stored.policy.settings,
+        );
         let events = EventLog::new(archives, term, &stored.policy.settings);
         let leader = LeaderStatus::standalone("127.0.0.1:1".parse().unwrap());
         let (driver, handle, _) =

@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::stream::{self, Stream};
+use offerd_model::framework::Event;
+use offerd_model::limits;
 use tokio::sync::Notify;
 use tonic::Status;
 
@@ -16,11 +18,39 @@ use crate::error::status::stopping;
 /// How many messages the stream takes at once.
 const BURST: usize = 512;
 
+/// About the most that one update about a task weighs.
+const UPDATE_BYTES: usize = 2 * limits::STATUS_MESSAGE_BYTES + 1024;
+
+/// A message that can wait in an outbox.
+pub(crate) trait Weighed {
+    /// About how much memory it keeps in use while it waits.
+    fn bytes(&self) -> usize {
+        size_of_val(self)
+    }
+}
+
+impl Weighed for Event {
+    fn bytes(&self) -> usize {
+        let beyond = match self {
+            Self::Offers(offers) => size_of_val(&offers[..]),
+            Self::Update(update) => {
+                let texts = [&update.name, &update.host, &update.status.message];
+                texts.into_iter().map(String::len).sum::<usize>() + size_of_val(&update.ports[..])
+            }
+            // Its constraints are repeated in several of its texts.
+            Self::Waiting(_) => 2 * limits::CONSTRAINT_BYTES,
+            _ => 0,
+        };
+        size_of::<Self>() + beyond
+    }
+}
+
 /// The sending side. Dropping it without [`Outbox::close`] ends the stream with `UNAVAILABLE`.
 #[derive(Debug)]
 pub(crate) struct Outbox<T> {
     shared: Arc<Shared<T>>,
     capacity: usize,
+    capacity_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -32,6 +62,7 @@ struct Shared<T> {
 #[derive(Debug)]
 struct State<T> {
     queue: VecDeque<T>,
+    bytes: usize,
     end: Option<Result<(), Status>>,
 }
 
@@ -45,29 +76,34 @@ impl<T> Shared<T> {
     }
 }
 
-impl<T> Outbox<T> {
+impl<T: Weighed> Outbox<T> {
     /// Returns the receiving side too. Each item of that stream has all the messages that were ready.
     pub(crate) fn new(
         capacity: usize,
     ) -> (Self, impl Stream<Item = Result<Vec<T>, Status>> + use<T>) {
-        let state = Mutex::new(State { queue: VecDeque::new(), end: None });
+        let state = Mutex::new(State { queue: VecDeque::new(), bytes: 0, end: None });
         let shared = Arc::new(Shared { state, changed: Notify::new() });
-        (Self { shared: shared.clone(), capacity }, stream::unfold(Some(shared), next_burst))
+        (
+            Self { shared: shared.clone(), capacity, capacity_bytes: limits::OUTBOX_BYTES },
+            stream::unfold(Some(shared), next_burst),
+        )
     }
 
     pub(super) fn widen(&mut self, more: usize) {
         self.capacity += more;
+        self.capacity_bytes += more * UPDATE_BYTES;
     }
 
     pub(super) fn push(&self, message: T) -> Result<(), Overflow> {
         let mut state = self.shared.lock();
-        if state.queue.len() >= self.capacity {
-            state.queue = VecDeque::new();
+        if state.queue.len() >= self.capacity || state.bytes >= self.capacity_bytes {
+            (state.queue, state.bytes) = (VecDeque::new(), 0);
             state.end = Some(Err(Status::unavailable(
                 "too much was left unread: connect again, and keep reading",
             )));
             return Err(Overflow);
         }
+        state.bytes += message.bytes();
         state.queue.push_back(message);
         if state.queue.len() == 1 {
             self.shared.changed.notify_one();
@@ -88,7 +124,7 @@ impl<T> Drop for Outbox<T> {
     }
 }
 
-async fn next_burst<T>(
+async fn next_burst<T: Weighed>(
     shared: Option<Arc<Shared<T>>>,
 ) -> Option<(Result<Vec<T>, Status>, Option<Arc<Shared<T>>>)> {
     let shared = shared?;
@@ -100,6 +136,7 @@ async fn next_burst<T>(
             } else {
                 std::mem::take(&mut state.queue).into()
             };
+            state.bytes -= burst.iter().map(T::bytes).sum::<usize>();
             (burst, state.end.clone())
         };
         match end {
@@ -115,6 +152,28 @@ mod tests {
     use futures_util::StreamExt;
 
     use super::*;
+
+    impl Weighed for i32 {}
+    impl Weighed for Arc<()> {}
+
+    /// It claims to weigh a quarter of what an outbox holds.
+    struct Heavy;
+
+    impl Weighed for Heavy {
+        fn bytes(&self) -> usize {
+            limits::OUTBOX_BYTES / 4
+        }
+    }
+
+    #[tokio::test]
+    async fn a_few_large_messages_overflow_it_unless_they_are_read() {
+        let (outbox, stream) = Outbox::new(1000);
+        let push = |count| (0..count).try_for_each(|_| outbox.push(Heavy));
+        assert_eq!(push(4), Ok(()));
+        let mut stream = std::pin::pin!(stream);
+        assert_eq!(stream.next().await.unwrap().unwrap().len(), 4);
+        assert_eq!([push(4), push(1)], [Ok(()), Err(Overflow)]);
+    }
 
     #[tokio::test]
     async fn what_was_queued_arrives_in_order_before_the_end() {

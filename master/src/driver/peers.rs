@@ -8,7 +8,7 @@ use offerd_model::framework::Event;
 use offerd_proto::v1;
 use tonic::Status;
 
-use super::outbox::{Outbox, Overflow};
+use super::outbox::{Outbox, Overflow, Weighed};
 use super::output_reads::OutputReads;
 
 /// What the master sends to an agent.
@@ -17,6 +17,8 @@ pub(crate) enum AgentMessage {
     Order(Order),
     ReadOutput(v1::OutputOrder),
 }
+
+impl Weighed for AgentMessage {}
 
 #[derive(Debug, Default)]
 pub(super) struct Peers {

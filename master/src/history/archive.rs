@@ -3,17 +3,20 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures_util::stream::{self, Stream, StreamExt};
+use offerd_model::gap::{Gap, GapCause};
 use offerd_model::{Term, Time};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
-use super::frames::decode_frames;
+use super::frames::{Flaw, decode_frames};
+use super::marks::Marks;
 use super::{Archived, Retention};
 
 /// The file that says up to when segments have been dropped, in microseconds since the Unix epoch.
@@ -32,30 +35,62 @@ pub(super) struct Segment {
     pub(super) modified_at: Time,
 }
 
-/// The scans are asynchronous. All other methods block on the disk.
+/// What a scan has found in one segment, or in all.
+#[derive(Debug)]
+pub(crate) struct Scanned<T> {
+    pub(crate) entries: Vec<T>,
+    /// What is missing from the segment, or just before it.
+    pub(crate) gaps: Vec<Gap>,
+}
+
+impl<T> Default for Scanned<T> {
+    fn default() -> Self {
+        Self { entries: Vec::new(), gaps: Vec::new() }
+    }
+}
+
+/// A segment that is to be read, and what its place in the archive says about it.
+#[derive(Debug, Clone, Copy)]
+struct Listed {
+    segment: Segment,
+    /// When the segment before it was last written.
+    begins_at: Time,
+    follows_a_hole: bool,
+    /// The leader may be writing to it, so a torn end is no loss.
+    is_open: bool,
+}
+
+/// The scans and [`Archive::marked_gaps`] are asynchronous. All other methods block on the disk.
 #[derive(Debug, Clone)]
-pub(crate) struct Archive(Arc<Path>);
+pub(crate) struct Archive {
+    folder: Arc<Path>,
+    marks: Marks,
+}
 
 impl Archive {
-    pub(super) fn at(folder: PathBuf) -> Self {
-        Self(folder.into())
+    pub(super) fn at(data_dir: &Path, name: &str) -> Self {
+        Self {
+            folder: data_dir.join(name).into(),
+            marks: Marks::at(data_dir.join("gaps").join(name)),
+        }
+    }
+
+    pub(super) fn marks(&self) -> &Marks {
+        &self.marks
     }
 
     /// Yields the `wanted` entries of each segment, in the order of writing. It skips the segments that
-    /// were last written before `since`, or in a term before `first_term`.
+    /// were last written before `since`, or in a term that is not among `terms`. Those end with the present one.
     pub(crate) fn scan<T: Archived, F>(
         &self,
         since: Time,
-        first_term: Term,
+        terms: RangeInclusive<Term>,
         wanted: F,
-    ) -> impl Stream<Item = Vec<T>> + use<T, F>
+    ) -> impl Stream<Item = Scanned<T>> + use<T, F>
     where
         F: Fn(&T) -> bool + Clone + Send + Sync + 'static,
     {
-        let choose = move |segments: &mut Vec<Segment>| {
-            segments.retain(|segment| segment.modified_at >= since && segment.name.0 >= first_term);
-        };
-        self.read_segments(choose, wanted)
+        self.read_segments(since, terms, false, wanted)
     }
 
     /// As [`Archive::scan`], but the last segment comes first. Within a segment, entries are still in
@@ -63,59 +98,133 @@ impl Archive {
     pub(super) fn scan_back<T: Archived, F>(
         &self,
         since: Time,
+        term: Term,
         wanted: F,
-    ) -> impl Stream<Item = Vec<T>> + use<T, F>
+    ) -> impl Stream<Item = Scanned<T>> + use<T, F>
     where
         F: Fn(&T) -> bool + Clone + Send + Sync + 'static,
     {
-        let choose = move |segments: &mut Vec<Segment>| {
-            segments.retain(|segment| segment.modified_at >= since);
-            segments.reverse();
-        };
-        self.read_segments(choose, wanted)
+        self.read_segments(since, Term::default()..=term, true, wanted)
     }
 
-    fn read_segments<T: Archived, C, F>(
+    fn read_segments<T: Archived, F>(
         &self,
-        choose: C,
+        since: Time,
+        terms: RangeInclusive<Term>,
+        is_backwards: bool,
         wanted: F,
-    ) -> impl Stream<Item = Vec<T>> + use<T, C, F>
+    ) -> impl Stream<Item = Scanned<T>> + use<T, F>
     where
-        C: FnOnce(&mut Vec<Segment>),
         F: Fn(&T) -> bool + Clone + Send + Sync + 'static,
     {
         let (lister, archive) = (self.clone(), self.clone());
-        let segments = stream::once(async {
-            let mut segments = spawn_blocking(move || lister.segments()).await.unwrap_or_default();
-            choose(&mut segments);
-            segments
+        let (first_term, term) = terms.into_inner();
+        let listed = stream::once(async move {
+            let mut listed = spawn_blocking(move || lister.listed(term)).await.unwrap_or_default();
+            listed.retain(|Listed { segment, .. }| {
+                segment.modified_at >= since && segment.name.0 >= first_term
+            });
+            if is_backwards {
+                listed.reverse();
+            }
+            listed
         });
-        segments.flat_map(stream::iter).then(move |segment| {
-            let (path, wanted) = (archive.path(segment.name), wanted.clone());
+        listed.flat_map(stream::iter).then(move |each| {
+            let (archive, wanted) = (archive.clone(), wanted.clone());
             async move {
                 let permit = READING.acquire().await;
                 let read = move || {
                     // The permit moves here, so that it is held even if the reader goes away.
                     let _permit = permit;
-                    // The segment may have been dropped since it was listed.
-                    let bytes = fs::read(path).unwrap_or_default();
-                    let mut found = Vec::new();
-                    decode_frames(&bytes, |entry| {
-                        if wanted(&entry) {
-                            found.push(entry);
-                        }
-                    });
-                    found
+                    archive.read_segment(each, wanted)
                 };
                 spawn_blocking(read).await.unwrap_or_default()
             }
         })
     }
 
+    fn listed(&self, term: Term) -> Vec<Listed> {
+        let (segments, cut) = (self.segments(), self.cut_at());
+        let each = |(index, &segment): (usize, &Segment)| {
+            let (own_term, number) = segment.name;
+            let before = index.checked_sub(1).map(|index| segments[index]);
+            let follows_a_hole = match before {
+                Some(before) if before.name.0 == own_term => before.name.1 + 1 < number,
+                Some(_) => number > 1,
+                None => number > 1 && cut == Time::default(),
+            };
+            let begins_at = before.map_or(cut, |before| before.modified_at);
+            let is_last = segments.get(index + 1).is_none_or(|next| next.name.0 > own_term);
+            Listed { segment, begins_at, follows_a_hole, is_open: own_term == term && is_last }
+        };
+        segments.iter().enumerate().map(each).collect()
+    }
+
+    fn read_segment<T: Archived>(&self, each: Listed, wanted: impl Fn(&T) -> bool) -> Scanned<T> {
+        let Listed { segment, begins_at, follows_a_hole, is_open } = each;
+        let (mut entries, mut first_at, mut last_at) = (Vec::new(), None, begins_at);
+        let take = |entry: T| {
+            last_at = entry.at();
+            first_at.get_or_insert(last_at);
+            if wanted(&entry) {
+                entries.push(entry);
+            }
+        };
+        let flaw = match fs::read(self.path(segment.name)) {
+            Ok(bytes) if bytes.is_empty() => Some(Flaw::Torn),
+            Ok(bytes) => decode_frames(&bytes, take),
+            // It has been dropped since it was listed.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let gap = Gap::new(GapCause::Retention, Time::default(), segment.modified_at);
+                return Scanned { entries: Vec::new(), gaps: vec![gap] };
+            }
+            Err(_) => Some(Flaw::Garbled),
+        };
+        let within = match flaw {
+            Some(Flaw::Torn) if !is_open => Some(last_at),
+            Some(Flaw::Garbled) => Some(begins_at),
+            _ => None,
+        };
+        let within = within.map(|from| (from, segment.modified_at));
+        let before = follows_a_hole.then(|| (begins_at, first_at.unwrap_or(segment.modified_at)));
+        let gaps = before.into_iter().chain(within);
+        let gaps = gaps.map(|(from, until)| Gap::new(GapCause::Damaged, from, until)).collect();
+        Scanned { entries, gaps }
+    }
+
+    /// The gaps that are known without a scan: the cut, the marks, and what the leader cannot write for now.
+    pub(crate) async fn marked_gaps(&self) -> Vec<Gap> {
+        let archive = self.clone();
+        let read = move || {
+            let unwritten = archive.unwritten_since();
+            let unwritten =
+                unwritten.map(|from| Gap::new(GapCause::Unwritten, from, SystemTime::now().into()));
+            archive.lasting_gaps().into_iter().chain(unwritten).collect()
+        };
+        spawn_blocking(read).await.unwrap_or_default()
+    }
+
+    /// The cut and the closed marks.
+    pub(super) fn lasting_gaps(&self) -> Vec<Gap> {
+        let cut = Some(self.cut_at()).filter(|&cut| cut > Time::default());
+        let cut = cut.map(|cut| Gap::new(GapCause::Retention, Time::default(), cut));
+        self.marks.gaps().into_iter().chain(cut).collect()
+    }
+
+    pub(super) fn unwritten_since(&self) -> Option<Time> {
+        let (cause, from) = self.marks.open_mark()?;
+        (cause == GapCause::Unwritten).then_some(from)
+    }
+
+    /// Whether it has a segment of an earlier term than this.
+    pub(crate) fn reaches_before(&self, term: Term) -> bool {
+        self.segments().first().is_some_and(|first| first.name.0 < term)
+    }
+
     /// Entries from before this time may have been dropped.
-    pub(crate) fn cut_at(&self) -> Time {
+    fn cut_at(&self) -> Time {
         Time::from_micros(
-            fs::read_to_string(self.0.join(CUT))
+            fs::read_to_string(self.folder.join(CUT))
                 .ok()
                 .and_then(|text| text.parse().ok())
                 .unwrap_or(0),
@@ -133,8 +242,12 @@ impl Archive {
                 modified_at: file.modified().ok()?.into(),
             })
         };
-        let mut segments: Vec<_> =
-            fs::read_dir(&self.0).into_iter().flatten().flatten().filter_map(segment).collect();
+        let mut segments: Vec<_> = fs::read_dir(&self.folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(segment)
+            .collect();
         segments.sort_by_key(|segment| segment.name);
         segments
     }
@@ -146,7 +259,7 @@ impl Archive {
         bytes: &[u8],
         modified_at: SystemTime,
     ) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
         let file = File::options()
             .write(true)
             .create(true)
@@ -171,6 +284,7 @@ impl Archive {
     pub(super) fn prune(&self, retention: Retention) -> Option<SegmentName> {
         let segments = self.segments();
         let oldest = retention.oldest(SystemTime::now().into());
+        self.marks.drop_before(oldest);
         let mut bytes: u64 = segments.iter().map(|segment| segment.bytes).sum();
         let mut last_dropped = None;
         for segment in segments {
@@ -182,11 +296,14 @@ impl Archive {
             last_dropped = Some(segment);
         }
         let Segment { name, modified_at, .. } = last_dropped?;
-        _ = fs::write(self.0.join(CUT), modified_at.as_micros().to_string());
+        let cut = modified_at.max(self.cut_at());
+        if fs::write(self.folder.join(CUT), cut.as_micros().to_string()).is_err() {
+            self.marks.add(Gap::new(GapCause::Retention, Time::default(), cut));
+        }
         Some(name)
     }
 
     fn path(&self, (term, number): SegmentName) -> PathBuf {
-        self.0.join(format!("{}-{number:06}.gz", term.0))
+        self.folder.join(format!("{}-{number:06}.gz", term.0))
     }
 }

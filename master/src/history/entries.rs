@@ -7,11 +7,14 @@ use offerd_model::history::{Entry, Happening};
 use offerd_model::{Time, limits};
 use offerd_proto::{convert, history, v1};
 
-use super::{ArchiveKind, Archived};
+use super::Archived;
 
 impl Archived for Entry {
-    const KIND: ArchiveKind = ArchiveKind::History;
     type Message = history::Entry;
+
+    fn at(&self) -> Time {
+        self.until
+    }
 
     fn encode(self) -> history::Entry {
         let Self { from, until, event } = self;
@@ -99,7 +102,7 @@ mod tests {
 
     use super::*;
 
-    /// An entry that does not decode is skipped in silence, so a rule for new tasks must not apply here.
+    /// An entry that does not decode is lost to every reader, so a rule for new tasks must not apply here.
     #[test]
     fn a_task_that_would_not_be_accepted_now_is_still_read() {
         let record = v1::TaskRecord {

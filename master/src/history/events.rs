@@ -8,12 +8,14 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::stream::{self, Stream, StreamExt};
 use offerd_model::events::{EventFilter, EventKind, EventView, EventViewParts};
+use offerd_model::gap::{Gap, GapCause};
 use offerd_model::{Settings, Term, Time, limits};
 use offerd_proto::v1;
 use tokio::sync::watch;
 use tonic::Status;
 
-use super::{Archive, ArchiveKind, Archived, Archives, Recorder};
+use super::event_quota::EventQuota;
+use super::{Archive, ArchiveKind, Archived, Archives, Recorder, Scanned};
 use crate::error::status::stopping;
 
 /// A new event. It has no time or term until it is passed to [`EventLog::add`].
@@ -24,8 +26,11 @@ pub(crate) fn event(kind: EventKind, mut summary: String) -> EventView {
 }
 
 impl Archived for EventView {
-    const KIND: ArchiveKind = ArchiveKind::Events;
     type Message = v1::ClusterEvent;
+
+    fn at(&self) -> Time {
+        self.at
+    }
 
     fn encode(self) -> v1::ClusterEvent {
         self.into()
@@ -39,7 +44,9 @@ impl Archived for EventView {
 #[derive(Debug)]
 pub(crate) struct EventLog {
     recorder: Arc<Recorder<EventView>>,
-    archive: Archive,
+    /// For the events that are beyond a team's quota.
+    excess_recorder: Arc<Recorder<EventView>>,
+    archives: Archives,
     term: Term,
     latest: watch::Sender<Latest>,
 }
@@ -50,37 +57,47 @@ struct Latest {
     events: VecDeque<EventView>,
     /// How many events this term has had, with those that are no longer in `events`.
     count: usize,
+    quota: EventQuota,
 }
 
 impl EventLog {
     pub(crate) fn new(archives: &Archives, term: Term, settings: &Settings) -> Self {
+        let recorder = |kind| Arc::new(Recorder::new(archives, kind, term, settings));
         Self {
-            recorder: Arc::new(Recorder::new(archives, term, settings)),
-            archive: archives.get(ArchiveKind::Events),
+            recorder: recorder(ArchiveKind::Events),
+            excess_recorder: recorder(ArchiveKind::ExcessEvents),
+            archives: archives.clone(),
             term,
             latest: watch::Sender::default(),
         }
     }
 
     /// See [`Recorder::keep_writing`].
-    pub(crate) async fn keep_writing(self: Arc<Self>, settings: impl Stream<Item = Settings>) {
-        self.recorder.clone().keep_writing(settings).await;
+    pub(crate) async fn keep_writing<S: Stream<Item = Settings>>(
+        self: Arc<Self>,
+        settings: impl Fn() -> S,
+    ) {
+        tokio::join!(
+            self.recorder.clone().keep_writing(settings()),
+            self.excess_recorder.clone().keep_writing(settings())
+        );
     }
 
     /// See [`Recorder::flush`].
     pub(crate) async fn flush(&self) {
-        self.recorder.clone().flush().await;
+        tokio::join!(self.recorder.clone().flush(), self.excess_recorder.clone().flush());
     }
 
     /// Dates the event, and adds it. Each event of a term is dated later than the one before, even if
     /// the clock goes back. That lets a listing tell where the archive ends and the memory begins.
     pub(crate) fn add(&self, mut event: EventView) {
-        self.latest.send_modify(|Latest { events, count }| {
+        self.latest.send_modify(|Latest { events, count, quota }| {
             let earliest =
                 events.back().map_or(Time::default(), |last| last.at + Duration::from_micros(1));
             event.at = earliest.max(SystemTime::now().into());
             event.term = self.term;
-            self.recorder.add(event.clone());
+            let recorder = if quota.admit(&event) { &self.recorder } else { &self.excess_recorder };
+            recorder.add(event.clone());
             if events.len() == limits::EVENTS {
                 events.pop_front();
             }
@@ -89,13 +106,13 @@ impl EventLog {
         });
     }
 
-    /// Lists events, oldest first. The first batch has the past ones, and may be empty. With
+    /// Lists events, oldest first. The first batch has the past ones and their gaps, and may be empty. With
     /// `filter.follow`, new events come in further batches, none of which is empty.
     pub(crate) fn list<F>(
         &self,
         filter: EventFilter,
         may_see: F,
-    ) -> impl Stream<Item = Result<Vec<EventView>, Status>> + use<F>
+    ) -> impl Stream<Item = Result<Scanned<EventView>, Status>> + use<F>
     where
         F: Fn(&EventView) -> bool + Clone + Send + Sync + 'static,
     {
@@ -103,32 +120,85 @@ impl EventLog {
             (filter.since.unwrap_or_default(), filter.last as usize, filter.follow);
         let wanted = move |event: &EventView| filter.chooses(event) && may_see(event);
         let mut latest = self.latest.subscribe();
-        let (mut found, count, first_at) = {
-            let Latest { events, count } = &*latest.borrow_and_update();
-            let found: Vec<_> =
-                events.iter().rev().filter(|&event| wanted(event)).take(last).cloned().collect();
+        let (recent, count, first_at) = {
+            let Latest { events, count, .. } = &*latest.borrow_and_update();
+            let found: Vec<_> = events
+                .iter()
+                .rev()
+                .filter(|&event| wanted(event))
+                .take(last + 1)
+                .cloned()
+                .collect();
             (found, *count, events.front().map(|first| first.at))
         };
         let (term, is_wanted) = (self.term, wanted.clone());
         let is_earlier =
             move |event: &EventView| event.term < term || first_at.is_some_and(|at| event.at < at);
-        let earlier =
-            self.archive.scan_back(since, move |event| is_earlier(event) && is_wanted(event));
+        let earlier = move |event: &EventView| is_earlier(event) && is_wanted(event);
+        // One more than was asked for shows whether there are more.
+        let (archives, lacking) = (self.archives.clone(), last + 1 - recent.len());
         let past = async move {
-            let mut earlier = pin!(earlier);
-            while found.len() < last
-                && let Some(events) = earlier.next().await
-            {
-                found.extend(events.into_iter().rev().take(last - found.len()));
+            let mut found = Scanned { entries: recent, gaps: Vec::new() };
+            for kind in [ArchiveKind::Events, ArchiveKind::ExcessEvents] {
+                let archive = archives.get(kind);
+                let Scanned { entries, gaps } =
+                    read_back(&archive, since, term, earlier.clone(), lacking).await;
+                found.entries.extend(entries);
+                found.gaps.extend(gaps.into_iter().map(|gap| match (kind, gap.cause) {
+                    (ArchiveKind::ExcessEvents, GapCause::Retention) => {
+                        Gap::new(GapCause::Quota, gap.from, gap.until)
+                    }
+                    _ => gap,
+                }));
             }
-            found.reverse();
-            Ok(found)
+            Ok(keep_last(found, since, last))
         };
         let coming = stream::try_unfold((latest, count), move |(latest, count)| {
             next_after(latest, count, wanted.clone())
         });
         stream::once(past).chain(coming.take(if follow { usize::MAX } else { 0 }))
     }
+}
+
+/// The last `count` of the `wanted` events of an archive, in no order.
+async fn read_back(
+    archive: &Archive,
+    since: Time,
+    term: Term,
+    wanted: impl Fn(&EventView) -> bool + Clone + Send + Sync + 'static,
+    count: usize,
+) -> Scanned<EventView> {
+    let mut found = Scanned::default();
+    if count == 0 {
+        return found;
+    }
+    let mut segments = pin!(archive.scan_back(since, term, wanted));
+    while found.entries.len() < count
+        && let Some(Scanned { entries, gaps }) = segments.next().await
+    {
+        found.entries.extend(entries.into_iter().rev().take(count - found.entries.len()));
+        found.gaps.extend(gaps);
+    }
+    found.gaps.extend(archive.marked_gaps().await);
+    found
+}
+
+/// Keeps the `last` events in order, and the gaps that are not earlier than all of those.
+fn keep_last(found: Scanned<EventView>, since: Time, last: usize) -> Scanned<EventView> {
+    let Scanned { mut entries, mut gaps } = found;
+    entries.sort_by_key(|event| (event.term, event.at));
+    let has_more = entries.len() > last;
+    entries.drain(..entries.len().saturating_sub(last));
+    let from = match entries.first() {
+        _ if entries.len() < last => since,
+        Some(first) => first.at,
+        None => return Scanned::default(),
+    };
+    gaps.retain(|gap| gap.until > from);
+    if has_more && last == limits::EVENTS {
+        gaps.push(Gap::new(GapCause::TooMany, since, from));
+    }
+    Scanned { entries, gaps: Gap::merge(gaps) }
 }
 
 /// A follower's view of the log, and how many of the term's events it has seen.
@@ -139,11 +209,11 @@ async fn next_after(
     mut latest: watch::Receiver<Latest>,
     mut seen: usize,
     wanted: impl Fn(&EventView) -> bool,
-) -> Result<Option<(Vec<EventView>, Follower)>, Status> {
+) -> Result<Option<(Scanned<EventView>, Follower)>, Status> {
     let mut found = Vec::new();
     while found.is_empty() {
         latest.changed().await.map_err(|_| stopping())?;
-        let Latest { events, count } = &*latest.borrow_and_update();
+        let Latest { events, count, .. } = &*latest.borrow_and_update();
         let first_new = events.len().checked_sub(count - seen);
         let first_new = first_new.ok_or_else(|| {
             Status::unavailable("events came faster than they were read: ask again")
@@ -151,7 +221,7 @@ async fn next_after(
         found.extend(events.range(first_new..).filter(|&event| wanted(event)).cloned());
         seen = *count;
     }
-    Ok(Some((found, (latest, seen))))
+    Ok(Some((Scanned { entries: found, gaps: Vec::new() }, (latest, seen))))
 }
 
 #[cfg(test)]
@@ -159,6 +229,7 @@ mod tests {
     use futures_util::TryStreamExt;
 
     use super::*;
+    use crate::history::Retention;
 
     fn new_log(folder: &tempfile::TempDir, term: u64) -> EventLog {
         EventLog::new(&Archives::in_folder(folder.path()), Term(term), &Settings::default())
@@ -168,6 +239,41 @@ mod tests {
         for number in numbers {
             log.add(event(kind, number.to_string()));
         }
+    }
+
+    async fn past(log: &EventLog, filter: EventFilter) -> Scanned<EventView> {
+        pin!(log.list(filter, |_| true)).try_next().await.unwrap().unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_team_that_floods_the_log_from_made_up_roles_pushes_out_only_its_own_events() {
+        let folder = tempfile::tempdir().unwrap();
+        let (log, archives) = (new_log(&folder, 1), Archives::in_folder(folder.path()));
+        let add = |role: String| {
+            let noise = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(200));
+            let mut event = event(EventKind::Revocation, noise);
+            event.role = Some(role.parse().unwrap());
+            log.add(event);
+        };
+        add("quiet".into());
+        for number in 0..2 * limits::EVENTS {
+            add(format!("loud/{number}"));
+        }
+        log.flush().await;
+        let of = async |role: &str| {
+            let mut filter = EventFilter::default();
+            (filter.role, filter.last) = (Some(role.parse().unwrap()), limits::EVENTS as u32);
+            let Scanned { entries, gaps } = past(&new_log(&folder, 2), filter).await;
+            (entries.len(), Vec::from_iter(gaps.iter().map(|gap| gap.cause)))
+        };
+        assert_eq!(of("loud").await, (limits::EVENTS, vec![GapCause::TooMany]));
+
+        // Both archives are now given room for little more than one team's quota.
+        let retention = Retention { age: limits::DURATION, bytes: limits::TEAM_EVENT_BYTES as u64 };
+        for kind in ArchiveKind::ALL {
+            archives.get(kind).prune(retention);
+        }
+        assert_eq!(of("quiet").await, (1, vec![GapCause::Quota]));
     }
 
     #[tokio::test]
@@ -182,7 +288,7 @@ mod tests {
 
         let mut filter = EventFilter::default();
         (filter.kinds, filter.last) = (vec![EventKind::Policy], 5);
-        let events: Vec<_> = second.list(filter, |_| true).try_concat().await.unwrap();
+        let events = past(&second, filter).await.entries;
         assert_eq!(
             Vec::from_iter(events.iter().map(|event| &event.summary)),
             ["1", "2", "3", "4", "5"]
@@ -195,9 +301,9 @@ mod tests {
         let (log, mut filter) = (new_log(&folder, 1), EventFilter::default());
         filter.follow = true;
         let mut events = pin!(log.list(filter, |_| true));
-        assert_eq!(events.try_next().await.unwrap(), Some(Vec::new()));
+        assert_eq!(events.try_next().await.unwrap().unwrap().entries, []);
         add(&log, EventKind::Stop, 0..limits::EVENTS);
-        assert_eq!(events.try_next().await.unwrap().unwrap().len(), limits::EVENTS);
+        assert_eq!(events.try_next().await.unwrap().unwrap().entries.len(), limits::EVENTS);
         add(&log, EventKind::Stop, 0..limits::EVENTS + 1);
         assert_eq!(events.try_next().await.unwrap_err().code(), tonic::Code::Unavailable);
     }

@@ -8,14 +8,15 @@ use std::io::{self, Read, Write};
 use flate2::Compression;
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
+use offerd_model::Time;
 use prost::Message;
-
-use super::ArchiveKind;
 
 /// What an archive can hold.
 pub(crate) trait Archived: Sized + Send + 'static {
-    const KIND: ArchiveKind;
     type Message: Message + Default;
+
+    /// When it happened, or ended.
+    fn at(&self) -> Time;
 
     fn encode(self) -> Self::Message;
 
@@ -33,25 +34,43 @@ pub(super) fn encode_frame<T: Archived>(entries: impl Iterator<Item = T>) -> io:
     frame.finish()
 }
 
+/// Why a segment could not be read whole.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flaw {
+    /// It ends within a frame, as it also does while that frame is being written.
+    Torn,
+    /// A frame fails its checksum, or an entry makes no sense.
+    Garbled,
+}
+
 /// Calls `take` with each entry, and stops at the first frame that is not whole.
-pub(super) fn decode_frames<T: Archived>(mut bytes: &[u8], mut take: impl FnMut(T)) {
-    let mut plain = Vec::new();
-    while !bytes.is_empty() && GzDecoder::new(&mut bytes).read_to_end(&mut plain).is_ok() {
+pub(super) fn decode_frames<T: Archived>(
+    mut bytes: &[u8],
+    mut take: impl FnMut(T),
+) -> Option<Flaw> {
+    let (mut plain, mut flaw) = (Vec::new(), None);
+    while !bytes.is_empty() {
+        plain.clear();
+        if let Err(error) = GzDecoder::new(&mut bytes).read_to_end(&mut plain) {
+            let is_torn = error.kind() == io::ErrorKind::UnexpectedEof;
+            return flaw.or(Some(if is_torn { Flaw::Torn } else { Flaw::Garbled }));
+        }
         let mut rest = plain.as_slice();
-        while !rest.is_empty()
-            && let Ok(message) = T::Message::decode_length_delimited(&mut rest)
-        {
-            if let Some(entry) = T::decode(message) {
-                take(entry);
+        while !rest.is_empty() {
+            let Ok(message) = T::Message::decode_length_delimited(&mut rest) else {
+                return Some(Flaw::Garbled);
+            };
+            match T::decode(message) {
+                Some(entry) => take(entry),
+                None => flaw = Some(Flaw::Garbled),
             }
         }
-        plain.clear();
     }
+    flaw
 }
 
 #[cfg(test)]
 mod tests {
-    use offerd_model::Time;
     use offerd_model::events::EventView;
     use offerd_model::explanation::Wait;
     use offerd_model::history::{Entry, Happening};
@@ -79,7 +98,7 @@ mod tests {
     }
 
     #[test]
-    fn a_torn_frame_costs_only_itself() {
+    fn a_torn_frame_is_noticed_and_costs_only_itself() {
         let entry = |until| {
             let why = Some((Wait::Room, "full".into()));
             let event = Happening::Wait {
@@ -93,7 +112,9 @@ mod tests {
         let bytes = frames.concat();
         for length in frames[0].len()..=bytes.len() {
             let mut read = Vec::new();
-            decode_frames(&bytes[..length], |entry: Entry| read.push(entry));
+            let flaw = decode_frames(&bytes[..length], |entry: Entry| read.push(entry));
+            let is_whole = [frames[0].len(), bytes.len()].contains(&length);
+            assert_eq!(flaw, (!is_whole).then_some(Flaw::Torn), "{length}");
             assert_eq!(
                 read,
                 Vec::from_iter((1..if length == bytes.len() { 5 } else { 3 }).map(entry))

@@ -6,7 +6,9 @@ use std::error::Error;
 use std::io;
 use std::time::{Duration, SystemTime};
 
-use offerd_model::Term;
+use futures_util::future::join_all;
+use offerd_model::gap::{Gap, GapCause};
+use offerd_model::{Term, Time};
 use offerd_proto::v1::job_service_client::JobServiceClient;
 use offerd_proto::{Access, Connection, convert, v1};
 use tokio::task::block_in_place;
@@ -38,6 +40,9 @@ pub(crate) fn next_piece(
         max_age: convert::put_duration(retention.age),
         max_bytes: retention.bytes,
         events: request.events,
+        excess: request.excess,
+        gaps: archive.lasting_gaps().into_iter().map(Into::into).collect(),
+        unwritten_since: archive.unwritten_since().and_then(convert::put_time),
         ..Default::default()
     };
     for segment in archive.segments() {
@@ -62,16 +67,34 @@ pub(crate) fn next_piece(
     Ok(piece)
 }
 
-/// Keeps both archives up to date with the leader's, until the future is dropped.
+/// Keeps the archives up to date with the leader's, until the future is dropped.
 pub(crate) async fn copy_from(leader: Access, archives: Archives) {
-    tokio::join!(
-        copy(&leader, &archives, ArchiveKind::History),
-        copy(&leader, &archives, ArchiveKind::Events)
-    );
+    join_all(ArchiveKind::ALL.map(|kind| copy(&leader, &archives, kind))).await;
+}
+
+/// Closes any mark that this master left when it led, and opens one for all that it has yet to copy.
+fn begin_copying(archive: &Archive, archives: &Archives) {
+    let is_own = |cause| matches!(cause, GapCause::Crash | GapCause::Unwritten);
+    archive.marks().close(is_own, SystemTime::now().into());
+    if archive.marks().open_mark().is_none() {
+        archive.marks().set_open(Some((GapCause::NotCopied, archives.last_written())));
+    }
+}
+
+/// Takes on the leader's marks. `asked_at` is when the standby asked for a piece, and was told that it lacks none.
+fn note_caught_up(archive: &Archive, piece: &v1::HistoryPiece, asked_at: Time) {
+    let own = archive.lasting_gaps();
+    for gap in piece.gaps.iter().map(|&gap| Gap::from(gap)).filter(|gap| !own.contains(gap)) {
+        archive.marks().add(gap);
+    }
+    let unwritten = convert::optional_time(piece.unwritten_since);
+    let open = unwritten.map_or((GapCause::Takeover, asked_at), |from| (GapCause::Unwritten, from));
+    archive.marks().set_open(Some(open));
 }
 
 async fn copy(leader: &Access, archives: &Archives, kind: ArchiveKind) {
     let archive = archives.get(kind);
+    block_in_place(|| begin_copying(&archive, archives));
     let (mut dropped, mut failures) = (None, 0);
     loop {
         let copy_on = async {
@@ -99,7 +122,8 @@ async fn copy_piece(
     kind: ArchiveKind,
     dropped: &mut Option<SegmentName>,
 ) -> Result<bool, Box<dyn Error + Send + Sync>> {
-    let events = kind == ArchiveKind::Events;
+    let (events, excess) = (kind != ArchiveKind::History, kind == ArchiveKind::ExcessEvents);
+    let asked_at = SystemTime::now().into();
     let ends = block_in_place(|| archive.segments())
         .into_iter()
         .map(|segment| (segment.name.0, position(segment.name, segment.bytes)));
@@ -107,10 +131,12 @@ async fn copy_piece(
         have: BTreeMap::from_iter(ends).into_values().collect(),
         dropped: dropped.map(|last| position(last, 0)),
         events,
+        excess,
     };
     let piece = timeout(CALL_TIMEOUT, leader.copy_history(request)).await??.into_inner();
-    // A leader that keeps no events ignores the field, and answers from its history.
-    if piece.events != events {
+    // A leader of an earlier release that has no such archive ignores the field, and answers from another.
+    if (piece.events, piece.excess) != (events, excess) {
+        block_in_place(|| archive.marks().set_open(None));
         return Ok(false);
     }
     let retention = Retention {
@@ -122,6 +148,8 @@ async fn copy_piece(
             let modified_at =
                 convert::optional_time(piece.modified_at).map_or_else(SystemTime::now, Into::into);
             archive.write((Term(at.term), at.segment), at.offset, &piece.data, modified_at)?;
+        } else {
+            note_caught_up(archive, &piece, asked_at);
         }
         *dropped = archive.prune(retention).max(*dropped);
         Ok(piece.at.is_some())

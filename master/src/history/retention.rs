@@ -16,7 +16,7 @@ impl Retention {
     pub(crate) fn of(kind: ArchiveKind, settings: &Settings) -> Self {
         let bytes = match kind {
             ArchiveKind::History => settings.history_size,
-            ArchiveKind::Events => limits::EVENT_BYTES,
+            ArchiveKind::Events | ArchiveKind::ExcessEvents => limits::EVENT_BYTES,
         };
         Self { age: settings.history_age, bytes }
     }

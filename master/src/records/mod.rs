@@ -19,6 +19,7 @@
 //! | `max-wait` | That setting. Without it the store is from release 0.2, and the setting is 0. | 3, optional |
 //! | `patience:ROLE`, `drain-plan:NAME` | More of a role's policy, and of a drain: see `additions.rs`. | 3, optional |
 //! | `past-use:ROLE`, `shares:ROLE` | A role's past use, and its shares over time: see `past.rs`. | 3, optional |
+//! | `files-role:HASH` | The role whose quota an archive of files counts toward. | 3, optional |
 //! | `position` | How far the store has come: see `position.rs`. | 3, optional |
 //!
 //! Every release refuses an unknown key that has a `/`, and keeps but ignores one that has none. So an *optional*
@@ -182,6 +183,7 @@ impl Contents {
         {
             policy.settings.load(setting, &read::<String>(value)?)?;
         }
+        artifacts::decode_role(key, value, &mut self.files)?;
         additions::decode(key, value, policy)?;
         past::decode(key, value, past)
     }

@@ -3,16 +3,18 @@
 //! A listing reads the history first and the cluster second. In that order, a task that ends meanwhile
 //! is still found, because the cluster remembers recent ends.
 
+use std::ops::RangeInclusive;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 use offerd_cluster::Cluster;
+use offerd_model::gap::{Gap, GapCause};
 use offerd_model::history::{Entry, Happening};
 use offerd_model::job::JobView;
 use offerd_model::views::{TaskFilter, TaskView, TaskViewParts};
-use offerd_model::{FrameworkId, TaskId, Time, Usage};
+use offerd_model::{FrameworkId, TaskId, Term, Time, Usage};
 use offerd_proto::{convert, v1};
 use tonic::{Code, Response, Status};
 
@@ -20,7 +22,7 @@ use super::replies::{Replies, Reply};
 use crate::access::Caller;
 use crate::driver::DriverHandle;
 use crate::error::status::internal;
-use crate::history::{Accounts, Archive, ArchiveKind, Archives, Retention, SeenTasks};
+use crate::history::{Accounts, Archive, ArchiveKind, Archives, Retention, Scanned, SeenTasks};
 
 /// A client works `--since 30d` out by its own clock. With a `history-age` of 30 days, this slack keeps
 /// a small difference between the clocks from causing a warning that the history is too short.
@@ -30,6 +32,7 @@ const CLOCK_SLACK: Duration = Duration::from_secs(60);
 pub(super) struct HistoryQueries {
     driver: DriverHandle,
     archive: Archive,
+    term: Term,
 }
 
 /// Which entries a question is about.
@@ -38,11 +41,32 @@ struct Scope {
     since: Time,
     /// `None` means all frameworks.
     frameworks: Option<Vec<FrameworkId>>,
-    /// Set if the history does not reach as far back as was asked: the time from which it is whole.
-    whole_from: Option<Time>,
+    /// The time that was asked about. It may begin before `since`, where the history no longer reaches.
+    asked: RangeInclusive<Time>,
+    /// The gaps that have been found so far, even outside that time. Clones share them.
+    gaps: Arc<Mutex<Vec<Gap>>>,
 }
 
 impl Scope {
+    fn note(&self, gaps: Vec<Gap>) {
+        self.gaps.lock().unwrap_or_else(PoisonError::into_inner).extend(gaps);
+    }
+
+    /// What the answer may lack, once the scan is done.
+    fn gaps(&self) -> Vec<Gap> {
+        let mut gaps = self.gaps.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        // The agents keep the ends of a job's tasks for long enough that the next master records them again.
+        let is_recorded_again = |gap: &Gap| {
+            self.frameworks.is_some() && matches!(gap.cause, GapCause::Crash | GapCause::Takeover)
+        };
+        gaps.retain(|gap| {
+            gap.until > *self.asked.start()
+                && gap.from <= *self.asked.end()
+                && !is_recorded_again(gap)
+        });
+        Gap::merge(gaps)
+    }
+
     fn has(&self, framework: FrameworkId, until: Time) -> bool {
         until >= self.since && self.frameworks.as_ref().is_none_or(|all| all.contains(&framework))
     }
@@ -56,8 +80,8 @@ impl Scope {
 }
 
 impl HistoryQueries {
-    pub(super) fn new(driver: DriverHandle, archives: &Archives) -> Self {
-        Self { driver, archive: archives.get(ArchiveKind::History) }
+    pub(super) fn new(driver: DriverHandle, archives: &Archives, term: Term) -> Self {
+        Self { driver, archive: archives.get(ArchiveKind::History), term }
     }
 
     /// A task, from the cluster or else from the history, if the caller may see it.
@@ -88,7 +112,7 @@ impl HistoryQueries {
             .map(|entries| Ok(entries.into_iter().filter_map(task_view).collect::<Vec<_>>()));
         let chosen = filter.clone();
         let present = self.driver.pages(move |cluster, after, _| cluster.tasks(&chosen, after));
-        let mut seen = SeenTasks::default();
+        let (mut seen, whole_scope) = (SeenTasks::default(), scope.clone());
         let pack = move |mut tasks: Vec<TaskView>| {
             tasks.retain(|TaskView { record, status, .. }| {
                 let until = if status.state.is_terminal() { status.since } else { scope.since };
@@ -99,10 +123,24 @@ impl HistoryQueries {
             });
             stream::iter(
                 offerd_proto::batches(tasks.into_iter().map(v1::Task::from))
-                    .map(|tasks| Ok(v1::TaskPage { tasks })),
+                    .map(|tasks| Ok(v1::TaskPage { tasks, gaps: Vec::new() })),
             )
         };
-        Ok(Response::new(past.chain(present).map_ok(pack).try_flatten().boxed()))
+        let gaps = stream::once(async move { whole_scope.gaps() }).flat_map(page_of);
+        Ok(Response::new(past.chain(present).map_ok(pack).try_flatten().chain(gaps).boxed()))
+    }
+
+    /// The last page of a listing of the tasks in memory, if the history has ended tasks that it lacks.
+    pub(super) async fn beyond_memory(&self) -> Result<Replies<v1::TaskPage>, Status> {
+        let (since, has_forgotten) =
+            self.driver.read(|cluster, _| cluster.remembered_ends()).await?;
+        let (archive, term) = (self.archive.clone(), self.term);
+        let has_more = has_forgotten
+            || tokio::task::spawn_blocking(move || archive.reaches_before(term))
+                .await
+                .map_err(internal)?;
+        let gap = has_more.then(|| Gap::new(GapCause::NotInMemory, Time::default(), since));
+        Ok(page_of(Vec::from_iter(gap)).boxed())
     }
 
     /// Sums up what each role that the caller may see has held, used and waited for.
@@ -123,12 +161,17 @@ impl HistoryQueries {
             }
             let visible = accounts.finish().filter(|role| by.reach().covers(&role.name));
             let mut pages: Vec<_> = offerd_proto::batches(visible.map(v1::Account::from)).collect();
-            // Even with no accounts there is one page, to carry `whole_from`.
+            // Even with no accounts there is one page, to carry the gaps.
             if pages.is_empty() {
                 pages.push(Vec::new());
             }
-            let whole_from = scope.whole_from.and_then(convert::put_time);
-            let page = move |accounts| Ok(v1::AccountPage { accounts, whole_from });
+            let gaps = scope.gaps();
+            let cut = gaps.iter().find(|gap| gap.cause == GapCause::Retention);
+            let whole_from = cut.and_then(|cut| convert::put_time(cut.until));
+            let mut gaps = Vec::from_iter(gaps.into_iter().map(v1::Gap::from));
+            let page = move |accounts| {
+                Ok(v1::AccountPage { accounts, whole_from, gaps: std::mem::take(&mut gaps) })
+            };
             Ok::<_, Status>(stream::iter(pages).map(page))
         };
         // The work is done within the stream, since a long history may take longer than a call may.
@@ -141,34 +184,58 @@ impl HistoryQueries {
             entry.until >= since
                 && matches!(&entry.event, Happening::Task { record, .. } if record.id == id)
         };
-        let found = self.archive.scan(Time::default(), id.term(), is_it).flat_map(stream::iter);
+        let found = self.archive.scan(Time::default(), id.term()..=self.term, is_it);
+        let found = found.flat_map(|scanned| stream::iter(scanned.entries));
         Ok(pin!(found).next().await.and_then(task_view))
     }
 
     fn scan(&self, scope: &Scope) -> impl Stream<Item = Vec<Entry>> + use<> {
         let first_term = scope.frameworks.iter().flatten().map(|id| id.term()).min();
-        let scope = scope.clone();
-        self.archive
-            .scan(scope.since, first_term.unwrap_or_default(), move |entry| scope.has_entry(entry))
+        let (terms, chosen, scope) =
+            (first_term.unwrap_or_default()..=self.term, scope.clone(), scope.clone());
+        let segments = self.archive.scan(scope.since, terms, move |entry| chosen.has_entry(entry));
+        segments.map(move |Scanned { entries, gaps }| {
+            scope.note(gaps);
+            entries
+        })
     }
 
     async fn scope(&self, since: Option<Time>, job: Option<JobView>) -> Result<Scope, Status> {
         let oldest = |cluster: &Cluster, now| {
             Retention::of(ArchiveKind::History, cluster.settings()).oldest(now)
         };
-        let oldest = self.driver.read(oldest).await?;
-        let archive = self.archive.clone();
-        let cut = tokio::task::spawn_blocking(move || archive.cut_at()).await.map_err(internal)?;
-        let asked = since.max(job.as_ref().map(|job| job.submitted_at));
-        let is_too_short = asked.is_some_and(|asked| asked < cut || asked + CLOCK_SLACK < oldest);
+        let (oldest, mut gaps) =
+            (self.driver.read(oldest).await?, self.archive.marked_gaps().await);
+        let from = since.max(job.as_ref().map(|job| job.submitted_at));
+        let until =
+            job.as_ref().and_then(|job| job.ended_at).unwrap_or(Time::from_micros(u64::MAX));
+        let asked = match from {
+            Some(from) if from + CLOCK_SLACK < oldest => {
+                gaps.push(Gap::new(GapCause::Retention, Time::default(), oldest));
+                from..=until
+            }
+            Some(from) => from..=until,
+            // The question is about all that the history has, so what it has dropped is not missed.
+            None => {
+                gaps.retain(|gap| gap.cause != GapCause::Retention);
+                oldest..=until
+            }
+        };
         Ok(Scope {
             // A job's entries are chosen by its frameworks and not by when it was submitted, since their
             // times come from the clocks of agents.
             since: since.unwrap_or_default().max(oldest),
             frameworks: job.map(|job| job.frameworks),
-            whole_from: is_too_short.then_some(cut.max(oldest)),
+            asked,
+            gaps: Arc::new(gaps.into()),
         })
     }
+}
+
+/// A page with these gaps and no tasks, unless there are none.
+fn page_of(gaps: Vec<Gap>) -> impl Stream<Item = Result<v1::TaskPage, Status>> {
+    let gaps = Vec::from_iter(gaps.into_iter().map(v1::Gap::from));
+    stream::iter((!gaps.is_empty()).then(|| Ok(v1::TaskPage { tasks: Vec::new(), gaps })))
 }
 
 fn task_view(entry: Entry) -> Option<TaskView> {
@@ -190,7 +257,7 @@ mod tests {
         let archives = Archives::in_folder(folder.path());
         let (driver, handle) = Driver::for_tests(&archives);
         tokio::spawn(driver.run());
-        let history = HistoryQueries::new(handle, &archives);
+        let history = HistoryQueries::new(handle, &archives, Term(1));
         let [busy, other] = ["busy", "other"].map(|name| {
             Caller::from(Credential::from(CredentialSpec::new(name, CredentialKind::Team)))
         });

@@ -45,7 +45,7 @@ impl JobApi {
         Self {
             jobs: backend.jobs.clone(),
             uploads: Uploads::new(backend.driver.clone(), backend.artifacts.clone()),
-            history: HistoryQueries::new(backend.driver.clone(), &backend.archives),
+            history: HistoryQueries::new(backend.driver.clone(), &backend.archives, backend.term),
             archives: backend.archives.clone(),
             driver: backend.driver.clone(),
             audit: Audit::new(backend),
@@ -98,8 +98,8 @@ impl JobService for JobApi {
         by.admit_role(&mut job.role)?;
         by.admit_task(&mut job.task)?;
         job.submitted_by = Some(by.name().into());
-        let demand = job.demand();
-        let mut job = self.jobs.request(JobRequest::Submit(Box::new(job))).await?;
+        let (demand, role) = (job.demand(), by.quota_role(&job.role.clone().unwrap_or_default()));
+        let mut job = self.jobs.request(JobRequest::Submit(Box::new(job), role)).await?;
         // The job has been taken, so the call succeeds even if the term ends now.
         let judge =
             move |state: &mut DriverState, now| state.cluster_mut().would_rule_out(&demand, now);
@@ -115,7 +115,7 @@ impl JobService for JobApi {
     async fn retry_job(&self, request: Request<v1::JobRequest>) -> Reply<v1::Job> {
         let (by, job) = (caller(&request), self.job_of(&request)?);
         by.check_user(job.user.as_deref())?;
-        self.control(JobRequest::Retry(job.id), by, "retried").await
+        self.control(JobRequest::Retry(job.id, by.quota_role(&job.role)), by, "retried").await
     }
 
     async fn get_job(&self, request: Request<v1::JobRequest>) -> Reply<v1::Job> {
@@ -158,7 +158,11 @@ impl JobService for JobApi {
         request: Request<v1::CopyHistoryRequest>,
     ) -> Reply<v1::HistoryPiece> {
         let request = request.into_inner();
-        let kind = if request.events { ArchiveKind::Events } else { ArchiveKind::History };
+        let kind = match (request.events, request.excess) {
+            (false, _) => ArchiveKind::History,
+            (true, false) => ArchiveKind::Events,
+            (true, true) => ArchiveKind::ExcessEvents,
+        };
         let retention =
             self.driver.read(move |cluster, _| Retention::of(kind, cluster.settings())).await?;
         let archive = self.archives.get(kind);

@@ -95,23 +95,22 @@ impl<Item: Send + 'static> Inbound<Item> {
     }
 }
 
-/// Encodes what comes out of an outbox, in as few messages as will hold it.
-pub(super) fn outbound<T: 'static, Item: Message + 'static, Batch: Send + 'static>(
+/// Encodes what comes out of an outbox, in as few messages as will hold it. Each is encoded only when the peer is
+/// ready for it, since messages that share one long command in memory do not share it on the wire.
+pub(super) fn outbound<T: Send + 'static, Item: Message + 'static, Batch: Send + 'static>(
     bursts: impl Stream<Item = Result<Vec<T>, Status>> + Send + 'static,
     encode: fn(T, &mut Vec<Item>),
     pack: fn(Vec<Item>) -> Batch,
 ) -> Replies<Batch> {
-    let messages = move |burst: Result<Vec<T>, Status>| match burst {
-        Ok(burst) => {
-            let mut items = Vec::with_capacity(burst.len());
-            for message in burst {
-                encode(message, &mut items);
-            }
-            offerd_proto::batches(items).map(pack).map(Ok).collect()
-        }
-        Err(status) => vec![Err(status)],
+    let messages = move |burst: Vec<T>| {
+        let items = burst.into_iter().flat_map(move |message| {
+            let mut items = Vec::with_capacity(1);
+            encode(message, &mut items);
+            items
+        });
+        stream::iter(offerd_proto::batches(items).map(pack).map(Ok))
     };
-    bursts.map(messages).flat_map(stream::iter).boxed()
+    bursts.map_ok(messages).try_flatten().boxed()
 }
 
 #[cfg(test)]

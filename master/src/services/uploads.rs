@@ -4,8 +4,9 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
+use offerd_cluster::Cluster;
 use offerd_files::Files;
-use offerd_model::{FilesId, FrameworkId, limits};
+use offerd_model::{FilesId, FrameworkId, RoleName, limits};
 use offerd_proto::{convert, v1};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::spawn_blocking;
@@ -30,6 +31,7 @@ struct Upload {
     bytes: Vec<u8>,
     /// The framework for which the archive is to be kept.
     framework: Option<FrameworkId>,
+    role: Option<RoleName>,
     permits: (Option<OwnedSemaphorePermit>, OwnedSemaphorePermit),
 }
 
@@ -44,10 +46,16 @@ impl Uploads {
         pieces: impl Stream<Item = Result<v1::UploadPiece, Status>>,
         by: Arc<Caller>,
     ) -> Result<FilesId, Status> {
-        let Upload { bytes, framework, permits } = read(&self.slots, pieces, &by).await?;
+        let Upload { bytes, framework, mut role, permits } = read(&self.slots, pieces, &by).await?;
         if let Some(id) = framework {
-            self.driver.request(move |cluster, _| cluster.check_owner(id, by.reach())).await?;
+            let reach = by.reach().clone();
+            let check = move |cluster: &mut Cluster, _| {
+                cluster.check_owner(id, &reach).map(|()| cluster.sole_role_of(id).cloned())
+            };
+            role = role.or(self.driver.request(check).await?);
         }
+        by.admit_role(&mut role)?;
+        let role = by.quota_role(&role.unwrap_or_default());
         let checked = spawn_blocking(|| {
             let files = Files::from_bytes(bytes);
             files.check().map(|()| files)
@@ -56,7 +64,7 @@ impl Uploads {
         let artifacts = self.artifacts.clone();
         to_completion(async move {
             let (_permits, id) = (permits, files.id().clone());
-            artifacts.add(files, framework).await.map(|()| id)
+            artifacts.add(files, framework, role).await.map(|()| id)
         })
         .await
     }
@@ -69,12 +77,16 @@ async fn read(
 ) -> Result<Upload, Status> {
     let turn = by.take_turn().await;
     let slot = slots.clone().acquire_owned().await.map_err(internal)?;
-    let mut upload = Upload { bytes: Vec::new(), framework: None, permits: (turn, slot) };
+    let mut upload =
+        Upload { bytes: Vec::new(), framework: None, role: None, permits: (turn, slot) };
     let mut pieces = pin!(pieces);
     while let Some(piece) = pieces.try_next().await? {
         upload.bytes.extend(piece.data);
         if let Some(framework) = convert::optional(&piece.framework_id).map_err(invalid)? {
             upload.framework = Some(framework);
+        }
+        if let Some(role) = convert::optional(&piece.role).map_err(invalid)? {
+            upload.role = Some(role);
         }
         if upload.bytes.len() > limits::FILES_BYTES {
             return Err(invalid(offerd_files::too_large_packed()));

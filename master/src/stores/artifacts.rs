@@ -7,10 +7,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use offerd_files::Files;
-use offerd_model::{FilesId, FrameworkId, limits};
+use offerd_model::{FilesId, FrameworkId, RoleName, limits};
 use tonic::Status;
 
 use super::SharedStore;
+use crate::quota::Tally;
 use crate::records::artifacts::{FilesRecord, delete_files, piece_key, put_files, put_piece};
 use crate::records::decode_bytes;
 
@@ -54,33 +55,33 @@ impl ArtifactStore {
         }
     }
 
-    /// Stores an archive, and keeps it at least as long as `framework` exists.
+    /// Stores an archive, and keeps it at least as long as `framework` exists. A new one counts toward the quota of `role`.
     ///
     /// The record is written before the pieces, so that a crash leaves no piece that no record lists.
     pub(crate) async fn add(
         &self,
         files: Files,
         framework: Option<FrameworkId>,
+        role: RoleName,
     ) -> Result<(), Status> {
         let _writing = self.writing.lock().await;
         let (id, pieces) = (files.id(), files.bytes().chunks(PIECE_BYTES));
         let old = self.index().get(id).map(|artifact| artifact.record.clone());
-        if old.is_none() && self.bytes() + files.bytes().len() > limits::ALL_FILES_BYTES {
-            return Err(Status::failed_precondition(format!(
-                "the cluster keeps {} MiB of files for jobs, and has no room for these: try again when some jobs have ended",
-                limits::ALL_FILES_BYTES >> 20
-            )));
+        if old.is_none() {
+            check_quota(&self.tally(), &role, files.bytes().len())?;
         }
         let mut record = old.clone().unwrap_or(FilesRecord {
             bytes: files.bytes().len(),
             pieces: pieces.len(),
+            role: Some(role),
             ..FilesRecord::default()
         });
         self.index().insert(id.clone(), Artifact::new(record.clone()));
         if !record.is_whole {
-            let pieces = pieces.enumerate().map(|(number, piece)| put_piece(id, number, piece));
-            for write in [put_files(id, &record)].into_iter().chain(pieces) {
-                self.store.write(&[write]).await.map_err(Status::unavailable)?;
+            let pieces =
+                pieces.enumerate().map(|(number, piece)| vec![put_piece(id, number, piece)]);
+            for writes in [put_files(id, &record)].into_iter().chain(pieces) {
+                self.store.write(&writes).await.map_err(Status::unavailable)?;
             }
         }
         record.is_whole = true;
@@ -90,7 +91,7 @@ impl ArtifactStore {
             record.frameworks.push(framework);
         }
         if old.as_ref() != Some(&record) {
-            self.store.write(&[put_files(id, &record)]).await.map_err(Status::unavailable)?;
+            self.store.write(&put_files(id, &record)).await.map_err(Status::unavailable)?;
         }
         self.index().insert(id.clone(), Artifact::new(record));
         Ok(())
@@ -130,9 +131,14 @@ impl ArtifactStore {
         Ok(files)
     }
 
-    /// Whether an upload of the largest size would be refused for lack of room.
-    pub(crate) fn is_nearly_full(&self) -> bool {
-        self.bytes() + limits::FILES_BYTES > limits::ALL_FILES_BYTES
+    /// The archives of the roles that have no room for an upload of the largest size.
+    pub(crate) fn of_roles_short_of_room(&self) -> BTreeSet<FilesId> {
+        let (tally, no_role) = (self.tally(), RoleName::default());
+        let is_short = |artifact: &Artifact| {
+            let role = artifact.record.role.as_ref().unwrap_or(&no_role);
+            !tally.has_room(role, limits::FILES_BYTES, limits::ALL_FILES_BYTES)
+        };
+        self.index().iter().filter(|(_, each)| is_short(each)).map(|(id, _)| id.clone()).collect()
     }
 
     /// The frameworks for which archives are kept.
@@ -180,11 +186,26 @@ impl ArtifactStore {
         }
     }
 
-    fn bytes(&self) -> usize {
-        self.index().values().map(|artifact| artifact.record.bytes).sum()
+    fn tally(&self) -> Tally {
+        let mut tally = Tally::default();
+        for Artifact { record, .. } in self.index().values() {
+            tally.add(record.role.as_ref(), record.bytes);
+        }
+        tally
     }
 
     fn index(&self) -> MutexGuard<'_, BTreeMap<FilesId, Artifact>> {
         self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn check_quota(tally: &Tally, role: &RoleName, bytes: usize) -> Result<(), Status> {
+    if tally.has_room(role, bytes, limits::ALL_FILES_BYTES) {
+        return Ok(());
+    }
+    Err(Status::failed_precondition(format!(
+        "role {role} keeps {} MiB of files for jobs, and its quota of {} MiB has no room for these: try again when some jobs have ended, or send fewer files",
+        tally.of(role) >> 20,
+        tally.quota(role, limits::ALL_FILES_BYTES) >> 20
+    )))
 }

@@ -1,6 +1,7 @@
 //! The messages of `job.proto`.
 
 use offerd_model::explanation::Wait;
+use offerd_model::gap::{Gap, GapCause, GapParts};
 use offerd_model::history::{Account, AccountParts, Hours, HoursParts, SetbacksParts, WaitedParts};
 use offerd_model::job::{JobSpec, JobSpecParts, JobState, JobView, JobViewParts};
 use offerd_model::{Capabilities, Demand, DemandParts, Invalid};
@@ -198,6 +199,20 @@ impl TryFrom<v1::Job> for JobView {
             is_ruled_out,
         };
         Ok(view.into())
+    }
+}
+
+impl From<Gap> for v1::Gap {
+    fn from(gap: Gap) -> Self {
+        let GapParts { from, until, cause } = gap.into();
+        Self { from: put_time(from), until: put_time(until), cause: cause.code() }
+    }
+}
+
+impl From<v1::Gap> for Gap {
+    fn from(v1::Gap { from, until, cause }: v1::Gap) -> Self {
+        let cause = GapCause::from_code(cause).unwrap_or(GapCause::Other);
+        GapParts { from: time(from), until: time(until), cause }.into()
     }
 }
 

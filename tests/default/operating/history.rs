@@ -1,7 +1,9 @@
 //! What the master remembers of tasks that have ended.
 
 use std::fs;
+use std::time::SystemTime;
 
+use offerd_client::{GapCause, TaskFilter, Time};
 use serde_json::Value;
 
 use crate::harness::{Cluster, UNTIL_GO, until_eq};
@@ -92,7 +94,7 @@ fn the_oldest_go_when_the_history_is_too_large_or_too_old() {
 }
 
 #[test]
-fn a_torn_end_loses_only_itself() {
+fn a_torn_end_loses_only_itself_and_is_told() {
     let mut cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
     cluster.ok("run --role first -- true");
     until_eq(true, || cluster.path("data/history").exists() && bytes_of_history(&cluster) > 0);
@@ -108,4 +110,39 @@ fn a_torn_end_loses_only_itself() {
         Vec::from_iter(past(&cluster, "--since 1h").iter().map(|task| &task["role"])),
         ["first", "last"]
     );
+    assert!(cluster.offerd("usage --since 1h").stderr.contains("is torn"));
+}
+
+#[tokio::test]
+async fn a_listing_of_tasks_says_what_it_lacks() {
+    let mut cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    let job = cluster.submit("-- echo line");
+    cluster.ok(&format!("job wait {job}"));
+    until_eq(0, || cluster.list("framework").len());
+    let gaps = async |cluster: &Cluster, since| {
+        let mut filter = TaskFilter::default();
+        (filter.include_ended, filter.since) = (true, since);
+        let listing = cluster.client().await.tasks(&filter).await.unwrap();
+        Vec::from_iter(listing.all_with_gaps().await.unwrap().1.iter().map(|gap| gap.cause))
+    };
+    let (start, long_ago) = (Some(SystemTime::now().into()), Some(Time::from_micros(1)));
+    assert_eq!(gaps(&cluster, None).await, []);
+    restart(&mut cluster);
+    assert_eq!(gaps(&cluster, None).await, [GapCause::NotInMemory]);
+    assert_eq!(gaps(&cluster, start).await, []);
+    assert_eq!(gaps(&cluster, long_ago).await, [GapCause::Retention]);
+
+    let backup = cluster.write("backup", &cluster.ok("master backup -"));
+    cluster.kill_master();
+    for folder in ["history", "events", "gaps"] {
+        fs::remove_dir_all(cluster.path(&format!("data/{folder}"))).unwrap();
+    }
+    for file in ["store.redb", "store-position"] {
+        fs::remove_file(cluster.path(&format!("data/{file}"))).unwrap();
+    }
+    cluster.ok(&format!("master restore {backup}"));
+    cluster.start_master();
+    assert_eq!(gaps(&cluster, start).await, [GapCause::NotCopied]);
+    let logs = cluster.offerd(&format!("job logs {job}"));
+    assert!(logs.code == 1 && logs.stderr.contains("lacks 1 task"), "{logs:?}");
 }

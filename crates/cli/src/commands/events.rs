@@ -5,6 +5,7 @@ use offerd_client::{
 };
 use offerd_model::limits;
 
+use super::usage_since::note_gap;
 use super::{retry_while_unavailable, since};
 use crate::render::{Column, Format, printable, say};
 use crate::target::Target;
@@ -51,7 +52,7 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<()> {
         (args.since, args.kind, args.role, args.follow);
     let client = target.connect().await?;
     let started_at = std::time::SystemTime::now().into();
-    let events = client.events(&filter).await?;
+    let events = client.events(&filter).await?.on_gap(note_gap);
     if args.follow {
         (filter.since, filter.last) = (Some(started_at), limits::EVENTS as u32);
         return follow(&client, events, filter, args.format).await;
@@ -82,7 +83,9 @@ async fn follow(
             }
             Err(error) if error.kind() != ErrorKind::Unavailable => return Err(error.into()),
             Ok(None) | Err(_) => {
-                events = retry_while_unavailable(async || client.events(&filter).await).await?
+                events = retry_while_unavailable(async || client.events(&filter).await)
+                    .await?
+                    .on_gap(note_gap)
             }
         }
     }

@@ -2,7 +2,9 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use offerd_client::{Account, Client, DemandExplanation, JobId, JobState, JobView, StoreState};
+use offerd_client::{
+    Account, Client, DemandExplanation, Gap, JobId, JobState, JobView, StoreState,
+};
 use serde::Serialize;
 
 use super::run::conclude;
@@ -66,6 +68,8 @@ struct Report {
     /// those that were last stored.
     store_problem: Option<String>,
     history: Option<Account>,
+    /// What `history` lacks.
+    history_gaps: Vec<Gap>,
 }
 
 impl Report {
@@ -212,7 +216,7 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<ExitCod
 
 async fn report(client: &Client, id: JobId) -> Result<Report> {
     let (mut job, mut accounts) = (client.job(id).await?, client.accounts(None, Some(id)).await?);
-    usage_since::note_cut(&accounts);
+    usage_since::note_gaps(&accounts);
     let waiting = match job.frameworks.last().filter(|_| job.ended_at.is_none()) {
         // The job may have ended since it was read, and its framework is then gone.
         Some(framework) => {
@@ -224,7 +228,13 @@ async fn report(client: &Client, id: JobId) -> Result<Report> {
     let store = if job.ended_at.is_none() { client.status().await?.store } else { None };
     let store_problem =
         store.filter(|store| store.state == StoreState::Failing).and_then(|store| store.problem);
-    Ok(Report { job, waiting, store_problem, history: accounts.roles.pop() })
+    Ok(Report {
+        job,
+        waiting,
+        store_problem,
+        history: accounts.roles.pop(),
+        history_gaps: accounts.gaps,
+    })
 }
 
 async fn wait(client: &Client, id: JobId) -> Result<u8> {

@@ -6,11 +6,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use offerd_client::{Client, Invalid, JobId, OutputPosition, TaskFilter, TaskId, TaskView, Time};
+use offerd_client::{
+    Client, Gap, GapCause, Invalid, JobId, JobView, OutputPosition, TaskFilter, TaskId, TaskState,
+    TaskView, Time,
+};
 use offerd_jobs::whole_lines;
 
 use super::retry_while_unavailable;
-use crate::render::{dropped_output, remark, show_output};
+use super::usage_since::note_gap;
+use crate::render::{count_of, dropped_output, remark, show_output};
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// Each query of the history overlaps the one before by this much, since agents' clocks differ.
@@ -52,14 +56,16 @@ pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> 
     let (mut readers, mut done, mut filter, mut tries) =
         (BTreeMap::new(), BTreeSet::<TaskId>::new(), TaskFilter::default(), 0);
     filter.job = Some(id);
+    let mut coverage = Coverage::default();
     loop {
         // A result that was delayed may be dated long ago, so once the job has ended all of its
         // history is read.
         if job.ended_at.is_some() {
             filter.since = None;
         }
-        let tasks =
-            retry_while_unavailable(async || client.tasks(&filter).await?.all().await).await?;
+        let list = async || client.tasks(&filter).await?.all_with_gaps().await;
+        let (tasks, gaps) = retry_while_unavailable(list).await?;
+        coverage.add(&tasks, gaps, filter.since.is_none());
         let latest = tasks.iter().map(|task| task.status.since).max().unwrap_or_default();
         filter.since = filter
             .since
@@ -84,7 +90,9 @@ pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> 
         }
         readers.retain(|(_, id), _| !done.contains(id));
         tries += u32::from(job.ended_at.is_some());
-        if !follow || (tries > 0 && readers.is_empty()) || tries > LAST_TRIES {
+        // After a change of master, agents that have yet to return may have the last ends.
+        let is_done = readers.is_empty() && coverage.missing(&job, index) == 0;
+        if !follow || (tries > 0 && is_done) || tries > LAST_TRIES {
             break;
         }
         tokio::time::sleep(POLL_EVERY).await;
@@ -102,7 +110,62 @@ pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> 
             task.id
         );
     }
-    Ok(if missing.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let is_whole = coverage.report(&job, index) && missing.is_empty();
+    Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// What the history has of a job. The job's own counts are in the store, so they show a loss that left no mark.
+#[derive(Default)]
+struct Coverage {
+    succeeded: BTreeSet<u64>,
+    /// The indices that have an attempt which has ended, in any way.
+    ended: BTreeSet<u64>,
+    gaps: Vec<Gap>,
+}
+
+impl Coverage {
+    /// `is_all` means that the listing was of the job's whole life, so that its gaps replace those seen before.
+    fn add(&mut self, tasks: &[TaskView], gaps: Vec<Gap>, is_all: bool) {
+        for TaskView { record, status, .. } in tasks {
+            if status.state == TaskState::Finished {
+                self.succeeded.insert(record.index);
+            }
+            if status.state.is_terminal() {
+                self.ended.insert(record.index);
+            }
+        }
+        if is_all {
+            self.gaps = gaps;
+        }
+    }
+
+    /// How many of the job's tasks have ended, and are not in the history. It is 0 if `index` is not among them.
+    fn missing(&self, job: &JobView, index: Option<u64>) -> u64 {
+        let lacks = |found: &BTreeSet<u64>, count: u64| match index {
+            Some(index) if found.contains(&index) => 0,
+            _ => count.saturating_sub(found.len() as u64),
+        };
+        // A task can fail without ever starting, and is then in no history. So failures count only beside a gap.
+        let ended = if self.gaps.is_empty() { 0 } else { job.succeeded + job.failed };
+        lacks(&self.succeeded, job.succeeded).max(lacks(&self.ended, ended))
+    }
+
+    /// Warns of what is missing, and returns whether nothing is.
+    fn report(&self, job: &JobView, index: Option<u64>) -> bool {
+        for &gap in &self.gaps {
+            note_gap(gap);
+        }
+        let missing = self.missing(job, index);
+        if missing > 0 {
+            remark!(
+                "offerd: the history lacks {} of job {}, so their output is missing here. It stays in the sandboxes on their agents",
+                count_of(missing, "task"),
+                job.id
+            );
+        }
+        // A job that was only waiting in another data folder has lost nothing by that.
+        missing == 0 && self.gaps.iter().all(|gap| gap.cause == GapCause::NotCopied)
+    }
 }
 
 impl Reader {

@@ -277,7 +277,7 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
 async fn submit(mut job: Job, files: Option<Files>, target: &Target) -> Result<()> {
     let client = target.connect().await?;
     if let Some(files) = files {
-        client.upload(&files, None).await?;
+        client.upload_for(&files, None, job.role.as_ref()).await?;
         job.task.files = Some(files.id().clone());
     }
     let JobView { id, is_ruled_out, .. } =

@@ -1,5 +1,5 @@
 use anyhow::Result;
-use offerd_client::{Account, Accounts, Client, TaskState, Time};
+use offerd_client::{Account, Accounts, Client, Gap, GapCause, TaskState, Time};
 
 use crate::render::{self, Column, Format, figure, remark, span};
 
@@ -40,7 +40,7 @@ const COLUMNS: &[Column<Account>] = &[
 
 pub(super) async fn show(client: &Client, since: Time, format: Format) -> Result<()> {
     let accounts = client.accounts(Some(since), None).await?;
-    note_cut(&accounts);
+    note_gaps(&accounts);
     if format.json {
         render::json(&accounts.roles)
     } else if accounts.roles.is_empty() {
@@ -51,10 +51,15 @@ pub(super) async fn show(client: &Client, since: Time, format: Format) -> Result
     }
 }
 
-pub(super) fn note_cut(accounts: &Accounts) {
-    if let Some(time) = accounts.whole_from {
-        remark!(
-            "offerd: the history is whole only from {time}: see history-age and history-size in `offerd config list`"
-        );
+pub(super) fn note_gaps(accounts: &Accounts) {
+    // A master of release 0.2 tells only of the cut.
+    let cut =
+        accounts.whole_from.map(|until| Gap::new(GapCause::Retention, Time::default(), until));
+    for gap in Gap::merge(accounts.gaps.iter().copied().chain(cut).collect()) {
+        note_gap(gap);
     }
+}
+
+pub(super) fn note_gap(gap: Gap) {
+    remark!("offerd: {gap}");
 }

@@ -15,6 +15,7 @@ use offerd_model::views::{
 };
 use offerd_model::{
     AgentName, Demand, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings, TaskId, Time,
+    limits,
 };
 use offerd_resources::Resources;
 
@@ -130,6 +131,16 @@ impl Cluster {
                 (filter.include_ended || task.is_live()) && filter.chooses(task.record());
             is_chosen.then(|| views::task(task))
         })
+    }
+
+    /// Since when it remembers every task that has ended, and whether it may have forgotten any of this term.
+    pub fn remembered_ends(&self) -> (Time, bool) {
+        let ended = || self.tasks.list(None).map(|(_, task)| task).filter(|task| !task.is_live());
+        if ended().count() < limits::ENDED_TASKS {
+            return (self.info.started_at, false);
+        }
+        let first = ended().map(|task| views::task(task).status.since).min();
+        (first.unwrap_or(self.info.started_at), true)
     }
 
     /// The tasks that are under way or have lately ended, which the history may not have yet.

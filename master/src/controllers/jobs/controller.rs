@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
 use offerd_model::job::JobView;
-use offerd_model::{Invalid, JobId, Settings, Term, Time, limits};
+use offerd_model::{Invalid, JobId, RoleName, Settings, Term, Time};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tonic::Status;
@@ -164,15 +164,15 @@ impl JobController {
 
     async fn carry_out(&mut self, request: JobRequest, now: Time) -> Result<JobId, Status> {
         match request {
-            JobRequest::Submit(job) => self.submit(*job, now),
+            JobRequest::Submit(job, role) => self.submit(*job, &role, now),
             JobRequest::Kill(id) => self.kill(id, now).map(|()| id),
-            JobRequest::Retry(id) => self.retry(id, now).await.map(|()| id),
+            JobRequest::Retry(id, role) => self.retry(id, &role, now).await.map(|()| id),
         }
     }
 
-    fn submit(&mut self, job: Job, now: Time) -> Result<JobId, Status> {
+    fn submit(&mut self, job: Job, role: &RoleName, now: Time) -> Result<JobId, Status> {
         let job = Detached::new(job, fastrand::u64(..), now).map_err(invalid)?;
-        self.check_can_start(job.job())?;
+        self.check_can_start(job.job(), role)?;
         self.submitted += 1;
         let id = JobId::new(self.term, self.submitted);
         self.table.insert(id, job);
@@ -186,10 +186,10 @@ impl JobController {
         Ok(())
     }
 
-    async fn retry(&mut self, id: JobId, now: Time) -> Result<(), Status> {
+    async fn retry(&mut self, id: JobId, role: &RoleName, now: Time) -> Result<(), Status> {
         let job = self.table.get(id).ok_or_else(|| no_such_job(id))?;
         check_retry(id, job)?;
-        self.check_can_start(job.job())?;
+        self.check_can_start(job.job(), role)?;
         let frameworks = job.view(id).frameworks;
         let has_tasks = self
             .driver
@@ -206,13 +206,8 @@ impl JobController {
         Ok(())
     }
 
-    fn check_can_start(&self, job: &Job) -> Result<(), Status> {
-        if self.table.under_way() >= limits::JOBS {
-            return Err(Status::failed_precondition(format!(
-                "the cluster has {} jobs under way, which is the most: wait for some, or put more tasks in each with -n",
-                limits::JOBS
-            )));
-        }
+    fn check_can_start(&self, job: &Job, role: &RoleName) -> Result<(), Status> {
+        self.table.check_room(job, role)?;
         job.task.files.iter().try_for_each(|files| self.artifacts.require(files))
     }
 
@@ -235,21 +230,22 @@ impl JobController {
 
     fn forget_old_jobs(&mut self, settings: &Settings, now: Time) {
         let oldest = Retention::of(ArchiveKind::History, settings).oldest(now);
-        while let Some((ended_at, id)) = self.table.first_ended()
-            && (ended_at < oldest || self.table.ended() > limits::ENDED_JOBS)
-        {
+        while let Some(id) = self.table.next_to_forget(oldest) {
             self.tear_down_at_once(id, now);
             self.links.remove(id);
             self.writer.forgotten(id, &self.table.remove(id), now);
         }
     }
 
-    /// The files of an ended job are kept for `job retry`, unless room is short.
+    /// The files of an ended job are kept for `job retry`, unless their role is short of room.
     async fn remove_unused_files(&mut self) -> Result<(), Status> {
-        let has_room = !self.artifacts.is_nearly_full();
-        let needs_files = |job: &&Detached| job.ended_at().is_none() || (job.may_run() && has_room);
-        let jobs = self.table.jobs().filter(needs_files);
-        let needed: BTreeSet<_> = jobs.filter_map(|job| job.job().task.files.clone()).collect();
+        let short = self.artifacts.of_roles_short_of_room();
+        let needed_files = |job: &Detached| {
+            let files = job.job().task.files.as_ref()?;
+            let is_needed = job.ended_at().is_none() || (job.may_run() && !short.contains(files));
+            is_needed.then(|| files.clone())
+        };
+        let needed: BTreeSet<_> = self.table.jobs().filter_map(needed_files).collect();
         let frameworks = self.artifacts.frameworks().into_iter();
         let gone = self
             .driver

@@ -3,6 +3,7 @@
 //! The logic of a single job is `offerd_jobs::detached`, which does no I/O.
 
 mod controller;
+mod quotas;
 mod requests;
 mod table;
 mod views;

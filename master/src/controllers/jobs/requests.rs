@@ -2,14 +2,15 @@
 
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
-use offerd_model::{JobId, limits};
+use offerd_model::{JobId, RoleName, limits};
 use tonic::Status;
 
 #[derive(Debug)]
 pub(crate) enum JobRequest {
-    Submit(Box<Job>),
+    /// The role is the one whose quota the job must fit in.
+    Submit(Box<Job>, RoleName),
     Kill(JobId),
-    Retry(JobId),
+    Retry(JobId, RoleName),
 }
 
 pub(super) fn check_kill(id: JobId, job: &Detached) -> Result<(), Status> {

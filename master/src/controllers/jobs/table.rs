@@ -2,8 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
-use offerd_model::{JobId, Time};
+use offerd_model::{JobId, RoleName, Time};
+use tonic::Status;
+
+use super::quotas::{JobTally, role_of};
 
 /// A job is *awake* from when it is changed or its timer fires, until [`JobTable::sleep`].
 #[derive(Default)]
@@ -13,6 +17,19 @@ pub(super) struct JobTable {
     timers: BTreeSet<(Time, JobId)>,
     /// The jobs that have ended, in the order in which they did.
     ended: BTreeSet<(Time, JobId)>,
+    tallies: Tallies,
+}
+
+#[derive(Default)]
+struct Tallies {
+    under_way: JobTally,
+    ended: JobTally,
+}
+
+impl Tallies {
+    fn of(&mut self, ended_at: Option<Time>) -> &mut JobTally {
+        if ended_at.is_some() { &mut self.ended } else { &mut self.under_way }
+    }
 }
 
 struct Row {
@@ -23,6 +40,7 @@ struct Row {
 impl JobTable {
     pub(super) fn insert(&mut self, id: JobId, job: Detached) {
         move_entry(&mut self.ended, id, None, job.ended_at());
+        self.tallies.of(job.ended_at()).add(job.job());
         self.rows.insert(id, Row { job, timer: None });
         self.awake.insert(id);
     }
@@ -37,6 +55,10 @@ impl JobTable {
         let ended_before = job.ended_at();
         let result = change(job);
         move_entry(&mut self.ended, id, ended_before, job.ended_at());
+        if ended_before.is_some() != job.ended_at().is_some() {
+            self.tallies.of(ended_before).remove(job.job());
+            self.tallies.of(job.ended_at()).add(job.job());
+        }
         self.awake.insert(id);
         result
     }
@@ -45,6 +67,7 @@ impl JobTable {
         let Row { job, timer } = self.rows.remove(&id).expect("the job is in the table");
         move_entry(&mut self.ended, id, job.ended_at(), None);
         move_entry(&mut self.timers, id, timer, None);
+        self.tallies.of(job.ended_at()).remove(job.job());
         self.awake.remove(&id);
         job
     }
@@ -58,13 +81,23 @@ impl JobTable {
         self.rows.len() - self.ended.len()
     }
 
-    pub(super) fn ended(&self) -> usize {
-        self.ended.len()
+    /// Fails unless the quotas of `role` have room for one more job under way.
+    pub(super) fn check_room(&self, job: &Job, role: &RoleName) -> Result<(), Status> {
+        self.tallies.under_way.check_room(job, role)
     }
 
-    /// The job that ended longest ago, and when.
-    pub(super) fn first_ended(&self) -> Option<(Time, JobId)> {
-        self.ended.first().copied()
+    /// An ended job that should be forgotten: one that ended before `oldest`, or else, while there are too many,
+    /// the oldest of the role that has the most.
+    pub(super) fn next_to_forget(&self, oldest: Time) -> Option<JobId> {
+        let &(ended_at, first) = self.ended.first()?;
+        if ended_at < oldest {
+            return Some(first);
+        }
+        let role = self.tallies.ended.role_in_excess()?;
+        self.ended
+            .iter()
+            .map(|&(_, id)| id)
+            .find(|id| role_of(self.rows[id].job.job()).is_within(role))
     }
 
     /// Wakes the jobs whose timers have fired.
@@ -100,5 +133,63 @@ fn move_entry(
     }
     if let Some(to) = to {
         index.insert((to, id));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use offerd_model::{TaskSpec, Term, limits};
+
+    use super::*;
+
+    const NOW: Time = Time::from_micros(1);
+
+    fn job(role: &str, word_bytes: usize) -> Job {
+        let task = TaskSpec::new(["true".into(), "x".repeat(word_bytes)]);
+        let mut job = Job::new(task, "cpus=1".parse().unwrap(), 1);
+        job.role = Some(role.parse().unwrap());
+        job
+    }
+
+    /// Adds jobs in new roles beneath `team` until it is refused. Returns how many, and the refusal.
+    fn fill(table: &mut JobTable, team: &str, word_bytes: usize) -> (usize, String) {
+        let before = table.under_way();
+        loop {
+            let serial = table.rows.len() as u64 + 1;
+            let job = job(&format!("{team}/{serial}"), word_bytes);
+            if let Err(refusal) = table.check_room(&job, &team.parse().unwrap()) {
+                return (table.under_way() - before, refusal.message().into());
+            }
+            table.insert(JobId::new(Term(1), serial), Detached::new(job, 0, NOW).unwrap());
+        }
+    }
+
+    #[test]
+    fn a_team_with_many_jobs_leaves_room_for_others() {
+        let mut table = JobTable::default();
+        let (jobs, refusal) = fill(&mut table, "loud", 1);
+        assert!(jobs == 10_000 && refusal.starts_with("role loud has 10000 jobs"), "{refusal}");
+        table.check_room(&job("quiet", 1), &"quiet".parse().unwrap()).unwrap();
+    }
+
+    #[test]
+    fn long_commands_count_by_their_bytes_and_push_out_only_their_own_teams_ended_jobs() {
+        let (mut table, quiet) = (JobTable::default(), JobId::new(Term(1), 0));
+        table.insert(quiet, Detached::new(job("quiet", 1), 0, NOW).unwrap());
+        let (jobs, refusal) = fill(&mut table, "loud", 100_000);
+        assert!(
+            jobs <= limits::JOB_BYTES / 200_000 && refusal.contains("MiB of commands"),
+            "{refusal}"
+        );
+
+        for id in table.awake() {
+            table.update(id, |job| job.lose_framework(NOW));
+        }
+        while let Some(id) = table.next_to_forget(NOW) {
+            table.remove(id);
+        }
+        assert!(table.get(quiet).is_some());
+        assert_eq!(table.jobs().count(), 1 + limits::ENDED_JOB_BYTES / 100_052);
+        table.check_room(&job("loud", 100_000), &"loud".parse().unwrap()).unwrap();
     }
 }

@@ -30,7 +30,9 @@ impl Standby {
         membership: &Membership,
         local: &LocalMaster,
     ) {
-        let leader = view.other_leader();
+        // A key with this master's own address is left from before it restarted.
+        let own_address = local.addresses().advertised().to_string();
+        let leader = view.other_leader().filter(|key| key.holder.address != own_address);
         if leader.map(|key| key.id) == self.copying.as_ref().map(|&(id, _)| id) {
             return;
         }

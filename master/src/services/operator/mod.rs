@@ -34,7 +34,7 @@ use crate::controllers::Jobs;
 use crate::driver::{DriverHandle, FairShareCache};
 use crate::election::LeaderStatus;
 use crate::error::status::{invalid, refused};
-use crate::history::{EventLog, event};
+use crate::history::{EventLog, Scanned, event};
 use crate::stores::{SharedStore, encode_backup};
 
 #[derive(Debug)]
@@ -62,7 +62,7 @@ impl OperatorApi {
             jobs: backend.jobs.clone(),
             store: backend.store.clone(),
             events: backend.events.clone(),
-            history: HistoryQueries::new(backend.driver.clone(), &backend.archives),
+            history: HistoryQueries::new(backend.driver.clone(), &backend.archives, backend.term),
             changes: PolicyChanges::new(backend),
             dry_runs: DryRuns::new(backend.driver.clone()),
             explanations: Explanations::new(backend),
@@ -334,10 +334,17 @@ impl OperatorService for OperatorApi {
             let job = filter.job.map(|id| find_job(&self.jobs, id, &by)).transpose()?;
             return self.history.list_tasks(filter, job, by).await;
         }
+        let gaps = if filter.include_ended {
+            self.history.beyond_memory().await?
+        } else {
+            stream::empty().boxed()
+        };
         let page = move |cluster: &Cluster, after, _| {
             only(cluster.tasks(&filter, after), |task| by.reach().covers(&task.record.role))
         };
-        listing(self.driver.pages(page), |tasks| v1::TaskPage { tasks })
+        let tasks =
+            listing(self.driver.pages(page), |tasks| v1::TaskPage { tasks, gaps: Vec::new() })?;
+        Ok(tasks.map(|tasks| tasks.chain(gaps).boxed()))
     }
 
     async fn get_task(&self, request: Request<v1::GetTaskRequest>) -> Reply<v1::Task> {
@@ -396,7 +403,14 @@ impl OperatorService for OperatorApi {
             };
             Some((page, (events, driver)))
         });
-        listing(pages, |events| v1::EventPage { events })
+        let pack = |Scanned { entries, gaps }: Scanned<EventView>| {
+            let gaps = Vec::from_iter(gaps.into_iter().map(v1::Gap::from));
+            let first = (!gaps.is_empty()).then_some(v1::EventPage { events: Vec::new(), gaps });
+            let batches = offerd_proto::batches(entries.into_iter().map(v1::ClusterEvent::from));
+            let rest = batches.map(|events| v1::EventPage { events, gaps: Vec::new() });
+            stream::iter(first.into_iter().chain(rest).map(Ok))
+        };
+        Ok(Response::new(pages.map_ok(pack).try_flatten().boxed()))
     }
 
     async fn list_settings(&self, _: Request<v1::ListSettingsRequest>) -> Reply<v1::SettingList> {

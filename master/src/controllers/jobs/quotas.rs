@@ -1,0 +1,65 @@
+//! How many jobs each role has, and how much memory they take.
+
+use offerd_jobs::Job;
+use offerd_model::{RoleName, limits};
+use tonic::Status;
+
+use crate::quota::Tally;
+
+/// Counts either the jobs that are under way, or those that have ended.
+#[derive(Debug, Default)]
+pub(super) struct JobTally {
+    jobs: Tally,
+    bytes: Tally,
+}
+
+impl JobTally {
+    pub(super) fn add(&mut self, job: &Job) {
+        let role = role_of(job);
+        self.jobs.add(Some(&role), 1);
+        self.bytes.add(Some(&role), bytes_of(job));
+    }
+
+    pub(super) fn remove(&mut self, job: &Job) {
+        let role = role_of(job);
+        self.jobs.remove(Some(&role), 1);
+        self.bytes.remove(Some(&role), bytes_of(job));
+    }
+
+    /// For the jobs under way: fails unless the quotas of `role` have room for one more.
+    pub(super) fn check_room(&self, job: &Job, role: &RoleName) -> Result<(), Status> {
+        let why = if !self.jobs.has_room(role, 1, limits::JOBS) {
+            format!(
+                "{} jobs under way, and a quota of {}: wait for some, or put more tasks in each with -n",
+                self.jobs.of(role),
+                self.jobs.quota(role, limits::JOBS)
+            )
+        } else if !self.bytes.has_room(role, bytes_of(job), limits::JOB_BYTES) {
+            format!(
+                "{} MiB of commands and variables in its jobs under way, and a quota of {} MiB: wait for some, or send long arguments with --file",
+                self.bytes.of(role) >> 20,
+                self.bytes.quota(role, limits::JOB_BYTES) >> 20
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Status::failed_precondition(format!("role {role} has {why}")))
+    }
+
+    /// For the ended jobs: the role that is to lose one, if there are too many.
+    pub(super) fn role_in_excess(&self) -> Option<&RoleName> {
+        let bounds = [(&self.jobs, limits::ENDED_JOBS), (&self.bytes, limits::ENDED_JOB_BYTES)];
+        bounds.into_iter().find(|(tally, bound)| tally.total() > *bound)?.0.heaviest()
+    }
+}
+
+pub(super) fn role_of(job: &Job) -> RoleName {
+    job.role.clone().unwrap_or_default()
+}
+
+/// Each word counts with its place in memory, since many short ones take far more than their letters.
+fn bytes_of(Job { task, .. }: &Job) -> usize {
+    let variables = task.env.iter().flat_map(|(name, value)| [name, value]);
+    let words = task.command.iter().chain(variables).chain(&task.cwd);
+    words.map(|word| word.len() + size_of::<String>()).sum()
+}

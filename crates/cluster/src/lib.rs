@@ -20,7 +20,7 @@
 //! | Effects | `store`, `outbox` | What is to be written, and what is to be sent |
 //! | Tables | `agents`, `frameworks`, `demands`, `offers`, `tasks`, `past` | The state. No table imports another |
 //! | Rules | `launch`, `recovery`, `ownership`, `usage` | Decisions that read several tables |
-//! | Descriptions | `messages`, `views`, `explain`, `dry_run` | What frameworks and operators are shown |
+//! | Descriptions | `messages`, `views`, `explain`, `dry_run`, `dates` | What frameworks and operators are shown |
 //! | Wiring | `cluster` | [`Cluster`], which owns all of these and calls them in order |
 //!
 //! A table's state is private. Its methods keep its indexes and totals right, and each takes as arguments the few
@@ -37,10 +37,12 @@
 //! | A check on a launch | `launch/check.rs` |
 //! | A reason to keep work off an agent | `Agents::update_service` |
 //! | Something that an operator sets | `Change` in `policy`, and its `Record` in `store` |
+//! | A time that is shown, sent or stored | `dates.rs` |
 //! | A deadline | `Timer`, and [`Cluster::advance`] |
 
 mod agents;
 mod cluster;
+mod dates;
 mod demands;
 mod dry_run;
 mod error;

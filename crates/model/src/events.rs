@@ -30,10 +30,13 @@ record! {
     /// Something that happened to the cluster.
     #[derive(Serialize)]
     pub struct EventView from EventViewParts {
-        /// When it happened. No two events of one term have the same time.
+        /// When it happened. It is later than the event before, unless the master's clock was set back.
         pub at: Time,
         /// The term of the master that recorded it.
         pub term: Term,
+        /// Its number within that term, from 1. It keeps the order even if the clock is set back. It is 0 if a master
+        /// of release 0.2 recorded it.
+        pub serial: u64,
         /// What it is about.
         pub kind: EventKind,
         /// The name of the credential that asked for it. `None` if the cluster did it by itself.

@@ -64,7 +64,9 @@ pub use settings::{SettingKey, Settings};
 pub use spec::{Capability, Preemption, TaskSpec, TaskSpecParts};
 pub use status::{Reason, Status, StatusParts, TaskState};
 pub use task::{Pauses, PausesParts, TaskRecord, TaskRecordParts, TaskUpdate, TaskUpdateParts};
-pub use time::{Time, doubled, format_duration, parse_duration, parse_future, parse_since};
+pub use time::{
+    ClockOffset, Time, doubled, format_duration, parse_duration, parse_future, parse_since,
+};
 pub use usage::{
     Consumed, ConsumedParts, HostLoad, HostLoadParts, Pressure, PressureParts, Usage, UsageParts,
 };

@@ -59,6 +59,30 @@ impl std::fmt::Display for Time {
 
 serialize_as_text!(Time);
 
+/// How far a machine's clock has been set since a steady clock was started from it.
+///
+/// Timers go by the steady clock, which is never set. What people see and what is stored are *dates*, which go by
+/// the machine's clock.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct ClockOffset(i64);
+
+impl ClockOffset {
+    /// The offset at which the steady time `time` has this date.
+    pub fn between(time: Time, date: Time) -> Self {
+        Self(date.0.wrapping_sub(time.0) as i64)
+    }
+
+    /// The date of a steady time. The epoch stands for "never", and stays as it is.
+    pub fn date(self, time: Time) -> Time {
+        if time.0 == 0 { time } else { Time(time.0.saturating_add_signed(self.0)) }
+    }
+
+    /// The steady time of a date.
+    pub fn steady(self, date: Time) -> Time {
+        Self(self.0.saturating_neg()).date(date)
+    }
+}
+
 /// Reads a time in the past: so long before `now`, as `12h`, or in UTC, as `2026-03-01` or `2026-03-01 18:00`.
 pub fn parse_since(text: &str, now: Time) -> Result<Time, Invalid> {
     match (parse_duration(text), parse_date(text)) {

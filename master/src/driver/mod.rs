@@ -4,6 +4,7 @@
 //! costs one round, and an idle master answers at once. When its queue is full the services stop
 //! reading, and HTTP/2's flow control slows the peers.
 
+mod clock;
 mod fair_shares;
 mod handle;
 mod notices;
@@ -14,7 +15,6 @@ mod state;
 mod writes;
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use offerd_cluster::{Cluster, Stored};
 use offerd_model::history::Entry;
@@ -22,6 +22,7 @@ use offerd_model::{Term, Time};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
+use self::clock::Clock;
 pub(crate) use self::fair_shares::FairShareCache;
 pub(crate) use self::handle::DriverHandle;
 pub(crate) use self::outbox::Outbox;
@@ -47,24 +48,6 @@ pub(crate) struct Driver {
     clock: Clock,
 }
 
-/// The cluster's clock. It reads the wall clock once and counts on from there with the monotonic one, so
-/// that a step in the wall clock cannot fire or delay a timer.
-#[derive(Debug)]
-struct Clock {
-    started: Instant,
-    started_at: Time,
-}
-
-impl Clock {
-    fn now(&self) -> Time {
-        self.started_at + self.started.elapsed()
-    }
-
-    fn instant(&self, time: Time) -> Instant {
-        self.started + (time - self.started_at)
-    }
-}
-
 impl Driver {
     /// Recovers the cluster. Both the driver and the writer must then be run.
     pub(crate) fn new(
@@ -74,10 +57,10 @@ impl Driver {
         history: Arc<Recorder<Entry>>,
         events: Arc<EventLog>,
     ) -> (Self, DriverHandle, ClusterWriter) {
-        let clock = Clock { started: Instant::now(), started_at: SystemTime::now().into() };
+        let clock = Clock::start();
         let (handle, commands) = DriverHandle::new();
         let (writes, writer) = Writes::new(handle.clone());
-        let cluster = Cluster::recover(term, stored, clock.started_at);
+        let cluster = Cluster::recover(term, stored, clock.now());
         let state = DriverState::new(cluster, writes, history, events);
         (Self { state, commands, leader, is_suspended: false, clock }, handle, writer)
     }
@@ -88,15 +71,25 @@ impl Driver {
             let deadline = self.state.cluster().next_deadline().map(|at| self.clock.instant(at));
             tokio::select! {
                 received = self.commands.recv_many(&mut burst, QUEUE) => if received == 0 { return; },
-                () = sleep_until(deadline.unwrap_or(self.clock.started)), if deadline.is_some() => {}
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
                 Ok(()) = self.leader.changed(), if self.is_suspended => {}
             }
             let now = self.clock.now();
             self.check_lease(now);
+            self.check_clock(now);
             for command in burst.drain(..) {
                 command(&mut self.state, now);
             }
             self.state.advance(now);
+        }
+    }
+
+    fn check_clock(&mut self, now: Time) {
+        let cluster = self.state.cluster_mut();
+        if let Some(offset) = self.clock.new_offset(cluster.clock_offset()) {
+            let (from, to) = (cluster.clock_offset().date(now), offset.date(now));
+            tracing::warn!(%from, %to, "the clock has been set: dates follow it, and timers do not");
+            cluster.set_clock_offset(offset, now);
         }
     }
 

@@ -53,6 +53,9 @@ impl DriverState {
         now: Time,
     ) -> Result<Link, Error> {
         let link = self.peers.new_link();
+        let undate =
+            |task: KnownTask| KnownTask { status: self.cluster.undate(task.status), ..task };
+        let known = known.into_iter().map(undate).collect();
         self.cluster.register(link, spec, known, now)?;
         self.peers.add_agent(link, outbox);
         Ok(link)

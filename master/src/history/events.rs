@@ -18,11 +18,25 @@ use super::event_quota::EventQuota;
 use super::{Archive, ArchiveKind, Archived, Archives, Recorder, Scanned};
 use crate::error::status::stopping;
 
-/// A new event. It has no time or term until it is passed to [`EventLog::add`].
+/// If the last event is dated this far ahead, the clock has been set back.
+const CLOCK_STEP: Duration = Duration::from_secs(60);
+
+/// A new event. It has no time, term or serial until it is passed to [`EventLog::add`].
 pub(crate) fn event(kind: EventKind, mut summary: String) -> EventView {
     summary.truncate(summary.floor_char_boundary(limits::STATUS_MESSAGE_BYTES));
-    let (at, term) = Default::default();
-    EventViewParts { at, term, kind, by: None, summary, role: None, agent: None, task: None }.into()
+    let (at, term, serial) = Default::default();
+    EventViewParts {
+        at,
+        term,
+        serial,
+        kind,
+        by: None,
+        summary,
+        role: None,
+        agent: None,
+        task: None,
+    }
+    .into()
 }
 
 impl Archived for EventView {
@@ -88,14 +102,15 @@ impl EventLog {
         tokio::join!(self.recorder.clone().flush(), self.excess_recorder.clone().flush());
     }
 
-    /// Dates the event, and adds it. Each event of a term is dated later than the one before, even if
-    /// the clock goes back. That lets a listing tell where the archive ends and the memory begins.
+    /// Dates the event, and adds it. Each is dated later than the one before, so that a follower can ask again from
+    /// the last that it saw. Only a clock that has been set back is followed.
     pub(crate) fn add(&self, mut event: EventView) {
         self.latest.send_modify(|Latest { events, count, quota }| {
-            let earliest =
-                events.back().map_or(Time::default(), |last| last.at + Duration::from_micros(1));
-            event.at = earliest.max(SystemTime::now().into());
-            event.term = self.term;
+            let now = Time::from(SystemTime::now());
+            let next = events.back().map(|last| last.at + Duration::from_micros(1));
+            event.at =
+                next.filter(|&next| next - now < CLOCK_STEP).map_or(now, |next| next.max(now));
+            (event.term, event.serial) = (self.term, *count as u64 + 1);
             let recorder = if quota.admit(&event) { &self.recorder } else { &self.excess_recorder };
             recorder.add(event.clone());
             if events.len() == limits::EVENTS {
@@ -120,7 +135,7 @@ impl EventLog {
             (filter.since.unwrap_or_default(), filter.last as usize, filter.follow);
         let wanted = move |event: &EventView| filter.chooses(event) && may_see(event);
         let mut latest = self.latest.subscribe();
-        let (recent, count, first_at) = {
+        let (recent, count, first_in_memory) = {
             let Latest { events, count, .. } = &*latest.borrow_and_update();
             let found: Vec<_> = events
                 .iter()
@@ -129,11 +144,11 @@ impl EventLog {
                 .take(last + 1)
                 .cloned()
                 .collect();
-            (found, *count, events.front().map(|first| first.at))
+            (found, *count, (count - events.len()) as u64 + 1)
         };
         let (term, is_wanted) = (self.term, wanted.clone());
         let is_earlier =
-            move |event: &EventView| event.term < term || first_at.is_some_and(|at| event.at < at);
+            move |event: &EventView| event.term < term || event.serial < first_in_memory;
         let earlier = move |event: &EventView| is_earlier(event) && is_wanted(event);
         // One more than was asked for shows whether there are more.
         let (archives, lacking) = (self.archives.clone(), last + 1 - recent.len());
@@ -186,7 +201,7 @@ async fn read_back(
 /// Keeps the `last` events in order, and the gaps that are not earlier than all of those.
 fn keep_last(found: Scanned<EventView>, since: Time, last: usize) -> Scanned<EventView> {
     let Scanned { mut entries, mut gaps } = found;
-    entries.sort_by_key(|event| (event.term, event.at));
+    entries.sort_by_key(|event| (event.term, event.serial, event.at));
     let has_more = entries.len() > last;
     entries.drain(..entries.len().saturating_sub(last));
     let from = match entries.first() {

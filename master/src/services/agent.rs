@@ -140,6 +140,10 @@ fn decode(wire: v1::AgentReport) -> Result<Input, Status> {
 
 fn handle(state: &mut DriverState, link: Link, input: Input, now: Time) {
     match input {
+        Input::Report(Report::Status(task, status)) => {
+            let report = Report::Status(task, state.cluster().undate(status));
+            state.cluster_mut().handle_report(link, report, now)
+        }
         Input::Report(report) => state.cluster_mut().handle_report(link, report, now),
         Input::Output(output) => state.answer_output(link, output),
         Input::Unknown => {}

@@ -202,7 +202,8 @@ impl HistoryQueries {
 
     async fn scope(&self, since: Option<Time>, job: Option<JobView>) -> Result<Scope, Status> {
         let oldest = |cluster: &Cluster, now| {
-            Retention::of(ArchiveKind::History, cluster.settings()).oldest(now)
+            Retention::of(ArchiveKind::History, cluster.settings())
+                .oldest(cluster.clock_offset().date(now))
         };
         let (oldest, mut gaps) =
             (self.driver.read(oldest).await?, self.archive.marked_gaps().await);

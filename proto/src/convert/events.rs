@@ -12,10 +12,11 @@ fn kind(code: i32) -> EventKind {
 
 impl From<EventView> for v1::ClusterEvent {
     fn from(view: EventView) -> Self {
-        let EventViewParts { at, term, kind, by, summary, role, agent, task } = view.into();
+        let EventViewParts { at, term, serial, kind, by, summary, role, agent, task } = view.into();
         Self {
             at: put_time(at),
             term: term.0,
+            serial,
             kind: kind.code(),
             by: by.unwrap_or_default(),
             summary,
@@ -30,10 +31,11 @@ impl TryFrom<v1::ClusterEvent> for EventView {
     type Error = Invalid;
 
     fn try_from(wire: v1::ClusterEvent) -> Result<Self, Invalid> {
-        let v1::ClusterEvent { at, term, kind, by, summary, role, agent, task_id } = wire;
+        let v1::ClusterEvent { at, term, serial, kind, by, summary, role, agent, task_id } = wire;
         let view = EventViewParts {
             at: time(at),
             term: Term(term),
+            serial,
             kind: self::kind(kind),
             by: non_empty(by),
             summary,

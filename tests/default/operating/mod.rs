@@ -1,5 +1,6 @@
 //! What an operator does with a cluster, and sees of it.
 
+mod clock;
 mod commands;
 mod configuration;
 mod dashboard;

@@ -13,9 +13,10 @@ mod queries;
 use std::collections::BTreeSet;
 
 use offerd_allocator::{Allocator, Baseline};
-use offerd_model::{FrameworkId, Term, Time};
+use offerd_model::{ClockOffset, FrameworkId, Status, Term, Time};
 
 use crate::agents::{Agent, Agents};
+use crate::dates::Shift;
 use crate::demands::Demands;
 use crate::explain::UnstoredJobs;
 use crate::frameworks::Frameworks;
@@ -35,6 +36,7 @@ use crate::usage::UsageTracker;
 pub struct Cluster {
     info: TermInfo,
     ids: Ids,
+    clock_offset: ClockOffset,
     /// Why it is not allocating or acting on deadlines. See [`Cluster::suspend`].
     suspended: Option<String>,
     policy: ActivePolicy,
@@ -97,6 +99,7 @@ impl Cluster {
         Self {
             info,
             ids: Ids::new(info.term),
+            clock_offset: ClockOffset::default(),
             suspended: None,
             policy,
             allocator,
@@ -130,6 +133,39 @@ impl Cluster {
             self.frameworks.restart_failover_timeouts(&mut self.timers, now);
         }
         self.suspended = why;
+    }
+
+    /// Tells the cluster that the machine's clock has been set. The times that it is given must stay on the steady
+    /// clock, but from now on it shows, sends and stores dates. A drain that is planned for a date keeps that date.
+    pub fn set_clock_offset(&mut self, offset: ClockOffset, now: Time) {
+        let to_dates = self.to_dates();
+        self.clock_offset = offset;
+        for (name, drain) in self.policy.get().drains.clone() {
+            if drain.has_begun(now) {
+                self.store.mark(Key::Drain(name));
+            } else {
+                let drain = self.to_steady().of(to_dates.of(drain));
+                self.apply(Change::Drain(vec![name], Some(drain)), now);
+            }
+        }
+    }
+
+    /// See [`Cluster::set_clock_offset`].
+    pub fn clock_offset(&self) -> ClockOffset {
+        self.clock_offset
+    }
+
+    /// Puts a status that an agent has dated on the steady clock. Call it before passing the status in.
+    pub fn undate(&self, status: Status) -> Status {
+        self.to_steady().of(status)
+    }
+
+    fn to_dates(&self) -> Shift {
+        Shift::to_dates(self.clock_offset, self.info.term)
+    }
+
+    fn to_steady(&self) -> Shift {
+        Shift::to_steady(self.clock_offset, self.info.term)
     }
 
     /// Says which detached jobs the master cannot store, and why, so that their explanations name the store.
@@ -185,8 +221,8 @@ impl Cluster {
 
     /// What there is to do, in order.
     pub fn take_outputs(&mut self) -> Vec<Output> {
-        let policy = self.policy.get();
-        let write = self.store.begin(|key| match key {
+        let (policy, to_dates) = (self.policy.get(), self.to_dates());
+        let read = |key| match key {
             Key::Role(name) => Record::Role(name.clone(), policy.roles.get(&name).cloned()),
             Key::Setting(key) => Record::Setting(key, policy.settings.clone()),
             Key::Drain(name) => Record::Drain(name.clone(), self.policy.drain_of(&name).cloned()),
@@ -200,14 +236,14 @@ impl Cluster {
             }
             Key::PastUse(role) => Record::PastUse(role.clone(), self.past.stored_past_use(&role)),
             Key::Shares(role) => Record::Shares(role.clone(), self.past.stored_shares(&role)),
-        });
-        if let Some(records) = write {
+        };
+        if let Some(records) = self.store.begin(|key| to_dates.of(read(key))) {
             self.outbox.write(records);
         }
-        self.outbox.take()
+        to_dates.of(self.outbox.take())
     }
 
-    /// Has a change stored, and applied if that succeeds. [`Output::Written`] says which.
+    /// Has a change stored, and applied if that succeeds. [`Output::Written`] says which. Its times are dates.
     pub fn propose(&mut self, change: Change) -> Ticket {
         self.store.propose(change)
     }
@@ -236,7 +272,7 @@ impl Cluster {
                 let (ticket, changes) = self.store.succeed();
                 self.outbox.release(ticket);
                 for change in changes {
-                    self.apply(change, now);
+                    self.apply(self.to_steady().of(change), now);
                 }
                 self.finish_removals();
                 ticket

@@ -35,7 +35,7 @@ impl Cluster {
     /// The cluster as a whole, as seen from the master at `leader`.
     pub fn status(&self, leader: &str) -> ClusterView {
         let Self { agents, frameworks, tasks, allocator, .. } = self;
-        views::cluster(
+        self.to_dates().of(views::cluster(
             leader,
             self.info,
             self.suspended.clone(),
@@ -43,7 +43,7 @@ impl Cluster {
             frameworks,
             tasks,
             allocator,
-        )
+        ))
     }
 
     /// One role, if it has a policy, a demand or a task.
@@ -69,8 +69,9 @@ impl Cluster {
             .of_framework(id)
             .filter(|demand| self.allocator.unmet(demand.key()) != Some(0));
         job.is_ruled_out = self.demands.of_framework(id).any(|demand| demand.is_ruled_out());
-        job.expected_start =
-            waiting.find_map(|demand| demand.expected_start()).filter(|start| start.at >= now);
+        job.expected_start = self
+            .to_dates()
+            .of(waiting.find_map(|demand| demand.expected_start()).filter(|start| start.at >= now));
     }
 
     /// Whether waiting could not help a demand, since no agent meets it or the policy forbids it. The demand must be
@@ -102,26 +103,33 @@ impl Cluster {
     }
 
     fn agent_view(&self, key: AgentKey, stranded: Resources) -> AgentView {
-        views::agent(key, &self.agents[key], stranded, &self.policy, &self.tasks, &self.allocator)
+        self.to_dates().of(views::agent(
+            key,
+            &self.agents[key],
+            stranded,
+            &self.policy,
+            &self.tasks,
+            &self.allocator,
+        ))
     }
 
     /// The frameworks, oldest first.
     pub fn frameworks(&self, after: Option<FrameworkId>) -> Page<FrameworkView, FrameworkId> {
-        Page::of(PAGE_ENTRIES, self.frameworks.list(after), |&id, framework| {
+        self.to_dates().of(Page::of(PAGE_ENTRIES, self.frameworks.list(after), |&id, framework| {
             views::framework(id, framework, &self.demands, &self.tasks, &self.allocator)
-        })
+        }))
     }
 
     /// The open offers, oldest first.
     pub fn offers(&self, after: Option<OfferId>) -> Page<Offer, OfferId> {
-        Page::of(PAGE_ENTRIES, self.offers.list(after), |&id, offer| {
+        self.to_dates().of(Page::of(PAGE_ENTRIES, self.offers.list(after), |&id, offer| {
             Some(messages::offer(id, offer, &self.agents, &self.demands, &self.policy))
-        })
+        }))
     }
 
     /// One task, if it is under way or has lately ended.
     pub fn task(&self, id: TaskId) -> Result<TaskView, Error> {
-        self.tasks.find(id).map(views::task)
+        self.tasks.find(id).map(|task| self.to_dates().of(views::task(task)))
     }
 
     /// The tasks that `filter` chooses, oldest first.
@@ -129,7 +137,7 @@ impl Cluster {
         Page::of(PAGE_ENTRIES, self.tasks.list(after), |_, task| {
             let is_chosen =
                 (filter.include_ended || task.is_live()) && filter.chooses(task.record());
-            is_chosen.then(|| views::task(task))
+            is_chosen.then(|| self.to_dates().of(views::task(task)))
         })
     }
 
@@ -137,15 +145,16 @@ impl Cluster {
     pub fn remembered_ends(&self) -> (Time, bool) {
         let ended = || self.tasks.list(None).map(|(_, task)| task).filter(|task| !task.is_live());
         if ended().count() < limits::ENDED_TASKS {
-            return (self.info.started_at, false);
+            return (self.clock_offset.date(self.info.started_at), false);
         }
         let first = ended().map(|task| views::task(task).status.since).min();
-        (first.unwrap_or(self.info.started_at), true)
+        (self.clock_offset.date(first.unwrap_or(self.info.started_at)), true)
     }
 
     /// The tasks that are under way or have lately ended, which the history may not have yet.
     pub fn recent_entries(&self, after: Option<TaskId>, now: Time) -> Page<Entry, TaskId> {
-        Page::of(PAGE_ENTRIES, self.tasks.list(after), |_, task| task.history_entry(now))
+        self.to_dates()
+            .of(Page::of(PAGE_ENTRIES, self.tasks.list(after), |_, task| task.history_entry(now)))
     }
 
     /// What the frameworks have left idle, oldest first.
@@ -154,12 +163,18 @@ impl Cluster {
         after: Option<FrameworkId>,
         now: Time,
     ) -> Page<UsageView, FrameworkId> {
-        self.usage.by_framework(after, &self.frameworks, &self.tasks, &self.allocator, now)
+        self.to_dates().of(self.usage.by_framework(
+            after,
+            &self.frameworks,
+            &self.tasks,
+            &self.allocator,
+            now,
+        ))
     }
 
     /// What the roles have left idle, by name.
     pub fn usage_by_role(&self, after: Option<RoleName>, now: Time) -> Page<UsageView, RoleName> {
-        self.usage.by_role(after, &self.tasks, &self.allocator, now)
+        self.to_dates().of(self.usage.by_role(after, &self.tasks, &self.allocator, now))
     }
 
     /// All the settings.
@@ -266,7 +281,7 @@ impl Cluster {
         }
         self.advance(now);
         let subject = find_subject(subject, reach, self.ownership())?;
-        Ok(self.explainer(now).explain(subject, reach, fair))
+        Ok(self.to_dates().of(self.explainer(now).explain(subject, reach, fair)))
     }
 
     /// What a role and the roles beneath it were owed and what they received, from `since` until now.
@@ -281,7 +296,8 @@ impl Cluster {
                 "there is no role {role}, and no record of one. Only roles have a past: `offerd role list` shows those there are"
             )));
         }
-        Ok(self.past.explain(role, since.min(now), now))
+        let since = self.clock_offset.steady(since).min(now);
+        Ok(self.to_dates().of(self.past.explain(role, since, now)))
     }
 
     pub(super) fn explainer(&self, now: Time) -> Explainer<'_> {

@@ -19,7 +19,7 @@ use offerd_client::{
 };
 use offerd_model::framework::{self, Call};
 use offerd_model::job::JobViewParts;
-use offerd_model::limits;
+use offerd_model::{ClockOffset, limits};
 
 use self::refusal::Refusal;
 use self::session::Recording;
@@ -44,8 +44,10 @@ pub struct Detached {
     session: Recording,
     subscription: Subscription,
     frameworks: Vec<FrameworkId>,
+    /// These two are dates. All its other times are on the steady clock.
     submitted_at: Time,
     ended_at: Option<Time>,
+    clock_offset: ClockOffset,
     /// Whether the job's summary has changed since it was stored. The session tracks changed blocks.
     is_changed: bool,
     /// Whether the last write failed.
@@ -78,6 +80,7 @@ impl Detached {
             frameworks: Vec::new(),
             submitted_at: now,
             ended_at: None,
+            clock_offset: ClockOffset::default(),
             is_changed: true,
             is_failing: false,
             held: Vec::new(),
@@ -85,6 +88,16 @@ impl Detached {
             teardown_at: None,
             refusal: None,
         }
+    }
+
+    /// Turns the time at which a new job was submitted into a date.
+    pub fn dated(self, clock_offset: ClockOffset) -> Self {
+        Self { submitted_at: clock_offset.date(self.submitted_at), clock_offset, ..self }
+    }
+
+    /// Says how to date the job's end.
+    pub fn set_clock_offset(&mut self, offset: ClockOffset) {
+        self.clock_offset = offset;
     }
 
     pub fn job(&self) -> &Job {
@@ -314,9 +327,10 @@ impl Detached {
     /// Ends the job. The teardown of its framework then kills any task that is left.
     fn end(&mut self, now: Time) {
         self.take_ends();
+        let date = self.clock_offset.date(now);
         let status = match &self.refusal {
             Some(refusal) if !self.scheduler.batch.is_stopping() => refusal.status(),
-            _ => Status::new(TaskState::Killed, now)
+            _ => Status::new(TaskState::Killed, date)
                 .because(Reason::FrameworkRemoved, "its job was killed"),
         };
         for index in std::mem::take(&mut self.session.launched).into_keys() {
@@ -330,6 +344,6 @@ impl Detached {
             progress.last_failure = Some(failure);
         }
         self.held.retain(|call| !matches!(call, Call::Accept(_)));
-        (self.ended_at, self.teardown_at, self.is_changed) = (Some(now), Some(now + LINGER), true);
+        (self.ended_at, self.teardown_at, self.is_changed) = (Some(date), Some(now + LINGER), true);
     }
 }

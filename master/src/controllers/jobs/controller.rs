@@ -107,8 +107,11 @@ impl JobController {
 
     /// Returns when the next round is due if no input comes.
     async fn round(&mut self, inbox: Inbox) -> Result<Instant, Status> {
-        let (settings, now) =
-            self.driver.read(|cluster, now| (cluster.settings().clone(), now)).await?;
+        let (settings, clock_offset, now) = self
+            .driver
+            .read(|cluster, now| (cluster.settings().clone(), cluster.clock_offset(), now))
+            .await?;
+        self.table.set_clock_offset(clock_offset);
         let started = Instant::now();
 
         for delivery in inbox.deliveries {
@@ -171,7 +174,9 @@ impl JobController {
     }
 
     fn submit(&mut self, job: Job, role: &RoleName, now: Time) -> Result<JobId, Status> {
-        let job = Detached::new(job, fastrand::u64(..), now).map_err(invalid)?;
+        let job = Detached::new(job, fastrand::u64(..), now)
+            .map_err(invalid)?
+            .dated(self.table.clock_offset());
         self.check_can_start(job.job(), role)?;
         self.submitted += 1;
         let id = JobId::new(self.term, self.submitted);
@@ -229,7 +234,8 @@ impl JobController {
     }
 
     fn forget_old_jobs(&mut self, settings: &Settings, now: Time) {
-        let oldest = Retention::of(ArchiveKind::History, settings).oldest(now);
+        let oldest = Retention::of(ArchiveKind::History, settings)
+            .oldest(self.table.clock_offset().date(now));
         while let Some(id) = self.table.next_to_forget(oldest) {
             self.tear_down_at_once(id, now);
             self.links.remove(id);

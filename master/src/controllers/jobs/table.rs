@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
-use offerd_model::{JobId, RoleName, Time};
+use offerd_model::{ClockOffset, JobId, RoleName, Time};
 use tonic::Status;
 
 use super::quotas::{JobTally, role_of};
@@ -18,6 +18,7 @@ pub(super) struct JobTable {
     /// The jobs that have ended, in the order in which they did.
     ended: BTreeSet<(Time, JobId)>,
     tallies: Tallies,
+    clock_offset: ClockOffset,
 }
 
 #[derive(Default)]
@@ -45,6 +46,15 @@ impl JobTable {
         self.awake.insert(id);
     }
 
+    pub(super) fn clock_offset(&self) -> ClockOffset {
+        self.clock_offset
+    }
+
+    /// A job hears of this when it is next changed.
+    pub(super) fn set_clock_offset(&mut self, offset: ClockOffset) {
+        self.clock_offset = offset;
+    }
+
     pub(super) fn get(&self, id: JobId) -> Option<&Detached> {
         self.rows.get(&id).map(|row| &row.job)
     }
@@ -52,6 +62,7 @@ impl JobTable {
     /// Changes a job, and wakes it. This is the only way to change one, so the indexes cannot go stale.
     pub(super) fn update<T>(&mut self, id: JobId, change: impl FnOnce(&mut Detached) -> T) -> T {
         let job = &mut self.rows.get_mut(&id).expect("the job is in the table").job;
+        job.set_clock_offset(self.clock_offset);
         let ended_before = job.ended_at();
         let result = change(job);
         move_entry(&mut self.ended, id, ended_before, job.ended_at());

@@ -229,7 +229,10 @@ impl OperatorService for OperatorApi {
         let mut plan = DrainPlan::default();
         plan.deadline = convert::duration(request.get_ref().deadline).map_err(invalid)?;
         let plan = move |cluster: &Cluster, name: &AgentName, now| {
-            cluster.plan_drain(std::slice::from_ref(name), Drain::of(plan, now))
+            cluster.plan_drain(
+                std::slice::from_ref(name),
+                Drain::of(plan, cluster.clock_offset().date(now)),
+            )
         };
         self.change_agent(caller(&request), parse(&request.get_ref().name)?, plan).await
     }
@@ -241,7 +244,7 @@ impl OperatorService for OperatorApi {
         let by = caller(&request);
         let (names, plan): (Vec<_>, _) = request.into_inner().try_into().map_err(invalid)?;
         let plan = move |cluster: &Cluster, now| {
-            Ok((cluster.plan_drain(&names, Drain::of(plan, now))?, ()))
+            Ok((cluster.plan_drain(&names, Drain::of(plan, cluster.clock_offset().date(now)))?, ()))
         };
         self.changes.make(by, plan, |_, ()| ()).await?;
         reply(v1::DrainAgentsResponse {})

@@ -61,10 +61,17 @@ struct Listed {
 }
 
 /// The scans and [`Archive::marked_gaps`] are asynchronous. All other methods block on the disk.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(crate) struct Archive {
     folder: Arc<Path>,
     marks: Marks,
+}
+
+/// Log lines name an archive by its folder.
+impl std::fmt::Debug for Archive {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.folder.fmt(f)
+    }
 }
 
 impl Archive {

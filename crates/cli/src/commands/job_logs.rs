@@ -10,7 +10,7 @@ use offerd_client::{
     Client, Gap, GapCause, Invalid, JobId, JobView, OutputPosition, TaskFilter, TaskId, TaskState,
     TaskView, Time,
 };
-use offerd_jobs::whole_lines;
+use offerd_jobs::{missing_output, whole_lines};
 
 use super::retry_while_unavailable;
 use super::usage_since::note_gap;
@@ -56,7 +56,7 @@ pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> 
     let (mut readers, mut done, mut filter, mut tries) =
         (BTreeMap::new(), BTreeSet::<TaskId>::new(), TaskFilter::default(), 0);
     filter.job = Some(id);
-    let mut coverage = Coverage::default();
+    let (mut coverage, mut has_losses) = (Coverage::default(), false);
     loop {
         // A result that was delayed may be dated long ago, so once the job has ended all of its
         // history is read.
@@ -84,8 +84,10 @@ pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> 
             reader.task = task;
         }
         for reader in readers.values_mut() {
-            if reader.catch_up(client).await? {
+            // Only a final status says how much of the output its agent could not store.
+            if reader.catch_up(client).await? && reader.task.status.state.is_terminal() {
                 done.insert(reader.task.record.id);
+                has_losses |= reader.report_loss();
             }
         }
         readers.retain(|(_, id), _| !done.contains(id));
@@ -97,6 +99,9 @@ pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> 
         }
         tokio::time::sleep(POLL_EVERY).await;
         job = retry_while_unavailable(async || client.job(id).await).await?;
+    }
+    for reader in readers.values().filter(|reader| reader.error.is_none()) {
+        has_losses |= reader.report_loss();
     }
     let missing: Vec<_> = readers
         .values()
@@ -110,7 +115,7 @@ pub(super) async fn print(client: &Client, Args { id, follow, index }: Args) -> 
             task.id
         );
     }
-    let is_whole = coverage.report(&job, index) && missing.is_empty();
+    let is_whole = coverage.report(&job, index) && missing.is_empty() && !has_losses;
     Ok(if is_whole { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -169,6 +174,18 @@ impl Coverage {
 }
 
 impl Reader {
+    /// Warns of any output that the task's agent could not store or has removed, and returns whether there is some.
+    fn report_loss(&self) -> bool {
+        let TaskView { record, status, .. } = &self.task;
+        let Some(why) = missing_output(status, self.position) else { return false };
+        remark!(
+            "offerd: some output of task {} on agent {} is missing: {why}",
+            record.index,
+            record.agent
+        );
+        true
+    }
+
     /// Prints the output that is new, and returns whether that was the last of it.
     async fn catch_up(&mut self, client: &Client) -> io::Result<bool> {
         let (record, status) = (&self.task.record, &self.task.status);
@@ -194,13 +211,6 @@ impl Reader {
             if chunk.caught_up && !is_over {
                 return Ok(false);
             }
-        }
-        if self.position.stdout + self.position.stderr < status.output_bytes {
-            remark!(
-                "offerd: agent {} no longer has the output of task {}: see its --keep-sandboxes",
-                record.agent,
-                record.index
-            );
         }
         self.held
             .take()

@@ -60,7 +60,7 @@ impl Dashboard {
     pub async fn serve(self, listener: TcpListener) -> io::Result<()> {
         let this = Arc::new(self);
         tokio::select! {
-            served = axum::serve(listener, routes::all(this.clone())).into_future() => served,
+            never = offerd_http::serve(listener, routes::all(this.clone())) => match never {},
             never = this.history.keep_up(&this.client) => match never {},
         }
     }

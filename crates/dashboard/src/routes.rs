@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::{self, CONTENT_TYPE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
+use offerd_http::Authenticated;
 use ring::digest::{SHA256, digest};
 
 use crate::pages::{Failure, home, tasks, weight};
@@ -40,7 +41,7 @@ async fn guard(State(dashboard): State<Arc<Dashboard>>, request: Request, next: 
         [request.uri().path().split('/').nth(1).unwrap_or_default(), &dashboard.token]
             .map(|text| digest(&SHA256, text.as_bytes()));
     let mut response = match given.as_ref() == token.as_ref() {
-        true => next.run(request).await,
+        true => (Extension(Authenticated), next.run(request).await).into_response(),
         false => (
             StatusCode::FORBIDDEN,
             "Open the address that `offerd dashboard` printed. It is new at each start.\n",

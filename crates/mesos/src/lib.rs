@@ -22,7 +22,6 @@ mod tasks;
 
 use std::io;
 
-use axum::serve::ListenerExt;
 use offerd_client::{Access, Resources};
 use tokio::net::TcpListener;
 
@@ -39,6 +38,5 @@ pub struct Config {
 
 /// Serves until it is dropped. Tasks run on after that, for their framework's failover timeout.
 pub async fn serve(listener: TcpListener, config: Config) -> io::Result<()> {
-    axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), routes::router(config))
-        .await
+    match offerd_http::serve(listener, routes::router(config)).await {}
 }

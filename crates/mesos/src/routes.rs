@@ -3,16 +3,18 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use axum::Router;
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::body::{Body, to_bytes};
+use axum::extract::State;
 use axum::http::header::{ACCEPT, AUTHORIZATION, AsHeaderName, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use axum::{Extension, Router};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use offerd_client::{Client, ErrorKind};
+use offerd_http::Authenticated;
+use offerd_model::limits::MESSAGE_BYTES;
 use ring::digest::{SHA256, digest};
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -38,7 +40,31 @@ struct Gateway {
     sessions: Mutex<HashMap<Key, mpsc::Sender<Call>>>,
 }
 
+/// Someone whose token is good.
+struct Caller {
+    token: String,
+    proof: Proof,
+}
+
+enum Proof {
+    /// The token opened the stream that the request names.
+    Stream(mpsc::Sender<Call>),
+    /// The master has just accepted the token, on this connection.
+    Master(Client),
+}
+
 struct Refusal(StatusCode, String);
+
+impl Refusal {
+    fn bad_request(why: String) -> Self {
+        Self(StatusCode::BAD_REQUEST, why)
+    }
+
+    fn no_stream() -> Self {
+        let why = "no stream is open with this Mesos-Stream-Id and password: subscribe again";
+        Self(StatusCode::FORBIDDEN, why.into())
+    }
+}
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
@@ -70,36 +96,43 @@ pub(crate) fn router(config: Config) -> Router {
             StatusCode::NOT_FOUND,
             "offerd serves only the scheduler API of Mesos, at /api/v1/scheduler\n",
         ))
-        .layer(DefaultBodyLimit::max(offerd_model::limits::MESSAGE_BYTES))
         .with_state(Arc::new(Gateway { config, sessions: Mutex::default() }))
 }
 
+/// The body is read last, so that a stranger cannot make the gateway hold one.
 async fn scheduler(
     State(gateway): State<Arc<Gateway>>,
     headers: HeaderMap,
-    body: Bytes,
-) -> Result<Response, Refusal> {
+    body: Body,
+) -> Result<impl IntoResponse, Refusal> {
     let token = gateway.token(&headers)?;
     check_format(&headers)?;
-    let call = match calls::parse(&body).map_err(|why| Refusal(StatusCode::BAD_REQUEST, why))? {
-        Request::Subscribe(subscribe) => return gateway.subscribe(subscribe, token).await,
+    let stream = header(&headers, STREAM_ID);
+    let caller = gateway.authenticate(token, stream).await?;
+    Ok((Extension(Authenticated), serve_call(gateway, caller, stream, body).await))
+}
+
+async fn serve_call(
+    gateway: Arc<Gateway>,
+    caller: Caller,
+    stream: Option<&str>,
+    body: Body,
+) -> Result<Response, Refusal> {
+    let body = to_bytes(body, MESSAGE_BYTES).await.map_err(|error| {
+        Refusal::bad_request(format!("cannot read the body ({error}): send it again"))
+    })?;
+    let call = match calls::parse(&body).map_err(Refusal::bad_request)? {
+        Request::Subscribe(subscribe) => return gateway.subscribe(subscribe, caller).await,
         Request::Call(call) => call,
     };
-    let stream = header(&headers, STREAM_ID).ok_or_else(|| {
-        Refusal(
-            StatusCode::BAD_REQUEST,
+    match (stream, caller.proof) {
+        (None, _) => Err(Refusal::bad_request(
             "the call has no Mesos-Stream-Id: send the one that answered SUBSCRIBE".into(),
-        )
-    })?;
-    let session = gateway.sessions().get(&key(stream, &token)).cloned();
-    match session {
-        Some(session) if session.send(call).await.is_ok() => {
+        )),
+        (_, Proof::Stream(session)) if session.send(call).await.is_ok() => {
             Ok(StatusCode::ACCEPTED.into_response())
         }
-        _ => Err(Refusal(
-            StatusCode::FORBIDDEN,
-            "no stream is open with this Mesos-Stream-Id and password: subscribe again".into(),
-        )),
+        _ => Err(Refusal::no_stream()),
     }
 }
 
@@ -156,14 +189,42 @@ impl Gateway {
         })
     }
 
+    /// Checks a token from the headers alone. The master is asked only if the token has no open stream.
+    async fn authenticate(&self, token: String, stream: Option<&str>) -> Result<Caller, Refusal> {
+        let session = stream.and_then(|stream| self.sessions().get(&key(stream, &token)).cloned());
+        let proof = match session {
+            Some(session) => Proof::Stream(session),
+            None => match self.connect(&token).await {
+                Ok(client) => Proof::Master(client),
+                Err(error) if stream.is_some() && error.kind() == ErrorKind::Denied => {
+                    return Err(Refusal::no_stream());
+                }
+                Err(error) => return Err(error.into()),
+            },
+        };
+        Ok(Caller { token, proof })
+    }
+
+    async fn connect(&self, token: &str) -> Result<Client, offerd_client::Error> {
+        let mut access = self.config.access.clone();
+        access.token = token.into();
+        let client = Client::connect(access).await?;
+        client.credential().await?;
+        Ok(client)
+    }
+
     async fn subscribe(
         self: Arc<Self>,
         subscribe: Subscribe,
-        token: String,
+        Caller { token, proof }: Caller,
     ) -> Result<Response, Refusal> {
+        let client = match proof {
+            Proof::Master(client) => client,
+            Proof::Stream(_) => self.connect(&token).await?,
+        };
         let stream = format!("{:032x}", fastrand::u128(..));
         let (key, (events, outbound)) = (key(&stream, &token), mpsc::channel(QUEUE));
-        if let Some(session) = self.start(subscribe, token).await? {
+        if let Some(session) = self.start(subscribe, client).await? {
             let (calls, inbound) = mpsc::channel(QUEUE);
             self.sessions().insert(key.clone(), calls);
             tokio::spawn(async move {
@@ -180,14 +241,14 @@ impl Gateway {
 
     /// Starts a session. Returns `None` if the subscription names a framework that the cluster does
     /// not have, such as one whose id came from a real Mesos.
-    async fn start(&self, subscribe: Subscribe, token: String) -> Result<Option<Session>, Refusal> {
+    async fn start(
+        &self,
+        subscribe: Subscribe,
+        client: Client,
+    ) -> Result<Option<Session>, Refusal> {
         let id = subscribe.framework_info.id.as_ref().filter(|id| !id.value.is_empty());
         let Ok(resume) = id.map(|id| id.value.parse()).transpose() else { return Ok(None) };
-        let mut access = self.config.access.clone();
-        access.token = token;
-        match Session::start(Client::connect(access).await?, subscribe, resume, &self.config.shape)
-            .await
-        {
+        match Session::start(client, subscribe, resume, &self.config.shape).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             started => Ok(Some(started?)),
         }

@@ -33,7 +33,7 @@ pub(crate) async fn serve(
         ([(CONTENT_TYPE, TEXT_FORMAT)], scrape(leader, certificate.as_deref()).await)
     };
     let router = axum::Router::new().route("/metrics", axum::routing::get(respond));
-    _ = axum::serve(listener, router).await;
+    match offerd_http::serve(listener, router).await {}
 }
 
 async fn scrape(leader: Option<LeaderMetrics>, certificate: Option<&Certificate>) -> String {

@@ -3,4 +3,5 @@
 mod errors;
 mod fuzzing;
 mod limits;
+mod stalls;
 mod terminals;

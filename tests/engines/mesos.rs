@@ -6,7 +6,7 @@ use crate::harness::{Cluster, Process, until_eq};
 
 /// Returns the cluster, the gateway and the client.
 fn run_three_tasks(program: &str, name: &str) -> (Cluster, Process, Process) {
-    let cluster = cluster_of(&["cpus=2,mem=2GiB,disk=1GiB"]);
+    let cluster = cluster_of(&["cpus=2,mem=2GiB,disk=1GiB,gpus=0"]);
     let (gateway, address) = start_mesos_gateway(&cluster, "");
     let mut command = command(&cluster, program);
     command

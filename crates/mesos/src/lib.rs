@@ -6,14 +6,24 @@
 //! | File | Job |
 //! |---|---|
 //! | `routes` | HTTP: who is calling, and for which subscription |
-//! | `calls`, `task_info` | Reading what a framework sends |
-//! | `session` | One subscription: its demands, offers and calls |
+//! | `json`, `calls` | Reading what a framework sends |
+//! | `task_info`, `command`, `resources`, `container` | Turning a Mesos task into an offerd task, or refusing it |
+//! | `session` | One subscription: its offers and calls |
+//! | `roles`, `constraints` | Its demands, and which agents it is offered |
 //! | `tasks`, `states` | What a framework is told of its tasks |
-//! | `offers`, `records` | Writing what it is sent |
+//! | `offers`, `attributes`, `resolver`, `records` | Writing what it is sent |
 
+mod attributes;
 mod calls;
+mod command;
+mod constraints;
+mod container;
+mod json;
 mod offers;
 mod records;
+mod resolver;
+mod resources;
+mod roles;
 mod routes;
 mod session;
 mod states;

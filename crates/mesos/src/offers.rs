@@ -3,6 +3,8 @@
 use offerd_client::{Kind, Offer, Resources};
 use serde_json::{Value, json};
 
+use crate::attributes::Attribute;
+
 const MIB: u64 = 1 << 20;
 const THOUSANDTHS: f64 = 1000.0;
 
@@ -29,10 +31,7 @@ pub(crate) fn describe(offer: &Offer, role: &str, ip: &str) -> Value {
             if kind.is_size() { (amount / MIB) as f64 } else { amount as f64 / THOUSANDTHS };
         resource(name, "SCALAR", json!({"value": value}))
     });
-    let attributes = offer
-        .attributes
-        .iter()
-        .map(|(name, value)| json!({"name": name, "type": "TEXT", "text": {"value": value}}));
+    let attributes = offer.attributes.iter().map(|(name, text)| Attribute::of(text).describe(name));
     json!({
         "id": {"value": offer.id},
         "framework_id": {"value": offer.framework},

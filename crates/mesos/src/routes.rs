@@ -12,7 +12,7 @@ use axum::routing::{get, post};
 use axum::{Extension, Router};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use offerd_client::{Client, ErrorKind};
+use offerd_client::{Client, ErrorKind, FrameworkId};
 use offerd_http::Authenticated;
 use offerd_model::limits::MESSAGE_BYTES;
 use ring::digest::{SHA256, digest};
@@ -22,6 +22,7 @@ use tokio::sync::mpsc;
 use crate::Config;
 use crate::calls::{self, Call, Request, Subscribe};
 use crate::records::{self, event};
+use crate::resolver::Resolver;
 use crate::session::Session;
 
 /// The last release of Mesos, whose API this is.
@@ -37,7 +38,15 @@ type Key = (String, Vec<u8>);
 
 struct Gateway {
     config: Config,
-    sessions: Mutex<HashMap<Key, mpsc::Sender<Call>>>,
+    resolver: Arc<Resolver>,
+    sessions: Mutex<HashMap<Key, Stream>>,
+}
+
+/// An open subscription.
+#[derive(Clone)]
+struct Stream {
+    framework: FrameworkId,
+    calls: mpsc::Sender<Call>,
 }
 
 /// Someone whose token is good.
@@ -48,7 +57,7 @@ struct Caller {
 
 enum Proof {
     /// The token opened the stream that the request names.
-    Stream(mpsc::Sender<Call>),
+    Stream(Stream),
     /// The master has just accepted the token, on this connection.
     Master(Client),
 }
@@ -96,7 +105,11 @@ pub(crate) fn router(config: Config) -> Router {
             StatusCode::NOT_FOUND,
             "offerd serves only the scheduler API of Mesos, at /api/v1/scheduler\n",
         ))
-        .with_state(Arc::new(Gateway { config, sessions: Mutex::default() }))
+        .with_state(Arc::new(Gateway {
+            config,
+            resolver: Arc::new(Resolver::of_the_system()),
+            sessions: Mutex::default(),
+        }))
 }
 
 /// The body is read last, so that a stranger cannot make the gateway hold one.
@@ -121,15 +134,22 @@ async fn serve_call(
     let body = to_bytes(body, MESSAGE_BYTES).await.map_err(|error| {
         Refusal::bad_request(format!("cannot read the body ({error}): send it again"))
     })?;
-    let call = match calls::parse(&body).map_err(Refusal::bad_request)? {
+    let (named, call) = match calls::parse(&body).map_err(Refusal::bad_request)? {
         Request::Subscribe(subscribe) => return gateway.subscribe(subscribe, caller).await,
-        Request::Call(call) => call,
+        Request::Call(named, call) => (named, call),
     };
     match (stream, caller.proof) {
         (None, _) => Err(Refusal::bad_request(
             "the call has no Mesos-Stream-Id: send the one that answered SUBSCRIBE".into(),
         )),
-        (_, Proof::Stream(session)) if session.send(call).await.is_ok() => {
+        (_, Proof::Stream(Stream { framework, .. }))
+            if named.is_some_and(|id| id.value != framework.to_string()) =>
+        {
+            Err(Refusal::bad_request(format!(
+                "the call's framework_id is not that of its stream: send {framework}"
+            )))
+        }
+        (_, Proof::Stream(stream)) if stream.calls.send(call).await.is_ok() => {
             Ok(StatusCode::ACCEPTED.into_response())
         }
         _ => Err(Refusal::no_stream()),
@@ -172,7 +192,7 @@ fn password(authorization: &str) -> Option<String> {
 }
 
 impl Gateway {
-    fn sessions(&self) -> MutexGuard<'_, HashMap<Key, mpsc::Sender<Call>>> {
+    fn sessions(&self) -> MutexGuard<'_, HashMap<Key, Stream>> {
         self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -226,7 +246,7 @@ impl Gateway {
         let (key, (events, outbound)) = (key(&stream, &token), mpsc::channel(QUEUE));
         if let Some(session) = self.start(subscribe, client).await? {
             let (calls, inbound) = mpsc::channel(QUEUE);
-            self.sessions().insert(key.clone(), calls);
+            self.sessions().insert(key.clone(), Stream { framework: session.framework(), calls });
             tokio::spawn(async move {
                 session.run(inbound, events).await;
                 self.sessions().remove(&key);
@@ -248,7 +268,9 @@ impl Gateway {
     ) -> Result<Option<Session>, Refusal> {
         let id = subscribe.framework_info.id.as_ref().filter(|id| !id.value.is_empty());
         let Ok(resume) = id.map(|id| id.value.parse()).transpose() else { return Ok(None) };
-        match Session::start(client, subscribe, resume, &self.config.shape).await {
+        match Session::start(client, subscribe, resume, &self.config.shape, self.resolver.clone())
+            .await
+        {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             started => Ok(Some(started?)),
         }

@@ -1,19 +1,23 @@
 //! One subscription. It outlasts a change of master, of which its framework notices only rescinded offers.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use offerd_client::{
-    AgentName, Client, Demand, DemandId, Error, Event, Framework, FrameworkId, Invalid, Offer,
-    Reason, Resources, Subscription, TaskFilter, TaskSpec,
+    AgentName, Client, Error, Event, Framework, FrameworkId, Offer, Reason, Resources,
+    Subscription, TaskFilter, TaskSpec,
 };
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 
-use crate::calls::{Call, Id, Subscribe};
+use crate::calls::{Call, DEFAULT_FILTER, Subscribe};
+use crate::json::Id;
 use crate::offers;
 use crate::records::{HEARTBEAT_EVERY, event};
+use crate::resolver::Resolver;
+use crate::roles::{Roles, Verdict};
 use crate::states::Dialect;
 use crate::task_info::TaskInfo;
 use crate::tasks::Tasks;
@@ -24,34 +28,28 @@ const BACKLOG: usize = 1024;
 const LONGEST_BACKLOG: usize = 1 << 18;
 const RESEND_EVERY: Duration = Duration::from_secs(10);
 const ASK_EVERY: Duration = Duration::from_millis(500);
-const LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
-const LOOKUP_LIFETIME: Duration = Duration::from_secs(600);
+/// How often agents that are ruled out are looked at again, in case one has restarted with other flags.
+const SURVEY_EVERY: Duration = Duration::from_secs(60);
+/// The least failover timeout. Mesos has none, so that a brief fault of the network kills every task
+/// of a framework that has not set one.
+const LEAST_FAILOVER_TIMEOUT: Duration = Duration::from_secs(10);
 /// The filter with which an offer to a suppressed role is declined, until its demand is withdrawn.
 const SUPPRESSED_FILTER: Duration = Duration::from_secs(60);
-/// The role of a framework that has none.
-const NO_ROLE: &str = "*";
+/// The filter with which an offer from an agent that is ruled out is declined.
+const EXCLUDED_FILTER: Duration = Duration::from_secs(600);
 
-#[derive(Debug)]
 pub(crate) struct Session {
     client: Client,
     framework: Framework,
     user: String,
     failover_timeout: Duration,
-    roles: Vec<Role>,
+    roles: Roles,
     offers: BTreeMap<String, Offer>,
     /// When the filter on each agent lapses.
     filters: BTreeMap<AgentName, Instant>,
-    /// A cache of each host's IP address, and when the cache was last emptied.
-    ips: (BTreeMap<String, String>, Instant),
+    resolver: Arc<Resolver>,
     tasks: Tasks,
     outbox: VecDeque<Value>,
-}
-
-#[derive(Debug)]
-struct Role {
-    name: String,
-    demand: Demand,
-    suppressed: bool,
 }
 
 enum End {
@@ -60,34 +58,23 @@ enum End {
     Refused(Error),
 }
 
-fn read_roles(subscribe: &Subscribe, shape: &Resources) -> Result<Vec<Role>, Invalid> {
-    let info = &subscribe.framework_info;
-    let mut names = BTreeSet::from_iter(info.roles.iter().chain(&info.role).map(String::as_str));
-    names.remove("");
-    if names.is_empty() {
-        names.insert(NO_ROLE);
-    }
-    let role = |(number, name): (usize, &str)| {
-        let mut demand =
-            Demand::open_ended(format!("role-{number}").parse()?, shape.clone()).naming_ports();
-        demand.role = (name != NO_ROLE).then(|| name.parse()).transpose()?;
-        let suppressed = subscribe.suppressed_roles.iter().any(|other| other == name);
-        Ok(Role { name: name.into(), demand, suppressed })
-    };
-    names.into_iter().enumerate().map(role).collect()
-}
-
 impl Session {
     pub(crate) async fn start(
         client: Client,
-        subscribe: Subscribe,
+        mut subscribe: Subscribe,
         resume: Option<FrameworkId>,
         shape: &Resources,
+        resolver: Arc<Resolver>,
     ) -> Result<Self, Error> {
-        let roles = read_roles(&subscribe, shape)?;
+        let mut roles = Roles::take_from(&mut subscribe, shape)?;
+        if roles.is_choosy() {
+            roles.survey(&client.agents().await?.all().await?);
+            roles.update_demands()?;
+        }
         let info = subscribe.framework_info;
-        let (mut subscription, failover_timeout) =
-            (Subscription::new(&info.name), info.failover_timeout.seconds());
+        let mut subscription = Subscription::new(&info.name);
+        let failover_timeout =
+            info.failover_timeout.seconds().unwrap_or_default().max(LEAST_FAILOVER_TIMEOUT);
         // The master cannot tell a framework's absence from the gateway's, or from its own.
         subscription.failover_timeout = subscription.failover_timeout.max(failover_timeout);
         subscription.resume = resume;
@@ -102,11 +89,15 @@ impl Session {
             roles,
             offers: BTreeMap::new(),
             filters: BTreeMap::new(),
-            ips: (BTreeMap::new(), Instant::now()),
+            resolver,
             outbox: [event("SUBSCRIBED", subscribed)].into(),
         };
         session.state_demands()?;
         Ok(session)
+    }
+
+    pub(crate) fn framework(&self) -> FrameworkId {
+        self.framework.id()
     }
 
     pub(crate) async fn run(
@@ -116,6 +107,9 @@ impl Session {
     ) {
         let id = self.framework.id();
         tracing::info!(framework = %id, "subscribed");
+        if self.roles.has_exclusions() {
+            tracing::info!(framework = %id, "some agents are not offered to it, since they have GPUs and it lacks GPU_RESOURCES, or they fail its offer_constraints");
+        }
         let end = self.relay(&mut calls, &events).await.unwrap_or_else(End::Refused);
         drop(calls);
         match end {
@@ -137,9 +131,13 @@ impl Session {
         calls: &mut mpsc::Receiver<Call>,
         events: &mpsc::Sender<Value>,
     ) -> Result<End, Error> {
-        let [mut resend, mut ask] = [RESEND_EVERY, ASK_EVERY].map(interval);
-        ask.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        resend.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let [mut resend, mut ask, mut survey] =
+            [RESEND_EVERY, ASK_EVERY, SURVEY_EVERY].map(|period| {
+                let mut ticks = interval(period);
+                ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+                ticks
+            });
+        survey.reset();
         while self.outbox.len() < LONGEST_BACKLOG {
             // Calls come first, so that none which was accepted is lost to a hangup.
             tokio::select! {
@@ -154,6 +152,7 @@ impl Session {
                 }
                 event = self.framework.next(), if self.outbox.len() < BACKLOG => self.hear(event?).await?,
                 _ = ask.tick(), if self.tasks.has_requests() => { _ = self.answer_requests().await; }
+                _ = survey.tick(), if self.roles.has_exclusions() => { _ = self.survey().await; }
                 _ = resend.tick(), if self.outbox.is_empty() => {
                     self.tasks.resend_ends_before((SystemTime::now() - RESEND_EVERY).into());
                 }
@@ -169,8 +168,8 @@ impl Session {
         if self.failover_timeout >= Subscription::DEFAULT_FAILOVER_TIMEOUT {
             return;
         }
-        for role in &self.roles {
-            self.framework.withdraw_demand(&role.demand.id);
+        for id in self.roles.wanted().map(|demand| &demand.id).chain(self.roles.suppressed()) {
+            self.framework.withdraw_demand(id);
         }
         let taken_over = async {
             while self.framework.next().await.is_ok() {
@@ -214,11 +213,7 @@ impl Session {
     }
 
     fn suppress(&mut self, names: &[String], suppressed: bool) -> Result<(), Error> {
-        for role in &mut self.roles {
-            if names.is_empty() || names.contains(&role.name) {
-                role.suppressed = suppressed;
-            }
-        }
+        self.roles.suppress(names, suppressed);
         self.state_demands()
     }
 
@@ -227,23 +222,33 @@ impl Session {
     fn state_demands(&mut self) -> Result<(), Error> {
         self.filters.clear();
         self.withdraw_suppressed();
-        let mut wanted = self.roles.iter().filter(|role| !role.suppressed);
-        wanted.try_for_each(|role| self.framework.set_demand(role.demand.clone()))
+        self.roles.wanted().try_for_each(|demand| self.framework.set_demand(demand.clone()))
     }
 
     fn withdraw_suppressed(&mut self) {
-        for Role { demand, .. } in self.roles.iter().filter(|role| role.suppressed) {
-            if !self.offers.values().any(|offer| offer.demand == demand.id) {
-                self.framework.withdraw_demand(&demand.id);
+        for id in self.roles.suppressed() {
+            if !self.offers.values().any(|offer| offer.demand == *id) {
+                self.framework.withdraw_demand(id);
             }
         }
+    }
+
+    async fn survey(&mut self) -> Result<(), Error> {
+        self.roles.survey(&self.client.agents().await?.all().await?);
+        self.state_exclusions()
+    }
+
+    fn state_exclusions(&mut self) -> Result<(), Error> {
+        let changed = self.roles.update_demands()?;
+        changed.into_iter().try_for_each(|demand| self.framework.set_demand(demand))
     }
 
     fn answer(&mut self, ids: &[Id], tasks: Vec<TaskInfo>, filter: Duration) {
         let offers = Vec::from_iter(ids.iter().filter_map(|id| self.offers.remove(&id.value)));
         let is_whole = !offers.is_empty() && offers.len() == ids.len();
         let filter = if is_whole { filter } else { Duration::ZERO };
-        let specs = self.check(tasks, is_whole);
+        let specs =
+            self.check(tasks, offers.first().filter(|_| is_whole).map(|offer| &offer.agent));
         if specs.is_empty() || !self.launch(&offers, specs) {
             for offer in offers {
                 self.framework.decline(&offer, filter);
@@ -254,17 +259,18 @@ impl Session {
     }
 
     /// Returns the tasks that can be launched, and tells the framework why the others cannot.
-    fn check(&mut self, tasks: Vec<TaskInfo>, has_offers: bool) -> Vec<TaskSpec> {
+    /// `agent` is that of the offers, if they are all still open.
+    fn check(&mut self, tasks: Vec<TaskInfo>, agent: Option<&AgentName>) -> Vec<TaskSpec> {
         let (mut specs, mut seen) = (Vec::new(), BTreeSet::new());
         for task in tasks {
             let id = task.task_id.value.clone();
-            let (reason, why) = match task.into_spec(&self.user) {
-                _ if !has_offers => (Reason::OfferGone, "the offer was no longer open".into()),
+            let (reason, why) = match agent.map(|agent| task.into_spec(&self.user, agent)) {
+                None => (Reason::OfferGone, "the offer was no longer open".into()),
                 _ if self.tasks.is_live(&id) || !seen.insert(id.clone()) => {
                     (Reason::InvalidLaunch, "another task has this id".into())
                 }
-                Err(why) => (Reason::InvalidLaunch, why),
-                Ok(spec) => {
+                Some(Err(why)) => (Reason::InvalidLaunch, why),
+                Some(Ok(spec)) => {
                     specs.push(spec);
                     continue;
                 }
@@ -294,7 +300,7 @@ impl Session {
 
     async fn hear(&mut self, heard: Event) -> Result<(), Error> {
         match heard {
-            Event::Offers(offers) => self.pass_on(offers).await,
+            Event::Offers(offers) => self.pass_on(offers).await?,
             Event::Rescinded { offer, .. } if self.offers.remove(&offer.to_string()).is_some() => {
                 self.outbox.push_back(event("RESCIND", json!({"offer_id": {"value": offer}})));
                 self.withdraw_suppressed();
@@ -318,36 +324,40 @@ impl Session {
         Ok(())
     }
 
-    async fn pass_on(&mut self, batch: Vec<Offer>) {
-        let mut described = Vec::new();
+    async fn pass_on(&mut self, batch: Vec<Offer>) -> Result<(), Error> {
+        let (mut shown, mut has_excluded) = (Vec::new(), false);
         for offer in batch {
-            let Some(role) = self.unsuppressed(&offer.demand) else {
-                self.framework.decline(&offer, SUPPRESSED_FILTER);
-                continue;
-            };
-            described.push(offers::describe(&offer, &role, self.ip_of(&offer.host).await));
+            if !self.roles.knows(&offer.agent) {
+                let Ok(agent) = self.client.agent(&offer.agent).await else {
+                    self.framework.decline(&offer, DEFAULT_FILTER);
+                    continue;
+                };
+                self.roles.meet(&agent);
+            }
+            match self.roles.judge(&offer) {
+                Verdict::Show(role) => shown.push((offer, role)),
+                Verdict::Suppressed => self.framework.decline(&offer, SUPPRESSED_FILTER),
+                Verdict::TooSmall => self.framework.decline(&offer, DEFAULT_FILTER),
+                Verdict::Excluded => {
+                    self.framework.decline(&offer, EXCLUDED_FILTER);
+                    has_excluded = true;
+                }
+            }
+        }
+        if has_excluded {
+            self.state_exclusions()?;
+        }
+        let hosts = Vec::from_iter(shown.iter().map(|(offer, _)| offer.host.as_str()));
+        let ips = self.resolver.ips_of(&hosts).await;
+        let mut described = Vec::new();
+        for ((offer, role), ip) in shown.into_iter().zip(ips) {
+            described.push(offers::describe(&offer, &role, &ip));
             self.offers.insert(offer.id.to_string(), offer);
         }
-        self.outbox
-            .extend((!described.is_empty()).then(|| event("OFFERS", json!({"offers": described}))));
-    }
-
-    fn unsuppressed(&self, demand: &DemandId) -> Option<String> {
-        let role = self.roles.iter().find(|role| role.demand.id == *demand && !role.suppressed)?;
-        Some(role.name.clone())
-    }
-
-    /// A host's IP address, or its name if that does not resolve.
-    async fn ip_of(&mut self, host: &str) -> &str {
-        if self.ips.1.elapsed() > LOOKUP_LIFETIME {
-            self.ips = (BTreeMap::new(), Instant::now());
+        if !described.is_empty() {
+            self.outbox.push_back(event("OFFERS", json!({"offers": described})));
         }
-        if !self.ips.0.contains_key(host) {
-            let found = timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host((host, 0))).await;
-            let ip = found.into_iter().flatten().flatten().map(|address| address.ip()).min();
-            self.ips.0.insert(host.into(), ip.map_or_else(|| host.into(), |ip| ip.to_string()));
-        }
-        &self.ips.0[host]
+        Ok(())
     }
 
     /// Answers the framework's requests about unknown tasks, once the master's agents are back. Until

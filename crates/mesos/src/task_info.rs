@@ -1,20 +1,26 @@
 //! A Mesos task as an offerd task, or the reason why it cannot be one.
 
-use offerd_client::{Kind, Ports, Resources, TaskSpec};
+use std::collections::BTreeMap;
+
+use offerd_client::{AgentName, TaskSpec};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::calls::{Id, KillPolicy, Loose, Nanoseconds, Number};
+use crate::calls::KillPolicy;
+use crate::command::Command;
+use crate::container::Container;
+use crate::json::{Id, Nanoseconds, Scalar};
+use crate::resources::{self, Resource};
 
-/// Runs before each command. The variable cannot be set in the spec, since only the agent knows
-/// where the sandbox is.
-const PRELUDE: &str = "export MESOS_SANDBOX=\"$OFFERD_SANDBOX\"";
-
+/// Its `name`, `labels`, `discovery` and `data` are not read, since they do not change how a command runs.
 #[derive(Debug, Deserialize)]
 pub(crate) struct TaskInfo {
     pub(crate) task_id: Id,
+    agent_id: Option<Id>,
     #[serde(default)]
     resources: Vec<Resource>,
+    #[serde(default)]
+    limits: BTreeMap<String, Scalar>,
     #[serde(default)]
     command: Command,
     #[serde(default)]
@@ -27,154 +33,38 @@ pub(crate) struct TaskInfo {
     check: Option<IgnoredAny>,
 }
 
-#[derive(Debug, Deserialize)]
-struct Resource {
-    name: String,
-    scalar: Option<Scalar>,
-    ranges: Option<Ranges>,
-    disk: Option<IgnoredAny>,
-}
-
-#[derive(Debug, Deserialize)]
-struct Scalar {
-    value: Number,
-}
-
-#[derive(Debug, Deserialize)]
-struct Ranges {
-    #[serde(default)]
-    range: Vec<Range>,
-}
-
-#[derive(Debug, Deserialize)]
-struct Range {
-    begin: Loose<u16>,
-    end: Loose<u16>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Command {
-    value: String,
-    shell: Option<Loose<bool>>,
-    /// The first is the program's name for itself.
-    arguments: Vec<String>,
-    user: Option<String>,
-    environment: Environment,
-    uris: Vec<IgnoredAny>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Environment {
-    variables: Vec<Variable>,
-}
-
-#[derive(Debug, Deserialize)]
-struct Variable {
-    name: String,
-    value: Option<serde_json::Value>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Container {
-    docker: Option<IgnoredAny>,
-    mesos: MesosContainer,
-    volumes: Vec<IgnoredAny>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-struct MesosContainer {
-    image: Option<IgnoredAny>,
-}
-
 impl TaskInfo {
-    /// The task runs as `user`, the framework's, unless its command names another.
-    pub(crate) fn into_spec(self, user: &str) -> Result<TaskSpec, String> {
+    /// `user` is the framework's, and `agent` is that of the offers.
+    pub(crate) fn into_spec(self, user: &str, agent: &AgentName) -> Result<TaskSpec, String> {
         if let Some(feature) = self.unsupported() {
             return Err(format!("offerd does not support {feature}"));
         }
-        if self.task_id.value.is_empty() || self.command.value.is_empty() {
+        if self.task_id.value.is_empty() || self.command.is_empty() {
             return Err("a task needs an id and a command".into());
         }
-        let (resources, ports) = read_resources(&self.resources)?;
-        let mut spec = TaskSpec::new(self.command.line()).named(self.task_id.value);
+        if self.agent_id.is_some_and(|named| named.value != agent.as_str()) {
+            return Err(format!("the task's agent_id is not that of its offer: give it {agent}"));
+        }
+        let (resources, ports) = resources::sum(&self.resources)?;
+        let mut spec = self.command.into_spec(user)?.named(self.task_id.value);
+        spec.cap_cpus = resources::check_limits(&self.limits, &resources)?;
         (spec.resources, spec.ports) = (Some(resources), ports.iter().collect());
-        spec.user =
-            Some(self.command.user.unwrap_or_else(|| user.into())).filter(|user| !user.is_empty());
         spec.grace = self.kill_policy.grace_period.map_or(spec.grace, Into::into);
         spec.timeout = self.max_completion_time.map(Into::into);
-        for Variable { name, value } in self.command.environment.variables {
-            let value = value.ok_or_else(|| {
-                format!("the variable {name:?} has no value, and offerd does not support secrets")
-            })?;
-            spec.env.insert(name, value.as_str().map_or_else(|| value.to_string(), Into::into));
-        }
         spec.validate().map_err(|invalid| invalid.to_string())?;
         Ok(spec)
     }
 
     fn unsupported(&self) -> Option<&'static str> {
-        let Container { docker, mesos, volumes } = &self.container;
-        let has_volume = self.resources.iter().any(|resource| resource.disk.is_some());
-        let features = [
-            (self.executor.is_some(), "custom executors: give the task a command"),
-            (
-                docker.is_some() || mesos.image.is_some(),
-                "container images: install the program on the agents",
-            ),
-            (
-                has_volume || !volumes.is_empty(),
-                "volumes: use the sandbox, or a path on the agents",
-            ),
-            (!self.command.uris.is_empty(), "fetching uris: have the command fetch them"),
-            (self.health_check.is_some() || self.check.is_some(), "health checks: leave them out"),
-        ];
-        features.into_iter().find_map(|(is_used, feature)| is_used.then_some(feature))
-    }
-}
-
-impl Command {
-    fn line(&self) -> Vec<String> {
-        let shell = ["/bin/sh".into(), "-c".into()].into_iter();
-        if self.shell.is_none_or(|Loose(shell)| shell) {
-            return shell.chain([format!("{PRELUDE}; {}", self.value)]).collect();
+        if self.executor.is_some() {
+            return Some("custom executors: give the task a command");
         }
-        let program = [format!("{PRELUDE}; exec \"$0\" \"$@\""), self.value.clone()];
-        shell.chain(program).chain(self.arguments.iter().skip(1).cloned()).collect()
-    }
-}
-
-/// Sums the resources of a task. A kind can be listed several times, for example once for each role.
-fn read_resources(listed: &[Resource]) -> Result<(Resources, Ports), String> {
-    let (mut sum, mut ranges) = (Resources::default(), Vec::new());
-    for Resource { name, scalar, ranges: ports, .. } in listed {
-        match (name.as_str(), scalar, ports) {
-            ("ports", _, ports) => {
-                let listed = ports.iter().flat_map(|ports| &ports.range);
-                ranges.extend(listed.map(|range| range.begin.0..=range.end.0));
-            }
-            (_, Some(Scalar { value: Loose(amount) }), _) => {
-                let kind = name.parse::<Kind>().map_err(|error| error.to_string())?;
-                sum = sum.saturating_add(&amount_of(&kind, *amount)?);
-            }
-            _ => {
-                return Err(format!(
-                    "the resource {name:?} is not a scalar, as all but ports must be"
-                ));
-            }
+        if self.health_check.is_some() || self.check.is_some() {
+            return Some("health checks: leave them out");
         }
+        let in_resources = self.resources.iter().find_map(Resource::unsupported);
+        self.container.unsupported().or(in_resources).or(self.command.unsupported())
     }
-    let ports = Ports::from_iter(ranges);
-    let count = amount_of(&Kind::PORTS, ports.count() as f64)?;
-    Ok((sum.saturating_add(&count).without_zeros(), ports))
-}
-
-/// Both systems keep three decimals, and take a bare size for MiB.
-fn amount_of(kind: &Kind, amount: f64) -> Result<Resources, String> {
-    let amount = (amount * 1000.0).round() / 1000.0;
-    format!("{kind}={amount}").parse::<Resources>().map_err(|error| error.to_string())
 }
 
 #[cfg(test)]
@@ -190,7 +80,8 @@ mod tests {
             "resources": [{"name": "cpus", "scalar": {"value": 1}}],
         });
         task.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
-        serde_json::from_value::<TaskInfo>(task).unwrap().into_spec("me")
+        crate::json::normalize(&mut task);
+        serde_json::from_value::<TaskInfo>(task).unwrap().into_spec("me", &"n1".parse().unwrap())
     }
 
     #[test]
@@ -210,16 +101,30 @@ mod tests {
     }
 
     #[test]
-    fn without_a_shell_the_arguments_stay_as_they_are() {
-        let command =
-            json!({"shell": "false", "value": "echo", "arguments": ["echo", "$HOME;", "a  b"]});
-        let line = convert(json!({"command": command})).unwrap().command;
-        let output = std::process::Command::new(&line[0]).args(&line[1..]).output().unwrap();
-        assert_eq!(output.stdout, b"$HOME; a  b\n");
+    fn limits_that_offerd_can_keep_are_kept() {
+        let resources = [("cpus", 2), ("mem", 64)]
+            .map(|(name, value)| json!({"name": name, "scalar": {"value": value}}));
+        let caps_cpus =
+            |limits| convert(json!({"resources": resources, "limits": limits})).unwrap().cap_cpus;
+        assert!(caps_cpus(json!({"cpus": {"value": 2}, "mem": {"value": 64.0}})));
+        assert!(caps_cpus(json!([{"key": "cpus", "value": {"value": "2"}}])));
+        assert!(!caps_cpus(json!({"cpus": {"value": "Infinity"}})));
+    }
+
+    #[test]
+    fn fields_that_ask_for_nothing_change_nothing() {
+        let container = json!({
+            "type": "MESOS", "hostname": "", "rlimit_info": {"rlimits": []}, "linux_info": {"share_cgroups": true},
+            "network_infos": {"port_mappings": [{"host_port": 31000, "container_port": 8888}]},
+        });
+        let labels = json!({"labels": [{"key": "a"}]});
+        let task = json!({"container": container, "limits": {}, "labels": labels, "agent_id": {"value": "n1"}});
+        assert_eq!(convert(task).unwrap(), convert(json!({})).unwrap());
     }
 
     #[test]
     fn what_is_not_supported_is_named() {
+        let with_variable = |it: Value| json!({"command": {"shell": false, "value": "true", "environment": {"variables": it}}});
         for (change, cause) in [
             (json!({"executor": {}}), "custom executors"),
             (json!({"container": {"docker": {"image": "x"}}}), "container images"),
@@ -228,6 +133,37 @@ mod tests {
             (json!({"resources": [{"name": "disk", "disk": {"persistence": {}}}]}), "volumes"),
             (json!({"command": {"value": "true", "uris": [{}]}}), "uris"),
             (json!({"health_check": {}}), "health checks"),
+            (json!({"container": {"type": "DOCKER"}}), "container images"),
+            (json!({"container": {"network_infos": [{"name": "overlay"}]}}), "network_infos"),
+            (json!({"container": {"network_infos": {"ip_addresses": [{}]}}}), "network_infos"),
+            (
+                json!({"container": {"rlimit_info": {"rlimits": [{"type": "RLMT_CORE"}]}}}),
+                "rlimit_info",
+            ),
+            (json!({"container": {"hostname": "db"}}), "hostname"),
+            (json!({"container": {"tty_info": {}}}), "tty_info"),
+            (json!({"container": {"linux_info": {"bounding_capabilities": {}}}}), "linux_info"),
+            (json!({"container": {"linux_info": {"share_pid_namespace": false}}}), "linux_info"),
+            (json!({"limits": {"mem": {"value": 512}}}), "limits.mem"),
+            (json!({"limits": {"mem": {"value": "Infinity"}}}), "limits.mem"),
+            (json!({"limits": {"cpus": {"value": 2}}}), "limits.cpus"),
+            (json!({"limits": {"disk": {"value": 2}}}), "anything but cpus and mem"),
+            (json!({"agent_id": {"value": "n2"}}), "not that of its offer"),
+            (json!({"resources": {"name": "cpus", "revocable": {}}}), "revocable"),
+            (
+                json!({"resources": {"name": "cpus", "reservations": [{"role": "a"}]}}),
+                "reservations",
+            ),
+            (json!({"resources": {"name": "ports", "scalar": {"value": 2}}}), "give ranges"),
+            (
+                json!({"resources": {"name": "ports", "ranges": {"range": {"begin": 9, "end": 8}}}}),
+                "no range",
+            ),
+            (
+                with_variable(json!({"name": "A", "value": "", "secret": {"type": "VALUE"}})),
+                "secrets",
+            ),
+            (with_variable(json!({"name": "a=b", "value": ""})), "cannot name a variable"),
             (json!({"command": {}}), "needs an id and a command"),
             (json!({"resources": []}), "asks for nothing"),
             (json!({"resources": [{"name": "cpus", "scalar": {"value": -1}}]}), "-1"),

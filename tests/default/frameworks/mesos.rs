@@ -1,118 +1,13 @@
 //! The Mesos gateway, call by call. `tests/engines` has it with real clients.
 
-use std::io::{BufRead, BufReader, Read};
-
-use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::servers::start_mesos_gateway;
-use crate::harness::{Cluster, Process, http, string, until_eq};
-
-const JSON: (&str, &str) = ("content-type", "application/json");
-
-struct Gateway {
-    process: Process,
-    address: String,
-    password: String,
-}
-
-impl Gateway {
-    fn start(cluster: &Cluster, flags: &str) -> Self {
-        let (process, address) = start_mesos_gateway(cluster, flags);
-        Self { process, address, password: basic(&cluster.access().token) }
-    }
-
-    fn url(&self) -> String {
-        format!("http://{}/api/v1/scheduler", self.address)
-    }
-
-    fn subscribe(&self, info: Value) -> Scheduler {
-        let call = json!({"type": "SUBSCRIBE", "subscribe": {"framework_info": info}}).to_string();
-        let response =
-            http::request(&self.url(), &[JSON, ("authorization", &self.password)], Some(&call));
-        assert_eq!(response.status(), 200);
-        Scheduler {
-            url: self.url(),
-            password: self.password.clone(),
-            stream: response.headers()["mesos-stream-id"].to_str().unwrap().into(),
-            records: BufReader::new(Box::new(response.into_body().into_reader())),
-        }
-    }
-}
-
-fn basic(token: &str) -> String {
-    format!("Basic {}", BASE64_STANDARD.encode(format!("anyone:{token}")))
-}
-
-struct Scheduler {
-    url: String,
-    password: String,
-    stream: String,
-    records: BufReader<Box<dyn Read>>,
-}
-
-impl Scheduler {
-    /// The details of the next event of a type.
-    fn next(&mut self, kind: &str) -> Value {
-        loop {
-            let mut length = String::new();
-            self.records.read_line(&mut length).unwrap();
-            let mut record = vec![0; length.trim_end().parse().unwrap()];
-            self.records.read_exact(&mut record).unwrap();
-            let mut event: Value = serde_json::from_slice(&record).unwrap();
-            if event["type"] == kind {
-                return event[kind.to_lowercase()].take();
-            }
-        }
-    }
-
-    fn status(&mut self) -> Value {
-        self.next("UPDATE")["status"].take()
-    }
-
-    fn status_in(&mut self, state: &str) -> Value {
-        std::iter::repeat_with(|| self.status()).find(|status| status["state"] == state).unwrap()
-    }
-
-    fn try_call(&self, kind: &str, details: Value) -> (u16, String) {
-        let headers = [JSON, ("authorization", &self.password), ("mesos-stream-id", &self.stream)];
-        http::fetch(
-            &self.url,
-            &headers,
-            Some(&json!({"type": kind, kind.to_lowercase(): details}).to_string()),
-        )
-    }
-
-    #[track_caller]
-    fn call(&self, kind: &str, details: Value) {
-        assert_eq!(self.try_call(kind, details), (202, String::new()));
-    }
-
-    fn offer(&mut self) -> Value {
-        self.next("OFFERS")["offers"][0].take()
-    }
-
-    fn accept(&self, offer: &Value, tasks: Value) {
-        let operation = json!({"type": "LAUNCH", "launch": {"task_infos": tasks}});
-        self.call("ACCEPT", json!({"offer_ids": offer["id"], "operations": operation}));
-    }
-
-    /// Launches a task of one cpu on the next offer.
-    fn launch(&mut self, id: &str, script: &str) {
-        let offer = self.offer();
-        self.accept(&offer, task(id, script));
-    }
-}
-
-fn task(id: &str, script: &str) -> Value {
-    let resources =
-        json!([{"name": "cpus", "scalar": {"value": 1}}, {"name": "mem", "scalar": {"value": 64}}]);
-    json!({"task_id": {"value": id}, "command": {"value": script}, "resources": resources})
-}
+use super::mesos_scheduler::{Gateway, JSON, basic, task};
+use crate::harness::{Cluster, http, string, until_eq};
 
 fn one_cpu() -> (Cluster, Gateway) {
-    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB,ports=31000-31009");
+    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB,gpus=0,ports=31000-31009");
     let gateway = Gateway::start(&cluster, "");
     (cluster, gateway)
 }
@@ -133,6 +28,21 @@ fn a_task_gets_the_port_that_it_chose_and_its_sandbox() {
     let task = cluster.last_task();
     assert_eq!([&task["role"], &task["name"]], ["web", "t"]);
     assert_eq!(cluster.ok(&format!("task logs {}", task["id"].as_str().unwrap())), "31007\n");
+}
+
+#[test]
+fn a_task_without_a_shell_gets_every_variable() {
+    let (cluster, gateway) = one_cpu();
+    let mut scheduler = gateway.subscribe(json!({"name": "m"}));
+    let (offer, mut task) = (scheduler.offer(), task("t", ""));
+    task["limits"] = json!({"mem": {"value": 64}});
+    task["command"] = json!({
+        "shell": false, "value": "printenv", "arguments": ["printenv", "app.mode"],
+        "environment": {"variables": [{"name": "app.mode", "value": "fast"}]},
+    });
+    scheduler.accept(&offer, task);
+    scheduler.status_in("TASK_FINISHED");
+    assert_eq!(cluster.ok(&format!("task logs {}", string(&cluster.last_task()["id"]))), "fast\n");
 }
 
 #[test]
@@ -219,6 +129,21 @@ fn a_framework_with_no_failover_timeout_ends_with_its_connection() {
 }
 
 #[test]
+fn a_framework_with_no_failover_timeout_keeps_its_tasks_if_it_is_soon_back() {
+    let (cluster, gateway) = one_cpu();
+    let mut first = gateway.subscribe(json!({"name": "m"}));
+    let id = first.next("SUBSCRIBED")["framework_id"].take();
+    first.launch("t", "sleep 600");
+    first.status_in("TASK_RUNNING");
+    drop(first);
+    until_eq(true, || gateway.process.stderr().contains("disconnected"));
+    until_eq([json!([])], || <[_; 1]>::try_from(cluster.values("framework", "demands")).unwrap());
+
+    let mut second = gateway.subscribe(json!({"name": "m", "id": id}));
+    assert_eq!(second.status()["state"], "TASK_RUNNING");
+}
+
+#[test]
 fn a_request_that_cannot_be_served_is_told_why() {
     let (cluster, gateway) = one_cpu();
     let mut scheduler = gateway.subscribe(json!({"name": "m"}));
@@ -239,6 +164,10 @@ fn a_request_that_cannot_be_served_is_told_why() {
     }
     let (code, why) = scheduler.try_call("ACCEPT", json!({"operations": {"type": "CREATE"}}));
     assert!(code == 400 && why.contains("volumes"), "{why}");
+
+    let (code, why) =
+        scheduler.post(&json!({"type": "TEARDOWN", "framework_id": {"value": "f1-9"}}));
+    assert!(code == 400 && why.contains("not that of its stream"), "{why}");
 
     scheduler.password = wrong;
     assert_eq!(scheduler.try_call("TEARDOWN", Value::Null).0, 403);

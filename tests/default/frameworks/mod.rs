@@ -3,5 +3,7 @@
 mod client;
 mod guide;
 mod mesos;
+mod mesos_offers;
+pub(crate) mod mesos_scheduler;
 mod protocol;
 mod service;

@@ -2,6 +2,7 @@
 
 mod errors;
 mod fuzzing;
+mod fuzzing_mesos;
 mod limits;
 mod stalls;
 mod terminals;

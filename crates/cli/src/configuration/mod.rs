@@ -10,6 +10,8 @@
 //! in clap's `requires`, because the two may come from different sources.
 
 mod deserializer;
+#[cfg(test)]
+mod fuzzing;
 mod sources;
 
 use std::collections::BTreeMap;
@@ -22,7 +24,7 @@ use offerd_client::Invalid;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::deserializer::path;
-use self::sources::Setting;
+use self::sources::{Setting, Variables};
 use crate::input::parse_file;
 
 #[derive(Debug, Default, clap::Args)]
@@ -79,9 +81,19 @@ pub(crate) struct Layers(BTreeMap<String, Setting>);
 impl Layers {
     /// Gathers the options of the subcommand that `matches` chose. `command` has just parsed them.
     pub(crate) fn gather(command: &Command, matches: &ArgMatches) -> Result<Self> {
+        let gathered = Self::gather_with(command, matches, &|name| std::env::var_os(name));
+        // A mistake in the file exits with 1, and scripts may rely on that. But systemd must tell it from
+        // a passing error, after which it starts the daemon again. `Invalid` exits with 2.
+        match gathered {
+            Err(error) if is_systemd_service() => Err(Invalid::new(error.to_string()).into()),
+            gathered => gathered,
+        }
+    }
+
+    fn gather_with(command: &Command, matches: &ArgMatches, variables: Variables) -> Result<Self> {
         if let Some((name, matches)) = matches.subcommand() {
             let chosen = command.find_subcommand(name).expect("clap has matched this subcommand");
-            return Self::gather(chosen, matches);
+            return Self::gather_with(chosen, matches, variables);
         }
         let configurable = sources::configurable_flags(command);
         let mut from_file = match matches.get_one::<PathBuf>("config") {
@@ -97,7 +109,7 @@ impl Layers {
             let configured = if is_given || !configurable.contains_key(name) {
                 None
             } else {
-                sources::variable(name, flag).or(from_file.remove(name))
+                sources::variable(name, flag, variables).or(from_file.remove(name))
             };
             let setting = configured.unwrap_or_else(|| sources::flag_or_default(flag, matches));
             settings.insert(field.to_owned(), setting);
@@ -114,4 +126,10 @@ impl Layers {
         }
         Ok(options)
     }
+}
+
+/// Whether systemd started this very process. Other variables of systemd's, such as `INVOCATION_ID`, are
+/// also inherited by whatever a service runs.
+fn is_systemd_service() -> bool {
+    std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|pid| pid == std::process::id().to_string())
 }

@@ -18,6 +18,9 @@ pub(super) struct Setting {
     pub(super) values: Vec<OsString>,
 }
 
+/// Looks up a variable of the environment by its name.
+pub(super) type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;
+
 /// The flags that a variable or the file can set, by their long names.
 pub(super) fn configurable_flags(command: &Command) -> BTreeMap<&str, &Arg> {
     let visible = command.get_arguments().filter(|flag| !flag.is_hide_set());
@@ -36,9 +39,9 @@ pub(super) fn flag_or_default(flag: &Arg, matches: &ArgMatches) -> Setting {
 }
 
 /// An empty variable counts as unset. Commas separate the values of a flag that can be repeated.
-pub(super) fn variable(name: &str, flag: &Arg) -> Option<Setting> {
+pub(super) fn variable(name: &str, flag: &Arg, variables: Variables) -> Option<Setting> {
     let source = format!("OFFERD_{}", name.to_uppercase().replace('-', "_"));
-    let value = std::env::var_os(&source).filter(|value| !value.is_empty())?;
+    let value = variables(&source).filter(|value| !value.is_empty())?;
     let values = match value.to_str().filter(|_| repeats(flag)) {
         Some(list) => list.split(',').map(Into::into).collect(),
         None => vec![value],

@@ -54,3 +54,17 @@ fn an_adaptive_cluster_grows_and_shrinks_through_a_master_restart_and_a_drain() 
     until_eq(["agent-1"; 3], || cluster.column("task", "agent"));
     finish(&cluster, job, 0);
 }
+
+#[test]
+#[ignore = "needs the engines: see tests/engines/run"]
+fn workers_hash_alike_and_have_the_variables_of_a_nanny_unless_the_user_sets_them() {
+    let cluster = cluster_of(&["cpus=3,mem=8GiB"]);
+    let mut command = command(&cluster, &tool("python/bin/python"));
+    for name in ["PYTHONHASHSEED", "OMP_NUM_THREADS", "MALLOC_TRIM_THRESHOLD_"] {
+        command.env_remove(name);
+    }
+    command
+        .arg(script("dask_groups.py"))
+        .envs([("MKL_NUM_THREADS", "2"), ("OPENBLAS_NUM_THREADS", "2")]);
+    assert_eq!(Process::start(command).wait().succeeded(), "10 groups\n1 3 2 65536\n");
+}

@@ -26,6 +26,8 @@ def until_go():
 
 
 def hold(items):
+    # Spark sets these itself. Without the first, a shuffle would split a group of strings.
+    assert os.environ["PYTHONHASHSEED"].isdigit() and os.environ["OMP_NUM_THREADS"].isdigit()
     items = list(items)
     (folder / f"{name}-on-{os.environ['OFFERD_TASK_ID']}").touch()
     if mode.startswith("busy"):

@@ -21,6 +21,7 @@ from offerd.v1 import common_pb2 as common
 from offerd.v1 import framework_pb2 as pb
 
 from offerd_dask.access import Access, OfferdError
+from offerd_dask.environment import nanny_variables
 from offerd_dask.framework import TERMINAL, Framework
 
 logger = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class OfferdCluster(Cluster):
     grace: how long a revoked worker has to hand its results over.
     host: the name or address by which the agents reach this machine.
     user: the Unix user of the workers, if not the credential's first, or an operator's own.
+    env: variables for the workers. They outrank those that Dask's nanny would set.
     access: the access file, if not the one that the `offerd` command would use.
     """
 
@@ -94,7 +96,7 @@ class OfferdCluster(Cluster):
         }
         self._task = pb.TaskSpec(
             command=[python, "-m", "offerd_dask.worker", str(math.ceil(cpus)), str(shape["mem"])],
-            env={**(env or {}), **keys},
+            env={**nanny_variables(), **(env or {}), **keys},
             user=user or getpass.getuser(),
             user_is_default=not user,
             grace=timedelta(seconds=parse_timedelta(grace)),

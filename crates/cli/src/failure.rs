@@ -14,11 +14,6 @@ const BROKEN_PIPE: u8 = 141;
 /// `EX_CONFIG` of `sysexits.h`.
 const WRONG_CONFIGURATION: u8 = 78;
 
-/// A daemon's failure that will not pass, for a service manager that has asked to be told so.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Misconfigured(pub(crate) anyhow::Error);
-
 /// A child process has already said what went wrong.
 #[derive(Debug, thiserror::Error)]
 #[error("a daemon has exited")]
@@ -39,11 +34,16 @@ pub(crate) fn report(error: &anyhow::Error) -> ExitCode {
         .is_some_and(|error| error.kind() == offerd_client::ErrorKind::Invalid);
     if refused_as_invalid || error.is::<offerd_client::Invalid>() {
         2.into()
-    } else if error.is::<Misconfigured>() {
-        WRONG_CONFIGURATION.into()
     } else {
         ExitCode::FAILURE
     }
+}
+
+/// As [`report`], for a daemon whose service manager must be told if starting it again would not help.
+pub(crate) fn report_with_sysexits(error: &anyhow::Error, is_of_options: bool) -> ExitCode {
+    let usual = report(error);
+    let is_final = error.downcast_ref().is_some_and(offerd_agent::Error::is_final);
+    if is_of_options || is_final { WRONG_CONFIGURATION.into() } else { usual }
 }
 
 /// A bad value takes one line, like any other error. clap's fuller message helps with the rest.

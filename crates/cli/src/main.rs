@@ -103,27 +103,34 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = parse().and_then(execute);
-    outcome.unwrap_or_else(|error| match error.downcast_ref() {
+    let mut grammar = Cli::command();
+    let matches = match grammar.try_get_matches_from_mut(std::env::args_os()) {
+        Ok(matches) => matches,
+        Err(usage) => return failure::report_usage(&usage),
+    };
+    let options = read_options(&grammar, &matches);
+    let is_of_options = options.is_err();
+    options.and_then(execute).unwrap_or_else(|error| match error.downcast_ref() {
         Some(usage) => failure::report_usage(usage),
+        None if configuration::has_sysexits(&matches) => {
+            failure::report_with_sysexits(&error, is_of_options)
+        }
         None => failure::report(&error),
     })
 }
 
-/// Parses the command line. A daemon also takes options from variables and from its file.
-fn parse() -> anyhow::Result<Cli> {
-    let mut grammar = Cli::command();
-    let matches = grammar.try_get_matches_from_mut(std::env::args_os())?;
-    let mut cli = Cli::from_arg_matches(&matches)?;
+/// A daemon also takes options from variables and from its file.
+fn read_options(grammar: &clap::Command, matches: &clap::ArgMatches) -> anyhow::Result<Cli> {
+    let mut cli = Cli::from_arg_matches(matches)?;
     if let Command::Master(command) = &mut cli.command
         && let master::Command::Start(start) = &mut **command
     {
-        let layers = Layers::gather(&grammar, &matches)?;
+        let layers = Layers::gather(grammar, matches)?;
         (**start, cli.target) = (layers.read()?, layers.read()?);
     } else if let Command::Agent(command) = &mut cli.command
         && let agent::Command::Start(start) = &mut **command
     {
-        let layers = Layers::gather(&grammar, &matches)?;
+        let layers = Layers::gather(grammar, matches)?;
         (**start, cli.target) = (layers.read()?, layers.read()?);
     }
     Ok(cli)

@@ -1,4 +1,6 @@
-use crate::{Consumed, Time};
+use offerd_resources::Kind;
+
+use crate::{Consumed, OutputPosition, Time};
 
 coded_enum! {
     /// Where a task is in its life. It reaches exactly one terminal state.
@@ -163,6 +165,22 @@ impl Status {
         self.reason = Some(reason);
         self.message = message.into();
         self
+    }
+
+    /// Says what is missing of the task's output, for a reader that has read all that it could and is now at `position`.
+    ///
+    /// What an agent has dropped to keep within its cap is not meant. A reader hears of that as it reads.
+    pub fn missing_output(&self, position: OutputPosition) -> Option<String> {
+        let (lost, size) = (self.output_lost, |bytes| Kind::DISK.format_rounded(bytes));
+        let unread = self.output_bytes.saturating_sub(position.stdout + position.stderr);
+        if unread > lost {
+            return Some(format!(
+                "its agent no longer has the last {} of it: see --keep-sandboxes",
+                size(unread)
+            ));
+        }
+        (lost > 0)
+            .then(|| format!("its agent could not store {} of it, as on a full disk", size(lost)))
     }
 
     /// Whether the task ended through no fault of its own or of its launch, so that a framework

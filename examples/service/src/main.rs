@@ -156,7 +156,8 @@ fn is_staying(copy: &TaskUpdate) -> bool {
 }
 
 fn report(task: &TaskUpdate) {
-    let address =
-        task.ports.iter().fold(task.host.clone(), |address, port| format!("{address}:{port}"));
+    // An IPv6 address needs brackets before a port.
+    let host = if task.host.contains(':') { format!("[{}]", task.host) } else { task.host.clone() };
+    let address = task.ports.iter().fold(host, |address, port| format!("{address}:{port}"));
     println!("{} {address} {}", task.id, task.status);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, Process, dying_with_the_test, until};
+use crate::harness::{Cluster, Process, until};
 
 const CLEAN: &str = "name = \"filed\"\nwork-dir = \"work\"\nresources = \"cpus=3,mem=1GiB\"\nattribute = [\"rack=a\", \"zone=b\"]\nno-lending = true\ncpu-speed = 1.5\n";
 
@@ -83,15 +83,13 @@ fn a_mistake_is_named_with_its_place() {
 }
 
 #[test]
-fn under_systemd_a_mistake_in_the_file_has_the_status_that_keeps_a_daemon_down() {
+fn with_sysexits_a_mistake_in_the_file_has_the_status_that_keeps_a_daemon_down() {
     let cluster = Cluster::unstarted();
     let file = cluster.write("master.toml", "lisen = 'a'");
-    // A daemon that a service has started inherits the variable, with the pid of that service.
-    for (pid, code) in [("$$", 2), ("1", 1)] {
-        let mut shell = dying_with_the_test("sh");
-        let script = format!("SYSTEMD_EXEC_PID={pid} exec \"$0\" master start --config \"$1\"");
-        shell.args(["-c", &script, &cluster.program, &file]);
-        Process::start(shell).wait().failed(code, &["line 1", "is no flag"]);
+    for (flag, code) in [("--sysexits", 78), ("", 1)] {
+        cluster
+            .offerd(&format!("master start {flag} --config {file}"))
+            .failed(code, &["line 1", "is no flag"]);
     }
 }
 

@@ -14,7 +14,6 @@ use serde::Deserialize;
 
 use super::key_value;
 use crate::configuration::{self, ConfigFlag, Mismatch, Options, check_apart};
-use crate::failure::Misconfigured;
 use crate::logging::Logging;
 use crate::signals::StopSignals;
 use crate::target::{Target, default_data_dir};
@@ -55,9 +54,6 @@ pub(crate) struct Start {
     config: ConfigFlag,
     #[command(flatten)]
     logging: Logging,
-    /// Exit with 78, not 1, if starting again would not help. A service manager can then leave it down
-    #[arg(long)]
-    sysexits: bool,
     /// Stop, and kill every task, when standard input ends
     #[arg(long, hide = true)]
     tethered: bool,
@@ -282,8 +278,5 @@ pub(super) async fn serve(start: Start, target: &Target) -> Result<()> {
     (config.confinement, config.retention) = start.isolation.resolve();
     config.lending = start.lending.resolve();
     let stop = StopSignals::catch()?.or_tether(start.tethered || start.until_eof);
-    match offerd_agent::run(config, stop).await {
-        Err(error) if start.sysexits && error.is_final() => Err(Misconfigured(error.into()).into()),
-        outcome => Ok(outcome?),
-    }
+    Ok(offerd_agent::run(config, stop).await?)
 }

@@ -35,6 +35,17 @@ pub(crate) struct ConfigFlag {
     /// A TOML file with any of these flags as its keys
     #[arg(long, value_name = "FILE", env = "OFFERD_CONFIG")]
     config: Option<PathBuf>,
+    /// Exit with 78 if starting again would not help, so that a service manager can leave it down. Only as a flag
+    #[arg(long)]
+    sysexits: bool,
+}
+
+/// Whether the subcommand that `matches` chose has `--sysexits`.
+pub(crate) fn has_sysexits(matches: &ArgMatches) -> bool {
+    match matches.subcommand() {
+        Some((_, matches)) => has_sysexits(matches),
+        None => matches!(matches.try_get_one("sysexits"), Ok(Some(true))),
+    }
 }
 
 /// A struct of options that can be read from [`Layers`].
@@ -81,13 +92,7 @@ pub(crate) struct Layers(BTreeMap<String, Setting>);
 impl Layers {
     /// Gathers the options of the subcommand that `matches` chose. `command` has just parsed them.
     pub(crate) fn gather(command: &Command, matches: &ArgMatches) -> Result<Self> {
-        let gathered = Self::gather_with(command, matches, &|name| std::env::var_os(name));
-        // A mistake in the file exits with 1, and scripts may rely on that. But systemd must tell it from
-        // a passing error, after which it starts the daemon again. `Invalid` exits with 2.
-        match gathered {
-            Err(error) if is_systemd_service() => Err(Invalid::new(error.to_string()).into()),
-            gathered => gathered,
-        }
+        Self::gather_with(command, matches, &|name| std::env::var_os(name))
     }
 
     fn gather_with(command: &Command, matches: &ArgMatches, variables: Variables) -> Result<Self> {
@@ -126,10 +131,4 @@ impl Layers {
         }
         Ok(options)
     }
-}
-
-/// Whether systemd started this very process. Other variables of systemd's, such as `INVOCATION_ID`, are
-/// also inherited by whatever a service runs.
-fn is_systemd_service() -> bool {
-    std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|pid| pid == std::process::id().to_string())
 }

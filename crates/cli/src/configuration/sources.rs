@@ -26,7 +26,7 @@ pub(super) fn configurable_flags(command: &Command) -> BTreeMap<&str, &Arg> {
     let visible = command.get_arguments().filter(|flag| !flag.is_hide_set());
     visible
         .filter_map(|flag| Some((flag.get_long()?, flag)))
-        .filter(|(name, _)| !["help", "config"].contains(name))
+        .filter(|(name, _)| !["help", "config", "sysexits"].contains(name))
         .collect()
 }
 

@@ -150,19 +150,21 @@ pub(crate) async fn output(
 ) -> Result<impl IntoResponse, Failure> {
     let (client, task) =
         (dashboard.client.clone(), dashboard.client.task(id.parse()?).await?.record);
-    let text = |chunk: OutputChunk| {
-        let gap =
-            (chunk.skipped > 0).then(|| format!("[{} bytes are no longer kept]\n", chunk.skipped));
-        (
-            [gap.unwrap_or_default().into(), chunk.stdout, chunk.stderr].concat(),
-            (!chunk.end).then_some(chunk.next),
-        )
-    };
     let pieces = stream::unfold(Some(OutputPosition::default()), move |from| {
         let (client, task) = (client.clone(), task.clone());
         async move {
             let chunk = client.read_output(task.id, Some(&task.agent), from?, WAIT).await;
-            Some(chunk.map_or_else(|error| (format!("\n[{error}]\n").into(), None), text))
+            let OutputChunk { stdout, stderr, skipped, next, end, .. } = match chunk {
+                Ok(chunk) => chunk,
+                Err(error) => return Some((format!("\n[{error}]\n").into(), None)),
+            };
+            let gap = (skipped > 0).then(|| format!("[{skipped} bytes are missing here]\n"));
+            let ended = if end { client.task(task.id).await.ok() } else { None };
+            let loss = ended.and_then(|task| task.status.missing_output(next));
+            let loss = loss.map(|why| format!("\n[some output is missing: {why}]\n"));
+            let parts =
+                [gap.unwrap_or_default().into(), stdout, stderr, loss.unwrap_or_default().into()];
+            Some((parts.concat(), (!end).then_some(next)))
         }
     });
     Ok((

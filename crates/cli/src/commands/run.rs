@@ -30,7 +30,7 @@ const EXPLAIN_WITHIN: Duration = Duration::from_secs(5);
 #[command(
     after_help = "A task whose room another is owed may be paused, and later goes on. One that is revoked runs again, and \
     is no failure. The exit status is 0 if every task \
-    succeeded. Otherwise it is that of the task if there is just one, and else 1. Ctrl-C kills the tasks."
+    succeeded and no output is missing. Otherwise it is that of the task if there is just one, and else 1. Ctrl-C kills the tasks."
 )]
 pub(crate) struct Args {
     /// How many times to run it. Each task has its number, from 0, in OFFERD_TASK_INDEX
@@ -266,12 +266,15 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
     display.finish();
     let progress = outcome?;
     printed?;
-    Ok(stopped_by
-        .map_or_else(
-            || conclude(progress.last_failure.as_ref(), progress.failed, count, is_gang),
-            |signal| 128 + signal as u8,
-        )
-        .into())
+    let status = match stopped_by {
+        Some(signal) => 128 + signal as u8,
+        None => match conclude(progress.last_failure.as_ref(), progress.failed, count, is_gang) {
+            // Each loss has been reported as it was found.
+            0 if progress.incomplete_outputs > 0 => 1,
+            status => status,
+        },
+    };
+    Ok(status.into())
 }
 
 async fn submit(mut job: Job, files: Option<Files>, target: &Target) -> Result<()> {

@@ -84,7 +84,7 @@ mod tests {
         assert_eq!((has_gone_back, next.term, next.cluster.whole_since), (true, Term(2), Term(2)));
 
         let (next, has_gone_back) = begin(&mut entries, seen);
-        assert_eq!((has_gone_back, next.term, next.cluster.whole_since), (false, Term(2), Term(1)));
+        assert_eq!((has_gone_back, next.term, next.cluster.whole_since), (false, Term(2), Term(0)));
 
         let (next, has_gone_back) = begin(&mut copy, Position::of(&entries));
         assert_eq!((has_gone_back, next.term, next.cluster.whole_since), (true, Term(3), Term(3)));

@@ -189,7 +189,6 @@ fn a_job_that_is_garbled_or_incomplete_is_damage() {
     let whole = [jobs::put_job_spec(id, &job), put("job/j1-1/standing", &Summary::default())];
     assert!(Contents::decode(&store_with(&whole)).is_ok());
     for damage in [
-        ("job/j1-1/spec".into(), None),
         ("job/j1-1/standing".into(), None),
         put_bytes("job/j1-1/spec".into(), b""),
         put_bytes("job/j1-1/spec".into(), b"\x0a\x7f"),

@@ -171,28 +171,24 @@ impl Shared {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::RwLock;
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use futures_util::future::join_all;
+    use tokio::sync::RwLock;
 
     use super::*;
 
     #[tokio::test]
     async fn a_call_runs_however_many_are_stuck_before_it() {
         let (pool, gate) = (Pool::new("test", 2), Arc::new(RwLock::new(())));
-        let closed = gate.write().unwrap();
+        let closed = gate.write().await;
         let stuck = [(); 100].map(|()| {
             let gate = gate.clone();
-            pool.run(move || drop(gate.read()))
+            pool.run(move || drop(gate.blocking_read()))
         });
         let last = tokio::time::timeout(Duration::from_secs(60), pool.run(|| 7));
-        #[expect(clippy::await_holding_lock, reason = "the lock is what the calls are stuck on")]
-        async {
-            assert_eq!(last.await, Ok(7));
-            drop(closed);
-        }
-        .await;
+        assert_eq!(last.await, Ok(7));
+        drop(closed);
         join_all(stuck).await;
     }
 

@@ -13,10 +13,13 @@ const CHECK_EVERY: Duration = Duration::from_secs(3);
 /// A disk that takes longer than this over a check has hung.
 const HUNG_AFTER: Duration = Duration::from_secs(20);
 
+/// What is wrong, and the bytes in use.
+type Findings = (Result<(), String>, Option<u64>);
+
 pub(super) struct DiskWatch {
     work_dir: Arc<WorkDir>,
     /// Only one check is under way at a time, so a disk that hangs takes one thread.
-    check: Option<BoxFuture<'static, (Result<(), String>, Option<u64>)>>,
+    check: Option<BoxFuture<'static, Findings>>,
     /// When the next check is due, or when the one that is under way has hung.
     due_at: Instant,
     fault: Option<String>,

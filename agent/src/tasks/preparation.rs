@@ -41,13 +41,15 @@ pub(super) struct Preparations {
     waiting: BTreeMap<TaskId, (Start, AbortHandle)>,
     jobs: JoinSet<(TaskId, Result<Prepared, Failure>)>,
     /// Each step of a task sends one message at most.
-    slow: (mpsc::UnboundedSender<(TaskId, String)>, mpsc::UnboundedReceiver<(TaskId, String)>),
+    slow: mpsc::UnboundedReceiver<(TaskId, String)>,
+    tell_slow: mpsc::UnboundedSender<(TaskId, String)>,
 }
 
 impl Preparations {
     pub(super) fn new(users: Users, stager: Stager, start_timeout: Duration) -> Self {
-        let (waiting, jobs, slow) = (BTreeMap::new(), JoinSet::new(), mpsc::unbounded_channel());
-        Self { users, stager, start_timeout, waiting, jobs, slow }
+        let (waiting, jobs, (tell_slow, slow)) =
+            (BTreeMap::new(), JoinSet::new(), mpsc::unbounded_channel());
+        Self { users, stager, start_timeout, waiting, jobs, slow, tell_slow }
     }
 
     /// Returns [`News::Done`] at once if there is nothing to wait for.
@@ -94,7 +96,7 @@ impl Preparations {
     pub(super) async fn next(&mut self) -> News {
         loop {
             tokio::select! {
-                Some((id, what)) = self.slow.1.recv() => if self.waiting.contains_key(&id) {
+                Some((id, what)) = self.slow.recv() => if self.waiting.contains_key(&id) {
                     return News::Slow(id, what);
                 },
                 Some(done) = self.jobs.join_next() => if let Ok((id, prepared)) = done
@@ -107,7 +109,7 @@ impl Preparations {
     }
 
     fn steps(&self, id: TaskId) -> Steps {
-        Steps { id, start_timeout: self.start_timeout, slow: self.slow.0.clone() }
+        Steps { id, start_timeout: self.start_timeout, slow: self.tell_slow.clone() }
     }
 }
 

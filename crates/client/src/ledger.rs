@@ -58,12 +58,32 @@ impl StatedDemand {
     }
 }
 
+/// The parts of an update whose change is news to the program.
+#[derive(Debug, Clone, PartialEq)]
+struct Heard {
+    state: TaskState,
+    class: Class,
+    allocated: Resources,
+    draining: bool,
+    paused: bool,
+    /// What a slow start waits for.
+    waits_for: Option<String>,
+}
+
+impl Heard {
+    fn of(TaskUpdate { status, class, allocated, draining, paused, .. }: &TaskUpdate) -> Self {
+        let waits_for = (status.state == TaskState::Starting).then(|| status.message.clone());
+        let (state, allocated) = (status.state, allocated.clone());
+        Self { state, class: *class, allocated, draining: *draining, paused: *paused, waits_for }
+    }
+}
+
 /// A launch whose end has not been reported.
 #[derive(Debug)]
 struct OpenLaunch {
     question: Reconcile,
-    /// Its state, class and size, and whether its agent is draining, as the program last heard them.
-    state: Option<(TaskState, Class, Resources, bool, bool)>,
+    /// What the program last heard of it.
+    state: Option<Heard>,
     /// Whether the master knows of it, or will say so unasked, on the present stream.
     listed: bool,
     kill: Option<Kill>,
@@ -309,13 +329,13 @@ impl Ledger {
             };
             OpenLaunch { question, state: None, listed: true, kill: None }
         });
-        if !open.listed || matches!(open.state, Some((TaskState::Unknown, ..))) {
+        if !open.listed || matches!(open.state, Some(Heard { state: TaskState::Unknown, .. })) {
             // A restarted master drops a kill of a task whose agent has not come back yet.
             open.resend_kill();
         }
         (open.question.task, open.listed) = (Some(update.id), true);
         self.calls.extend(open.unsent_kill());
-        let new = (state, update.class, update.allocated.clone(), update.draining, update.paused);
+        let new = Heard::of(&update);
         if open.state.replace(new.clone()) != Some(new) {
             let revoked = update
                 .status

@@ -21,8 +21,6 @@ mod unreachable;
 use offerd_client::{DemandExplanation, Error, Status, TaskUpdate};
 
 pub use offerd_client::JobSpec as Job;
-#[doc(hidden)]
-pub use output::missing_output;
 pub use output::whole_lines;
 pub use run::{Controls, run, run_with_files};
 

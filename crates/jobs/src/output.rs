@@ -8,9 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use offerd_client::{
-    Client, Error, ErrorKind, Invalid, Kind, OutputPosition, Status, TaskId, TaskUpdate,
-};
+use offerd_client::{Client, Error, ErrorKind, OutputPosition, Status, TaskId, TaskUpdate};
 use tokio::sync::{Semaphore, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -141,7 +139,7 @@ impl Follower {
         self.follow_while_running().await;
         let Some(end) = self.end.borrow().clone() else { return };
         let lost = self.fetch_up_to(end.status.output_bytes).await.err().or_else(|| {
-            missing_output(&end.status, self.position).map(|why| Invalid::new(why).into())
+            end.status.missing_output(self.position).map(|why| Error::new(ErrorKind::NotFound, why))
         });
         self.shared.incomplete.fetch_add(lost.is_some().into(), Ordering::Relaxed);
         let [stdout, stderr] = std::mem::take(&mut self.held);
@@ -246,22 +244,6 @@ impl Follower {
             _ = self.shared.notices.send(Notice::Output { stdout, stderr }).await;
         }
     }
-}
-
-/// Says what is missing of a task's output, given a reader that has read all that it could, up to `position`.
-///
-/// What an agent has dropped to keep within its cap is not meant. A reader hears of that as it reads.
-pub fn missing_output(status: &Status, position: OutputPosition) -> Option<String> {
-    let size = |bytes| Kind::DISK.format_rounded(bytes);
-    let unread = status.output_bytes.saturating_sub(position.stdout + position.stderr);
-    if unread > status.output_lost {
-        return Some(format!(
-            "its agent no longer has the last {} of it: see --keep-sandboxes",
-            size(unread)
-        ));
-    }
-    let lost = status.output_lost;
-    (lost > 0).then(|| format!("its agent could not store {} of it, as on a full disk", size(lost)))
 }
 
 /// Adds `more` to `held`, and takes out the lines that are complete.

@@ -53,7 +53,7 @@ pub async fn run_with_files(
     };
     let framework = client.subscribe(Subscription::of_job(&job.task.name)).await?;
     if let Some(files) = files
-        && let Err(error) = client.upload(files, Some(framework.id())).await
+        && let Err(error) = client.upload_for(files, Some(framework.id()), job.role.as_ref()).await
     {
         _ = framework.teardown().await;
         return Err(error);

@@ -91,7 +91,7 @@ coded_enum! {
         NotLent = (15, "not_lent"),
         /// It is being drained.
         Draining = (16, "draining"),
-        /// It is set aside, since it keeps failing to start tasks.
+        /// It is set aside, for a fault of its machine.
         SetAside = (17, "set_aside"),
         /// It cannot do something that the demand's tasks need.
         Incapable = (18, "incapable"),
@@ -131,7 +131,7 @@ impl std::fmt::Display for AgentCount {
             Cause::DrainPlanned => write!(f, "to be drained before a task would end"),
             Cause::WouldLoseWork => write!(f, "{kind} held by tasks that would lose their work"),
             Cause::OwnJobs => write!(f, "{kind} held by other jobs of the same person"),
-            Cause::SetAside => write!(f, "set aside, for failing to start tasks"),
+            Cause::SetAside => write!(f, "set aside, for a fault of its machine"),
             Cause::Incapable => write!(f, "too old for what the tasks need"),
             Cause::TooSmall => write!(f, "not enough {kind}, even when empty"),
             Cause::Declined => write!(f, "declined by the framework"),

@@ -67,6 +67,9 @@ pub const REVOKED_WORK: usize = 100_000;
 /// Ended tasks that the master remembers for listings and logs. The oldest is forgotten first.
 pub const ENDED_TASKS: usize = 10_000;
 
+/// Bytes in the long commands that only those tasks have. Tasks with the same command share it.
+pub const ENDED_COMMAND_BYTES: usize = 32 << 20;
+
 /// Messages waiting for one peer, besides one for each task that it had when it connected. A peer
 /// that falls further behind is disconnected, and catches up when it connects again.
 pub const OUTBOX_MESSAGES: usize = 1 << 17;

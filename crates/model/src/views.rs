@@ -143,7 +143,7 @@ coded_enum! {
         Unreachable = (2, "unreachable"),
         /// It gets no new tasks until an operator resumes it.
         Draining = (3, "draining"),
-/// It keeps failing to start tasks, for a reason of its own, and gets none for a while.
+/// Its machine has a fault, or it keeps failing to start tasks. It gets none meanwhile.
 SetAside = (4, "set_aside"),
     }
 }

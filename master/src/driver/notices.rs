@@ -15,8 +15,9 @@ pub(super) fn log(notice: &Notice) {
         Notice::AgentDisconnected { agent } => info!(%agent, "agent disconnected"),
         Notice::AgentUnreachable { agent } => warn!(%agent, "agent is unreachable"),
         Notice::AgentSetAside { agent, why, until } => {
-            warn!(%agent, why, %until, "agent is set aside")
+            warn!(%agent, why, until = until.map(tracing::field::display), "agent is set aside")
         }
+        Notice::AgentMended { agent } => info!(%agent, "agent can run tasks again"),
         Notice::FrameworkSubscribed { framework, name } => {
             info!(%framework, name, "framework subscribed")
         }
@@ -43,6 +44,9 @@ pub(super) fn event(notice: Notice) -> Option<EventView> {
         }
         Notice::AgentSetAside { agent, why, .. } => {
             (new_event(EventKind::Agent, format!("agent {agent} is set aside: {why}")), agent)
+        }
+        Notice::AgentMended { agent } => {
+            (new_event(EventKind::Agent, format!("agent {agent} can run tasks again")), agent)
         }
         Notice::TaskRevoked { task, role, agent, why } => {
             (of_task(EventKind::Revocation, task, role, &agent, &format!(": {why}")), agent)

@@ -5,6 +5,8 @@ use std::fs;
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
+use crate::harness::http::fetch;
+use crate::harness::servers::start_dashboard;
 use crate::harness::{Cluster, MARK, number, string, until, until_eq};
 
 fn let_write(process: Pid, may_write: bool) {
@@ -45,6 +47,12 @@ fn output_that_cannot_be_stored_is_counted_and_every_reader_says_so_and_fails() 
         let is_told = outcome.stderr.contains("could not store 3KiB");
         assert!(outcome.code == 1 && outcome.stdout == "first\nlast\n" && is_told, "{outcome:?}");
     }
+    let (_dashboard, url) = start_dashboard(&cluster, "");
+    let (_, page) = fetch(&format!("{url}output?id={task}"), &[], None);
+    assert!(
+        page.contains("[3072 bytes are missing here]") && page.contains("could not store 3KiB"),
+        "{page}"
+    );
     let record = cluster.json(&format!("task show {task}"));
     assert_eq!((string(&record["state"]), number(&record["output_lost"])), ("finished", 3072.0));
     assert!(string(&record["message"]).contains("File too large"), "{record}");
@@ -106,4 +114,17 @@ fn a_keeper_that_is_short_of_descriptors_takes_no_more_tasks_and_loses_no_output
     until_eq(true, || run.stderr().contains("may have only 64 open files"));
     cluster.write("go", "");
     assert_eq!(run.wait().succeeded(), "well\n".repeat(16));
+}
+
+#[test]
+fn the_output_of_an_attempt_that_was_lost_is_printed_with_the_rest() {
+    let cluster = Cluster::with_agents(1, "cpus=4,mem=8GiB");
+    let keeper = cluster.keeper();
+    let job =
+        cluster.submit("--name it $ test -e $T/go && exec echo second; echo first; sleep 600");
+    until_eq("first\n", || cluster.ok(&format!("job logs {job}")));
+    cluster.write("go", "");
+    rustix::process::kill_process(keeper, rustix::process::Signal::KILL).unwrap();
+    cluster.ok(&format!("job wait {job}"));
+    assert_eq!(cluster.ok(&format!("job logs {job}")), "first\nsecond\n");
 }

@@ -131,6 +131,8 @@ async fn a_listing_of_tasks_says_what_it_lacks() {
     assert_eq!(gaps(&cluster, None).await, [GapCause::NotInMemory]);
     assert_eq!(gaps(&cluster, start).await, []);
     assert_eq!(gaps(&cluster, long_ago).await, [GapCause::Retention]);
+    let listed = cluster.offerd("task list --since 2001-01-01");
+    assert!(listed.code == 0 && listed.stderr.contains("history"), "{listed:?}");
 
     let backup = cluster.write("backup", &cluster.ok("master backup -"));
     cluster.kill_master();

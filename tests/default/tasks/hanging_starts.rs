@@ -52,6 +52,12 @@ fn a_start_that_hangs_is_killed_or_times_out_and_its_program_never_runs() {
     let outcome = killed.wait();
     assert!(outcome.stdout.is_empty() && outcome.stderr.contains("killed"), "{outcome:?}");
 
+    let job = cluster.submit(&format!("-- {program}"));
+    let told = until(|| Some(cluster.job(&job)["slow_start"].as_str()?.to_owned()));
+    assert!(told.starts_with("task 0 on agent-0 is waiting for the file system"), "{told}");
+    cluster.ok(&format!("job kill {job}"));
+    until_eq("killed", || cluster.job(&job)["state"].clone());
+
     let outcome = cluster.offerd(&format!("run --timeout 2s -- {program}"));
     let why = "did not start within 2s: it was waiting for the file system to open";
     assert!(outcome.code != 0 && outcome.stderr.contains(why), "{outcome:?}");

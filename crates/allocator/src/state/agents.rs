@@ -29,7 +29,7 @@ pub enum Absence {
     Disconnected,
     /// It is to get no new tasks.
     Draining,
-    /// It keeps failing to start tasks.
+    /// Its machine has a fault.
     SetAside,
     /// It is no longer in the cluster.
     Removed,

@@ -3,7 +3,8 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use offerd_client::{
-    Account, Client, DemandExplanation, Gap, JobId, JobState, JobView, StoreState,
+    Account, Client, DemandExplanation, Gap, JobId, JobState, JobView, Status, StoreState,
+    TaskFilter, TaskState, TaskView,
 };
 use serde::Serialize;
 
@@ -67,6 +68,8 @@ struct Report {
     /// What is wrong with the store, if it is failing and the job has not ended. The job's counts are then
     /// those that were last stored.
     store_problem: Option<String>,
+    /// The first of its oldest tasks whose start is slow, and what that waits for.
+    slow_start: Option<String>,
     history: Option<Account>,
     /// What `history` lacks.
     history_gaps: Vec<Gap>,
@@ -123,6 +126,7 @@ const FIELDS: &[Column<Report>] = &[
     ("Waiting", |report| {
         report.waiting.as_ref().map(|why| why.summary.clone()).unwrap_or_default()
     }),
+    ("Slow to start", |report| report.slow_start.clone().unwrap_or_default()),
     ("Store", |report| report.store_problem.clone().unwrap_or_default()),
     ("Waited", |report| {
         report.past(|past| {
@@ -229,12 +233,23 @@ async fn report(client: &Client, id: JobId) -> Result<Report> {
     let store_problem =
         store.filter(|store| store.state == StoreState::Failing).and_then(|store| store.problem);
     Ok(Report {
+        slow_start: slow_start(client, &job).await,
         job,
         waiting,
         store_problem,
         history: accounts.roles.pop(),
         history_gaps: accounts.gaps,
     })
+}
+
+async fn slow_start(client: &Client, job: &JobView) -> Option<String> {
+    let mut filter = TaskFilter::default();
+    filter.framework = Some(*job.frameworks.last().filter(|_| job.running > 0)?);
+    let oldest = client.tasks(&filter).await.ok()?.next_page().await.ok()??;
+    let is_slow =
+        |status: &Status| status.state == TaskState::Starting && !status.message.is_empty();
+    let TaskView { record, status, .. } = oldest.iter().find(|task| is_slow(&task.status))?;
+    Some(format!("task {} on {} is {}", record.index, record.agent, status.message))
 }
 
 async fn wait(client: &Client, id: JobId) -> Result<u8> {

@@ -10,7 +10,7 @@ use offerd_client::{
     Client, Gap, GapCause, Invalid, JobId, JobView, OutputPosition, TaskFilter, TaskId, TaskState,
     TaskView, Time,
 };
-use offerd_jobs::{missing_output, whole_lines};
+use offerd_jobs::whole_lines;
 
 use super::retry_while_unavailable;
 use super::usage_since::note_gap;
@@ -177,7 +177,7 @@ impl Reader {
     /// Warns of any output that the task's agent could not store or has removed, and returns whether there is some.
     fn report_loss(&self) -> bool {
         let TaskView { record, status, .. } = &self.task;
-        let Some(why) = missing_output(status, self.position) else { return false };
+        let Some(why) = status.missing_output(self.position) else { return false };
         remark!(
             "offerd: some output of task {} on agent {} is missing: {why}",
             record.index,
@@ -189,7 +189,9 @@ impl Reader {
     /// Prints the output that is new, and returns whether that was the last of it.
     async fn catch_up(&mut self, client: &Client) -> io::Result<bool> {
         let (record, status) = (&self.task.record, &self.task.status);
-        let mut is_over = status.state.is_terminal() && status.output_bytes == 0;
+        // Nobody has counted the output of a task that was lost.
+        let is_counted = status.state.is_terminal() && status.state != TaskState::Lost;
+        let mut is_over = is_counted && status.output_bytes == 0;
         while !is_over {
             let chunk = client
                 .read_output(record.id, Some(&record.agent), self.position, Duration::ZERO)

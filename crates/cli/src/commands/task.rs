@@ -5,7 +5,6 @@ use offerd_client::{
     AgentName, Client, ErrorKind, FrameworkId, JobId, Kind, OutputPosition, Preemption, RoleName,
     TaskFilter, TaskId, TaskState, TaskView, Time, format_duration, parse_duration,
 };
-use offerd_jobs::missing_output;
 
 use crate::render::{
     Column, Format, ago, beside, command_line, dropped_output, others, remark, resources, say,
@@ -161,7 +160,8 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
             } else {
                 "No tasks under way. --all also lists those that have lately ended."
             };
-            list.format.list(client.tasks(&filter).await?, COLUMNS, if_empty).await
+            let tasks = client.tasks(&filter).await?.on_gap(super::usage_since::note_gap);
+            list.format.list(tasks, COLUMNS, if_empty).await
         }
         Command::Show { id, format } => format.show(&client.task(id).await?, FIELDS),
         Command::Kill(Stop { id, grace }) => report_stop(&client.kill_task(id, grace).await?),
@@ -207,7 +207,7 @@ async fn logs(client: &Client, id: TaskId, agent: Option<AgentName>, follow: boo
     // Only the task's record says how much it printed. A task that ended after the last read may have printed more.
     let status = client.task(id).await.ok().map(|task| task.status);
     let status = status.filter(|status| has_ended || !status.state.is_terminal());
-    match status.and_then(|status| missing_output(&status, position)) {
+    match status.and_then(|status| status.missing_output(position)) {
         Some(why) => bail!("some output of task {id} is missing: {why}"),
         None => Ok(()),
     }

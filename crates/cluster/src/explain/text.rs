@@ -143,7 +143,7 @@ impl ExplanationText<'_> {
             _ if self.all_are(Cause::Disconnected) => "no agent is connected".into(),
             _ if self.all_are(Cause::Draining) => "every agent is draining".into(),
             _ if self.all_are(Cause::SetAside) => {
-                "every agent is set aside, for failing to start tasks".into()
+                "every agent is set aside, for a fault of its machine".into()
             }
             _ if let Some((fitting, size)) =
                 self.diagnosis.tasks_that_fit.zip(self.demand.placement.gang) =>

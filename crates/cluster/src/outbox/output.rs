@@ -15,6 +15,10 @@ pub struct Link(pub u64);
 
 /// Something for the driver to do.
 #[derive(Debug, Clone, PartialEq)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "most outputs are events, and a box would cost each an allocation"
+)]
 pub enum Output {
     /// Send this to an agent.
     Order(Link, Order),
@@ -48,7 +52,8 @@ pub enum Notice {
     AgentRegistered { agent: AgentName, capacity: Resources, tasks: usize },
     AgentDisconnected { agent: AgentName },
     AgentUnreachable { agent: AgentName },
-    AgentSetAside { agent: AgentName, why: String, until: Time },
+    AgentSetAside { agent: AgentName, why: String, until: Option<Time> },
+    AgentMended { agent: AgentName },
     FrameworkSubscribed { framework: FrameworkId, name: String },
     FrameworkDisconnected { framework: FrameworkId },
     FrameworkRemoved { framework: FrameworkId, tasks: u64 },

@@ -7,14 +7,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use offerd_model::TaskRecord;
+use offerd_model::{TaskRecord, limits};
 
 /// A command that takes less memory than this stays in its record.
 const LONG_BYTES: usize = 1 << 10;
 /// What a string costs beside its text, with the allocator's rounding.
 const STRING_BYTES: usize = 48;
-/// The most bytes of the commands that only ended tasks have.
-const ENDED_BYTES: usize = 32 << 20;
 
 /// The arguments of a command, with a NUL between each two. No argument can hold one.
 #[derive(Debug, Clone)]
@@ -82,7 +80,7 @@ impl Commands {
 
     /// Whether ended tasks must be forgotten, to free their commands.
     pub(super) fn is_over_limit(&self) -> bool {
-        self.ended_bytes > ENDED_BYTES
+        self.ended_bytes > limits::ENDED_COMMAND_BYTES
     }
 
     fn count(&mut self, LongCommand(text): &LongCommand, change: impl FnOnce(&mut Holders)) {

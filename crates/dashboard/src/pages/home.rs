@@ -31,6 +31,7 @@ pub(crate) async fn show(State(dashboard): State<Arc<Dashboard>>) -> Page {
 fn summary(cluster: &ClusterView, credential: &str) -> Markup {
     html! {
         @if let Some(why) = &cluster.suspended { p.alert { "Suspended: " (why) } }
+        @if let Some(problem) = cluster.store.as_ref().and_then(|store| store.problem.as_ref()) { p.alert { "Store: " (problem) } }
         dl.counts {
             @for (name, count) in [("Agents", cluster.agents), ("Frameworks", cluster.frameworks), ("Tasks", cluster.tasks), ("Revocations", cluster.revocations)] {
                 div { dt { (name) } dd { (count) } }

@@ -137,7 +137,11 @@ impl Agents {
         let Some(SetAside { why, until }) = agent.faults.note(status, now).cloned() else {
             return false;
         };
-        outbox.notify(Notice::AgentSetAside { agent: agent.spec.name.clone(), why, until });
+        outbox.notify(Notice::AgentSetAside {
+            agent: agent.spec.name.clone(),
+            why,
+            until: Some(until),
+        });
         timers.set(until, Timer::EndSetAside(key));
         true
     }

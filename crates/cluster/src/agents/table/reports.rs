@@ -47,10 +47,13 @@ impl Agents {
             (None, Some(why)) => outbox.notify(Notice::AgentSetAside {
                 agent: name.clone(),
                 why: why.clone(),
-                until: agent.last_heard,
+                until: None,
             }),
             // The starts that it failed meanwhile had that cause, so it need not wait out their period.
-            (Some(_), None) => _ = self.end_set_aside(key, timers),
+            (Some(_), None) => {
+                outbox.notify(Notice::AgentMended { agent: name.clone() });
+                self.end_set_aside(key, timers);
+            }
             _ => {}
         }
         has_changed

@@ -5,6 +5,8 @@ use std::ops::Bound;
 
 /// How many entries a page of most listings looks at, whether or not they match.
 pub(crate) const PAGE_ENTRIES: usize = 1000;
+/// A page of tasks ends sooner, once their long commands have this many bytes.
+pub(crate) const PAGE_COMMAND_BYTES: usize = 256 << 10;
 
 /// Part of a listing.
 #[derive(Debug, Clone, PartialEq)]

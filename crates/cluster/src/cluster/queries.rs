@@ -27,7 +27,7 @@ use crate::messages;
 use crate::needs;
 use crate::outbox::Link;
 use crate::ownership::Ownership;
-use crate::page::{PAGE_ENTRIES, Page};
+use crate::page::{PAGE_COMMAND_BYTES, PAGE_ENTRIES, Page};
 use crate::views;
 
 /// Listings.
@@ -134,20 +134,30 @@ impl Cluster {
 
     /// The tasks that `filter` chooses, oldest first.
     pub fn tasks(&self, filter: &TaskFilter, after: Option<TaskId>) -> Page<TaskView, TaskId> {
-        Page::of(PAGE_ENTRIES, self.tasks.list(after), |_, task| {
-            let is_chosen =
-                (filter.include_ended || task.is_live()) && filter.chooses(task.record());
-            is_chosen.then(|| self.to_dates().of(views::task(task)))
-        })
+        // Each task in a page has its own copy of its command.
+        let mut bytes = 0;
+        let fills_page = self.tasks.list(after).take(PAGE_ENTRIES).position(|(_, task)| {
+            bytes += task.long_command_bytes();
+            bytes >= PAGE_COMMAND_BYTES
+        });
+        Page::of(
+            fills_page.map_or(PAGE_ENTRIES, |last| last + 1),
+            self.tasks.list(after),
+            |_, task| {
+                let is_chosen =
+                    (filter.include_ended || task.is_live()) && filter.chooses(task.record());
+                is_chosen.then(|| self.to_dates().of(views::task(task)))
+            },
+        )
     }
 
     /// Since when it remembers every task that has ended, and whether it may have forgotten any of this term.
     pub fn remembered_ends(&self) -> (Time, bool) {
         let ended = || self.tasks.list(None).map(|(_, task)| task).filter(|task| !task.is_live());
-        if ended().count() < limits::ENDED_TASKS {
+        if !self.tasks.has_forgotten() {
             return (self.clock_offset.date(self.info.started_at), false);
         }
-        let first = ended().map(|task| views::task(task).status.since).min();
+        let first = ended().map(|task| task.status().since).min();
         (self.clock_offset.date(first.unwrap_or(self.info.started_at)), true)
     }
 

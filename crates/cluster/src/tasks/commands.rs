@@ -19,6 +19,10 @@ const STRING_BYTES: usize = 48;
 pub(super) struct LongCommand(Arc<str>);
 
 impl LongCommand {
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
     /// `record` with the arguments that begin within the first `most` bytes.
     pub(super) fn restore(&self, record: &TaskRecord, most: usize) -> Arc<TaskRecord> {
         let (mut record, mut bytes) = (record.clone(), 0);

@@ -55,6 +55,10 @@ impl Task {
         self.record_with_command(usize::MAX)
     }
 
+    pub(crate) fn long_command_bytes(&self) -> usize {
+        self.long_command.as_ref().map_or(0, LongCommand::len)
+    }
+
     fn record_with_command(&self, least_bytes: usize) -> Arc<TaskRecord> {
         match &self.long_command {
             Some(command) => command.restore(&self.record, least_bytes),

@@ -57,5 +57,10 @@ fn ended_tasks_are_forgotten_sooner_if_their_long_commands_differ() {
         });
         let tasks = Vec::from_iter(tasks);
         assert_eq!(tasks.iter().filter(|&&id| stage.cluster.task(id).is_ok()).count(), kept);
+        assert_eq!(stage.cluster.remembered_ends().1, differ);
+        let mut ended = TaskFilter::default();
+        ended.include_ended = true;
+        let page = stage.cluster.tasks(&ended, None);
+        assert!(page.items.len() == 3 && page.next.is_some());
     }
 }

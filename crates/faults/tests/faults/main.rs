@@ -19,6 +19,7 @@ mod world;
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::world::{Bug, World};
 
@@ -48,7 +49,7 @@ fn nothing_is_lost_or_done_twice_and_the_cluster_converges() {
     }
     let seeds = variable("OFFERD_TEST_SEEDS").unwrap_or(400);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let (sum, failures) = (Mutex::new(BTreeMap::<_, u64>::new()), Mutex::new(BTreeMap::new()));
+    let (sum, failures) = (Mutex::new(BTreeMap::<_, u64>::new()), AtomicU64::new(0));
     let share = |first| {
         for seed in (first..seeds).step_by(threads) {
             match simulate(seed, None, false) {
@@ -57,7 +58,10 @@ fn nothing_is_lost_or_done_twice_and_the_cluster_converges() {
                         *sum.lock().unwrap().entry(what).or_default() += count;
                     }
                 }
-                Err(failure) => drop(failures.lock().unwrap().insert(seed, failure)),
+                Err(failure) if failures.fetch_add(1, Ordering::Relaxed) < 20 => {
+                    println!("{failure}")
+                }
+                Err(_) => {}
             }
         }
     };
@@ -66,11 +70,8 @@ fn nothing_is_lost_or_done_twice_and_the_cluster_converges() {
             scope.spawn(move || share(first));
         }
     });
-    let (sum, failures) = (sum.into_inner().unwrap(), failures.into_inner().unwrap());
-    for failure in failures.values().take(20) {
-        println!("{failure}");
-    }
-    assert_eq!(failures.len(), 0, "so many seeds failed");
+    let sum = sum.into_inner().unwrap();
+    assert_eq!(failures.into_inner(), 0, "so many seeds failed");
     println!("{sum:#?}");
     // If one of these never happened, the simulation would pass without having tested it.
     for what in [

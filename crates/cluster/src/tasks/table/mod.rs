@@ -28,6 +28,8 @@ pub(crate) struct Tasks {
     none: OnAgent,
     /// The tasks whose ends have been acknowledged, oldest first. They stay in `all` for listings.
     acknowledged: VecDeque<TaskId>,
+    /// Whether any of those has been dropped.
+    has_forgotten: bool,
     commands: Commands,
     /// Gangs of earlier terms that have lost a task. An agent that has yet to register may have another of its tasks.
     broken_gangs: BTreeSet<TaskId>,
@@ -98,6 +100,7 @@ impl Tasks {
             by_framework: FxHashMap::default(),
             none: OnAgent::default(),
             acknowledged: VecDeque::new(),
+            has_forgotten: false,
             commands: Commands::default(),
             broken_gangs: BTreeSet::new(),
             live: 0,
@@ -151,6 +154,11 @@ impl Tasks {
     /// How many tasks have not ended.
     pub(crate) fn live(&self) -> u64 {
         self.live
+    }
+
+    /// Whether it has dropped any ended task, to keep within its limits.
+    pub(crate) fn has_forgotten(&self) -> bool {
+        self.has_forgotten
     }
 
     /// How many tasks have been revoked in this term.
@@ -231,6 +239,7 @@ impl Tasks {
         while (self.acknowledged.len() > limits::ENDED_TASKS || self.commands.is_over_limit())
             && let Some(oldest) = self.acknowledged.pop_front()
         {
+            self.has_forgotten = true;
             self.commands.release(self.all.remove(&oldest).and_then(|task| task.long_command));
         }
     }

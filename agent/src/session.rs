@@ -98,7 +98,7 @@ impl Agent {
         match outcome {
             Ok(()) if self.tasks.keeper_can_retire() => {
                 self.tasks.retire_keeper().await?;
-                self.start_over(Broken::Lost("the keeper has been upgraded".into()))
+                self.start_over(Broken::Lost("the keeper has been replaced".into()))
             }
             outcome => outcome.or_else(|broken| self.start_over(broken)),
         }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::harness::{Cluster, MARK, string, until, until_eq};
+use crate::harness::{Cluster, MARK, UNTIL_GO, is_alive, string, until, until_eq};
 
 /// A cluster whose one agent has a small disk of its own.
 struct OnDisk {
@@ -87,4 +87,36 @@ fn a_script_that_a_noexec_disk_will_not_run_goes_to_another_agent() {
     until_eq(true, || run.stderr().contains("mounted noexec"));
     it.cluster.agents.push(it.cluster.start_agent("b --tethered --resources cpus=1,mem=1GiB"));
     assert_eq!(run.wait().succeeded(), "well\n");
+}
+
+#[test]
+#[ignore = "run by tests/guest/run"]
+fn what_a_task_has_mounted_in_its_sandbox_is_not_removed_with_it() {
+    super::assert_in_guest();
+    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB --keep-sandboxes 1s");
+    let script =
+        "mkdir $T/precious in; touch own $T/precious/file; mount -o bind $T/precious in; pwd";
+    let sandbox = cluster.ok(&format!("run $ {script}")).trim().to_owned();
+    until_eq(true, || cluster.agents[0].stderr().contains("cannot remove what a task left"));
+    assert!(
+        cluster.path("precious/file").exists() && !fs::exists(format!("{sandbox}/own")).unwrap()
+    );
+    shell(&format!("umount {sandbox}/in"));
+    until_eq(false, || fs::exists(&sandbox).unwrap());
+}
+
+#[test]
+#[ignore = "run by tests/guest/run"]
+fn a_failure_on_a_full_disk_is_excused_even_if_the_agent_was_down_at_the_time() {
+    let mut it = OnDisk::mounted_with("size=8m");
+    let flags = format!("--resources cpus=4,mem=8GiB --work-dir {}/work", it.disk);
+    it.cluster.agents = Vec::new();
+    it.cluster.agents.push(it.cluster.start_agent(&format!("a --until-eof {flags}")));
+    let run = it.cluster.start(&format!("run $ {UNTIL_GO}; cat /dev/zero > {}/big", it.disk));
+    let pid = it.cluster.number_in("pid0");
+    it.cluster.agents[0].end_with(rustix::process::Signal::KILL);
+    it.cluster.write("go", "");
+    until_eq(false, || is_alive(pid));
+    it.cluster.agents[0] = it.cluster.start_agent(&format!("a --tethered {flags}"));
+    until_eq(true, || run.stderr().contains("probably through a fault of its agent"));
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::path::Path;
+use std::time::Duration;
 
 use rustix::fs::{Access, StatVfsMountFlags, access, statvfs};
 
@@ -10,6 +11,9 @@ use super::WorkDir;
 /// A disk is full with less than this free. A small one is full with under a hundredth of its size.
 const LEAST_FREE_BYTES: std::ops::RangeInclusive<u64> = 64 << 10..=32 << 20;
 const LEAST_FREE_INODES: std::ops::RangeInclusive<u64> = 8..=256;
+
+/// A disk that takes longer than this over a check has hung.
+pub(crate) const HUNG_AFTER: Duration = Duration::from_secs(20);
 
 pub(crate) const NOEXEC: &str = "the agent's work folder is on a file system that is mounted noexec: give it another --work-dir";
 

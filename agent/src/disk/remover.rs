@@ -120,7 +120,8 @@ mod tests {
     #[tokio::test]
     async fn the_old_go_and_then_the_oldest_while_the_disk_is_low_but_never_a_known_or_fresh_one() {
         let folder = tempfile::tempdir().unwrap();
-        let (work_dir, now) = (Arc::new(WorkDir::open(folder.path()).unwrap()), SystemTime::now());
+        let (work_dir, now) =
+            (Arc::new(WorkDir::open(folder.path()).unwrap()), SystemTime::now() + HOUR);
         let tasks = [9, 9, 3, 2, 0].into_iter().enumerate().map(|(serial, hours)| {
             let id = format!("t1-{serial}").parse().unwrap();
             let (sandbox, [output, _]) = (work_dir.sandbox(id), work_dir.output(id));
@@ -140,6 +141,7 @@ mod tests {
                 .map(|(_, sandbox, output)| u8::from(sandbox.exists()) + u8::from(output.exists()))
                 .collect::<Vec<_>>()
         };
+        assert_eq!(kept_after(&[], 9, now - HOUR).await, [2; 5], "they were all made after that");
         assert_eq!(kept_after(&[tasks[0].0], 0, now).await, [2, 0, 2, 2, 2]);
         assert_eq!(kept_after(&[tasks[0].0], 1, now).await, [2, 0, 0, 2, 2]);
         assert_eq!(kept_after(&[tasks[0].0], 9, now).await, [2, 0, 0, 0, 2]);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -70,7 +71,16 @@ impl Leftovers {
             let name = entry.file_name();
             let id = name.to_str().and_then(|name| name.split('.').next()?.parse().ok());
             let Some(task) = id.filter(|&id| !is_in_use(id)) else { continue };
-            let modified = entry.metadata().and_then(|file| file.modified()).unwrap_or(now);
+            // A task may have been launched since `now`, and have given its sandbox an old date, as `tar` does.
+            let is_settled = |file: &fs::Metadata| {
+                SystemTime::UNIX_EPOCH + Duration::from_secs(file.ctime() as u64 + 1) < now
+            };
+            let modified = entry
+                .metadata()
+                .ok()
+                .filter(is_settled)
+                .and_then(|file| file.modified().ok())
+                .unwrap_or(now);
             let own =
                 left.entry(task).or_insert(Self { task, paths: Vec::new(), age: Duration::MAX });
             own.age = own.age.min(now.duration_since(modified).unwrap_or_default());

@@ -2,7 +2,7 @@
 //!
 //! A task can nest folders far deeper than a path may be long. A recursive walk then overflows the stack, and one that
 //! keeps each level open runs out of descriptors. This walk has one folder open, and climbs back through `..`. It
-//! follows no link, and enters no other file system.
+//! follows no link, and enters no mount.
 
 use std::collections::HashSet;
 use std::ffi::{CStr, CString};
@@ -11,7 +11,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{
-    AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, chmodat, fstat, openat, statat, unlinkat,
+    AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat, StatxAttributes, StatxFlags, chmodat, fstat,
+    openat, statat, statx, unlinkat,
 };
 use rustix::io::Errno;
 
@@ -149,6 +150,11 @@ fn open_folder(
 ) -> io::Result<(OwnedFd, Stat)> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     let folder = openat(parent, name, flags, Mode::empty())?;
+    // A bind mount can have the same device as what is around it. Linux has told of mounts since 5.8.
+    let about = statx(&folder, c"", AtFlags::EMPTY_PATH, StatxFlags::empty());
+    if about.is_ok_and(|about| about.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)) {
+        return Err(io::Error::other("something is mounted there"));
+    }
     let stat = fstat(&folder)?;
     Ok((folder, stat))
 }

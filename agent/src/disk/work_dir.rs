@@ -15,7 +15,8 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use offerd_model::{AgentName, TaskId, Term};
 
@@ -37,7 +38,8 @@ pub(crate) fn access_file(work_dir: &Path, name: &AgentName) -> PathBuf {
 pub(crate) struct WorkDir {
     path: PathBuf,
     /// The open folder `private`, on which the agent holds a lock.
-    private: File,
+    private: Mutex<Arc<File>>,
+    has_lost_keeper_socket: AtomicBool,
     instance: u64,
     short_path: Option<ShortPath>,
     pool: Pool,
@@ -92,7 +94,15 @@ impl WorkDir {
         if let Some(short_path) = &short_path {
             short_path.mend();
         }
-        Ok(Self { path, private, instance, short_path, pool: Pool::new("offerd-disk", AT_ONCE) })
+        let (has_lost_keeper_socket, pool) = (false.into(), Pool::new("offerd-disk", AT_ONCE));
+        Ok(Self {
+            path,
+            private: Mutex::new(private.into()),
+            has_lost_keeper_socket,
+            instance,
+            short_path,
+            pool,
+        })
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -117,16 +127,44 @@ impl WorkDir {
     /// Makes the folders again if someone has removed them.
     pub(super) fn mend(&self) -> Result<(), (PathBuf, io::Error)> {
         let identity = |folder: fs::Metadata| (folder.dev(), folder.ino());
-        let held = self.private.metadata().map_err(|error| (self.path.clone(), error))?;
-        let found = self.path.join("private").metadata().ok().map(identity);
+        let held = self.private().metadata().map_err(|error| (self.path.clone(), error))?;
+        let (found, is_deleted) =
+            (self.path.join("private").metadata().ok().map(identity), held.nlink() == 0);
         // New folders would then fill the disk that lay beneath the mount.
-        if held.nlink() > 0 && found != Some(identity(held)) {
+        if !is_deleted && found != Some(identity(held)) {
             return Err((self.path.clone(), io::Error::other("it has been unmounted or moved")));
         }
         if let Some(short_path) = &self.short_path {
             short_path.mend();
         }
-        make_folders(&self.path)
+        make_folders(&self.path)?;
+        if is_deleted {
+            self.take_new_private().map_err(|error| (self.path.join("private"), error))?;
+        }
+        Ok(())
+    }
+
+    /// Locks the folder `private` that has just been made anew, and gives it the agent's identity.
+    fn take_new_private(&self) -> io::Result<()> {
+        let private = File::open(self.path.join("private"))?;
+        private.try_lock().map_err(|_| io::Error::other("another agent has taken it"))?;
+        fs::write(self.path.join("private/instance"), format!("{}\n", self.instance))?;
+        *self.private.lock().unwrap_or_else(PoisonError::into_inner) = private.into();
+        self.has_lost_keeper_socket.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Whether the socket was deleted with the folder, so that the next agent could not reach the keeper.
+    pub(crate) fn has_lost_keeper_socket(&self) -> bool {
+        self.has_lost_keeper_socket.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn note_keeper_attached(&self) {
+        self.has_lost_keeper_socket.store(false, Ordering::Relaxed);
+    }
+
+    fn private(&self) -> Arc<File> {
+        self.private.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub(super) fn try_writing(&self) -> io::Result<()> {
@@ -165,7 +203,7 @@ impl WorkDir {
 
     /// The path goes through the open folder's descriptor, since a socket's path can have only 107 bytes.
     pub(crate) fn keeper_socket(&self) -> PathBuf {
-        format!("/proc/self/fd/{}/keeper.sock", self.private.as_raw_fd()).into()
+        format!("/proc/self/fd/{}/keeper.sock", self.private().as_raw_fd()).into()
     }
 
     pub(crate) fn archives(&self) -> PathBuf {

@@ -362,7 +362,7 @@ impl Processes {
         let (kill_at, since) = (now + Duration::from_micros(stop.grace_micros), now_micros());
         let planned = task.start.as_ref().map_or(task.deadline, |start| start.kill_at);
         let has_exited = task.outcome.is_some()
-            || task.start.as_ref().is_some_and(|start| start.early_exit.is_some());
+            || task.start.as_ref().is_some_and(|start| start.has_just_exited(now));
         let is_first = match &mut task.progress.stop {
             Some(stopping) if planned.is_some_and(|planned| kill_at < planned) => {
                 stopping.kill_at = since + stop.grace_micros;

@@ -7,11 +7,10 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep_until};
 
-use crate::disk::{WorkDir, health};
+use crate::disk::WorkDir;
+use crate::disk::health::{self, HUNG_AFTER};
 
 const CHECK_EVERY: Duration = Duration::from_secs(3);
-/// A disk that takes longer than this over a check has hung.
-const HUNG_AFTER: Duration = Duration::from_secs(20);
 
 /// What is wrong, and the bytes in use.
 type Findings = (Result<(), String>, Option<u64>);

@@ -1,10 +1,9 @@
 //! Looks whether a task that has just failed was let down by the agent's disk.
 //!
-//! A program that cannot write just exits with an error, like any other that fails. Its job would then fail for a fault
+//! A program that cannot write just exits with an error or runs out of time, like any other. Its job would then fail for a fault
 //! of the machine. So the agent checks its disk before it reports a failure.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use offerd_model::{Reason, Status, TaskRecord, TaskState};
 use offerd_resources::Kind;
@@ -12,14 +11,12 @@ use tokio::time::timeout;
 
 use crate::disk::{Retention, WorkDir, health, tree};
 
-/// After this long the failure is reported as it stands.
-const PATIENCE: Duration = Duration::from_secs(10);
 /// The status with which a shell says that it may not run a file.
 const CANNOT_EXECUTE: i32 = 126;
 
 pub(super) fn is_due(status: &Status) -> bool {
     status.state == TaskState::Failed
-        && matches!(status.reason, Some(Reason::Exited | Reason::Signaled))
+        && matches!(status.reason, Some(Reason::Exited | Reason::Signaled | Reason::TimedOut))
 }
 
 /// The status to report in place of `status`.
@@ -46,13 +43,14 @@ pub(super) fn hold(
         }
     });
     async move {
-        match timeout(PATIENCE, fault).await {
-            Ok(Some(why)) => {
+        let fault = timeout(health::HUNG_AFTER, fault).await;
+        match fault.unwrap_or_else(|_| Some("its disk does not answer".into())) {
+            Some(why) => {
                 let message =
                     format!("{}, probably through a fault of its agent: {why}", status.message);
                 status.because(Reason::DiskFault, message)
             }
-            Ok(None) | Err(_) => status,
+            None => status,
         }
     }
 }

@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use futures_util::future::join_all;
 use offerd_model::agent::{AgentSpec, Isolation, KnownTask, Order, Report, Start, Stop};
 use offerd_model::{
     Class, Invalid, Reason, Status, TaskId, TaskRecord, TaskState, Term, Time, VERSION,
@@ -180,7 +181,18 @@ impl Tasks {
     }
 
     async fn take_over(&mut self, kept: &[Progress]) -> Result<(), Error> {
-        self.table.adopt(kept.iter().map(kept_task).collect::<Result<Vec<_>, _>>()?);
+        let mut tasks = kept.iter().map(kept_task).collect::<Result<Vec<_>, _>>()?;
+        let failed = tasks
+            .iter_mut()
+            .map(|task| &mut task.known)
+            .filter(|known| inquest::is_due(&known.status));
+        let inquests = failed.map(|KnownTask { record, status }| {
+            let verdict = inquest::hold(&self.work_dir, self.retention, record, status.clone());
+            async move { *status = verdict.await }
+        });
+        join_all(inquests).await;
+        self.table.adopt(tasks);
+        self.work_dir.note_keeper_attached();
         if let Some(cgroups) = self.confiner.cgroups() {
             cgroups.clear_all_but(|id| self.all().contains_key(&id)).await;
         }
@@ -194,9 +206,10 @@ impl Tasks {
         self.keeper.confines()
     }
 
-    /// Whether the keeper is of another release, and could now be replaced without ending a task.
+    /// Whether the keeper is of another release or has lost its socket, and could now be replaced without ending a task.
     pub(crate) fn keeper_can_retire(&self) -> bool {
-        self.keeper.version() != VERSION && self.all().is_empty() && !self.keeper.is_own()
+        let is_of_another_release = self.keeper.version() != VERSION && !self.keeper.is_own();
+        self.all().is_empty() && (is_of_another_release || self.work_dir.has_lost_keeper_socket())
     }
 
     /// Lets a keeper with no tasks exit, and starts another.

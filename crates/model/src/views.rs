@@ -170,9 +170,9 @@ record! {
         pub drain_until: Option<Time>,
         /// Why it is drained, in the operator's words.
         pub drain_reason: Option<String>,
-        /// While it is set aside: how it last failed to start a task.
+        /// While it is set aside: why.
         pub fault: Option<String>,
-        /// When it is then tried again.
+        /// When it is then tried again. `None` if it returns when it has found its fault mended.
         pub retry_at: Option<Time>,
         /// Its host name.
         pub host: String,

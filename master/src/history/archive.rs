@@ -151,7 +151,10 @@ impl Archive {
     }
 
     fn listed(&self, term: Term) -> Vec<Listed> {
-        let (segments, cut) = (self.segments(), self.cut_at());
+        // A standby that came after the leader had dropped segments knows of that cut only by a mark.
+        let cuts = self.lasting_gaps().into_iter().filter(|gap| gap.cause == GapCause::Retention);
+        let (segments, cut) =
+            (self.segments(), cuts.map(|gap| gap.until).max().unwrap_or_default());
         let each = |(index, &segment): (usize, &Segment)| {
             let (own_term, number) = segment.name;
             let before = index.checked_sub(1).map(|index| segments[index]);

@@ -27,6 +27,8 @@ use crate::history::{Accounts, Archive, ArchiveKind, Archives, Retention, Scanne
 /// A client works `--since 30d` out by its own clock. With a `history-age` of 30 days, this slack keeps
 /// a small difference between the clocks from causing a warning that the history is too short.
 const CLOCK_SLACK: Duration = Duration::from_secs(60);
+/// A standby that had not heard from the leader for longer than this when it took over may have missed much.
+const USUAL_TAKEOVER: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 pub(super) struct HistoryQueries {
@@ -57,7 +59,9 @@ impl Scope {
         let mut gaps = self.gaps.lock().unwrap_or_else(PoisonError::into_inner).clone();
         // The agents keep the ends of a job's tasks for long enough that the next master records them again.
         let is_recorded_again = |gap: &Gap| {
-            self.frameworks.is_some() && matches!(gap.cause, GapCause::Crash | GapCause::Takeover)
+            let was_caught_up =
+                gap.cause == GapCause::Takeover && gap.until - gap.from <= USUAL_TAKEOVER;
+            self.frameworks.is_some() && (gap.cause == GapCause::Crash || was_caught_up)
         };
         gaps.retain(|gap| {
             gap.until > *self.asked.start()

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use crate::harness::http::fetch;
 use crate::harness::servers::start_dashboard;
-use crate::harness::{Cluster, MARK, number, string, until, until_eq};
+use crate::harness::{Cluster, MARK, is_alive, number, string, until, until_eq};
 
 fn let_write(process: Pid, may_write: bool) {
     let usual = getrlimit(Resource::Fsize);
@@ -99,9 +99,15 @@ fn an_agent_that_cannot_write_steps_aside_fails_no_job_and_returns_by_itself() {
 #[test]
 fn an_agent_makes_its_folders_again_when_they_have_been_removed() {
     let cluster = Cluster::with_agents(1, "cpus=4,mem=8GiB");
-    let work = cluster.path("data/agents/agent-0");
+    let (work, keeper) = (cluster.path("data/agents/agent-0"), cluster.keeper());
     until(|| fs::remove_dir_all(&work).ok());
-    until_eq(true, || work.join("output").exists());
+    // The old keeper's socket has gone, so the next agent could not have reached it.
+    until_eq((true, false), || {
+        (work.join("private/keeper.sock").exists(), is_alive(keeper.as_raw_pid()))
+    });
+    cluster
+        .offerd("agent start --name agent-0")
+        .failed(1, &["another agent is using the work folder"]);
     assert_eq!(cluster.ok("run $ echo well > file; cat file"), "well\n");
 }
 

@@ -113,6 +113,12 @@ impl Start {
         self.attempt.pid().filter(|_| self.early_exit.is_none())
     }
 
+    /// Whether its process has exited, and the thread is about to say how. A thread that is slow to do so may have hung
+    /// while it worded a failure, and must not keep the task from being stopped.
+    pub(super) fn has_just_exited(&self, now: Instant) -> bool {
+        self.early_exit.is_some() && now < self.began + SLOW_START / 2
+    }
+
     /// Returns whether the start has made a process. If it has not, it will never run the program.
     pub(super) fn call_off(&self) -> bool {
         self.attempt.call_off().is_some()

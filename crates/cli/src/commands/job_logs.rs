@@ -168,8 +168,9 @@ impl Coverage {
                 job.id
             );
         }
-        // A job that was only waiting in another data folder has lost nothing by that.
-        missing == 0 && self.gaps.iter().all(|gap| gap.cause == GapCause::NotCopied)
+        // The counts do not cover an attempt that was run again. Other gaps are routine, and mostly hold nothing of this job.
+        let is_mishap = |gap: &Gap| matches!(gap.cause, GapCause::Unwritten | GapCause::Damaged);
+        missing == 0 && !self.gaps.iter().any(is_mishap)
     }
 }
 

@@ -15,7 +15,6 @@ use offerd_model::views::{
 };
 use offerd_model::{
     AgentName, Demand, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings, TaskId, Time,
-    limits,
 };
 use offerd_resources::Resources;
 

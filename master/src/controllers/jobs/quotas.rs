@@ -58,7 +58,12 @@ pub(super) fn role_of(job: &Job) -> RoleName {
 }
 
 /// Each word counts with its place in memory, since many short ones take far more than their letters.
-fn bytes_of(Job { task, .. }: &Job) -> usize {
+///
+/// A job that release 0.2 took counts as nothing. That release had no such bound, and an upgrade must drop no job.
+fn bytes_of(Job { task, submitted_by, .. }: &Job) -> usize {
+    if submitted_by.is_none() {
+        return 0;
+    }
     let variables = task.env.iter().flat_map(|(name, value)| [name, value]);
     let words = task.command.iter().chain(variables).chain(&task.cwd);
     words.map(|word| word.len() + size_of::<String>()).sum()

@@ -158,7 +158,7 @@ mod tests {
     fn job(role: &str, word_bytes: usize) -> Job {
         let task = TaskSpec::new(["true".into(), "x".repeat(word_bytes)]);
         let mut job = Job::new(task, "cpus=1".parse().unwrap(), 1);
-        job.role = Some(role.parse().unwrap());
+        (job.role, job.submitted_by) = (Some(role.parse().unwrap()), Some("team".into()));
         job
     }
 
@@ -181,6 +181,18 @@ mod tests {
         let (jobs, refusal) = fill(&mut table, "loud", 1);
         assert!(jobs == 10_000 && refusal.starts_with("role loud has 10000 jobs"), "{refusal}");
         table.check_room(&job("quiet", 1), &"quiet".parse().unwrap()).unwrap();
+    }
+
+    #[test]
+    fn the_ended_jobs_of_release_0_2_are_kept_however_long_their_commands_are() {
+        let mut table = JobTable::default();
+        for id in (0..1000).map(|serial| JobId::new(Term(1), serial)) {
+            let mut job = job("old", 100_000);
+            job.submitted_by = None;
+            table.insert(id, Detached::new(job, 0, NOW).unwrap());
+            table.update(id, |job| job.lose_framework(NOW));
+        }
+        assert_eq!(table.next_to_forget(NOW), None);
     }
 
     #[test]

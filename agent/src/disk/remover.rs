@@ -18,7 +18,16 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) struct Remover {
     work_dir: Arc<WorkDir>,
     busy: Busy,
+    untidy: Arc<Mutex<Untidy>>,
     tidying: JoinSet<()>,
+}
+
+/// The ended tasks that are yet to be tidied, each with whether it has output.
+#[derive(Debug, Default)]
+struct Untidy {
+    tasks: Vec<(Claim, bool)>,
+    /// Whether a call for them is in the pool, and has not begun. One call serves a whole burst of ends.
+    is_queued: bool,
 }
 
 /// The tasks whose files some thread is working on.
@@ -26,38 +35,49 @@ pub(crate) struct Remover {
 struct Busy(Arc<Mutex<BTreeSet<TaskId>>>);
 
 /// A task's entry in [`Busy`], which it leaves on drop.
+#[derive(Debug)]
 struct Claim(Busy, TaskId);
 
-impl Busy {
-    fn lock(&self) -> MutexGuard<'_, BTreeSet<TaskId>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
+impl Busy {
     fn claim(&self, task: TaskId) -> Claim {
-        self.lock().insert(task);
+        lock(&self.0).insert(task);
         Claim(self.clone(), task)
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.0.lock().remove(&self.1);
+        lock(&self.0.0).remove(&self.1);
     }
 }
 
 impl Remover {
     pub(crate) fn new(work_dir: Arc<WorkDir>) -> Self {
-        Self { work_dir, busy: Busy::default(), tidying: JoinSet::new() }
+        Self { work_dir, busy: Busy::default(), untidy: Arc::default(), tidying: JoinSet::new() }
     }
 
     /// Removes the sandbox of a task that has ended if it is empty, and starts the clock for what stays.
     pub(crate) fn tidy(&mut self, task: TaskId, has_output: bool) {
+        let mut untidy = lock(&self.untidy);
+        untidy.tasks.push((self.busy.claim(task), has_output));
+        if std::mem::replace(&mut untidy.is_queued, true) {
+            return;
+        }
         while self.tidying.try_join_next().is_some() {}
-        let claim = self.busy.claim(task);
-        self.tidying.spawn(self.work_dir.run(move |work_dir| {
-            work_dir.tidy(task, has_output);
-            drop(claim);
-        }));
+        let (work_dir, untidy) = (self.work_dir.clone(), self.untidy.clone());
+        let tidy_all = move |work_dir: &WorkDir| {
+            lock(&untidy).is_queued = false;
+            let next = || lock(&untidy).tasks.pop();
+            while let Some((claim, has_output)) = next() {
+                work_dir.tidy(claim.1, has_output);
+            }
+        };
+        // It is queued only once the main loop has taken in the rest of the burst.
+        self.tidying.spawn(async move { work_dir.run(tidy_all).await });
     }
 
     /// Removes the files of the tasks that ended over `keep_for` ago, and then of the oldest others for as long as
@@ -70,7 +90,7 @@ impl Remover {
         now: SystemTime,
     ) -> impl Future<Output = usize> + Send + use<F> {
         let (work_dir, busy) = (self.work_dir.clone(), self.busy.clone());
-        known.extend(busy.lock().iter());
+        known.extend(lock(&busy.0).iter());
         async move {
             let list = move |work_dir: &_| Leftovers::list(work_dir, |id| known.contains(&id), now);
             let mut removed = 0;

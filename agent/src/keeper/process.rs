@@ -15,7 +15,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use offerd_model::{Consumed, Reason};
 use rustix::process::{Pid, Rlimit, getpgid, getpid, getsid, test_kill_process_group};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::capture::{Tally, Writers};
 use super::pause::{Pause, stop_trees};
@@ -32,6 +32,8 @@ use crate::measure::{Process, ProcessTable};
 /// Draining tasks are polled this often. A process group can become empty without any SIGCHLD, as
 /// when its last process leaves it.
 const RECHECK_EVERY: Duration = Duration::from_millis(100);
+/// The longest that the keeper waits for a burst of starts.
+const GATHER_TIME: Duration = Duration::from_millis(20);
 /// While output is being lost, the agent is told how much this often.
 const REPORT_LOSSES_EVERY: Duration = Duration::from_secs(2);
 
@@ -39,6 +41,8 @@ pub(super) struct Processes {
     tasks: BTreeMap<String, Task>,
     /// The tasks that have a [`Start`].
     starting: BTreeSet<String>,
+    /// Those of them that [`Self::gather_starts`] has not waited for.
+    just_begun: Vec<String>,
     /// The tasks whose first process has started, and has not exited.
     by_pid: HashMap<Pid, String>,
     /// The tasks whose first process has exited, and which may still have other processes.
@@ -72,6 +76,7 @@ impl Processes {
         let this = Self {
             tasks: BTreeMap::new(),
             starting: BTreeSet::new(),
+            just_begun: Vec::new(),
             by_pid: HashMap::new(),
             draining: BTreeSet::new(),
             recheck_at: None,
@@ -115,6 +120,24 @@ impl Processes {
     /// Waits until another thread has finished something, for [`Self::take_in`]. It is safe to cancel.
     pub(super) async fn next_done(&mut self) -> Done {
         self.pending.next().await.expect("the wait for a loss is always there")
+    }
+
+    /// Waits a moment for the starts that have just begun.
+    ///
+    /// Their reports then go to the agent together, and one sweep serves all the tasks that have ended meanwhile. Taking
+    /// each start by itself would double the messages, and cost a quarter of the rate of launches.
+    pub(super) async fn gather_starts(&mut self) {
+        if self.just_begun.is_empty() {
+            return;
+        }
+        let deadline = Instant::now() + GATHER_TIME;
+        _ = timeout_at(deadline, self.starter.end_burst()).await;
+        for id in std::mem::take(&mut self.just_begun) {
+            while self.starting.contains(&id) {
+                let Ok(done) = timeout_at(deadline, self.next_done()).await else { return };
+                self.take_in(done);
+            }
+        }
     }
 
     pub(super) fn take_in(&mut self, done: Done) {
@@ -211,6 +234,7 @@ impl Processes {
         self.tasks.insert(id.clone(), task);
         self.set_deadline(&id, Some(look_at));
         self.starting.insert(id.clone());
+        self.just_begun.push(id.clone());
         self.pending
             .push(result.map(move |result| Done::Start { id, result, yields, cgroup }).boxed());
     }

@@ -101,6 +101,7 @@ impl Server {
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
                 _ = self.terminate.recv() => break,
             }
+            self.processes.gather_starts().await;
             self.processes.advance();
             // An agent that has not been greeted yet will find these changes in its listing.
             let updates = self.processes.take_updates();

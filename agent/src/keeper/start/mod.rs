@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use offerd_model::{Consumed, Reason, format_duration};
 use rustix::process::{Pid, Rlimit};
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use self::attempt::{Attempt, Step};
@@ -34,6 +35,8 @@ pub(super) struct Starter {
     pool: Pool,
     /// The limit that the keeper had before it raised its own. Tasks get this one.
     open_files: Rlimit,
+    /// Each start of the present burst holds a sender, so the channel closes when they have all been made.
+    burst: (mpsc::Sender<()>, mpsc::Receiver<()>),
 }
 
 /// A start that is under way.
@@ -75,7 +78,18 @@ impl StartLimit {
 
 impl Starter {
     pub(super) fn new(open_files: Rlimit) -> Self {
-        Self { pool: Pool::keeping_threads("offerd-keeper", AT_ONCE), open_files }
+        Self {
+            pool: Pool::keeping_threads("offerd-keeper", AT_ONCE),
+            open_files,
+            burst: mpsc::channel(1),
+        }
+    }
+
+    /// Completes when the starts that have begun since the last call have been made. It wakes its caller only once.
+    pub(super) async fn end_burst(&mut self) {
+        let (own, mut made) = std::mem::replace(&mut self.burst, mpsc::channel(1));
+        drop(own);
+        made.recv().await;
     }
 
     /// Begins a start, and returns its result to come. No other thread than the caller's may reap children.
@@ -103,7 +117,12 @@ impl Starter {
             open_files: self.open_files,
             attempt: start.attempt.clone(),
         };
-        (start, stop_plan, self.pool.run(move || spawn(&order)))
+        let in_burst = self.burst.0.clone();
+        let result = self.pool.run(move || {
+            let _in_burst = in_burst;
+            spawn(&order)
+        });
+        (start, stop_plan, result)
     }
 }
 

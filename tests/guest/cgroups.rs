@@ -266,8 +266,9 @@ fn a_start_that_hangs_or_fails_leaves_no_cgroup() {
     for (program, why) in
         [(&*program, "did not start within"), (Path::new("/missing"), "no program")]
     {
-        let outcome =
-            confined.cluster.offerd(&format!("run --timeout 2s -- {}", program.display()));
+        let outcome = confined
+            .cluster
+            .offerd(&format!("run --user nobody --timeout 2s -- {}", program.display()));
         assert!(outcome.stderr.contains(why), "{outcome:?}");
         assert_eq!(confined.task_cgroups(), 0);
     }

@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::harness::{Cluster, Lease, until_eq};
+use crate::harness::{Cluster, Lease, string, until_eq};
 
 /// The agent's work folder is in the master's data folder, which only root may enter.
 fn cluster() -> Cluster {
@@ -22,7 +22,8 @@ fn a_user_who_cannot_reach_the_work_folder_still_has_a_sandbox() {
         cluster.ok(&format!("run --user nobody --file {file} $ {script}")),
         "nobody\ngiven\n"
     );
-    assert!(cluster.path("data/agents/agent-0/tasks/t1-1/a").exists());
+    let task = cluster.last_task();
+    assert!(cluster.path(&format!("data/agents/agent-0/tasks/{}/a", string(&task["id"]))).exists());
     assert!(!fs::read_to_string("/proc/mounts").unwrap().contains("sandbox"));
 }
 

@@ -42,6 +42,8 @@ pub(crate) struct Checker {
     /// The latest term when the store was last restored. What the masters up to it have acknowledged may be gone.
     pub(crate) restored_in: Option<Term>,
     restored_at: Time,
+    /// The frameworks that one of those masters has taken since.
+    subscribed_in_split: BTreeSet<FrameworkId>,
 }
 
 /// One task of a job.
@@ -185,6 +187,12 @@ impl Checker {
         }
     }
 
+    /// Whether a master that does not know this framework is right not to. A restore gives the leader key back to the
+    /// master of the snapshot. Until a new term begins, that one can take frameworks of which its successor never hears.
+    pub(crate) fn was_born_in_a_split(&self, id: FrameworkId, asked: Term) -> bool {
+        id.term() < asked && !self.is_durable(asked) && self.subscribed_in_split.contains(&id)
+    }
+
     /// Whether what the master of this term acknowledges must last.
     fn is_durable(&self, term: Term) -> bool {
         self.restored_in < Some(term)
@@ -197,6 +205,9 @@ impl Checker {
         incarnation: u64,
         is_job: bool,
     ) {
+        if !self.is_durable(term) {
+            self.subscribed_in_split.insert(id);
+        }
         // An incarnation is the time of its takeover.
         if !self.is_durable(term) || Time::from_micros(incarnation) < self.restored_at {
             return;

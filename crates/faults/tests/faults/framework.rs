@@ -203,6 +203,13 @@ impl World {
                 }
                 self.end_process(index)
             }
+            Down::Refused(Error::NotFound(_))
+                if process
+                    .id()
+                    .is_some_and(|id| self.checker.was_born_in_a_split(id, process.term)) =>
+            {
+                self.end_process(index)
+            }
             Down::Closed(Some(Closed::TakenOver)) | Down::Refused(Error::TakenOver)
                 if !process.is_job() =>
             {

@@ -58,7 +58,7 @@ async fn a_leader_that_is_frozen_replaced_and_thawed_writes_nothing_and_starts_n
     let mut stale =
         OperatorServiceClient::new(offerd_proto::connect(&cluster.access()).await.unwrap());
     let old_term = cluster.json("status")["term"].as_u64().unwrap();
-    masters[0].process.signal(Signal::STOP);
+    masters[0].process.freeze();
     let policy = Some(v1::RolePolicy { weight: Some(9000), ..Default::default() });
     let change = tokio::spawn(async move {
         stale.set_role(v1::SetRoleRequest { name: "stale".into(), policy, options: None }).await
@@ -71,7 +71,7 @@ async fn a_leader_that_is_frozen_replaced_and_thawed_writes_nothing_and_starts_n
         cluster.until_connected(1);
         (new, records())
     });
-    assert!(before.contains("/offerd/records/format"), "{before}");
+    assert!(before.contains("/offerd/records/format") && !before.contains("stale"), "{before}");
     masters[0].process.signal(Signal::CONT);
     let refusal = change.await.unwrap().unwrap_err();
     // The old leader either refuses the call, or closes its connection as it steps down.

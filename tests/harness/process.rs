@@ -80,6 +80,13 @@ impl Process {
         self
     }
 
+    /// Sends SIGSTOP and waits for it. Until one thread has been scheduled to take the signal, the others run on.
+    pub(crate) fn freeze(&self) {
+        let process = procfs::process::Process::new(self.signal(Signal::STOP).pid()).unwrap();
+        let states = || process.tasks().unwrap().filter_map(|thread| thread.ok()?.stat().ok());
+        until(|| states().all(|thread| thread.state == 'T').then_some(()));
+    }
+
     pub(crate) fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }

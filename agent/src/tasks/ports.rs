@@ -21,7 +21,12 @@ impl BusyPorts {
             let passing = ports_of_connections();
             busy.retain(|port| !passing.contains(port));
         }
-        self.0.extend(&busy);
+        let new = Ports::from_iter(
+            busy.iter().filter(|&&port| self.0.insert(port)).map(|&port| port..=port),
+        );
+        if new.count() > 0 {
+            tracing::warn!(ports = %new, "other programs hold these ports, so tasks do not get them for now");
+        }
         busy.first().copied()
     }
 

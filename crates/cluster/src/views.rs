@@ -28,6 +28,7 @@ pub(crate) fn cluster(
     let holdings = allocator.holdings();
     let listed = frameworks.list(None).filter(|(_, framework)| !framework.is_removed());
     let unreachable_agents = agents.unreachable() + agents.awaited();
+    let states = agents.list(None).map(|(_, key)| state(&agents[key]));
     ClusterViewParts {
         leader: leader.into(),
         version: offerd_model::VERSION.into(),
@@ -38,6 +39,7 @@ pub(crate) fn cluster(
         agents: agents.count() - unreachable_agents,
         unreachable_agents,
         awaited_agents: agents.awaited(),
+        set_aside_agents: states.filter(|&state| state == AgentState::SetAside).count() as u64,
         frameworks: listed.count() as u64,
         tasks: tasks.live(),
         revocations: tasks.revocations(),
@@ -101,12 +103,7 @@ pub(crate) fn agent(
     let drain = policy.drain_of(&spec.name);
     AgentViewParts {
         name: spec.name.clone(),
-        state: match agent.fault() {
-            _ if agent.is_unreachable() || agent.is_awaited() => AgentState::Unreachable,
-            _ if agent.is_draining() => AgentState::Draining,
-            Some(_) => AgentState::SetAside,
-            None => AgentState::Active,
-        },
+        state: state(agent),
         awaited: agent.is_awaited(),
         fault: agent.fault().map(Into::into),
         retry_at: agent.retry_at(),
@@ -123,6 +120,7 @@ pub(crate) fn agent(
         cpu_speed: spec.cpu_speed,
         capacity: spec.capacity.clone(),
         ports: spec.ports.clone(),
+        busy_ports: host.health.busy_ports.clone(),
         reservations: policy.reservations_on(&spec.name),
         allocated: holdings.allocated,
         borrowed: holdings.borrowed,
@@ -138,6 +136,15 @@ pub(crate) fn agent(
         last_heard: agent.last_heard(),
     }
     .into()
+}
+
+fn state(agent: &Agent) -> AgentState {
+    match agent.fault() {
+        _ if agent.is_unreachable() || agent.is_awaited() => AgentState::Unreachable,
+        _ if agent.is_draining() => AgentState::Draining,
+        Some(_) => AgentState::SetAside,
+        None => AgentState::Active,
+    }
 }
 
 /// `None` for a framework that has been removed.

@@ -87,6 +87,8 @@ record! {
         pub setbacks: Vec<Setbacks>,
         /// The seconds for which its tasks were paused, summed over them. Their cpus are not in `allocated` for that time.
         pub paused_seconds: f64,
+        /// The bytes of its tasks' output that their agents could not store.
+        pub output_lost: u64,
     }
 }
 

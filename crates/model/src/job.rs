@@ -144,5 +144,7 @@ record! {
         pub expected_start: Option<ExpectedStart>,
         /// Whether it has tasks that cannot start as the agents and the policy now are. Its explanation says why.
         pub is_ruled_out: bool,
+        /// If tasks that keep failing wait before their next try: when the first of them may run. It can have passed.
+        pub retry_at: Option<Time>,
     }
 }

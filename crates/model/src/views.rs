@@ -37,6 +37,8 @@ record! {
         pub unreachable_agents: u64,
         /// Those of them that this master still expects back after its start.
         pub awaited_agents: u64,
+        /// Those of `agents` that get no tasks, for a fault of their machines.
+        pub set_aside_agents: u64,
         /// Frameworks, connected or not.
         pub frameworks: u64,
         /// Tasks that have not ended.
@@ -188,6 +190,8 @@ record! {
         pub capacity: Resources,
         /// The port numbers that it has for tasks.
         pub ports: Ports,
+        /// Those of them that other programs hold. No task gets them until they are free.
+        pub busy_ports: Ports,
         /// What roles have reserved on it.
         pub reservations: BTreeMap<RoleName, Resources>,
         /// Held by its tasks.

@@ -26,6 +26,7 @@ struct Sums {
     seconds: f64,
     longest_seconds: f64,
     paused_seconds: f64,
+    output_lost: u64,
     waits: BTreeMap<Wait, Waited>,
     setbacks: BTreeMap<Reason, Setbacks>,
 }
@@ -48,6 +49,7 @@ impl Accounts {
                 sums.tasks += 1;
                 sums.allocated.add(allocated, part);
                 sums.used.add(used, part);
+                sums.output_lost = sums.output_lost.saturating_add(status.output_lost);
                 let paused = record.pauses.total(until).as_secs_f64();
                 sums.paused_seconds += paused * part;
                 if status.state == TaskState::Finished {
@@ -96,6 +98,7 @@ impl Accounts {
                 waits,
                 setbacks,
                 paused_seconds,
+                output_lost: sums.output_lost,
             }
             .into()
         })

@@ -110,6 +110,7 @@ impl From<JobView> for v1::Job {
             frameworks,
             submitted_at,
             ended_at,
+            retry_at,
             submitted_by,
             priority,
             paused,
@@ -135,6 +136,7 @@ impl From<JobView> for v1::Job {
             framework_ids: put_names(&frameworks),
             submitted_at: put_time(submitted_at),
             ended_at: ended_at.and_then(put_time),
+            retry_at: retry_at.and_then(put_time),
             submitted_by: submitted_by.unwrap_or_default(),
             priority,
             paused,
@@ -167,6 +169,7 @@ impl TryFrom<v1::Job> for JobView {
             framework_ids,
             submitted_at,
             ended_at,
+            retry_at,
             submitted_by,
             priority,
             paused,
@@ -192,6 +195,7 @@ impl TryFrom<v1::Job> for JobView {
             frameworks: names(&framework_ids)?,
             submitted_at: time(submitted_at),
             ended_at: optional_time(ended_at),
+            retry_at: optional_time(retry_at),
             submitted_by: non_empty(submitted_by),
             priority,
             paused,
@@ -239,6 +243,7 @@ impl From<Account> for v1::Account {
             mean_seconds,
             longest_seconds,
             paused_seconds,
+            output_lost,
             waits,
             setbacks,
         } = account.into();
@@ -258,6 +263,7 @@ impl From<Account> for v1::Account {
             mean_seconds,
             longest_seconds,
             paused_seconds,
+            output_lost,
             waits: waits.collect(),
             setbacks: setbacks.collect(),
         }
@@ -276,6 +282,7 @@ impl TryFrom<v1::Account> for Account {
             mean_seconds,
             longest_seconds,
             paused_seconds,
+            output_lost,
             waits,
             setbacks,
         } = wire;
@@ -296,6 +303,7 @@ impl TryFrom<v1::Account> for Account {
             mean_seconds,
             longest_seconds,
             paused_seconds,
+            output_lost,
             waits: waits.map(Into::into).collect(),
             setbacks: setbacks.map(Into::into).collect(),
         };

@@ -7,7 +7,7 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use crate::harness::http::fetch;
 use crate::harness::servers::start_dashboard;
-use crate::harness::{Cluster, MARK, is_alive, number, string, until, until_eq};
+use crate::harness::{Cluster, Lease, MARK, is_alive, number, string, until, until_eq};
 
 fn let_write(process: Pid, may_write: bool) {
     let usual = getrlimit(Resource::Fsize);
@@ -47,6 +47,8 @@ fn output_that_cannot_be_stored_is_counted_and_every_reader_says_so_and_fails() 
         let is_told = outcome.stderr.contains("could not store 3KiB");
         assert!(outcome.code == 1 && outcome.stdout == "first\nlast\n" && is_told, "{outcome:?}");
     }
+    let shown = cluster.ok(&format!("job show {job}"));
+    assert!(shown.contains("3KiB, which could not be stored"), "{shown}");
     let (_dashboard, url) = start_dashboard(&cluster, "");
     let (_, page) = fetch(&format!("{url}output?id={task}"), &[], None);
     assert!(
@@ -133,4 +135,26 @@ fn the_output_of_an_attempt_that_was_lost_is_printed_with_the_rest() {
     rustix::process::kill_process(keeper, rustix::process::Signal::KILL).unwrap();
     cluster.ok(&format!("job wait {job}"));
     assert_eq!(cluster.ok(&format!("job logs {job}")), "first\nsecond\n");
+}
+
+#[test]
+fn an_agent_whose_disk_hangs_goes_on_reporting_steps_aside_and_returns() {
+    let cluster = Cluster::with_agents(1, "cpus=4,mem=8GiB");
+    // The agent's next check hangs when it opens this. A check that is under way removes it instead.
+    let (own, probe) = (cluster.path("probe"), cluster.path("data/agents/agent-0/private/probe"));
+    cluster.write("probe", "");
+    let lease = Lease::on(&own);
+    let fault = until(|| {
+        _ = fs::hard_link(&own, &probe);
+        Some(cluster.json("agent show agent-0")["fault"].as_str()?.to_owned())
+    });
+    assert!(fault.contains("does not answer"), "{fault}");
+    assert!(cluster.ok("status").contains("1 set aside"));
+
+    let _small = cluster.start_agent("small --tethered --resources cpus=1,mem=8GiB");
+    cluster.until_connected(2);
+    let mut run = cluster.start("run --cpus 2 -- echo well");
+    until_eq(true, || run.stderr().contains("every agent that suits it is set aside"));
+    drop(lease);
+    assert_eq!(run.wait().succeeded(), "well\n");
 }

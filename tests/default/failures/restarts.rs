@@ -163,7 +163,7 @@ async fn the_tasks_of_a_dead_framework_are_charged_and_then_killed_by_a_later_ma
     next_where(&mut framework, |event| matches!(event, Event::TaskUpdated(_)).then_some(())).await;
     let pids = ["agent-0", "agent-1"].map(|name| cluster.number_in(name));
     drop(framework);
-    cluster.agents[1].signal(Signal::STOP);
+    cluster.agents[1].freeze();
     cluster.kill_master();
     cluster.start_master();
 
@@ -202,7 +202,7 @@ fn run_says_when_an_agent_is_away_and_can_still_be_stopped() {
     let mut run = cluster.start(&format!("run --grace 0s $ {UNTIL_GO}"));
     let task = cluster.only_task();
 
-    cluster.agents[0].signal(Signal::STOP);
+    cluster.agents[0].freeze();
     until_eq(true, || run.stderr().contains("may or may not be running"));
     let killed = cluster.offerd(&format!("task kill {task}"));
     assert!((killed.stdout + &killed.stderr).contains("unreachable"));

@@ -81,6 +81,8 @@ fn a_start_that_hangs_past_the_agents_limit_runs_on_another_agent_and_costs_no_r
     let mut run = cluster.start("run -- hangs ran");
     until_eq(true, || run.stderr().contains("did not start within 1s"));
     assert_eq!(cluster.last_task()["reason"], "start_timed_out");
+    let explanation = || cluster.ok("explain default");
+    until_eq(true, || explanation().contains("where its tasks have lately failed"));
 
     fs::create_dir(cluster.path("bin")).unwrap();
     std::os::unix::fs::symlink("/bin/echo", cluster.path("bin/hangs")).unwrap();

@@ -52,6 +52,11 @@ fn a_port_that_another_program_holds_is_skipped_until_it_is_free() {
 
     let ports = cluster.ok("run -n 6 --ports 1 -- printenv OFFERD_PORTS");
     assert_eq!(ports, format!("{}\n", first + 2).repeat(6));
+    let shown = cluster.ok("agent show agent-0");
+    assert!(
+        shown.contains(&format!("{first}-{}, which other programs hold", first + 1)),
+        "{shown}"
+    );
     assert_eq!(cluster.column("agent", "state"), ["active"]);
     drop((early, late));
     cluster.ok("run --ports 3 -- true");

@@ -11,7 +11,7 @@ fn a_command_that_cannot_be_run_fails_with_its_cause() {
     let cluster = cluster();
     for (line, code, cause) in [
         ("run -- no-such-program", 127, "there is no program \"no-such-program\""),
-        ("run -- /etc/passwd", 126, "Permission denied"),
+        ("run -- /etc/passwd", 126, "Permission denied (os error 13)): it is not executable"),
         ("run --cwd /no/such/folder -- true", 126, "cannot enter \"/no/such/folder\""),
         ("run --user no-such-user -- true", 1, "has no user \"no-such-user\""),
     ] {

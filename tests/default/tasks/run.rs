@@ -170,6 +170,11 @@ fn a_task_that_keeps_failing_is_retried_less_and_less_often() {
         offerd_model::parse_since(text, std::time::SystemTime::now().into()).unwrap()
     };
     assert!((launched(4) - launched(3)).as_secs() >= 2, "{attempts:?}");
+    for command in ["job show", "explain"] {
+        until_eq(true, || {
+            cluster.ok(&format!("{command} {job}")).contains("waits longer each time")
+        });
+    }
     cluster.ok(&format!("job kill {job}"));
     until_eq("killed", || cluster.job(&job)["state"].clone());
 }

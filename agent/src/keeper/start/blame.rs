@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use rustix::io::Errno;
@@ -54,6 +54,9 @@ fn blame_exec(&Failure { errno, found, unreadable }: &Failure<'_>, order: &Order
         {
             Outcome::Fault(format!("cannot run {program:?}: {}", health::NOEXEC))
         }
+        (Errno::ACCESS, Some(file)) if lacks_execute_bit(&file) => Outcome::NotRunnable(format!(
+            "cannot run {program:?} ({cause}): it is not executable, which `chmod +x` mends"
+        )),
         (Errno::NOENT, Some(file)) => {
             let why = script_fault(&file).unwrap_or_else(|| missing_interpreter(&file));
             Outcome::NotFound(format!("cannot run {program:?}: {why}"))
@@ -91,6 +94,10 @@ pub(in crate::keeper) fn script_fault(file: &Path) -> Option<String> {
     } else {
         None
     }
+}
+
+fn lacks_execute_bit(file: &Path) -> bool {
+    file.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 == 0)
 }
 
 /// The file is there, so what the kernel could not find is the program that runs it.

@@ -163,7 +163,9 @@ impl Start {
 
     pub(super) fn waits_for(&self) -> String {
         match (self.attempt.step(), &self.cwd) {
-            (Step::Exec, _) => format!("waiting for the file system to open {:?}", self.program),
+            (Step::Exec, _) => {
+                format!("waiting for the file system to open {:?} or its interpreter", self.program)
+            }
             (Step::EnterFolder, Some(cwd)) => {
                 format!("waiting for the file system to open the folder {cwd:?}")
             }

@@ -113,6 +113,10 @@ const FIELDS: &[Column<AgentView>] = &[
     ("Tasks", |agent| agent.tasks.to_string()),
     ("Capacity", |agent| resources(&agent.capacity)),
     ("Ports", |agent| agent.ports.to_string()),
+    ("Busy ports", |agent| match agent.busy_ports.count() {
+        0 => String::new(),
+        _ => format!("{}, which other programs hold", agent.busy_ports),
+    }),
     ("Reserved", |agent| {
         agent
             .reservations

@@ -2,6 +2,7 @@ use anyhow::Result;
 use offerd_client::{DemandExplanation, Explanation, Rival, RoleExplanation, Time};
 
 use super::explain_past;
+use super::job::next_try;
 use crate::render::{self, Format, count_of, percent, printable, resources, say, span};
 use crate::target::Target;
 
@@ -22,11 +23,19 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<()> {
         let role = args.subject.parse()?;
         return explain_past::show(&target.connect().await?, &role, since, args.format).await;
     }
-    let explanation = target.connect().await?.explain(&args.subject).await?;
+    let client = target.connect().await?;
+    let explanation = client.explain(&args.subject).await?;
     if args.format.json {
         return render::json(&explanation);
     }
-    lines(&explanation).iter().try_for_each(|line| Ok(say!("{}", printable(line))?))
+    // A job does not ask for room for the tasks that back off, so the cluster knows nothing of their wait.
+    let job = match args.subject.trim().parse() {
+        Ok(id) => client.job(id).await.ok(),
+        Err(_) => None,
+    };
+    let next_try = job.as_ref().and_then(next_try).map(|when| format!("Its next try is {when}."));
+    let mut lines = lines(&explanation).into_iter().chain(next_try);
+    lines.try_for_each(|line| Ok(say!("{}", printable(&line))?))
 }
 
 fn lines(Explanation { roles, demands, waiting_demands, .. }: &Explanation) -> Vec<String> {
@@ -39,8 +48,9 @@ fn lines(Explanation { roles, demands, waiting_demands, .. }: &Explanation) -> V
     let mut blocks: Vec<Vec<String>> = roles.chain(waiting).collect();
     match waiting_demands.saturating_sub(demands.len() as u64) {
         0 if has_paused => {}
-        0 if demands.is_empty() => blocks
-            .push(vec!["It is not waiting: it has, or has on offer, all that it asks for.".into()]),
+        0 if demands.is_empty() => blocks.push(vec![
+            "It is not waiting for room: it has, or has on offer, all that it asks for.".into(),
+        ]),
         0 => {}
         more => blocks.push(vec![format!("And {} behind these.", count_of(more, "demand"))]),
     }

@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use offerd_client::{
-    Account, Client, DemandExplanation, Gap, JobId, JobState, JobView, Status, StoreState,
+    Account, Client, DemandExplanation, Gap, JobId, JobState, JobView, Kind, Status, StoreState,
     TaskFilter, TaskState, TaskView,
 };
 use serde::Serialize;
@@ -126,6 +126,7 @@ const FIELDS: &[Column<Report>] = &[
     ("Waiting", |report| {
         report.waiting.as_ref().map(|why| why.summary.clone()).unwrap_or_default()
     }),
+    ("Next try", |report| next_try(&report.job).unwrap_or_default()),
     ("Slow to start", |report| report.slow_start.clone().unwrap_or_default()),
     ("Store", |report| report.store_problem.clone().unwrap_or_default()),
     ("Waited", |report| {
@@ -155,6 +156,12 @@ const FIELDS: &[Column<Report>] = &[
                 )
             };
             past.setbacks.iter().map(line).collect()
+        })
+    }),
+    ("Output lost", |report| {
+        report.past(|&Account { output_lost, .. }| {
+            let size = Kind::DISK.format_rounded(output_lost);
+            Vec::from_iter((output_lost > 0).then(|| format!("{size}, which could not be stored")))
         })
     }),
     ("A task took", |report| {
@@ -240,6 +247,13 @@ async fn report(client: &Client, id: JobId) -> Result<Report> {
         history: accounts.roles.pop(),
         history_gaps: accounts.gaps,
     })
+}
+
+/// When a job will retry, if it is backing off now.
+pub(super) fn next_try(job: &JobView) -> Option<String> {
+    let left = Some(job.retry_at? - SystemTime::now().into()).filter(|left| !left.is_zero())?;
+    let left = span(left.as_secs_f64().ceil());
+    Some(format!("in {left}, since a task that keeps failing waits longer each time"))
 }
 
 async fn slow_start(client: &Client, job: &JobView) -> Option<String> {

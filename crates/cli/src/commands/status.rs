@@ -28,9 +28,13 @@ const FIELDS: &[Column<ClusterView>] = &[
             (cluster.unreachable_agents.saturating_sub(cluster.awaited_agents), "unreachable"),
         ];
         let absent = absent.iter().filter(|(count, _)| *count > 0);
-        absent.fold(cluster.agents.to_string(), |text, (count, state)| {
-            format!("{text}, and {count} {state}")
-        })
+        let present = match cluster.set_aside_agents {
+            0 => cluster.agents.to_string(),
+            count => {
+                format!("{} ({count} set aside: `offerd agent list` says why)", cluster.agents)
+            }
+        };
+        absent.fold(present, |text, (count, state)| format!("{text}, and {count} {state}"))
     }),
     ("Frameworks", |cluster| cluster.frameworks.to_string()),
     ("Tasks", |cluster| cluster.tasks.to_string()),

@@ -149,6 +149,9 @@ impl Advice<'_> {
                 "Have the framework answer each offer promptly, and ask only for what it will use."
                     .into()
             }
+            Wait::Declined if self.text.is_job => {
+                "It tries them again by itself, within 5 minutes. `offerd task list` shows how its tasks failed.".into()
+            }
             Wait::Declined => {
                 "Have the framework state its demand again, which clears its filters.".into()
             }

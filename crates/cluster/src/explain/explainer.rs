@@ -89,18 +89,19 @@ impl Explainer<'_> {
         let unmet_needs = needs::count_incapable(demand.needs, &mut diagnosis.agents);
         diagnosis.expected_start =
             diagnosis.expected_start.or_else(|| self.end_of_drain(&diagnosis));
+        let framework = self.demands[key].framework();
         let text = ExplanationText {
             diagnosis: &diagnosis,
             unmet_needs,
             demand,
+            is_job: self.frameworks[framework].is_job(),
             policy: self.policy,
             now: self.now,
         };
-        let framework = self.demands[key].framework();
         let explanation = DemandExplanationParts {
             framework,
             framework_name: self.frameworks[framework].name().into(),
-            is_job: self.frameworks[framework].is_job(),
+            is_job: text.is_job,
             demand: self.demands[key].id().clone(),
             role: demand.role.clone(),
             shape: demand.shape.clone(),

@@ -15,6 +15,7 @@ pub(super) struct ExplanationText<'a> {
     /// Those of the demand's needs that rule out some agent.
     pub(super) unmet_needs: Capabilities,
     pub(super) demand: &'a Spec,
+    pub(super) is_job: bool,
     pub(super) policy: &'a Policy,
     pub(super) now: Time,
 }
@@ -111,6 +112,9 @@ impl ExplanationText<'_> {
             Wait::Lending => {
                 format!("it takes only borrowed resources, and no agent lends room for a {serving}")
             }
+            Wait::Declined if self.is_job => {
+                "there is room only on agents where its tasks have lately failed, which it avoids for a while".into()
+            }
             Wait::Declined => "there is room, and its framework has declined it".into(),
             Wait::Claim => format!(
                 "it is owed room, which is taken back for it{} unless tasks end first",
@@ -141,9 +145,11 @@ impl ExplanationText<'_> {
                 timed(", for up to")
             ),
             _ if self.all_are(Cause::Disconnected) => "no agent is connected".into(),
-            _ if self.all_are(Cause::Draining) => "every agent is draining".into(),
-            _ if self.all_are(Cause::SetAside) => {
-                "every agent is set aside, for a fault of its machine".into()
+            _ if let Some(agents) = self.all_that_suit(Cause::Draining) => {
+                format!("{agents} is draining")
+            }
+            _ if let Some(agents) = self.all_that_suit(Cause::SetAside) => {
+                format!("{agents} is set aside, for a fault of its machine")
             }
             _ if let Some((fitting, size)) =
                 self.diagnosis.tasks_that_fit.zip(self.demand.placement.gang) =>
@@ -198,6 +204,19 @@ impl ExplanationText<'_> {
 
     pub(super) fn any_is(&self, cause: Cause) -> bool {
         self.diagnosis.agents.iter().any(|count| count.cause == cause)
+    }
+
+    /// If every agent that could ever run the demand has this cause: the words for those agents.
+    fn all_that_suit(&self, cause: Cause) -> Option<&'static str> {
+        let mut causes = self.diagnosis.agents.iter().map(|count| count.cause);
+        let never_suits = [Cause::TooSmall, Cause::Constraint, Cause::Incapable];
+        let holds =
+            self.any_is(cause) && causes.all(|each| each == cause || never_suits.contains(&each));
+        holds.then_some(if self.all_are(cause) {
+            "every agent"
+        } else {
+            "every agent that suits it"
+        })
     }
 
     pub(super) fn all_are(&self, cause: Cause) -> bool {

@@ -22,8 +22,10 @@ fn an_agent_that_reports_a_fault_loses_its_offers_until_it_reports_none() {
     let shown = stage.cluster.agent(&"a".parse().unwrap()).unwrap();
     assert_eq!((shown.fault.as_deref(), shown.retry_at), (Some("no disk"), None));
     assert_eq!(stage.cluster.offers(None).items.len(), 0);
+    assert_eq!(stage.cluster.status("").set_aside_agents, 1);
     report(&mut stage, None, "[]");
     assert_eq!(stage.cluster.offers(None).items.len(), 1);
+    assert_eq!(stage.cluster.status("").set_aside_agents, 0);
 }
 
 #[test]

@@ -290,6 +290,7 @@ impl Detached {
             ended_at: self.ended_at,
             submitted_by: job.submitted_by.clone(),
             priority: job.task.priority,
+            retry_at: batch.next_deadline(),
             // These three are not stored. The master adds them when it is asked for the job.
             paused: 0,
             expected_start: None,

@@ -103,6 +103,10 @@ pub(crate) fn revocation(grounds: Grounds, victim: &RoleName) -> (Reason, String
             Reason::Fairness,
             "it has been paused for far longer than it ran, and another agent has room".into(),
         ),
+        Grounds::AgentShrank => (
+            Reason::Fairness,
+            "it was paused, and its agent now has too few cpus to resume it".into(),
+        ),
         Grounds::Limit(role) => (Reason::Limit, format!("role {role} is over its limit")),
     }
 }

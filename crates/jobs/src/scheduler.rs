@@ -104,7 +104,9 @@ impl Scheduler {
     /// For a stored job. If that fails [`admit`], the caller must call [`Scheduler::refuse`].
     pub(crate) fn unchecked(job: Job, now: Time) -> Self {
         let mut demand = job.demand();
-        demand.count = Some(0);
+        // This differs from any real count, so the demand is stated even if all its tasks were launched under an earlier
+        // master. The allocator needs it to tell where a paused task could start again.
+        demand.count = None;
         Self {
             demand,
             batch: Batch::new(job.count, job.retries, job.placement.gang.is_some()),

@@ -1,8 +1,8 @@
-//! Paused tasks that wait on a full agent while there is idle room for them on another.
+//! Paused tasks that wait on a full agent while there is idle room for them on another, or whose agent has shrunk.
 //!
 //! A paused task can resume only where it is. When a busy spell ends, some agents have hours of paused work left and
 //! others have none. Such a task is revoked, so that it can start again elsewhere, by the same rule as a claim has: once
-//! the work lost is a small part of what it has gone without.
+//! the work lost is a small part of what it has gone without. A gang is judged and revoked whole.
 
 use std::time::Duration;
 
@@ -11,9 +11,10 @@ use offerd_model::Time;
 use super::cost::{MOST_LOSSES, WORTH_DESTROYING};
 use super::schedule::earlier;
 use crate::books::{Action, Books, Plan};
-use crate::primitives::{AgentKey, Amounts, CPUS, DemandKey, GrantKey};
+use crate::placement::gang_fit::{self, OtherTasks};
+use crate::primitives::{AgentKey, Amounts, CPUS, DemandKey};
 use crate::quota::limits;
-use crate::state::{Change, Grant, Grounds, Posting};
+use crate::state::{Change, Grant, Grounds, Losses, Posting};
 
 /// No pause is cut short before this, however little the task has done.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(600);
@@ -38,6 +39,8 @@ impl Stranded {
             Change::Released(Posting { is_trial: false, .. })
                 | Change::OnlineChanged(_)
                 | Change::CapacityChanged(_)
+                | Change::AttributesChanged(_)
+                | Change::DemandAdded(_)
                 | Change::PolicyChanged
                 | Change::DrainPlanned
         );
@@ -65,39 +68,59 @@ impl Stranded {
             books.agents().iter().filter(|(_, agent)| agent.online && agent.free_of(CPUS) > 0);
         let mut idle: Vec<_> =
             agents.take(AGENTS).map(|(key, agent)| (key, agent.free())).collect();
-        if idle.is_empty() || !books.baseline().revokes() {
-            return Plan::new();
-        }
-        let waiting = resumptions.filter(|&key| {
-            let demand = books.demand(key);
-            demand.gang.is_none()
-                && demand.holds.is_empty()
-                && limits::in_the_way(books, key).is_none()
-        });
-        let tasks = waiting.filter_map(|key| books.demand(key).resumes);
-        let mut tasks: Vec<_> =
-            tasks.filter_map(|key| Some((revocable_at(books.grant(key), now)?, key))).collect();
-        tasks.sort_unstable();
+        let mut stuck: Vec<_> = resumptions
+            .filter(|&key| {
+                has_outgrown_its_agent(books, key) || (!idle.is_empty() && may_move(books, key))
+            })
+            .filter_map(|key| {
+                let task = books.demand(key).resumes?;
+                Some((revocable_at(books.grant(task), now)?, task, key))
+            })
+            .collect();
+        stuck.sort_unstable();
         let mut plan = Plan::new();
-        for (at, task) in tasks {
-            match take_room(books, task, &mut idle) {
-                Some(()) if at <= now => plan.push(Action::TakeBack(task, Grounds::Stranded)),
-                Some(()) => self.ripens_at = earlier(self.ripens_at, at),
-                None => {}
+        for (at, task, key) in stuck {
+            let grounds = if has_outgrown_its_agent(books, key) {
+                Grounds::AgentShrank
+            } else if take_room(books, books.grant(task), &mut idle).is_some() {
+                Grounds::Stranded
+            } else {
+                continue;
+            };
+            if at <= now {
+                plan.push(Action::TakeBack(task, grounds));
+            } else {
+                self.ripens_at = earlier(self.ripens_at, at);
             }
         }
         plan
     }
 }
 
-fn revocable_at(task: &Grant, now: Time) -> Option<Time> {
-    let since = task.run().pauses.since.filter(|_| task.run().losses.count < MOST_LOSSES)?;
-    Some(since + task.run_time(now).div_f64(WORTH_DESTROYING).max(SHORTEST_PAUSE))
+/// Whether a resumption would not fit even if nothing else ran. An agent that is unreachable has no cpus for now.
+fn has_outgrown_its_agent(books: &Books, key: DemandKey) -> bool {
+    let shape = books.shape_of(key);
+    shape.constraints.pins.iter().any(|&(agent, tasks)| {
+        let capacity = &books.agent(agent).capacity;
+        capacity[CPUS] > 0 && shape.count_in(capacity) < tasks
+    })
 }
 
-/// Takes room for the whole of a task out of `idle`, on an agent that its demand would be offered.
-fn take_room(books: &Books, task: GrantKey, idle: &mut [(AgentKey, Amounts)]) -> Option<()> {
-    let task = books.grant(task);
+fn may_move(books: &Books, key: DemandKey) -> bool {
+    books.baseline().revokes()
+        && books.demand(key).holds.is_empty()
+        && limits::in_the_way(books, key).is_none()
+}
+
+/// Work that has been revoked twice also counts what it has lost. Its patience then keeps growing, so it does finish.
+fn revocable_at(task: &Grant, now: Time) -> Option<Time> {
+    let Losses { count, time } = task.run().losses;
+    let at_stake = task.run_time(now) + if count < MOST_LOSSES { Duration::ZERO } else { time };
+    Some(task.run().pauses.since? + at_stake.div_f64(WORTH_DESTROYING).max(SHORTEST_PAUSE))
+}
+
+/// Takes room for the whole of a task and its gang out of `idle`, on agents that its demand would be offered.
+fn take_room(books: &Books, task: &Grant, idle: &mut [(AgentKey, Amounts)]) -> Option<()> {
     // A task that was adopted from an earlier master knows its demand only by the first of its labels.
     let key = books.demands_of(task.framework).find(|&key| {
         let demand = books.demand(key);
@@ -105,14 +128,21 @@ fn take_room(books: &Books, task: GrantKey, idle: &mut [(AgentKey, Amounts)]) ->
             && !demand.borrows()
             && demand.tags.labels[0] == task.tags.labels[0]
     })?;
-    let shape = books.shape(books.demand(key).loosest());
-    let (_, room) = idle.iter_mut().find(|&&mut (agent, ref room)| {
+    let demand = books.demand(key);
+    let shape = books.shape(demand.loosest());
+    let rooms = idle.iter().filter(|&&(agent, ref room)| {
         shape.fits_on(room, &books.agent(agent).gpus)
-            && agent != task.agent
+            && (agent != task.agent || demand.gang.is_some())
             && !books.closed_to(key).contains(agent)
             && shape.constraints.unmeetable(agent, books.domains()).is_none()
             && shape.constraints.failed(agent, books.domains(), books.labels()).is_none()
-    })?;
-    *room = room.saturating_sub(&shape.amounts);
+    });
+    let slots =
+        rooms.map(|(agent, room)| (*agent, shape.slots_on(room, &books.agent(*agent).gpus)));
+    let chosen = gang_fit::fit(books, demand.loosest(), demand.size(), slots, OtherTasks::Counted);
+    for agent in chosen.ok()? {
+        let (_, room) = idle.iter_mut().find(|(other, _)| *other == agent)?;
+        *room = room.saturating_sub(&shape.amounts);
+    }
     Some(())
 }

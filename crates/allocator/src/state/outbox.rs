@@ -76,6 +76,8 @@ pub enum Grounds {
     Backfill(RoleName),
     /// The task has long been paused, and another agent has idle room for it.
     Stranded,
+    /// The task has long been paused, and its agent now has too few cpus for it ever to resume.
+    AgentShrank,
 }
 
 /// One round makes at most one offer for each of these.

@@ -8,6 +8,7 @@ mod history;
 mod lies;
 mod needs;
 mod past;
+mod paused;
 mod recovery;
 mod reporting;
 mod set_aside;

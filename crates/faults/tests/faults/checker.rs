@@ -10,7 +10,8 @@ use offerd_master::records::Entries;
 use offerd_model::framework::Event;
 use offerd_model::job::JobView;
 use offerd_model::{
-    FrameworkId, JobId, LaunchId, Reason, TaskId, TaskRecord, TaskState, TaskUpdate, Term, Time,
+    AgentName, FrameworkId, JobId, LaunchId, Reason, TaskId, TaskRecord, TaskState, TaskUpdate,
+    Term, Time,
 };
 
 use crate::operator::{Expectation, Subject};
@@ -26,7 +27,7 @@ pub(crate) struct Checker {
     indices: BTreeMap<(FrameworkId, u64), Index>,
     /// Every value that the operator has asked for, and the index of the last that was acknowledged.
     values: BTreeMap<Subject, (Vec<u64>, Option<usize>)>,
-    pub(crate) killed: BTreeSet<TaskId>,
+    killed: BTreeSet<TaskId>,
     /// The tasks that a master has paused, and none has resumed.
     pub(crate) paused: BTreeSet<TaskId>,
     incarnations: BTreeMap<FrameworkId, u64>,
@@ -44,6 +45,8 @@ pub(crate) struct Checker {
     restored_at: Time,
     /// The frameworks that one of those masters has taken since.
     subscribed_in_split: BTreeSet<FrameworkId>,
+    /// The agents that an operator has tried to remove.
+    removals: BTreeSet<AgentName>,
 }
 
 /// One task of a job.
@@ -191,6 +194,17 @@ impl Checker {
     /// master of the snapshot. Until a new term begins, that one can take frameworks of which its successor never hears.
     pub(crate) fn was_born_in_a_split(&self, id: FrameworkId, asked: Term) -> bool {
         id.term() < asked && !self.is_durable(asked) && self.subscribed_in_split.contains(&id)
+    }
+
+    pub(crate) fn note_removal(&mut self, agent: AgentName) {
+        self.removals.insert(agent);
+    }
+
+    /// Whether a task's kill was acknowledged, and must hold. Removing an agent forgets all about it, and a master whose
+    /// store was restored believes in the older tasks of an agent that it does not know.
+    pub(crate) fn must_be_killed(&self, task: &TaskRecord) -> bool {
+        self.killed.contains(&task.id)
+            && (self.is_durable(task.id.term()) || !self.removals.contains(&task.agent))
     }
 
     /// Whether what the master of this term acknowledges must last.

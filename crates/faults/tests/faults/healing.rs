@@ -4,7 +4,12 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use offerd_jobs::scheduler::Session;
+use offerd_model::TaskRecord;
+use offerd_model::agent::KnownTask;
+use offerd_model::views::AgentView;
 
+use crate::agent::Machine;
+use crate::master::Master;
 use crate::world::{Verdict, World};
 
 /// Far more than any job or timeout needs.
@@ -33,7 +38,30 @@ impl World {
         if self.run_until(TIME_TO_HEAL, goal)? {
             Ok(())
         } else {
+            self.trace_what_is_left();
             Err(format!("it never came about that {what}"))
+        }
+    }
+
+    fn trace_what_is_left(&mut self) {
+        let Some(Master { cluster, .. }) = self.masters.get_mut(&self.store.leader) else { return };
+        let waiting = ["a", "b", "service"].map(|role| cluster.explain(role, self.now));
+        let agents = cluster.agents(None).items;
+        for why in waiting.into_iter().flatten().flat_map(|explanation| explanation.demands) {
+            self.trace(format_args!("left: {} waits: {}", why.framework, why.summary));
+        }
+        for agent in agents {
+            let AgentView { name, state, capacity, allocated, .. } = agent;
+            self.trace(format_args!(
+                "left: agent {name} is {state}, with {allocated} of {capacity}"
+            ));
+        }
+        for KnownTask { record, status } in self.machines.iter().flat_map(Machine::running) {
+            let TaskRecord { id, framework, role, agent, gang, pauses, .. } = &**record;
+            self.trace(format_args!(
+                "left: {id} of {framework} in {role} is {} on {agent}, in gang {gang:?}, with {pauses:?}",
+                status.state
+            ));
         }
     }
 
@@ -44,7 +72,7 @@ impl World {
         let known: BTreeSet<_> =
             services.flat_map(|process| process.library.open_launches()).collect();
         known == running().map(|task| task.launch).collect()
-            && !running().any(|task| self.checker.killed.contains(&task.id))
+            && !running().any(|task| self.checker.must_be_killed(task))
     }
 
     fn is_empty(&self) -> bool {

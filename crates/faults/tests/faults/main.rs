@@ -2,7 +2,7 @@
 //! with a model network, store and keeper that fail at random. `checker.rs` has what must always hold,
 //! and `healing.rs` what must hold once the faults have stopped.
 //!
-//! `OFFERD_TEST_SEEDS=N` tries more seeds. `OFFERD_TEST_SEED=N` replays one, and prints each step.
+//! `OFFERD_TEST_SEEDS=N` tries more seeds, from `OFFERD_TEST_FIRST_SEED` on. `OFFERD_TEST_SEED=N` replays one, and prints each step.
 
 mod agent;
 mod checker;
@@ -48,10 +48,11 @@ fn nothing_is_lost_or_done_twice_and_the_cluster_converges() {
         return drop(simulate(seed, None, true).unwrap_or_else(|failure| panic!("{failure}")));
     }
     let seeds = variable("OFFERD_TEST_SEEDS").unwrap_or(400);
+    let first_seed = variable("OFFERD_TEST_FIRST_SEED").unwrap_or(0);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let (sum, failures) = (Mutex::new(BTreeMap::<_, u64>::new()), AtomicU64::new(0));
     let share = |first| {
-        for seed in (first..seeds).step_by(threads) {
+        for seed in (first..seeds).step_by(threads).map(|number| first_seed + number) {
             match simulate(seed, None, false) {
                 Ok(tally) => {
                     for (what, count) in tally {

@@ -73,7 +73,8 @@ impl World {
             }
             3 => {
                 let change = cluster.plan_remove_agent(&agent).ok()?;
-                attempt(Subject::Drain(agent), 0);
+                attempt(Subject::Drain(agent.clone()), 0);
+                self.checker.note_removal(agent);
                 (change, Expectation::Removed)
             }
             4 | 5 => {

@@ -108,6 +108,11 @@ mod tests {
     }
 
     #[test]
+    fn a_job_that_has_launched_all_its_tasks_still_states_its_demand_to_a_new_master() {
+        assert!(demands_on_subscribing(&mut loaded(1)));
+    }
+
+    #[test]
     fn a_refusal_is_no_failure_of_a_job_that_has_launched_all_its_tasks() {
         let mut job = loaded(1);
         job.refuse(Invalid::new("a new rule"), NOW);

@@ -168,6 +168,44 @@ fn a_task_that_is_paused_for_four_times_as_long_as_it_ran_starts_again_where_the
 }
 
 #[test]
+fn a_paused_gang_starts_again_elsewhere_only_once_there_is_idle_room_for_all_of_it() {
+    let mut case = Case::with_agents(1, "cpus=3,mem=64GiB");
+    case.job("a", "ann", placed(batch(3, SMALL), "gang 3"));
+    case.guarantee("b", "cpus=2");
+    case.run_for(secs(100.0));
+    case.job("b", "bob", batch(2, SMALL));
+    case.time_until_running("b", 2);
+    for (running, paused) in [(0, 3), (3, 0)] {
+        case.add_agent(resources("cpus=1,mem=64GiB")).unwrap();
+        case.rest();
+        assert_eq!((case.of("a").running, case.of("a").paused), (running, paused));
+    }
+}
+
+#[test]
+fn paused_work_that_was_revoked_twice_waits_longer_and_then_starts_again_too() {
+    let mut case = Case::with_agents(1, "cpus=1,mem=64GiB");
+    case.job("a", "ann", batch(1, SMALL));
+    case.guarantee("b", "cpus=1");
+    for _ in 0..2 {
+        case.run_for(secs(1000.0));
+        // This needs the task's memory too, so a pause will not do.
+        case.job("b", "bob", lasting(60.0, batch(1, "cpus=1,mem=64GiB")));
+        case.time_until_running("b", 1);
+        case.time_until_running("a", 1);
+    }
+    case.run_for(secs(1000.0));
+    case.job("b", "bob", batch(1, SMALL));
+    case.time_until_running("b", 1);
+    assert_eq!((case.of("a").revoked, case.of("a").paused), (2, 1));
+    case.add_agent(resources("cpus=1,mem=64GiB")).unwrap();
+    case.run_for(secs(4.0 * 3000.0));
+    assert_eq!(case.of("a").paused, 1);
+    case.run_for(secs(200.0));
+    assert_eq!((case.of("a").running, case.of("a").paused), (1, 0));
+}
+
+#[test]
 fn a_dry_run_tells_the_tasks_that_would_pause_from_those_that_would_be_revoked() {
     let mut case = Case::with_agents(1, "cpus=8,mem=64GiB");
     case.weigh("b", "0.01");

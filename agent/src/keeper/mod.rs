@@ -10,6 +10,7 @@
 
 mod capture;
 mod channel;
+mod draining;
 mod handle;
 mod pause;
 mod plan;

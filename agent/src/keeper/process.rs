@@ -7,31 +7,29 @@
 //! has been killed.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use offerd_model::{Consumed, Reason};
-use rustix::process::{Pid, Rlimit, getpgid, getpid, getsid, test_kill_process_group};
+use rustix::process::{Pid, Rlimit};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::capture::{Tally, Writers};
+use super::draining::{Draining, Living};
 use super::pause::{Pause, stop_trees};
 use super::priority::Autogroups;
 use super::protocol::{Amend, End, Outcome, Progress, Spawn, Stop, Stopping, Unreadable, put_path};
 use super::reap::{Reaped, reap};
-use super::start::{Start, Started, Starter};
-use super::strays::{self, DYING_TIME, Sweeper};
+use super::start::{Started, Starter};
+use super::strays::{self, DYING_TIME};
 use super::task::{Confinement, Task, now_micros};
 use crate::cgroup::TaskCgroup;
 use crate::lineage::Tags;
-use crate::measure::{Process, ProcessTable};
+use crate::measure::ProcessTable;
 
-/// Draining tasks are polled this often. A process group can become empty without any SIGCHLD, as
-/// when its last process leaves it.
-const RECHECK_EVERY: Duration = Duration::from_millis(100);
 /// The longest that the keeper waits for a burst of starts.
 const GATHER_TIME: Duration = Duration::from_millis(20);
 /// While output is being lost, the agent is told how much this often.
@@ -39,15 +37,13 @@ const REPORT_LOSSES_EVERY: Duration = Duration::from_secs(2);
 
 pub(super) struct Processes {
     tasks: BTreeMap<String, Task>,
-    /// The tasks that have a [`Start`].
+    /// The tasks that have a [`Task::start`].
     starting: BTreeSet<String>,
     /// Those of them that [`Self::gather_starts`] has not waited for.
     just_begun: Vec<String>,
     /// The tasks whose first process has started, and has not exited.
     by_pid: HashMap<Pid, String>,
-    /// The tasks whose first process has exited, and which may still have other processes.
-    draining: BTreeSet<String>,
-    recheck_at: Option<Instant>,
+    draining: Draining,
     deadlines: BTreeSet<(Instant, String)>,
     stops: Vec<Stop>,
     /// The tasks that have just been paused, and have no freezer.
@@ -57,7 +53,6 @@ pub(super) struct Processes {
     /// What other threads are doing. It always has the wait for [`Done::OutputLost`].
     pending: FuturesUnordered<BoxFuture<'static, Done>>,
     tags: Tags,
-    sweeper: Sweeper,
     autogroups: Autogroups,
     /// The changes that the agent has yet to be sent.
     updates: Vec<Progress>,
@@ -78,8 +73,7 @@ impl Processes {
             starting: BTreeSet::new(),
             just_begun: Vec::new(),
             by_pid: HashMap::new(),
-            draining: BTreeSet::new(),
-            recheck_at: None,
+            draining: Draining::default(),
             deadlines: BTreeSet::new(),
             stops: Vec::new(),
             to_stop_by_signal: BTreeSet::new(),
@@ -87,7 +81,6 @@ impl Processes {
             writers: Writers::new(),
             pending: FuturesUnordered::new(),
             tags: Tags::new(),
-            sweeper: Sweeper::default(),
             autogroups: Autogroups::default(),
             updates: Vec::new(),
         };
@@ -111,10 +104,7 @@ impl Processes {
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         let own = self.deadlines.first().map(|&(at, _)| at);
-        [own, self.sweeper.due_at(), self.recheck_at, self.autogroups.due_at()]
-            .into_iter()
-            .flatten()
-            .min()
+        [own, self.draining.next_deadline(), self.autogroups.due_at()].into_iter().flatten().min()
     }
 
     /// Waits until another thread has finished something, for [`Self::take_in`]. It is safe to cancel.
@@ -148,7 +138,7 @@ impl Processes {
             },
             // The task has ended without waiting for its start, which may have made the cgroup since.
             Done::Start { cgroup, .. } => {
-                self.sweeper.suspect();
+                self.draining.suspect_strays();
                 if let Some(cgroup) = cgroup {
                     // Its process may still be on its way out.
                     tokio::spawn(sleep(DYING_TIME).map(move |()| cgroup.remove()));
@@ -167,7 +157,10 @@ impl Processes {
         }
         self.reap();
         let now = Instant::now();
-        self.end_drained(now);
+        let living = Living { starting: &self.starting, by_pid: &self.by_pid, tags: &self.tags };
+        for id in self.draining.take_gone(&mut self.tasks, &living, now) {
+            self.end(&id);
+        }
         self.autogroups.advance(|pid| self.by_pid.contains_key(&pid), now);
         while let Some((_, id)) = self.deadlines.first().filter(|&&(at, _)| at <= now).cloned() {
             self.set_deadline(&id, None);
@@ -292,7 +285,7 @@ impl Processes {
         let task = self.task(&id);
         // A start that was called off fails for that reason alone.
         (task.start, task.outcome) = (None, task.progress.stop.is_none().then_some(outcome));
-        self.draining.insert(id);
+        self.draining.add(id);
     }
 
     /// Ends a task that has been stopped, without waiting for its start.
@@ -433,7 +426,7 @@ impl Processes {
             match reap() {
                 Reaped::Child(pid, outcome, consumed) => self.note_exit(pid, outcome, consumed),
                 Reaped::NoneHasExited => return,
-                Reaped::Childless => return self.sweeper.note_childless(),
+                Reaped::Childless => return self.draining.note_childless(),
             }
         }
     }
@@ -445,83 +438,18 @@ impl Processes {
             if task.progress.stop.is_none() {
                 task.kill();
             }
-            self.draining.insert(id);
-        } else if let Some(id) = self.starting.iter().find(|id| self.pid_of_start(id) == Some(pid))
+            self.draining.add(id);
+        } else if let Some(id) =
+            self.starting.iter().find(|id| self.tasks[*id].pid_of_start() == Some(pid))
             && let Some(Task { start: Some(start), .. }) = self.tasks.get_mut(id)
         {
             start.early_exit = Some((outcome, consumed));
         }
-        if !self.draining.is_empty() || self.sweeper.has_killed() {
-            self.sweeper.suspect();
-        }
-    }
-
-    fn pid_of_start(&self, id: &str) -> Option<Pid> {
-        self.tasks[id].start.as_ref().and_then(Start::pid)
-    }
-
-    /// Ends the draining tasks that have no process left.
-    ///
-    /// A cgroup says exactly when that is. Without one, a task ends only when the keeper has no strays at all.
-    fn end_drained(&mut self, now: Instant) {
-        for id in &self.draining {
-            let task = self.tasks.get_mut(id).expect("a task is kept until it has ended");
-            task.groups.retain(|&group| test_kill_process_group(group).is_ok());
-            if task.groups.is_empty() && task.drained_at.is_none() {
-                task.drained_at = Some(now);
-                task.kill();
-                self.sweeper.suspect();
-            }
-        }
-        if self.sweeper.due_at().is_some_and(|at| at <= Instant::now()) {
-            let mut sweeper = std::mem::take(&mut self.sweeper);
-            let occupied = self.draining.iter().flat_map(|id| &self.tasks[id].groups).collect();
-            sweeper.sweep(|pid| self.is_stray(pid, &occupied));
-            self.sweeper = sweeper;
-        }
-        for id in self.draining.clone() {
-            let task = &self.tasks[&id];
-            let is_gone = |drained_at| match &task.cgroup {
-                Some(confinement) => confinement.cgroup().is_empty(),
-                None => self.sweeper.is_clean(now) || drained_at + DYING_TIME <= now,
-            };
-            if task.drained_at.is_some_and(is_gone) {
-                self.end(&id);
-            }
-        }
-        self.recheck_at = (!self.draining.is_empty()).then(|| now + RECHECK_EVERY);
-    }
-
-    /// Whether a child of the keeper belongs to no task that lives. `occupied` are the groups of the draining tasks.
-    fn is_stray(&self, pid: Pid, occupied: &HashSet<&Pid>) -> bool {
-        if self.by_pid.contains_key(&pid) {
-            return false;
-        }
-        let (Ok(group), Ok(session)) = (getpgid(Some(pid)), getsid(Some(pid))) else {
-            return false;
-        };
-        // A process that is being started is in the keeper's own session at first.
-        let is_accounted_for = occupied.contains(&group)
-            || session == getpid()
-            || self.by_pid.contains_key(&session)
-            || self.starting.iter().any(|id| self.pid_of_start(id) == Some(session));
-        let Some(orphan) = Process::read(pid).filter(|_| !is_accounted_for) else { return false };
-        let has_session = |id: &String| self.tasks[id].progress.pid == session.as_raw_pid();
-        let mut living = self.by_pid.values().chain(&self.starting);
-        match orphan.tag.filter(|&tag| self.tags.is_own(tag)) {
-            Some(tag) => !living.any(|id| self.tasks[id].progress.tag == tag),
-            None if self.draining.iter().any(has_session) => true,
-            // It has shed both its session and its tag, so it may belong to any task that is older than it.
-            None => {
-                let mut leaders = self.by_pid.keys().filter_map(|&leader| Process::read(leader));
-                !leaders.any(|leader| leader.started <= orphan.started)
-            }
-        }
+        self.draining.note_exit();
     }
 
     fn end(&mut self, id: &str) {
         self.set_deadline(id, None);
-        self.draining.remove(id);
         let task = self.tasks.get_mut(id).expect("a task is kept until it has ended");
         let end = task.close();
         match task.wind_up(self.writers.pool()) {

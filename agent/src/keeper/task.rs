@@ -105,6 +105,11 @@ impl Task {
         Self { progress, record, ..Self::default() }
     }
 
+    /// The process of a start that is under way.
+    pub(super) fn pid_of_start(&self) -> Option<Pid> {
+        self.start.as_ref().and_then(Start::pid)
+    }
+
     pub(super) fn lineage(&self) -> Lineage {
         Lineage { leader: self.progress.pid, tag: self.progress.tag }
     }

@@ -317,3 +317,19 @@ impl Archive {
         self.folder.join(format!("{}-{number:06}.gz", term.0))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn missing_first_segments_are_damage_unless_the_leader_is_known_to_have_dropped_them() {
+        let data_dir = tempfile::tempdir().unwrap();
+        let (archive, now) = (Archive::at(data_dir.path(), "history"), SystemTime::now());
+        archive.write((Term(1), 3), 0, b"entries", now).unwrap();
+        assert!(archive.listed(Term(1))[0].follows_a_hole);
+        archive.marks().close(|_| false, now.into());
+        archive.marks().add(Gap::new(GapCause::Retention, Time::default(), now.into()));
+        assert!(!archive.listed(Term(1))[0].follows_a_hole);
+    }
+}

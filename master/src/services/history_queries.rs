@@ -281,4 +281,18 @@ mod tests {
         drop(turn);
         assert_eq!(waiting.await, Code::NotFound);
     }
+
+    #[test]
+    fn a_job_is_told_of_a_takeover_only_if_the_standby_had_long_been_behind() {
+        let at = |seconds: u64| Time::from_micros(seconds * 1_000_000);
+        let told = |frameworks: Option<Vec<FrameworkId>>| {
+            [5, 60].map(|seconds| {
+                let (frameworks, asked) = (frameworks.clone(), at(0)..=at(100));
+                let scope = Scope { since: at(0), frameworks, asked, gaps: Arc::default() };
+                scope.note(vec![Gap::new(GapCause::Takeover, at(10), at(10 + seconds))]);
+                !scope.gaps().is_empty()
+            })
+        };
+        assert_eq!([told(Some(Vec::new())), told(None)], [[false, true], [true, true]]);
+    }
 }

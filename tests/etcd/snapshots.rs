@@ -4,7 +4,7 @@ use std::fs;
 
 use rustix::process::Signal;
 
-use super::rig::{Etcd, Master, kill_leader};
+use super::rig::{Etcd, Master, kill_leader, leader};
 use crate::harness::{Cluster, UNTIL_GO, is_alive, number, until_eq};
 
 fn save(cluster: &Cluster, etcd: &Etcd) {
@@ -78,4 +78,27 @@ fn a_master_that_only_stood_by_knows_the_terms_that_a_snapshot_lacks() {
     restore(&cluster, &mut etcd);
     until_told(&cluster);
     assert!(number(&cluster.json("status")["term"]) > 4_000_000_001.0);
+}
+
+#[test]
+#[ignore = "it needs etcd"]
+fn a_replaced_leader_that_a_snapshot_gives_its_key_back_does_not_go_on_in_its_old_term() {
+    let mut cluster = Cluster::unstarted();
+    let mut etcd = Etcd::plain(&cluster);
+    let masters = [0, 1].map(|number| Master::start(&cluster, number, &etcd.url));
+    until_eq(2, || cluster.access().masters.len());
+    cluster.agents.push(cluster.start_agent("a --tethered --resources cpus=2,mem=4GiB"));
+    cluster.until_connected(1);
+    masters[0].process.freeze();
+    save(&cluster, &etcd);
+    until_eq(masters[1].address.clone(), || leader(&cluster, ""));
+    // From now on the agent refuses the first term.
+    cluster.until_connected(1);
+    let term = number(&cluster.json("status")["term"]);
+
+    restore(&cluster, &mut etcd);
+    masters[0].process.signal(Signal::CONT);
+    until_told(&cluster);
+    assert!(number(&cluster.json("status")["term"]) > term);
+    assert_eq!(cluster.ok("run -- echo well"), "well\n");
 }

@@ -10,24 +10,22 @@ use super::{ElectionView, LeaderKey, LeaderKeyId, Member};
 use crate::error::Error;
 use crate::etcd::wire::{Compare, Op, TxnRequest};
 use crate::etcd::{Etcd, Timeouts, keys};
+use crate::stores::HighWaterMark;
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 pub(crate) struct Candidate {
     etcd: Etcd,
-    /// This master's [`Member`], as JSON.
-    member: Vec<u8>,
+    member: Member,
+    /// Where the member's term comes from.
+    high_water: Option<HighWaterMark>,
     lease: Option<i64>,
 }
 
 impl Candidate {
-    pub(crate) fn new(etcd: Etcd, member: &Member) -> Self {
-        Self {
-            etcd,
-            member: serde_json::to_vec(member).expect("it has only text keys"),
-            lease: None,
-        }
+    pub(crate) fn new(etcd: Etcd, member: Member, high_water: Option<HighWaterMark>) -> Self {
+        Self { etcd, member, high_water, lease: None }
     }
 
     /// Takes part in the election, and keeps `view` up to date, until the future is dropped.
@@ -64,12 +62,17 @@ impl Candidate {
         let (lease, until) = self.hold_lease().await?;
         let member_key = format!("{}{lease:x}", keys::MASTERS);
         let mut found = self.etcd.read(keys::ELECTION, Timeouts::SHORT).await?;
-        let put =
-            |etcd: &Etcd, name| Op::put(etcd.key(keys::ELECTION, name), self.member.clone(), lease);
-        if !found.contains_key(&member_key) {
+        let own = self.announcement();
+        let put = |etcd: &Etcd, name| Op::put(etcd.key(keys::ELECTION, name), own.clone(), lease);
+        let announced = found.get(&member_key).map(|key| &key.value);
+        if announced != Some(&own) {
             let request =
                 TxnRequest { compare: Vec::new(), success: vec![put(&self.etcd, &member_key)] };
-            self.etcd.transact(|| request.clone(), Timeouts::LONG).await?;
+            match self.etcd.transact(|| request.clone(), Timeouts::LONG).await {
+                // A member goes on with an old announcement, or a full etcd would hide the leader from it.
+                Err(Error::EtcdFull) if announced.is_some() => {}
+                outcome => drop(outcome?),
+            }
         }
         if !found.contains_key(keys::LEADER) {
             let request = TxnRequest {
@@ -94,6 +97,14 @@ impl Candidate {
             others: found.values().map(|key| member(&key.value)).collect(),
             etcd_error: None,
         })
+    }
+
+    /// This master's [`Member`] as it is now, in JSON.
+    fn announcement(&mut self) -> Vec<u8> {
+        if let Some((cluster, term)) = self.high_water.as_ref().map(HighWaterMark::latest_term) {
+            (self.member.cluster, self.member.term) = (cluster, term.0);
+        }
+        serde_json::to_vec(&self.member).expect("it has only text keys")
     }
 
     /// Returns the lease's id and when it runs out. That is counted from before the request, so this

@@ -1,5 +1,6 @@
 //! What a master knows of the election.
 
+use offerd_model::Term;
 use offerd_proto::MasterAddress;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -24,6 +25,9 @@ pub(crate) struct Member {
     pub(crate) version: String,
     /// The credentials of its access files. Only the leader can write the store, so it stores them.
     pub(crate) credentials: Credentials,
+    /// The latest term that it has seen, and the id of that term's cluster. Release 0.2 leaves them out.
+    pub(crate) term: u64,
+    pub(crate) cluster: String,
 }
 
 /// What a master last read from etcd. While etcd is away, only `etcd_error` changes.
@@ -47,6 +51,21 @@ impl ElectionView {
     /// The leader key, if this master holds it.
     pub(crate) fn own_key(&self) -> Option<LeaderKeyId> {
         self.leader_key.as_ref().filter(|key| key.own_until.is_some()).map(|key| key.id)
+    }
+
+    /// As [`Self::own_key`], unless the view is so old that the key's lease may have run out.
+    pub(crate) fn own_key_while_leased(&self) -> Option<LeaderKeyId> {
+        let key = self.leader_key.as_ref()?;
+        (key.own_until? > Instant::now()).then_some(key.id)
+    }
+
+    /// The latest term of this cluster that any other master has seen.
+    pub(crate) fn latest_term_in(&self, cluster: &str) -> Option<Term> {
+        self.others
+            .iter()
+            .filter(|other| other.cluster == cluster)
+            .map(|other| Term(other.term))
+            .max()
     }
 
     /// The leader key, if another master holds it.

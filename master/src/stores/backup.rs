@@ -102,7 +102,7 @@ impl Backup {
             return Err(Error::MastersRunning(place));
         }
         let (mut candidate, view) =
-            (Candidate::new(etcd.clone(), &Member::default()), watch::Sender::default());
+            (Candidate::new(etcd.clone(), Member::default(), None), watch::Sender::default());
         let write = async {
             let mut views = view.subscribe();
             let is_decided =

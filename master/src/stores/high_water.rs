@@ -6,6 +6,7 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use offerd_model::Term;
 use serde::{Deserialize, Serialize};
 
 use crate::records::Position;
@@ -39,6 +40,12 @@ impl HighWaterMark {
 
     pub(crate) fn of(&self, cluster: &str) -> Position {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).mark.of(cluster)
+    }
+
+    /// The id of the cluster that the mark is for, and its term.
+    pub(crate) fn latest_term(&self) -> (String, Term) {
+        let mark = &self.0.lock().unwrap_or_else(PoisonError::into_inner).mark;
+        (mark.cluster.clone(), mark.position.term())
     }
 
     /// The store must have reached `position` durably. If the file cannot be written, the mark still

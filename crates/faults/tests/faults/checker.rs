@@ -43,7 +43,7 @@ pub(crate) struct Checker {
     /// The latest term when the store was last restored. What the masters up to it have acknowledged may be gone.
     pub(crate) restored_in: Option<Term>,
     restored_at: Time,
-    /// The frameworks that one of those masters has taken since.
+    /// The frameworks that an earlier master than that has taken since, because a snapshot gave it the leader key back.
     subscribed_in_split: BTreeSet<FrameworkId>,
     /// The agents that an operator has tried to remove.
     removals: BTreeSet<AgentName>,
@@ -115,7 +115,7 @@ impl Checker {
     }
 
     /// A framework has heard of an end.
-    pub(crate) fn note_end(&mut self, task: &TaskUpdate) -> Verdict {
+    pub(crate) fn note_end(&mut self, framework: FrameworkId, task: &TaskUpdate) -> Verdict {
         self.count(task.status.state.as_str());
         if task.status.reason == Some(Reason::Drained) {
             self.count("drained");
@@ -123,7 +123,11 @@ impl Checker {
         require(task.status.reason != Some(Reason::InvalidLaunch), || {
             format!("{} was {}", task.id, task.status)
         })?;
-        if task.status.state != TaskState::NeverStarted {
+        // In a split, each master can have its own process of a framework. One then asks after a task whose end the
+        // other has acknowledged, and which the agent has therefore forgotten.
+        if task.status.state != TaskState::NeverStarted
+            || self.subscribed_in_split.contains(&framework)
+        {
             return Ok(());
         }
         self.never_started.insert(task.launch);
@@ -219,7 +223,7 @@ impl Checker {
         incarnation: u64,
         is_job: bool,
     ) {
-        if !self.is_durable(term) {
+        if Some(term) < self.restored_in {
             self.subscribed_in_split.insert(id);
         }
         // An incarnation is the time of its takeover.

@@ -265,7 +265,7 @@ impl World {
             }
             if task.status.state.is_terminal() {
                 ended.insert(task.launch);
-                self.checker.note_end(task)?;
+                self.checker.note_end(id, task)?;
             }
         }
         match (work, event) {

@@ -132,11 +132,13 @@ impl World {
         self.after(0..3000, Step::CheckStore(leader));
     }
 
-    /// A leader that finds the store behind stands down. The key of one that has gone lapses.
+    /// A leader stands down if it finds the store behind, or another master announces a later term. The key of one that
+    /// has gone lapses.
     pub(crate) fn check_store(&mut self, term: Term) -> Verdict {
-        if self.store.leader != term
-            || (self.masters.contains_key(&term) && !self.has_gone_back(term))
-        {
+        let is_sound = self.masters.contains_key(&term)
+            && !self.has_gone_back(term)
+            && term == self.store.high_water.term();
+        if self.store.leader != term || is_sound {
             return Ok(());
         }
         self.after(0..2000, Step::Elect);

@@ -16,6 +16,7 @@ use crate::stores::{Extent, Fenced, Store};
 
 pub(super) struct ElectedTerm {
     leadership: Leadership,
+    leader_key: LeaderKeyId,
     status: watch::Sender<LeaderStatus>,
     connections: ConnectionQueue,
     /// A suspended leader cannot ask etcd whether it has been replaced, so it asks the other masters.
@@ -54,11 +55,15 @@ impl ElectedTerm {
         )
         .await?;
         tracing::info!(term = leadership.term().0, "this master leads");
-        Ok(Self { leadership, status, connections, successor: None })
+        Ok(Self { leadership, leader_key, status, connections, successor: None })
     }
 
     pub(super) fn number(&self) -> Term {
         self.leadership.term()
+    }
+
+    pub(super) fn leader_key(&self) -> LeaderKeyId {
+        self.leader_key
     }
 
     /// The way in to this term's server.

@@ -58,6 +58,10 @@ impl Membership {
         self.tokens.credentials()
     }
 
+    pub(super) fn cluster_id(&self) -> Option<&str> {
+        self.cluster_id.as_deref()
+    }
+
     pub(super) fn found_authority(&self) -> Option<&Authority> {
         self.found.as_ref()
     }

@@ -4,6 +4,9 @@
 //! but starts nothing and takes no changes. So a short outage of etcd costs the cluster nothing. The
 //! leader steps down when it learns, from etcd or from the other masters, that another has taken over. It
 //! also steps down if etcd has gone back in time, and then begins a new term if it still has the leader key.
+//!
+//! A snapshot of etcd can give the key back to a leader that had been replaced and had not noticed. To that leader
+//! nothing seems to have happened but an outage. So each master announces the latest term that it has seen.
 
 mod elected_term;
 mod membership;
@@ -12,6 +15,7 @@ mod standby;
 use std::convert::Infallible;
 use std::pin::pin;
 
+use offerd_model::Term;
 use tokio::net::TcpListener;
 use tokio::sync::{oneshot, watch};
 use tracing::{info, warn};
@@ -21,11 +25,11 @@ use self::membership::Membership;
 use self::standby::Standby;
 use super::LocalMaster;
 use crate::election::{
-    Candidate, ConnectionQueue, Destination, ElectionView, LeaderKey, LeaderKeyId, LeaderProxy,
-    Member,
+    Candidate, ConnectionQueue, Destination, ElectionView, LeaderKey, LeaderProxy, Member,
 };
 use crate::error::Error;
 use crate::etcd::Etcd;
+use crate::records::Position;
 use crate::services;
 use crate::tls::Authority;
 
@@ -46,8 +50,9 @@ pub(super) async fn run(
         address: local.addresses().advertised().to_string(),
         version: offerd_model::VERSION.into(),
         credentials: membership.credentials(),
+        ..Member::default()
     };
-    let mut candidate = Candidate::new(etcd.clone(), &member);
+    let mut candidate = Candidate::new(etcd.clone(), member, Some(local.high_water().clone()));
     let (view, views) = watch::channel(ElectionView::default());
     let (resign, resigning) = oneshot::channel::<()>();
     // The candidate has a task of its own, since loading a large store must not hold up its lease.
@@ -66,7 +71,6 @@ pub(super) async fn run(
         proxy,
         refusal: watch::Sender::default(),
         term: None,
-        last_led_under: None,
         standby: Standby::default(),
     };
     let outcome = tokio::select! {
@@ -96,9 +100,6 @@ struct Replica {
     /// What a peer is told when the proxy has no leader for it.
     refusal: watch::Sender<String>,
     term: Option<ElectedTerm>,
-    /// A master begins only one term under each leader key. If it has learned from the others that it was
-    /// replaced, its view of etcd may still show the old key.
-    last_led_under: Option<LeaderKeyId>,
     standby: Standby,
 }
 
@@ -117,14 +118,21 @@ impl Replica {
             let is_replaced = match self.wait_for_change(&mut views).await {
                 Err(error @ Error::WentBack(_)) => {
                     warn!("{error}");
-                    self.last_led_under = None;
                     true
                 }
                 outcome => outcome?,
             };
             let mut view = views.borrow_and_update().clone();
-            let is_over = is_replaced || view.own_key() != self.last_led_under;
-            if let Some(term) = self.term.take_if(|_| is_over) {
+            let latest = self.membership.cluster_id().and_then(|id| view.latest_term_in(id));
+            if let Some(term) = latest {
+                self.note_term(term);
+            }
+            let is_over = |term: &mut ElectedTerm| {
+                is_replaced
+                    || view.own_key() != Some(term.leader_key())
+                    || latest > Some(term.number())
+            };
+            if let Some(term) = self.term.take_if(is_over) {
                 warn!(term = term.number().0, "this master no longer leads");
                 tokio::spawn(term.end());
             }
@@ -162,14 +170,26 @@ impl Replica {
         &mut self,
         views: &mut watch::Receiver<ElectionView>,
     ) -> Result<bool, Error> {
-        let changed = match &mut self.term {
-            Some(term) => tokio::select! {
-                changed = views.changed() => changed,
-                replaced = term.replaced() => return replaced.map(|()| true),
-            },
-            None => views.changed().await,
+        let replaced = async {
+            let Some(term) = &mut self.term else { return std::future::pending().await };
+            term.replaced().await.map(|()| term.number())
         };
-        changed.map(|()| false).map_err(|_| Error::Internal("the election has ended".into()))
+        tokio::select! {
+            changed = views.changed() => {
+                changed.map(|()| false).map_err(|_| Error::Internal("the election has ended".into()))
+            }
+            replaced = replaced => {
+                self.note_term(Term(replaced?.0 + 1));
+                Ok(true)
+            }
+        }
+    }
+
+    /// Notes that some master has begun this term or a later one. A store that is short of it has gone back.
+    fn note_term(&self, term: Term) {
+        if let Some(cluster) = self.membership.cluster_id() {
+            self.local.high_water().raise(cluster, Position::start_of(term));
+        }
     }
 
     /// Takes the steps that need etcd. After an error they are tried again with the next view.
@@ -177,12 +197,12 @@ impl Replica {
         if view.etcd_error.is_some() {
             return Ok(());
         }
-        if let Some(key) = view.own_key()
-            && self.last_led_under != Some(key)
+        // A master that has learned from the others that it was replaced may still have the old key in its view.
+        if let Some(key) = view.own_key_while_leased()
+            && self.term.is_none()
         {
             let term = ElectedTerm::begin(&self.etcd, key, view, &self.membership, &self.local);
             self.term = Some(term.await?);
-            self.last_led_under = Some(key);
         }
         if let Some(term) = &self.term {
             term.add_standby_credentials(view);

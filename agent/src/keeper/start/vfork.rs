@@ -13,6 +13,7 @@ use std::convert::Infallible;
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr;
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicI32;
 
 use rustix::fs::{Access, access};
@@ -25,6 +26,20 @@ const STACK_BYTES: usize = 256 << 10;
 const LAST_STANDARD_SIGNAL: c_int = 31;
 /// The `PATH` of a task that has none. It is glibc's default.
 const DEFAULT_PATH: &[u8] = b"/bin:/usr/bin";
+
+/// The signals that the keeper catches or ignores, all of which it has set up before its first start. Resetting the
+/// others too would be most of a child's system calls.
+static CHANGED_SIGNALS: LazyLock<Vec<c_int>> = LazyLock::new(|| {
+    let is_changed = |&signal: &c_int| {
+        // SAFETY: zeros are a valid action, and with no new action the call only reads the present one.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &raw mut action);
+            action.sa_sigaction != libc::SIG_DFL
+        }
+    };
+    (1..=LAST_STANDARD_SIGNAL).filter(is_changed).collect()
+});
 
 pub(super) struct Program<'a> {
     /// The paths at which to try the program, in order. They are worked out here since `execvpe`
@@ -78,6 +93,7 @@ struct Child<'a, 'p> {
     arguments: Vec<*const c_char>,
     variables: Vec<*const c_char>,
     prepare: &'a dyn Fn() -> Result<(), Errno>,
+    changed_signals: &'a [c_int],
     /// The place that it tried last.
     place: Cell<&'p CStr>,
     failure: Cell<Option<Failure<'p>>>,
@@ -105,6 +121,7 @@ pub(super) unsafe fn start<'a>(
         arguments: pointers(&program.arguments),
         variables: pointers(&program.variables),
         prepare,
+        changed_signals: &CHANGED_SIGNALS,
         place: Cell::new(c""),
         failure: Cell::new(None),
     };
@@ -152,7 +169,7 @@ impl<'p> Child<'_, 'p> {
     fn set_up(&self) -> Result<(), Errno> {
         // SAFETY: the child has a table of handlers of its own.
         unsafe {
-            for signal in 1..=LAST_STANDARD_SIGNAL {
+            for &signal in self.changed_signals {
                 libc::signal(signal, libc::SIG_DFL);
             }
             let mut none = std::mem::zeroed();

@@ -2,8 +2,13 @@
 //!
 //! A paused task can resume only where it is. When a busy spell ends, some agents have hours of paused work left and
 //! others have none. Such a task is revoked, so that it can start again elsewhere, by the same rule as a claim has: once
-//! the work lost is a small part of what it has gone without. A gang is judged and revoked whole.
+//! the work lost is a small part of what it has gone without.
+//!
+//! For a gang, that rule would destroy much work that was about to resume: in a busy cluster, room for a large gang keeps
+//! coming and going. So a gang has gone without only for as long as room for all of it has stayed idle. The same holds for
+//! work that has been revoked twice.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use offerd_model::Time;
@@ -12,7 +17,7 @@ use super::cost::{MOST_LOSSES, WORTH_DESTROYING};
 use super::schedule::earlier;
 use crate::books::{Action, Books, Plan};
 use crate::placement::gang_fit::{self, OtherTasks};
-use crate::primitives::{AgentKey, Amounts, CPUS, DemandKey};
+use crate::primitives::{AgentKey, Amounts, CPUS, DemandKey, GrantKey};
 use crate::quota::limits;
 use crate::state::{Change, Grant, Grounds, Losses, Posting};
 
@@ -29,6 +34,8 @@ pub(crate) struct Stranded {
     looked_at: Time,
     /// When the first of the tasks that there was room for at the last look may be revoked.
     ripens_at: Option<Time>,
+    /// The tasks that there was room for at the last look, and since which look there has been.
+    room_since: BTreeMap<GrantKey, Time>,
 }
 
 impl Stranded {
@@ -63,7 +70,7 @@ impl Stranded {
         resumptions: impl Iterator<Item = DemandKey>,
     ) -> Plan {
         let now = books.now();
-        *self = Self { looked_at: now, ..Self::default() };
+        let last = std::mem::replace(self, Self { looked_at: now, ..Self::default() });
         let agents =
             books.agents().iter().filter(|(_, agent)| agent.online && agent.free_of(CPUS) > 0);
         let mut idle: Vec<_> =
@@ -74,15 +81,25 @@ impl Stranded {
             })
             .filter_map(|key| {
                 let task = books.demand(key).resumes?;
-                Some((revocable_at(books.grant(task), now)?, task, key))
+                Some((
+                    books.grant(task).run().pauses.since? + patience(books.grant(task), now),
+                    task,
+                    key,
+                ))
             })
             .collect();
         stuck.sort_unstable();
         let mut plan = Plan::new();
-        for (at, task, key) in stuck {
+        for (mut at, task, key) in stuck {
+            let grant = books.grant(task);
             let grounds = if has_outgrown_its_agent(books, key) {
                 Grounds::AgentShrank
-            } else if take_room(books, books.grant(task), &mut idle).is_some() {
+            } else if take_room(books, grant, &mut idle).is_some() {
+                if grant.tags.gang.is_some() || grant.run().losses.count >= MOST_LOSSES {
+                    let since = last.room_since.get(&task).copied().unwrap_or(now);
+                    self.room_since.insert(task, since);
+                    at = at.max(since + patience(grant, now));
+                }
                 Grounds::Stranded
             } else {
                 continue;
@@ -112,11 +129,12 @@ fn may_move(books: &Books, key: DemandKey) -> bool {
         && limits::in_the_way(books, key).is_none()
 }
 
-/// Work that has been revoked twice also counts what it has lost. Its patience then keeps growing, so it does finish.
-fn revocable_at(task: &Grant, now: Time) -> Option<Time> {
+/// How long a task goes without before it is revoked. Work that has been revoked twice also counts what it has lost. Its
+/// patience then keeps growing, so it does finish.
+fn patience(task: &Grant, now: Time) -> Duration {
     let Losses { count, time } = task.run().losses;
-    let at_stake = task.run_time(now) + if count < MOST_LOSSES { Duration::ZERO } else { time };
-    Some(task.run().pauses.since? + at_stake.div_f64(WORTH_DESTROYING).max(SHORTEST_PAUSE))
+    let at_stake = task.run_time(now) + time * u32::from(count >= MOST_LOSSES);
+    at_stake.div_f64(WORTH_DESTROYING).max(SHORTEST_PAUSE)
 }
 
 /// Takes room for the whole of a task and its gang out of `idle`, on agents that its demand would be offered.

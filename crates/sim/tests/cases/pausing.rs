@@ -168,16 +168,20 @@ fn a_task_that_is_paused_for_four_times_as_long_as_it_ran_starts_again_where_the
 }
 
 #[test]
-fn a_paused_gang_starts_again_elsewhere_only_once_there_is_idle_room_for_all_of_it() {
+fn a_paused_gang_starts_again_elsewhere_only_once_room_for_all_of_it_has_stayed_idle() {
     let mut case = Case::with_agents(1, "cpus=3,mem=64GiB");
     case.job("a", "ann", placed(batch(3, SMALL), "gang 3"));
     case.guarantee("b", "cpus=2");
     case.run_for(secs(100.0));
     case.job("b", "bob", batch(2, SMALL));
     case.time_until_running("b", 2);
-    for (running, paused) in [(0, 3), (3, 0)] {
-        case.add_agent(resources("cpus=1,mem=64GiB")).unwrap();
-        case.rest();
+    for (new_agents, seconds, running, paused) in
+        [(1, HOUR, 0, 3), (1, 590.0, 0, 3), (0, 20.0, 3, 0)]
+    {
+        for _ in 0..new_agents {
+            case.add_agent(resources("cpus=1,mem=64GiB")).unwrap();
+        }
+        case.run_for(secs(seconds));
         assert_eq!((case.of("a").running, case.of("a").paused), (running, paused));
     }
 }

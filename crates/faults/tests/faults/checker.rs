@@ -45,6 +45,8 @@ pub(crate) struct Checker {
     restored_at: Time,
     /// The frameworks that an earlier master than that has taken since, because a snapshot gave it the leader key back.
     subscribed_in_split: BTreeSet<FrameworkId>,
+    /// Every incarnation that each framework has had.
+    processes: BTreeMap<FrameworkId, BTreeSet<u64>>,
     /// The agents that an operator has tried to remove.
     removals: BTreeSet<AgentName>,
 }
@@ -123,11 +125,10 @@ impl Checker {
         require(task.status.reason != Some(Reason::InvalidLaunch), || {
             format!("{} was {}", task.id, task.status)
         })?;
-        // In a split, each master can have its own process of a framework. One then asks after a task whose end the
+        // A restore can undo a takeover, and a framework then has two processes. One may ask after a task whose end the
         // other has acknowledged, and which the agent has therefore forgotten.
-        if task.status.state != TaskState::NeverStarted
-            || self.subscribed_in_split.contains(&framework)
-        {
+        let may_be_shared = self.restored_in.is_some() && self.processes[&framework].len() > 1;
+        if task.status.state != TaskState::NeverStarted || may_be_shared {
             return Ok(());
         }
         self.never_started.insert(task.launch);
@@ -223,6 +224,7 @@ impl Checker {
         incarnation: u64,
         is_job: bool,
     ) {
+        self.processes.entry(id).or_default().insert(incarnation);
         if Some(term) < self.restored_in {
             self.subscribed_in_split.insert(id);
         }

@@ -20,6 +20,7 @@
 //! | `stores` | The embedded store and the one in etcd, the artifact store, and backups |
 //! | `election` | Who leads, and the proxy through which a standby passes connections to the leader |
 //! | `etcd` | A client for the few calls of etcd that the master needs |
+//! | `high_water` | How far this master has seen its store get, which shows if the store goes back in time |
 //! | `records` | The stored format |
 //! | `tls` | The cluster's certificate authority, and an operator's own certificates |
 //! | `quota` | Each role's part of a bound that all share |
@@ -32,6 +33,7 @@ mod driver;
 mod election;
 mod error;
 mod etcd;
+mod high_water;
 mod history;
 mod monitoring;
 mod quota;

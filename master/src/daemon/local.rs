@@ -7,9 +7,10 @@ use tonic::transport::Identity;
 
 use crate::access::Addresses;
 use crate::error::Error;
+use crate::high_water::HighWaterMark;
 use crate::history::Archives;
 use crate::monitoring::LeaderMetrics;
-use crate::stores::{DataDir, HighWaterMark};
+use crate::stores::DataDir;
 use crate::tls::{Authority, Certificate, Trust};
 
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use super::{ElectionView, LeaderKey, LeaderKeyId, Member};
 use crate::error::Error;
 use crate::etcd::wire::{Compare, Op, TxnRequest};
 use crate::etcd::{Etcd, Timeouts, keys};
-use crate::stores::HighWaterMark;
+use crate::high_water::HighWaterMark;
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
 

@@ -4,8 +4,9 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::{Embedded, HighWaterMark};
+use super::Embedded;
 use crate::error::Error;
+use crate::high_water::HighWaterMark;
 
 const STORE: &str = "store.redb";
 const HIGH_WATER_MARK: &str = "store-position";

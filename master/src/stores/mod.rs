@@ -10,7 +10,6 @@ mod data_dir;
 mod embedded;
 mod fenced;
 mod health;
-mod high_water;
 mod shared;
 mod space;
 
@@ -23,7 +22,6 @@ pub(crate) use self::data_dir::DataDir;
 pub(crate) use self::embedded::Embedded;
 pub(crate) use self::fenced::{Fenced, read_some as read_from_etcd};
 pub(crate) use self::health::StoreHealth;
-pub(crate) use self::high_water::HighWaterMark;
 pub(crate) use self::shared::SharedStore;
 use self::space::SpaceGauge;
 use crate::error::Error;

@@ -6,10 +6,11 @@ use std::time::Duration;
 use tokio::sync::{Mutex, watch};
 
 use super::space::SpaceGauge;
-use super::{Extent, HighWaterMark, Store, StoreHealth, fenced};
+use super::{Extent, Store, StoreHealth, fenced};
 use crate::election::LeaderStatus;
 use crate::error::Error;
 use crate::etcd::Etcd;
+use crate::high_water::HighWaterMark;
 use crate::records::{Contents, Entries, Position, Write};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);

@@ -9,9 +9,10 @@ use super::Membership;
 use crate::daemon::LocalMaster;
 use crate::election::{ElectionView, LeaderKeyId};
 use crate::etcd::Etcd;
+use crate::high_water::HighWaterMark;
 use crate::history;
 use crate::records::{POSITION, Position};
-use crate::stores::{HighWaterMark, read_from_etcd};
+use crate::stores::read_from_etcd;
 
 const READ_POSITION_EVERY: Duration = Duration::from_millis(250);
 

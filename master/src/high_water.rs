@@ -33,7 +33,7 @@ struct Mark {
 
 impl HighWaterMark {
     /// If the file is missing or garbled, nothing has been seen.
-    pub(super) fn load(path: PathBuf) -> Self {
+    pub(crate) fn load(path: PathBuf) -> Self {
         let mark = fs::read(&path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
         Self(Arc::new(Mutex::new(MarkFile { path, mark: mark.unwrap_or_default() })))
     }

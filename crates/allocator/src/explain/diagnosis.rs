@@ -113,11 +113,17 @@ pub(crate) fn diagnose(
     }
 }
 
+/// Whether an agent that meets the demand's musts is in service, and would stay so for long enough.
+fn has_open_agent(books: &Books, key: DemandKey) -> bool {
+    let allowed = &books.fit(books.demand(key).loosest()).allowed;
+    allowed.cycle(0, &[books.agents().offline(), books.closed_to(key)]).next().is_some()
+}
+
 fn drained(books: &Books, key: DemandKey) -> Vec<AgentKey> {
-    let (allowed, closed) = (&books.fit(books.demand(key).loosest()).allowed, books.closed_to(key));
-    if allowed.cycle(0, &[books.agents().offline(), closed]).next().is_some() {
+    if has_open_agent(books, key) {
         return Vec::new();
     }
+    let (allowed, closed) = (&books.fit(books.demand(key).loosest()).allowed, books.closed_to(key));
     allowed
         .iter()
         .filter(|&agent| closed.contains(agent) || books.agent(agent).absence == Absence::Draining)
@@ -176,7 +182,7 @@ fn wait(
         }
         _ if !offers.is_servable(books, key) => (Wait::Nothing, None),
         _ if !demand.holds.is_empty() => (Wait::Victims, None),
-        _ if demand.status == Status::Behind => (Wait::Queue, None),
+        _ if demand.status == Status::Behind && has_open_agent(books, key) => (Wait::Queue, None),
         _ if is_patient => (Wait::Patience, None),
         _ if books.gathering_of(key).is_some() && ripens_at.is_none() => {
             (Wait::Gathering, revocation.gathers_until(key))

@@ -140,6 +140,22 @@ fn a_persons_second_gang_waits_for_the_first_until_max_wait() {
 }
 
 #[test]
+fn a_job_that_no_agent_would_take_is_not_told_that_it_waits_for_its_turn() {
+    let mut case = Case::with_agents(1, "cpus=4");
+    case.drain("agent-0", |_| {});
+    for _ in 0..3 {
+        case.job("a", "ann", batch(1, "cpus=1"));
+    }
+    case.run_for(secs(10.0));
+    let demands = case.explain("a").demands;
+    assert_eq!(demands.len(), 3);
+    for demand in demands {
+        assert_eq!((demand.wait, &*demand.summary), (Wait::Room, "every agent is draining"));
+        assert!(demand.advice[0].contains("offerd agent resume"), "{:?}", demand.advice);
+    }
+}
+
+#[test]
 fn a_persons_jobs_do_not_trade_room_back_and_forth_after_max_wait() {
     // One large task would take two small ones, and leave that job with less than its own.
     let mut case = Case::with_agents(1, "cpus=4");

@@ -147,7 +147,11 @@ impl Scheduler {
 
     /// Does what is due. Call it at the start, after each of the other methods, and at the next deadline.
     pub fn advance(&mut self, session: &mut impl Session, now: Time) -> Result<(), Error> {
+        let waiting = self.batch.waiting();
         self.batch.advance(now);
+        if self.batch.waiting() > waiting {
+            self.explain_timer.note_retry(now);
+        }
         if let Some(patience) = self.patience {
             self.unreachable.advance(patience, now);
         }
@@ -321,5 +325,71 @@ fn check_gang(job: &Job) -> Result<(), Invalid> {
             ACCEPT_BYTES >> 20
         ))),
         _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use offerd_model::{Class, Status, TaskUpdateParts};
+
+    use super::*;
+
+    /// Counts how often the job asks why it waits.
+    #[derive(Default)]
+    struct Questions(usize);
+
+    impl Session for Questions {
+        fn set_demand(&mut self, _: Demand) -> Result<(), Error> {
+            Ok(())
+        }
+        fn accept(&mut self, _: &[Offer], _: Vec<TaskSpec>) -> Result<(), Error> {
+            Ok(())
+        }
+        fn withdraw_demand(&mut self, _: &DemandId) {}
+        fn explain(&mut self, _: &DemandId) {
+            self.0 += 1;
+        }
+        fn decline(&mut self, _: &Offer, _: Duration) {}
+        fn kill(&mut self, _: LaunchId, _: Option<Duration>) {}
+        fn open_launches(&self) -> Vec<LaunchId> {
+            Vec::new()
+        }
+    }
+
+    fn launch_and_fail(job: &mut Scheduler, session: &mut Questions, now: Time) {
+        let index = job.batch.launch(|_| false).unwrap();
+        let update = TaskUpdateParts {
+            id: "t1-1".parse().unwrap(),
+            launch: LaunchId(1),
+            name: String::new(),
+            index,
+            demand: job.demand.id.clone(),
+            agent: None,
+            host: String::new(),
+            draining: false,
+            ports: Vec::new(),
+            class: Class::Revocable,
+            allocated: job.job.shape.clone(),
+            status: Status::new(TaskState::Failed, now),
+            paused: false,
+        };
+        job.updated(&update.into(), session, now);
+    }
+
+    /// An answer that it waits for nothing would keep the job from asking again for a minute.
+    #[test]
+    fn a_job_asks_why_it_waits_a_second_after_a_back_off_and_not_at_its_end() {
+        let mut now = Time::from_micros(1);
+        let mut spec = Job::new(TaskSpec::new(["false"]), "cpus=1".parse().unwrap(), 1);
+        spec.retries = 10;
+        let (mut job, mut session) = (Scheduler::new(spec, now).unwrap(), Questions::default());
+        for _ in 0..6 {
+            launch_and_fail(&mut job, &mut session, now);
+            now = job.batch.next_deadline().unwrap_or(now);
+            job.advance(&mut session, now).unwrap();
+        }
+        assert_eq!(session.0, 0);
+        job.advance(&mut session, now + Duration::from_secs(1)).unwrap();
+        assert_eq!(session.0, 1);
     }
 }

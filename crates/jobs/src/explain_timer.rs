@@ -46,7 +46,7 @@ impl ExplainTimer {
         self.wait(if self.has_asked { self.longest_gap } else { FIRST_GAP }, now);
     }
 
-    /// A task has begun to wait for room to run again in, which is no reason to ask at once.
+    /// A task is to be retried, or its back-off has ended. An offer is likely soon, so the job does not ask at once.
     pub(crate) fn note_retry(&mut self, now: Time) {
         self.next_at = self.next_at.max(now + FIRST_GAP);
     }

@@ -18,7 +18,7 @@ const POLL_EVERY: Duration = Duration::from_millis(200);
 pub(crate) struct Candidate {
     etcd: Etcd,
     member: Member,
-    /// Where the member's term comes from.
+    /// Has the latest term, which the member announces. `offerd master restore` has none.
     high_water: Option<HighWaterMark>,
     lease: Option<i64>,
 }

@@ -5,8 +5,8 @@
 //! the work lost is a small part of what it has gone without.
 //!
 //! For a gang, that rule would destroy much work that was about to resume: in a busy cluster, room for a large gang keeps
-//! coming and going. So a gang has gone without only for as long as room for all of it has stayed idle. The same holds for
-//! work that has been revoked twice.
+//! coming and going. So a gang's wait counts only while room for all of it stays idle. The same holds for
+//! a task that has been revoked twice.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -34,7 +34,7 @@ pub(crate) struct Stranded {
     looked_at: Time,
     /// When the first of the tasks that there was room for at the last look may be revoked.
     ripens_at: Option<Time>,
-    /// The tasks that there was room for at the last look, and since which look there has been.
+    /// The tasks that there was room for at the last look, each with when that room was first seen.
     room_since: BTreeMap<GrantKey, Time>,
 }
 
@@ -129,8 +129,8 @@ fn may_move(books: &Books, key: DemandKey) -> bool {
         && limits::in_the_way(books, key).is_none()
 }
 
-/// How long a task goes without before it is revoked. Work that has been revoked twice also counts what it has lost. Its
-/// patience then keeps growing, so it does finish.
+/// How long a task stays paused before it may be revoked. If it has been revoked twice, the run time that it lost counts
+/// too. The wait then grows with each revocation, so that the task finishes in the end.
 fn patience(task: &Grant, now: Time) -> Duration {
     let Losses { count, time } = task.run().losses;
     let at_stake = task.run_time(now) + time * u32::from(count >= MOST_LOSSES);

@@ -43,7 +43,7 @@ pub(crate) struct Checker {
     /// The latest term when the store was last restored. What the masters up to it have acknowledged may be gone.
     pub(crate) restored_in: Option<Term>,
     restored_at: Time,
-    /// The frameworks that an earlier master than that has taken since, because a snapshot gave it the leader key back.
+    /// The frameworks that subscribed, after the restore, to a replaced master that the snapshot gave the leader key back to.
     subscribed_in_split: BTreeSet<FrameworkId>,
     /// Every incarnation that each framework has had.
     processes: BTreeMap<FrameworkId, BTreeSet<u64>>,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=offerd");
     println!("cargo::rerun-if-changed=internal");
-    let public = ["framework", "agent", "operator", "leader", "job", "access"]
+    let public = ["framework", "agent", "operator", "leader", "job", "access", "secret", "volume"]
         .map(|name| format!("offerd/v1/{name}.proto"));
 
     // Reflection serves only the public API.

@@ -140,7 +140,7 @@ impl Emulated {
                         .because(stop.reason, ""),
                 )?;
             }
-            Some(Action::Stop(_) | Action::Amend(_) | Action::Forget(_)) | None => {}
+            Some(_) | None => {}
         }
         Ok(())
     }

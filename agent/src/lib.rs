@@ -10,25 +10,33 @@
 //! |---|---|
 //! | `session`, `emulation` | The main loop of the real agent, and of the one for benchmarks |
 //! | `supervisor` | Measures tasks, enforces limits that no cgroup does, and lends idle resources |
+//! | `stock` | Tells the master of images and volumes, and carries out its orders about them |
 //! | `connection` | Dials the leader, and holds the stream to it |
 //! | `tasks` | Turns orders into requests to the keeper, and its answers into reports |
 //! | `task_table` | Which tasks the agent has, and which orders it obeys. It does no I/O |
+//! | `containers` | Whether this machine can run containers, and the configuration of each |
+//! | `images` | Pulls images, and keeps them unpacked |
 //! | `keeper` | The keeper's process, and the agent's handle on it |
+//! | `init` | The first process of a container |
 //! | `measure` | Reads what the machine has and what is used |
 //! | `cgroup`, `disk` | The layout of the agent's cgroups, and of its work folder |
 //! | `pool`, `lineage` | Threads for calls that can hang, and how a task's processes are recognised |
 
 mod cgroup;
 mod connection;
+mod containers;
 mod disk;
 mod emulation;
 mod error;
+mod images;
+mod init;
 mod keeper;
 mod lineage;
 mod measure;
 mod pool;
 mod pressure;
 mod session;
+mod stock;
 mod supervisor;
 #[doc(hidden)]
 pub mod task_table;
@@ -44,24 +52,29 @@ use offerd_lending::Lender;
 use offerd_model::agent::AgentSpec;
 use offerd_model::{AgentName, Attributes, CpuSpeed};
 use offerd_proto::Access;
-use offerd_resources::{Inventory, Resources};
+use offerd_resources::{Inventory, Kind, Resources, UNIT};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use connection::kept_access;
+pub use containers::{AllowedMount, ContainerConfig};
 pub use disk::Retention;
 pub use emulation::emulate;
 pub use error::Error;
+pub use images::{Mirror, Registries};
+pub use init::run_if_meant as run_container_init_if_meant;
 pub use keeper::run as run_keeper;
 pub use offerd_lending::Config as LendingConfig;
 pub use tasks::Confinement;
 
 use crate::connection::Dialer;
-use crate::disk::WorkDir;
+use crate::containers::Containers;
+use crate::disk::{Volumes, WorkDir};
+use crate::images::{ImageSettings, Images};
 use crate::keeper::KeeperConfig;
-use crate::measure::{Capacity, GpuChoice};
+use crate::measure::{Capacity, GpuChoice, GpuNames};
 use crate::session::Agent;
 use crate::supervisor::Supervisor;
-use crate::tasks::{Confiner, TaskSettings, Tasks};
+use crate::tasks::{Confiner, Provider, TaskSettings, Tasks};
 
 /// How to run an agent.
 #[derive(Debug, Clone)]
@@ -73,7 +86,8 @@ pub struct Config {
     pub name: AgentName,
     /// The folder for sandboxes, output and the keeper's socket.
     pub work_dir: PathBuf,
-    /// The arguments that make this same program call [`run_keeper`].
+    /// The arguments that make this same program call [`run_keeper`]. Before it reads any, the program must call
+    /// [`run_container_init_if_meant`].
     pub keeper_arguments: Vec<OsString>,
     /// Amounts that replace the detected ones, for the kinds that are named.
     pub resources: Inventory,
@@ -91,6 +105,8 @@ pub struct Config {
     pub confinement: Confinement,
     /// The folder of a delegated cgroup for the tasks, if that is not the agent's own.
     pub cgroup: Option<PathBuf>,
+    /// How it runs tasks that have an image.
+    pub containers: ContainerConfig,
     /// How long the files of ended tasks stay.
     pub retention: Retention,
     /// How long any one step of a task's start may take.
@@ -122,6 +138,7 @@ impl Config {
             host: host_name(),
             confinement: Confinement::default(),
             cgroup: None,
+            containers: ContainerConfig::default(),
             retention: Retention::default(),
             start_timeout: Duration::from_secs(300),
             lending: Some(LendingConfig::default()),
@@ -139,6 +156,29 @@ pub fn host_name() -> String {
 fn boot() -> u64 {
     let id = procfs::sys::kernel::random::boot_id().unwrap_or_default();
     u128::from_str_radix(&id.trim().replace('-', ""), 16).map_or(0, |id| id as u64)
+}
+
+/// Reads the images and volumes that an earlier agent has left, and tries whether containers work.
+async fn open_provider(
+    work_dir: Arc<WorkDir>,
+    config: ContainerConfig,
+    retention: Retention,
+    gpus: (GpuNames, u32),
+) -> Result<Provider, Error> {
+    /// By default, images may take this part of the disk.
+    const CACHE_PART: u64 = 5;
+    let containers = Containers::discover(&config, gpus, &work_dir).await?.into();
+    let disk_bytes =
+        rustix::fs::statvfs(work_dir.path()).map_or(0, |disk| disk.f_blocks * disk.f_frsize);
+    let images = Images::open(ImageSettings {
+        folder: work_dir.images(),
+        most_bytes: config.cache_bytes.unwrap_or(disk_bytes / CACHE_PART),
+        least_free: retention.reserve(&work_dir),
+        boot: boot(),
+        is_privileged: containers::is_privileged(),
+        registries: config.registries,
+    })?;
+    Ok(Provider { volumes: Volumes::load(work_dir.volumes()).into(), work_dir, images, containers })
 }
 
 /// Runs an agent until `stop` completes. It waits for a master that is down, and returns an error
@@ -171,6 +211,10 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     spec.validate()?;
     tracing::info!(name = %spec.name, capacity = %format_args!("{:#}", spec.capacity), work_dir = ?work_dir.path(), "agent is starting");
     tracing::info!(isolation = %spec.isolation, why = spec.isolation_reason, "confining tasks");
+    let all_gpus = (gpus.clone(), (spec.capacity.get(&Kind::GPUS) / UNIT) as u32);
+    let provider =
+        open_provider(work_dir.clone(), config.containers, config.retention, all_gpus).await?;
+    tracing::info!(containers = provider.containers.reason(), "tried a container");
 
     let keeper = KeeperConfig { arguments: config.keeper_arguments, tethered: config.tethered };
     let (cluster, own_file) =
@@ -179,10 +223,10 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     dialer.masters().admit(work_dir.term(&cluster));
     let (retention, start_timeout) = (config.retention, config.start_timeout);
     let settings = TaskSettings { keeper, confiner, gpus, ports, retention, start_timeout };
-    let tasks = Tasks::adopt(work_dir.clone(), settings, dialer.masters().clone()).await?;
+    let tasks = Tasks::adopt(provider.clone(), settings, dialer.masters().clone()).await?;
     let lender = config.lending.map(|lending| Lender::new(lending, &spec.capacity));
-    let supervisor = Supervisor::new(work_dir.clone(), retention, lender);
-    let mut agent = Agent::new(spec, dialer, cluster, work_dir, tasks, supervisor);
+    let supervisor = Supervisor::new(provider.clone(), retention, lender);
+    let mut agent = Agent::new(spec, dialer, cluster, provider, tasks, supervisor);
     let outcome = tokio::select! {
         () = stop => Ok(()),
         error = agent.run() => Err(error),

@@ -14,8 +14,9 @@ use tracing::{info, warn};
 use crate::connection::{Broken, Dialer, LinkEvent, MasterLink};
 use crate::disk::{WorkDir, output};
 use crate::error::Error;
+use crate::stock::Stockroom;
 use crate::supervisor::Supervisor;
-use crate::tasks::{Obeyed, Tasks};
+use crate::tasks::{Obeyed, Provider, Tasks};
 
 /// How often to say again that the master is still away.
 const REMIND_EVERY: Duration = Duration::from_secs(60);
@@ -31,6 +32,7 @@ pub(crate) struct Agent {
     work_dir: Arc<WorkDir>,
     tasks: Tasks,
     supervisor: Supervisor,
+    stockroom: Stockroom,
     link: MasterLink,
     backoff: Backoff,
     /// Whether any master has ever accepted its registration.
@@ -46,7 +48,7 @@ impl Agent {
         spec: AgentSpec,
         dialer: Arc<Dialer>,
         cluster: String,
-        work_dir: Arc<WorkDir>,
+        provider: Provider,
         tasks: Tasks,
         supervisor: Supervisor,
     ) -> Self {
@@ -57,7 +59,8 @@ impl Agent {
             cluster,
             kept_term: tasks.term(),
             master_version: String::new(),
-            work_dir,
+            work_dir: provider.work_dir.clone(),
+            stockroom: Stockroom::new(provider),
             tasks,
             supervisor,
             backoff: Backoff::default(),
@@ -90,6 +93,7 @@ impl Agent {
                     Err(Broken::Lost("the keeper has died, and its tasks with it".into()))
                 }
             },
+            report = self.stockroom.next() => self.link.send(encode_report(report)),
             step = self.supervisor.next() => {
                 let sample = self.supervisor.take(step, &mut self.tasks);
                 self.send_usage(sample)
@@ -108,6 +112,7 @@ impl Agent {
         if let Report::Status(id, status) = &report {
             if status.state.is_terminal() {
                 self.supervisor.note_end(&self.tasks.all()[id]);
+                self.remove_idle_volumes();
             }
             if status.output_lost > 0
                 || matches!(status.reason, Some(Reason::AgentFault | Reason::DiskFault))
@@ -119,6 +124,10 @@ impl Agent {
             }
         }
         self.link.send(encode_report(report))
+    }
+
+    fn remove_idle_volumes(&mut self) {
+        self.stockroom.remove_idle_volumes(|id| self.tasks.users_of(id).next().is_some());
     }
 
     fn send_usage(&self, sample: Option<Measurements>) -> Result<(), Broken> {
@@ -173,7 +182,8 @@ impl Agent {
             encode_registration(&spec, known),
         );
         let news = self.supervisor.first_news_of_health(&self.tasks);
-        self.send_usage(news)
+        self.send_usage(news)?;
+        self.stockroom.first_news().map_or(Ok(()), |stock| self.link.send(encode_report(stock)))
     }
 
     fn obey(&mut self, order: WireOrder) -> Result<(), Broken> {
@@ -193,6 +203,14 @@ impl Agent {
                 self.supervisor.report_afresh(every);
             }
             Obeyed::Ended(report) => self.send_status(report)?,
+            Obeyed::LookUp(lookup) => {
+                let answer = self.stockroom.look_up(lookup);
+                self.link.send_later(async move { encode_report(answer.await).remove(0) });
+            }
+            Obeyed::RemoveVolume(id) => {
+                self.stockroom.doom_volume(id);
+                self.remove_idle_volumes();
+            }
             Obeyed::Done => {}
         }
         Ok(())

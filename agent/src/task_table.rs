@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::agent::{AgentSpec, KnownTask, Order, Report, Start, Stop};
-use offerd_model::{Status, TaskId, TaskRecord, TaskState, Term, Time};
+use offerd_model::agent::{AgentSpec, KnownTask, LookUp, Order, Report, Start, Stop};
+use offerd_model::{Status, TaskId, TaskRecord, TaskState, Term, Time, VolumeId};
 
 /// An agent's tasks. `P` is what the caller knows of a task's process until the task ends.
 #[derive(Debug)]
@@ -36,6 +36,8 @@ pub enum Action {
     Amend(Arc<TaskRecord>),
     Stop(Stop),
     Forget(KnownTask),
+    LookUp(LookUp),
+    RemoveVolume(VolumeId),
 }
 
 /// The master's term is below one that the agent has seen, so the agent must leave its stream.
@@ -116,6 +118,8 @@ impl<P> TaskTable<P> {
                 Some(Action::Amend(record))
             }
             Order::Stop(stop) => Some(Action::Stop(stop)),
+            Order::LookUp(lookup) => Some(Action::LookUp(lookup)),
+            Order::RemoveVolume(id) => Some(Action::RemoveVolume(id)),
             Order::Forget(id) => {
                 let mut ended =
                     self.tasks.extract_if(id..=id, |_, task| task.known.status.state.is_terminal());

@@ -16,6 +16,7 @@
 //! | `controllers` | Stored intent that the leader runs as ordinary frameworks: detached jobs |
 //! | `driver` | The task that owns the cluster, and the connections of its peers |
 //! | `access` | Credentials, the table of who may make which call, and the master's own access files |
+//! | `secrets` | The secrets of roles, and the keys that encrypt them |
 //! | `history` | Ended tasks and events, in files on each master's disk |
 //! | `stores` | The embedded store and the one in etcd, the artifact store, and backups |
 //! | `election` | Who leads, and the proxy through which a standby passes connections to the leader |
@@ -39,6 +40,7 @@ mod monitoring;
 mod quota;
 #[doc(hidden)]
 pub mod records;
+mod secrets;
 mod services;
 mod stores;
 mod tls;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::stream::{self, FuturesUnordered, StreamExt};
-use offerd_model::{Term, limits};
+use offerd_model::{Capabilities, Term, limits};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Streaming};
@@ -56,6 +56,8 @@ pub struct Leader {
     pub term: Option<Term>,
     /// Its release of offerd, where it gives its term.
     pub version: String,
+    /// The needs of a task that it knows. It would ignore the field behind any other.
+    pub capabilities: Capabilities,
     dialled: MasterAddress,
     own_address: Option<MasterAddress>,
     is_elected: bool,
@@ -216,6 +218,7 @@ impl Masters {
             connection,
             term,
             version,
+            capabilities: crate::convert::flat::capabilities(&greeting.capabilities, true),
             dialled,
             own_address: address.parse().ok(),
             is_elected: greeting.elected,

@@ -1,4 +1,4 @@
-//! The agent's files: the layout of its work folder, and the sandboxes and output of its tasks.
+//! The agent's files: the layout of its work folder, and the sandboxes, output and volumes of its tasks.
 
 pub(crate) mod health;
 pub(crate) mod output;
@@ -7,6 +7,7 @@ mod retention;
 pub(crate) mod segments;
 mod short_path;
 pub(crate) mod tree;
+mod volumes;
 mod work_dir;
 
 use std::fs::{self, DirBuilder, Permissions};
@@ -18,6 +19,7 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
 
 pub(crate) use self::remover::Remover;
 pub use self::retention::Retention;
+pub(crate) use self::volumes::Volumes;
 pub(crate) use self::work_dir::{WorkDir, access_file};
 
 /// Makes a folder, and any that are missing above it, so that every user can pass through them whatever the umask.
@@ -31,7 +33,7 @@ pub(crate) fn make_searchable(folder: &Path) -> io::Result<()> {
 }
 
 /// Sets a file's times to now.
-fn touch(path: &Path) {
+pub(crate) fn touch(path: &Path) {
     let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
     let now = Timestamps { last_access: now, last_modification: now };
     _ = utimensat(CWD, path, &now, AtFlags::SYMLINK_NOFOLLOW);

@@ -6,6 +6,9 @@
 //! private/term         the highest term that it has seen, and which cluster that was
 //! private/keeper.sock  the keeper's socket, and keeper.log beside it
 //! private/files/       archives of the files that tasks name, and private/staging/ their copies
+//! private/images/      the cache of unpacked images
+//! private/runs/ID/     what a task has only while it runs, and private/bundle/ a place to mount its container
+//! volumes/ID/          a volume. See `volumes.rs`
 //! tasks/ID/            a task's sandbox
 //! output/ID.out, .err  a task's output, out of the task's own reach. See `segments.rs`
 //! ```
@@ -212,6 +215,33 @@ impl WorkDir {
 
     pub(crate) fn staging(&self) -> PathBuf {
         self.path.join("private/staging")
+    }
+
+    pub(crate) fn images(&self) -> PathBuf {
+        self.path.join("private/images")
+    }
+
+    pub(crate) fn bundle(&self) -> PathBuf {
+        self.path.join("private/bundle")
+    }
+
+    pub(crate) fn runs(&self) -> PathBuf {
+        self.path.join("private/runs")
+    }
+
+    pub(crate) fn run_folder(&self, task: TaskId) -> PathBuf {
+        self.runs().join(task.to_string())
+    }
+
+    /// Makes a folder in [`Self::runs`], and the folders that every container needs if they are missing.
+    pub(crate) fn make_run_folder(&self, folder: &Path) -> io::Result<()> {
+        fs::create_dir(folder).or_else(|_| {
+            fs::create_dir_all(self.bundle()).and_then(|()| fs::create_dir_all(folder))
+        })
+    }
+
+    pub(crate) fn volumes(&self) -> PathBuf {
+        self.path.join("volumes")
     }
 
     pub(crate) fn keeper_log(&self) -> PathBuf {

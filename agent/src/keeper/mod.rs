@@ -25,4 +25,4 @@ mod task;
 
 pub(crate) use handle::{Keeper, KeeperConfig};
 pub use serve::run;
-pub(crate) use start::{SLOW_START, StartLimit};
+pub(crate) use start::{SLOW_START, StartLimit, try_container};

@@ -31,7 +31,11 @@ pub(super) struct StopPlan {
 
 /// Every field is named, so that a keeper cannot claim a new capability and then ignore its field.
 #[deny(unused_variables)]
-pub(super) fn from_spec(spec: TaskSpec, sandbox: &Path) -> (StartPlan, StopPlan) {
+pub(super) fn from_spec(
+    spec: TaskSpec,
+    sandbox: &Path,
+    is_container: bool,
+) -> (StartPlan, StopPlan) {
     let TaskSpecParts {
         command,
         cwd,
@@ -39,6 +43,11 @@ pub(super) fn from_spec(spec: TaskSpec, sandbox: &Path) -> (StartPlan, StopPlan)
         grace,
         signal_first_only,
         // The agent has turned these into the other fields of the request.
+        image: _,
+        skip_entrypoint: _,
+        mounts: _,
+        volumes: _,
+        secrets: _,
         index: _,
         env: _,
         user: _,
@@ -54,6 +63,15 @@ pub(super) fn from_spec(spec: TaskSpec, sandbox: &Path) -> (StartPlan, StopPlan)
         lends: _,
         preemption: _,
     } = spec.into();
+    if is_container {
+        // The container's first process does the rest, and passes SIGTERM on as the spec says.
+        let start = StartPlan {
+            command: vec![crate::init::NAME.to_string_lossy().into()],
+            cwd: None,
+            folder: c"/".into(),
+        };
+        return (start, StopPlan { timeout, grace, signal_first_only: true });
+    }
     let folder = cwd.as_ref().map_or(sandbox.as_os_str().as_bytes(), String::as_bytes);
     // A name with a NUL byte becomes the empty name, which no process can enter.
     let folder = CString::new(folder).unwrap_or_default();

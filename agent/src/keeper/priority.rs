@@ -40,13 +40,14 @@ pub(super) fn yield_to_all() -> Result<(), Errno> {
 /// process's own priority counts only within its session.
 #[derive(Debug, Default)]
 pub(super) struct Autogroups {
-    waiting: VecDeque<Pid>,
+    /// Each is a task's first process, and a process in one of its sessions.
+    waiting: VecDeque<(Pid, Pid)>,
     retry_at: Option<Instant>,
 }
 
 impl Autogroups {
-    pub(super) fn lower_later(&mut self, leader: Pid) {
-        self.waiting.push_back(leader);
+    pub(super) fn lower_later(&mut self, leader: Pid, sessions: Vec<Pid>) {
+        self.waiting.extend(sessions.into_iter().map(|member| (leader, member)));
     }
 
     pub(super) fn due_at(&self) -> Option<Instant> {
@@ -56,9 +57,9 @@ impl Autogroups {
     /// Lowers as many as the kernel allows now. `is_running` guards against a pid that has been reused.
     pub(super) fn advance(&mut self, is_running: impl Fn(Pid) -> bool, now: Instant) {
         self.retry_at.take_if(|at| *at <= now);
-        while let Some(&pid) = self.waiting.front().filter(|_| self.retry_at.is_none()) {
+        while let Some(&(leader, pid)) = self.waiting.front().filter(|_| self.retry_at.is_none()) {
             let path = format!("/proc/{}/autogroup", pid.as_raw_pid());
-            if is_running(pid)
+            if is_running(leader)
                 && let Err(error) = std::fs::write(path, "19")
                 && error.kind() == ErrorKind::WouldBlock
             {

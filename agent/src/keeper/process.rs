@@ -23,7 +23,7 @@ use super::pause::{Pause, stop_trees};
 use super::priority::Autogroups;
 use super::protocol::{Amend, End, Outcome, Progress, Spawn, Stop, Stopping, Unreadable, put_path};
 use super::reap::{Reaped, reap};
-use super::start::{Started, Starter};
+use super::start::{InitSocket, Started, Starter};
 use super::strays::{self, DYING_TIME};
 use super::task::{Confinement, Task, now_micros};
 use crate::cgroup::TaskCgroup;
@@ -243,7 +243,7 @@ impl Processes {
     fn note_started(
         &mut self,
         id: String,
-        Started { pid, program, output }: Started,
+        Started { pid, program, output, init, sessions }: Started,
         yields: bool,
     ) {
         self.starting.remove(&id);
@@ -251,6 +251,7 @@ impl Processes {
         let start = task.start.take().expect("it was starting");
         (task.progress.pid, task.progress.started_at) = (pid.as_raw_pid(), now_micros());
         (task.progress.waits_for, task.program, task.groups) = (String::new(), program, vec![pid]);
+        task.init = init;
         let captures = output.into_iter().map(|(pipe, files)| self.writers.capture(pipe, files));
         match captures.collect() {
             Ok(captures) => task.output = captures,
@@ -274,7 +275,7 @@ impl Processes {
             None => {}
         }
         if yields {
-            self.autogroups.lower_later(pid);
+            self.autogroups.lower_later(pid, sessions);
         }
     }
 
@@ -434,6 +435,7 @@ impl Processes {
     fn note_exit(&mut self, pid: Pid, outcome: Option<Outcome>, consumed: Consumed) {
         if let Some(id) = self.by_pid.remove(&pid) {
             let task = self.task(&id);
+            let outcome = task.init.take().and_then(InitSocket::outcome).or(outcome);
             (task.outcome, task.consumed, task.pause) = (outcome, consumed, None);
             if task.progress.stop.is_none() {
                 task.kill();

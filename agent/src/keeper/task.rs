@@ -15,7 +15,7 @@ use super::capture::{Capture, Tally};
 use super::pause::Pause;
 use super::plan::{StopPlan, signal_groups};
 use super::protocol::{End, Limits, OutOfMemory, Outcome, Progress};
-use super::start::{Start, script_fault};
+use super::start::{InitSocket, Start, script_fault};
 use crate::cgroup::TaskCgroup;
 use crate::lineage::Lineage;
 use crate::measure::ProcessTable;
@@ -33,6 +33,8 @@ pub(super) struct Task {
     /// Set until its program runs, or it is known that it will not.
     pub(super) start: Option<Start>,
     pub(super) program: PathBuf,
+    /// Set while a container's first process runs.
+    pub(super) init: Option<InitSocket>,
     pub(super) output: Vec<Capture>,
     pub(super) groups: Vec<Pid>,
     /// When all its process groups were first seen to be empty.

@@ -24,9 +24,11 @@ pub(crate) enum GpuChoice {
 }
 
 /// The agent's GPUs. The master knows each by its index here.
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct GpuNames {
     names: Vec<String>,
+    /// Whether they are all the machine's, so that an index here is the driver's number too.
+    are_all: bool,
     /// Their model, if it is known and all have the same.
     model: Option<String>,
 }
@@ -70,7 +72,11 @@ impl GpuChoice {
         let by_uuid =
             names.iter().map(|name| gpus.iter().find(|gpu| gpu.uuid.as_ref() == Some(name)));
         let chosen: Option<Vec<_>> = by_uuid.map(Option::<&Gpu>::cloned).collect();
-        Ok(GpuNames { model: common_model(chosen.as_ref().unwrap_or(&gpus)), names })
+        Ok(GpuNames {
+            model: common_model(chosen.as_ref().unwrap_or(&gpus)),
+            names,
+            are_all: false,
+        })
     }
 }
 
@@ -83,6 +89,7 @@ impl GpuNames {
         Self {
             names: uuids.filter(|_| are_enough).unwrap_or_else(numbers),
             model: common_model(gpus),
+            are_all: true,
         }
     }
 
@@ -93,6 +100,19 @@ impl GpuNames {
     /// What CUDA calls a GPU. One that the operator has stated beyond those that were found goes by its index.
     pub(crate) fn name(&self, index: u32) -> String {
         self.names.get(index as usize).cloned().unwrap_or_else(|| index.to_string())
+    }
+
+    /// The names by which a CDI specification may know a GPU, the surest first.
+    pub(crate) fn aliases(&self, index: u32) -> Vec<String> {
+        [self.name(index)].into_iter().chain(self.are_all.then(|| index.to_string())).collect()
+    }
+
+    /// What CUDA calls these GPUs in a container that has no others. It numbers them from 0 there.
+    pub(crate) fn names_in_container(&self, indices: &[u32]) -> Vec<String> {
+        let rename = |(place, name): (usize, String)| {
+            if name.parse::<u16>().is_ok() { place.to_string() } else { name }
+        };
+        indices.iter().map(|&index| self.name(index)).enumerate().map(rename).collect()
     }
 
     /// Adds `gpu-model`, unless it is stated, the models differ, or the name cannot be an attribute's value.
@@ -171,7 +191,7 @@ mod tests {
     }
 
     fn found(root: &Path, visible: Option<&str>, stated: Option<u64>) -> (String, Option<String>) {
-        let GpuNames { names, model } =
+        let GpuNames { names, model, .. } =
             GpuChoice::new(None, visible.map(Into::into)).resolve(root, stated).unwrap();
         (names.join(","), model)
     }

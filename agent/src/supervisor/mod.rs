@@ -8,27 +8,26 @@ mod reporting;
 mod sizes;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use offerd_lending::{EVICTION_GRACE, Host, Lender};
 use offerd_model::agent::{Health, Measurements};
-use offerd_model::{Class, Consumed, Lending, Reason, TaskId, TaskState, Time, Usage};
+use offerd_model::{Class, Consumed, Lending, Reason, TaskId, TaskState, Time, Usage, VolumeId};
 use offerd_resources::Kind;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use self::disk_watch::DiskWatch;
 use self::reporting::{Reporting, SAMPLE_EVERY};
-use self::sizes::Sizes;
+use self::sizes::{Measured, Sizes};
 use crate::disk::{Retention, WorkDir};
 use crate::measure::{Meter, Reading, Sample, Subject, cpus};
-use crate::tasks::{Task, Tasks, over_limit, remove_unused_archives};
+use crate::tasks::{Provider, Task, Tasks, over_limit, remove_unused_archives};
 
 const COLLECT_EVERY: Duration = Duration::from_secs(600);
 
 pub(crate) struct Supervisor {
-    work_dir: Arc<WorkDir>,
+    provider: Provider,
     retention: Retention,
     lender: Option<Lender>,
     started: Instant,
@@ -66,22 +65,18 @@ pub(crate) enum Step {
     Sample,
     Sampled(Box<(Meter, Sample)>),
     DiskChecked,
-    Size(TaskId, u64),
+    Size(Measured, u64),
     /// Old files have been removed, and this is when to do that next.
     Collected(Instant),
 }
 
 impl Supervisor {
-    pub(crate) fn new(
-        work_dir: Arc<WorkDir>,
-        retention: Retention,
-        lender: Option<Lender>,
-    ) -> Self {
+    pub(crate) fn new(provider: Provider, retention: Retention, lender: Option<Lender>) -> Self {
         let now = Instant::now();
         Self {
-            disk: DiskWatch::new(work_dir.clone()),
-            sizes: Sizes::new(work_dir.clone()),
-            work_dir,
+            disk: DiskWatch::new(provider.work_dir.clone()),
+            sizes: Sizes::new(provider.work_dir.clone(), provider.volumes.clone()),
+            provider,
             retention,
             lender,
             started: now,
@@ -124,11 +119,13 @@ impl Supervisor {
             Step::DiskChecked => {
                 tasks.retry_busy_ports();
                 let running = tasks.all().iter().filter(|(_, task)| task.process.is_some());
-                self.sizes.measure_due(running.map(|(&id, _)| id));
+                let volumes = self.provider.volumes.stale().into_iter().map(Measured::Volume);
+                self.sizes.measure_due(running.map(|(&id, _)| Measured::Task(id)).chain(volumes));
                 self.start_collecting(tasks);
                 return self.news_of_health(tasks);
             }
-            Step::Size(id, size) => self.check_disk(id, size, tasks),
+            Step::Size(Measured::Task(id), size) => self.check_disk(id, size, tasks),
+            Step::Size(Measured::Volume(id), size) => self.check_volume(id, size, tasks),
             Step::Collected(next_at) => self.collect_at = Some(next_at),
             Step::Sampled(sampled) => {
                 self.meter = Some(sampled.0);
@@ -267,7 +264,8 @@ impl Supervisor {
     /// Removes old files if that is due, or if the disk is low.
     fn start_collecting(&mut self, tasks: &Tasks) {
         let Some(due_at) = self.collect_at.take() else { return };
-        let (work_dir, retention, now) = (self.work_dir.clone(), self.retention, Instant::now());
+        let (Provider { work_dir, images, .. }, retention, now) =
+            (self.provider.clone(), self.retention, Instant::now());
         let is_low = move |work_dir: &WorkDir| retention.is_disk_low(work_dir);
         let known = tasks.all().keys().copied().collect();
         let collect = tasks.remover().collect(known, retention.keep_for, is_low, SystemTime::now());
@@ -280,10 +278,28 @@ impl Supervisor {
                 tasks => tracing::info!(tasks, "removed old sandboxes and output"),
             }
             work_dir
-                .run(move |work_dir| remove_unused_archives(work_dir, || is_low(work_dir)))
+                .run(move |work_dir| {
+                    remove_unused_archives(work_dir, || is_low(work_dir));
+                    images.trim(|| is_low(work_dir));
+                })
                 .await;
             Step::Collected(now + COLLECT_EVERY.min(retention.keep_for / 2))
         });
+    }
+
+    fn check_volume(&self, id: VolumeId, size: u64, tasks: &Tasks) {
+        let writer = tasks.users_of(id).find_map(|(task, writes)| writes.then_some(task));
+        if let (Some(volume), Some(writer)) =
+            (self.provider.volumes.note_size(id, size, writer.is_some()), writer)
+        {
+            let [size, used] =
+                [volume.size, volume.used].map(|bytes| Kind::DISK.format_rounded(bytes));
+            let why = format!(
+                "ran out of disk: volume {} holds {size}, and its files take {used}",
+                volume.name
+            );
+            tasks.stop(writer, Reason::OutOfDisk, why, tasks.all()[&writer].known.record.grace);
+        }
     }
 
     fn check_disk(&mut self, id: TaskId, size: u64, tasks: &Tasks) {

@@ -3,11 +3,15 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::Path;
 
-use offerd_model::{TaskRecord, TaskSpec};
+use offerd_model::TaskSpec;
+use offerd_model::agent::Start;
+use offerd_model::secret::SecretUse;
 use offerd_resources::{Kind, Thousandths};
 
+use crate::containers;
+use crate::images::RunConfig;
 use crate::measure::GpuNames;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -25,14 +29,19 @@ pub(super) struct Environment {
     inherited: Vec<(&'static str, OsString)>,
 }
 
-/// The paths of one task's sandbox.
-#[derive(Debug)]
-pub(super) struct SandboxPaths {
-    pub(super) on_host: PathBuf,
-    /// A short one, for `TMPDIR`.
-    pub(super) short: PathBuf,
-    /// Where it is mounted for a task whose user can reach neither of those.
-    pub(super) mount: Option<PathBuf>,
+/// Where a task runs.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Surroundings<'a> {
+    Host {
+        sandbox: &'a Path,
+        /// A short path to the sandbox, for `TMPDIR`.
+        short: &'a Path,
+        /// Where the sandbox is mounted for a task whose user can reach neither of those.
+        mount: Option<&'a Path>,
+        secret_files: Option<&'a Path>,
+    },
+    /// In a container of this image. It inherits the image's variables, and none of the agent's.
+    Container(&'a RunConfig),
 }
 
 impl Environment {
@@ -41,18 +50,49 @@ impl Environment {
         Self { user, gpus, inherited: inherited.collect() }
     }
 
+    pub(super) fn user_of<'a>(&'a self, spec: &'a TaskSpec) -> &'a str {
+        spec.user.as_ref().unwrap_or(&self.user)
+    }
+
     /// The task's whole environment, each variable as `KEY=VALUE`. The spec can replace the defaults
     /// and what is inherited, but not the variables that say what the task was given.
-    pub(super) fn variables(
-        &self,
-        task: &TaskRecord,
-        spec: &TaskSpec,
-        paths: &SandboxPaths,
-    ) -> Vec<Vec<u8>> {
-        let [sandbox, short] =
-            [&paths.on_host, &paths.short].map(|path| paths.mount.as_ref().unwrap_or(path));
-        let gpus: Vec<_> = task.gpus.iter().map(|&index| self.gpus.name(index)).collect();
-        let user = spec.user.as_ref().unwrap_or(&self.user);
+    pub(super) fn variables(&self, start: &Start, surroundings: Surroundings<'_>) -> Vec<Vec<u8>> {
+        let Start { record: task, spec, secrets } = start;
+        let (inherited, gpus, secret_files): (Vec<(&str, &OsStr)>, Vec<_>, _) = match surroundings {
+            Surroundings::Host { secret_files, .. } => (
+                self.inherited.iter().map(|(key, value)| (*key, value.as_os_str())).collect(),
+                task.gpus.iter().map(|&index| self.gpus.name(index)).collect(),
+                secret_files.unwrap_or(Path::new("")),
+            ),
+            Surroundings::Container(image) => (
+                image
+                    .env
+                    .iter()
+                    .filter_map(|own| own.split_once('='))
+                    .map(|(key, value)| (key, value.as_ref()))
+                    .collect(),
+                self.gpus.names_in_container(&task.gpus),
+                containers::SECRETS.as_ref(),
+            ),
+        };
+        let [sandbox, short] = match surroundings {
+            Surroundings::Host { sandbox, short, mount, .. } => {
+                [sandbox, short].map(|path| mount.unwrap_or(path))
+            }
+            Surroundings::Container(_) => [Path::new(containers::SANDBOX); 2],
+        };
+        let secret = |own: &'_ SecretUse| -> OsString {
+            let value =
+                secrets.as_ref().and_then(|secrets| secrets.values.get(&own.name)?.expose_text());
+            if own.as_file {
+                secret_files.join(own.name.as_str()).into()
+            } else {
+                value.unwrap_or_default().into()
+            }
+        };
+        let secrets: Vec<_> =
+            spec.secrets.iter().map(|own| (own.variable.as_str(), secret(own))).collect();
+        let user = self.user_of(spec);
         let given = [
             ("OFFERD_TASK_ID", task.id.to_string()),
             ("OFFERD_TASK_INDEX", task.index.to_string()),
@@ -69,12 +109,13 @@ impl Environment {
             ("USER", user.as_ref()),
             ("LOGNAME", user.as_ref()),
         ]);
-        variables.extend(self.inherited.iter().map(|(key, value)| (*key, value.as_os_str())));
+        variables.extend(inherited);
         variables.extend(spec.env.iter().map(|(key, value)| (key.as_str(), value.as_ref())));
+        variables.extend(secrets.iter().map(|(key, value)| (*key, value.as_os_str())));
         variables.extend(given.iter().map(|(key, value)| (*key, value.as_ref())));
         variables.insert(SANDBOX, sandbox.as_os_str());
-        if paths.mount.is_some() {
-            variables.insert(HOST_SANDBOX, paths.on_host.as_os_str());
+        if let Surroundings::Host { sandbox, mount: Some(_), .. } = surroundings {
+            variables.insert(HOST_SANDBOX, sandbox.as_os_str());
         }
         variables
             .into_iter()

@@ -8,18 +8,21 @@ mod inquest;
 mod orphans;
 mod ports;
 mod preparation;
+mod provisions;
+mod request;
+mod run_folder;
 mod status;
 mod users;
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
-use offerd_model::agent::{AgentSpec, Isolation, KnownTask, Order, Report, Start, Stop};
+use offerd_model::agent::{AgentSpec, Isolation, KnownTask, LookUp, Order, Report, Start, Stop};
 use offerd_model::{
-    Class, Invalid, Reason, Status, TaskId, TaskRecord, TaskState, Term, Time, VERSION,
+    Capability, Invalid, Reason, Status, TaskId, TaskRecord, TaskState, Term, Time, VERSION,
+    VolumeId,
 };
 use offerd_proto::{Masters, v1};
 use offerd_resources::{Kind, Ports};
@@ -30,25 +33,30 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::confinement::Confinement;
 pub(crate) use self::confinement::Confiner;
-use self::environment::{Environment, SandboxPaths};
+use self::environment::Environment;
 use self::files::Stager;
 pub(crate) use self::files::remove_unused_archives;
 use self::ports::BusyPorts;
 use self::preparation::{News, Preparations, Prepared};
+use self::provisions::Held;
+pub(crate) use self::provisions::Provider;
+use self::request::Requests;
 pub(crate) use self::status::over_limit;
 use self::status::{starting, status};
 use self::users::Users;
 use crate::cgroup::TaskCgroup;
 use crate::disk::{Remover, Retention, WorkDir};
 use crate::error::Error;
-use crate::keeper::protocol::{self, Progress, Request, Spawn};
+use crate::keeper::protocol::{self, Progress, Request};
 use crate::keeper::{Keeper, KeeperConfig};
 use crate::lineage::Lineage;
 use crate::measure::{GpuNames, ProcessTable};
 use crate::task_table::{self, Action, Replaced, TaskTable};
 
-/// Where a task sees its sandbox if its user cannot reach the work folder. Each such task has its own mount there.
-const SANDBOX_MOUNT: &str = "/run/offerd-sandbox";
+const OLD_KEEPER: &str =
+    "its keeper is of an earlier release, and is replaced once it has no tasks";
+/// How long an agent that is stopping waits for the removal of its tasks' secrets and containers.
+const LAST_CLEARING: Duration = Duration::from_secs(10);
 
 pub(crate) type Task = task_table::Task<Process>;
 /// Why a task cannot start.
@@ -70,12 +78,11 @@ pub(crate) struct Tasks {
     keeper: Keeper,
     keeper_config: KeeperConfig,
     work_dir: Arc<WorkDir>,
-    environment: Environment,
-    confiner: Confiner,
+    requests: Requests,
+    held: Held,
     /// A token for each running task whose output is being read. It is cancelled when the task ends.
     followed: BTreeMap<TaskId, CancellationToken>,
     preparations: Preparations,
-    start_timeout: Duration,
     busy_ports: BusyPorts,
     retention: Retention,
     /// The failures that are held back while the disk is checked.
@@ -99,6 +106,8 @@ pub(crate) enum Obeyed {
     Registered(Duration),
     /// A task has ended before it reached the keeper, and the master must be told.
     Ended(Report),
+    LookUp(LookUp),
+    RemoveVolume(VolumeId),
 }
 
 impl Process {
@@ -124,31 +133,37 @@ fn kept_task(progress: &Progress) -> Result<Task, Invalid> {
 impl Tasks {
     /// Adopts the tasks of the keeper that is running, or starts a keeper.
     pub(crate) async fn adopt(
-        work_dir: Arc<WorkDir>,
+        provider: Provider,
         settings: TaskSettings,
         masters: Masters,
     ) -> Result<Self, Error> {
         let TaskSettings { keeper: keeper_config, confiner, gpus, ports, retention, start_timeout } =
             settings;
+        let work_dir = provider.work_dir.clone();
         let users = Users::new(work_dir.clone()).await;
         let (keeper, kept) = Keeper::attach(&work_dir, &keeper_config).await?;
         let mut tasks = Self {
             table: TaskTable::new(masters.term()),
-            environment: Environment::new(users.own_name().into(), gpus),
+            held: Held::new(provider.clone()),
+            requests: Requests {
+                provider: provider.clone(),
+                environment: Environment::new(users.own_name().into(), gpus),
+                confiner,
+                start_timeout,
+            },
             preparations: Preparations::new(
                 users,
                 Stager::new(work_dir.clone(), masters),
+                provider,
                 start_timeout,
             ),
             remover: Remover::new(work_dir.clone()),
-            start_timeout,
             busy_ports: BusyPorts::default(),
             retention,
             inquests: JoinSet::new(),
             keeper,
             keeper_config,
             work_dir,
-            confiner,
             followed: BTreeMap::new(),
         };
         tasks.take_over(&kept).await?;
@@ -192,8 +207,9 @@ impl Tasks {
         });
         join_all(inquests).await;
         self.table.adopt(tasks);
+        self.held.resume(self.live().map(|record| record.id).collect()).await;
         self.work_dir.note_keeper_attached();
-        if let Some(cgroups) = self.confiner.cgroups() {
+        if let Some(cgroups) = self.requests.confiner.cgroups() {
             cgroups.clear_all_but(|id| self.all().contains_key(&id)).await;
         }
         if kept.is_empty() {
@@ -219,7 +235,7 @@ impl Tasks {
     }
 
     /// Disconnects from the keeper. If that makes the keeper exit, this waits until it has.
-    pub(crate) async fn detach(self) {
+    pub(crate) async fn detach(mut self) {
         let exits = self.keeper_config.tethered || self.all().is_empty();
         if !exits {
             tracing::info!(
@@ -228,7 +244,13 @@ impl Tasks {
             );
         }
         self.keeper.detach(exits).await;
-        self.remover.finish().await;
+        let release = async {
+            if exits {
+                self.held.resume(BTreeSet::new()).await;
+            }
+            self.held.finish().await;
+        };
+        _ = tokio::join!(self.remover.finish(), tokio::time::timeout(LAST_CLEARING, release));
         if exits {
             self.work_dir.leave();
         }
@@ -240,6 +262,19 @@ impl Tasks {
     /// Includes the tasks that have ended, until the master says to forget them.
     pub(crate) fn all(&self) -> &BTreeMap<TaskId, Task> {
         self.table.tasks()
+    }
+
+    /// The tasks that have a volume and have not ended, each with whether it may write to the volume.
+    pub(crate) fn users_of(&self, volume: VolumeId) -> impl Iterator<Item = (TaskId, bool)> {
+        self.live().flat_map(move |record| {
+            let own = record.volumes.iter().filter(move |own| own.id == volume);
+            own.map(|own| (record.id, !own.mount.read_only))
+        })
+    }
+
+    fn live(&self) -> impl Iterator<Item = &TaskRecord> {
+        let known = self.all().values().map(|task| &task.known);
+        known.filter(|known| !known.status.state.is_terminal()).map(|known| &*known.record)
     }
 
     pub(crate) fn remover(&self) -> &Remover {
@@ -268,17 +303,24 @@ impl Tasks {
         term: Option<Term>,
     ) -> Result<(AgentSpec, Vec<KnownTask>), Replaced> {
         let (isolation, isolation_reason) = if self.keeper.confines() {
-            self.confiner.isolation()
+            self.requests.confiner.isolation()
         } else {
-            let why = "its keeper is of an earlier release, and is replaced once it has no tasks";
-            (Isolation::Unconfined, why.into())
+            (Isolation::Unconfined, OLD_KEEPER.into())
+        };
+        let (containers, of_keeper) =
+            (&self.requests.provider.containers, self.keeper.capabilities());
+        let containers_reason = if of_keeper.has(Capability::Containers) {
+            containers.reason()
+        } else {
+            OLD_KEEPER.into()
         };
         let spec = AgentSpec {
             memory: self.keeper.memory(),
             keeper_version: self.keeper.version().into(),
             isolation,
             isolation_reason,
-            capabilities: self.keeper.capabilities(),
+            capabilities: of_keeper.without(containers.lacking()),
+            containers_reason,
             ..spec.clone()
         };
         self.table.register(&spec, term, SystemTime::now().into())
@@ -303,6 +345,8 @@ impl Tasks {
                 self.forget(&task);
                 None
             }
+            Some(Action::LookUp(lookup)) => return Ok(Obeyed::LookUp(lookup)),
+            Some(Action::RemoveVolume(id)) => return Ok(Obeyed::RemoveVolume(id)),
             None => None,
         };
         Ok(end.map_or(Obeyed::Done, Obeyed::Ended))
@@ -350,6 +394,16 @@ impl Tasks {
 
     /// Hands a task to the keeper, once it has been prepared. Returns a report only if the task has ended already.
     fn start(&mut self, start: Start) -> Option<Report> {
+        // The master has checked this, but it does not count a task that it has given up and that is still stopping.
+        let id = start.record.id;
+        let written = start.record.volumes.iter().filter(|volume| !volume.mount.read_only);
+        let rival = written
+            .flat_map(|volume| self.users_of(volume.id))
+            .find(|&(other, writes)| writes && other != id);
+        if let Some((other, _)) = rival {
+            let why = format!("task {other} is still writing to its volume");
+            return self.end_unstarted(id, TaskState::NeverStarted, (Reason::AgentFault, why));
+        }
         let news = self.preparations.begin(start)?;
         self.take_in(news)
     }
@@ -359,10 +413,10 @@ impl Tasks {
             News::Slow(id, what) => {
                 self.note(id, starting(&self.all().get(&id)?.known.record, what), None)
             }
-            News::Done(Start { record, spec }, Ok(prepared)) => {
+            News::Done(start, Ok(prepared)) => {
                 // The master may have amended the record while the task waited.
-                let record = self.all().get(&record.id)?.known.record.clone();
-                self.spawn(Start { record, spec }, prepared)
+                let record = self.all().get(&start.record.id)?.known.record.clone();
+                self.spawn(Start { record, ..start }, prepared)
             }
             News::Done(start, Err(failure)) => {
                 self.end_unstarted(start.record.id, TaskState::Failed, failure)
@@ -370,36 +424,17 @@ impl Tasks {
         }
     }
 
-    fn spawn(&mut self, Start { record, spec }: Start, prepared: Prepared) -> Option<Report> {
-        let (id, Prepared { identity, staged }) = (record.id, prepared);
+    fn spawn(&mut self, start: Start, prepared: Prepared) -> Option<Report> {
+        let (id, record) = (start.record.id, start.record.clone());
         if let Some(port) = self.busy_ports.try_all(record.ports.iter().copied()) {
             let why = format!("another program on the agent's machine is using port {port}");
             return self.end_unstarted(id, TaskState::NeverStarted, (Reason::AgentFault, why));
         }
         self.busy_ports.hand_over(&record.ports);
-        let paths = SandboxPaths {
-            on_host: self.work_dir.sandbox(id),
-            short: self.work_dir.short_sandbox(id),
-            mount: identity.is_shut_out.then(|| SANDBOX_MOUNT.into()),
-        };
-        let kept = |file: PathBuf| (!spec.discard_output).then_some(file);
-        let request = Spawn {
-            task: id.to_string(),
-            record: v1::TaskRecord::from(&*record).encode_to_vec(),
-            env: self.environment.variables(&record, &spec, &paths),
-            account: identity.account,
-            sandbox: paths.on_host,
-            sandbox_mount: paths.mount,
-            start_timeout: Some(self.start_timeout),
-            staged,
-            output: self.work_dir.output(id).map(kept),
-            max_output: self.confiner.max_output(),
-            cgroup: self.confiner.cgroup_for(&record),
-            limits: self.confiner.limits(&record, &spec),
-            yields: record.class == Class::Borrowed,
-            spec: *spec,
-        };
-        self.keeper.send(Request::Spawn(request.into()));
+        match self.requests.make(start, prepared, &mut self.held) {
+            Ok(request) => self.keeper.send(Request::Spawn(request.into())),
+            Err(failure) => return self.end_unstarted(id, TaskState::Failed, failure),
+        }
         // It can have been paused while it was prepared.
         if record.pauses.is_paused() {
             self.amend(&record);
@@ -452,10 +487,11 @@ impl Tasks {
     }
 
     fn note(&mut self, id: TaskId, status: Status, process: Option<Process>) -> Option<Report> {
-        if status.state.is_terminal()
-            && let Some(ended) = self.followed.remove(&id)
-        {
-            ended.cancel();
+        if status.state.is_terminal() {
+            self.held.release(id);
+            if let Some(ended) = self.followed.remove(&id) {
+                ended.cancel();
+            }
         }
         self.table.note(id, status, process)
     }

@@ -1,30 +1,34 @@
-//! What must be done for a task before the keeper can start it: looking up its user, and copying its files.
+//! What must be done for a task before the keeper can start it: looking up its user, pulling its image, copying
+//! its files, and opening its volumes.
 //!
 //! Each task is prepared by itself, can be stopped meanwhile, and has a limit on the time.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use offerd_model::TaskId;
 use offerd_model::agent::Start;
+use offerd_model::{Reason, TaskId};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use super::Failure;
 use super::files::Stager;
+use super::provisions::{self, Provider, Provisions};
 use super::users::{Identity, Users};
+use crate::images::{Lease, Pull};
 use crate::keeper::{SLOW_START, StartLimit};
+
+const SHOW_PULL_EVERY: Duration = Duration::from_secs(1);
 
 /// What a task's preparation has come to.
 #[derive(Debug, Default)]
 pub(super) struct Prepared {
     pub(super) identity: Identity,
-    /// A folder with a copy of its files.
-    pub(super) staged: Option<PathBuf>,
+    pub(super) provisions: Provisions,
 }
 
 pub(super) enum News {
@@ -36,45 +40,72 @@ pub(super) enum News {
 pub(super) struct Preparations {
     users: Users,
     stager: Stager,
+    provider: Provider,
     start_timeout: Duration,
     /// The keeper does not know of these tasks yet.
     waiting: BTreeMap<TaskId, (Start, AbortHandle)>,
     jobs: JoinSet<(TaskId, Result<Prepared, Failure>)>,
-    /// Each step of a task sends one message at most.
+    /// Each step of a task sends a dozen messages at most.
     slow: mpsc::UnboundedReceiver<(TaskId, String)>,
     tell_slow: mpsc::UnboundedSender<(TaskId, String)>,
 }
 
 impl Preparations {
-    pub(super) fn new(users: Users, stager: Stager, start_timeout: Duration) -> Self {
+    pub(super) fn new(
+        users: Users,
+        stager: Stager,
+        provider: Provider,
+        start_timeout: Duration,
+    ) -> Self {
         let (waiting, jobs, (tell_slow, slow)) =
             (BTreeMap::new(), JoinSet::new(), mpsc::unbounded_channel());
-        Self { users, stager, start_timeout, waiting, jobs, slow, tell_slow }
+        Self { users, stager, provider, start_timeout, waiting, jobs, slow, tell_slow }
     }
 
     /// Returns [`News::Done`] at once if there is nothing to wait for.
     pub(super) fn begin(&mut self, start: Start) -> Option<News> {
         let (id, spec) = (start.record.id, &start.spec);
+        if let Some(why) = start.secrets.as_ref().and_then(|secrets| secrets.problem.clone()) {
+            return Some(News::Done(start, Err((Reason::BadSecret, why))));
+        }
         let lookup = self.users.look_up(spec.user.as_deref());
         let known = lookup.clone().map_or(Some(Ok(Identity::default())), FutureExt::now_or_never);
-        if let (None, Some(identity)) = (&spec.files, known) {
-            let prepared = identity.map(|identity| Prepared { identity, staged: None });
+        let to_provide =
+            provisions::are_needed(&start).then(|| (self.provider.clone(), start.clone()));
+        if let (None, None, Some(identity)) = (&spec.files, &to_provide, known) {
+            let prepared = identity.map(|identity| Prepared { identity, ..Prepared::default() });
             return Some(News::Done(start, prepared));
         }
+        let login = || start.secrets.as_ref()?.login.clone();
+        let pull = spec.image.clone().map(|image| self.provider.images.pull(image, login()));
         let staging = spec.files.clone().map(|files| self.stager.stage(id, files));
         let (steps, own_timeout) = (self.steps(id), spec.timeout);
         let user = spec.user.clone().unwrap_or_default();
         let prepare = async move {
-            let mut prepared = Prepared::default();
+            let (mut prepared, mut lease) = (Prepared::default(), None);
+            let Prepared { identity, provisions } = &mut prepared;
             if let Some(lookup) = lookup {
                 let what = format!("waiting for the directory service to look up user {user:?}");
-                prepared.identity = steps.run(what, own_timeout, lookup).await?;
+                *identity = steps.run(what, own_timeout, lookup).await?;
+            }
+            if let Some(pull) = pull {
+                lease = Some(steps.follow(&pull).await?);
             }
             if let Some(staging) = staging {
-                let owner = prepared.identity.account.as_ref().map(|own| (own.uid, own.gid));
+                let owner = identity.account.as_ref().map(|own| (own.uid, own.gid));
                 // The task's own timeout does not apply, as the master may merely be restarting.
                 let what = "waiting for its files to be fetched and copied".into();
-                prepared.staged = Some(steps.run(what, None, staging.copy(owner)).await?);
+                provisions.staged = Some(steps.run(what, None, staging.copy(owner)).await?);
+            }
+            if let Some((provider, start)) = to_provide {
+                let provide = provider.provide(
+                    start,
+                    identity.account.clone(),
+                    lease,
+                    provisions.staged.take(),
+                );
+                *provisions =
+                    steps.run("waiting for the agent's disk".into(), None, provide).await?;
             }
             Ok(prepared)
         };
@@ -121,6 +152,21 @@ struct Steps {
 }
 
 impl Steps {
+    /// Waits for a pull, and tells how far it has come. It has no limit, since a large image can take any time. It fails
+    /// by itself if the registry falls silent.
+    async fn follow(&self, pull: &Pull) -> Result<Arc<Lease>, Failure> {
+        let (mut finish, mut told) = (pin!(pull.finish()), String::new());
+        loop {
+            if let Ok(outcome) = timeout(SHOW_PULL_EVERY, &mut finish).await {
+                return outcome.map_err(|failure| (failure.reason(), failure.message));
+            }
+            let what = pull.describe();
+            if std::mem::replace(&mut told, what.clone()) != what {
+                _ = self.slow.send((self.id, what));
+            }
+        }
+    }
+
     async fn run<T>(
         &self,
         what: String,

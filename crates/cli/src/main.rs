@@ -17,7 +17,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
     access, agent, bench, config, dashboard, demo, dev, events, explain, framework, job, master,
-    mesos_gateway, offer, role, run, sim, status, task, top, usage,
+    mesos_gateway, offer, role, run, secret, sim, status, task, top, usage, volume,
 };
 use crate::configuration::Layers;
 use crate::target::Target;
@@ -64,6 +64,12 @@ enum Command {
     /// See, stop and read the output of tasks
     #[command(subcommand)]
     Task(task::Command),
+    /// Give a role's tasks passwords and keys, and logins for registries
+    #[command(subcommand)]
+    Secret(secret::Command),
+    /// Keep a role's files on an agent from one task to the next
+    #[command(subcommand)]
+    Volume(volume::Command),
     /// Run an agent, or see and drain the agents
     #[command(subcommand)]
     Agent(Box<agent::Command>),
@@ -103,6 +109,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(code) = offerd_agent::run_container_init_if_meant() {
+        return code;
+    }
     let mut grammar = Cli::command();
     let matches = match grammar.try_get_matches_from_mut(std::env::args_os()) {
         Ok(matches) => matches,
@@ -184,6 +193,8 @@ async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode>
         Command::Usage(args) => usage::execute(args, target).await?,
         Command::Role(command) => role::execute(command, target).await?,
         Command::Task(command) => task::execute(command, target).await?,
+        Command::Secret(command) => secret::execute(command, target).await?,
+        Command::Volume(command) => volume::execute(command, target).await?,
         Command::Agent(command) => agent::execute(*command, target).await?,
         Command::Master(command) => master::execute(*command, target).await?,
         Command::Framework(command) => framework::execute(command, target).await?,

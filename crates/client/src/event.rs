@@ -1,7 +1,7 @@
 use offerd_model::explanation::DemandExplanation;
 use offerd_model::{Offer, OfferId, RescindReason, TaskUpdate};
 
-use crate::{Error, ResizeRefused};
+use crate::{Error, ImageLookup, ResizeRefused};
 
 /// What a [`Framework`](crate::Framework) hears. Only offers need an answer.
 #[derive(Debug, Clone, PartialEq)]
@@ -29,6 +29,8 @@ pub enum Event {
     /// comes unasked for a demand that no amount of waiting can help, or whose constraints no
     /// agent meets.
     Waiting(Box<DemandExplanation>),
+    /// What the tag of a demand's image means. It comes before any offer, and the demand keeps that digest from then on.
+    ImageLookedUp(ImageLookup),
     /// The connection broke. Tasks run on, and the library is trying to connect again.
     Disconnected(Error),
     /// The connection is back, and the demands have been stated again.

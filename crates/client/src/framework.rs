@@ -31,6 +31,7 @@ const TEARDOWN_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub struct Framework {
     id: FrameworkId,
+    route: Route,
     ledger: Ledger,
     calls: Calls,
     arrivals: mpsc::Receiver<Arrival>,
@@ -43,7 +44,7 @@ impl Framework {
         subscription.validate()?;
         let (sender, mut arrivals) = mpsc::channel(READ_AHEAD);
         let mut stream = JoinSet::new();
-        stream.spawn(keep_open(route, subscription, sender));
+        stream.spawn(keep_open(route.clone(), subscription, sender));
         match arrivals.recv().await {
             Some(Arrival::Opened(
                 calls,
@@ -51,7 +52,7 @@ impl Framework {
             )) => {
                 let mut ledger = Ledger::new(fastrand::u64(..));
                 ledger.hear(first);
-                Ok(Self { id, ledger, calls, arrivals, ended: None, _stream: stream })
+                Ok(Self { id, route, ledger, calls, arrivals, ended: None, _stream: stream })
             }
             Some(Arrival::Ended(Err(error))) => Err(error),
             _ => Err(Error::new(ErrorKind::Other, "the master did not confirm the subscription")),
@@ -102,6 +103,7 @@ impl Framework {
     /// A count is of launches in all. Every launch uses up one, whatever becomes of it.
     pub fn set_demand(&mut self, demand: Demand) -> Result<(), Error> {
         demand.validate()?;
+        self.route.check_needs(demand.all_needs())?;
         self.ledger.set_demand(demand);
         self.flush();
         Ok(())
@@ -176,7 +178,10 @@ impl Framework {
             return Err(Error::new(ErrorKind::Invalid, "there is no offer to accept"));
         }
         let accept = self.ledger.draft_accept(offers, tasks);
-        accept.launches.iter().try_for_each(|launch| launch.spec.validate())?;
+        for launch in &accept.launches {
+            launch.spec.validate()?;
+            self.route.check_needs(launch.spec.needs())?;
+        }
         let wire = v1::FrameworkCall::from(Call::Accept(accept.clone()));
         if wire.encoded_len() + ENVELOPE_BYTES > limits::MESSAGE_BYTES {
             return Err(Error::new(

@@ -41,7 +41,15 @@ impl Client {
     /// Hands a job to the cluster, which runs it with no client connected. It is durable when this returns.
     pub async fn submit_job(&self, job: &JobSpec) -> Result<JobView, Error> {
         job.task.validate()?;
+        self.route.leader().await?;
+        self.route.check_needs(job.task.needs())?;
         decode(call!(self, submit_job, v1::JobSpec::from(job.clone()))?)
+    }
+
+    /// Fails if the job names a secret or a volume that its role lacks, or if the credential may not run it. It
+    /// starts nothing.
+    pub async fn check_job(&self, job: &JobSpec) -> Result<(), Error> {
+        call!(self, check_job, v1::JobSpec::from(job.clone())).map(drop)
     }
 
     /// The jobs, oldest first.

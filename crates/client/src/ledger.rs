@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use offerd_model::framework::{self, Accept, Call, Launch, Reconcile, Resize};
 use offerd_model::{
-    Class, Demand, DemandId, LaunchId, Offer, OfferId, RescindReason, TaskId, TaskSpec, TaskState,
-    TaskUpdate, Term,
+    Class, Demand, DemandId, Image, LaunchId, Offer, OfferId, RescindReason, TaskId, TaskSpec,
+    TaskState, TaskUpdate, Term,
 };
 
 use crate::{Error, Event, Resources};
@@ -47,6 +47,8 @@ struct StatedDemand {
     launched: u64,
     /// The master counts only the launches of the present stream.
     launched_on_earlier_streams: u64,
+    /// What its tag was found to mean. A later master would look the tag up again, and might find other bytes.
+    found_image: Option<Image>,
 }
 
 impl StatedDemand {
@@ -54,7 +56,18 @@ impl StatedDemand {
         let mut demand = self.demand.clone();
         demand.count =
             demand.count.map(|count| count.saturating_sub(self.launched_on_earlier_streams));
+        self.pin(&mut demand.image);
         Call::SetDemand(demand)
+    }
+
+    /// Adds the digest to an image, if it is the tag that was looked up.
+    fn pin(&self, image: &mut Option<Image>) {
+        if let Some(found) = &self.found_image
+            && let Some(tag) = image.as_ref().filter(|image| image.digest().is_none())
+            && found.digest().is_some_and(|digest| tag.pinned_to(digest.clone()) == *found)
+        {
+            *image = Some(found.clone());
+        }
     }
 }
 
@@ -132,8 +145,12 @@ impl Ledger {
     }
 
     pub fn set_demand(&mut self, demand: Demand) {
-        let new =
-            || StatedDemand { demand: demand.clone(), launched: 0, launched_on_earlier_streams: 0 };
+        let new = || StatedDemand {
+            demand: demand.clone(),
+            launched: 0,
+            launched_on_earlier_streams: 0,
+            found_image: None,
+        };
         let stated = self.demands.entry(demand.id.clone()).or_insert_with(new);
         stated.demand = demand;
         self.calls.push(stated.call());
@@ -159,10 +176,11 @@ impl Ledger {
         offers: &[Offer],
         tasks: impl IntoIterator<Item = (DemandId, TaskSpec)>,
     ) -> Accept {
-        let launch = |(serial, (demand, spec))| Launch {
-            id: LaunchId(self.first_launch.wrapping_add(serial)),
-            demand,
-            spec,
+        let launch = |(serial, (demand, mut spec)): (u64, (DemandId, TaskSpec))| {
+            if let Some(stated) = self.demands.get(&demand) {
+                stated.pin(&mut spec.image);
+            }
+            Launch { id: LaunchId(self.first_launch.wrapping_add(serial)), demand, spec }
         };
         let launches = (self.launches..).zip(tasks).map(launch).collect();
         Accept {
@@ -272,6 +290,14 @@ impl Ledger {
                 }
             }
             framework::Event::Waiting(why) => self.events.push_back(Event::Waiting(why)),
+            framework::Event::ImageLookedUp(lookup) => {
+                if let (Some(stated), Ok(image)) =
+                    (self.demands.get_mut(&lookup.demand), &lookup.outcome)
+                {
+                    stated.found_image = Some(image.clone());
+                }
+                self.events.push_back(Event::ImageLookedUp(lookup));
+            }
             framework::Event::ResizeRefused(refused) => {
                 self.events.push_back(Event::ResizeRefused(refused))
             }

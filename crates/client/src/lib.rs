@@ -34,7 +34,9 @@ mod ledger;
 mod listing;
 mod operator;
 mod route;
+mod secrets;
 mod stream;
+mod volumes;
 
 pub use error::{Error, ErrorKind};
 pub use event::Event;
@@ -52,7 +54,7 @@ pub use offerd_model::explanation::{
     RoleExplanation, Wait,
 };
 pub use offerd_model::files::{format_roles, parse_roles};
-pub use offerd_model::framework::{ResizeRefused, Subscription};
+pub use offerd_model::framework::{ImageLookup, ResizeRefused, Subscription};
 pub use offerd_model::gap::{Gap, GapCause};
 pub use offerd_model::history::{Account, Hours, Setbacks, Waited};
 pub use offerd_model::job::{JobSpec, JobState, JobView};
@@ -60,18 +62,21 @@ pub use offerd_model::outcome::{
     ChangeOptions, Forecast, RevocationForecast, RoleDiff, RolesChanged, ShareForecast,
 };
 pub use offerd_model::past::{PastExplanation, PastWait, RolePast};
+pub use offerd_model::secret::{SecretSpec, SecretUse, SecretValue, SecretView};
 pub use offerd_model::usage_views::{Suggestion, UsageSample, UsageView};
 pub use offerd_model::views::{
     AgentState, AgentView, ClusterView, DemandView, FairShare, FrameworkView, MasterView, RoleView,
     SettingView, StoreState, StoreView, TaskFilter, TaskView,
 };
+pub use offerd_model::volume::{MountedVolume, VolumeSpec, VolumeState, VolumeView};
 pub use offerd_model::{
     AgentName, AttributeName, Attributes, Capabilities, Class, Classes, Constraint, Consumed,
-    CpuSpeed, Demand, DemandId, DrainPlan, FilesId, FrameworkId, HostLoad, Invalid, JobId, Label,
-    LaunchId, Lending, LendingState, Lends, Offer, OfferId, OutputChunk, OutputPosition, Pauses,
-    Placement, Preemption, Pressure, Reason, RescindReason, RoleChange, RoleName, RolePolicy,
-    Status, Strategy, TaskId, TaskRecord, TaskSpec, TaskState, TaskUpdate, Term, Time, Usage,
-    Weight, format_duration, parse_duration, parse_future, parse_since,
+    CpuSpeed, Demand, DemandId, Digest, DrainPlan, FilesId, FrameworkId, HostLoad, Image, Invalid,
+    JobId, Label, LaunchId, Lending, LendingState, Lends, Mount, Offer, OfferId, OutputChunk,
+    OutputPosition, Pauses, Placement, Preemption, Pressure, Reason, Registry, RescindReason,
+    RoleChange, RoleName, RolePolicy, SecretName, Status, Strategy, TaskId, TaskRecord, TaskSpec,
+    TaskState, TaskUpdate, Term, Time, Usage, VolumeId, VolumeMount, VolumeName, Weight,
+    format_duration, parse_duration, parse_future, parse_since,
 };
 pub use offerd_proto::{Access, AccessError, MasterAddress};
 pub use offerd_resources::{Inventory, Kind, ParseError, Ports, Resources};

@@ -4,7 +4,7 @@ use std::future::Future;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use offerd_model::Term;
+use offerd_model::{Capabilities, Term};
 use offerd_proto::{Access, Connection, Leader, Masters};
 
 use crate::{Error, ErrorKind};
@@ -71,6 +71,27 @@ impl Route {
             if std::mem::replace(&mut is_last_try, true) || !was_never_sent {
                 return Err(error);
             }
+        }
+    }
+
+    /// Refuses needs that the leader does not know. It would drop their fields, and run a task with no image, say.
+    pub(crate) fn check_needs(&self, needs: Capabilities) -> Result<(), Error> {
+        if needs.is_empty() {
+            return Ok(());
+        }
+        match self
+            .known()
+            .as_ref()
+            .map(|leader| (needs.without(leader.capabilities), &leader.version))
+        {
+            Some((unknown, version)) if !unknown.is_empty() => Err(Error::new(
+                ErrorKind::Invalid,
+                format!(
+                    "the master, of release {version}, is too old for tasks that need to {}: upgrade it",
+                    unknown.actions()
+                ),
+            )),
+            _ => Ok(()),
         }
     }
 

@@ -18,8 +18,8 @@
 //! | Basics | `error`, `term`, `timers`, `page`, `ports`, `needs`, `shares` | Small types and rules that know of no table |
 //! | Policy | `policy` | Roles, settings and drains, and the checks on a change to them |
 //! | Effects | `store`, `outbox` | What is to be written, and what is to be sent |
-//! | Tables | `agents`, `frameworks`, `demands`, `offers`, `tasks`, `past` | The state. No table imports another |
-//! | Rules | `launch`, `recovery`, `ownership`, `usage` | Decisions that read several tables |
+//! | Tables | `agents`, `frameworks`, `demands`, `offers`, `tasks`, `volumes`, `past` | The state. No table imports another |
+//! | Rules | `lookups`, `volume_rules`, `prerequisites`, `launch`, `recovery`, `ownership`, `usage` | Decisions that read several tables |
 //! | Descriptions | `messages`, `views`, `explain`, `dry_run`, `dates` | What frameworks and operators are shown |
 //! | Wiring | `cluster` | [`Cluster`], which owns all of these and calls them in order |
 //!
@@ -49,6 +49,7 @@ mod error;
 mod explain;
 mod frameworks;
 mod launch;
+mod lookups;
 mod messages;
 mod needs;
 mod offers;
@@ -58,6 +59,7 @@ mod page;
 mod past;
 mod policy;
 mod ports;
+mod prerequisites;
 mod recovery;
 mod shares;
 mod store;
@@ -66,6 +68,8 @@ mod term;
 mod timers;
 mod usage;
 mod views;
+mod volume_rules;
+mod volumes;
 
 pub use cluster::Cluster;
 pub use dry_run::{DryRun, DryRunOutcome};
@@ -77,5 +81,5 @@ pub use policy::{Change, Drain, Policy};
 pub use shares::{ShareLevel, ShareSums, WaitSums};
 pub use store::{
     Record, Stored, StoredAgent, StoredFramework, StoredPast, StoredPastUse, StoredShares,
-    StoredStop, Ticket,
+    StoredStop, StoredVolume, Ticket,
 };

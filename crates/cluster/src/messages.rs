@@ -8,19 +8,20 @@ use offerd_model::{
 };
 use offerd_resources::Resources;
 
-use crate::agents::{Agent, Agents};
+use crate::agents::Agent;
 use crate::demands::Demands;
 use crate::offers::OpenOffer;
 use crate::policy::ActivePolicy;
+use crate::volume_rules::VolumeRules;
 
 pub(crate) fn offer(
     id: OfferId,
     offer: &OpenOffer,
-    agents: &Agents,
+    volumes: VolumeRules<'_>,
     demands: &Demands,
     policy: &ActivePolicy,
 ) -> Offer {
-    let (agent, demand) = (agents[offer.agent].spec(), &demands[offer.demand]);
+    let (agent, demand) = (volumes.agents[offer.agent].spec(), &demands[offer.demand]);
     OfferParts {
         id,
         framework: offer.framework,
@@ -35,6 +36,7 @@ pub(crate) fn offer(
         slots: offer.resources.count_of(&demand.spec().shape),
         class: offer.class,
         expires_at: offer.made_at + policy.settings().offer_timeout,
+        volumes: volumes.offered(&agent.name, &demand.spec().role),
     }
     .into()
 }

@@ -6,7 +6,7 @@ use offerd_model::views::{
     FrameworkView, FrameworkViewParts, RoleView, RoleViewParts, SettingView, SettingViewParts,
     TaskView, TaskViewParts,
 };
-use offerd_model::{FrameworkId, RoleName, SettingKey, Settings, Usage};
+use offerd_model::{Capability, FrameworkId, RoleName, SettingKey, Settings, Usage};
 use offerd_resources::Resources;
 
 use crate::agents::{Agent, Agents};
@@ -132,6 +132,9 @@ pub(crate) fn agent(
         lending: host.lending.clone(),
         isolation: spec.isolation,
         isolation_reason: spec.isolation_reason.clone(),
+        containers: agent.has_registered() && spec.capabilities.has(Capability::Containers),
+        containers_reason: spec.containers_reason.clone(),
+        volume_disk: agent.volume_disk(),
         tasks: tasks.on_agent(key).live(),
         last_heard: agent.last_heard(),
     }

@@ -31,6 +31,8 @@ pub(crate) struct Batch {
     stopping: bool,
     /// Whether the master no longer accepts the job. Unlike stopping, this leaves running tasks alone.
     refused: bool,
+    /// What would fail each of its tasks, such as a missing image. It then launches no more.
+    common_failure: Option<Status>,
     is_gang: bool,
     /// Set when a task of a gang has not succeeded, which spoils the attempt of the whole gang. It has
     /// that task's end, and whether the gang will be tried again.
@@ -67,6 +69,7 @@ impl Batch {
             setbacks: BTreeMap::new(),
             stopping: false,
             refused: false,
+            common_failure: None,
             is_gang,
             spoilt: None,
             progress: Progress::default(),
@@ -91,6 +94,29 @@ impl Batch {
 
     /// Records the end of an attempt.
     pub(crate) fn ended(&mut self, index: u64, status: &Status) -> Consequence {
+        if matches!(status.reason, Some(Reason::BadImage | Reason::BadSecret)) {
+            self.common_failure.get_or_insert_with(|| status.clone());
+        }
+        let consequence = self.count_end(index, status);
+        self.count_common_failure();
+        consequence
+    }
+
+    /// Fails every task that has not been launched. Those that are under way run on.
+    pub(crate) fn fail_rest(&mut self, why: Status) {
+        self.common_failure.get_or_insert(why);
+        self.count_common_failure();
+    }
+
+    /// The indices are not marked one by one, since a job may have billions.
+    fn count_common_failure(&mut self) {
+        if self.common_failure.is_some() && self.progress.running == 0 {
+            self.progress.failed = self.count - self.progress.succeeded;
+            self.progress.last_failure.clone_from(&self.common_failure);
+        }
+    }
+
+    fn count_end(&mut self, index: u64, status: &Status) -> Consequence {
         self.progress.running -= 1;
         self.progress.revoked += u64::from(status.state == TaskState::Revoked);
         self.progress.succeeded += u64::from(status.state == TaskState::Finished);
@@ -168,7 +194,7 @@ impl Batch {
         }
         self.setbacks.clear();
         self.again.end_waits();
-        self.gang_waits_until = None;
+        (self.gang_waits_until, self.common_failure) = (None, None);
         (self.stopping, self.progress.failed, self.progress.last_failure) = (false, 0, None);
     }
 
@@ -180,12 +206,13 @@ impl Batch {
         self.refused = true;
     }
 
+    /// Whether it will never launch again, though it has not been stopped.
     pub(crate) fn is_refused(&self) -> bool {
-        self.refused
+        self.refused || self.common_failure.is_some()
     }
 
     pub(crate) fn may_launch(&self) -> bool {
-        !self.stopping && !self.refused
+        !self.stopping && !self.refused && self.common_failure.is_none()
     }
 
     /// The tasks that have never been launched, or are to be launched again.
@@ -204,6 +231,9 @@ impl Batch {
     }
 
     fn deserves_another_try(&mut self, index: u64, status: &Status) -> bool {
+        if self.common_failure.is_some() {
+            return false;
+        }
         if !matches!(status.state, TaskState::Failed | TaskState::Lost) {
             return status.was_interrupted();
         }
@@ -211,7 +241,10 @@ impl Batch {
             return true;
         }
         let setbacks = self.setbacks.entry(index).or_default();
-        let is_suspect = matches!(status.reason, Some(Reason::StartTimedOut | Reason::DiskFault));
+        let is_suspect = matches!(
+            status.reason,
+            Some(Reason::StartTimedOut | Reason::DiskFault | Reason::PullFailed)
+        );
         if (status.state == TaskState::Lost || is_suspect) && setbacks.losses < FREE_LOSSES {
             setbacks.losses += 1;
             return true;
@@ -271,13 +304,26 @@ mod tests {
 
     #[test]
     fn a_failure_that_is_probably_the_agents_is_free_three_times() {
-        for reason in [Reason::StartTimedOut, Reason::DiskFault] {
+        for reason in [Reason::StartTimedOut, Reason::DiskFault, Reason::PullFailed] {
             let mut batch = Batch::new(1, 0, false);
             let status = Status::new(TaskState::Failed, Time::default()).because(reason, "");
             let again =
                 [(); 4].map(|()| batch.launch(|_| false).map(|_| batch.ended(0, &status).again));
             assert_eq!(again, [true, true, true, false].map(Some));
         }
+    }
+
+    #[test]
+    fn a_bad_image_fails_the_whole_job_without_a_retry_and_leaves_it_open_to_one() {
+        let mut batch = Batch::new(1000, 5, false);
+        let [first, second] = [(); 2].map(|()| batch.launch(|_| false).unwrap());
+        let bad = Status::new(TaskState::Failed, Time::default()).because(Reason::BadImage, "");
+        assert!(!batch.ended(first, &bad).again && batch.waiting() == 0 && !batch.is_over());
+        batch.ended(second, &Status::new(TaskState::Finished, Time::default()));
+        assert!(batch.is_over());
+        assert_eq!((batch.progress.failed, &batch.progress.last_failure), (999, &Some(bad)));
+        batch.reopen();
+        assert_eq!(batch.waiting(), 999);
     }
 
     #[test]

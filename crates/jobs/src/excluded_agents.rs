@@ -79,7 +79,7 @@ impl ExcludedAgents {
                 let pause = match reason {
                     // The task would hang there again, and the agent now has the only free room.
                     Some(Reason::StartTimedOut) => LONGEST_EXCLUSION,
-                    Some(Reason::DiskFault) => AFTER_FAULT,
+                    Some(Reason::DiskFault | Reason::PullFailed) => AFTER_FAULT,
                     _ => AFTER_FAILURE,
                 };
                 self.by_index.insert(task.index, (agent, now + pause));

@@ -67,6 +67,8 @@ pub enum Notice {
         /// Whether the task will be run again.
         again: bool,
     },
+    /// The job's image cannot be had, for this reason, so it has failed.
+    BadImage(String),
     /// Tasks have been waiting for a while, and this is why.
     Waiting(Box<DemandExplanation>),
     /// It is not known what has become of a task, since its agent is away.

@@ -1,11 +1,11 @@
 //! Runs a job as a framework.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use offerd_client::{
-    AgentName, Client, Error, Event, Files, Framework, Offer, Subscription, TaskState, TaskUpdate,
-    Time, Wait, parse_duration,
+    AgentName, Client, Error, ErrorKind, Event, Files, Framework, Offer, Subscription, TaskState,
+    TaskUpdate, Time, Wait, parse_duration,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
@@ -51,6 +51,9 @@ pub async fn run_with_files(
         1 => Mode::AsItComes,
         _ => Mode::WholeLines,
     };
+    if !job.task.secrets.is_empty() || !job.task.volumes.is_empty() {
+        client.check_job(job).await?;
+    }
     let framework = client.subscribe(Subscription::of_job(&job.task.name)).await?;
     if let Some(files) = files
         && let Err(error) = client.upload_for(files, Some(framework.id()), job.role.as_ref()).await
@@ -68,7 +71,12 @@ pub async fn run_with_files(
         told: None,
         away: BTreeSet::new(),
     };
-    run.drive(client).await?;
+    if let Err(error) = run.drive(client).await {
+        if error.kind() == ErrorKind::Invalid {
+            _ = run.framework.teardown().await;
+        }
+        return Err(error);
+    }
 
     // The job's outcome stands even if the master has gone by now.
     let teardown = async {
@@ -146,6 +154,12 @@ impl Run {
                 if why.wait != Wait::Nothing && self.told.replace(why.wait) != Some(why.wait) =>
             {
                 self.tell(Notice::Waiting(why));
+            }
+            Event::ImageLookedUp(lookup) => {
+                if let Err(why) = &lookup.outcome {
+                    self.tell(Notice::BadImage(why.clone()));
+                }
+                self.scheduler.looked_up(lookup, &mut self.framework, SystemTime::now().into());
             }
             Event::Disconnected(error) => self.tell(Notice::Disconnected(error)),
             Event::Reconnected => self.tell(Notice::Reconnected),

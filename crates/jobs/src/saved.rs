@@ -21,6 +21,8 @@ pub struct Saved {
 
 #[derive(Debug, Clone)]
 pub struct Changes {
+    /// The spec, if it has changed.
+    pub spec: Option<crate::Job>,
     pub summary: Summary,
     /// The blocks that have changed, by number. `None` deletes one.
     pub blocks: Vec<(u64, Option<Block>)>,

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use offerd_client::{
-    Demand, DemandId, Error, Framework, Invalid, LaunchId, Offer, Reason, TaskSpec, TaskState,
-    TaskUpdate, Time,
+    Demand, DemandId, Error, Framework, ImageLookup, Invalid, LaunchId, Offer, Reason, Status,
+    TaskSpec, TaskState, TaskUpdate, Time,
 };
 
 use crate::Job;
@@ -216,6 +216,20 @@ impl Scheduler {
         counts
     }
 
+    /// From now on every task runs the digest that was found. If there is none, the job has failed.
+    pub fn looked_up(&mut self, lookup: ImageLookup, session: &mut impl Session, date: Time) {
+        match lookup.outcome {
+            Ok(image) => {
+                (self.demand.image, self.job.task.image) = (Some(image.clone()), Some(image))
+            }
+            Err(why) => {
+                self.batch
+                    .fail_rest(Status::new(TaskState::Failed, date).because(Reason::BadImage, why));
+                session.withdraw_demand(&self.demand.id);
+            }
+        }
+    }
+
     fn waiting(&self) -> u64 {
         self.batch.waiting().saturating_add(self.unreachable.overdue())
     }
@@ -279,7 +293,11 @@ impl Scheduler {
         if is_excused && status.reason.is_some() {
             status.reason = Some(Reason::AgentFault);
         }
+        let could_launch = self.batch.may_launch();
         let Consequence { again, spoils_gang, follows } = self.batch.ended(task.index, &status);
+        if could_launch && !self.batch.may_launch() {
+            session.withdraw_demand(&self.demand.id);
+        }
         if spoils_gang && !self.batch.is_stopping() {
             kill_all(session, None);
         }
@@ -330,7 +348,7 @@ fn check_gang(job: &Job) -> Result<(), Invalid> {
 
 #[cfg(test)]
 mod tests {
-    use offerd_model::{Class, Status, TaskUpdateParts};
+    use offerd_model::{Class, TaskUpdateParts};
 
     use super::*;
 

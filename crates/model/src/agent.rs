@@ -7,9 +7,11 @@ use std::time::Duration;
 use offerd_resources::{Kind, Ports, Resources, UNIT};
 
 use crate::names::check_label;
+use crate::secret::SecretValue;
 use crate::{
-    AgentName, AttributeName, Attributes, Capabilities, Capability, Consumed, CpuSpeed, HostLoad,
-    Invalid, Lending, Reason, Status, TaskId, TaskRecord, TaskSpec, Term, Time, Usage, limits,
+    AgentName, AttributeName, Attributes, Capabilities, Capability, Consumed, CpuSpeed, Digest,
+    HostLoad, Image, Invalid, Lending, Reason, RoleName, SecretName, Status, TaskId, TaskRecord,
+    TaskSpec, Term, Time, Usage, VolumeId, VolumeName, limits,
 };
 
 coded_enum! {
@@ -62,6 +64,8 @@ pub struct AgentSpec {
     pub isolation_reason: String,
     /// What both it and its keeper can do.
     pub capabilities: Capabilities,
+    /// With which runtime it runs containers, or why it cannot, in words for people.
+    pub containers_reason: String,
 }
 
 impl AgentSpec {
@@ -83,6 +87,7 @@ impl AgentSpec {
             isolation: Isolation::default(),
             isolation_reason: String::new(),
             capabilities: Capabilities::KNOWN,
+            containers_reason: String::new(),
         }
     }
 
@@ -143,6 +148,48 @@ pub enum Report {
     Status(TaskId, Status),
     /// Measurements. They also show that the agent is alive.
     Usage(Box<Measurements>),
+    /// What it keeps on its disk. It follows each registration unless there is nothing, and each change.
+    Stock(Stock),
+    /// Answers [`Order::LookUp`].
+    LookedUp(u64, Result<Digest, PullFailure>),
+    /// Answers [`Order::RemoveVolume`], once the files have gone.
+    VolumeRemoved(VolumeId),
+}
+
+/// What an agent keeps on its disk for tasks to come.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Stock {
+    /// [`Digest::short`] of the images that it has whole.
+    pub images: Vec<u64>,
+    /// The volumes that tasks have mounted there. A master whose store has lost one takes it in again.
+    pub volumes: Vec<KeptVolume>,
+}
+
+/// A volume as its agent knows it.
+#[derive(Debug, Clone, PartialEq)]
+#[expect(missing_docs, reason = "they are those of `VolumeView`")]
+pub struct KeptVolume {
+    pub id: VolumeId,
+    pub name: VolumeName,
+    pub role: RoleName,
+    pub size: u64,
+    pub used: u64,
+}
+
+/// Why an image cannot be had.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PullFailure {
+    /// The cause, for people.
+    pub message: String,
+    /// Whether the image or the login is at fault, so that no other agent or later try would do better.
+    pub is_final: bool,
+}
+
+impl PullFailure {
+    /// The reason for a task that fails of it.
+    pub fn reason(&self) -> Reason {
+        if self.is_final { Reason::BadImage } else { Reason::PullFailed }
+    }
 }
 
 /// One sample of an agent's.
@@ -189,6 +236,34 @@ pub enum Order {
     Stop(Stop),
     /// The end of a task has been acknowledged.
     Forget(TaskId),
+    /// Ask a registry what a tag means.
+    LookUp(LookUp),
+    /// Delete a volume's files, once no task has it.
+    RemoveVolume(VolumeId),
+}
+
+/// A question for a registry.
+#[derive(Debug, Clone, PartialEq)]
+pub struct LookUp {
+    /// To be copied into the answer.
+    pub request: u64,
+    /// The image.
+    pub image: Image,
+    /// The role that asks.
+    pub role: RoleName,
+    /// Its login for the registry.
+    pub secrets: Secrets,
+}
+
+/// The secrets that go with an order. The cluster never has them: the master adds them as it sends the order.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Secrets {
+    /// Those that the task names.
+    pub values: BTreeMap<SecretName, SecretValue>,
+    /// The role's login for the registry of the image.
+    pub login: Option<SecretValue>,
+    /// Why one that is needed cannot be had.
+    pub problem: Option<String>,
 }
 
 /// All that an agent needs to start a task.
@@ -199,6 +274,8 @@ pub struct Start {
     /// What to run, as the framework described it. For a gang, the master has added the variables
     /// that name the peers. Variables can hold secrets, so the spec is never stored or listed.
     pub spec: Box<TaskSpec>,
+    /// `None` if it needs none.
+    pub secrets: Option<Box<Secrets>>,
 }
 
 /// Send SIGTERM, and SIGKILL after the grace. A second one can only bring SIGKILL forward.

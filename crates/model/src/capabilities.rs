@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use offerd_resources::{Kind, Resources};
+
 use crate::constraint::{Rule, Test};
 use crate::{AttributeName, Capability, Constraint, Invalid};
 
@@ -30,7 +32,7 @@ impl Capabilities {
 
 #[doc(hidden)]
 impl Capabilities {
-    /// All that this release knows. Its agent and its keeper have every one.
+    /// All that this release knows. Its keeper has every one, and so has its agent if its machine allows.
     pub const KNOWN: Self = Self((1 << Capability::ALL.len()) - 1);
 
     /// Any name is accepted, since a peer may be of a later release.
@@ -49,7 +51,7 @@ impl Capabilities {
 
     /// Those that this release knows.
     pub fn iter(self) -> impl Iterator<Item = Capability> {
-        Capability::ALL.iter().copied().filter(move |&each| self.0 & Self::from(each).0 != 0)
+        Capability::ALL.iter().copied().filter(move |&each| self.has(each))
     }
 
     #[must_use]
@@ -60,6 +62,17 @@ impl Capabilities {
     #[must_use]
     pub fn without(self, other: Self) -> Self {
         Self(self.0 & !other.0)
+    }
+
+    pub fn has(self, capability: Capability) -> bool {
+        self.0 & Self::from(capability).0 != 0
+    }
+
+    /// Adds what follows from a task's resources: a container sees a GPU only if its agent can pass it on.
+    #[must_use]
+    pub fn for_shape(self, shape: &Resources) -> Self {
+        let needs_gpus = self.has(Capability::Containers) && shape.get(&Kind::GPUS) > 0;
+        if needs_gpus { self.union(Capability::ContainerGpus.into()) } else { self }
     }
 
     /// What they let an agent do, in words that can follow "can".

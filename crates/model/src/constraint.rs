@@ -101,6 +101,25 @@ impl Constraint {
         Self { rule, wait: None }
     }
 
+    #[doc(hidden)]
+    pub fn on_agent(agent: &AgentName) -> Self {
+        Self::must(Rule {
+            attribute: AttributeName::agent(),
+            test: Test::OneOf([agent.to_string()].into()),
+        })
+    }
+
+    #[doc(hidden)]
+    pub fn one_per_agent() -> Self {
+        Self::must(Rule { attribute: AttributeName::agent(), test: Test::AtMost(1) })
+    }
+
+    /// It is for the allocator, and must not be shown or sent to anyone.
+    #[doc(hidden)]
+    pub fn unmeetable() -> Self {
+        Self::must(Rule { attribute: AttributeName::reserved("no", "agent"), test: Test::Has })
+    }
+
     /// Reads the text form, without applying the rules for new input.
     ///
     /// Stored jobs are read with this, so it must go on accepting all that it ever has. A new rule

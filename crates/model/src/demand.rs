@@ -3,8 +3,8 @@ use std::time::Duration;
 use offerd_resources::{Kind, MAX_AMOUNT, Resources, UNIT};
 
 use crate::{
-    Capabilities, Class, Classes, Constraint, DemandId, Invalid, Label, Placement, Preemption,
-    RoleName, Strategy, TaskSpec, limits,
+    Capabilities, Capability, Class, Classes, Constraint, DemandId, Image, Invalid, Label,
+    Placement, Preemption, RoleName, Strategy, TaskSpec, VolumeMount, limits,
 };
 
 record! {
@@ -33,6 +33,11 @@ record! {
         /// Orders the jobs of one person. The master heeds it only from a job of `offerd run`.
         #[doc(hidden)]
         pub priority: i32,
+        /// The image of its tasks. Agents that have it are offered first. A tag is looked up before any offer, and
+        /// each of its tasks that names the tag then runs the digest that was found.
+        pub image: Option<Image>,
+        /// The volumes of its tasks. It is offered only their agent, and only while they have no other writer.
+        pub volumes: Vec<VolumeMount>,
     }
 }
 
@@ -56,6 +61,8 @@ impl Demand {
             timeout: None,
             preemption: Preemption::Restart,
             priority: 0,
+            image: None,
+            volumes: Vec::new(),
         }
     }
 
@@ -116,11 +123,21 @@ impl Demand {
     }
 
     /// Says what the master should know of its tasks before it makes an offer: their [needs](Demand::needs), their
-    /// [timeout](Demand::timeout), and [how they give way](Demand::preemption).
+    /// [timeout](Demand::timeout), [image](Demand::image) and [volumes](Demand::volumes), and
+    /// [how they give way](Demand::preemption).
     #[must_use]
     pub fn for_tasks_like(self, task: &TaskSpec) -> Self {
         let TaskSpec { timeout, preemption, priority, .. } = *task;
-        Self { timeout, preemption, priority, ..self.needing(task.needs()) }
+        let (image, volumes) = (task.image.clone(), task.volumes.clone());
+        Self { timeout, preemption, priority, image, volumes, ..self.needing(task.needs()) }
+    }
+
+    /// [`Demand::needs`], with those that follow from its other fields.
+    #[doc(hidden)]
+    pub fn all_needs(&self) -> Capabilities {
+        let image = self.image.as_ref().map(|_| Capability::Containers);
+        let volumes = self.volumes.first().map(|_| Capability::Volumes);
+        self.needs.union(image.into_iter().chain(volumes).collect()).for_shape(&self.shape)
     }
 
     /// Checks what the master would check.
@@ -134,6 +151,18 @@ impl Demand {
         if self.placement.gang.is_some() && self.count.is_none() {
             return Err(Invalid::new("a gang cannot be open-ended: give the demand a count"));
         }
+        if self.volumes.len() > limits::TASK_MOUNTS {
+            return Err(Invalid::new(format!("a task can have {} volumes", limits::TASK_MOUNTS)));
+        }
+        if let Some(volume) = self.volumes.iter().find(|volume| !volume.read_only)
+            && self.placement.gang > Some(1)
+        {
+            return Err(Invalid::new(format!(
+                "volume {} has one writer at a time, so a gang can only read it: add :ro",
+                volume.name
+            )));
+        }
+        self.volumes.iter().try_for_each(|volume| volume.validate(true))?;
         self.needs.validate_as_needs()?;
         self.placement.validate()?;
         check_shape(&self.shape)

@@ -11,7 +11,7 @@ coded_enum! {
         Other = (0, "other"),
         /// A role or a setting was changed, or an agent was drained, resumed or removed.
         Policy = (1, "policy"),
-        /// A credential was made or revoked, an agent joined, or a backup was taken.
+        /// A credential was made or revoked, a secret was set or removed, an agent joined, or a backup was taken.
         Access = (2, "access"),
         /// Someone stopped a task, a job or a framework, retried a job, or rescinded an offer.
         Stop = (3, "stop"),
@@ -23,6 +23,8 @@ coded_enum! {
         Pause = (6, "pause"),
         /// The store was found to have gone back in time, or to hold records that were of no use.
         Store = (7, "store"),
+        /// A volume was made, removed, or found on an agent.
+        Volume = (8, "volume"),
     }
 }
 

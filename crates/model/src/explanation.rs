@@ -51,6 +51,10 @@ coded_enum! {
         Drain = (18, "drain"),
         /// It is a detached job, and the master cannot store its launches.
         Store = (19, "store"),
+        /// The tag of its image is being looked up, or that has failed.
+        Image = (20, "image"),
+        /// A volume that it names is missing, is on an agent that is out of service, or has another writer.
+        Volume = (21, "volume"),
     }
 }
 
@@ -132,7 +136,7 @@ impl std::fmt::Display for AgentCount {
             Cause::WouldLoseWork => write!(f, "{kind} held by tasks that would lose their work"),
             Cause::OwnJobs => write!(f, "{kind} held by other jobs of the same person"),
             Cause::SetAside => write!(f, "set aside, for a fault of its machine"),
-            Cause::Incapable => write!(f, "too old for what the tasks need"),
+            Cause::Incapable => write!(f, "cannot do what the tasks need"),
             Cause::TooSmall => write!(f, "not enough {kind}, even when empty"),
             Cause::Declined => write!(f, "declined by the framework"),
             Cause::NoGuarantee => write!(f, "no unused guarantee holds there"),

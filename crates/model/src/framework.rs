@@ -7,7 +7,7 @@ use offerd_resources::Resources;
 use crate::explanation::DemandExplanation;
 use crate::names::check_label;
 use crate::{
-    AgentName, Demand, DemandId, FrameworkId, Invalid, LaunchId, Offer, OfferId, Reason,
+    AgentName, Demand, DemandId, FrameworkId, Image, Invalid, LaunchId, Offer, OfferId, Reason,
     RescindReason, TaskId, TaskSpec, TaskUpdate, Term,
 };
 
@@ -174,6 +174,16 @@ record! {
     }
 }
 
+record! {
+    /// What the tag of a demand's image means.
+    pub struct ImageLookup from ImageLookupParts {
+        /// The demand.
+        pub demand: DemandId,
+        /// The image with its digest, or why there is none. After a failure the demand gets no offers.
+        pub outcome: Result<Image, String>,
+    }
+}
+
 /// What a framework remembers of a launch.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Reconcile {
@@ -230,4 +240,6 @@ pub enum Event {
     ResizeRefused(ResizeRefused),
     /// Why a demand waits: because the framework asked, or because waiting cannot help it.
     Waiting(Box<DemandExplanation>),
+    /// What the tag of a demand's image means.
+    ImageLookedUp(ImageLookup),
 }

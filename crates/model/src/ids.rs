@@ -98,6 +98,11 @@ minted_id!(
     JobId, "j", "job"
 );
 
+minted_id!(
+    /// Names a volume. One that is made again under an old name has another id.
+    VolumeId, "v", "volume"
+);
+
 /// Names a set of files for sandboxes, by its SHA-256.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FilesId(std::sync::Arc<str>);

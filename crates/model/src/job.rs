@@ -6,7 +6,9 @@ use offerd_resources::Resources;
 use serde::Serialize;
 
 use crate::explanation::ExpectedStart;
-use crate::{Classes, Demand, FrameworkId, JobId, Placement, RoleName, Status, TaskSpec, Time};
+use crate::{
+    Classes, Demand, FrameworkId, Image, JobId, Placement, RoleName, Status, TaskSpec, Time,
+};
 
 record! {
     /// What to run.
@@ -146,5 +148,7 @@ record! {
         pub is_ruled_out: bool,
         /// If tasks that keep failing wait before their next try: when the first of them may run. It can have passed.
         pub retry_at: Option<Time>,
+        /// The image of its tasks, with its digest once that is known.
+        pub image: Option<Image>,
     }
 }

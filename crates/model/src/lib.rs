@@ -25,9 +25,11 @@ pub mod framework;
 pub mod gap;
 pub mod history;
 mod ids;
+mod image;
 pub mod job;
 mod lending;
 pub mod limits;
+mod mount;
 mod names;
 mod offer;
 pub mod outcome;
@@ -35,6 +37,7 @@ mod output;
 pub mod past;
 mod placement;
 mod role;
+pub mod secret;
 mod settings;
 mod spec;
 mod status;
@@ -43,6 +46,7 @@ mod time;
 mod usage;
 pub mod usage_views;
 pub mod views;
+pub mod volume;
 
 pub use capabilities::Capabilities;
 pub use class::{Class, Classes};
@@ -51,11 +55,15 @@ pub use cpu_speed::CpuSpeed;
 pub use demand::{Demand, DemandParts, check_shape};
 pub use drain::{DrainPlan, DrainPlanParts};
 pub use error::Invalid;
-pub use ids::{FilesId, FrameworkId, JobId, LaunchId, OfferId, TaskId, Term};
+pub use ids::{FilesId, FrameworkId, JobId, LaunchId, OfferId, TaskId, Term, VolumeId};
+pub use image::{Digest, Image, Registry};
 pub use lending::{Lending, LendingParts, LendingState, Lends, LendsCases};
+pub use mount::{Mount, MountParts, VolumeMount, VolumeMountParts};
 #[doc(hidden)]
 pub use names::check_label;
-pub use names::{AgentName, AttributeName, Attributes, DemandId, Label, RoleName};
+pub use names::{
+    AgentName, AttributeName, Attributes, DemandId, Label, RoleName, SecretName, VolumeName,
+};
 pub use offer::{Offer, OfferParts, RescindReason};
 pub use output::{OutputChunk, OutputChunkParts, OutputPosition, OutputPositionParts};
 pub use placement::{Placement, PlacementParts, Strategy, StrategyCases};

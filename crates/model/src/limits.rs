@@ -207,3 +207,28 @@ pub const UNWRITTEN_BYTES: usize = 64 << 20;
 
 /// Roles that the metrics name, since each is a dozen series. Those with the largest shares are chosen.
 pub const METRIC_ROLES: usize = 200;
+
+/// Bytes in a secret. Linux refuses a variable over 128 KiB.
+pub const SECRET_BYTES: usize = 64 << 10;
+
+/// Secrets of one task. They travel in one message with its launch.
+pub const TASK_SECRETS: usize = 32;
+
+/// Bytes in all the secrets of a cluster, each counted as 1 KiB at least. They are in the master's memory and in its
+/// store. A role may have half of what the other roles leave of this.
+pub const ALL_SECRET_BYTES: usize = 64 << 20;
+
+/// Mounts and volumes of one task.
+pub const TASK_MOUNTS: usize = 64;
+
+/// Volumes on one agent, with those that it has yet to delete. Offers list them, and so does the agent.
+pub const AGENT_VOLUMES: usize = 256;
+
+/// Images that an agent says it has. It names those that were used last.
+pub const AGENT_IMAGES: usize = 256;
+
+/// Layers of an image. Overlayfs stacks no more.
+pub const IMAGE_LAYERS: usize = 500;
+
+/// Bytes in an image's manifest or configuration, which are read into memory. Registries take no larger manifest.
+pub const MANIFEST_BYTES: usize = 4 << 20;

@@ -73,9 +73,25 @@ name!(
     |text| check_word(text, "an attribute's name")
 );
 
+name!(
+    /// Names a secret. It is unique within its role.
+    SecretName,
+    |text| check_word(text, "a secret's name")
+);
+
+name!(
+    /// Names a volume. It is unique within its role.
+    VolumeName,
+    |text| check_word(text, "a volume's name")
+);
+
 impl AttributeName {
     pub(crate) const AGENT: &str = "agent";
     pub(crate) const CPU_SPEED: &str = "cpu-speed";
+
+    pub(crate) fn agent() -> Self {
+        Self(Self::AGENT.into())
+    }
 
     /// A name for offerd's own use. It has a colon, so no user's text can parse to it.
     pub(crate) fn reserved(prefix: &str, name: &str) -> Self {

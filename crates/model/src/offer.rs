@@ -1,5 +1,6 @@
 use offerd_resources::{Ports, Resources};
 
+use crate::volume::VolumeView;
 use crate::{
     AgentName, Attributes, Class, CpuSpeed, DemandId, FrameworkId, OfferId, RoleName, Time,
 };
@@ -34,6 +35,8 @@ record! {
         pub class: Class,
         /// When it lapses, by the master's clock.
         pub expires_at: Time,
+        /// The role's volumes on the agent. A task can mount them.
+        pub volumes: Vec<VolumeView>,
     }
 }
 

@@ -1,13 +1,14 @@
 //! The one description of a task, and what each of its fields needs of an agent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use offerd_resources::Resources;
 
 use crate::demand::check_shape;
 use crate::names::check_label;
-use crate::{Capabilities, FilesId, Invalid, Lends, limits};
+use crate::secret::SecretUse;
+use crate::{Capabilities, FilesId, Image, Invalid, Lends, Mount, VolumeMount, limits};
 
 coded_enum! {
     /// What stopping a task costs, and so how it gives way when another is owed its room.
@@ -26,7 +27,8 @@ coded_enum! {
 record! {
     /// What a framework wants run. It passes whole from the accept to the task's agent.
     pub struct TaskSpec from TaskSpecParts {
-        /// The program and its arguments. No shell reads them.
+        /// The program and its arguments. No shell reads them. With an image they follow its entrypoint, and can be
+        /// empty for the image's own.
         pub command: Vec<String>,
         /// The framework's own name for the task. It comes back in every update.
         pub name: String,
@@ -41,7 +43,7 @@ record! {
         pub user: Option<String>,
         /// `user` is only a program's default, such as whoever runs it. A team's first user replaces it.
         pub user_is_default: bool,
-        /// The absolute path of the folder to start in. `None` is the task's sandbox.
+        /// The absolute path of the folder to start in. `None` is the task's sandbox, or the image's own folder.
         pub cwd: Option<String>,
         /// Among one framework's tasks, the lowest priority is revoked first.
         pub priority: i32,
@@ -64,6 +66,16 @@ record! {
         pub signal_first_only: bool,
         /// How it gives way. On an agent that cannot pause tasks, [`Preemption::Pause`] becomes [`Preemption::Wait`].
         pub preemption: Preemption,
+        /// The image to run it in, as a container.
+        pub image: Option<Image>,
+        /// Whether the command is run by itself, and not passed to the image's entrypoint.
+        pub skip_entrypoint: bool,
+        /// What its container sees of the agent's host.
+        pub mounts: Vec<Mount>,
+        /// The volumes of its role that it sees. They must be on its agent.
+        pub volumes: Vec<VolumeMount>,
+        /// The secrets of its role that it is given.
+        pub secrets: Vec<SecretUse>,
     }
 }
 
@@ -71,6 +83,10 @@ capabilities! {
     Files = ("files", "copy files"),
     SignalFirstOnly = ("signal-first-only", "signal only a task's first process"),
     Pause = ("pause", "pause tasks"),
+    Containers = ("containers", "run containers"),
+    ContainerGpus = ("container-gpus", "give GPUs to a container"),
+    Volumes = ("volumes", "keep volumes"),
+    Secrets = ("secrets", "give secrets to a task"),
 }
 
 impl TaskSpec {
@@ -116,6 +132,11 @@ impl TaskSpec {
             ports: Vec::new(),
             signal_first_only: false,
             preemption: Preemption::Restart,
+            image: None,
+            skip_entrypoint: false,
+            mounts: Vec::new(),
+            volumes: Vec::new(),
+            secrets: Vec::new(),
         }
     }
 
@@ -133,6 +154,13 @@ impl TaskSpec {
         self
     }
 
+    /// Sets [`TaskSpec::image`].
+    #[must_use]
+    pub fn in_image(mut self, image: Image) -> Self {
+        self.image = Some(image);
+        self
+    }
+
     /// What an agent must be able to do to run this task. An older agent may not.
     ///
     /// State it with [`Demand::needing`](crate::Demand::needing), to be offered only agents that can.
@@ -142,6 +170,12 @@ impl TaskSpec {
         let Self {
             files,
             signal_first_only,
+            image,
+            volumes,
+            secrets,
+            // These come only with an image.
+            skip_entrypoint: _,
+            mounts: _,
             // Agents of every release heed these.
             command: _,
             index: _,
@@ -165,6 +199,9 @@ impl TaskSpec {
         let needs = [
             (Capability::Files, files.is_some()),
             (Capability::SignalFirstOnly, *signal_first_only),
+            (Capability::Containers, image.is_some()),
+            (Capability::Volumes, !volumes.is_empty()),
+            (Capability::Secrets, !secrets.is_empty()),
         ];
         needs.into_iter().filter_map(|(need, is_needed)| is_needed.then_some(need)).collect()
     }
@@ -175,7 +212,9 @@ impl TaskSpec {
         check_label(self.user.as_deref().unwrap_or_default(), "a user's name")?;
         self.resources.as_ref().map_or(Ok(()), check_shape)?;
         self.lends.validate()?;
-        if self.command.first().is_none_or(String::is_empty) {
+        self.check_mounts()?;
+        let has_own_command = self.image.is_some() && !self.skip_entrypoint;
+        if self.command.first().map_or(!has_own_command, String::is_empty) {
             return Err(Invalid::new("the command is empty: name a program"));
         }
         if self.command_bytes() > limits::COMMAND_BYTES {
@@ -187,16 +226,7 @@ impl TaskSpec {
         if let Some(text) = self.texts().find(|text| text.contains('\0')) {
             return Err(Invalid::text(text, "holds a NUL byte, which a process cannot be given"));
         }
-        if let Some(key) = self.env.keys().find(|key| key.is_empty() || key.contains('=')) {
-            return Err(Invalid::text(key, "cannot name a variable: it is empty or holds '='"));
-        }
-        if let Some(key) = self.env.keys().find(|key| Self::GIVEN_VARIABLES.contains(&key.as_str()))
-        {
-            return Err(Invalid::text(
-                key,
-                "is set by offerd, to what the task was given: leave it out",
-            ));
-        }
+        self.check_variables()?;
         if let Some(cwd) = self.cwd.as_ref().filter(|cwd| !cwd.starts_with('/')) {
             return Err(Invalid::text(cwd, "cannot be a task's folder: use an absolute path"));
         }
@@ -208,10 +238,56 @@ impl TaskSpec {
         Ok(())
     }
 
+    fn check_variables(&self) -> Result<(), Invalid> {
+        if self.secrets.len() > limits::TASK_SECRETS {
+            return Err(Invalid::new(format!("a task can have {} secrets", limits::TASK_SECRETS)));
+        }
+        let mut seen = BTreeSet::new();
+        for key in self.env.keys().chain(self.secrets.iter().map(|secret| &secret.variable)) {
+            let problem = if key.is_empty() || key.contains('=') {
+                "cannot name a variable: it is empty or holds '='"
+            } else if Self::GIVEN_VARIABLES.contains(&key.as_str()) {
+                "is set by offerd, to what the task was given: leave it out"
+            } else if !self.secrets.is_empty() && !seen.insert(key) {
+                "is the variable of a secret, and is set a second time: keep one"
+            } else {
+                continue;
+            };
+            return Err(Invalid::text(key, problem));
+        }
+        Ok(())
+    }
+
+    fn check_mounts(&self) -> Result<(), Invalid> {
+        if self.image.is_none() && (!self.mounts.is_empty() || self.skip_entrypoint) {
+            return Err(Invalid::new(
+                "mounts and entrypoints are for containers, and the task has no image: give it one",
+            ));
+        }
+        if self.mounts.len() + self.volumes.len() > limits::TASK_MOUNTS {
+            let most = limits::TASK_MOUNTS;
+            return Err(Invalid::new(format!("a task can have {most} mounts and volumes")));
+        }
+        self.mounts.iter().try_for_each(Mount::validate)?;
+        self.volumes.iter().try_for_each(|volume| volume.validate(self.image.is_some()))?;
+        let mut seen = BTreeSet::new();
+        match self.mount_places().find(|&place| !seen.insert(std::path::Path::new(place))) {
+            Some(place) => Err(Invalid::text(place, "is the place of two mounts: keep one")),
+            None => Ok(()),
+        }
+    }
+
+    fn mount_places(&self) -> impl Iterator<Item = &String> {
+        let targets = self.mounts.iter().map(|mount| &mount.target);
+        targets.chain(self.volumes.iter().map(|volume| &volume.path))
+    }
+
     /// No less than the bytes that the task takes up in an accept, which can have 4 MiB.
     pub fn size(&self) -> usize {
         const OTHER_FIELDS: usize = 2048;
-        self.command_bytes() + self.ports.len() * size_of::<u32>() + OTHER_FIELDS
+        let names = usize::from(self.image.is_some()) * 2 + self.volumes.len() + self.secrets.len();
+        let lists = self.ports.len() * size_of::<u32>() + names * 2 * limits::NAME_BYTES;
+        self.command_bytes() + lists + OTHER_FIELDS
     }
 
     fn command_bytes(&self) -> usize {
@@ -221,7 +297,10 @@ impl TaskSpec {
     }
 
     fn texts(&self) -> impl Iterator<Item = &String> {
-        self.command.iter().chain(self.env.keys()).chain(self.env.values()).chain(&self.cwd)
+        let variables = self.env.iter().flat_map(|(key, value)| [key, value]);
+        let secrets = self.secrets.iter().map(|secret| &secret.variable);
+        let paths = self.mount_places().chain(self.mounts.iter().map(|mount| &mount.source));
+        self.command.iter().chain(variables).chain(secrets).chain(paths).chain(&self.cwd)
     }
 }
 
@@ -243,5 +322,19 @@ mod tests {
         assert!(with(|spec| drop(spec.env.insert("A=B".into(), String::new()))).is_err());
         assert!(with(|spec| spec.cwd = Some("relative".into())).is_err());
         assert!(with(|spec| spec.name = "\x1b[2J".into()).is_err());
+        assert!(with(|spec| spec.mounts.push(Mount::new("/a", "/a"))).is_err());
+        assert!(with(|spec| spec.secrets.push("A=OFFERD_MEM".parse().unwrap())).is_err());
+        assert!(
+            with(|spec| spec.secrets = ["A", "B=A"].map(|own| own.parse().unwrap()).into())
+                .is_err()
+        );
+    }
+
+    #[test]
+    fn only_an_image_with_its_entrypoint_can_do_without_a_command() {
+        let mut spec = TaskSpec::new([""; 0]).in_image("python".parse().unwrap());
+        assert_eq!(spec.validate(), Ok(()));
+        spec.skip_entrypoint = true;
+        assert!(spec.validate().is_err());
     }
 }

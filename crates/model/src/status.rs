@@ -78,7 +78,7 @@ coded_enum! {
         Gang = (18, "gang"),
         /// It used more memory than it was allocated, or its machine ran out.
         OutOfMemory = (19, "out_of_memory"),
-        /// Its sandbox took more disk than it was allocated.
+        /// Its files took more disk than it was allocated, or than its volume holds.
         OutOfDisk = (20, "out_of_disk"),
         /// It was a borrower, and its agent took the loan back.
         Evicted = (21, "evicted"),
@@ -90,6 +90,12 @@ coded_enum! {
         StartTimedOut = (24, "start_timed_out"),
         /// It ran, and failed while its agent's disk was full or broken. That is the likely cause.
         DiskFault = (25, "disk_fault"),
+        /// Its image is missing, damaged, too large or for another platform, or its role may not have it.
+        BadImage = (26, "bad_image"),
+        /// Its image could not be pulled just then, as when the registry does not answer.
+        PullFailed = (27, "pull_failed"),
+        /// Its role has no secret that it names, or the secret cannot be given to it.
+        BadSecret = (28, "bad_secret"),
     }
 }
 

@@ -2,9 +2,10 @@ use std::time::Duration;
 
 use offerd_resources::Resources;
 
+use crate::volume::MountedVolume;
 use crate::{
-    AgentName, Class, Classes, DemandId, FrameworkId, Label, LaunchId, Lends, Preemption, RoleName,
-    Status, TaskId, Time,
+    AgentName, Class, Classes, DemandId, FrameworkId, Image, Label, LaunchId, Lends, Preemption,
+    RoleName, Status, TaskId, Time,
 };
 
 record! {
@@ -78,6 +79,10 @@ record! {
         /// Whether it is paused, and for how long it has been.
         #[serde(flatten)]
         pub pauses: Pauses,
+        /// The image that it runs in.
+        pub image: Option<Image>,
+        /// Its volumes.
+        pub volumes: Vec<MountedVolume>,
     }
 }
 

@@ -214,6 +214,12 @@ record! {
         pub isolation: Isolation,
         /// Why in that way, for people.
         pub isolation_reason: String,
+        /// Whether it can run containers.
+        pub containers: bool,
+        /// With which runtime, or why not, for people.
+        pub containers_reason: String,
+        /// The bytes of the disk in `capacity` that volumes hold.
+        pub volume_disk: u64,
         /// Its tasks that have not ended.
         pub tasks: u64,
         /// When the master last heard from it.

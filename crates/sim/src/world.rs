@@ -404,7 +404,7 @@ impl World {
         let agent = &mut self.agents[index.0];
         match order {
             _ if agent.link != Some(link) => {}
-            Order::Registered { .. } => {}
+            Order::Registered { .. } | Order::LookUp(_) | Order::RemoveVolume(_) => {}
             Order::Start(start) => {
                 let (id, launch) = (start.record.id, start.record.launch);
                 let mut process = self.launches.open.get_mut(&launch);

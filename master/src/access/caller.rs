@@ -54,6 +54,11 @@ impl Caller {
         self.credential.kind() == Kind::Operator
     }
 
+    /// Whether a master made the credential for its own access files.
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.credential.is_built_in()
+    }
+
     /// A refusal that reads "the credential NAME", followed by `what`.
     pub(crate) fn denied(&self, what: impl Display) -> Status {
         Status::permission_denied(format!("the credential {:?} {what}", self.name()))

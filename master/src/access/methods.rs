@@ -25,6 +25,7 @@ const METHODS: &[Method] = &[
     cheap("/offerd.v1.AgentService/FetchFiles", AGENTS),
     costly("/offerd.v1.FrameworkService/Subscribe", USERS),
     costly("/offerd.v1.JobService/SubmitJob", USERS),
+    costly("/offerd.v1.JobService/CheckJob", USERS),
     costly("/offerd.v1.JobService/KillJob", USERS),
     costly("/offerd.v1.JobService/RetryJob", USERS),
     cheap("/offerd.v1.JobService/GetJob", READERS),
@@ -62,6 +63,14 @@ const METHODS: &[Method] = &[
     cheap("/offerd.v1.OperatorService/ListSettings", READERS),
     cheap("/offerd.v1.OperatorService/SetSetting", OPERATORS),
     cheap("/offerd.v1.OperatorService/Backup", OPERATORS),
+    costly("/offerd.v1.SecretService/SetSecret", USERS),
+    costly("/offerd.v1.SecretService/ListSecrets", READERS),
+    costly("/offerd.v1.SecretService/RemoveSecret", USERS),
+    // The service lets only a master's own credential make this.
+    cheap("/offerd.v1.SecretService/ShareSecretKeys", OPERATORS),
+    costly("/offerd.v1.VolumeService/CreateVolume", USERS),
+    costly("/offerd.v1.VolumeService/ListVolumes", READERS),
+    costly("/offerd.v1.VolumeService/RemoveVolume", USERS),
 ];
 
 #[derive(Debug)]

@@ -22,6 +22,7 @@ use crate::error::Error;
 use crate::history::{ArchiveKind, EventLog, Recorder, event};
 use crate::monitoring::LeaderMetrics;
 use crate::records::{Contents, Credentials, Position};
+use crate::secrets::Vault;
 use crate::services::{self, Backend};
 use crate::stores::{ArtifactStore, SharedStore, Store};
 
@@ -78,6 +79,8 @@ impl Leadership {
         let (driver_task, driver, cluster_writer) =
             Driver::new(term, contents.cluster, leader.clone(), history.clone(), events.clone());
         let artifacts = Arc::new(ArtifactStore::new(store.clone(), contents.files));
+        let vault =
+            Arc::new(Vault::new(store.clone(), local.secret_keys().clone(), contents.secrets));
         let (job_controller, jobs) = JobController::new(
             term,
             contents.jobs,
@@ -115,6 +118,7 @@ impl Leadership {
             archives,
             events: events.clone(),
             keyring: keyring.clone(),
+            vault,
         };
         let (stop_server, stopped) = oneshot::channel();
         let serve = services::serve(incoming, identity, backend, stopped);
@@ -208,7 +212,7 @@ mod tests {
         let status = watch::Sender::new(LeaderStatus::standalone(addresses.advertised().clone()));
         let data_dir = DataDir::create(folder.path()).unwrap();
         let store = Store::Embedded(data_dir.store());
-        let local = LocalMaster::new(data_dir, addresses, None, watch::Sender::default());
+        let local = LocalMaster::new(data_dir, addresses, None, watch::Sender::default()).unwrap();
         let (contents, own) = (Contents::new().unwrap(), Credentials::new());
         let begin =
             Leadership::begin(store, contents, &own, status.subscribe(), &local, stream::pending());

@@ -10,6 +10,7 @@ use crate::error::Error;
 use crate::high_water::HighWaterMark;
 use crate::history::Archives;
 use crate::monitoring::LeaderMetrics;
+use crate::secrets::SecretKeys;
 use crate::stores::DataDir;
 use crate::tls::{Authority, Certificate, Trust};
 
@@ -17,6 +18,7 @@ use crate::tls::{Authority, Certificate, Trust};
 pub(super) struct LocalMaster {
     data_dir: DataDir,
     high_water: HighWaterMark,
+    secret_keys: SecretKeys,
     addresses: Addresses,
     /// The operator's own certificate, if there is one.
     certificate: Option<Arc<Certificate>>,
@@ -29,8 +31,14 @@ impl LocalMaster {
         addresses: Addresses,
         certificate: Option<Arc<Certificate>>,
         metrics: watch::Sender<Option<LeaderMetrics>>,
-    ) -> Self {
-        Self { high_water: data_dir.high_water_mark(), data_dir, addresses, certificate, metrics }
+    ) -> Result<Self, Error> {
+        let (high_water, secret_keys) =
+            (data_dir.high_water_mark(), SecretKeys::load(&data_dir.path(""))?);
+        Ok(Self { high_water, secret_keys, data_dir, addresses, certificate, metrics })
+    }
+
+    pub(super) fn secret_keys(&self) -> &SecretKeys {
+        &self.secret_keys
     }
 
     pub(super) fn data_dir(&self) -> &DataDir {

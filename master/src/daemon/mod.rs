@@ -56,7 +56,7 @@ pub async fn run(
     }
     let data_dir = locked.map_or_else(|| DataDir::create(&config.data_dir), Ok)?;
 
-    let local = LocalMaster::new(data_dir, addresses, certificate, metrics);
+    let local = LocalMaster::new(data_dir, addresses, certificate, metrics)?;
     match etcd {
         Some(etcd) => replicated::run(etcd, local, listener, ready, stop).await?,
         None => standalone::run(local, listener, ready, stop).await?,

@@ -33,6 +33,9 @@ pub(super) fn log(notice: &Notice) {
             info!(%task, %role, %agent, why, "pausing task")
         }
         Notice::TaskResumed { task, role, agent } => info!(%task, %role, %agent, "resuming task"),
+        Notice::VolumeFound { name, role, agent } => {
+            warn!(%name, %role, %agent, "an agent has a volume that the store lacked")
+        }
     }
 }
 
@@ -56,6 +59,12 @@ pub(super) fn event(notice: Notice) -> Option<EventView> {
         }
         Notice::TaskResumed { task, role, agent } => {
             (of_task(EventKind::Pause, task, role, &agent, " resumed"), agent)
+        }
+        Notice::VolumeFound { name, role, agent } => {
+            let summary = format!("volume {name} of {role} found on {agent}, and taken in again");
+            let mut event = new_event(EventKind::Volume, summary);
+            event.role = Some(role);
+            (event, agent)
         }
         _ => return None,
     };

@@ -32,7 +32,10 @@ pub(crate) trait Weighed {
 impl Weighed for Event {
     fn bytes(&self) -> usize {
         let beyond = match self {
-            Self::Offers(offers) => size_of_val(&offers[..]),
+            Self::Offers(offers) => offers
+                .iter()
+                .map(|offer| size_of_val(offer) + size_of_val(&offer.volumes[..]))
+                .sum(),
             Self::Update(update) => {
                 let texts = [&update.name, &update.host, &update.status.message];
                 texts.into_iter().map(String::len).sum::<usize>() + size_of_val(&update.ports[..])

@@ -56,6 +56,11 @@ pub enum Error {
     )]
     EtcdFull,
 
+    #[error(
+        "line {line} of {path:?} is not a key of 64 hexadecimal digits: put back the copy of the file, or one from another master"
+    )]
+    SecretKeys { path: PathBuf, line: usize },
+
     #[error("{0}")]
     Election(String),
 

@@ -93,13 +93,14 @@ pub fn put_job_spec(id: JobId, job: &Job) -> Write {
 
 pub fn put_job_changes(
     id: JobId,
-    Changes { summary, blocks }: Changes,
+    Changes { spec, summary, blocks }: Changes,
 ) -> impl Iterator<Item = Write> {
     let block = move |(number, block): (u64, Option<_>)| {
         let key = format!("job/{id}/{number}");
         block.map_or((key.clone(), None), |block| put(key, &block))
     };
-    blocks.into_iter().map(block).chain([put(format!("job/{id}/standing"), &summary)])
+    let spec = spec.map(|job| put_job_spec(id, &job));
+    blocks.into_iter().map(block).chain(spec).chain([put(format!("job/{id}/standing"), &summary)])
 }
 
 pub fn delete_job(id: JobId, job: &Detached) -> Vec<Write> {

@@ -20,6 +20,7 @@
 //! | `patience:ROLE`, `drain-plan:NAME` | More of a role's policy, and of a drain: see `additions.rs`. | 3, optional |
 //! | `past-use:ROLE`, `shares:ROLE` | A role's past use, and its shares over time: see `past.rs`. | 3, optional |
 //! | `files-role:HASH` | The role whose quota an archive of files counts toward. | 3, optional |
+//! | `secret:ROLE:NAME`, `volume:ID` | A secret, encrypted, and a volume: see `secrets.rs` and `volumes.rs`. | 3, optional |
 //! | `position` | How far the store has come: see `position.rs`. | 3, optional |
 //!
 //! Every release refuses an unknown key that has a `/`, and keeps but ignores one that has none. So an *optional*
@@ -38,9 +39,11 @@ mod credential;
 pub mod jobs;
 mod past;
 mod position;
+pub(crate) mod secrets;
 #[cfg(test)]
 mod tests;
 mod values;
+mod volumes;
 
 use std::collections::BTreeMap;
 use std::error::Error as StdError;
@@ -103,6 +106,7 @@ pub struct Contents {
     pub(crate) format: u32,
     pub(crate) authority: Authority,
     pub(crate) credentials: Credentials,
+    pub(crate) secrets: secrets::StoredSecrets,
     position: Position,
     /// The keys of records that mean nothing without another that is missing. The next term deletes them.
     pub(crate) orphans: Vec<String>,
@@ -119,6 +123,7 @@ impl Contents {
             format: FORMAT,
             authority: Authority::generate()?,
             credentials: Credentials::default(),
+            secrets: BTreeMap::new(),
             position: Position::default(),
             orphans: Vec::new(),
         })
@@ -136,6 +141,7 @@ impl Contents {
             format,
             authority,
             credentials: Credentials::default(),
+            secrets: BTreeMap::new(),
             position: Position::of(entries),
             orphans: Vec::new(),
         };
@@ -178,12 +184,14 @@ impl Contents {
     /// Decodes a record whose key has no `/`. One that this release does not know is passed over.
     fn decode_optional(&mut self, key: &str, value: &[u8]) -> Result<(), Box<dyn StdError>> {
         use serde_json::from_slice as read;
-        let Stored { policy, past, .. } = &mut self.cluster;
+        let Stored { policy, past, volumes, .. } = &mut self.cluster;
         if let Some(setting) = OPTIONAL_SETTINGS.into_iter().find(|setting| setting.as_str() == key)
         {
             policy.settings.load(setting, &read::<String>(value)?)?;
         }
         artifacts::decode_role(key, value, &mut self.files)?;
+        secrets::decode(key, value, &mut self.secrets)?;
+        volumes::decode(key, value, volumes)?;
         additions::decode(key, value, policy)?;
         past::decode(key, value, past)
     }
@@ -280,6 +288,9 @@ fn encode_main(record: &Record) -> Write {
         }
         Record::Stop(agent, task, stop) => {
             entry::<_, StopRecord>(format!("stop/{agent}/{task}"), stop.as_ref())
+        }
+        Record::Volume(id, volume) => {
+            entry::<_, volumes::VolumeRecord>(volumes::key(*id), volume.as_ref())
         }
         Record::PastUse(role, value) => {
             entry::<_, PastUseRecord>(past::past_use_key(role), value.as_ref())

@@ -124,6 +124,7 @@ impl AgentRecord {
             cpu_speed: self.cpu_speed.parse()?,
             isolation: Isolation::from_code(self.isolation).unwrap_or(Isolation::Other),
             isolation_reason: self.isolation_reason,
+            containers_reason: String::new(),
         };
         Ok(StoredAgent {
             spec,

@@ -21,6 +21,7 @@ use crate::access::{Keyring, caller};
 use crate::driver::{AgentMessage, DriverHandle, DriverState, Outbox};
 use crate::error::status::invalid;
 use crate::history::event;
+use crate::secrets::Vault;
 use crate::stores::ArtifactStore;
 
 /// Files are sent in small pieces, since every agent may be fetching them at once.
@@ -39,6 +40,7 @@ pub(super) struct AgentApi {
     driver: DriverHandle,
     keyring: Arc<Keyring>,
     artifacts: Arc<ArtifactStore>,
+    vault: Arc<Vault>,
     audit: Audit,
 }
 
@@ -48,6 +50,7 @@ impl AgentApi {
             driver: backend.driver.clone(),
             keyring: backend.keyring.clone(),
             artifacts: backend.artifacts.clone(),
+            vault: backend.vault.clone(),
             audit: Audit::new(backend),
         }
     }
@@ -102,6 +105,8 @@ impl AgentService for AgentApi {
         let (outbox, messages) = Outbox::new(limits::OUTBOX_MESSAGES + known.len());
         let connect = |state: &mut DriverState, now| state.register_agent(spec, known, outbox, now);
         inbound.attach(self.driver.clone(), connect, decode, handle).await?;
+        let vault = self.vault.clone();
+        let encode = move |message, wire: &mut _| encode(message, &vault, wire);
         Ok(Response::new(outbound(messages, encode, |orders| v1::AgentOrders { orders })))
     }
 }
@@ -150,9 +155,12 @@ fn handle(state: &mut DriverState, link: Link, input: Input, now: Time) {
     }
 }
 
-fn encode(message: AgentMessage, wire: &mut Vec<v1::AgentOrder>) {
+fn encode(message: AgentMessage, vault: &Vault, wire: &mut Vec<v1::AgentOrder>) {
     let order = match message {
-        AgentMessage::Order(order) => order.into(),
+        AgentMessage::Order(mut order) => {
+            vault.supply(&mut order);
+            order.into()
+        }
         AgentMessage::ReadOutput(read) => WireOrder::Output(read),
     };
     wire.push(v1::AgentOrder { order: Some(order) });

@@ -22,6 +22,7 @@ use crate::controllers::{JobRequest, Jobs};
 use crate::driver::{DriverHandle, DriverState};
 use crate::error::status::{internal, invalid};
 use crate::history::{ArchiveKind, Archives, Retention, event, next_piece};
+use crate::secrets::Vault;
 
 #[derive(Debug)]
 pub(super) struct JobApi {
@@ -30,6 +31,7 @@ pub(super) struct JobApi {
     history: HistoryQueries,
     archives: Archives,
     driver: DriverHandle,
+    vault: Arc<Vault>,
     audit: Audit,
 }
 
@@ -48,12 +50,29 @@ impl JobApi {
             history: HistoryQueries::new(backend.driver.clone(), &backend.archives, backend.term),
             archives: backend.archives.clone(),
             driver: backend.driver.clone(),
+            vault: backend.vault.clone(),
             audit: Audit::new(backend),
         }
     }
 
     fn job_of(&self, request: &Request<v1::JobRequest>) -> Result<JobView, Status> {
         find_job(&self.jobs, parse(&request.get_ref().job_id)?, &caller(request))
+    }
+
+    /// Decodes a job, and checks that the caller may run it and that its secrets and volumes exist.
+    async fn admit(&self, job: v1::JobSpec, by: &Caller) -> Result<JobSpec, Status> {
+        let mut job = JobSpec::try_from(job).map_err(invalid)?;
+        by.admit_role(&mut job.role)?;
+        by.admit_task(&mut job.task)?;
+        job.task.validate().map_err(invalid)?;
+        let (role, volumes) = (job.role.clone().unwrap_or_default(), job.task.volumes.clone());
+        if let Some(why) = self.vault.gather(&role, &job.task.secrets, None).problem {
+            return Err(Status::failed_precondition(why));
+        }
+        if !volumes.is_empty() {
+            self.driver.request(move |cluster, _| cluster.check_volumes(&role, &volumes)).await?;
+        }
+        Ok(job)
     }
 
     /// Adds what only the cluster knows of jobs.
@@ -94,9 +113,7 @@ impl JobService for JobApi {
 
     async fn submit_job(&self, request: Request<v1::JobSpec>) -> Reply<v1::Job> {
         let by = caller(&request);
-        let mut job = JobSpec::try_from(request.into_inner()).map_err(invalid)?;
-        by.admit_role(&mut job.role)?;
-        by.admit_task(&mut job.task)?;
+        let mut job = self.admit(request.into_inner(), &by).await?;
         job.submitted_by = Some(by.name().into());
         let (demand, role) = (job.demand(), by.quota_role(&job.role.clone().unwrap_or_default()));
         let mut job = self.jobs.request(JobRequest::Submit(Box::new(job), role)).await?;
@@ -105,6 +122,12 @@ impl JobService for JobApi {
             move |state: &mut DriverState, now| state.cluster_mut().would_rule_out(&demand, now);
         job.is_ruled_out = self.driver.ask(judge).await.unwrap_or(false);
         reply(job)
+    }
+
+    async fn check_job(&self, request: Request<v1::JobSpec>) -> Reply<v1::CheckJobResponse> {
+        let by = caller(&request);
+        self.admit(request.into_inner(), &by).await?;
+        reply(v1::CheckJobResponse {})
     }
 
     async fn kill_job(&self, request: Request<v1::JobRequest>) -> Reply<v1::Job> {

@@ -33,6 +33,7 @@ impl LeaderApi {
                 version: VERSION.into(),
             }),
             suspended: status.suspension().is_some(),
+            capabilities: offerd_model::Capabilities::KNOWN.names(),
             elected: status.is_elected(),
             standbys: status.standbys().iter().cloned().map(Into::into).collect(),
         }

@@ -7,6 +7,7 @@
 mod access;
 mod agent;
 mod audit;
+mod changes;
 mod framework;
 mod history_queries;
 mod job;
@@ -14,8 +15,10 @@ mod leader;
 mod operator;
 mod peer_stream;
 mod replies;
+mod secret;
 mod server;
 mod uploads;
+mod volume;
 
 use std::sync::Arc;
 
@@ -28,6 +31,7 @@ use crate::controllers::Jobs;
 use crate::driver::{DriverHandle, FairShareCache};
 use crate::election::LeaderStatus;
 use crate::history::{Archives, EventLog};
+use crate::secrets::Vault;
 use crate::stores::{ArtifactStore, SharedStore};
 
 /// Handles to the parts of a leader, for one term. Each service copies the ones that it needs.
@@ -43,4 +47,5 @@ pub(crate) struct Backend {
     pub(crate) archives: Archives,
     pub(crate) events: Arc<EventLog>,
     pub(crate) keyring: Arc<Keyring>,
+    pub(crate) vault: Arc<Vault>,
 }

@@ -99,10 +99,11 @@ impl<Item: Send + 'static> Inbound<Item> {
 /// ready for it, since messages that share one long command in memory do not share it on the wire.
 pub(super) fn outbound<T: Send + 'static, Item: Message + 'static, Batch: Send + 'static>(
     bursts: impl Stream<Item = Result<Vec<T>, Status>> + Send + 'static,
-    encode: fn(T, &mut Vec<Item>),
+    encode: impl Fn(T, &mut Vec<Item>) + Clone + Send + 'static,
     pack: fn(Vec<Item>) -> Batch,
 ) -> Replies<Batch> {
     let messages = move |burst: Vec<T>| {
+        let encode = encode.clone();
         let items = burst.into_iter().flat_map(move |message| {
             let mut items = Vec::with_capacity(1);
             encode(message, &mut items);

@@ -3,10 +3,11 @@
 use std::str::FromStr;
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
-use offerd_model::Invalid;
+use offerd_model::{Invalid, RoleName};
 use prost::Message;
 use tonic::{Response, Status};
 
+use crate::access::Caller;
 use crate::error::status::{internal, invalid};
 
 pub(super) type Reply<T> = Result<Response<T>, Status>;
@@ -14,6 +15,13 @@ pub(super) type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 pub(super) fn parse<T: FromStr<Err = Invalid>>(text: &str) -> Result<T, Status> {
     text.parse().map_err(invalid)
+}
+
+/// The role that a request names, if the caller covers it. Empty text is the caller's first role, else `default`.
+pub(super) fn own_role(text: &str, by: &Caller) -> Result<RoleName, Status> {
+    let mut role = offerd_proto::convert::optional(text).map_err(invalid)?;
+    by.admit_role(&mut role)?;
+    Ok(role.unwrap_or_default())
 }
 
 pub(super) fn reply<T>(value: impl Into<T>) -> Reply<T> {

@@ -11,6 +11,8 @@ use offerd_proto::v1::framework_service_server::{self, FrameworkServiceServer};
 use offerd_proto::v1::job_service_server::{self, JobServiceServer};
 use offerd_proto::v1::leader_service_server::{self, LeaderServiceServer};
 use offerd_proto::v1::operator_service_server::{self, OperatorServiceServer};
+use offerd_proto::v1::secret_service_server::{self, SecretServiceServer};
+use offerd_proto::v1::volume_service_server::{self, VolumeServiceServer};
 use offerd_proto::{DESCRIPTORS, transport};
 use tokio::net::TcpStream;
 use tokio::sync::{oneshot, watch};
@@ -22,10 +24,13 @@ use tonic_health::ServingStatus;
 use super::Backend;
 use super::access::AccessApi;
 use super::agent::AgentApi;
+use super::changes::PolicyChanges;
 use super::framework::FrameworkApi;
 use super::job::JobApi;
 use super::leader::LeaderApi;
 use super::operator::OperatorApi;
+use super::secret::SecretApi;
+use super::volume::VolumeApi;
 use crate::access::Guard;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,6 +56,8 @@ pub(crate) async fn serve(
         job_service_server::SERVICE_NAME,
         leader_service_server::SERVICE_NAME,
         operator_service_server::SERVICE_NAME,
+        secret_service_server::SERVICE_NAME,
+        volume_service_server::SERVICE_NAME,
     ] {
         reporter.set_service_status(name, ServingStatus::Serving).await;
     }
@@ -59,6 +66,7 @@ pub(crate) async fn serve(
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let changes = PolicyChanges::new(&backend);
 
     Server::builder()
         .tls_config(ServerTlsConfig::new().identity(identity).timeout(HANDSHAKE_TIMEOUT))?
@@ -74,7 +82,9 @@ pub(crate) async fn serve(
         .add_service(FrameworkServiceServer::new(FrameworkApi::new(&backend)))
         .add_service(LeaderServiceServer::new(LeaderApi::new(&backend)))
         .add_service(JobServiceServer::new(JobApi::new(&backend)))
-        .add_service(OperatorServiceServer::new(OperatorApi::new(&backend)))
+        .add_service(OperatorServiceServer::new(OperatorApi::new(&backend, changes.clone())))
+        .add_service(SecretServiceServer::new(SecretApi::new(&backend)))
+        .add_service(VolumeServiceServer::new(VolumeApi::new(&backend, changes)))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)

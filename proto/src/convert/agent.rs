@@ -2,14 +2,19 @@
 
 use std::sync::Arc;
 
-use offerd_model::agent::{AgentSpec, Health, KnownTask, Measurements, Order, Report, Start, Stop};
-use offerd_model::{Attributes, Consumed, Invalid, TaskId, Term, Time, Usage};
+use offerd_model::agent::{
+    AgentSpec, Health, KnownTask, LookUp, Measurements, Order, PullFailure, Report, Start, Stock,
+    Stop,
+};
+use offerd_model::{Attributes, Consumed, Invalid, TaskId, Term, Time, Usage, limits};
 use offerd_resources::{Kind, UNIT};
 
 use super::common::{self, bookable, shortened};
 use super::placement::{self, put_cpu_speed};
 use super::usage::{self, host_load, usage};
-use super::{duration, field, flat, put_attributes, put_duration, put_ports};
+use super::{
+    duration, each, field, flat, optional, put_attributes, put_duration, put_each, put_ports,
+};
 use crate::v1;
 use crate::v1::agent_order::Order as WireOrder;
 use crate::v1::agent_report::Report as WireReport;
@@ -41,6 +46,7 @@ pub fn encode_registration(spec: &AgentSpec, known: Vec<KnownTask>) -> Vec<v1::A
         isolation,
         isolation_reason,
         capabilities,
+        containers_reason,
     } = spec.clone();
 
     let register = v1::Register {
@@ -61,6 +67,7 @@ pub fn encode_registration(spec: &AgentSpec, known: Vec<KnownTask>) -> Vec<v1::A
         isolation_reason,
         takes_files: flat::takes_files(capabilities),
         capabilities: capabilities.names(),
+        containers_reason,
     };
     let known = known.into_iter().map(|KnownTask { record, status }| {
         WireReport::KnownTask(v1::KnownTask {
@@ -94,6 +101,7 @@ impl TryFrom<v1::Register> for AgentSpec {
             keeper_version,
             takes_files,
             capabilities,
+            containers_reason,
         } = wire;
         let ports = super::ports(&ports)?;
         let spec = Self {
@@ -112,6 +120,7 @@ impl TryFrom<v1::Register> for AgentSpec {
             isolation: usage::isolation(isolation),
             isolation_reason: shortened(isolation_reason),
             capabilities: flat::capabilities(&capabilities, takes_files),
+            containers_reason: shortened(containers_reason),
         };
         spec.validate().map(|()| spec)
     }
@@ -159,6 +168,20 @@ pub fn encode_report(report: Report) -> Vec<v1::AgentReport> {
             };
             parts.map(part).map(Into::into).collect()
         }
+        Report::Stock(Stock { images, volumes }) => {
+            vec![WireReport::Stock(v1::StockReport { images, volumes: put_each(volumes) }).into()]
+        }
+        Report::LookedUp(request, outcome) => {
+            let (digest, failure, is_final) = match outcome {
+                Ok(digest) => (digest.to_string(), String::new(), false),
+                Err(PullFailure { message, is_final }) => (String::new(), message, is_final),
+            };
+            vec![
+                WireReport::LookedUp(v1::LookUpReport { request, digest, failure, is_final })
+                    .into(),
+            ]
+        }
+        Report::VolumeRemoved(id) => vec![WireReport::VolumeRemoved(id.to_string()).into()],
     }
 }
 
@@ -193,6 +216,16 @@ impl TryFrom<WireReport> for Report {
                     },
                 })))
             }
+            WireReport::Stock(v1::StockReport { mut images, mut volumes }) => {
+                images.truncate(limits::AGENT_IMAGES);
+                volumes.truncate(limits::AGENT_VOLUMES);
+                Ok(Self::Stock(Stock { images, volumes: each(volumes)? }))
+            }
+            WireReport::LookedUp(v1::LookUpReport { request, digest, failure, is_final }) => {
+                let failure = PullFailure { message: shortened(failure), is_final };
+                Ok(Self::LookedUp(request, optional(&digest)?.ok_or(failure)))
+            }
+            WireReport::VolumeRemoved(id) => Ok(Self::VolumeRemoved(id.parse()?)),
             WireReport::Register(_) | WireReport::KnownTask(_) | WireReport::Output(_) => {
                 Err(Invalid::new("a report is out of place"))
             }
@@ -208,9 +241,19 @@ impl From<Order> for WireOrder {
                 term: term.0,
                 report_every: put_duration(report_every),
             }),
-            Order::Start(Start { record, spec }) => {
-                Self::Start(flat::put_start((&*record).into(), (*spec).into()))
+            Order::Start(Start { record, spec, secrets }) => Self::Start(v1::StartOrder {
+                secrets: secrets.map(|secrets| (*secrets).into()),
+                ..flat::put_start((&*record).into(), (*spec).into())
+            }),
+            Order::LookUp(LookUp { request, image, role, secrets }) => {
+                Self::LookUp(v1::LookUpOrder {
+                    request,
+                    image: image.to_string(),
+                    role: role.to_string(),
+                    secrets: Some(secrets.into()),
+                })
             }
+            Order::RemoveVolume(id) => Self::RemoveVolume(id.to_string()),
             Order::Amend(record) => Self::Amend(v1::AmendOrder { record: Some((&*record).into()) }),
             Order::Stop(Stop { task, reason, grace }) => Self::Stop(v1::StopOrder {
                 task_id: task.to_string(),
@@ -236,13 +279,20 @@ impl TryFrom<WireOrder> for Order {
                         .ok_or_else(|| Invalid::new("the interval for reports is missing"))?,
                 }
             }
-            WireOrder::Start(wire) => {
+            WireOrder::Start(mut wire) => {
+                let secrets = wire.secrets.take().map(TryInto::try_into).transpose()?;
                 let (record, spec) = flat::start(wire);
                 Self::Start(Start {
                     record: Arc::new(record.try_into()?),
                     spec: Box::new(spec.try_into()?),
+                    secrets: secrets.map(Box::new),
                 })
             }
+            WireOrder::LookUp(v1::LookUpOrder { request, image, role, secrets }) => {
+                let (image, role, secrets) = (image.parse()?, role.parse()?, field(secrets)?);
+                Self::LookUp(LookUp { request, image, role, secrets })
+            }
+            WireOrder::RemoveVolume(id) => Self::RemoveVolume(id.parse()?),
             WireOrder::Amend(v1::AmendOrder { record }) => Self::Amend(Arc::new(field(record)?)),
             WireOrder::Stop(v1::StopOrder { task_id, reason, grace }) => Self::Stop(Stop {
                 task: task_id.parse()?,

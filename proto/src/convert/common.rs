@@ -87,6 +87,7 @@ impl From<Offer> for v1::Offer {
             slots,
             class,
             expires_at,
+            volumes,
         } = offer.into();
         Self {
             id: id.to_string(),
@@ -102,6 +103,7 @@ impl From<Offer> for v1::Offer {
             slots,
             class: class.code(),
             expires_at: put_time(expires_at),
+            volumes: super::put_each(volumes),
         }
     }
 }
@@ -122,6 +124,7 @@ impl TryFrom<v1::Offer> for Offer {
             slots,
             class,
             expires_at,
+            volumes,
             cpu_speed,
             ports,
         } = wire;
@@ -139,6 +142,7 @@ impl TryFrom<v1::Offer> for Offer {
             slots,
             class: self::class(class),
             expires_at: time(expires_at),
+            volumes: super::each(volumes)?,
         };
         Ok(offer.into())
     }
@@ -237,6 +241,8 @@ impl From<&TaskRecord> for v1::TaskRecord {
             timeout,
             preemption,
             pauses,
+            image,
+            volumes,
         } = record.clone().into();
         let PausesParts { since: paused_since, earlier } = pauses.into();
         Self {
@@ -271,6 +277,8 @@ impl From<&TaskRecord> for v1::TaskRecord {
             earlier_pauses: Some(earlier)
                 .filter(|earlier| !earlier.is_zero())
                 .and_then(put_duration),
+            image: put_optional(image),
+            volumes: super::put_each(volumes),
         }
     }
 }
@@ -309,6 +317,8 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
             preemption,
             paused_since,
             earlier_pauses,
+            image,
+            volumes,
         } = wire;
         let pauses = PausesParts {
             since: optional_time(paused_since),
@@ -343,6 +353,8 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
             timeout: duration(timeout)?,
             preemption: self::preemption(preemption),
             pauses: pauses.into(),
+            image: optional(&image)?,
+            volumes: super::each(volumes)?,
         };
         Ok(record.into())
     }

@@ -44,6 +44,7 @@ pub(super) fn put_start(record: v1::TaskRecord, mut spec: v1::TaskSpec) -> v1::S
         files: take(&mut spec.files),
         signal_first_only: take(&mut spec.signal_first_only),
         spec: Some(spec),
+        secrets: None,
     }
 }
 
@@ -59,6 +60,7 @@ pub(super) fn start(order: v1::StartOrder) -> (v1::TaskRecord, v1::TaskSpec) {
         files,
         signal_first_only,
         spec,
+        ..
     } = order;
     let record = record.unwrap_or_default();
     let rest = spec.unwrap_or_else(|| v1::TaskSpec {
@@ -176,13 +178,15 @@ mod tests {
             files: "0f".repeat(32),
             signal_first_only: true,
             spec: None,
+            secrets: None,
         }
     }
 
     #[test]
     fn a_start_order_carries_the_whole_spec_and_suits_an_agent_of_0_2() {
         let record = std::sync::Arc::new(record().try_into().unwrap());
-        let order = Order::Start(Start { record, spec: task_spec::example().into() });
+        let order =
+            Order::Start(Start { record, spec: task_spec::example().into(), secrets: None });
         let WireOrder::Start(wire) = order.clone().into() else { panic!("it is a start order") };
         assert_eq!(WireOrder::Start(wire.clone()).try_into(), Ok(order));
 

@@ -2,8 +2,8 @@
 
 use offerd_model::credential::Reach;
 use offerd_model::framework::{
-    Accept, Call, Event, Launch, Reconcile, Resize, ResizeRefusedParts, Return, Subscription,
-    SubscriptionParts,
+    Accept, Call, Event, ImageLookupParts, Launch, Reconcile, Resize, ResizeRefusedParts, Return,
+    Subscription, SubscriptionParts,
 };
 use offerd_model::{
     Capabilities, Demand, DemandParts, Invalid, LaunchId, Offer, RescindReason, TaskUpdate,
@@ -17,6 +17,7 @@ use super::{
 };
 use crate::v1::framework_call::Call as WireCall;
 use crate::v1::framework_event::Event as WireEvent;
+use crate::v1::image_lookup::Outcome;
 use crate::{batches, v1};
 
 impl From<&Subscription> for v1::FrameworkCall {
@@ -210,6 +211,8 @@ impl From<Demand> for v1::Demand {
             timeout,
             preemption,
             priority,
+            image,
+            volumes,
         } = demand.into();
         Self {
             id: id.to_string(),
@@ -223,6 +226,8 @@ impl From<Demand> for v1::Demand {
             timeout: timeout.and_then(put_duration),
             preemption: preemption.code(),
             priority,
+            image: put_optional(image),
+            volumes: put_each(volumes),
         }
     }
 }
@@ -244,6 +249,8 @@ impl TryFrom<v1::Demand> for Demand {
             timeout,
             preemption,
             priority,
+            image,
+            volumes,
         } = wire;
         let demand = DemandParts {
             id: id.parse()?,
@@ -257,6 +264,8 @@ impl TryFrom<v1::Demand> for Demand {
             timeout: duration(timeout)?,
             preemption: common::preemption(preemption),
             priority,
+            image: optional(&image)?,
+            volumes: each(volumes)?,
         };
         Ok(demand.into())
     }
@@ -310,6 +319,15 @@ pub fn encode_event(event: Event, wire: &mut Vec<v1::FrameworkEvent>) {
             }));
         }
         Event::Waiting(why) => push(WireEvent::Waiting((*why).into())),
+        Event::ImageLookedUp(lookup) => {
+            let ImageLookupParts { demand, outcome } = lookup.into();
+            let outcome =
+                outcome.map_or_else(Outcome::Failure, |image| Outcome::Image(image.to_string()));
+            push(WireEvent::ImageLookup(v1::ImageLookup {
+                demand_id: demand.to_string(),
+                outcome: Some(outcome),
+            }));
+        }
         Event::Update(update) => push(WireEvent::Update(update.into())),
     }
 }
@@ -349,6 +367,16 @@ impl EventDecoder {
                 Event::ResizeRefused(ResizeRefusedParts { task, reason, message }.into())
             }
             WireEvent::Waiting(wire) => Event::Waiting(Box::new(wire.try_into()?)),
+            WireEvent::ImageLookup(v1::ImageLookup { demand_id, outcome }) => {
+                let outcome = match outcome {
+                    Some(Outcome::Image(image)) => Ok(image.parse()?),
+                    Some(Outcome::Failure(why)) => Err(why),
+                    None => return Ok(None),
+                };
+                Event::ImageLookedUp(
+                    ImageLookupParts { demand: demand_id.parse()?, outcome }.into(),
+                )
+            }
             WireEvent::Update(wire) => Event::Update(wire.try_into()?),
         }))
     }

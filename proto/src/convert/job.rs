@@ -57,7 +57,7 @@ pub fn decode_job(wire: v1::JobSpec) -> Result<(JobSpec, Capabilities), Invalid>
     let v1::JobSpec { task, demand, retries, give_up_after, submitted_by } = wire;
     let mut demand = demand.unwrap_or_default();
     demand.id = "unused".into();
-    // The last three repeat what the task says.
+    // The last five repeat what the task says.
     let DemandParts {
         id: _,
         role,
@@ -70,6 +70,8 @@ pub fn decode_job(wire: v1::JobSpec) -> Result<(JobSpec, Capabilities), Invalid>
         timeout: _,
         preemption: _,
         priority: _,
+        image: _,
+        volumes: _,
     } = Demand::try_from(demand)?.into();
     // No release has stored a job without a count, so in a store this is a sign of damage.
     let count = count
@@ -111,6 +113,7 @@ impl From<JobView> for v1::Job {
             submitted_at,
             ended_at,
             retry_at,
+            image,
             submitted_by,
             priority,
             paused,
@@ -137,6 +140,7 @@ impl From<JobView> for v1::Job {
             submitted_at: put_time(submitted_at),
             ended_at: ended_at.and_then(put_time),
             retry_at: retry_at.and_then(put_time),
+            image: super::put_optional(image),
             submitted_by: submitted_by.unwrap_or_default(),
             priority,
             paused,
@@ -170,6 +174,7 @@ impl TryFrom<v1::Job> for JobView {
             submitted_at,
             ended_at,
             retry_at,
+            image,
             submitted_by,
             priority,
             paused,
@@ -196,6 +201,7 @@ impl TryFrom<v1::Job> for JobView {
             submitted_at: time(submitted_at),
             ended_at: optional_time(ended_at),
             retry_at: optional_time(retry_at),
+            image: super::optional(&image)?,
             submitted_by: non_empty(submitted_by),
             priority,
             paused,

@@ -22,10 +22,12 @@ mod operator;
 mod past;
 mod placement;
 mod policy;
+mod secret;
 mod task_spec;
 #[cfg(test)]
 mod tests;
 mod usage;
+mod volume;
 
 use std::collections::BTreeMap;
 use std::str::FromStr;

@@ -4,7 +4,8 @@ use offerd_model::{Invalid, TaskSpec, TaskSpecParts};
 
 use super::usage::put_lends;
 use super::{
-    duration, field, non_empty, optional, port_list, put_duration, put_optional, put_port_list,
+    duration, each, field, non_empty, optional, port_list, put_duration, put_each, put_optional,
+    put_port_list,
 };
 use crate::v1;
 
@@ -29,6 +30,11 @@ impl From<TaskSpec> for v1::TaskSpec {
             ports,
             signal_first_only,
             preemption,
+            image,
+            skip_entrypoint,
+            mounts,
+            volumes,
+            secrets,
         } = spec.into();
         Self {
             command,
@@ -49,6 +55,11 @@ impl From<TaskSpec> for v1::TaskSpec {
             ports: put_port_list(&ports),
             signal_first_only,
             preemption: preemption.code(),
+            image: put_optional(image),
+            skip_entrypoint,
+            mounts: put_each(mounts),
+            volumes: put_each(volumes),
+            secrets: put_each(secrets),
         }
     }
 }
@@ -77,6 +88,11 @@ impl TryFrom<v1::TaskSpec> for TaskSpec {
             ports,
             signal_first_only,
             preemption,
+            image,
+            skip_entrypoint,
+            mounts,
+            volumes,
+            secrets,
         } = wire;
         let spec = TaskSpecParts {
             command,
@@ -97,6 +113,11 @@ impl TryFrom<v1::TaskSpec> for TaskSpec {
             ports: port_list(ports)?,
             signal_first_only,
             preemption: super::common::preemption(preemption),
+            image: optional(&image)?,
+            skip_entrypoint,
+            mounts: mounts.into_iter().map(Into::into).collect(),
+            volumes: each(volumes)?,
+            secrets: each(secrets)?,
         };
         Ok(spec.into())
     }
@@ -126,6 +147,11 @@ pub(super) fn example() -> TaskSpec {
         ports: vec![80, 65535],
         signal_first_only: true,
         preemption: offerd_model::Preemption::Pause,
+        image: Some("python:3.12".parse().unwrap()),
+        skip_entrypoint: true,
+        mounts: vec!["/data:/in:ro".parse().unwrap()],
+        volumes: vec!["cache:/cache:ro".parse().unwrap()],
+        secrets: vec![offerd_model::secret::SecretUse::in_file("KEY".parse().unwrap())],
     };
     spec.into()
 }

@@ -100,6 +100,7 @@ fn a_batch_of_offers_too_large_for_a_message_arrives_as_one() {
         slots: 1,
         class: Class::Revocable,
         expires_at: Time::from_micros(1_000_001),
+        volumes: Vec::new(),
     };
     let event = Event::Offers((0..400).map(offer).map(Offer::from).collect());
     let mut wire = Vec::new();

@@ -14,7 +14,8 @@ use offerd_proto::keeper as wire;
 pub(crate) use offerd_proto::keeper::end::Outcome;
 pub(crate) use offerd_proto::keeper::envelope::Request;
 pub(crate) use offerd_proto::keeper::{
-    Account, Amend, Attach, End, Envelope, Greeting, Limits, OutOfMemory, Progress, Stop, Stopping,
+    Account, Amend, Attach, Container, End, Envelope, Greeting, HostPath, Limits, OutOfMemory,
+    Progress, Stop, Stopping, VolumeBind,
 };
 
 #[cfg(test)]
@@ -47,6 +48,10 @@ pub(crate) struct Spawn {
     pub(crate) start_timeout: Option<Duration>,
     /// Where the task is to see its sandbox, if its user cannot reach `sandbox`.
     pub(crate) sandbox_mount: Option<PathBuf>,
+    /// Folders to mount in its sandbox.
+    pub(crate) volumes: Vec<VolumeBind>,
+    /// With this, `spec` and `env` do not say what to run.
+    pub(crate) container: Option<Container>,
 }
 
 /// A request whose spec the keeper cannot read. Its task fails, so that the agent hears an end.
@@ -75,6 +80,8 @@ impl From<Spawn> for wire::Spawn {
             yields,
             start_timeout,
             sandbox_mount,
+            volumes,
+            container,
         } = request;
         let SpawnSpec { command, cwd, timeout_micros, grace_micros, signal_first_only, spec } =
             spec.into();
@@ -99,11 +106,19 @@ impl From<Spawn> for wire::Spawn {
             spec,
             start_timeout_micros: start_timeout.map_or(0, |time| time.as_micros() as u64),
             sandbox_mount: put_path(sandbox_mount),
+            volumes,
+            container,
         }
     }
 }
 
 impl Spawn {
+    /// A request with nothing but a spec: no limits, and no output kept.
+    pub(super) fn of(spec: TaskSpec) -> Self {
+        let request = Self::decode(wire::Spawn::default()).expect("an empty request can be read");
+        Self { spec, ..request }
+    }
+
     #[deny(unused_variables)]
     pub(super) fn decode(request: wire::Spawn) -> Result<Self, Unreadable> {
         let wire::Spawn {
@@ -127,6 +142,8 @@ impl Spawn {
             spec,
             start_timeout_micros,
             sandbox_mount,
+            volumes,
+            container,
         } = request;
         let spec =
             SpawnSpec { command, cwd, timeout_micros, grace_micros, signal_first_only, spec };
@@ -150,6 +167,8 @@ impl Spawn {
             start_timeout: (start_timeout_micros > 0)
                 .then(|| Duration::from_micros(start_timeout_micros)),
             sandbox_mount: path(sandbox_mount),
+            volumes,
+            container,
         })
     }
 }

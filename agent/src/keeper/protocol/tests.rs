@@ -47,6 +47,8 @@ fn full_spawn() -> Spawn {
         yields: true,
         start_timeout: None,
         sandbox_mount: None,
+        volumes: Vec::new(),
+        container: None,
     }
 }
 
@@ -68,6 +70,8 @@ fn plain_spawn() -> Spawn {
         yields: false,
         start_timeout: None,
         sandbox_mount: None,
+        volumes: Vec::new(),
+        container: None,
     }
 }
 

@@ -13,6 +13,8 @@ pub(super) enum Step {
     MountSandbox,
     EnterFolder,
     Exec,
+    /// The first process of a container has been started, and is making the container.
+    Contain,
 }
 
 /// The new process shares the keeper's memory until `exec`, so it can use this too.
@@ -35,7 +37,7 @@ impl Attempt {
     }
 
     pub(super) fn step(&self) -> Step {
-        [Step::SetUp, Step::MountSandbox, Step::EnterFolder, Step::Exec]
+        [Step::SetUp, Step::MountSandbox, Step::EnterFolder, Step::Exec, Step::Contain]
             [usize::from(self.step.load(SeqCst))]
     }
 

@@ -22,7 +22,28 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 pub(super) fn blame(failure: &Failure<'_>, order: &Order) -> Outcome {
     let (sandbox, cause) = (&order.request.sandbox, io::Error::from(failure.errno));
     match (order.attempt.step(), order.plan.cwd()) {
-        (Step::SetUp, _) => Outcome::Fault(format!("cannot set up a process ({cause})")),
+        _ if order.request.container.is_some()
+            && is_short_of_memory(order)
+            && failure.errno == Errno::NOMEM =>
+        {
+            Outcome::NotRunnable(format!(
+                "cannot start its container ({cause}): give it more memory"
+            ))
+        }
+        _ if let Some(container) = &order.request.container => Outcome::Fault(format!(
+            "cannot start a process in new namespaces ({cause}): {}",
+            if container.user_namespace {
+                "the agent is not root, so the host must allow it user namespaces"
+            } else {
+                "the agent needs the capability CAP_SYS_ADMIN"
+            }
+        )),
+        (Step::MountSandbox, _) if !order.request.volumes.is_empty() => Outcome::Fault(format!(
+            "cannot mount a volume for another user than the agent's ({cause}): the agent needs the capability CAP_SYS_ADMIN"
+        )),
+        (Step::SetUp | Step::Contain, _) => {
+            Outcome::Fault(format!("cannot set up a process ({cause})"))
+        }
         (Step::MountSandbox, _) => Outcome::Fault(format!(
             "the task's user cannot reach the sandbox {sandbox:?}, and it cannot be mounted elsewhere ({cause}): \
              give the agent a --work-dir that all users can reach"
@@ -37,13 +58,15 @@ pub(super) fn blame(failure: &Failure<'_>, order: &Order) -> Outcome {
     }
 }
 
+fn is_short_of_memory(Order { request, .. }: &Order) -> bool {
+    request.cgroup.is_some() && (1..ENOUGH_TO_START).contains(&request.limits.mem)
+}
+
 fn blame_exec(&Failure { errno, found, unreadable }: &Failure<'_>, order: &Order) -> Outcome {
     let Order { request, plan, .. } = order;
     let (program, cause) = (&plan.command()[0], io::Error::from(errno));
-    let is_short_of_memory =
-        request.cgroup.is_some() && (1..ENOUGH_TO_START).contains(&request.limits.mem);
     match (errno, found.map(|place| order.resolve(place))) {
-        (Errno::NOMEM, _) if is_short_of_memory => {
+        (Errno::NOMEM, _) if is_short_of_memory(order) => {
             Outcome::NotRunnable(format!("cannot run {program:?} ({cause}): give it more memory"))
         }
         (Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE, _) => {

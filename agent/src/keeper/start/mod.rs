@@ -5,24 +5,31 @@
 //! and can end it at any step.
 
 mod attempt;
+mod binds;
 mod blame;
+mod container;
 mod spawn;
 mod vfork;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::{Consumed, Reason, format_duration};
-use rustix::process::{Pid, Rlimit};
+use offerd_model::{Consumed, Reason, TaskSpec, format_duration};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitOptions, getrlimit, kill_process, waitpid,
+};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use self::attempt::{Attempt, Step};
 pub(super) use self::blame::script_fault;
+pub(super) use self::container::InitSocket;
 pub(super) use self::spawn::Started;
 use self::spawn::{Order, spawn};
 use super::plan::{self, StopPlan};
-use super::protocol::{Outcome, Spawn};
+use super::protocol::{Container, Outcome, Spawn};
+use crate::lineage::Tags;
 use crate::pool::Pool;
 
 /// A start that takes longer than this is reported as slow.
@@ -99,7 +106,8 @@ impl Starter {
         tag: u64,
     ) -> (Start, StopPlan, impl Future<Output = Result<Started, Outcome>> + Send + use<>) {
         let sandbox = request.sandbox_mount.as_ref().unwrap_or(&request.sandbox);
-        let (plan, stop_plan) = plan::from_spec(request.spec.clone(), sandbox);
+        let (plan, stop_plan) =
+            plan::from_spec(request.spec.clone(), sandbox, request.container.is_some());
         let start = Start {
             attempt: Arc::default(),
             began: Instant::now(),
@@ -124,6 +132,26 @@ impl Starter {
         });
         (start, stop_plan, result)
     }
+}
+
+/// Starts a container that is expected to fail, and says how it did. The agent calls this, on a thread that may block.
+pub(crate) fn try_container(container: Container, sandbox: PathBuf) -> Outcome {
+    let request =
+        Spawn { container: Some(container), sandbox, ..Spawn::of(TaskSpec::new([""; 0])) };
+    let (plan, _) = plan::from_spec(request.spec.clone(), &request.sandbox, true);
+    let order = Order {
+        request,
+        plan,
+        tag: Tags::new().next(),
+        open_files: getrlimit(Resource::Nofile),
+        attempt: Arc::default(),
+    };
+    let outcome = spawn(&order).err();
+    if let Some(pid) = order.attempt.pid() {
+        _ = kill_process(pid, Signal::KILL);
+        _ = waitpid(Some(pid), WaitOptions::empty());
+    }
+    outcome.unwrap_or(Outcome::Exited(0))
 }
 
 impl Start {
@@ -155,7 +183,7 @@ impl Start {
         let is_own_step = match self.attempt.step() {
             Step::SetUp | Step::MountSandbox => false,
             Step::EnterFolder => self.cwd.is_some(),
-            Step::Exec => true,
+            Step::Exec | Step::Contain => true,
         };
         let reason = if is_own_step { limit.reason } else { Reason::AgentFault };
         Some((reason, limit.message(&self.waits_for())))
@@ -165,6 +193,9 @@ impl Start {
         match (self.attempt.step(), &self.cwd) {
             (Step::Exec, _) => {
                 format!("waiting for the file system to open {:?} or its interpreter", self.program)
+            }
+            (Step::Contain, _) => {
+                "waiting for its container to be made, or for a path that it mounts".into()
             }
             (Step::EnterFolder, Some(cwd)) => {
                 format!("waiting for the file system to open the folder {cwd:?}")

@@ -14,15 +14,18 @@ use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 
 use super::attempt::{Attempt, Step};
+use super::binds::Binds;
 use super::blame::blame;
+use super::container::{ContainerStart, INIT, InitSocket};
 use super::vfork::{self, Program};
 use crate::cgroup::TaskCgroup;
+use crate::disk::health;
 use crate::disk::segments::Rotating;
-use crate::disk::{health, make_searchable};
 use crate::keeper::plan::StartPlan;
 use crate::keeper::priority::yield_to_all;
 use crate::keeper::protocol::{Account, Outcome, Spawn};
 use crate::lineage::tag_self;
+use crate::measure::ProcessTable;
 
 /// No start takes the keeper's last descriptors. It needs them to write the output of the tasks that it has, and to
 /// take in the next agent.
@@ -44,6 +47,10 @@ pub(in crate::keeper) struct Started {
     pub(in crate::keeper) program: PathBuf,
     /// For each stream that is kept: the pipe to read, and where to write it.
     pub(in crate::keeper) output: Vec<(OwnedFd, Rotating)>,
+    /// Set if the first process is a container's.
+    pub(in crate::keeper) init: Option<InitSocket>,
+    /// For a borrower: a process in each of its sessions.
+    pub(in crate::keeper) sessions: Vec<Pid>,
 }
 
 impl Order {
@@ -66,8 +73,8 @@ pub(super) fn spawn(order: &Order) -> Result<Started, Outcome> {
     create_sandbox(sandbox, request.staged.as_deref(), account).map_err(|error| {
         Outcome::Fault(format!("cannot create the sandbox {sandbox:?} ({error})"))
     })?;
-    let mount = request.sandbox_mount.as_deref().map(|target| Mount::prepare(sandbox, target));
-    let mount = mount.transpose().map_err(fault("make the folder to mount the sandbox on"))?;
+    let binds =
+        Binds::prepare(request).map_err(fault("make the folder to mount the sandbox on"))?;
     let cgroup = request.cgroup.clone().map(|path| TaskCgroup::at(path).create(&request.limits));
     let cgroup = cgroup.transpose().map_err(fault("set up a cgroup"))?;
 
@@ -80,19 +87,48 @@ pub(super) fn spawn(order: &Order) -> Result<Started, Outcome> {
     }
     let null = File::options().read(true).write(true).open("/dev/null");
     let null = null.map_err(fault("open /dev/null"))?;
-    let streams = pipes.each_ref().map(|pipe| pipe.as_ref().map_or(null.as_fd(), AsFd::as_fd));
+    let container = request.container.as_ref().map(ContainerStart::new);
+    let container = container.transpose().map_err(fault("make a socket for the container"))?;
+    let mut streams = pipes.each_ref().map(|pipe| pipe.as_ref().map_or(null.as_fd(), AsFd::as_fd));
+    let program = match &container {
+        Some(container) => {
+            streams[0] = container.stdin();
+            Program::new(arguments, variables, streams).replaced_by(INIT, container.namespaces())
+        }
+        None => Program::new(arguments, variables, streams),
+    };
 
-    let ids = account.map(|account| {
+    // In a container it is the runtime that changes the user.
+    let ids = account.filter(|_| container.is_none()).map(|account| {
         let groups = account.groups.iter().map(|&gid| Gid::from_raw(gid)).collect();
         (Uid::from_raw(account.uid), Gid::from_raw(account.gid), groups)
     });
-    let setup = Setup { order, ids, keeper: process::getpid(), cgroup, mount };
-    let program = Program::new(arguments, variables, streams);
+    let setup = Setup {
+        order,
+        ids,
+        keeper: process::getpid(),
+        cgroup,
+        binds,
+        container: container.as_ref(),
+    };
     #[expect(unsafe_code, reason = "there is no safe way to act before exec")]
     // SAFETY: `Setup::apply` only makes system calls, and the pool keeps its threads.
     let started = unsafe { vfork::start(&program, attempt.pid_slot(), &|| setup.apply()) };
     let (pid, place) = started.map_err(|failure| blame(&failure, order))?;
-    Ok(Started { pid, program: order.resolve(place), output })
+    let mut started =
+        Started { pid, program: order.resolve(place), output, init: None, sessions: vec![pid] };
+    if let Some(container) = container {
+        attempt.begin(Step::Contain);
+        (started.init, started.program) = (Some(container.finish()?), PathBuf::new());
+        if request.yields {
+            // The runtime has given the program a session of its own.
+            let table = ProcessTable::read();
+            started.sessions.extend(
+                table.children(pid.as_raw_pid()).filter_map(|child| Pid::from_raw(child.pid)),
+            );
+        }
+    }
+    Ok(started)
 }
 
 fn c_strings(texts: &[impl AsRef<[u8]>]) -> Result<Vec<CString>, Outcome> {
@@ -128,39 +164,6 @@ fn pipe(account: Option<&Account>) -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((reader.into(), writer.into()))
 }
 
-/// Shows a sandbox at another path, to one task only.
-struct Mount {
-    sandbox: CString,
-    target: CString,
-}
-
-impl Mount {
-    fn prepare(sandbox: &Path, target: &Path) -> io::Result<Self> {
-        make_searchable(target)?;
-        let name = |path: &Path| CString::new(path.as_os_str().as_bytes());
-        Ok(Self { sandbox: name(sandbox)?, target: name(target)? })
-    }
-
-    #[expect(unsafe_code, reason = "rustix's calls for this would add a feature for three lines")]
-    fn apply(&self) -> Result<(), Errno> {
-        let (none, no_data) = (std::ptr::null(), std::ptr::null());
-        // SAFETY: each pointer is null or a C string. The new namespace still receives the host's later mounts.
-        let has_failed = unsafe {
-            libc::unshare(libc::CLONE_NEWNS) < 0
-                || libc::mount(none, c"/".as_ptr(), none, libc::MS_REC | libc::MS_SLAVE, no_data)
-                    < 0
-                || libc::mount(
-                    self.sandbox.as_ptr(),
-                    self.target.as_ptr(),
-                    none,
-                    libc::MS_BIND,
-                    no_data,
-                ) < 0
-        };
-        if has_failed { Err(vfork::last_errno()) } else { Ok(()) }
-    }
-}
-
 /// What the child does to itself before `exec`.
 struct Setup<'a> {
     order: &'a Order,
@@ -168,7 +171,8 @@ struct Setup<'a> {
     keeper: Pid,
     /// The file `cgroup.procs` of the task's cgroup.
     cgroup: Option<File>,
-    mount: Option<Mount>,
+    binds: Option<Binds>,
+    container: Option<&'a ContainerStart<'a>>,
 }
 
 impl Setup<'_> {
@@ -187,10 +191,16 @@ impl Setup<'_> {
         tag_self(*tag);
         process::setsid()?;
         process::setrlimit(Resource::Nofile, *open_files)?;
-        if let Some(mount) = &self.mount {
+        if let Some(container) = self.container {
+            // Its parent is outside its namespace of pids. It sees by its socket whether the keeper is alive.
+            process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            return container.before_exec();
+        }
+        if let Some(binds) = &self.binds {
             attempt.begin(Step::MountSandbox);
-            // A task that starts in another folder may well do without its sandbox.
-            mount.apply().or_else(|errno| plan.cwd().map(drop).ok_or(errno))?;
+            // A task that starts in another folder may well do without its sandbox, but not without its volumes.
+            let can_do_without = plan.cwd().is_some() && request.volumes.is_empty();
+            binds.apply().or_else(|errno| can_do_without.then_some(()).ok_or(errno))?;
             attempt.begin(Step::SetUp);
         }
         if let Some((uid, gid, groups)) = &self.ids {

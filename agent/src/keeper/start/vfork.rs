@@ -48,6 +48,8 @@ pub(super) struct Program<'a> {
     arguments: Vec<CString>,
     variables: Vec<CString>,
     streams: [BorrowedFd<'a>; 3],
+    /// The flags of `clone` for the namespaces that it gets.
+    namespaces: c_int,
 }
 
 impl<'a> Program<'a> {
@@ -68,7 +70,12 @@ impl<'a> Program<'a> {
             };
             path.unwrap_or(DEFAULT_PATH).split(|&byte| byte == b':').flat_map(place).collect()
         };
-        Self { places, arguments, variables, streams }
+        Self { places, arguments, variables, streams, namespaces: 0 }
+    }
+
+    /// Has this file run whatever the first argument is, in new namespaces.
+    pub(super) fn replaced_by(self, file: &CStr, namespaces: c_int) -> Self {
+        Self { places: vec![file.into()], namespaces, ..self }
     }
 }
 
@@ -134,7 +141,11 @@ pub(super) unsafe fn start<'a>(
         let (mut all, mut own_mask) = (std::mem::zeroed(), std::mem::zeroed());
         libc::sigfillset(&raw mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut own_mask);
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
+        let flags = libc::CLONE_VM
+            | libc::CLONE_VFORK
+            | libc::CLONE_PARENT_SETTID
+            | libc::SIGCHLD
+            | program.namespaces;
         let argument = (&raw const child).cast_mut().cast();
         let started = libc::clone(run_child, top.cast(), flags, argument, pid.as_ptr());
         let errno = last_errno();

@@ -151,6 +151,11 @@ impl Allocator {
         self.edit(|state| state.plan_drain(key, at));
     }
 
+    /// Says which images an agent has, by numbers of the caller's choosing.
+    pub fn set_images(&mut self, key: AgentKey, images: Vec<u64>) {
+        self.policies.placement.images_mut().set_of_agent(key, images);
+    }
+
     /// Sets the most that borrowers may hold on an agent. An offline agent lends nothing.
     pub fn set_lendable(&mut self, key: AgentKey, lendable: &Resources) {
         if self.edit(|state| state.set_lendable(key, lendable)) {
@@ -217,6 +222,11 @@ impl Allocator {
         if had_holds && wanted == Some(0) {
             self.edit(|state| state.record(Change::HoldWasted { framework, at: now }));
         }
+    }
+
+    /// Has a demand offered first the agents that [have](Allocator::set_images) this image, among those with room.
+    pub fn prefer_image(&mut self, key: DemandKey, image: Option<u64>) {
+        self.policies.placement.images_mut().set_of_demand(key, image);
     }
 
     /// Ends a demand, with its offers and holds. Its tasks run on.

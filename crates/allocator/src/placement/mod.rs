@@ -5,6 +5,7 @@
 mod balance;
 mod delay;
 pub(crate) mod gang_fit;
+mod images;
 mod mix;
 mod strategy;
 mod usable_room;
@@ -27,6 +28,11 @@ impl Placement {
     pub(crate) fn observe(&mut self, change: &Change, books: &Books) {
         self.strategies.observe(change, books);
         self.delay.observe(change);
+    }
+
+    /// Which agents have which images, and which image each demand wants, come from the allocator's caller.
+    pub(crate) fn images_mut(&mut self) -> &mut images::CachedImages {
+        self.strategies.images_mut()
     }
 
     /// To be called at the start of each allocation.

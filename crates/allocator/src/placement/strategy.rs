@@ -11,9 +11,12 @@ use slotmap::SecondaryMap;
 
 use super::Refused;
 use super::balance::Balance;
+use super::images::CachedImages;
 use crate::baseline::Baseline;
 use crate::books::Books;
-use crate::primitives::{AgentKey, Amounts, CPUS, DemandKey, GPUS, LENT_CPUS, LabelKey, ShapeKey};
+use crate::primitives::{
+    AgentKey, AgentSet, Amounts, CPUS, DemandKey, GPUS, LENT_CPUS, LabelKey, ShapeKey,
+};
 use crate::state::Change;
 
 /// How many agents with room are compared.
@@ -29,6 +32,7 @@ pub(super) struct Strategies {
     /// Where `balance` looks next. It is shared, as a shape's own cursor would start anew with each short job.
     balance_cursor: usize,
     balance: Balance,
+    images: CachedImages,
     /// The agents that `balance` compares. The list is kept for its memory.
     candidates: Vec<AgentKey>,
 }
@@ -40,6 +44,11 @@ impl Strategies {
             self.cursors.insert(shape, 0);
         }
         self.balance.observe(change, books);
+        self.images.observe(change);
+    }
+
+    pub(super) fn images_mut(&mut self) -> &mut CachedImages {
+        &mut self.images
     }
 
     /// The agent for one task of a demand, with the constraints of one of its tiers.
@@ -51,6 +60,9 @@ impl Strategies {
         refused: &Refused<'_>,
     ) -> Option<AgentKey> {
         let (demand, shape, fits) = (books.demand(demand), books.shape(key), &books.fit(key).now);
+        // Whoever asks to spread or pack has said what matters most, so only `balance` goes by images.
+        let holders = self.images.holders_among(fits, demand.primary);
+        let holders = holders.filter(|holders| holders.cycle(0, refused).next().is_some());
         let choice = Choice { books, shape: key, refused, cursor: self.cursors[key] };
         let chosen = match (books.baseline(), &shape.constraints.strategy, shape.constraints.own) {
             (Baseline::FirstFit, ..) => fits.cycle(0, refused).next(),
@@ -59,22 +71,29 @@ impl Strategies {
             (_, _, Some(own)) => choice.spread(own),
             // An open-ended demand stays on one agent until that is used up, so it gets a few large offers.
             _ if demand.wanted.is_none() && !shape.is_placed_singly() => {
-                let chosen = fits.cycle(choice.cursor, refused).next()?;
+                let chosen =
+                    holders.as_ref().unwrap_or(fits).cycle(choice.cursor, refused).next()?;
                 self.cursors[key] = chosen.index();
                 return Some(chosen);
             }
-            _ => return self.balance(books, key, refused),
+            _ => return self.balance(books, key, holders.as_ref().unwrap_or(fits), refused),
         }?;
         self.cursors[key] = choice.cursor.wrapping_add(1);
         Some(chosen)
     }
 
-    fn balance(&mut self, books: &Books, key: ShapeKey, refused: &Refused<'_>) -> Option<AgentKey> {
+    fn balance(
+        &mut self,
+        books: &Books,
+        key: ShapeKey,
+        among: &AgentSet,
+        refused: &Refused<'_>,
+    ) -> Option<AgentKey> {
         let shape = books.shape(key);
         let choices = if shape.amounts[GPUS] > 0 { GPU_CHOICES } else { CHOICES };
         let candidates = &mut self.candidates;
         candidates.clear();
-        books.fit(key).now.fill(candidates, choices, self.balance_cursor, refused);
+        among.fill(candidates, choices, self.balance_cursor, refused);
         self.balance_cursor = candidates.last()?.index() + 1;
         if shape.borrows() {
             // A borrower goes where most is lent, since there it is least likely to be evicted.

@@ -44,6 +44,16 @@ impl AgentSet {
         true
     }
 
+    pub(crate) fn intersection(&self, other: &Self) -> Self {
+        let words: Vec<_> =
+            self.words.iter().zip(&other.words).map(|(own, other)| own & other).collect();
+        let summary = |words: &[u64]| {
+            words.iter().rev().fold(0, |bits, &word| bits << 1 | u64::from(word != 0))
+        };
+        let len = words.iter().map(|word| word.count_ones() as usize).sum();
+        Self { occupied: words.chunks(BITS).map(summary).collect(), words, len }
+    }
+
     /// Each member that is in none of `except`, once: from `start` on, then from the beginning.
     pub(crate) fn cycle<'a>(
         &'a self,

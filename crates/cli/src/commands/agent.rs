@@ -108,6 +108,11 @@ const FIELDS: &[Column<AgentView>] = &[
         "" => agent.isolation.to_string(),
         why => format!("{}, since {why}", agent.isolation),
     }),
+    ("Containers", |agent| match (agent.containers, agent.containers_reason.as_str()) {
+        (_, "") => String::new(),
+        (true, how) => format!("yes, {how}"),
+        (false, why) => format!("no: {why}"),
+    }),
     ("Attributes", attributes),
     ("Last heard", |agent| format!("{} ago", ago(agent.last_heard))),
     ("Tasks", |agent| agent.tasks.to_string()),
@@ -116,6 +121,10 @@ const FIELDS: &[Column<AgentView>] = &[
     ("Busy ports", |agent| match agent.busy_ports.count() {
         0 => String::new(),
         _ => format!("{}, which other programs hold", agent.busy_ports),
+    }),
+    ("Volumes", |agent| match agent.volume_disk {
+        0 => String::new(),
+        bytes => format!("{} of its disk", Kind::DISK.format_rounded(bytes)),
     }),
     ("Reserved", |agent| {
         agent

@@ -12,6 +12,7 @@ use offerd_client::{
 use offerd_model::files::{Span, Text};
 use serde::Deserialize;
 
+use super::agent_containers::{ContainerFlags, DiskSize};
 use super::key_value;
 use crate::configuration::{self, ConfigFlag, Mismatch, Options, check_apart};
 use crate::logging::Logging;
@@ -62,6 +63,8 @@ pub(crate) struct Start {
     until_eof: bool,
     #[command(flatten)]
     isolation: IsolationFlags,
+    #[command(flatten)]
+    containers: ContainerFlags,
     #[command(flatten)]
     lending: LendingFlags,
 }
@@ -153,17 +156,6 @@ impl FromStr for PidCap {
 impl fmt::Display for PidCap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
-    }
-}
-
-#[derive(Debug, Clone)]
-struct DiskSize(u64);
-
-impl FromStr for DiskSize {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        Ok(Self(Kind::DISK.parse_amount(text)?))
     }
 }
 
@@ -276,6 +268,7 @@ pub(super) async fn serve(start: Start, target: &Target) -> Result<()> {
         start.isolation.start_timeout.as_ref().map_or(config.start_timeout, |Text(time)| time.0);
     config.cgroup.clone_from(&start.isolation.cgroup);
     (config.confinement, config.retention) = start.isolation.resolve();
+    config.containers = start.containers.resolve();
     config.lending = start.lending.resolve();
     let stop = StopSignals::catch()?.or_tether(start.tethered || start.until_eof);
     Ok(offerd_agent::run(config, stop).await?)

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::run::conclude;
 use super::{job_logs, retry_while_unavailable, usage_since};
 use crate::render::{
-    Column, Format, ago, command_line, count_of, figure, remark, resources, say, span,
+    Column, Format, ago, command_line, count_of, figure, remark, resources, say, span, what_runs,
 };
 use crate::target::Target;
 
@@ -56,7 +56,7 @@ const COLUMNS: &[Column<JobView>] = &[
         let left = job.expected_start.map(|start| start.at - SystemTime::now().into());
         left.map(|left| span(left.as_secs_f64())).unwrap_or_default()
     }),
-    ("COMMAND", |job| command_line(&job.command, 40)),
+    ("COMMAND", |job| what_runs(&job.command, job.image.as_ref())),
 ];
 
 #[derive(Serialize)]
@@ -85,6 +85,7 @@ const FIELDS: &[Column<Report>] = &[
     ("Id", |report| report.job.id.to_string()),
     ("Name", |report| report.job.name.clone()),
     ("Command", |report| command_line(&report.job.command, usize::MAX)),
+    ("Image", |report| report.job.image.as_ref().map(ToString::to_string).unwrap_or_default()),
     ("State", |report| report.job.state.to_string()),
     ("Role", |report| report.job.role.to_string()),
     ("User", |report| report.job.user.clone().unwrap_or_default()),

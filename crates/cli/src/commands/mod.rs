@@ -2,6 +2,7 @@
 
 pub(crate) mod access;
 pub(crate) mod agent;
+mod agent_containers;
 mod agent_drain;
 mod agent_start;
 mod backup;
@@ -23,8 +24,10 @@ pub(crate) mod offer;
 pub(crate) mod role;
 mod role_changes;
 pub(crate) mod run;
+mod run_container;
 mod run_display;
 mod run_placement;
+pub(crate) mod secret;
 pub(crate) mod sim;
 mod sim_openb;
 pub(crate) mod status;
@@ -32,6 +35,7 @@ pub(crate) mod task;
 pub(crate) mod top;
 pub(crate) mod usage;
 mod usage_since;
+pub(crate) mod volume;
 
 use offerd_client::{ErrorKind, Invalid, Kind, ParseError, Time, parse_since};
 

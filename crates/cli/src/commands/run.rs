@@ -92,7 +92,7 @@ pub(crate) struct Args {
     /// The Unix user to run as [default: the credential's first, or for an operator you]
     #[arg(long)]
     user: Option<String>,
-    /// The folder on the agent to start in [default: a new sandbox folder]
+    /// The folder on the agent, or in the container, to start in [default: a new sandbox folder, or the image's own]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
     /// Copy a file or folder into each sandbox, under its last name. Can be repeated, up to 16 MiB compressed
@@ -105,8 +105,10 @@ pub(crate) struct Args {
     #[arg(long)]
     discard_output: bool,
     /// The program and its arguments. No shell reads them
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required_unless_present = "image", trailing_var_arg = true)]
     command: Vec<String>,
+    #[command(flatten)]
+    container: super::run_container::Flags,
     #[command(flatten)]
     placement: super::run_placement::Flags,
 }
@@ -183,7 +185,8 @@ impl Args {
     }
 
     fn into_job(self) -> Result<Job> {
-        let program = Path::new(&self.command[0]).file_name().unwrap_or_default().to_string_lossy();
+        let program = self.command.first().map_or(self.container.image_name(), String::as_str);
+        let program = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
         let name = self
             .name
             .unwrap_or_else(|| program.chars().filter(|c| !c.is_control()).take(60).collect());
@@ -194,6 +197,7 @@ impl Args {
             (false, true) => Preemption::Wait,
             (false, false) => Preemption::Pause,
         };
+        self.container.apply(&mut task);
         task.env = self.env.into_iter().collect();
         task.user_is_default = self.user.is_none();
         task.user = self.user.or_else(|| Some(User::from_uid(geteuid()).ok()??.name));

@@ -106,7 +106,12 @@ impl Display {
             if let Some(task) = slow.filter(|task| told.insert(task.status.message.clone())) {
                 let (this, text) = (
                     self.clone(),
-                    format!("{} is slow to start: it is {}", name(&task), task.status.message),
+                    format!(
+                        "{} is {}{}",
+                        name(&task),
+                        slowly(&task.status.message),
+                        task.status.message
+                    ),
                 );
                 _ = tokio::task::spawn_blocking(move || this.remark(&text)).await;
             }
@@ -162,6 +167,7 @@ impl Display {
                 "waiting: {}, so its tasks may or may not be running",
                 task.status.message
             )),
+            Notice::BadImage(why) => self.remark(&why),
             Notice::LeftRunning(error) => self.remark(&error.to_string()),
             Notice::Stopping => {
                 self.remark("stopping the tasks; press Ctrl-C again to end them at once")
@@ -173,6 +179,11 @@ impl Display {
         }
         Ok(())
     }
+}
+
+/// A pull is no sign of trouble.
+fn slowly(what: &str) -> &'static str {
+    if what.starts_with("waiting") { "slow to start: it is " } else { "" }
 }
 
 fn name(task: &TaskUpdate) -> String {

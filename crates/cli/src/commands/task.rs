@@ -8,7 +8,7 @@ use offerd_client::{
 
 use crate::render::{
     Column, Format, ago, beside, command_line, dropped_output, others, remark, resources, say,
-    size, span, usage,
+    size, span, usage, what_runs,
 };
 use crate::target::Target;
 
@@ -85,7 +85,7 @@ const COLUMNS: &[Column<TaskView>] = &[
         beside([&task.used.into(), &task.record.allocated], &Kind::MEM)
     }),
     ("ALSO ALLOCATED", |task| others(&task.record.allocated)),
-    ("COMMAND", |task| command_line(&task.record.command, 40)),
+    ("COMMAND", |task| what_runs(&task.record.command, task.record.image.as_ref())),
 ];
 
 const FIELDS: &[Column<TaskView>] = &[
@@ -93,6 +93,10 @@ const FIELDS: &[Column<TaskView>] = &[
     ("Name", |task| task.record.name.clone()),
     ("Index", |task| task.record.index.to_string()),
     ("Command", |task| command_line(&task.record.command, usize::MAX)),
+    ("Image", |task| task.record.image.as_ref().map(ToString::to_string).unwrap_or_default()),
+    ("Volumes", |task| {
+        Vec::from_iter(task.record.volumes.iter().map(|own| own.mount.to_string())).join(", ")
+    }),
     ("State", |task| task.status.to_string()),
     ("Paused", |task| {
         let pauses = task.record.pauses;

@@ -96,6 +96,15 @@ pub(crate) fn figure(value: f64) -> String {
     format!("{value:.*}", decimals as usize)
 }
 
+/// For a column: the start of a command, or the name of an image that runs its own.
+pub(crate) fn what_runs(command: &[String], image: Option<&offerd_client::Image>) -> String {
+    const WIDTH: usize = 40;
+    match image.filter(|_| command.is_empty()) {
+        Some(image) => command_line(&[format!("({})", image.repository())], WIDTH),
+        None => command_line(command, WIDTH),
+    }
+}
+
 /// A command as one would type it in a shell, cut short after `most` characters.
 pub(crate) fn command_line(command: &[String], most: usize) -> String {
     let plain = |word: &str| {

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 pub(crate) use cells::{
     ago, amount, beside, command_line, count_of, dropped_output, figure, others, percent,
-    printable, resources, size, span, usage,
+    printable, resources, size, span, usage, what_runs,
 };
 
 pub(crate) use output::show_output;

@@ -40,6 +40,7 @@ fn offer() -> Offer {
         slots: 1,
         class: Class::Revocable,
         expires_at: Time::default(),
+        volumes: Vec::new(),
     };
     parts.into()
 }

@@ -2,6 +2,7 @@
 
 use offerd_model::agent::{AgentSpec, Health};
 use offerd_model::{Capabilities, HostLoad, Lending, Reason, TaskId, Term, Time, Usage};
+use offerd_resources::{Kind, Resources, UNIT};
 
 use super::reporting::Reporting;
 use super::rivals::Rival;
@@ -28,6 +29,8 @@ pub(crate) struct Agent {
     /// Whether it has a drain that has begun.
     pub(super) is_draining: bool,
     pub(super) host: HostReport,
+    /// The bytes of its disk that volumes hold.
+    pub(super) volume_disk: u64,
     pub(super) faults: FaultStreak,
     pub(super) reporting: Reporting,
     pub(super) rival: Option<Rival>,
@@ -56,6 +59,7 @@ impl Agent {
             check_at: None,
             is_draining: false,
             host: HostReport::default(),
+            volume_disk: 0,
             faults: FaultStreak::default(),
             reporting: Reporting::default(),
             rival: None,
@@ -80,6 +84,21 @@ impl Agent {
 
     pub(crate) fn is_draining(&self) -> bool {
         self.is_draining
+    }
+
+    pub(crate) fn is_in_service(&self) -> bool {
+        self.link.is_some() && !self.is_draining && self.fault().is_none()
+    }
+
+    pub(crate) fn volume_disk(&self) -> u64 {
+        self.volume_disk
+    }
+
+    /// Its capacity, without the ports that other programs hold and the disk that volumes do.
+    pub(crate) fn usable_capacity(&self) -> Resources {
+        let ports = (self.spec.ports.count() - self.host.health.busy_ports.count()) * UNIT;
+        let disk = self.spec.capacity.get(&Kind::DISK).saturating_sub(self.volume_disk);
+        self.spec.capacity.clone().with(Kind::PORTS, ports).with(Kind::DISK, disk).without_zeros()
     }
 
     /// Why it gets no tasks: it says that it cannot run any, or it has kept failing to start them.
@@ -131,6 +150,7 @@ impl Agent {
             spec: AgentSpec {
                 stamp: Time::default(),
                 capabilities: Capabilities::KNOWN,
+                containers_reason: String::new(),
                 ..self.spec.clone()
             },
             joined: self.joined,

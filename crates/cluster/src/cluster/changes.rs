@@ -30,6 +30,9 @@ impl Cluster {
         match change {
             TaskChange::Launched { agent, start } => {
                 self.usage.note_task_added(&start.record.role);
+                if !start.record.volumes.is_empty() {
+                    self.demands.doubt_conditions();
+                }
                 self.agents.send_forgets(agent, &mut self.outbox);
                 self.outbox.order(self.agents[agent].link(), Order::Start(start));
             }
@@ -70,6 +73,9 @@ impl Cluster {
                 let task = &self.tasks[task];
                 self.usage.note_task_ended(task, now);
                 self.lost_work.note_end(task, now);
+                if !task.record().volumes.is_empty() {
+                    self.demands.doubt_conditions();
+                }
                 if self.outbox.keeps_history()
                     && let Some(entry) = task.history_entry(now)
                 {
@@ -166,7 +172,7 @@ impl Cluster {
             let chosen = ports::choose(all, busy, taken, &offer.resources, id.serial());
             offer.ports = chosen.into_iter().map(|port| port..=port).collect();
         }
-        let message = messages::offer(id, &offer, &self.agents, &self.demands, &self.policy);
+        let message = messages::offer(id, &offer, self.volume_rules(), &self.demands, &self.policy);
         self.demands.record_wait(offer.demand, &self.allocator, &mut self.outbox, offer.made_at);
         self.offers.open(id, offer);
         message

@@ -59,6 +59,8 @@ impl Cluster {
         for task in known {
             self.take_in_listed_task(key, task, now);
         }
+        self.allocator.set_images(key, Vec::new());
+        self.settle_volumes_on(key, now);
         self.update_service(key, now);
         self.demands.note_cluster_changed();
         self.answer_questions_about(key, now);
@@ -147,6 +149,9 @@ impl Cluster {
         match report {
             Report::Status(task, status) => self.take_in_status(key, task, status, now),
             Report::Usage(sample) => self.take_in_measurements(key, *sample, now),
+            Report::Stock(stock) => self.take_in_stock(key, stock, now),
+            Report::LookedUp(request, answer) => self.take_in_lookup((key, link), request, answer),
+            Report::VolumeRemoved(id) => self.forget_volume(key, id, now),
         }
     }
 
@@ -185,6 +190,7 @@ impl Cluster {
     pub(super) fn disconnect_agent(&mut self, key: AgentKey, closed: Option<Closed>, now: Time) {
         if self.agents.disconnect(key, closed, &mut self.outbox) {
             self.allocator.set_online(key, false);
+            self.demands.doubt_conditions();
             self.carry_out_decisions(now);
         }
     }
@@ -227,6 +233,7 @@ impl Cluster {
     /// Puts an agent in or out of service. Taking it out rescinds its offers.
     pub(super) fn update_service(&mut self, key: AgentKey, now: Time) {
         let drain = self.policy.drain_of(&self.agents[key].spec().name);
+        self.demands.doubt_conditions();
         let was_draining = self.agents[key].is_draining();
         self.agents.update_service(key, drain, &mut self.allocator, &mut self.timers, now);
         self.carry_out_decisions(now);

@@ -167,7 +167,7 @@ impl Cluster {
     fn dispatch(&mut self, id: FrameworkId, call: Call, now: Time) -> Result<(), Invalid> {
         match call {
             Call::SetDemand(demand) => self.set_demand(id, &demand, now)?,
-            Call::WithdrawDemand(demand) => _ = self.withdraw_demand(id, &demand, now),
+            Call::WithdrawDemand(demand) => self.withdraw_demand(id, &demand, now),
             Call::Accept(accept) => self.accept(id, accept, now),
             Call::Decline { offers, filter } => self.decline(id, &offers, filter, now),
             Call::Kill { task, grace } if self.tasks.of_framework(id).contains(task) => {
@@ -192,16 +192,44 @@ impl Cluster {
 
     fn set_demand(&mut self, id: FrameworkId, stated: &Demand, now: Time) -> Result<(), Invalid> {
         stated.validate()?;
-        if self.demands.restate(id, stated, &mut self.allocator, &mut self.outbox, now) {
-            return Ok(());
+        let role = stated.role.clone().unwrap_or_default();
+        self.lookups.set((id, stated.id.clone()), stated.image.as_ref(), role);
+        self.state_demand(id, stated, now)
+            .inspect_err(|_| self.withdraw_demand(id, &stated.id, now))
+    }
+
+    /// Tells the allocator of a demand, with its conditions as they now are.
+    pub(super) fn state_demand(
+        &mut self,
+        id: FrameworkId,
+        stated: &Demand,
+        now: Time,
+    ) -> Result<(), Invalid> {
+        let whole = (stated, self.prerequisites().conditions(id, stated));
+        if !self.demands.restate(id, whole.clone(), &mut self.allocator, &mut self.outbox, now) {
+            let launched = self.end_demand(id, &stated.id, now).unwrap_or(0);
+            let framework = (id, self.frameworks[id].key());
+            self.demands.add(
+                framework,
+                whole,
+                launched,
+                &mut self.allocator,
+                &mut self.outbox,
+                now,
+            )?;
         }
-        let launched = self.withdraw_demand(id, &stated.id, now).unwrap_or(0);
-        let framework = (id, self.frameworks[id].key());
-        self.demands.add(framework, stated, launched, &mut self.allocator, &mut self.outbox, now)
+        let key = self.demands.named(id, &stated.id).expect("it has just been stated").key();
+        self.allocator.prefer_image(key, self.prerequisites().image_number(id, stated));
+        Ok(())
+    }
+
+    fn withdraw_demand(&mut self, id: FrameworkId, demand: &DemandId, now: Time) {
+        self.lookups.remove(&(id, demand.clone()));
+        self.end_demand(id, demand, now);
     }
 
     /// Returns how many launches the demand has had, if there is such a demand.
-    fn withdraw_demand(&mut self, id: FrameworkId, demand: &DemandId, now: Time) -> Option<u64> {
+    fn end_demand(&mut self, id: FrameworkId, demand: &DemandId, now: Time) -> Option<u64> {
         let launched =
             self.demands.withdraw(id, demand, &mut self.allocator, &mut self.outbox, now)?;
         self.carry_out_decisions(now);
@@ -232,7 +260,11 @@ impl Cluster {
             self.return_offers(id, offers, now);
             return self.refuse_launches(id, launches, agent, Reason::OfferGone, OFFER_GONE, now);
         }
-        let Self { agents, demands, tasks, lost_work, allocator, .. } = self;
+        if let Err((reason, why)) = self.check_volumes_of(&launches, &offers) {
+            self.return_offers(id, offers, now);
+            return self.refuse_launches(id, launches, agent, reason, &why, now);
+        }
+        let Self { agents, demands, tasks, lost_work, allocator, volumes, lookups, .. } = self;
         let accepted = offers.iter().map(|&offer| &self.offers[offer]).collect();
         let check = AcceptCheck {
             framework: id,
@@ -264,13 +296,36 @@ impl Cluster {
             self.offers.close(offer);
         }
         let (owner, ids, offers) = (&self.frameworks[id], &mut self.ids, &self.offers);
-        let starter =
-            Starter { framework: id, owner, now, ids, demands, agents, offers, allocator };
+        let starter = Starter {
+            framework: id,
+            owner,
+            now,
+            ids,
+            demands,
+            agents,
+            offers,
+            allocator,
+            volumes,
+            lookups,
+        };
         let mut lifecycle = Lifecycle::new(tasks, &self.policy, now);
         starter.start_all(launches, booking, &mut lifecycle);
         for change in lifecycle.finish() {
             self.pass_on(change, now);
         }
+    }
+
+    fn check_volumes_of(
+        &self,
+        launches: &[Launch],
+        offers: &[OfferId],
+    ) -> Result<(), (Reason, String)> {
+        if launches.iter().all(|launch| launch.spec.volumes.is_empty()) {
+            return Ok(());
+        }
+        let role = &self.demands[self.offers[offers[0]].demand].spec().role;
+        let agents: Vec<_> = offers.iter().map(|&offer| self.offers[offer].agent).collect();
+        self.volume_rules().check_launches(launches, role, &agents)
     }
 
     /// Unlike a decline, this does not count against the framework.

@@ -56,6 +56,7 @@ impl Cluster {
                 "agent {name} is still in service: run `offerd agent drain {name} --wait` first"
             )));
         }
+        self.check_no_volumes_on(name)?;
         Ok(Change::RemoveAgent(name.clone()))
     }
 
@@ -89,6 +90,7 @@ impl Cluster {
                     self.set_drain(&agent, drain.clone(), now);
                 }
             }
+            Change::Volume(id, volume) => self.put_volume(id, volume, now),
             Change::RemoveAgent(agent) => self.remove_agent(&agent, now),
         }
     }
@@ -101,6 +103,10 @@ impl Cluster {
         self.change_tasks(now, |tasks| tasks.end_on(key, |_| Some(lost.clone())));
         self.set_drain(name, None, now);
         self.stop_counting(key, now);
+        for id in Vec::from_iter(self.volumes.on(name).map(|volume| volume.id)) {
+            self.forget_volume(key, id, now);
+        }
+        self.allocator.set_images(key, Vec::new());
         self.agents.remove(key, &mut self.allocator, &mut self.store);
         self.operator_stops.drop_if(name, |_| true, &mut self.store);
         self.answer_questions_about(key, now);

@@ -8,7 +8,9 @@ mod drains;
 mod from_agents;
 mod from_frameworks;
 mod from_operators;
+mod prerequisites;
 mod queries;
+mod volumes;
 
 use std::collections::BTreeSet;
 
@@ -20,6 +22,7 @@ use crate::dates::Shift;
 use crate::demands::Demands;
 use crate::explain::UnstoredJobs;
 use crate::frameworks::Frameworks;
+use crate::lookups::Lookups;
 use crate::offers::Offers;
 use crate::outbox::{Link, Outbox, Output};
 use crate::past::Past;
@@ -30,6 +33,7 @@ use crate::tasks::{LostWork, OperatorStops, Tasks};
 use crate::term::{Ids, TermInfo};
 use crate::timers::{Timer, Timers};
 use crate::usage::UsageTracker;
+use crate::volumes::Volumes;
 
 /// The state of a cluster, as its leading master knows it.
 #[derive(Debug, Clone)]
@@ -47,6 +51,8 @@ pub struct Cluster {
     demands: Demands,
     offers: Offers,
     tasks: Tasks,
+    volumes: Volumes,
+    lookups: Lookups,
     lost_work: LostWork,
     operator_stops: OperatorStops,
 
@@ -70,13 +76,15 @@ impl Cluster {
 
     /// A cluster that has a store. `term` must be higher than that of any earlier master of it.
     pub fn recover(term: Term, stored: Stored, now: Time) -> Self {
-        let Stored { policy, agents, frameworks, stops, past, whole_since } = stored;
+        let Stored { policy, agents, frameworks, stops, volumes, past, whole_since } = stored;
         let mut this =
             Self::empty(TermInfo { term, started_at: now, whole_since }, policy, past, true);
+        this.volumes = Volumes::restore(volumes);
         let deadline = this.agents_due_at();
         for agent in agents.into_values() {
             let key =
                 this.agents.restore(agent, deadline, &mut this.allocator, &mut this.timers, now);
+            this.settle_volumes_on(key, now);
             this.update_service(key, now);
         }
         for (id, framework) in frameworks {
@@ -108,6 +116,8 @@ impl Cluster {
             demands: Demands::default(),
             offers: Offers::default(),
             tasks: Tasks::new(info.term),
+            volumes: Volumes::default(),
+            lookups: Lookups::default(),
             lost_work: LostWork::default(),
             operator_stops: OperatorStops::default(),
             recovery: RecoveryGate::default(),
@@ -195,6 +205,7 @@ impl Cluster {
                 Timer::RetryWrite => self.store.retry(),
             }
         }
+        self.review_conditions(now);
         self.demands.pass_on_refusals(&mut self.allocator);
         self.allocator.allocate(now);
         self.past.observe(&mut self.allocator, &mut self.timers, now);
@@ -233,6 +244,9 @@ impl Cluster {
             Key::Framework(id) => Record::Framework(id, self.frameworks.to_store(id)),
             Key::Stop(name, task) => {
                 Record::Stop(name.clone(), task, self.operator_stops.get(&name, task))
+            }
+            Key::Volume(id) => {
+                Record::Volume(id, self.volumes.get(id).map(|own| own.stored.clone()))
             }
             Key::PastUse(role) => Record::PastUse(role.clone(), self.past.stored_past_use(&role)),
             Key::Shares(role) => Record::Shares(role.clone(), self.past.stored_shares(&role)),

@@ -14,7 +14,8 @@ use offerd_model::views::{
     AgentView, ClusterView, FrameworkView, RoleView, SettingView, TaskFilter, TaskView,
 };
 use offerd_model::{
-    AgentName, Demand, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings, TaskId, Time,
+    AgentName, Constraint, Demand, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings,
+    TaskId, Time,
 };
 use offerd_resources::Resources;
 
@@ -80,7 +81,17 @@ impl Cluster {
     /// the demand is withdrawn again before any round can see it.
     pub fn would_rule_out(&mut self, demand: &Demand, now: Time) -> bool {
         let framework = self.allocator.add_framework();
-        let stated = needs::with_constraints(demand);
+        let mut stated = needs::with_constraints(demand);
+        match self
+            .volume_rules()
+            .agent_for(&demand.role.clone().unwrap_or_default(), &demand.volumes)
+        {
+            Ok(agent) => {
+                stated.placement.constraints.extend(agent.as_ref().map(Constraint::on_agent))
+            }
+            Err(why) if why.is_passing() => {}
+            Err(_) => stated.placement.constraints.push(Constraint::unmeetable()),
+        }
         let key = self.allocator.add_demand(framework, &stated, demand.count, now);
         let is_ruled_out = self.allocator.is_ruled_out(key);
         self.allocator.withdraw_demand(key, now);
@@ -122,7 +133,7 @@ impl Cluster {
     /// The open offers, oldest first.
     pub fn offers(&self, after: Option<OfferId>) -> Page<Offer, OfferId> {
         self.to_dates().of(Page::of(PAGE_ENTRIES, self.offers.list(after), |&id, offer| {
-            Some(messages::offer(id, offer, &self.agents, &self.demands, &self.policy))
+            Some(messages::offer(id, offer, self.volume_rules(), &self.demands, &self.policy))
         }))
     }
 
@@ -319,6 +330,7 @@ impl Cluster {
             past: &self.past,
             policy: self.policy.get(),
             unstored: &self.unstored_jobs,
+            prerequisites: self.prerequisites(),
             now,
         }
     }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use offerd_allocator::DemandKey;
 use offerd_model::explanation::ExpectedStart;
 use offerd_model::{
-    Capabilities, Classes, DemandId, DemandParts, FrameworkId, Placement, Preemption, RoleName,
+    Capabilities, Classes, Constraint, DemandId, DemandParts, FrameworkId, Placement, Preemption,
+    RoleName,
 };
 use offerd_resources::Resources;
 
@@ -17,6 +18,8 @@ pub(crate) struct Demand {
     pub(super) framework: FrameworkId,
     pub(super) id: DemandId,
     pub(super) spec: Spec,
+    /// The demand as it was stated, if it has a tag or volumes. It is stated again when its conditions change.
+    pub(super) with_prerequisites: Option<Box<offerd_model::Demand>>,
     /// Its launches so far, with those that were refused.
     pub(super) launched: u64,
     /// The refused launches that the allocator has not been told of yet.
@@ -42,10 +45,19 @@ pub(crate) struct Spec {
     pub(crate) timeout: Option<Duration>,
     preemption: Preemption,
     priority: i32,
+    pub(crate) conditions: Conditions,
+}
+
+/// What the cluster adds to a demand for the sake of its image and volumes.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Conditions {
+    pub(crate) constraints: Vec<Constraint>,
+    /// Whether they rule out every agent, but only for a while.
+    pub(crate) is_passing: bool,
 }
 
 impl Spec {
-    pub(super) fn of(stated: &offerd_model::Demand) -> Self {
+    pub(super) fn of(stated: &offerd_model::Demand, conditions: Conditions) -> Self {
         let DemandParts {
             id: _,
             role,
@@ -54,10 +66,13 @@ impl Spec {
             classes,
             placement,
             names_ports,
-            needs,
             timeout,
             preemption,
             priority,
+            // These count through all its needs, and through its conditions.
+            needs: _,
+            image: _,
+            volumes: _,
         } = stated.clone().into();
         let (role, shape) = (role.unwrap_or_default(), shape.without_zeros());
         Self {
@@ -65,7 +80,8 @@ impl Spec {
             shape,
             classes,
             placement,
-            needs,
+            needs: stated.all_needs(),
+            conditions,
             names_ports,
             is_counted: count.is_some(),
             timeout,
@@ -96,6 +112,10 @@ impl Demand {
     /// Whether it wants more, and waiting cannot help it.
     pub(crate) fn is_ruled_out(&self) -> bool {
         self.told_ruled_out
+    }
+
+    pub(crate) fn with_prerequisites(&self) -> Option<&offerd_model::Demand> {
+        self.with_prerequisites.as_deref()
     }
 
     pub(crate) fn spec(&self) -> &Spec {

@@ -8,5 +8,5 @@ mod explain_queue;
 mod table;
 mod wait;
 
-pub(crate) use self::demand::{Demand, Spec};
+pub(crate) use self::demand::{Conditions, Demand, Spec};
 pub(crate) use self::table::Demands;

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::explain_queue::ExplainQueue;
 use super::wait::WaitClock;
-use super::{Demand, Spec};
+use super::{Conditions, Demand, Spec};
 use crate::needs;
 use crate::outbox::Outbox;
 
@@ -22,6 +22,9 @@ pub(crate) struct Demands {
     /// Those with refused launches that the allocator has not been told of.
     with_refusals: BTreeSet<DemandKey>,
     to_explain: ExplainQueue,
+    /// Those that have a tag or volumes, and whether the conditions of any may have changed.
+    with_prerequisites: BTreeSet<DemandKey>,
+    doubts_conditions: bool,
 }
 
 impl Index<DemandKey> for Demands {
@@ -48,17 +51,18 @@ impl Demands {
     pub(crate) fn restate(
         &mut self,
         framework: FrameworkId,
-        stated: &offerd_model::Demand,
+        (stated, conditions): (&offerd_model::Demand, Conditions),
         allocator: &mut Allocator,
         outbox: &mut Outbox,
         now: Time,
     ) -> bool {
-        let same = self.named(framework, &stated.id).filter(|old| old.spec == Spec::of(stated));
+        let spec = Spec::of(stated, conditions);
+        let same = self.named(framework, &stated.id).filter(|old| old.spec == spec);
         let Some(&Demand { key, launched, uncounted, .. }) = same else { return false };
         let wanted =
             stated.count.map(|count| count.saturating_sub(launched).saturating_add(uncounted));
         allocator.restate_demand(key, wanted, now);
-        self.note_stated(key, allocator, outbox, now);
+        self.note_stated(key, stated, allocator, outbox, now);
         true
     }
 
@@ -66,7 +70,7 @@ impl Demands {
     pub(crate) fn add(
         &mut self,
         (framework, framework_key): (FrameworkId, FrameworkKey),
-        stated: &offerd_model::Demand,
+        (stated, conditions): (&offerd_model::Demand, Conditions),
         launched: u64,
         allocator: &mut Allocator,
         outbox: &mut Outbox,
@@ -80,14 +84,16 @@ impl Demands {
             )));
         }
         let wanted = stated.count.map(|count| count.saturating_sub(launched));
-        let key =
-            allocator.add_demand(framework_key, &needs::with_constraints(stated), wanted, now);
+        let mut whole = needs::with_constraints(stated);
+        whole.placement.constraints.extend_from_slice(&conditions.constraints);
+        let key = allocator.add_demand(framework_key, &whole, wanted, now);
         names.insert(stated.id.clone(), key);
         let demand = Demand {
             key,
             framework,
             id: stated.id.clone(),
-            spec: Spec::of(stated),
+            spec: Spec::of(stated, conditions),
+            with_prerequisites: None,
             launched,
             uncounted: 0,
             told_ruled_out: false,
@@ -95,7 +101,7 @@ impl Demands {
             expected_start: None,
         };
         self.all.insert(key, demand);
-        self.note_stated(key, allocator, outbox, now);
+        self.note_stated(key, stated, allocator, outbox, now);
         Ok(())
     }
 
@@ -115,16 +121,26 @@ impl Demands {
         }
         self.record_wait(key, allocator, outbox, now);
         allocator.withdraw_demand(key, now);
+        self.with_prerequisites.remove(&key);
         self.all.remove(&key).map(|demand| demand.launched)
     }
 
     fn note_stated(
         &mut self,
         key: DemandKey,
+        stated: &offerd_model::Demand,
         allocator: &Allocator,
         outbox: &mut Outbox,
         now: Time,
     ) {
+        let has_tag = stated.image.as_ref().is_some_and(|image| image.digest().is_none());
+        let kept = (has_tag || !stated.volumes.is_empty()).then(|| Box::new(stated.clone()));
+        match kept {
+            Some(_) => self.with_prerequisites.insert(key),
+            None => self.with_prerequisites.remove(&key),
+        };
+        self.doubts_conditions |= has_tag;
+        self.all.get_mut(&key).expect("it has just been stated").with_prerequisites = kept;
         self.to_explain.check(key);
         if !self[key].wait.is_running() || allocator.unmet(key) == Some(0) {
             self.record_wait(key, allocator, outbox, now);
@@ -137,6 +153,20 @@ impl Demands {
 
     fn named_mut(&mut self, framework: FrameworkId, id: &DemandId) -> Option<&mut Demand> {
         self.all.get_mut(&self.key_of(framework, id)?)
+    }
+}
+
+/// Conditions.
+impl Demands {
+    /// Something has changed that images or volumes depend on: an agent, a volume, or a task that has one.
+    pub(crate) fn doubt_conditions(&mut self) {
+        self.doubts_conditions = !self.with_prerequisites.is_empty();
+    }
+
+    /// The demands whose conditions are to be worked out again.
+    pub(crate) fn take_doubted(&mut self) -> Vec<DemandKey> {
+        let is_due = std::mem::take(&mut self.doubts_conditions);
+        if is_due { self.with_prerequisites.iter().copied().collect() } else { Vec::new() }
     }
 }
 
@@ -198,7 +228,9 @@ impl Demands {
     pub(crate) fn take_due_explanations(&mut self, allocator: &Allocator) -> BTreeSet<DemandKey> {
         for key in self.to_explain.take_checks(self.all.keys().copied()) {
             let Some(demand) = self.all.get_mut(&key) else { continue };
-            let is_ruled_out = allocator.unmet(key) != Some(0) && allocator.is_ruled_out(key);
+            let is_ruled_out = allocator.unmet(key) != Some(0)
+                && !demand.spec.conditions.is_passing
+                && allocator.is_ruled_out(key);
             if is_ruled_out && !demand.told_ruled_out {
                 self.to_explain.ask(key);
             }

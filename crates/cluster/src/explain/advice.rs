@@ -4,7 +4,7 @@
 
 use offerd_allocator::{Absence, AgentKey, Remedy};
 use offerd_model::explanation::{Cause, Wait};
-use offerd_model::{RoleChange, RoleName, format_duration};
+use offerd_model::{Capability, RoleChange, RoleName, format_duration};
 use offerd_resources::{Kind, Thousandths};
 
 use super::text::ExplanationText;
@@ -107,6 +107,10 @@ impl Advice<'_> {
     fn upgrade(&self) -> Option<String> {
         let lacks_agents = matches!(self.text.diagnosis.wait, Wait::Room | Wait::Constraint);
         (lacks_agents && self.text.any_is(Cause::Incapable)).then(|| {
+            let unmet = self.text.unmet_needs;
+            if unmet.has(Capability::Containers) || unmet.has(Capability::ContainerGpus) {
+                return format!("`offerd agent show NAME` says why an agent cannot {}.", unmet.actions());
+            }
             format!(
                 "Upgrade the agents that are too old to {}: `offerd agent list` shows their releases. An \
                  upgraded agent replaces its keeper once it has no tasks.",

@@ -18,6 +18,7 @@ use crate::frameworks::Frameworks;
 use crate::needs;
 use crate::past::Past;
 use crate::policy::{Planner, Policy};
+use crate::prerequisites::Prerequisites;
 
 pub(crate) struct Explainer<'a> {
     pub(crate) allocator: &'a Allocator,
@@ -28,6 +29,7 @@ pub(crate) struct Explainer<'a> {
     pub(crate) past: &'a Past,
     pub(crate) policy: &'a Policy,
     pub(crate) unstored: &'a UnstoredJobs,
+    pub(crate) prerequisites: Prerequisites<'a>,
     pub(crate) now: Time,
 }
 
@@ -115,6 +117,9 @@ impl Explainer<'_> {
             expected_start: diagnosis.expected_start,
         };
         let mut explanation = explanation.into();
+        if let Some(stated) = self.demands[key].with_prerequisites() {
+            self.prerequisites.correct(stated, &mut explanation);
+        }
         self.unstored.correct(&mut explanation);
         explanation
     }

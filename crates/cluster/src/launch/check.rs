@@ -35,6 +35,7 @@ impl<'a> AcceptCheck<'a> {
         self.launches.iter().try_for_each(|launch| launch.spec.validate())?;
         needs::check_launches(
             self.launches,
+            |launch| Some(&self.demands.named(self.framework, &launch.demand)?.spec().shape),
             self.offers.iter().map(|offer| self.agents[offer.agent].spec()),
         )?;
         let offered = self.offers.iter().map(|offer| &self.demands[offer.demand]);

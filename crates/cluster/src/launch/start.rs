@@ -5,18 +5,23 @@ use std::sync::Arc;
 use offerd_allocator::{AgentKey, Allocator, GrantKey};
 use offerd_model::agent::Start;
 use offerd_model::framework::Launch;
-use offerd_model::{FrameworkId, Pauses, TaskId, TaskRecord, TaskRecordParts, TaskSpec, Time};
+use offerd_model::volume::MountedVolumeParts;
+use offerd_model::{
+    FrameworkId, Pauses, TaskId, TaskRecord, TaskRecordParts, TaskSpec, Time, VolumeMount,
+};
 use offerd_resources::Resources;
 
 use super::plan::Booking;
 use crate::agents::Agents;
 use crate::demands::Demands;
 use crate::frameworks::Framework;
+use crate::lookups::Lookups;
 use crate::needs;
 use crate::offers::Offers;
 use crate::ports;
 use crate::tasks::{Lifecycle, Tasks};
 use crate::term::Ids;
+use crate::volumes::Volumes;
 
 /// Gives each of a framework's launches its id, its ports and its record, and counts it toward its demand.
 pub(crate) struct Starter<'a> {
@@ -29,6 +34,8 @@ pub(crate) struct Starter<'a> {
     /// The accepted offers have been closed, so their ports are free.
     pub(crate) offers: &'a Offers,
     pub(crate) allocator: &'a Allocator,
+    pub(crate) volumes: &'a Volumes,
+    pub(crate) lookups: &'a Lookups,
 }
 
 impl Starter<'_> {
@@ -63,7 +70,10 @@ impl Starter<'_> {
         tasks: &Tasks,
     ) -> Start {
         let id = self.ids.new_task();
-        let Launch { id: launch, demand: demand_id, spec } = launch;
+        let Launch { id: launch, demand: demand_id, mut spec } = launch;
+        spec.image = spec
+            .image
+            .map(|image| self.lookups.pinned(&(self.framework, demand_id.clone()), image));
         let demand = self
             .demands
             .count_launch(self.framework, &demand_id)
@@ -78,6 +88,12 @@ impl Starter<'_> {
             ports::choose(&agent_spec.ports, busy, taken, &allocated, id.serial())
         } else {
             spec.ports.clone()
+        };
+        let mount = |mount: &VolumeMount| {
+            let volume =
+                self.volumes.named(&demand.role, &mount.name).expect("the launch was checked");
+            MountedVolumeParts { id: volume.id, size: volume.stored.size, mount: mount.clone() }
+                .into()
         };
         let record = Arc::new(TaskRecord::from(TaskRecordParts {
             id,
@@ -108,8 +124,10 @@ impl Starter<'_> {
             timeout: spec.timeout,
             preemption: needs::preemption_on(&spec, agent_spec),
             pauses: Pauses::default(),
+            image: spec.image.clone(),
+            volumes: spec.volumes.iter().map(mount).collect(),
         }));
-        Start { record, spec: Box::new(spec) }
+        Start { record, spec: Box::new(spec), secrets: None }
     }
 
     /// Tells each task of a gang its rank, and the host and ports of all of them.

@@ -3,7 +3,7 @@
 use offerd_model::agent::Order;
 use offerd_model::framework::Event;
 use offerd_model::history::Entry;
-use offerd_model::{AgentName, FrameworkId, RoleName, TaskId, Time};
+use offerd_model::{AgentName, FrameworkId, RoleName, TaskId, Time, VolumeName};
 use offerd_resources::Resources;
 
 use crate::error::Closed;
@@ -60,4 +60,5 @@ pub enum Notice {
     TaskRevoked { task: TaskId, role: RoleName, agent: AgentName, why: String },
     TaskPaused { task: TaskId, role: RoleName, agent: AgentName, why: String },
     TaskResumed { task: TaskId, role: RoleName, agent: AgentName },
+    VolumeFound { name: VolumeName, role: RoleName, agent: AgentName },
 }

@@ -5,8 +5,10 @@ use std::fmt;
 
 use offerd_model::outcome::RoleDiff;
 use offerd_model::{
-    AgentName, DrainPlan, DrainPlanParts, Invalid, RoleName, RolePolicy, SettingKey, Settings, Time,
+    AgentName, DrainPlan, DrainPlanParts, Invalid, RoleName, RolePolicy, SettingKey, Settings,
+    Time, VolumeId, VolumeName,
 };
+use offerd_resources::Kind;
 
 /// All that operators have set.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -61,6 +63,25 @@ impl Drain {
     }
 }
 
+/// A volume, as it was asked for and as the store has it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct StoredVolume {
+    /// Its name within its role.
+    pub name: VolumeName,
+    /// Its role.
+    pub role: RoleName,
+    /// Where it is.
+    pub agent: AgentName,
+    /// The bytes of that agent's disk that it holds.
+    pub size: u64,
+    /// When it was made. This is a date, even in the cluster.
+    pub created_at: Time,
+    /// The instance number of the work folder that has its files. `None` until a task has mounted it.
+    pub made_in: Option<u64>,
+    /// Whether it has been removed, and its agent has yet to say that the files have gone.
+    pub is_removed: bool,
+}
+
 /// A change of policy that has been checked, and is to be stored and then applied.
 ///
 /// It is worked out from the present policy, so only one may be under way at a time.
@@ -74,6 +95,8 @@ pub enum Change {
     Drain(Vec<AgentName>, Option<Drain>),
     /// An agent is removed.
     RemoveAgent(AgentName),
+    /// A volume is made, or removed.
+    Volume(VolumeId, StoredVolume),
 }
 
 /// For the log.
@@ -111,6 +134,13 @@ impl fmt::Display for Change {
                 if reason.is_empty() { Ok(()) } else { write!(f, ": {reason}") }
             }
             Self::RemoveAgent(agent) => write!(f, "agent {agent} removed"),
+            Self::Volume(_, StoredVolume { name, role, agent, size, is_removed, .. }) => {
+                let (done, size) = (
+                    if *is_removed { "removed" } else { "made" },
+                    Kind::DISK.format_rounded(*size),
+                );
+                write!(f, "volume {name} of {role} {done}: {size} on {agent}")
+            }
         }
     }
 }

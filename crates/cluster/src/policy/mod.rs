@@ -9,6 +9,6 @@ mod overcommit;
 mod plan;
 
 pub(crate) use self::active::ActivePolicy;
-pub use self::change::{Change, Drain, Policy};
+pub use self::change::{Change, Drain, Policy, StoredVolume};
 pub(crate) use self::overcommit::AgentCapacities;
 pub(crate) use self::plan::Planner;

@@ -10,3 +10,4 @@ pub use self::records::{
 };
 pub use self::write_behind::Ticket;
 pub(crate) use self::write_behind::WriteBehind;
+pub use crate::policy::StoredVolume;

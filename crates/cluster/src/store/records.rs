@@ -8,9 +8,10 @@ use std::time::Duration;
 use offerd_model::agent::AgentSpec;
 use offerd_model::{
     AgentName, FrameworkId, Reason, RoleName, RolePolicy, SettingKey, Settings, TaskId, Term, Time,
+    VolumeId,
 };
 
-use crate::policy::{Change, Drain, Policy};
+use crate::policy::{Change, Drain, Policy, StoredVolume};
 use crate::shares::{ShareLevel, ShareSums};
 
 /// What a master starts from.
@@ -24,6 +25,8 @@ pub struct Stored {
     pub frameworks: BTreeMap<FrameworkId, StoredFramework>,
     /// The tasks that an operator has stopped, until their ends are acknowledged.
     pub stops: BTreeMap<(AgentName, TaskId), StoredStop>,
+    /// The volumes, with those that their agents have yet to delete.
+    pub volumes: BTreeMap<VolumeId, StoredVolume>,
     /// What roles have had.
     pub past: StoredPast,
     /// The store has every agent and framework of this term and later ones. It may lack those of earlier
@@ -34,7 +37,7 @@ pub struct Stored {
 /// An agent.
 #[derive(Debug, Clone, PartialEq)]
 pub struct StoredAgent {
-    /// As it last registered, but for `stamp` and `capabilities`. An agent is offered to nobody until
+    /// As it last registered, but for `stamp`, `capabilities` and `containers_reason`. An agent is offered to nobody until
     /// it has registered again, so until then it is taken to have every capability.
     pub spec: AgentSpec,
     /// The first task id after it joined. A task with a lower id was launched on an earlier agent of the
@@ -121,6 +124,7 @@ pub enum Record {
     Stop(AgentName, TaskId, Option<StoredStop>),
     PastUse(RoleName, Option<StoredPastUse>),
     Shares(RoleName, Option<StoredShares>),
+    Volume(VolumeId, Option<StoredVolume>),
 }
 
 /// Names an entry of the store.
@@ -134,6 +138,7 @@ pub(crate) enum Key {
     Stop(AgentName, TaskId),
     PastUse(RoleName),
     Shares(RoleName),
+    Volume(VolumeId),
 }
 
 impl Record {
@@ -147,6 +152,7 @@ impl Record {
             Change::Drain(agents, drain) => {
                 agents.into_iter().map(|agent| Self::Drain(agent, drain.clone())).collect()
             }
+            Change::Volume(id, volume) => vec![Self::Volume(id, Some(volume))],
             Change::RemoveAgent(agent) => {
                 vec![Self::Drain(agent.clone(), None), Self::Agent(agent, None)]
             }
@@ -163,6 +169,7 @@ impl Record {
             Self::Stop(agent, task, _) => Key::Stop(agent.clone(), *task),
             Self::PastUse(role, _) => Key::PastUse(role.clone()),
             Self::Shares(role, _) => Key::Shares(role.clone()),
+            Self::Volume(id, _) => Key::Volume(*id),
         }
     }
 }

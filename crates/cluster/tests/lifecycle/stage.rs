@@ -95,7 +95,7 @@ impl Stage {
             map.remove(&key);
             map.extend(value.map(|value| (key, value)));
         }
-        let Stored { policy, agents, frameworks, stops, past, .. } = &mut self.stored;
+        let Stored { policy, agents, frameworks, stops, volumes, past, .. } = &mut self.stored;
         match record {
             Record::Role(name, role) => put(&mut policy.roles, name, role),
             Record::Setting(_, settings) => policy.settings = settings,
@@ -103,6 +103,7 @@ impl Stage {
             Record::Agent(name, agent) => put(agents, name, agent.map(|agent| *agent)),
             Record::Framework(id, framework) => put(frameworks, id, framework),
             Record::Stop(name, task, stop) => put(stops, (name, task), stop),
+            Record::Volume(id, volume) => put(volumes, id, volume),
             Record::PastUse(role, value) => put(&mut past.past_use, role, value),
             Record::Shares(role, shares) => put(&mut past.shares, role, shares),
         }

@@ -158,7 +158,7 @@ impl World {
             (Some(Action::Amend(record)), _) => self.amend(index, record),
             (Some(Action::Stop(stop)), _) => return self.stop(index, &stop),
             (Some(Action::Forget(task)), _) => _ = machine.keeper.remove(&task.record.id),
-            (Some(Action::Report(_)) | None, _) => {}
+            (Some(Action::Report(_) | Action::LookUp(_) | Action::RemoveVolume(_)) | None, _) => {}
         }
         Ok(())
     }

@@ -50,6 +50,8 @@ pub struct Detached {
     clock_offset: ClockOffset,
     /// Whether the job's summary has changed since it was stored. The session tracks changed blocks.
     is_changed: bool,
+    /// Whether its spec has, by gaining the digest of its image.
+    is_spec_changed: bool,
     /// Whether the last write failed.
     pub is_failing: bool,
     /// Accepts and acknowledgements that wait for the store.
@@ -82,6 +84,7 @@ impl Detached {
             ended_at: None,
             clock_offset: ClockOffset::default(),
             is_changed: true,
+            is_spec_changed: false,
             is_failing: false,
             held: Vec::new(),
             lingering: VecDeque::new(),
@@ -149,6 +152,14 @@ impl Detached {
                 Event::TaskUpdated(task) | Event::Revoking(task) | Event::TaskEnded(task) => {
                     self.updated(&task, now)
                 }
+                Event::ImageLookedUp(lookup) => {
+                    (self.is_changed, self.is_spec_changed) = (true, true);
+                    self.scheduler.looked_up(
+                        lookup,
+                        &mut self.session,
+                        self.clock_offset.date(now),
+                    );
+                }
                 _ => {}
             }
         }
@@ -181,6 +192,7 @@ impl Detached {
         *self = Self {
             frameworks: std::mem::take(&mut self.frameworks),
             submitted_at: self.submitted_at,
+            is_spec_changed: self.is_spec_changed,
             ..new
         };
         Ok(())
@@ -228,7 +240,7 @@ impl Detached {
     }
 
     pub fn note_stored(&mut self) {
-        (self.is_changed, self.is_failing) = (false, false);
+        (self.is_changed, self.is_spec_changed, self.is_failing) = (false, false, false);
         self.session.changed.clear();
     }
 
@@ -291,6 +303,7 @@ impl Detached {
             submitted_by: job.submitted_by.clone(),
             priority: job.task.priority,
             retry_at: batch.next_deadline(),
+            image: job.task.image.clone(),
             // These three are not stored. The master adds them when it is asked for the job.
             paused: 0,
             expected_start: None,

@@ -94,7 +94,12 @@ impl Detached {
         let blocks = self.session.changed.iter().map(|&number| {
             (number, Some(self.block(number)).filter(|block| *block != Block::default()))
         });
-        self.is_unstored().then(|| Changes { summary: self.summary(), blocks: blocks.collect() })
+        let spec = self.is_spec_changed.then(|| self.job().clone());
+        self.is_unstored().then(|| Changes {
+            spec,
+            summary: self.summary(),
+            blocks: blocks.collect(),
+        })
     }
 
     /// The number of every block that the store may have of this job.

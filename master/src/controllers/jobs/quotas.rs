@@ -65,6 +65,13 @@ fn bytes_of(Job { task, submitted_by, .. }: &Job) -> usize {
         return 0;
     }
     let variables = task.env.iter().flat_map(|(name, value)| [name, value]);
-    let words = task.command.iter().chain(variables).chain(&task.cwd);
+    let mounts = task.mounts.iter().flat_map(|mount| [&mount.source, &mount.target]);
+    let places = task
+        .volumes
+        .iter()
+        .map(|own| &own.path)
+        .chain(task.secrets.iter().map(|own| &own.variable));
+    // The image is left out, since it gains its digest while the job is counted.
+    let words = task.command.iter().chain(variables).chain(&task.cwd).chain(mounts).chain(places);
     words.map(|word| word.len() + size_of::<String>()).sum()
 }

@@ -1,5 +1,5 @@
-//! What a master does while another leads: it copies the leader's history and events, and notes how far the
-//! store has come.
+//! What a master does while another leads: it copies the leader's history and events, shares the keys for
+//! secrets, and notes how far the store has come.
 
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use crate::etcd::Etcd;
 use crate::high_water::HighWaterMark;
 use crate::history;
 use crate::records::{POSITION, Position};
+use crate::secrets::share_keys_with;
 use crate::stores::read_from_etcd;
 
 const READ_POSITION_EVERY: Duration = Duration::from_millis(250);
@@ -45,6 +46,7 @@ impl Standby {
             tracing::info!(leader = key.holder.address, "this master stands by");
             let mut tasks = JoinSet::new();
             tasks.spawn(note_positions(etcd.clone(), access.cluster(), local.high_water().clone()));
+            tasks.spawn(share_keys_with(access.clone(), local.secret_keys().clone()));
             tasks.spawn(history::copy_from(access, local.archives()));
             self.copying = Some((key.id, tasks));
         }

@@ -1,6 +1,5 @@
 //! `OperatorService`: listings, and an operator's or a team's control of the cluster.
 
-mod changes;
 mod dry_runs;
 mod explanations;
 mod output;
@@ -20,12 +19,12 @@ use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tonic::{Request, Response, Status};
 
-use self::changes::PolicyChanges;
 use self::dry_runs::DryRuns;
 use self::explanations::Explanations;
 use self::stops::{Stops, TaskStop};
 use super::Backend;
 use super::audit::Audit;
+use super::changes::PolicyChanges;
 use super::history_queries::HistoryQueries;
 use super::job::find_job;
 use super::replies::{Replies, Reply, listing, parse, reply};
@@ -54,7 +53,7 @@ pub(super) struct OperatorApi {
 }
 
 impl OperatorApi {
-    pub(super) fn new(backend: &Backend) -> Self {
+    pub(super) fn new(backend: &Backend, changes: PolicyChanges) -> Self {
         Self {
             driver: backend.driver.clone(),
             leader: backend.leader.clone(),
@@ -63,7 +62,7 @@ impl OperatorApi {
             store: backend.store.clone(),
             events: backend.events.clone(),
             history: HistoryQueries::new(backend.driver.clone(), &backend.archives, backend.term),
-            changes: PolicyChanges::new(backend),
+            changes,
             dry_runs: DryRuns::new(backend.driver.clone()),
             explanations: Explanations::new(backend),
             stops: Stops::new(backend),

@@ -157,8 +157,8 @@ impl Agents {
         let was_unreachable = listed.is_some() && agent.is_unreachable();
         let is_first = !std::mem::replace(&mut agent.has_registered, true);
         agent.spec = spec;
-        // Its capacity has all its ports again, until it next reports.
-        agent.host.health.busy_ports = Ports::default();
+        // Its capacity has all its ports and disk again, until it next reports and its volumes are counted.
+        (agent.host.health.busy_ports, agent.volume_disk) = (Ports::default(), 0);
         if continuity != Continuity::Unbroken {
             // If it has registered in this term before, it may have forgotten launches of this term too.
             agent.remembers_since = Term(self.term.0 + u64::from(!is_first));

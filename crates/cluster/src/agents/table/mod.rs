@@ -146,6 +146,24 @@ impl Agents {
         true
     }
 
+    /// Takes the disk of an agent's volumes out of its capacity. Returns whether that has changed anything.
+    /// [`Self::update_service`] must then follow.
+    pub(crate) fn set_volume_disk(
+        &mut self,
+        key: AgentKey,
+        bytes: u64,
+        allocator: &mut Allocator,
+    ) -> bool {
+        let agent = &mut self.all[key.index()];
+        if std::mem::replace(&mut agent.volume_disk, bytes) == bytes || agent.is_unreachable() {
+            return false;
+        }
+        allocator.set_online(key, false);
+        // The allocator has taken the agent's whole capacity before, and can refuse only a total that overflows.
+        _ = allocator.set_capacity(key, &agent.usable_capacity());
+        true
+    }
+
     /// Returns whether the agent was set aside.
     pub(crate) fn end_set_aside(&mut self, key: AgentKey, timers: &mut Timers) -> bool {
         let Some(set_aside) = self.all[key.index()].faults.end_set_aside() else { return false };

@@ -5,7 +5,6 @@ use std::time::Duration;
 use offerd_allocator::{AgentKey, Allocator};
 use offerd_model::agent::Order;
 use offerd_model::{TaskId, Time};
-use offerd_resources::{Kind, UNIT};
 
 use super::Agents;
 use crate::agents::{HostReport, reporting};
@@ -35,11 +34,9 @@ impl Agents {
         let old = std::mem::replace(&mut agent.host, report).health;
         let (name, new) = (&agent.spec.name, &agent.host.health);
         if new.busy_ports.count() != old.busy_ports.count() {
-            let usable = (agent.spec.ports.count() - new.busy_ports.count()) * UNIT;
-            let capacity = agent.spec.capacity.clone().with(Kind::PORTS, usable).without_zeros();
             allocator.set_online(key, false);
             // If the allocator refuses, the old count stands, and the agent refuses a launch on a busy port.
-            _ = allocator.set_capacity(key, &capacity);
+            _ = allocator.set_capacity(key, &agent.usable_capacity());
         }
         allocator.set_lendable(key, &agent.host.lending.lendable);
         let has_changed = *new != old;

@@ -89,6 +89,8 @@ fn record(id: TaskId, framework: FrameworkId, gang: Option<TaskId>) -> Arc<TaskR
         timeout: None,
         preemption: Default::default(),
         pauses: Default::default(),
+        image: None,
+        volumes: Vec::new(),
     };
     Arc::new(parts.into())
 }

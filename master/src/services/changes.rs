@@ -1,4 +1,4 @@
-//! Changes of policy: roles, settings, drains and the removal of agents.
+//! Changes of policy: roles, settings, drains, volumes and the removal of agents.
 //!
 //! A change is planned, stored and only then applied, so what an operator is told has been done survives
 //! a crash. Allocation goes on while the disk works.
@@ -12,13 +12,13 @@ use offerd_model::outcome::RoleDiff;
 use tokio::sync::Mutex;
 use tonic::Status;
 
+use super::Backend;
+use super::audit::Audit;
+use super::replies::to_completion;
 use crate::access::{Caller, Keyring};
 use crate::driver::{DriverHandle, DriverState};
 use crate::error::status::refused;
 use crate::history::event;
-use crate::services::Backend;
-use crate::services::audit::Audit;
-use crate::services::replies::to_completion;
 
 #[derive(Debug, Clone)]
 pub(super) struct PolicyChanges {
@@ -85,6 +85,10 @@ fn events_of(change: Change) -> Vec<EventView> {
         Change::Roles(diffs) => return diffs.into_iter().map(of_role).collect(),
         Change::Drain(mut agents, _) => whole.agent = agents.pop().filter(|_| agents.is_empty()),
         Change::RemoveAgent(agent) => whole.agent = Some(agent),
+        Change::Volume(_, volume) => {
+            (whole.kind, whole.role, whole.agent) =
+                (EventKind::Volume, Some(volume.role), Some(volume.agent))
+        }
         Change::Setting(..) => {}
     }
     vec![whole]

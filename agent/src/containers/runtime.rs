@@ -1,0 +1,82 @@
+//! Finds the OCI runtime.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use offerd_model::Invalid;
+use rustix::fs::{Access, access};
+
+/// Debian keeps runc in `/usr/sbin`, which is not in a user's `PATH`.
+const MORE_FOLDERS: [&str; 4] = ["/usr/local/bin", "/usr/bin", "/usr/local/sbin", "/usr/sbin"];
+
+#[derive(Debug)]
+pub(super) struct Runtime {
+    path: PathBuf,
+    has_user_namespace: bool,
+}
+
+impl Runtime {
+    /// The inner error says why there is none. A runtime that has been asked for must exist.
+    pub(super) fn find(wanted: Option<&Path>) -> Result<Result<Self, String>, Invalid> {
+        let path = match wanted {
+            Some(name) if name == "none" => {
+                return Ok(Err("it was started with --runtime none".into()));
+            }
+            Some(name) => Some(look_for(name).ok_or_else(|| {
+                Invalid::text(
+                    &name.to_string_lossy(),
+                    "is no program: give --runtime crun, runc, a path to either, or none",
+                )
+            })?),
+            None => ["crun", "runc"].iter().find_map(|name| look_for(name.as_ref())),
+        };
+        let runtime = path.map(|path| Self { path, has_user_namespace: !is_privileged() });
+        Ok(runtime.ok_or_else(|| {
+            "neither crun nor runc is installed: install one, and restart the agent".into()
+        }))
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn has_user_namespace(&self) -> bool {
+        self.has_user_namespace
+    }
+
+    /// The flag with which it leaves cgroups alone. runc has none, but with this one it goes on when it cannot make any.
+    pub(super) fn flag(&self) -> &'static str {
+        let is_runc =
+            self.path.file_name().is_some_and(|name| name.to_string_lossy().contains("runc"));
+        if is_runc { "--rootless=true" } else { "--cgroup-manager=disabled" }
+    }
+}
+
+impl fmt::Display for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "with {}{}",
+            self.path.display(),
+            if self.has_user_namespace { ", in a user namespace" } else { "" }
+        )
+    }
+}
+
+fn look_for(name: &Path) -> Option<PathBuf> {
+    let runs = |path: &PathBuf| path.is_file() && access(path, Access::EXEC_OK).is_ok();
+    if name.components().count() > 1 {
+        return std::path::absolute(name).ok().filter(runs);
+    }
+    let own = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&own).chain(MORE_FOLDERS.map(PathBuf::from));
+    folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(name)).find(runs)
+}
+
+/// Whether the agent is the machine's own root, and not only that of a user namespace.
+pub(crate) fn is_privileged() -> bool {
+    let is_whole = |map: String| map.split_whitespace().eq(["0", "0", "4294967295"]);
+    // A kernel without user namespaces has no such file.
+    rustix::process::geteuid().is_root()
+        && std::fs::read_to_string("/proc/self/uid_map").map_or(true, is_whole)
+}

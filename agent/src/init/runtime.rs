@@ -1,0 +1,70 @@
+//! Has crun or runc start the task's program, and words their failures.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::SigSet;
+use offerd_proto::keeper::Container;
+use offerd_proto::keeper::end::Outcome;
+use rustix::process::Pid;
+
+use super::fault;
+use super::root::path;
+
+const LOG: &str = "runtime.log";
+const PID_FILE: &str = "pid";
+/// The runtime's hooks, such as NVIDIA's, look for programs there.
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Returns the program's process, which is a child of this one once the runtime has exited.
+pub(super) fn start(container: &Container) -> Result<Pid, Outcome> {
+    let runtime = path(&container.runtime);
+    let mut command = Command::new(runtime);
+    command.env("PATH", PATH).stdin(Stdio::null()).args(&container.runtime_flags);
+    command.arg("--root").arg(path(&container.bundle).join("state")).args([
+        "--log",
+        LOG,
+        "--log-format",
+        "json",
+    ]);
+    // Each keyring would count toward the user's small quota of keys.
+    command.args(["run", "--detach", "--no-new-keyring", "--pid-file", PID_FILE, "task"]);
+    #[expect(unsafe_code, reason = "a child inherits the signals that are blocked")]
+    // SAFETY: the closure makes one system call.
+    unsafe {
+        command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?))
+    };
+    let status = command.status().map_err(fault(&format!("run {runtime:?}")))?;
+    let pid =
+        fs::read_to_string(PID_FILE).ok().and_then(|pid| Pid::from_raw(pid.trim().parse().ok()?));
+    pid.filter(|_| status.success()).ok_or_else(|| {
+        let log = fs::read_to_string(LOG).unwrap_or_default();
+        blame(
+            &container.program,
+            &last_error(&log).unwrap_or_else(|| format!("{runtime:?} ended with {status}")),
+        )
+    })
+}
+
+fn last_error(log: &str) -> Option<String> {
+    let mut entries =
+        log.lines().rev().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    Some(entries.find(|entry| entry["level"] == "error")?["msg"].as_str()?.trim().into())
+}
+
+/// The agent has tried the runtime at its start. So what fails now is blamed on the task, or one odd image could have
+/// every agent set aside.
+fn blame(program: &str, error: &str) -> Outcome {
+    let lower = error.to_lowercase();
+    let is_of_program = lower.contains("executable") || lower.contains("exec:");
+    if is_of_program && (lower.contains("not found") || lower.contains("no such file")) {
+        return Outcome::NotFound(format!(
+            "there is no program {program:?} in the image: give its full path, or use sh -c for a shell command"
+        ));
+    }
+    Outcome::NotRunnable(
+        offerd_model::Invalid::new(format!("cannot start {program:?} in its container ({error})"))
+            .to_string(),
+    )
+}

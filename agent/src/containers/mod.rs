@@ -15,8 +15,8 @@ use offerd_resources::Kind;
 
 pub(crate) use self::cdi::Edits as GpuEdits;
 use self::oci::{Bind, OciConfig};
-use self::runtime::Runtime;
 pub(crate) use self::runtime::is_privileged;
+use self::runtime::{Runtime, Users};
 use crate::disk::{WorkDir, tree};
 use crate::images::{Registries, RunConfig};
 use crate::keeper::protocol::{Account, Container, HostPath, Outcome};
@@ -143,7 +143,7 @@ impl Containers {
     /// Runs a program that does not exist, in an empty image. Looking for the program is a runtime's last step.
     async fn try_runtime(&self, runtime: &Runtime, work_dir: &Arc<WorkDir>) -> Result<(), String> {
         let (folder, account) = (work_dir.runs().join("trial"), own_account());
-        let oci = OciConfig::new(vec!["/trial".into()], &account, runtime.has_user_namespace());
+        let oci = OciConfig::new(vec!["/trial".into()], &account, runtime.users());
         let container =
             Container { changes: bytes(folder.clone()), ..self.container(runtime, oci, account) };
         let trial = work_dir.run(move |work_dir| {
@@ -220,7 +220,7 @@ impl Containers {
         if command.is_empty() {
             return Err((Reason::BadImage, "the image has no command of its own: give one".into()));
         }
-        let mut oci = OciConfig::new(command, &account, runtime.has_user_namespace());
+        let mut oci = OciConfig::new(command, &account, runtime.users());
         oci.set_environment(env, first_folder(spec, image));
         oci.size_shared_memory(record.allocated.get(&Kind::MEM));
         oci.add_gpus(gpus);
@@ -262,7 +262,7 @@ impl Containers {
         Container {
             runtime: bytes(runtime.path().into()),
             runtime_flags: vec![runtime.flag().into()],
-            user_namespace: runtime.has_user_namespace(),
+            user_namespace: runtime.users() != Users::Host,
             bundle: bytes(self.bundle.clone()),
             program: oci.program().into(),
             config: oci.into_json(),

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::GpuEdits;
+use super::runtime::Users;
 use crate::init;
 use crate::keeper::protocol::Account;
 
@@ -53,13 +54,11 @@ pub(super) struct Bind {
 }
 
 impl OciConfig {
-    /// In a user namespace the runtime is root. A second one within that gives the task its own ids back.
-    pub(super) fn new(
-        command: Vec<String>,
-        Account { uid, gid, groups }: &Account,
-        has_user_namespace: bool,
-    ) -> Self {
-        let capabilities = if *uid == 0 { &ROOT_CAPABILITIES[..] } else { &[] };
+    pub(super) fn new(command: Vec<String>, account: &Account, users: Users) -> Self {
+        let (uid, gid) = if users == Users::Shared { (0, 0) } else { (account.uid, account.gid) };
+        let (groups, has_user_namespace) = (&account.groups, users != Users::Host);
+        let capabilities =
+            if uid == 0 && users != Users::Shared { &ROOT_CAPABILITIES[..] } else { &[] };
         let mut whole = json!({
             "ociVersion": "1.0.2",
             "root": { "path": init::ROOT },
@@ -84,11 +83,13 @@ impl OciConfig {
             mount(SHARED_MEMORY, "tmpfs", &["nosuid", "nodev", "mode=1777"]),
         ];
         let linux = &mut whole["linux"];
-        if has_user_namespace {
+        if users == Users::Nested {
             push(&mut linux["namespaces"], json!({ "type": "user" }));
             linux["uidMappings"] = json!([{ "containerID": uid, "hostID": 0, "size": 1 }]);
             linux["gidMappings"] = json!([{ "containerID": gid, "hostID": 0, "size": 1 }]);
-            // The inner namespace owns neither the pids nor the network, so it cannot mount these two anew.
+        }
+        if has_user_namespace {
+            // The namespace owns no network and perhaps no pids, so it cannot mount these two anew.
             mounts.extend(["/proc", "/sys"].map(|path| bind(path, path, false)));
         } else {
             mounts.extend([
@@ -96,7 +97,7 @@ impl OciConfig {
                 mount("/sys", "sysfs", &[&inert[..], &["ro"]].concat()),
             ]);
             mounts.push(bind("/sys/fs/cgroup", "/sys/fs/cgroup", true));
-            if *uid == 0 {
+            if uid == 0 {
                 (linux["maskedPaths"], linux["readonlyPaths"]) =
                     (json!(HIDDEN_FROM_ROOT), json!(READ_ONLY_FOR_ROOT));
             }

@@ -12,7 +12,20 @@ const MORE_FOLDERS: [&str; 4] = ["/usr/local/bin", "/usr/bin", "/usr/local/sbin"
 #[derive(Debug)]
 pub(super) struct Runtime {
     path: PathBuf,
-    has_user_namespace: bool,
+    is_runc: bool,
+    is_privileged: bool,
+}
+
+/// In which user namespace a task runs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Users {
+    /// The host's.
+    Host,
+    /// The agent is not root, so the runtime is root of a namespace that has only the agent's user. The task has
+    /// another within that, which gives it its own ids back.
+    Nested,
+    /// The task stays in the runtime's, where it seems to be root. runc cannot make a namespace that has no root.
+    Shared,
 }
 
 impl Runtime {
@@ -30,7 +43,11 @@ impl Runtime {
             })?),
             None => ["crun", "runc"].iter().find_map(|name| look_for(name.as_ref())),
         };
-        let runtime = path.map(|path| Self { path, has_user_namespace: !is_privileged() });
+        let is_runc = |path: &Path| {
+            path.file_name().is_some_and(|name| name.to_string_lossy().contains("runc"))
+        };
+        let runtime =
+            path.map(|path| Self { is_runc: is_runc(&path), path, is_privileged: is_privileged() });
         Ok(runtime.ok_or_else(|| {
             "neither crun nor runc is installed: install one, and restart the agent".into()
         }))
@@ -40,15 +57,17 @@ impl Runtime {
         &self.path
     }
 
-    pub(super) fn has_user_namespace(&self) -> bool {
-        self.has_user_namespace
+    pub(super) fn users(&self) -> Users {
+        match (self.is_privileged, self.is_runc) {
+            (true, _) => Users::Host,
+            (false, false) => Users::Nested,
+            (false, true) => Users::Shared,
+        }
     }
 
     /// The flag with which it leaves cgroups alone. runc has none, but with this one it goes on when it cannot make any.
     pub(super) fn flag(&self) -> &'static str {
-        let is_runc =
-            self.path.file_name().is_some_and(|name| name.to_string_lossy().contains("runc"));
-        if is_runc { "--rootless=true" } else { "--cgroup-manager=disabled" }
+        if self.is_runc { "--rootless=true" } else { "--cgroup-manager=disabled" }
     }
 }
 
@@ -58,7 +77,7 @@ impl fmt::Display for Runtime {
             f,
             "with {}{}",
             self.path.display(),
-            if self.has_user_namespace { ", in a user namespace" } else { "" }
+            if self.is_privileged { "" } else { ", in a user namespace" }
         )
     }
 }

@@ -91,11 +91,17 @@ impl Prerequisites<'_> {
 /// Says that only the agent of the demand's volumes will do.
 fn confine(stated: &Demand, agent: &AgentName, explanation: &mut DemandExplanation) {
     let (name, pin) = (&stated.volumes[0].name, Constraint::on_agent(agent).to_string());
-    let cap = Constraint::one_per_agent().to_string();
+    let cap = Some(Constraint::one_per_agent().to_string());
+    let is_promised = explanation.agents.iter().any(|count| count.constraint == cap);
     explanation
         .agents
-        .retain(|count| count.constraint.as_ref().is_none_or(|own| *own != pin && *own != cap));
-    if matches!(explanation.wait, Wait::Constraint | Wait::NeverFits) {
+        .retain(|count| count.constraint.as_ref() != Some(&pin) && count.constraint != cap);
+    if is_promised && explanation.wait == Wait::Constraint {
+        explanation.wait = Wait::Volume;
+        explanation.summary =
+            format!("volume {name} has one writer at a time, and the next is about to start");
+        explanation.advice = vec!["Nothing is needed.".into()];
+    } else if matches!(explanation.wait, Wait::Constraint | Wait::NeverFits) {
         explanation.wait = Wait::Volume;
         explanation.summary = format!(
             "volume {name} is on agent {agent}, which is too small or does not suit its tasks"

@@ -16,16 +16,18 @@ const ALLOWED: [(&str, &str); 6] = [
     (
         "OTR",
         "GetCluster ListRoles ListFairShares Explain ExplainPast ListAgents GetAgent ListFrameworks ListOffers \
-             ListTasks GetTask ReadOutput ListUsage ListEvents ListSettings GetJob ListJobs ListAccounts",
+             ListTasks GetTask ReadOutput ListUsage ListEvents ListSettings GetJob ListJobs ListAccounts \
+             ListSecrets ListVolumes",
     ),
     (
         "OT",
-        "Subscribe SubmitJob KillJob RetryJob UploadFiles KillTask RevokeTask TeardownFramework RescindOffer",
+        "Subscribe SubmitJob KillJob RetryJob UploadFiles KillTask RevokeTask TeardownFramework RescindOffer \
+             CheckJob SetSecret RemoveSecret CreateVolume RemoveVolume",
     ),
     (
         "O",
         "SetRole ApplyRoles RemoveRole DrainAgent DrainAgents ResumeAgent RemoveAgent SetSetting Backup \
-           CopyHistory CreateCredential ListCredentials RevokeCredential",
+           CopyHistory CreateCredential ListCredentials RevokeCredential ShareSecretKeys",
     ),
     ("JA", "Attach FetchFiles"),
     ("J", "Join"),

@@ -126,6 +126,11 @@ impl Allocator {
         self.books.demands().unmet(key)
     }
 
+    /// Whether a demand has an offer open, or room held for it.
+    pub fn has_promises(&self, key: DemandKey) -> bool {
+        self.books.demands().variants(key).any(|variant| self.books.demand(variant).promised() > 0)
+    }
+
     /// Whether only a change of agents or policy could help a demand, or no agent meets its musts as things stand.
     pub fn is_ruled_out(&self, key: DemandKey) -> bool {
         explain::is_ruled_out(&self.books, key)

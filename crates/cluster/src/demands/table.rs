@@ -228,9 +228,12 @@ impl Demands {
     pub(crate) fn take_due_explanations(&mut self, allocator: &Allocator) -> BTreeSet<DemandKey> {
         for key in self.to_explain.take_checks(self.all.keys().copied()) {
             let Some(demand) = self.all.get_mut(&key) else { continue };
-            let is_ruled_out = allocator.unmet(key) != Some(0)
-                && !demand.spec.conditions.is_passing
-                && allocator.is_ruled_out(key);
+            // The cap on a volume's writers rules its agent out while one of them is on offer.
+            let Conditions { constraints, is_passing } = &demand.spec.conditions;
+            let is_passing =
+                *is_passing || (!constraints.is_empty() && allocator.has_promises(key));
+            let is_ruled_out =
+                allocator.unmet(key) != Some(0) && !is_passing && allocator.is_ruled_out(key);
             if is_ruled_out && !demand.told_ruled_out {
                 self.to_explain.ask(key);
             }

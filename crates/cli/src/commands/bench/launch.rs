@@ -1,9 +1,8 @@
 //! Measures how fast tasks start on one machine, and the daemons' memory, with real processes.
 
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use procfs::process::all_processes;
 use rustix::process::Pid;
 use serde::Serialize;
@@ -11,7 +10,7 @@ use tokio::process::Command;
 use tokio::time::sleep;
 
 use super::rig::{Node, with_rig};
-use super::{MIB, quantile};
+use super::{MIB, quantile, seconds};
 use crate::render::{Column, Format, remark};
 
 const SINGLE_RUNS: usize = 101;
@@ -102,17 +101,6 @@ pub(super) async fn execute(Args { tasks, rounds, format }: Args) -> Result<()> 
         })
     });
     format.show(&outcome.await?, FIELDS)
-}
-
-async fn seconds(command: &mut Command) -> Result<f64> {
-    let started = Instant::now();
-    let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await?;
-    ensure!(
-        output.status.success(),
-        "a command has failed: {}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    Ok(started.elapsed().as_secs_f64())
 }
 
 impl Memory {

@@ -1,5 +1,6 @@
 //! Benchmarks, each on a private cluster on this machine, and beside a baseline from the same run.
 
+mod containers;
 mod endurance;
 mod failover;
 mod fleet;
@@ -11,9 +12,10 @@ mod rig;
 mod scale;
 mod soak;
 
+use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use offerd_client::{Client, TaskFilter, TaskState, TaskView};
 use offerd_jobs::Job;
 use tokio::sync::mpsc;
@@ -29,6 +31,8 @@ const MIB: f64 = (1 << 20) as f64;
 pub(crate) enum Command {
     /// How fast tasks start beside xargs, how long one `offerd run` takes, and what the idle daemons take of memory
     Launch(launch::Args),
+    /// A cold pull beside skopeo and umoci, and a cached start beside a bare crun. It needs those three, and root
+    Containers(containers::Args),
     /// One master under many emulated agents and frameworks: throughput, latency, memory and a restart
     Scale(scale::Args),
     /// A master's memory over millions of tasks, on emulated agents
@@ -49,6 +53,7 @@ pub(crate) enum Command {
 pub(crate) async fn execute(command: Command) -> Result<()> {
     match command {
         Command::Launch(args) => launch::execute(args).await,
+        Command::Containers(args) => containers::execute(args).await,
         Command::Scale(args) => scale::execute(args).await,
         Command::Endurance(args) => endurance::execute(args).await,
         Command::Lending(args) => lending::execute(args).await,
@@ -63,6 +68,19 @@ pub(crate) async fn execute(command: Command) -> Result<()> {
 fn quantile(values: &mut [f64], part: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     values.get((values.len() as f64 * part) as usize).copied().unwrap_or(f64::NAN)
+}
+
+/// How long a command takes. It must succeed.
+async fn seconds(command: &mut tokio::process::Command) -> Result<f64> {
+    let (started, program) = (Instant::now(), command.as_std().get_program().to_owned());
+    let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
+    let output = output.with_context(|| format!("cannot run {program:?}"))?;
+    ensure!(
+        output.status.success(),
+        "a command has failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(started.elapsed().as_secs_f64())
 }
 
 /// A job whose tasks run until they are stopped.

@@ -24,7 +24,7 @@ use crate::measure::GpuNames;
 use crate::{init, keeper};
 
 /// Where a container sees its sandbox, and the files of its secrets.
-pub(crate) const SANDBOX: &str = "/sandbox";
+pub(crate) const SANDBOX: &str = TaskSpec::CONTAINER_SANDBOX;
 pub(crate) const SECRETS: &str = "/run/secrets";
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(20);
 

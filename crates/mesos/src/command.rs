@@ -1,14 +1,15 @@
 //! A Mesos command as the command line and environment of an offerd task.
 //!
-//! Every command is started by a shell, which sets `MESOS_SANDBOX`. That cannot be in the spec, since only
-//! the agent knows where the sandbox is. With `shell=false` the task must not notice that shell.
+//! Without an image, every command is started by a shell, which sets `MESOS_SANDBOX`. That cannot be in the spec, since
+//! only the agent knows where the sandbox is. With `shell=false` the task must not notice that shell.
 
-use offerd_client::TaskSpec;
+use offerd_client::{Image, Invalid, SecretUse, TaskSpec};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
+use crate::container::Containerizer;
 use crate::json::{IsSet, Loose};
+use crate::uris::{self, Uri};
 
 const PRELUDE: &str = "export MESOS_SANDBOX=\"$OFFERD_SANDBOX\"";
 /// Variables that dash or bash sets for itself as it starts, or refuses to take. So are all that begin with `BASH`.
@@ -44,7 +45,7 @@ pub(crate) struct Command {
     arguments: Vec<String>,
     user: Option<String>,
     environment: Environment,
-    uris: Vec<IgnoredAny>,
+    uris: Vec<Uri>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -58,45 +59,109 @@ struct Variable {
     name: String,
     value: Option<Value>,
     #[serde(default)]
-    secret: IsSet,
+    secret: Secret,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Secret {
+    reference: Reference,
+    value: IsSet,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Reference {
+    name: String,
+    key: IsSet,
 }
 
 impl Command {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.value.is_empty()
-    }
-
-    /// What it asks for that offerd lacks, with the next step.
-    pub(crate) fn unsupported(&self) -> Option<&'static str> {
-        if !self.uris.is_empty() {
-            Some("fetching uris: have the command fetch them")
-        } else if self.environment.variables.iter().any(|variable| variable.secret.0) {
-            Some("secrets: give each variable a value")
-        } else {
-            None
-        }
-    }
-
     /// The task runs as `user`, the framework's, unless the command names another.
-    pub(crate) fn into_spec(self, user: &str) -> Result<TaskSpec, String> {
+    pub(crate) fn into_spec(
+        mut self,
+        user: &str,
+        image: Option<(Image, Containerizer)>,
+    ) -> Result<TaskSpec, String> {
         let mut spec = TaskSpec::new(["/bin/sh", "-c"]);
-        spec.user = Some(self.user.unwrap_or_else(|| user.into())).filter(|user| !user.is_empty());
-        for Variable { name, value, .. } in self.environment.variables {
-            let value = value.ok_or_else(|| {
-                format!("the variable {name:?} has no value, and offerd does not support secrets")
-            })?;
-            spec.env.insert(name, value.as_str().map_or_else(|| value.to_string(), Into::into));
+        spec.user =
+            Some(self.user.take().unwrap_or_else(|| user.into())).filter(|user| !user.is_empty());
+        for variable in std::mem::take(&mut self.environment.variables) {
+            variable.add_to(&mut spec)?;
         }
         // The names are checked now, since some are about to be hidden.
         spec.validate().map_err(|invalid| invalid.to_string())?;
-        if self.shell.is_none_or(|Loose(shell)| shell) {
-            spec.command.push(format!("{PRELUDE}; {}", self.value));
+        let uses_shell = self.shell.is_none_or(|Loose(shell)| shell);
+        if self.value.is_empty() && (uses_shell || image.is_none()) {
+            return Err("a task needs a command, or an image and shell=false".into());
+        }
+        match image {
+            Some(_) if !self.uris.is_empty() => Err("offerd does not support uris together with an image: \
+                have the command fetch them. A registry's login is set with `offerd secret set --registry`"
+                .into()),
+            Some((image, containerizer)) => Ok(self.in_image(spec.in_image(image), containerizer, uses_shell)),
+            None => self.on_host(spec, uses_shell),
+        }
+    }
+
+    fn on_host(self, mut spec: TaskSpec, uses_shell: bool) -> Result<TaskSpec, String> {
+        let prelude = format!("{}{PRELUDE}", uris::fetch(&self.uris, &mut spec)?);
+        if uses_shell {
+            spec.command.push(format!("{prelude}; {}", self.value));
         } else {
             let restore = hide_variables(&mut spec, &self.value);
-            spec.command.extend([format!("{PRELUDE}; exec {restore}\"$0\" \"$@\""), self.value]);
+            spec.command.extend([format!("{prelude}; exec {restore}\"$0\" \"$@\""), self.value]);
             spec.command.extend(self.arguments.into_iter().skip(1));
         }
         Ok(spec)
+    }
+
+    /// Docker passed the value and all the arguments to the image's entrypoint. Mesos's own containerizer did that only
+    /// if there was no value, and otherwise ran the value as it would on the host.
+    fn in_image(
+        self,
+        mut spec: TaskSpec,
+        containerizer: Containerizer,
+        uses_shell: bool,
+    ) -> TaskSpec {
+        spec.env.insert("MESOS_SANDBOX".into(), TaskSpec::CONTAINER_SANDBOX.into());
+        let value = Some(self.value).filter(|value| !value.is_empty());
+        spec.skip_entrypoint =
+            uses_shell || (containerizer == Containerizer::Mesos && value.is_some());
+        if uses_shell {
+            spec.command.extend(value);
+        } else {
+            let arguments = self.arguments.into_iter().skip(spec.skip_entrypoint.into());
+            spec.command = value.into_iter().chain(arguments).collect();
+        }
+        spec
+    }
+}
+
+impl Variable {
+    fn add_to(self, spec: &mut TaskSpec) -> Result<(), String> {
+        let Self { name, value, secret: Secret { reference, value: IsSet(is_inline) } } = self;
+        if is_inline || reference.key.0 {
+            return Err("offerd does not support secrets with a value or a key: store each with \
+                `offerd secret set`, and refer to it by name"
+                .into());
+        }
+        if !reference.name.is_empty() {
+            if !survives_a_shell(&name) {
+                return Err(format!(
+                    "a shell would lose the secret in {name:?}: give the variable a plain name"
+                ));
+            }
+            let mut secret = SecretUse::in_variable(
+                reference.name.parse().map_err(|invalid: Invalid| invalid.to_string())?,
+            );
+            secret.variable = name;
+            spec.secrets.push(secret);
+            return Ok(());
+        }
+        let value = value.ok_or_else(|| format!("the variable {name:?} has no value"))?;
+        spec.env.insert(name, value.as_str().map_or_else(|| value.to_string(), Into::into));
+        Ok(())
     }
 }
 
@@ -136,7 +201,7 @@ mod tests {
     use super::*;
 
     fn output_of(command: Value) -> String {
-        let spec = serde_json::from_value::<Command>(command).unwrap().into_spec("").unwrap();
+        let spec = serde_json::from_value::<Command>(command).unwrap().into_spec("", None).unwrap();
         let mut process = std::process::Command::new(&spec.command[0]);
         process.args(&spec.command[1..]).env_clear().envs(spec.env).env("OFFERD_SANDBOX", "/box");
         String::from_utf8(process.output().unwrap().stdout).unwrap()

@@ -7,7 +7,7 @@ use serde::de::{DeserializeOwned, Deserializer, Error};
 use serde_json::Value;
 
 /// The fields that hold a list. Mesos also takes a single value in place of each.
-const LISTS: [&str; 17] = [
+const LISTS: [&str; 18] = [
     "arguments",
     "attribute_constraints",
     "capabilities",
@@ -15,6 +15,7 @@ const LISTS: [&str; 17] = [
     "network_infos",
     "offer_ids",
     "operations",
+    "parameters",
     "quantities",
     "range",
     "resources",

@@ -29,6 +29,8 @@ mod session;
 mod states;
 mod task_info;
 mod tasks;
+mod uris;
+mod volumes;
 
 use std::io;
 

@@ -50,7 +50,11 @@ pub(crate) fn reason(status: &Status) -> Option<&'static str> {
         Reason::OutOfMemory => "REASON_CONTAINER_LIMITATION_MEMORY",
         Reason::OutOfDisk => "REASON_CONTAINER_LIMITATION_DISK",
         Reason::TimedOut => "REASON_MAX_COMPLETION_TIME_REACHED",
-        Reason::BadCommand | Reason::AgentFault => "REASON_CONTAINER_LAUNCH_FAILED",
+        Reason::BadCommand
+        | Reason::AgentFault
+        | Reason::BadImage
+        | Reason::PullFailed
+        | Reason::BadSecret => "REASON_CONTAINER_LAUNCH_FAILED",
         Reason::FrameworkRemoved => "REASON_FRAMEWORK_REMOVED",
         Reason::OfferGone => "REASON_INVALID_OFFERS",
         Reason::InvalidLaunch => "REASON_TASK_INVALID",

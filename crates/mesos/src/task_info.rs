@@ -39,14 +39,16 @@ impl TaskInfo {
         if let Some(feature) = self.unsupported() {
             return Err(format!("offerd does not support {feature}"));
         }
-        if self.task_id.value.is_empty() || self.command.is_empty() {
-            return Err("a task needs an id and a command".into());
+        if self.task_id.value.is_empty() {
+            return Err("a task needs an id".into());
         }
         if self.agent_id.is_some_and(|named| named.value != agent.as_str()) {
             return Err(format!("the task's agent_id is not that of its offer: give it {agent}"));
         }
         let (resources, ports) = resources::sum(&self.resources)?;
-        let mut spec = self.command.into_spec(user)?.named(self.task_id.value);
+        let mut spec =
+            self.command.into_spec(user, self.container.image()?)?.named(self.task_id.value);
+        self.container.add_volumes(&mut spec)?;
         spec.cap_cpus = resources::check_limits(&self.limits, &resources)?;
         (spec.resources, spec.ports) = (Some(resources), ports.iter().collect());
         spec.grace = self.kill_policy.grace_period.map_or(spec.grace, Into::into);
@@ -63,7 +65,7 @@ impl TaskInfo {
             return Some("health checks: leave them out");
         }
         let in_resources = self.resources.iter().find_map(Resource::unsupported);
-        self.container.unsupported().or(in_resources).or(self.command.unsupported())
+        self.container.unsupported().or(in_resources)
     }
 }
 
@@ -123,17 +125,84 @@ mod tests {
     }
 
     #[test]
+    fn each_containerizer_reads_a_command_in_its_own_way() {
+        let docker = json!({"type": "DOCKER", "docker": {"image": "a:1", "network": "HOST"}});
+        let mesos = json!({"type": "MESOS", "mesos": {"image": {"docker": {"name": "a:1"}}}});
+        let bare = json!({"shell": false, "arguments": ["x", "y"]});
+        let valued = json!({"shell": false, "value": "v", "arguments": ["x", "y"]});
+        for (container, command, words, skips_entrypoint) in [
+            (&docker, &json!({"value": "v w"}), "/bin/sh|-c|v w", true),
+            (&docker, &json!({"shell": false}), "", false),
+            (&docker, &bare, "x|y", false),
+            (&docker, &valued, "v|x|y", false),
+            (&mesos, &json!({"value": "v w"}), "/bin/sh|-c|v w", true),
+            (&mesos, &bare, "x|y", false),
+            (&mesos, &valued, "v|y", true),
+        ] {
+            let spec = convert(json!({"container": container, "command": command})).unwrap();
+            assert_eq!((&*spec.command.join("|"), spec.skip_entrypoint), (words, skips_entrypoint));
+            assert_eq!((spec.image, &*spec.env["MESOS_SANDBOX"]), ("a:1".parse().ok(), "/sandbox"));
+        }
+    }
+
+    #[test]
+    fn volumes_and_secrets_are_passed_on() {
+        let volumes = json!([
+            {"host_path": "/data", "container_path": "/in", "mode": "RO"},
+            {"source": {"type": "HOST_PATH", "host_path": {"path": "/out"}}, "container_path": "out", "mode": "RW"},
+            {"source": {"type": "DOCKER_VOLUME", "docker_volume": {"name": "db"}}, "container_path": "/db"},
+        ]);
+        let variable =
+            json!({"name": "PASS", "type": "SECRET", "secret": {"reference": {"name": "db"}}});
+        let spec = convert(json!({
+            "container": {"docker": {"image": "a"}, "volumes": volumes},
+            "command": {"shell": false, "environment": {"variables": variable}},
+        }));
+        let spec = spec.unwrap();
+        assert_eq!(
+            spec.mounts,
+            ["/data:/in:ro", "/out:/sandbox/out"].map(|it| it.parse().unwrap())
+        );
+        assert_eq!(spec.volumes, ["db:/db".parse().unwrap()]);
+        assert_eq!(spec.secrets, ["db=PASS".parse().unwrap()]);
+    }
+
+    #[test]
     fn what_is_not_supported_is_named() {
         let with_variable = |it: Value| json!({"command": {"shell": false, "value": "true", "environment": {"variables": it}}});
         for (change, cause) in [
             (json!({"executor": {}}), "custom executors"),
-            (json!({"container": {"docker": {"image": "x"}}}), "container images"),
-            (json!({"container": {"mesos": {"image": {}}}}), "container images"),
-            (json!({"container": {"volumes": [{}]}}), "volumes"),
+            (
+                json!({"container": {"docker": {"image": "x", "network": "BRIDGE"}}}),
+                "other than HOST",
+            ),
+            (json!({"container": {"docker": {"image": "x", "privileged": true}}}), "privileged"),
+            (
+                json!({"container": {"docker": {"image": "x", "parameters": {"key": "a"}}}}),
+                "parameters",
+            ),
+            (json!({"container": {"docker": {"image": "x y"}}}), "x y"),
+            (json!({"container": {"mesos": {"image": {"appc": {"name": "x"}}}}}), "names no image"),
+            (
+                json!({"container": {"mesos": {"image": {"docker": {"config": {"type": "VALUE"}}}}}}),
+                "secret set",
+            ),
+            (json!({"container": {"volumes": [{}]}}), "volumes other than"),
+            (
+                json!({"container": {"volumes": {"host_path": "/a", "container_path": "/a"}}}),
+                "has no image",
+            ),
             (json!({"resources": [{"name": "disk", "disk": {"persistence": {}}}]}), "volumes"),
-            (json!({"command": {"value": "true", "uris": [{}]}}), "uris"),
+            (
+                json!({"command": {"value": "true", "uris": {"value": "s3://a/b"}}}),
+                "uris other than",
+            ),
+            (
+                json!({"command": {"value": "true", "uris": {"value": "/a"}}, "container": {"docker": {"image": "x"}}}),
+                "uris together with an image",
+            ),
             (json!({"health_check": {}}), "health checks"),
-            (json!({"container": {"type": "DOCKER"}}), "container images"),
+            (json!({"container": {"type": "DOCKER"}}), "names no image"),
             (json!({"container": {"network_infos": [{"name": "overlay"}]}}), "network_infos"),
             (json!({"container": {"network_infos": {"ip_addresses": [{}]}}}), "network_infos"),
             (
@@ -160,11 +229,13 @@ mod tests {
                 "no range",
             ),
             (
-                with_variable(json!({"name": "A", "value": "", "secret": {"type": "VALUE"}})),
+                with_variable(
+                    json!({"name": "A", "value": "", "secret": {"type": "VALUE", "value": {"data": "eA=="}}}),
+                ),
                 "secrets",
             ),
             (with_variable(json!({"name": "a=b", "value": ""})), "cannot name a variable"),
-            (json!({"command": {}}), "needs an id and a command"),
+            (json!({"command": {}}), "needs a command"),
             (json!({"resources": []}), "asks for nothing"),
             (json!({"resources": [{"name": "cpus", "scalar": {"value": -1}}]}), "-1"),
         ] {

@@ -90,6 +90,9 @@ capabilities! {
 }
 
 impl TaskSpec {
+    /// Where a task that has an image sees its sandbox.
+    pub const CONTAINER_SANDBOX: &str = "/sandbox";
+
     /// The grace of a task that states none.
     pub const DEFAULT_GRACE: Duration = Duration::from_secs(10);
 

@@ -46,6 +46,22 @@ fn a_task_without_a_shell_gets_every_variable() {
 }
 
 #[test]
+fn a_tasks_uris_are_in_its_sandbox_before_it_starts() {
+    let (cluster, gateway) = one_cpu();
+    let mut scheduler = gateway.subscribe(json!({"name": "m"}));
+    let (offer, mut task) = (scheduler.offer(), task("t", ""));
+    let uri = json!({"value": cluster.write("hello", "#!/bin/sh\necho $1\n"), "executable": true});
+    task["command"] =
+        json!({"shell": false, "value": "./hello", "arguments": ["hello", "fetched"], "uris": uri});
+    scheduler.accept(&offer, task);
+    scheduler.status_in("TASK_FINISHED");
+    assert_eq!(
+        cluster.ok(&format!("task logs {}", string(&cluster.last_task()["id"]))),
+        "fetched\n"
+    );
+}
+
+#[test]
 fn a_suppressed_framework_has_no_demand_until_it_revives() {
     let (cluster, gateway) = one_cpu();
     let mut scheduler = gateway.subscribe(json!({"name": "m"}));
@@ -80,10 +96,11 @@ fn what_cannot_be_launched_is_answered_with_a_status() {
     let (_cluster, gateway) = one_cpu();
     let mut scheduler = gateway.subscribe(json!({"name": "m"}));
     let (offer, mut image) = (scheduler.offer(), task("image", "true"));
-    image["container"] = json!({"type": "DOCKER", "docker": {"image": "debian"}});
+    image["container"] =
+        json!({"type": "DOCKER", "docker": {"image": "debian", "network": "BRIDGE"}});
     scheduler.accept(&offer, image);
     let status = scheduler.status_in("TASK_ERROR");
-    assert!(status["message"].as_str().unwrap().contains("container images"), "{status}");
+    assert!(status["message"].as_str().unwrap().contains("other than HOST"), "{status}");
 
     scheduler.accept(&offer, task("late", "true"));
     assert_eq!(scheduler.status_in("TASK_LOST")["reason"], "REASON_INVALID_OFFERS");

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use offerd_client::{
-    Class, Classes, Constraint, Demand, Invalid, Kind, Resources, RoleName, Strategy,
+    Class, Classes, Constraint, Demand, Image, Invalid, Kind, Mount, Resources, RoleName, Strategy,
     parse_duration,
 };
 
@@ -15,7 +15,7 @@ const WORKER_PORTS: u64 = 2000;
 
 /// Runs a spark-submit job on an offerd cluster
 ///
-/// Spark, Java and Python must be at the same paths on the agents as here.
+/// Without --image, Spark, Java and Python must be at the same paths on the agents as here.
 #[derive(Debug, clap::Parser)]
 #[command(name = "offerd-spark", version, max_term_width = 100)]
 #[command(after_help = "Example: offerd-spark --role etl --max-workers 20 -- job.py input.csv")]
@@ -29,6 +29,12 @@ pub(crate) struct Args {
     /// The resources of one worker
     #[arg(long, value_name = "RES", default_value = "cpus=1,mem=2GiB")]
     pub(crate) worker: Resources,
+    /// Run the workers in this image. It needs the same versions of Spark and Python as this machine
+    #[arg(long, value_name = "REF")]
+    pub(crate) image: Option<Image>,
+    /// Let the workers in the image see a path of their agent, if the agent allows it. It can be given several times
+    #[arg(long, value_name = "SRC:DST[:ro]", requires = "image")]
+    pub(crate) mount: Vec<Mount>,
     /// Keep at least this many workers, whatever the job asks for
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub(crate) min_workers: u32,

@@ -19,7 +19,7 @@ const LEAST_WORKER_MIB: u64 = 1024;
 /// What the worker's own JVM takes. Of the rest, the heap leaves 30% to the executor's JVM and to Python.
 const DAEMON_MIB: u64 = 340;
 const HEAP_PERCENT: u64 = 70;
-/// Passed on to the workers.
+/// Passed on to the workers, unless they have an image.
 const INHERITED: [&str; 3] = ["PATH", "JAVA_HOME", "PYSPARK_PYTHON"];
 /// A script that runs a program, and kills it when standard input closes. That happens however this
 /// process ends.
@@ -183,6 +183,11 @@ impl Spark {
         let flags = ["--host", host, "--cores", &cores, "--memory", &memory, &self.url()];
         let mut task = TaskSpec::new(script.into_iter().chain(flags)).named("spark-worker");
         task.env.clone_from(&self.env);
+        if let Some(image) = &args.image {
+            task.env.retain(|name, _| name != "SPARK_HOME" && !INHERITED.contains(&name.as_str()));
+            (task.image, task.skip_entrypoint) = (Some(image.clone()), true);
+            task.mounts.clone_from(&args.mount);
+        }
         task.env.insert("SPARK_LOCAL_IP".into(), host.into());
         (task.grace, task.signal_first_only) = (args.grace, true);
         task.user = args.user.clone().or_else(|| std::env::var("USER").ok());

@@ -53,7 +53,7 @@ impl<'a> Workers<'a> {
         spark: &'a Spark,
     ) -> Result<Self> {
         // A worker has the same needs on any host.
-        let demand = args.demand()?.needing(spark.worker("", args).needs());
+        let demand = args.demand()?.for_tasks_like(&spark.worker("", args));
         let mut subscription = Subscription::new(&args.name);
         demand.validate()?;
         subscription.failover_timeout = FAILOVER_TIMEOUT;
@@ -123,6 +123,7 @@ impl<'a> Workers<'a> {
                     self.count_failure(&task).await?;
                 }
             }
+            Event::ImageLookedUp(lookup) => _ = lookup.outcome.map_err(anyhow::Error::msg)?,
             Event::Waiting(why) => eprintln!("offerd-spark: {}", why.summary),
             _ => {}
         }
@@ -165,9 +166,11 @@ impl<'a> Workers<'a> {
         let output =
             self.client.read_output(task.id, None, OutputPosition::default(), Duration::ZERO).await;
         let log = output.map(|output| last_lines(&output.stderr)).unwrap_or_default();
-        bail!(
-            "no worker can start: check that the agents have Spark and Java where this machine has them\n{log}"
-        )
+        let advice = match self.args.image {
+            Some(_) => "the image has Java and Spark, and sets SPARK_HOME unless Spark is from pip",
+            None => "the agents have Spark and Java where this machine has them, or give --image",
+        };
+        bail!("no worker can start: check that {advice}\n{log}")
     }
 
     /// Ends the workers that have no executor and are leaving or not wanted. Spark gives up an

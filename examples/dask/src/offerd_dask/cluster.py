@@ -38,7 +38,8 @@ class OfferdCluster(Cluster):
     """A Dask cluster whose workers are offerd tasks.
 
     A worker that is revoked, or whose agent drains, hands its results to the others and is
-    replaced. This Python must be at the same path on the agents, or be named in `python`.
+    replaced. Without `image`, this Python must be at the same path on the agents, or be named in
+    `python`.
 
     Parameters
     ----------
@@ -51,6 +52,9 @@ class OfferdCluster(Cluster):
     grace: how long a revoked worker has to hand its results over.
     host: the name or address by which the agents reach this machine.
     user: the Unix user of the workers, if not the credential's first, or an operator's own.
+    image: the container image of the workers. It needs offerd_dask, and the same versions of
+        Python and Dask as this process.
+    python: the workers' Python, if not this one, or the image's `python3`.
     env: variables for the workers. They outrank those that Dask's nanny would set.
     access: the access file, if not the one that the `offerd` command would use.
     """
@@ -68,7 +72,8 @@ class OfferdCluster(Cluster):
         grace: str | float = "1m",
         host: str | None = None,
         user: str | None = None,
-        python: str = sys.executable,
+        image: str | None = None,
+        python: str | None = None,
         env: Mapping[str, str] | None = None,
         access: str | Path | None = None,
         name: str = "dask",
@@ -80,6 +85,7 @@ class OfferdCluster(Cluster):
         own = [common.CLASS_GUARANTEED, common.CLASS_REVOCABLE]
         self._demand = pb.Demand(
             id="workers",
+            image=image,
             role=role,
             shape=common.Resources(amounts=shape),
             classes=[*own, common.CLASS_BORROWED] if borrow else own,
@@ -94,6 +100,7 @@ class OfferdCluster(Cluster):
             "OFFERD_DASK_CERTIFICATE": self.security.tls_worker_cert,
             "OFFERD_DASK_KEY": self.security.tls_worker_key,
         }
+        python = python or ("python3" if image else sys.executable)
         self._task = pb.TaskSpec(
             command=[python, "-m", "offerd_dask.worker", str(math.ceil(cpus)), str(shape["mem"])],
             env={**nanny_variables(), **(env or {}), **keys},
@@ -146,15 +153,21 @@ class OfferdCluster(Cluster):
             self._access, subscribe, self._demand, self._make_task, self._hear
         )
         self._running = asyncio.create_task(self._framework.run())
-        subscribed = asyncio.create_task(self._framework.subscribed.wait())
-        await asyncio.wait([self._running, subscribed], return_when=asyncio.FIRST_COMPLETED)
+        ready = asyncio.create_task(self._until_ready())
+        await asyncio.wait([self._running, ready], return_when=asyncio.FIRST_COMPLETED)
         if self._running.done():
-            subscribed.cancel()
+            ready.cancel()
             await self._close()
             self._running.result()
         self._running.add_done_callback(_report_end)
         await super()._start()
         await self._scale(self._first_size)
+
+    async def _until_ready(self) -> None:
+        await self._framework.subscribed.wait()
+        # A wrong image should fail the constructor. But there may be no agent yet to look it up.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._framework.has_image.wait(), SECONDS_TO_EXPLAIN)
 
     async def _close(self) -> None:
         if self.status == Status.closed:

@@ -65,11 +65,14 @@ class Framework:
         make_task: Callable[[str, common.Offer], pb.TaskSpec],
         on_update: Callable[[pb.TaskUpdate], None],
     ) -> None:
-        self.subscribed = asyncio.Event()
+        self.subscribed, self.has_image = asyncio.Event(), asyncio.Event()
+        if not demand.image or "@" in demand.image:
+            self.has_image.set()
         self._access, self._subscribe, self._demand = access, subscribe, demand
         self._make_task, self._on_update = make_task, on_update
         self._term = 0
         self._is_leaving = False
+        self._failure = ""
         self._waiting: list[str] = []
         self._launches: dict[int, Launch] = {}
         self._launch_ids = itertools.count(1)
@@ -102,6 +105,11 @@ class Framework:
         self._send(teardown=pb.Teardown())
 
     async def run(self) -> None:
+        await self._stay_subscribed()
+        if self._failure:
+            raise OfferdError(self._failure)
+
+    async def _stay_subscribed(self) -> None:
         for attempt in itertools.count():
             try:
                 async with self._access.channel(attempt) as channel:
@@ -145,8 +153,19 @@ class Framework:
                     self._answer(offer)
             case "update":
                 self._update(event.update)
+            case "image_lookup":
+                self._take_lookup(event.image_lookup)
             case "waiting":
                 logger.warning("%s", event.waiting.summary)
+
+    def _take_lookup(self, lookup: pb.ImageLookup) -> None:
+        if lookup.failure:
+            self._failure = lookup.failure
+            self.teardown()
+        else:
+            # From now on it states the digest, so the tasks stay alike if the tag moves.
+            self._demand.image = lookup.image
+            self.has_image.set()
 
     def _answer(self, offer: common.Offer) -> None:
         names, self._waiting = self._waiting[: offer.slots], self._waiting[offer.slots :]
@@ -156,7 +175,7 @@ class Framework:
         accept = pb.Accept(offer_ids=[offer.id])
         for name in names:
             launch_id, task = next(self._launch_ids), self._make_task(name, offer)
-            task.name = name
+            task.name, task.image = name, self._demand.image
             accept.launches.add(launch_id=launch_id, demand_id=self._demand.id, task=task)
             self._launches[launch_id] = Launch(name, self._term, offer.agent)
         self._launched += len(names)

@@ -6,7 +6,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use offerd_proto::keeper::end::Outcome;
 use offerd_proto::keeper::{Account, Container, HostPath};
@@ -91,11 +91,17 @@ fn attach(file: OwnedFd, read_only: bool, place: &str) -> io::Result<()> {
     } else {
         drop(File::create(place)?)
     }
+    bind(&file, read_only, place.as_ref())
+}
+
+/// Mounts an open file or folder, with all the mounts beneath it.
+pub(super) fn bind(file: &File, read_only: bool, place: &Path) -> io::Result<()> {
     let whole =
         OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH;
-    let tree = open_tree(&file, "", whole | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
+    let tree = open_tree(file, "", whole | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
     restrict(&tree, read_only)?;
-    Ok(move_mount(&tree, "", CWD, place, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
+    Ok(move_mount(&tree, "", CWD, place, flags)?)
 }
 
 /// A runtime makes only the top mount read-only, and not those beneath it. Nor may a writable one arrive later.

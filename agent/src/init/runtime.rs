@@ -9,8 +9,8 @@ use offerd_proto::keeper::Container;
 use offerd_proto::keeper::end::Outcome;
 use rustix::process::Pid;
 
-use super::fault;
 use super::root::path;
+use super::{fault, host_paths};
 
 const LOG: &str = "runtime.log";
 const PID_FILE: &str = "pid";
@@ -21,6 +21,11 @@ const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 pub(super) fn start(container: &Container) -> Result<Pid, Outcome> {
     let runtime = path(&container.runtime);
     let mut command = Command::new(runtime);
+    // So that a container cannot overwrite it, crun mounts its own file read-only and starts again from that. Doing the
+    // mount here saves it the second start, a quarter of its time. It still checks that the mount is read-only.
+    if fs::File::open(runtime).and_then(|file| host_paths::bind(&file, true, runtime)).is_ok() {
+        command.env("_LIBCONTAINER_CLONED_BINARY", "1");
+    }
     command.env("PATH", PATH).stdin(Stdio::null()).args(&container.runtime_flags);
     command.arg("--root").arg(path(&container.bundle).join("state")).args([
         "--log",

@@ -1,7 +1,8 @@
 //! The tasks whose first process has exited, until their last has gone.
 //!
 //! A cgroup says exactly when that is. Without one, a process that has left its task's groups is found as an orphan
-//! among the keeper's children, and a task ends only when the keeper has no such strays at all.
+//! among the keeper's children, and a task ends only when the keeper has no such strays at all. A container leaves none,
+//! since the kernel ends all its processes before the first.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::time::Duration;
@@ -71,7 +72,9 @@ impl Draining {
             if task.groups.is_empty() && task.drained_at.is_none() {
                 task.drained_at = Some(now);
                 task.kill();
-                sweeper.suspect();
+                if task.init.is_none() {
+                    sweeper.suspect();
+                }
             }
         }
         if sweeper.due_at().is_some_and(|at| at <= Instant::now()) {
@@ -87,6 +90,7 @@ impl Draining {
         let is_gone = |task: &Task| {
             task.drained_at.is_some_and(|drained_at| match &task.cgroup {
                 Some(confinement) => confinement.cgroup().is_empty(),
+                None if task.init.is_some() => true,
                 None => sweeper.is_clean(now) || drained_at + DYING_TIME <= now,
             })
         };

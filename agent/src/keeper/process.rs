@@ -435,12 +435,16 @@ impl Processes {
     fn note_exit(&mut self, pid: Pid, outcome: Option<Outcome>, consumed: Consumed) {
         if let Some(id) = self.by_pid.remove(&pid) {
             let task = self.task(&id);
-            let outcome = task.init.take().and_then(InitSocket::outcome).or(outcome);
+            let outcome = task.init.as_ref().and_then(InitSocket::outcome).or(outcome);
+            let can_leave_orphans = task.init.is_none();
             (task.outcome, task.consumed, task.pause) = (outcome, consumed, None);
             if task.progress.stop.is_none() {
                 task.kill();
             }
             self.draining.add(id);
+            if !can_leave_orphans {
+                return;
+            }
         } else if let Some(id) =
             self.starting.iter().find(|id| self.tasks[*id].pid_of_start() == Some(pid))
             && let Some(Task { start: Some(start), .. }) = self.tasks.get_mut(id)

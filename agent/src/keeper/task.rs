@@ -33,7 +33,7 @@ pub(super) struct Task {
     /// Set until its program runs, or it is known that it will not.
     pub(super) start: Option<Start>,
     pub(super) program: PathBuf,
-    /// Set while a container's first process runs.
+    /// Set if it has a container.
     pub(super) init: Option<InitSocket>,
     pub(super) output: Vec<Capture>,
     pub(super) groups: Vec<Pid>,

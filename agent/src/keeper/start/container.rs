@@ -83,7 +83,7 @@ impl<'a> ContainerStart<'a> {
 
 impl InitSocket {
     /// Call this once the first process has exited. It does not block.
-    pub(in crate::keeper) fn outcome(self) -> Option<Outcome> {
+    pub(in crate::keeper) fn outcome(&self) -> Option<Outcome> {
         self.0.set_nonblocking(true).ok()?;
         init::receive::<End>(&self.0).ok()?.outcome
     }

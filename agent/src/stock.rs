@@ -12,7 +12,7 @@ use crate::tasks::Provider;
 pub(crate) struct Stockroom {
     provider: Provider,
     /// What the master has been told on the present stream.
-    told: Stock,
+    told: Option<Stock>,
     /// The volumes that are to be deleted once no task has them.
     doomed: BTreeSet<VolumeId>,
     removals: JoinSet<(VolumeId, std::io::Result<()>)>,
@@ -20,14 +20,14 @@ pub(crate) struct Stockroom {
 
 impl Stockroom {
     pub(crate) fn new(provider: Provider) -> Self {
-        Self { provider, told: Stock::default(), doomed: BTreeSet::new(), removals: JoinSet::new() }
+        Self { provider, told: None, doomed: BTreeSet::new(), removals: JoinSet::new() }
     }
 
-    /// The report for a master that has been told nothing yet, if there is anything to tell.
+    /// The report for a master that has been told nothing yet. Even an empty one tells it that a volume is lost.
     pub(crate) fn first_news(&mut self) -> Option<Report> {
         // That master orders again what is still to be removed. Its store may be older than the last one's.
         self.doomed.clear();
-        self.told = Stock::default();
+        self.told = None;
         self.news()
     }
 
@@ -79,6 +79,6 @@ impl Stockroom {
     fn news(&mut self) -> Option<Report> {
         let stock =
             Stock { images: self.provider.images.stock(), volumes: self.provider.volumes.list() };
-        (std::mem::replace(&mut self.told, stock.clone()) != stock).then_some(Report::Stock(stock))
+        (self.told.replace(stock.clone()).as_ref() != Some(&stock)).then_some(Report::Stock(stock))
     }
 }

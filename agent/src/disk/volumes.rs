@@ -90,7 +90,8 @@ impl Volumes {
         owner: (u32, u32),
     ) -> io::Result<PathBuf> {
         let (&MountedVolume { id, size, ref mount, .. }, data) = (volume, self.data(volume.id));
-        if !self.lock().contains_key(&id) {
+        let is_new = !self.lock().contains_key(&id);
+        if is_new {
             let about = About { name: mount.name.to_string(), role: role.to_string(), size };
             let is_measured = !data.exists();
             create(&data, &about)?;

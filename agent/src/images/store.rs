@@ -52,13 +52,14 @@ struct Inner {
     cache: Arc<Cache>,
     puller: Puller,
     pool: Pool,
-    /// When the registry last let a login have an image, and what it said of the image.
-    permits: Mutex<BTreeMap<(ImageKey, LoginHash), (Instant, Arc<Description>)>>,
+    permits: Mutex<BTreeMap<(ImageKey, LoginHash), Permit>>,
     pulls: Mutex<BTreeMap<(Image, LoginHash), Weak<Pull>>>,
     changed: Notify,
 }
 
 type LoginHash = Option<Vec<u8>>;
+/// When the registry last let a login have an image, and what it said of the image.
+type Permit = (Instant, Arc<Description>);
 
 /// A pull that all the tasks of one image and login wait for. It stops when the last of them has gone.
 pub(crate) struct Pull {

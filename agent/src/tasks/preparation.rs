@@ -31,6 +31,10 @@ pub(super) struct Prepared {
     pub(super) provisions: Provisions,
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly all news is of the large kind, and none is kept"
+)]
 pub(super) enum News {
     /// The preparation is slow, and this is what it waits for.
     Slow(TaskId, String),

@@ -42,7 +42,7 @@ impl Unavailable {
         match self {
             Self::Missing(role, name) => format!("role {role} has no volume {name}"),
             Self::Lost(name, agent) => {
-                format!("volume {name} is lost, since agent {agent} now has another work folder")
+                format!("volume {name} is lost, since agent {agent} no longer has its folder")
             }
             Self::Apart(one, other) => format!("volumes {one} and {other} are on different agents"),
             Self::Away(name, agent) => {
@@ -60,7 +60,7 @@ impl Unavailable {
                 format!("Make it: `offerd volume create {name} --role {role} --size SIZE`.")
             }
             Self::Lost(..) => {
-                "Start the agent with its old work folder, or remove the volume and make it again.".into()
+                "Restart the agent with its old work folder and disks, or remove the volume and make it again.".into()
             }
             Self::Apart(..) => "Make the volumes of one task with the same `--agent`.".into(),
             Self::Away(_, agent) => {
@@ -172,7 +172,7 @@ impl VolumeRules<'_> {
                     agent,
                     size,
                     created_at,
-                    made_in: None,
+                    is_made: false,
                     is_removed: false,
                 })
             }
@@ -243,12 +243,11 @@ impl VolumeRules<'_> {
         views.filter(|view| view.state == VolumeState::Ready).collect()
     }
 
-    fn state(self, Volume { stored, .. }: &Volume) -> VolumeState {
+    fn state(self, Volume { stored, is_kept, .. }: &Volume) -> VolumeState {
         match self.agents.named(&stored.agent) {
             _ if stored.is_removed => VolumeState::Removing,
-            Some(agent) if stored.made_in.is_some_and(|own| own != agent.spec().instance) => {
-                VolumeState::Lost
-            }
+            _ if stored.is_made && *is_kept == Some(false) => VolumeState::Lost,
+            _ if stored.is_made && is_kept.is_none() => VolumeState::Away,
             Some(agent) if agent.is_in_service() => VolumeState::Ready,
             _ => VolumeState::Away,
         }

@@ -27,6 +27,8 @@ pub(crate) struct Volume {
     pub(crate) stored: StoredVolume,
     /// What its agent last measured.
     pub(crate) used: u64,
+    /// Whether its agent has its folder. `None` until the agent has said, on its present connection.
+    pub(crate) is_kept: Option<bool>,
 }
 
 impl Volumes {
@@ -71,13 +73,13 @@ impl Volumes {
 
     /// Adds a volume, or replaces its entry. That has been stored already.
     pub(crate) fn put(&mut self, id: VolumeId, stored: StoredVolume) {
-        let used = self.take(id).map_or(0, |old| old.used);
+        let (used, is_kept) = self.take(id).map_or((0, None), |old| (old.used, old.is_kept));
         if !stored.is_removed {
             self.by_name.insert((stored.role.clone(), stored.name.clone()), id);
         }
         self.by_agent.entry(stored.agent.clone()).or_default().insert(id);
         self.last_id = self.last_id.max(Some(id));
-        self.all.insert(id, Volume { id, stored, used });
+        self.all.insert(id, Volume { id, stored, used, is_kept });
     }
 
     /// Forgets a volume that has been removed, once its files have gone or its agent has. Returns whether there was one.
@@ -96,12 +98,19 @@ impl Volumes {
         is_due
     }
 
-    /// Takes in a volume that an agent has, whose work folder has this `instance` number. Returns the volume if the
-    /// table did not have it. If its name has been used again, it gets its id as its name.
+    /// Sets [`Volume::is_kept`] for all of an agent's.
+    pub(crate) fn assume_kept(&mut self, agent: &AgentName, is_kept: Option<bool>) {
+        for id in self.by_agent.get(agent).into_iter().flatten() {
+            self.all.entry(*id).and_modify(|volume| volume.is_kept = is_kept);
+        }
+    }
+
+    /// Takes in a volume that an agent has. Returns the volume if the table did not have it. If its name has been used
+    /// again, it gets its id as its name.
     pub(crate) fn note_kept(
         &mut self,
         kept: KeptVolume,
-        (agent, instance): (&AgentName, u64),
+        agent: &AgentName,
         store: &mut WriteBehind,
         date: Time,
     ) -> Option<&Volume> {
@@ -111,15 +120,22 @@ impl Volumes {
             let is_taken = self.named(&role, &name).is_some();
             let name = if is_taken { id.to_string().parse().ok()? } else { name };
             let (agent, created_at) = (agent.clone(), date);
-            let made_in = None;
             self.put(
                 id,
-                StoredVolume { name, role, agent, size, created_at, made_in, is_removed: false },
+                StoredVolume {
+                    name,
+                    role,
+                    agent,
+                    size,
+                    created_at,
+                    is_made: false,
+                    is_removed: false,
+                },
             );
         }
         let volume = self.all.get_mut(&id).filter(|volume| volume.stored.agent == *agent)?;
-        volume.used = used;
-        if volume.stored.made_in.replace(instance) != Some(instance) {
+        (volume.used, volume.is_kept) = (used, Some(true));
+        if !std::mem::replace(&mut volume.stored.is_made, true) {
             store.mark(Key::Volume(id));
         }
         is_new.then_some(volume)

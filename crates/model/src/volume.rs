@@ -55,7 +55,7 @@ coded_enum! {
         Ready = (1, "ready"),
         /// Its agent is not connected, or is draining or set aside.
         Away = (2, "away"),
-        /// Its agent has come back with another work folder, which does not have it.
+        /// Its agent has come back without its folder, as with another work folder or a disk that is not mounted.
         Lost = (3, "lost"),
         /// It has been removed, and its agent has yet to delete its files.
         Removing = (4, "removing"),

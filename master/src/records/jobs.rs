@@ -13,6 +13,10 @@ use serde_json::from_slice as read;
 
 use super::{Write, decode_bytes, put, put_bytes};
 
+/// A master of release 0.2 ignores a stored job's image, volumes and secrets, and would run its command on the host without
+/// them. So that it cannot, the command is stored behind this program, which does not exist.
+const GUARD: &str = "/this-job-needs-offerd-0.3";
+
 /// A job as the store has it.
 #[derive(Debug, Clone)]
 pub struct StoredJob {
@@ -52,8 +56,11 @@ impl JobDecoder {
         let parts = self.0.entry(id.parse()?).or_default();
         match part {
             "spec" => {
-                parts.spec =
-                    Some(convert::decode_job(v1::JobSpec::decode(&*decode_bytes(value)?)?)?)
+                let mut spec = v1::JobSpec::decode(&*decode_bytes(value)?)?;
+                if let Some(command) = guarded_command(&mut spec) {
+                    command.drain(..command.len().min(1));
+                }
+                parts.spec = Some(convert::decode_job(spec)?);
             }
             "standing" => parts.summary = Some(read(value)?),
             number => _ = parts.blocks.insert(number.parse()?, read(value)?),
@@ -88,7 +95,18 @@ impl JobDecoder {
 }
 
 pub fn put_job_spec(id: JobId, job: &Job) -> Write {
-    put_bytes(format!("job/{id}/spec"), &v1::JobSpec::from(job.clone()).encode_to_vec())
+    let mut spec = v1::JobSpec::from(job.clone());
+    if let Some(command) = guarded_command(&mut spec) {
+        command.insert(0, GUARD.into());
+    }
+    put_bytes(format!("job/{id}/spec"), &spec.encode_to_vec())
+}
+
+/// The command of a job that is stored with [`GUARD`] as its first word.
+fn guarded_command(spec: &mut v1::JobSpec) -> Option<&mut Vec<String>> {
+    let task = spec.task.as_mut()?;
+    let is_plain = task.image.is_empty() && task.volumes.is_empty() && task.secrets.is_empty();
+    (!is_plain).then_some(&mut task.command)
 }
 
 pub fn put_job_changes(

@@ -18,20 +18,20 @@ pub(super) struct VolumeRecord {
     size: u64,
     /// Microseconds since the Unix epoch.
     created_at: u64,
-    made_in: Option<u64>,
+    made: bool,
     removed: bool,
 }
 
 impl From<&StoredVolume> for VolumeRecord {
     fn from(volume: &StoredVolume) -> Self {
-        let StoredVolume { name, role, agent, size, created_at, made_in, is_removed } = volume;
+        let StoredVolume { name, role, agent, size, created_at, is_made, is_removed } = volume;
         Self {
             name: name.to_string(),
             role: role.to_string(),
             agent: agent.to_string(),
             size: *size,
             created_at: created_at.as_micros(),
-            made_in: *made_in,
+            made: *is_made,
             removed: *is_removed,
         }
     }
@@ -48,7 +48,7 @@ pub(super) fn decode(
     volumes: &mut BTreeMap<VolumeId, StoredVolume>,
 ) -> Result<(), Box<dyn StdError>> {
     let Some(id) = key.strip_prefix(PREFIX) else { return Ok(()) };
-    let VolumeRecord { name, role, agent, size, created_at, made_in, removed } =
+    let VolumeRecord { name, role, agent, size, created_at, made, removed } =
         serde_json::from_slice(value)?;
     let volume = StoredVolume {
         name: name.parse()?,
@@ -56,7 +56,7 @@ pub(super) fn decode(
         agent: agent.parse()?,
         size,
         created_at: Time::from_micros(created_at),
-        made_in,
+        is_made: made,
         is_removed: removed,
     };
     volumes.insert(id.parse()?, volume);

@@ -44,6 +44,7 @@ pub struct Backup {
     pub made_at: String,
     /// How many roles with a policy, agents, frameworks and jobs it has.
     pub counts: [usize; 4],
+    secrets: usize,
 }
 
 impl Backup {
@@ -57,8 +58,8 @@ impl Backup {
         }
         let entries =
             file.records.into_iter().map(|(key, value)| (key, value.to_string().into())).collect();
-        let (stored, jobs) = match Contents::decode(&entries) {
-            Ok(contents) => (contents.cluster, contents.jobs),
+        let (stored, jobs, secrets) = match Contents::decode(&entries) {
+            Ok(contents) => (contents.cluster, contents.jobs, contents.secrets.len()),
             Err(Unreadable::Damaged(problem)) => return Err(not_a_backup(problem)),
             Err(newer) => return Err(newer.at(format!("the backup {path:?}"))),
         };
@@ -66,7 +67,12 @@ impl Backup {
             stored.frameworks.values().filter(|&framework| *framework != StoredFramework::Removed);
         let counts =
             [stored.policy.roles.len(), stored.agents.len(), frameworks.count(), jobs.len()];
-        Ok(Self { entries, made_at: file.made_at, counts })
+        Ok(Self { entries, made_at: file.made_at, counts, secrets })
+    }
+
+    /// How many secrets it has. They are encrypted, and their key is not in it.
+    pub fn secrets(&self) -> usize {
+        self.secrets
     }
 
     /// Writes the backup to a store that no master is running on. A store that holds a cluster is

@@ -45,7 +45,7 @@ pub(super) async fn backup(path: &Path, store: Store, target: &Target) -> Result
             target.connect().await.map_err(hint)?.backup().await?
         }
     };
-    let summary = summary(&Backup::parse(&bytes, path)?);
+    let backup = Backup::parse(&bytes, path)?;
     if path == "-" {
         io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())?;
     } else {
@@ -53,7 +53,12 @@ pub(super) async fn backup(path: &Path, store: Store, target: &Target) -> Result
             anyhow!("cannot write {path:?} ({error}): name a file in a folder that has room")
         })?;
     }
-    remark!("Backed up {summary}. Keep it secret: it has the key of the cluster's CA");
+    remark!("Backed up {}. Keep it secret: it has the key of the cluster's CA", summary(&backup));
+    if backup.secrets() > 0 {
+        remark!(
+            "Its secrets are encrypted. Keep secrets.key from a master's data folder too, in another place"
+        );
+    }
     Ok(())
 }
 
@@ -68,13 +73,18 @@ pub(super) async fn restore(path: &Path, store: Store, force: bool) -> Result<()
     let backup = Backup::parse(&bytes, path)?;
     let place =
         store.place()?.map_or_else(|| default_data_dir("--data-dir").map(Place::DataDir), Ok)?;
-    let (summary, made_at) = (summary(&backup), backup.made_at.clone());
+    let (summary, made_at, secrets) = (summary(&backup), backup.made_at.clone(), backup.secrets());
     if let Some(kept) = backup.restore(place, force).await? {
         remark!("The store that was there is now {kept:?}");
     }
     remark!(
         "Restored {summary}, as of {made_at}. Access files from before then are valid. Start a master"
     );
+    if secrets > 0 {
+        remark!(
+            "Its secrets can be read only by a master that has the cluster's secrets.key in its data folder"
+        );
+    }
     Ok(())
 }
 

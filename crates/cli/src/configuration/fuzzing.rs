@@ -23,7 +23,7 @@ use crate::target::Target;
 const VALUES: &[&str] = &[
     "node1", "true", "1.5", "4096", "30s", "64MiB", "debug", "cgroup", "rack=a", "127.0.0.1:7050",
     "[::1]:7050", "http://127.0.0.1:2379", "cpus=2,mem=1GiB,ports=1-9", "cpus=0.5",
-    "some/file",
+    "some/file", "/data:ro", "docker.io=https://mirror.example.org",
 ];
 #[rustfmt::skip]
 const PIECES: &[&[u8]] = &[

@@ -60,6 +60,7 @@ impl Cluster {
             self.take_in_listed_task(key, task, now);
         }
         self.allocator.set_images(key, Vec::new());
+        self.volumes.assume_kept(&self.agents[key].spec().name, None);
         self.settle_volumes_on(key, now);
         self.update_service(key, now);
         self.demands.note_cluster_changed();

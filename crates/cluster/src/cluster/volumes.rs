@@ -25,7 +25,12 @@ impl Cluster {
         let date = self.clock_offset.date(now);
         let stored =
             self.volume_rules().plan_create(spec, self.policy.get(), &self.allocator, date)?;
-        Ok(self.change_to(Volume { id: self.volumes.next_id(self.info.term), stored, used: 0 }))
+        Ok(self.change_to(Volume {
+            id: self.volumes.next_id(self.info.term),
+            stored,
+            used: 0,
+            is_kept: None,
+        }))
     }
 
     /// The change that removes a volume, and how the volume will look until its agent has deleted it.
@@ -103,19 +108,18 @@ impl Cluster {
         now: Time,
     ) {
         self.allocator.set_images(key, images);
-        if volumes.is_empty() {
+        let (spec, date) = (self.agents[key].spec(), self.clock_offset.date(now));
+        if volumes.is_empty() && self.volumes.on(&spec.name).next().is_none() {
             return;
         }
-        let (spec, date) = (self.agents[key].spec(), self.clock_offset.date(now));
+        self.volumes.assume_kept(&spec.name, Some(false));
         for kept in volumes {
             let is_full = self.volumes.on(&spec.name).count() >= limits::AGENT_VOLUMES;
             if self.volumes.get(kept.id).is_none() && (is_full || kept.id.term() >= self.info.term)
             {
                 continue;
             }
-            if let Some(found) =
-                self.volumes.note_kept(kept, (&spec.name, spec.instance), &mut self.store, date)
-            {
+            if let Some(found) = self.volumes.note_kept(kept, &spec.name, &mut self.store, date) {
                 let StoredVolume { name, role, agent, .. } = found.stored.clone();
                 self.outbox.notify(Notice::VolumeFound { name, role, agent });
             }

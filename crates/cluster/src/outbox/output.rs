@@ -15,10 +15,6 @@ pub struct Link(pub u64);
 
 /// Something for the driver to do.
 #[derive(Debug, Clone, PartialEq)]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "most outputs are events, and a box would cost each an allocation"
-)]
 pub enum Output {
     /// Send this to an agent.
     Order(Link, Order),

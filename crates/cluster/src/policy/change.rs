@@ -76,8 +76,8 @@ pub struct StoredVolume {
     pub size: u64,
     /// When it was made. This is a date, even in the cluster.
     pub created_at: Time,
-    /// The instance number of the work folder that has its files. `None` until a task has mounted it.
-    pub made_in: Option<u64>,
+    /// Whether its agent has made its folder. An agent that lacks it after that must not make an empty one.
+    pub is_made: bool,
     /// Whether it has been removed, and its agent has yet to say that the files have gone.
     pub is_removed: bool,
 }

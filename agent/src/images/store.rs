@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use offerd_model::agent::PullFailure;
 use offerd_model::secret::SecretValue;
-use offerd_model::{Digest, Image, Invalid};
+use offerd_model::{Digest, Image, Invalid, Status};
 use offerd_resources::Kind;
 use tokio::sync::Notify;
 
@@ -80,7 +80,11 @@ impl Pull {
         match self.progress.bytes() {
             Some((come, all)) => {
                 let percent = u128::from(come) * 10 / u128::from(all.max(1)) * 10;
-                format!("pulling {name} ({percent}% of {})", Kind::DISK.format_rounded(all))
+                format!(
+                    "{}{name} ({percent}% of {})",
+                    Status::PULLING,
+                    Kind::DISK.format_rounded(all)
+                )
             }
             None => format!("waiting for the registry of {name}"),
         }

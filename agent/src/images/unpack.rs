@@ -26,6 +26,7 @@ use super::{bad, passing};
 const BLOCK_BYTES: u64 = 4096;
 /// The most that may lie between the contents of two files. The tar library reads long names into memory.
 const HEADER_BYTES: u64 = 1 << 20;
+const TAR_BLOCK_BYTES: u64 = 512;
 const BUFFER_BYTES: usize = 128 << 10;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
@@ -47,10 +48,11 @@ pub(super) fn unpack(
     is_privileged: bool,
     charge: Charge<'_>,
 ) -> Result<Unpacked, PullFailure> {
-    let allowance = Cell::new(HEADER_BYTES);
+    let allowance = Cell::new(Allowance::BETWEEN_FILES);
     let mut archive = tar::Archive::new(Metered {
         inner: decompressed(layer).map_err(damaged)?,
         allowance: &allowance,
+        position: 0,
     });
     let top = fs::open(folder, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())
         .map_err(|errno| failure(folder, errno.into()))?;
@@ -65,9 +67,9 @@ pub(super) fn unpack(
     };
     for entry in archive.entries().map_err(damaged)? {
         let mut entry = entry.map_err(damaged)?;
-        allowance.set(entry.size());
+        allowance.set(Allowance { bytes: entry.size(), is_for_contents: true });
         writer.add(&mut entry)?;
-        allowance.set(HEADER_BYTES);
+        allowance.set(Allowance::BETWEEN_FILES);
     }
     Ok(Unpacked { is_opaque: writer.is_opaque })
 }
@@ -87,17 +89,34 @@ fn decompressed<'a>(mut layer: impl BufRead + 'a) -> io::Result<impl Read + 'a> 
     Ok(BufReader::with_capacity(BUFFER_BYTES, inner))
 }
 
-/// Fails once more has been read than is allowed.
+/// Fails once more has been read than is allowed. It also supplies the padding after the last file, which umoci leaves out.
 struct Metered<'a, R> {
     inner: R,
-    allowance: &'a Cell<u64>,
+    allowance: &'a Cell<Allowance>,
+    position: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Allowance {
+    bytes: u64,
+    is_for_contents: bool,
+}
+
+impl Allowance {
+    const BETWEEN_FILES: Self = Self { bytes: HEADER_BYTES, is_for_contents: false };
 }
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.inner.read(buffer)?;
-        let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("a header is over 1 MiB"))?);
+        let (mut count, allowance) = (self.inner.read(buffer)?, self.allowance.get());
+        if count == 0 && !allowance.is_for_contents {
+            let padding = self.position.next_multiple_of(TAR_BLOCK_BYTES) - self.position;
+            count = io::repeat(0).take(padding).read(buffer)?;
+        }
+        self.position += count as u64;
+        let left = allowance.bytes.checked_sub(count as u64);
+        let bytes = left.ok_or_else(|| io::Error::other("a header is over 1 MiB"))?;
+        self.allowance.set(Allowance { bytes, ..allowance });
         Ok(count)
     }
 }
@@ -129,6 +148,15 @@ impl Writer<'_> {
         }
         let path = within(&entry.path_bytes())?;
         let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else { return Ok(()) };
+        // Where a file or a link has replaced a folder, umoci still lists a whiteout for each thing that was in it.
+        if name.as_bytes().starts_with(WHITEOUT)
+            && matches!(
+                self.open(parent, ResolveFlags::NO_SYMLINKS),
+                Err(Errno::NOTDIR | Errno::LOOP)
+            )
+        {
+            return Ok(());
+        }
         let (folder, metadata) = (self.parent(parent)?, self.metadata(entry).map_err(damaged)?);
         let target = entry.link_name_bytes().unwrap_or_default().into_owned();
         let written = match (name.as_bytes().strip_prefix(WHITEOUT), kind) {
@@ -185,7 +213,10 @@ impl Writer<'_> {
         }
         let (mut missing, mut existing) = (Vec::new(), path);
         let mut folder = loop {
-            match (self.open(existing), existing.parent().zip(existing.file_name())) {
+            match (
+                self.open(existing, ResolveFlags::NO_MAGICLINKS),
+                existing.parent().zip(existing.file_name()),
+            ) {
                 (Ok(folder), _) => break folder,
                 (Err(Errno::NOENT | Errno::NOTDIR), Some((above, name))) => {
                     missing.push(name);
@@ -205,11 +236,11 @@ impl Writer<'_> {
         Ok(folder)
     }
 
-    fn open(&self, path: &Path) -> Result<Rc<OwnedFd>, Errno> {
+    fn open(&self, path: &Path, links: ResolveFlags) -> Result<Rc<OwnedFd>, Errno> {
         if path == "" {
             return Ok(self.top.clone());
         }
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS | ResolveFlags::NO_XDEV;
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_XDEV | links;
         loop {
             match fs::openat2(
                 &self.top,
@@ -277,7 +308,7 @@ impl Writer<'_> {
 
     fn link(&self, target: &Path, folder: &OwnedFd, name: &OsStr) -> Result<(), Errno> {
         let (above, old_name) = target.parent().zip(target.file_name()).ok_or(Errno::ISDIR)?;
-        let above = self.open(above)?;
+        let above = self.open(above, ResolveFlags::NO_MAGICLINKS)?;
         replacing(folder, name, || fs::linkat(&above, old_name, folder, name, AtFlags::empty()))
     }
 
@@ -453,6 +484,27 @@ mod tests {
                 (about("a/b/file").ino(), 0o100750)
             );
             assert!(about("a/gone").file_type().is_char_device() && about("a/gone").rdev() == 0);
+        }
+    }
+
+    #[test]
+    fn whiteouts_beneath_what_is_no_longer_a_folder_change_nothing() {
+        let entries = ["real", "file=x", "link->real", ".wh.gone="];
+        let whiteouts = ["file/.wh.a=", "file/deep/.wh.a=", "link/.wh.a=", "gone/.wh.a="];
+        let (top, outcome) = unpacked(&layer(&[entries, whiteouts].concat()));
+        let kind =
+            |path| top.path().join("layer").join(path).symlink_metadata().unwrap().file_type();
+        assert!(outcome.is_ok() && kind("file").is_file() && kind("link").is_symlink());
+        assert!(kind("gone").is_char_device() && !top.path().join("layer/real/a").exists());
+    }
+
+    #[test]
+    fn a_layer_may_end_with_its_last_file_but_not_within_it() {
+        let whole = layer(&["file=text"]);
+        for (length, is_good) in
+            [(100, false), (515, false), (516, true), (600, true), (1024, true)]
+        {
+            assert_eq!(unpacked(&whole[..length]).1.is_ok(), is_good, "{length}");
         }
     }
 

@@ -149,6 +149,15 @@ record! {
 }
 
 impl Status {
+    /// How the message of a task begins while its image is pulled.
+    #[doc(hidden)]
+    pub const PULLING: &str = "pulling ";
+
+    /// Whether the task is starting, and waits for its image to be pulled. The message says how far that has come.
+    pub fn is_pulling(&self) -> bool {
+        self.state == TaskState::Starting && self.message.starts_with(Self::PULLING)
+    }
+
     /// A status with no reason and no details.
     pub fn new(state: TaskState, since: Time) -> Self {
         Self {

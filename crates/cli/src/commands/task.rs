@@ -75,7 +75,7 @@ const COLUMNS: &[Column<TaskView>] = &[
     ("ROLE", |task| task.record.role.to_string()),
     ("AGENT", |task| task.record.agent.to_string()),
     ("BY", |task| listed(&task.record.submitted_by)),
-    ("STATE", |task| if is_paused(task) { "paused".into() } else { task.status.state.to_string() }),
+    ("STATE", state_in_a_word),
     ("CLASS", |task| task.record.class.to_string()),
     ("AGE", |task| ago(task.record.launched_at)),
     ("CPUS USED / ALLOCATED", |task| {
@@ -143,8 +143,12 @@ const FIELDS: &[Column<TaskView>] = &[
     ("Gang of task", |task| listed(task.record.gang)),
 ];
 
-fn is_paused(task: &TaskView) -> bool {
-    task.record.pauses.is_paused() && task.status.state == TaskState::Running
+fn state_in_a_word(task: &TaskView) -> String {
+    match task.status.state {
+        TaskState::Running if task.record.pauses.is_paused() => "paused".into(),
+        _ if task.status.is_pulling() => "pulling".into(),
+        state => state.to_string(),
+    }
 }
 
 fn listed(values: impl IntoIterator<Item = impl ToString>) -> String {

@@ -102,6 +102,7 @@ class OfferdCluster(Cluster):
         }
         python = python or ("python3" if image else sys.executable)
         self._task = pb.TaskSpec(
+            skip_entrypoint=bool(image),
             command=[python, "-m", "offerd_dask.worker", str(math.ceil(cpus)), str(shape["mem"])],
             env={**nanny_variables(), **(env or {}), **keys},
             user=user or getpass.getuser(),

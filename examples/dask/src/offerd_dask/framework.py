@@ -160,12 +160,16 @@ class Framework:
 
     def _take_lookup(self, lookup: pb.ImageLookup) -> None:
         if lookup.failure:
-            self._failure = lookup.failure
-            self.teardown()
+            self._fail(lookup.failure)
         else:
             # From now on it states the digest, so the tasks stay alike if the tag moves.
             self._demand.image = lookup.image
             self.has_image.set()
+
+    def _fail(self, why: str) -> None:
+        if not self._is_leaving:
+            self._failure = why
+            self.teardown()
 
     def _answer(self, offer: common.Offer) -> None:
         names, self._waiting = self._waiting[: offer.slots], self._waiting[offer.slots :]
@@ -192,6 +196,8 @@ class Framework:
             elif launch.doomed and update.status.state != common.TASK_STATE_STOPPING:
                 self._kill(launch)
             self._on_update(update)
+        if update.status.reason == common.REASON_BAD_IMAGE:
+            self._fail(update.status.message)
         if has_ended:
             self._send(acknowledge=pb.Acknowledge(task_id=update.task_id))
 

@@ -10,6 +10,7 @@ mod default;
 
 // Suites that need other software. Their tests are ignored, and each folder has a script, `run`, that
 // runs them. The suites `deployment` and `install` are scripts only.
+mod containers;
 mod dashboard;
 mod engines;
 mod etcd;

@@ -2,7 +2,7 @@
 
 mod access;
 mod failures;
-mod frameworks;
+pub(crate) mod frameworks;
 mod input;
 mod layers;
 mod operating;

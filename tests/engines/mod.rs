@@ -12,14 +12,14 @@ use std::time::Duration;
 use crate::harness::{Cluster, dying_with_the_test};
 
 /// A dozen JVMs may be starting on two cores.
-const LONG: Duration = Duration::from_secs(300);
+pub(crate) const LONG: Duration = Duration::from_secs(300);
 
-fn tool(path: &str) -> String {
+pub(crate) fn tool(path: &str) -> String {
     let tools = std::env::var("OFFERD_ENGINES").expect("these are run by tests/engines/run");
     format!("{tools}/{path}")
 }
 
-fn script(name: &str) -> String {
+pub(crate) fn script(name: &str) -> String {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("../../tests/engines")
         .join(name)
@@ -28,7 +28,7 @@ fn script(name: &str) -> String {
 }
 
 /// A command that finds the cluster as a user's program would, and starts in the test's folder.
-fn command(cluster: &Cluster, program: &str) -> Command {
+pub(crate) fn command(cluster: &Cluster, program: &str) -> Command {
     let mut command = dying_with_the_test(program);
     command.current_dir(cluster.path("")).env("TMPDIR", cluster.path(""));
     command.env("OFFERD_ACCESS", cluster.path("data/operator.access")).env("USER", "root");

@@ -7,6 +7,7 @@ mod old_records;
 mod past;
 mod pausing;
 mod rig;
+mod secrets;
 mod setup;
 mod snapshots;
 mod space;

@@ -12,16 +12,22 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::harness::{Cluster, Process, is_alive, next_where, number, until, until_eq};
 
 const NOBODY: u32 = 65534;
-const SPIN: &str = "while :; do :; done";
+pub(super) const SPIN: &str = "while :; do :; done";
 
-/// A cluster whose one agent has no root, and has been delegated a cgroup as systemd would do it.
-struct Confined {
-    cluster: Cluster,
+/// A cluster whose one agent has been delegated a cgroup as systemd would do it.
+pub(super) struct Confined {
+    pub(super) cluster: Cluster,
+    uid: u32,
     base: PathBuf,
 }
 
 impl Confined {
+    /// Its agent has no root.
     fn new(flags: &str) -> Self {
+        Self::with_user(NOBODY, flags)
+    }
+
+    pub(super) fn with_user(uid: u32, flags: &str) -> Self {
         super::assert_in_guest();
         let cluster = Cluster::with_agents(0, "");
         let base = Path::new("/sys/fs/cgroup").join(cluster.path("").file_name().unwrap());
@@ -33,9 +39,9 @@ impl Confined {
         for path in
             delegated.into_iter().chain(["work", "agent.access"].map(|name| cluster.path(name)))
         {
-            chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
+            chown(path, Some(uid), Some(uid)).unwrap();
         }
-        let mut confined = Self { cluster, base };
+        let mut confined = Self { cluster, uid, base };
         confined.start_agent("", flags);
         confined
     }
@@ -52,27 +58,27 @@ impl Confined {
         unsafe {
             agent.pre_exec(move || Ok(rustix::io::write(&procs, b"0").map(drop)?))
         };
-        agent.uid(NOBODY).gid(NOBODY);
+        agent.uid(self.uid).gid(self.uid);
         self.cluster.agents = vec![Process::start(agent)];
         self.cluster.until_connected(1);
     }
 
-    fn run(&self, flags: &str, script: &str) -> Process {
+    pub(super) fn run(&self, flags: &str, script: &str) -> Process {
         self.cluster.start(&format!("run --user nobody --mem 64MiB {flags} $ {script}"))
     }
 
-    fn file(&self, path: &str) -> String {
+    pub(super) fn file(&self, path: &str) -> String {
         fs::read_to_string(self.base.join(path)).unwrap().trim().into()
     }
 
-    fn figure(&self, path: &str, key: &str) -> u64 {
+    pub(super) fn figure(&self, path: &str, key: &str) -> u64 {
         self.file(path)
             .lines()
             .find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
             .unwrap()
     }
 
-    fn task_cgroups(&self) -> usize {
+    pub(super) fn task_cgroups(&self) -> usize {
         let entries = ["a.tasks", "a.borrowed"]
             .into_iter()
             .flat_map(|name| fs::read_dir(self.base.join(name)).unwrap());

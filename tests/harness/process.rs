@@ -1,7 +1,7 @@
 //! Child processes that end with the test, and what they printed.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
@@ -61,6 +61,12 @@ impl Process {
             .stdout(output[0].reopen().unwrap())
             .stderr(output[1].reopen().unwrap());
         Self { child: command.spawn().unwrap(), output }
+    }
+
+    /// Gives it these bytes as all of its standard input. It need not read them.
+    pub(crate) fn feed(mut self, bytes: impl AsRef<[u8]>) -> Self {
+        _ = self.child.stdin.take().unwrap().write_all(bytes.as_ref());
+        self
     }
 
     pub(crate) fn pid(&self) -> i32 {

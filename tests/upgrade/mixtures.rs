@@ -62,6 +62,7 @@ fn check(releases @ [master, agent, keeper]: [Release; 3]) {
     }
     tokio::runtime::Runtime::new().unwrap().block_on(check_options_of_frameworks(&cluster));
     check_giving_way(&cluster);
+    check_new_options_never_run(New.on(&mut cluster), master);
 
     until_running(&cluster, releases);
     cluster.write("go", "");
@@ -125,6 +126,49 @@ fn check_giving_way(cluster: &Cluster) {
     cluster.ok("run --role b --cpus 3 -- true");
     let outcome = run.wait();
     assert!(outcome.code == 0 && outcome.stderr.contains("revoked"), "{outcome:?}");
+}
+
+/// Every mixture has a part that knows nothing of images, volumes or secrets. Such a task must not run without them.
+fn check_new_options_never_run(cluster: &Cluster, master: Release) {
+    if master == Old {
+        for flags in ["--image a", "--secret a", "--volume a:a", "-d --image a"] {
+            cluster.offerd(&format!("run {flags} -- true")).failed(1, &["0.2"]);
+        }
+        return cluster.offerd("secret list").failed(1, &["master"]);
+    }
+    cluster.set_secret("a", "value");
+    cluster.offerd("volume create a --size 1MiB").failed(1, &["no agent"]);
+    for (flags, cause) in [("--image a", "run containers"), ("--secret a", "give secrets")] {
+        let run = cluster.start(&format!("run {flags} -- true"));
+        until_eq(true, || run.stderr().contains(&format!("no agent can {cause}")));
+    }
+}
+
+#[test]
+#[ignore = "run by tests/upgrade/run"]
+fn an_old_master_keeps_volumes_and_secrets_and_runs_no_job_without_its_image() {
+    let mut cluster = Cluster::unstarted();
+    cluster.start_master();
+    let _agent = cluster.start_agent("a --tethered --runtime none --resources cpus=4,mem=8GiB");
+    cluster.until_connected(1);
+    cluster.set_secret("S", "value");
+    cluster.ok("volume create v --size 1MiB");
+    cluster.ok("run --volume v:data $ echo kept > data/file");
+    let jobs = ["--image a $ : > $T/ran", "--image a"].map(|line| cluster.submit(line));
+
+    cluster.kill_master();
+    Old.on(&mut cluster).start_master();
+    for job in jobs {
+        assert_ne!(cluster.offerd(&format!("job wait {job}")).code, 0);
+    }
+    assert!(cluster.ok("events").contains("volume v") && !cluster.path("ran").exists());
+
+    cluster.kill_master();
+    New.on(&mut cluster).start_master();
+    assert_eq!(
+        cluster.ok("run --secret S --volume v:data $ cat data/file; echo $S"),
+        "kept\nvalue\n"
+    );
 }
 
 /// The options that `offerd run` has no flag for: naming a port, and SIGTERM to the first process alone.

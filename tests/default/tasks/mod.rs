@@ -9,4 +9,6 @@ mod needs;
 mod orphans;
 mod processes;
 mod run;
+mod secrets;
 mod usage;
+mod volumes;

@@ -96,11 +96,14 @@ END
         buildah push -q --tls-verify=false app docker://$R/app:1"#
     ));
     let (image, file) = (rig.registry.image("app:1"), rig.write("given", ""));
+    let folder = rig.path("up").display().to_string();
+    std::fs::create_dir(&folder).unwrap();
     for (flags, printed) in [
         ("", "/app image image own command\n"),
         ("--env B=task -- other", "/app image task other\n"),
         ("--cwd /tmp", "/tmp image image own command\n"),
         (&format!("--file {file} -- other"), "/sandbox image image other\n"),
+        (&format!("--file {folder} --cwd up"), "/sandbox/up image image own command\n"),
         ("--no-entrypoint -- echo alone", "alone\n"),
     ] {
         assert_eq!(rig.ok(&format!("run --image {image} {flags}")), printed);

@@ -52,6 +52,8 @@ impl Rig {
         ));
         self.cluster.agents.push(agent);
         self.until_connected(self.agents.len());
+        let shown = self.json(&format!("agent show {}", line.split(' ').next().unwrap()));
+        assert!(shown["containers"] == true || line.contains("--runtime"), "{shown}");
     }
 
     /// The flags of `run` for a task in busybox that has the test's folder in `$T`, as one without an image does.

@@ -43,11 +43,41 @@ fn a_mount_reaches_only_what_the_agent_allows_whatever_links_lie_in_the_way() {
         (format!("{open}/aside:/m"), "true", "add :ro"),
         (format!("{open}/missing:/m"), "true", "No such file"),
         (format!("{open}/locked/inner:/m --user nobody"), "true", "Permission denied"),
+        (format!("{open}:/m --user nobody --cwd /m/locked/inner"), "true", "can't cd"),
+        (format!("{open}:/m --user nobody --cwd /m/locked/new"), "true", "can't cd"),
+        (format!("{open}:/m --user nobody --cwd /proc/1/root{closed}"), "true", "can't cd"),
+        (format!("{open}:/m --mount {open}:/m/locked/new"), "true", "within the mount on"),
     ] {
         let outcome = run(&flags, script);
         assert!(outcome.code != 0 && outcome.stderr.contains(cause), "{flags}: {outcome:?}");
     }
-    assert!(rig.values("agent", "fault")[0].is_null());
+    assert_eq!(run(&format!("{open}:/m --cwd /m/locked/inner"), "cat file").succeeded(), "read\n");
+    assert!(!rig.path("open/locked/new").exists() && rig.values("agent", "fault")[0].is_null());
+}
+
+#[test]
+#[ignore = "run by tests/containers/run"]
+fn the_links_of_an_image_cannot_lead_root_out_of_it() {
+    let rig = Rig::new("");
+    let (locked, folder) = (rig.path("locked"), rig.path("").display().to_string());
+    fs::create_dir_all(locked.join("inner")).unwrap();
+    fs::set_permissions(&locked, fs::Permissions::from_mode(0o700)).unwrap();
+    let script = format!(
+        "mkdir -p l/etc; ln -s /proc/1/root{folder}/locked/inner l/app; ln -s /m/locked/hosts l/etc/hosts
+        ln -s /m/locked/new l/other; layer l; umoci config --image image:1 --config.workingdir /app"
+    );
+    let run = format!(
+        "run --user nobody --image {} --mount {folder}:/m",
+        rig.registry.build("links:1", &script)
+    );
+    rig.ok(&format!("{run} --cwd / -- true"));
+    for (flags, cause) in
+        [("", "can't cd"), (&format!("--cwd / --mount {folder}:/other"), "within the mount on")]
+    {
+        let outcome = rig.offerd(&format!("{run} {flags} -- true"));
+        assert!(outcome.code != 0 && outcome.stderr.contains(cause), "{outcome:?}");
+    }
+    assert_eq!(fs::read_dir(locked).unwrap().count(), 1);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What works for a task on the host works for one in a container.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use offerd_client::{Demand, Event, Subscription, TaskSpec};
 use rustix::process::Signal;
@@ -57,6 +58,10 @@ fn output_files_and_every_kind_of_end_are_as_on_the_host() {
             "{line}: {outcome:?}"
         );
     }
+    let script = rig.write("script", "#!/bin/bash\n");
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    let complaint = rig.run(&format!("--file {script} -- ./script")).wait().stderr;
+    assert!(complaint.contains("No such file") && !complaint.contains('{'), "{complaint}");
     until_eq(0, || rig.private("runs").len());
     assert!(!fs::read_to_string("/proc/mounts").unwrap().contains("/data/agents/"));
 }

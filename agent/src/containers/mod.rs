@@ -10,7 +10,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use offerd_model::{Capabilities, Capability, Invalid, Reason, TaskRecord, TaskSpec};
+use offerd_model::{Capabilities, Capability, Invalid, Reason, TaskRecord, TaskSpec, VolumeMount};
 use offerd_resources::Kind;
 
 pub(crate) use self::cdi::Edits as GpuEdits;
@@ -71,10 +71,10 @@ impl FromStr for AllowedMount {
         let (path, read_only) = text
             .strip_suffix(":ro")
             .map_or((text.trim_end_matches(":rw"), false), |path| (path, true));
-        if !path.starts_with('/') {
+        if !path.starts_with('/') || path.contains(':') {
             return Err(Invalid::text(
                 text,
-                "cannot be allowed: write an absolute path, as /data or /data:ro",
+                "cannot be allowed: write one absolute path, as /data or /data:ro",
             ));
         }
         Ok(Self { path: path.into(), read_only })
@@ -120,7 +120,10 @@ impl Containers {
     ) -> Result<Self, Invalid> {
         // Links in these paths are followed now, and not when a task could have changed them.
         let allow = |AllowedMount { path, read_only }: &AllowedMount| HostPath {
-            path: bytes(path.canonicalize().unwrap_or_else(|_| path.clone())),
+            path: bytes(path.canonicalize().unwrap_or_else(|error| {
+                tracing::warn!(?path, %error, "cannot find a path of --allow-mount");
+                path.clone()
+            })),
             read_only: *read_only,
         };
         let mut this = Self {
@@ -233,7 +236,7 @@ impl Containers {
         }));
         binds.extend(record.volumes.iter().zip(volumes).map(|(volume, folder)| Bind {
             source: folder.clone(),
-            target: Path::new(SANDBOX).join(&volume.mount.path),
+            target: place_of(&volume.mount),
             read_only: volume.mount.read_only,
         }));
         binds.extend(spec.mounts.iter().enumerate().map(|(number, mount)| Bind {
@@ -241,6 +244,7 @@ impl Containers {
             target: mount.target.clone().into(),
             read_only: mount.read_only,
         }));
+        let task_mounts = binds.len() as u32;
         oci.add_binds(binds);
         let mounts = spec.mounts.iter().map(|mount| HostPath {
             path: mount.source.clone().into(),
@@ -251,6 +255,7 @@ impl Containers {
             changes: bytes(changes),
             mounts: mounts.collect(),
             allowed: if spec.mounts.is_empty() { Vec::new() } else { self.allowed.clone() },
+            task_mounts,
             user: user.into(),
             home: SANDBOX.into(),
             signal_first_only: spec.signal_first_only,
@@ -261,15 +266,20 @@ impl Containers {
     fn container(&self, runtime: &Runtime, oci: OciConfig, account: Account) -> Container {
         Container {
             runtime: bytes(runtime.path().into()),
-            runtime_flags: vec![runtime.flag().into()],
+            runtime_flags: runtime.flags().iter().map(|&flag| flag.into()).collect(),
             user_namespace: runtime.users() != Users::Host,
             bundle: bytes(self.bundle.clone()),
-            program: oci.program().into(),
             config: oci.into_json(),
             account: Some(account),
             ..Container::default()
         }
     }
+}
+
+/// Where a volume is mounted. One that is to be in the sandbox is only linked there, since other processes of the task's
+/// user can change the sandbox while root mounts.
+pub(crate) fn place_of(volume: &VolumeMount) -> PathBuf {
+    Path::new("/run/volumes").join(&volume.path)
 }
 
 /// Someone who sends files with a command means that command to find them. Otherwise the image knows best.

@@ -107,10 +107,6 @@ impl OciConfig {
         Self { whole, mounts, has_user_namespace }
     }
 
-    pub(super) fn program(&self) -> &str {
-        self.whole["process"]["args"][0].as_str().unwrap_or_default()
-    }
-
     pub(super) fn set_environment(&mut self, variables: Vec<String>, folder: String) {
         let process = &mut self.whole["process"];
         (process["env"], process["cwd"]) = (variables.into(), folder.into());
@@ -157,6 +153,7 @@ impl OciConfig {
         }
     }
 
+    /// These are the task's own, and must come last.
     pub(super) fn add_binds(&mut self, binds: Vec<Bind>) {
         let text = |path: &Path| path.to_string_lossy().into_owned();
         self.mounts.extend(
@@ -165,10 +162,6 @@ impl OciConfig {
     }
 
     pub(super) fn into_json(mut self) -> String {
-        // A mount would be hidden by a later one above it.
-        self.mounts.sort_by_key(|mount| {
-            Path::new(mount["destination"].as_str().unwrap_or_default()).components().count()
-        });
         self.whole["mounts"] = self.mounts.into();
         self.whole.to_string()
     }

@@ -35,19 +35,19 @@ impl Runtime {
             Some(name) if name == "none" => {
                 return Ok(Err("it was started with --runtime none".into()));
             }
-            Some(name) => Some(look_for(name).ok_or_else(|| {
+            Some(name) => Some(look_for(name).filter(|path| is_named(path, "crun") || is_named(path, "runc")).ok_or_else(|| {
                 Invalid::text(
                     &name.to_string_lossy(),
-                    "is no program: give --runtime crun, runc, a path to either, or none",
+                    "is no runtime on this machine: give --runtime crun, runc, a path to either, or none",
                 )
             })?),
             None => ["crun", "runc"].iter().find_map(|name| look_for(name.as_ref())),
         };
-        let is_runc = |path: &Path| {
-            path.file_name().is_some_and(|name| name.to_string_lossy().contains("runc"))
-        };
-        let runtime =
-            path.map(|path| Self { is_runc: is_runc(&path), path, is_privileged: is_privileged() });
+        let runtime = path.map(|path| Self {
+            is_runc: is_named(&path, "runc"),
+            path,
+            is_privileged: is_privileged(),
+        });
         Ok(runtime.ok_or_else(|| {
             "neither crun nor runc is installed: install one, and restart the agent".into()
         }))
@@ -65,9 +65,14 @@ impl Runtime {
         }
     }
 
-    /// The flag with which it leaves cgroups alone. runc has none, but with this one it goes on when it cannot make any.
-    pub(super) fn flag(&self) -> &'static str {
-        if self.is_runc { "--rootless=true" } else { "--cgroup-manager=disabled" }
+    /// The flags with which it leaves cgroups alone, and logs in a form that can be read. runc has none for the first, but
+    /// with `--rootless` it goes on when it cannot make a cgroup.
+    pub(super) fn flags(&self) -> &'static [&'static str] {
+        if self.is_runc {
+            &["--rootless=true", "--log-format=json"]
+        } else {
+            &["--cgroup-manager=disabled"]
+        }
     }
 }
 
@@ -80,6 +85,11 @@ impl fmt::Display for Runtime {
             if self.is_privileged { "" } else { ", in a user namespace" }
         )
     }
+}
+
+/// A download is often called something like `runc.amd64`.
+fn is_named(path: &Path, runtime: &str) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().contains(runtime))
 }
 
 fn look_for(name: &Path) -> Option<PathBuf> {

@@ -14,6 +14,7 @@
 
 mod accounts;
 mod host_paths;
+mod paths;
 mod root;
 mod runtime;
 mod socket;
@@ -68,7 +69,11 @@ fn start(container: &Container) -> Result<Pid, Outcome> {
     host_paths::stage(container)?;
     // An image need not have these files, and a task that can do without them should run.
     _ = accounts::add_user(container);
-    runtime::start(container)
+    let mut config = serde_json::from_str(&container.config)
+        .map_err(fault("read a container's configuration"))?;
+    paths::settle(&mut config, container.task_mounts as usize, ROOT.as_ref())
+        .map_err(Outcome::NotRunnable)?;
+    runtime::start(container, &config)
 }
 
 /// For a step whose failure is the machine's.

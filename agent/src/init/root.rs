@@ -29,7 +29,6 @@ pub(super) fn enter_bundle(container: &Container) -> Result<(), Outcome> {
     mount("bundle", bundle, "tmpfs", MountFlags::NOSUID, c"mode=700")
         .map_err(io::Error::from)
         .and_then(|()| std::env::set_current_dir(bundle))
-        .and_then(|()| fs::write("config.json", &container.config))
         .map_err(fault("make a container's bundle"))?;
     mount_layers(container).map_err(fault(
         "mount an image with overlayfs, which needs Linux 5.12 and a --work-dir on a local file system such as ext4 or XFS",

@@ -8,6 +8,7 @@ use nix::sys::signal::SigSet;
 use offerd_proto::keeper::Container;
 use offerd_proto::keeper::end::Outcome;
 use rustix::process::Pid;
+use serde_json::Value;
 
 use super::root::path;
 use super::{fault, host_paths};
@@ -18,7 +19,8 @@ const PID_FILE: &str = "pid";
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Returns the program's process, which is a child of this one once the runtime has exited.
-pub(super) fn start(container: &Container) -> Result<Pid, Outcome> {
+pub(super) fn start(container: &Container, config: &Value) -> Result<Pid, Outcome> {
+    fs::write("config.json", config.to_string()).map_err(fault("make a container's bundle"))?;
     let runtime = path(&container.runtime);
     let mut command = Command::new(runtime);
     // So that a container cannot overwrite it, crun mounts its own file read-only and starts again from that. Doing the
@@ -27,12 +29,7 @@ pub(super) fn start(container: &Container) -> Result<Pid, Outcome> {
         command.env("_LIBCONTAINER_CLONED_BINARY", "1");
     }
     command.env("PATH", PATH).stdin(Stdio::null()).args(&container.runtime_flags);
-    command.arg("--root").arg(path(&container.bundle).join("state")).args([
-        "--log",
-        LOG,
-        "--log-format",
-        "json",
-    ]);
+    command.arg("--root").arg(path(&container.bundle).join("state")).args(["--log", LOG]);
     // Each keyring would count toward the user's small quota of keys.
     command.args(["run", "--detach", "--no-new-keyring", "--pid-file", PID_FILE, "task"]);
     #[expect(unsafe_code, reason = "a child inherits the signals that are blocked")]
@@ -46,16 +43,21 @@ pub(super) fn start(container: &Container) -> Result<Pid, Outcome> {
     pid.filter(|_| status.success()).ok_or_else(|| {
         let log = fs::read_to_string(LOG).unwrap_or_default();
         blame(
-            &container.program,
+            config["process"]["args"][0].as_str().unwrap_or_default(),
             &last_error(&log).unwrap_or_else(|| format!("{runtime:?} ended with {status}")),
         )
     })
 }
 
+/// runc logs in JSON. crun logs in text, since it also reports a failed `exec` in that form on the task's standard error.
 fn last_error(log: &str) -> Option<String> {
-    let mut entries =
-        log.lines().rev().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-    Some(entries.find(|entry| entry["level"] == "error")?["msg"].as_str()?.trim().into())
+    let error = |line: &str| match serde_json::from_str::<Value>(line) {
+        Ok(entry) => {
+            Some(entry["msg"].as_str().filter(|_| entry["level"] == "error")?.trim().into())
+        }
+        Err(_) => Some(line.trim().into()),
+    };
+    log.lines().rev().find_map(error)
 }
 
 /// The agent has tried the runtime at its start. So what fails now is blamed on the task, or one odd image could have
@@ -64,9 +66,8 @@ fn blame(program: &str, error: &str) -> Outcome {
     let lower = error.to_lowercase();
     let is_of_program = lower.contains("executable") || lower.contains("exec:");
     if is_of_program && (lower.contains("not found") || lower.contains("no such file")) {
-        return Outcome::NotFound(format!(
-            "there is no program {program:?} in the image: give its full path, or use sh -c for a shell command"
-        ));
+        let hint = if program.contains(' ') { ": use sh -c for a shell command" } else { "" };
+        return Outcome::NotFound(format!("there is no program {program:?} in the image{hint}"));
     }
     Outcome::NotRunnable(
         offerd_model::Invalid::new(format!("cannot start {program:?} in its container ({error})"))

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 
 use super::Failure;
 use super::run_folder::{self, RunFolder};
-use crate::containers::{Containers, GpuEdits, own_account};
+use crate::containers::{self, Containers, GpuEdits, own_account};
 use crate::disk::{Volumes, WorkDir};
 use crate::images::{Images, Lease};
 use crate::keeper::protocol::{Account, VolumeBind};
@@ -119,8 +119,8 @@ impl Provider {
         Ok(())
     }
 
-    /// Without a container, a volume is a link in the sandbox. Another user than the agent's could not follow that, and
-    /// gets a mount in its place.
+    /// A volume in the sandbox is a link. On the host, another user than the agent's could not follow that, and gets a
+    /// mount in its place.
     fn open_volumes(
         &self,
         start: &Start,
@@ -144,6 +144,9 @@ impl Provider {
                         "the folder of volume {name} has gone from the agent's disk: remove the volume"
                     ),
                 ),
+                io::ErrorKind::QuotaExceeded if error.raw_os_error().is_none() => {
+                    (Reason::OutOfDisk, error.to_string())
+                }
                 _ => (Reason::AgentFault, format!("cannot open volume {name} ({error})")),
             };
             let data = self.volumes.open(volume, &record.role, owner).map_err(fault)?;
@@ -155,18 +158,15 @@ impl Provider {
                         .insert(self.stage_empty(record.id, owner).map_err(fault)?)
                         .clone(),
                 };
-                let is_link = spec.image.is_none() && !is_other_user;
-                if is_link {
-                    symlink(&data, sandbox.join(place))
+                let at = sandbox.join(place);
+                if spec.image.is_some() {
+                    symlink(containers::place_of(&volume.mount), at).map_err(fault)?;
+                } else if is_other_user {
+                    fs::create_dir(at).map_err(fault)?;
+                    let source = data.clone().into_os_string().into_vec();
+                    provisions.binds.push(VolumeBind { source, name: place.clone() });
                 } else {
-                    fs::create_dir(sandbox.join(place))
-                }
-                .map_err(fault)?;
-                if spec.image.is_none() && is_other_user {
-                    provisions.binds.push(VolumeBind {
-                        source: data.clone().into_os_string().into_vec(),
-                        name: place.clone(),
-                    });
+                    symlink(&data, at).map_err(fault)?;
                 }
             }
             provisions.volumes.push(data);

@@ -8,7 +8,7 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, fchown, lchown, symlink};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown, lchown, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -51,7 +51,10 @@ impl RunFolder {
     ) -> io::Result<PathBuf> {
         let folder = PathBuf::from(format!("/dev/shm/offerd-secrets-{:032x}", fastrand::u128(..)));
         symlink(&folder, self.path.join(SECRETS))?;
-        // This fails if someone else has made the folder.
+        // This fails if someone else has made the folder. It stays the agent's, so the task's user cannot swap the inner one.
+        DirBuilder::new().mode(0o700).create(&folder)?;
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o711))?;
+        let folder = folder.join("files");
         DirBuilder::new().mode(0o700).create(&folder)?;
         for (name, value) in secrets {
             let mut file = File::options()

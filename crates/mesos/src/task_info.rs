@@ -149,7 +149,7 @@ mod tests {
     fn volumes_and_secrets_are_passed_on() {
         let volumes = json!([
             {"host_path": "/data", "container_path": "/in", "mode": "RO"},
-            {"source": {"type": "HOST_PATH", "host_path": {"path": "/out"}}, "container_path": "out", "mode": "RW"},
+            {"source": {"type": "HOST_PATH", "host_path": {"path": "/out"}}, "container_path": "/out", "mode": "RW"},
             {"source": {"type": "DOCKER_VOLUME", "docker_volume": {"name": "db"}}, "container_path": "/db"},
         ]);
         let variable =
@@ -159,10 +159,7 @@ mod tests {
             "command": {"shell": false, "environment": {"variables": variable}},
         }));
         let spec = spec.unwrap();
-        assert_eq!(
-            spec.mounts,
-            ["/data:/in:ro", "/out:/sandbox/out"].map(|it| it.parse().unwrap())
-        );
+        assert_eq!(spec.mounts, ["/data:/in:ro", "/out:/out"].map(|it| it.parse().unwrap()));
         assert_eq!(spec.volumes, ["db:/db".parse().unwrap()]);
         assert_eq!(spec.secrets, ["db=PASS".parse().unwrap()]);
     }

@@ -1,7 +1,5 @@
 //! One of a container's `volumes`, as a mount of the host or a volume of offerd.
 
-use std::path::Path;
-
 use offerd_client::{Invalid, Mount, TaskSpec, VolumeMount};
 use serde::Deserialize;
 
@@ -45,8 +43,7 @@ impl Volume {
         let is_local =
             |own: &DockerVolume| ["", "local"].contains(&&*own.driver) && !own.driver_options.0;
         if let Some(path) = host_path.filter(|path| path.starts_with('/')) {
-            let target = Path::new(TaskSpec::CONTAINER_SANDBOX).join(container_path);
-            let mut mount = Mount::new(path, target.to_string_lossy());
+            let mut mount = Mount::new(path, container_path);
             mount.read_only = mode == "RO";
             spec.mounts.push(mount);
         } else if let Some(DockerVolume { name, .. }) = source.docker_volume.filter(is_local) {

@@ -5,8 +5,9 @@ use std::str::FromStr;
 
 use crate::{Invalid, VolumeName};
 
-/// The longest path that Linux takes.
+/// The longest path, and the longest name in one, that Linux takes.
 const PATH_BYTES: usize = 4095;
+const FILE_NAME_BYTES: usize = 255;
 
 record! {
     /// A file or folder of the agent's host, as a container sees it. The agent must allow it.
@@ -73,7 +74,11 @@ impl VolumeMount {
         if !self.is_in_sandbox() {
             return check_target(path);
         }
-        if ["", ".", ".."].contains(&path.as_str()) || path.contains('/') || !is_path(path) {
+        if ["", ".", ".."].contains(&path.as_str())
+            || path.contains('/')
+            || !is_path(path)
+            || path.len() > FILE_NAME_BYTES
+        {
             return Err(Invalid::text(
                 path,
                 "cannot be the place of a volume: use an absolute path, or a plain name for one in the sandbox",
@@ -87,14 +92,15 @@ fn is_path(path: &str) -> bool {
     path.len() <= PATH_BYTES && !path.contains(char::is_control)
 }
 
-/// A runtime trusts what it finds in `/proc` and `/dev`, so nothing of a task's may replace those.
+/// A runtime trusts what it finds in `/proc` and `/dev`, so nothing of a task's may replace those. Nor may it
+/// hide the sandbox.
 fn check_target(target: &str) -> Result<(), Invalid> {
     let parts = Vec::from_iter(target.split('/').filter(|part| !["", "."].contains(part)));
-    let is_reserved = matches!(parts[..], [] | ["proc" | "sys", ..] | ["dev"]);
+    let is_reserved = matches!(parts[..], [] | ["proc" | "sys" | "sandbox", ..] | ["dev"]);
     if !target.starts_with('/') || !is_path(target) || is_reserved || parts.contains(&"..") {
         return Err(Invalid::text(
             target,
-            "cannot be mounted on: use an absolute path without '..', and not /, /dev, /proc or /sys",
+            "cannot be mounted on: use an absolute path without '..', that is not / or /dev, nor in /proc, /sys or /sandbox",
         ));
     }
     Ok(())
@@ -161,7 +167,18 @@ mod tests {
         };
         assert_eq!(["v:data", "v:./data/", "v:data:rw"].map(allowed), [[true; 2]; 3]);
         assert_eq!(["v:/data", "v:data:ro", "v:/dev/shm"].map(allowed), [[false, true]; 3]);
-        for text in ["v", "v:", "v:..", "v:a/b", "v:/", "v://proc/1", "v:/a/../proc", "v:/a:z"] {
+        for text in [
+            "v",
+            "v:",
+            "v:..",
+            "v:a/b",
+            "v:/",
+            "v://proc/1",
+            "v:/a/../proc",
+            "v:/a:z",
+            "v:/sandbox",
+            &format!("v:{}", "x".repeat(256)),
+        ] {
             assert_eq!(allowed(text), [false; 2], "{text}");
         }
     }

@@ -249,6 +249,8 @@ impl TaskSpec {
         for key in self.env.keys().chain(self.secrets.iter().map(|secret| &secret.variable)) {
             let problem = if key.is_empty() || key.contains('=') {
                 "cannot name a variable: it is empty or holds '='"
+            } else if key.contains('/') && !self.env.contains_key(key) {
+                "cannot name a secret's variable: offerd chooses a file's path, and puts that in the variable"
             } else if Self::GIVEN_VARIABLES.contains(&key.as_str()) {
                 "is set by offerd, to what the task was given: leave it out"
             } else if !self.secrets.is_empty() && !seen.insert(key) {
@@ -273,10 +275,16 @@ impl TaskSpec {
         }
         self.mounts.iter().try_for_each(Mount::validate)?;
         self.volumes.iter().try_for_each(|volume| volume.validate(self.image.is_some()))?;
-        let mut seen = BTreeSet::new();
-        match self.mount_places().find(|&place| !seen.insert(std::path::Path::new(place))) {
-            Some(place) => Err(Invalid::text(place, "is the place of two mounts: keep one")),
-            None => Ok(()),
+        let mut places = Vec::from_iter(self.mount_places().map(std::path::Path::new));
+        places.sort();
+        match places.windows(2).find(|pair| pair[1].starts_with(pair[0])) {
+            Some([outer, inner]) => Err(Invalid::text(
+                &inner.to_string_lossy(),
+                format!(
+                    "is at or within the mount on {outer:?}: give each mount a place of its own"
+                ),
+            )),
+            _ => Ok(()),
         }
     }
 

@@ -92,7 +92,7 @@ pub(crate) struct Args {
     /// The Unix user to run as [default: the credential's first, or for an operator you]
     #[arg(long)]
     user: Option<String>,
-    /// The folder on the agent, or in the container, to start in [default: a new sandbox folder, or the image's own]
+    /// The folder on the agent, or in the container, to start in. In a container a relative one is in the sandbox [default: a new sandbox folder, or the image's own]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
     /// Copy a file or folder into each sandbox, under its last name. Can be repeated, up to 16 MiB compressed
@@ -202,8 +202,9 @@ impl Args {
         task.user_is_default = self.user.is_none();
         task.user = self.user.or_else(|| Some(User::from_uid(geteuid()).ok()??.name));
         if let Some(cwd) = self.cwd {
+            let base = if task.image.is_some() { TaskSpec::CONTAINER_SANDBOX } else { "" };
             task.cwd = Some(
-                std::path::absolute(cwd)?
+                std::path::absolute(PathBuf::from(base).join(cwd))?
                     .to_str()
                     .context("--cwd is not UTF-8: use another folder")?
                     .into(),

@@ -2,6 +2,8 @@
 
 use offerd_client::{Image, Invalid, Mount, SecretUse, TaskSpec, VolumeMount};
 
+use crate::render::remark;
+
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Image, volumes and secrets")]
 #[group(skip)]
@@ -40,5 +42,12 @@ impl Flags {
         (task.image, task.skip_entrypoint) = (self.image, self.no_entrypoint);
         (task.mounts, task.volumes) = (self.mount, self.volume);
         task.secrets = [self.secret, self.secret_file].concat();
+        for SecretUse { name, variable, .. } in &task.secrets {
+            if variable.contains(['.', '-']) {
+                remark!(
+                    "offerd: a shell would drop the variable {variable:?}. Choose another, as {name}=VAR"
+                );
+            }
+        }
     }
 }

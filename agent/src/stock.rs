@@ -50,7 +50,7 @@ impl Stockroom {
 
     pub(crate) fn look_up(
         &self,
-        LookUp { request, image, secrets, .. }: LookUp,
+        LookUp { request, image, role, secrets }: LookUp,
     ) -> impl Future<Output = Report> + use<> {
         let images = self.provider.images.clone();
         async move {
@@ -58,7 +58,7 @@ impl Stockroom {
                 request,
                 match secrets.problem {
                     Some(message) => Err(PullFailure { message, is_final: true }),
-                    None => images.look_up(image, secrets.login).await,
+                    None => images.look_up(image, role, secrets.login).await,
                 },
             )
         }

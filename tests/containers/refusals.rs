@@ -11,17 +11,26 @@ fn a_missing_image_a_wrong_digest_and_a_wrong_platform_are_named() {
     let rig = Rig::new("");
     let foreign =
         rig.registry.build("foreign:1", "umoci config --image image:1 --architecture s390x");
+    let wordy = rig.registry.build(
+        "wordy:1",
+        "umoci config --image image:1 --architecture $(head -c 100000 /dev/zero | tr '\\0' x)",
+    );
     let busybox = rig.registry.image("busybox");
     for (image, cause) in [
         (rig.registry.image("missing"), "has no such image"),
         (format!("{busybox}:2"), "has no such image"),
         (format!("{busybox}@sha256:{}", "0".repeat(64)), "has no such image"),
         (foreign, "it is for the platform linux/s390x"),
+        (
+            format!("{wordy}@{}", string(&rig.registry.inspect("wordy:1")["Digest"])),
+            "it is for the platform linux/xxx",
+        ),
     ] {
         rig.assert_refused(&format!("--image {image} -- true"), cause);
     }
     rig.assert_refused(&format!("--image {busybox}:1"), "the image has no command of its own");
     rig.output_of("-- true");
+    assert!(rig.agents[0].stderr().lines().all(|line| line.len() < 2000));
 }
 
 #[test]

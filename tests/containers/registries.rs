@@ -8,6 +8,7 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 
 use super::Rig;
 use super::front::{Front, answer, header, proxy_that_knows};
+use crate::harness::{string, until_eq};
 
 #[test]
 #[ignore = "run by tests/containers/run"]
@@ -20,7 +21,8 @@ fn a_private_image_needs_the_roles_own_login_even_when_it_is_cached() {
         rig.set_secret(&format!("login --role {role} --registry {}", private.address), login)
     };
     let tag = private.image("busybox:1");
-    set_login("ml", "ann:pa:ss word\r\n");
+    set_login("ml", "ann:old");
+    rig.set_secret("login --role ml", "ann:pa:ss word\r\n");
     rig.ok(&format!("run --role ml --image {tag} -- true"));
 
     let pinned = rig.last_task()["image"].as_str().unwrap().to_owned();
@@ -63,6 +65,42 @@ fn a_token_is_fetched_with_the_login_and_is_not_sent_on_in_a_redirect() {
     rig.set_secret(&format!("login --registry {}", front.address), "ann:secret");
     rig.ok(&format!("run {line}"));
     assert_eq!((front.fetched().len(), storage.fetched().len()), (0, 2));
+}
+
+#[test]
+#[ignore = "run by tests/containers/run"]
+fn a_server_that_the_registry_redirects_to_cannot_ask_for_the_login() {
+    let rig = Rig::new("");
+    let (tell, logins) = std::sync::mpsc::channel();
+    let storage = Front::with_rule("", move |request| {
+        tell.send(header(request, "authorization").to_owned()).unwrap();
+        let realm = format!("Bearer realm=\"http://{}/token\"", header(request, "host"));
+        answer(401, &[("www-authenticate", &realm)], "")
+    });
+    let elsewhere = format!("http://{}/", storage.address);
+    let front = Front::with_rule("", move |_| answer(307, &[("location", &elsewhere)], ""));
+    rig.set_secret(&format!("login --registry {}", front.address), "ann:secret");
+    assert_eq!(rig.offerd(&format!("run --image {}/busybox:1 -- true", front.address)).code, 1);
+    assert_eq!(logins.try_iter().max().unwrap(), "");
+}
+
+#[test]
+#[ignore = "run by tests/containers/run"]
+fn a_pull_waits_for_a_registry_that_is_down() {
+    let rig = Rig::new("");
+    let address = rig.registry.again_with(&[]).address.clone();
+    let digest = rig.registry.inspect("busybox:1")["Digest"].take();
+    let mut run = rig.start(&format!("run --image {address}/busybox@{} -- true", string(&digest)));
+    until_eq(true, || {
+        rig.list("task")
+            .first()
+            .is_some_and(|task| string(&task["message"]).contains("waiting for the registry"))
+    });
+    // A lookup, which begins later, gives up meanwhile.
+    assert_eq!(rig.offerd(&format!("run --image {address}/busybox:1 -- true")).code, 1);
+    let _back = rig.registry.again_with(&[("HTTP_ADDR", &address)]);
+    run.wait().succeeded();
+    assert_eq!(rig.json("task list --all").as_array().unwrap().len(), 1);
 }
 
 #[test]

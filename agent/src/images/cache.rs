@@ -19,6 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use offerd_model::agent::PullFailure;
+use offerd_model::limits;
 use offerd_resources::Kind;
 use serde::{Deserialize, Serialize};
 
@@ -193,7 +194,11 @@ impl Cache {
             layers: layers.clone(),
             used_at: SystemTime::now(),
         };
-        if self.catalog().add_image(key.clone(), image) { Ok(()) } else { Err(deleted()) }
+        let is_whole = self.catalog().add_image(key.clone(), image);
+        // Images that share all their layers take no room on the disk, but each takes memory.
+        let has_too_many = || self.catalog().image_count() > limits::AGENT_IMAGES;
+        while has_too_many() && self.evict() {}
+        if is_whole { Ok(()) } else { Err(deleted()) }
     }
 
     /// Makes the layers that have been added safe from a loss of power.

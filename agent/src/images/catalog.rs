@@ -88,6 +88,10 @@ impl Catalog {
         BTreeSet::from_iter(last).into_iter().collect()
     }
 
+    pub(super) fn image_count(&self) -> usize {
+        self.images.len()
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         self.bytes
     }

@@ -3,6 +3,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `store.rs` | What tasks call. It decides what must be asked of a registry, and shares one pull between its waiters |
+//! | `turns.rs` | Bounds how many requests and pulls one team has under way |
 //! | `pull.rs` | Brings an image's layers into the cache |
 //! | `cache.rs`, `catalog.rs` | The layers on the disk, and the rules for which of them go |
 //! | `unpack.rs` | Writes one layer into a folder |
@@ -16,6 +17,7 @@ mod manifest;
 mod pull;
 mod registry;
 mod store;
+mod turns;
 mod unpack;
 
 use std::fmt::Display;
@@ -28,10 +30,13 @@ pub use self::http::{Mirror, Registries};
 pub(crate) use self::manifest::RunConfig;
 pub(crate) use self::store::{ImageSettings, Images, Pull};
 
+const MESSAGE_CHARS: usize = 500;
+
 /// A failure for which the image or the login is to blame.
 fn bad(why: impl Display) -> PullFailure {
-    // The text can quote a registry or an image, and is shown in terminals.
-    PullFailure { message: Invalid::new(why.to_string()).to_string(), is_final: true }
+    // The text can quote a registry or an image at any length, and is shown in terminals.
+    let why: String = why.to_string().chars().take(MESSAGE_CHARS).collect();
+    PullFailure { message: Invalid::new(why).to_string(), is_final: true }
 }
 
 /// A failure that another agent, or a later try, may not have.

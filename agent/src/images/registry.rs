@@ -3,6 +3,8 @@
 //! This is not left to the crate oci-client, since any team can name any server as its registry. That crate reads an
 //! answer of any length into memory, and does not tell a caller how long a rate limit lasts.
 
+use std::error::Error;
+use std::io;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -24,12 +26,22 @@ use super::{bad, passing};
 
 const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
-/// For how long a request is tried again while the registry says that it is busy.
-pub(super) const PATIENCE: Duration = Duration::from_secs(120);
-/// A server that cannot be reached is tried this often. Its name may well be mistyped.
+/// For how long a request is tried again.
+const PATIENCE: Duration = Duration::from_secs(120);
+/// A server that cannot be reached is tried at least this often.
 const CONNECT_TRIES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+
+/// What is waited out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Patience {
+    None,
+    /// For a lookup. A registry that cannot be reached may well be mistyped, and someone is waiting to hear that.
+    WhileBusy,
+    /// For a task's pull, which should outlast a restart of the registry.
+    WhileBusyOrDown,
+}
 
 /// One repository of a registry, as one login sees it.
 #[derive(Debug)]
@@ -38,7 +50,7 @@ pub(super) struct Repository {
     registry: Registry,
     name: String,
     login: Option<SecretValue>,
-    patience: Duration,
+    patience: Patience,
     servers: Vec<Mutex<Server>>,
     /// The mirrors before this one have failed, and are not asked again.
     first_server: AtomicUsize,
@@ -60,7 +72,8 @@ struct Request<'a> {
 
 /// Why one try has failed.
 enum Setback {
-    Unreachable(String),
+    /// With whether the server is only down, and not unknown or untrusted.
+    Unreachable(String, bool),
     /// With how long the server asks us to wait.
     Busy(StatusCode, Option<Duration>),
     Failed(PullFailure),
@@ -71,7 +84,7 @@ impl Repository {
         http: Http,
         image: &Image,
         login: Option<SecretValue>,
-        patience: Duration,
+        patience: Patience,
     ) -> Self {
         let server = |source| Mutex::new(Server { source, authorization: None });
         let servers = http.sources(image.registry()).into_iter().map(server).collect();
@@ -127,7 +140,8 @@ impl Repository {
                 Err(_) => self.first_server.fetch_max(index + 1, Ordering::Relaxed),
             };
         }
-        let (registry, deadline) = (&self.registry, Instant::now() + self.patience);
+        let patience = if self.patience == Patience::None { Duration::ZERO } else { PATIENCE };
+        let (registry, deadline) = (&self.registry, Instant::now() + patience);
         let mut tries = 0;
         loop {
             let pause =
@@ -136,13 +150,14 @@ impl Repository {
             let (pause, why) = match self.try_once(last, request).await {
                 Ok(response) => return Ok(response),
                 Err(Setback::Failed(failure)) => return Err(failure),
-                Err(Setback::Unreachable(why)) => {
+                Err(Setback::Unreachable(why, is_down)) => {
                     let hint = if why.contains("UnknownIssuer") {
                         ": give the agent its CA with --registry-ca"
                     } else {
                         ""
                     };
-                    let may_mend = tries < CONNECT_TRIES && hint.is_empty();
+                    let may_mend = (tries < CONNECT_TRIES && hint.is_empty())
+                        || (is_down && self.patience == Patience::WhileBusyOrDown);
                     (may_mend.then_some(pause), format!("cannot reach {registry} ({why}){hint}"))
                 }
                 Err(Setback::Busy(status, asked)) => {
@@ -180,8 +195,10 @@ impl Repository {
             response => response?,
         };
         server.source.may_be_plain = false;
-        // A token that worked before may have expired.
-        if response.status() == StatusCode::UNAUTHORIZED {
+        // A token that worked before may have expired. A server that it redirected to has no say in where the login goes.
+        let is_own = Url::parse(&server.source.origin)
+            .is_ok_and(|own| own.origin() == response.url().origin());
+        if response.status() == StatusCode::UNAUTHORIZED && is_own {
             server.authorization = Some(self.authorize(&server.source, response.headers()).await?);
             response = self.call(&server, request).await?;
         }
@@ -227,7 +244,10 @@ impl Repository {
     ) -> Result<Response, Setback> {
         let client = self.http.client_for(url).await.map_err(Setback::Failed)?;
         let sent = client.request(method, url).headers(headers).send().await;
-        sent.map_err(|error| Setback::Unreachable(cause(error)))
+        sent.map_err(|error| {
+            let is_down = is_down(&error);
+            Setback::Unreachable(cause(error), is_down)
+        })
     }
 
     fn check(&self, response: Response) -> Result<Response, Setback> {
@@ -247,7 +267,7 @@ impl Repository {
         Setback::Failed(bad(match self.login {
             Some(_) => format!("{registry} refuses the role's login, or has no such image"),
             None => format!(
-                "{registry} wants a login, or has no such image: give the role USER:PASSWORD with `offerd secret set NAME --registry {registry}`"
+                "{registry} wants a login, or has no such image: give the role USER:PASSWORD with `offerd secret set NAME --role ROLE --registry {registry}`"
             ),
         }))
     }
@@ -322,6 +342,13 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let until =
         || httpdate::parse_http_date(text).ok()?.duration_since(std::time::SystemTime::now()).ok();
     Some(text.parse().ok().map(Duration::from_secs).or_else(until)?.min(limits::DURATION))
+}
+
+fn is_down(error: &reqwest::Error) -> bool {
+    let mut causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
+    let kind = causes.find_map(|cause| Some(cause.downcast_ref::<io::Error>()?.kind()));
+    error.is_timeout()
+        || matches!(kind, Some(io::ErrorKind::ConnectionRefused | io::ErrorKind::ConnectionReset))
 }
 
 /// The cause without the URL, which after a redirect can hold a signature.

@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use offerd_model::agent::PullFailure;
 use offerd_model::secret::SecretValue;
-use offerd_model::{Digest, Image, Invalid, Status};
+use offerd_model::{Digest, Image, Invalid, RoleName, Status};
 use offerd_resources::Kind;
 use tokio::sync::Notify;
 
@@ -20,8 +20,10 @@ use super::cache::{Bounds, Cache, Lease, delete_rubbish};
 use super::catalog::ImageKey;
 use super::http::{Http, Registries};
 use super::manifest::{Description, describe};
+use super::passing;
 use super::pull::{Progress, Puller};
-use super::registry::{PATIENCE, Repository};
+use super::registry::{Patience, Repository};
+use super::turns::Turns;
 use crate::pool::Pool;
 
 /// For this long after the registry has let a login have an image, it is not asked again.
@@ -29,6 +31,11 @@ const PERMITTED_FOR: Duration = Duration::from_secs(300);
 const MOST_PERMITS: usize = 256;
 /// New layers are synced after this long, by when their first task has started.
 const SYNC_AFTER: Duration = Duration::from_secs(30);
+/// For one team: the images that are asked after at once, and those that are pulled at once.
+const REQUESTS_AT_ONCE: usize = 8;
+const PULLS_AT_ONCE: usize = 4;
+/// Finding out what an image is takes a few small answers, so a registry cannot draw that out for longer than this.
+const DESCRIBE_WITHIN: Duration = Duration::from_secs(180);
 const THREADS: usize = 4;
 
 #[derive(Debug)]
@@ -53,15 +60,18 @@ struct Inner {
     puller: Puller,
     pool: Pool,
     permits: Mutex<BTreeMap<(ImageKey, LoginHash), Permit>>,
-    pulls: Mutex<BTreeMap<(Image, LoginHash), Weak<Pull>>>,
+    pulls: Mutex<BTreeMap<PullKey, Weak<Pull>>>,
+    request_turns: Turns,
+    pull_turns: Turns,
     changed: Notify,
 }
 
 type LoginHash = Option<Vec<u8>>;
+type PullKey = (Image, RoleName, LoginHash);
 /// When the registry last let a login have an image, and what it said of the image.
 type Permit = (Instant, Arc<Description>);
 
-/// A pull that all the tasks of one image and login wait for. It stops when the last of them has gone.
+/// A pull that all the tasks of one image, role and login wait for. It stops when the last of them has gone.
 pub(crate) struct Pull {
     image: Image,
     progress: Arc<Progress>,
@@ -110,7 +120,18 @@ impl Images {
         }
         let puller = Puller::new(cache.clone(), pool.clone(), is_privileged);
         let (permits, pulls, changed) = Default::default();
-        let this = Self(Arc::new(Inner { http, cache, puller, pool, permits, pulls, changed }));
+        let (request_turns, pull_turns) = (Turns::new(REQUESTS_AT_ONCE), Turns::new(PULLS_AT_ONCE));
+        let this = Self(Arc::new(Inner {
+            http,
+            cache,
+            puller,
+            pool,
+            permits,
+            pulls,
+            request_turns,
+            pull_turns,
+            changed,
+        }));
         this.sync_later();
         Ok(this)
     }
@@ -140,17 +161,24 @@ impl Images {
     pub(crate) async fn look_up(
         self,
         image: Image,
+        role: RoleName,
         login: Option<SecretValue>,
     ) -> Result<Digest, PullFailure> {
-        let repository = Repository::new(self.0.http.clone(), &image, login.clone(), PATIENCE);
-        let found = self.describe(&repository, &image, &login).await;
+        let repository =
+            Repository::new(self.0.http.clone(), &image, login.clone(), Patience::WhileBusy);
+        let found = self.describe(&repository, &image, &role, &login).await;
         found
             .map(|description| description.digest.clone())
             .map_err(|failure| about(&image, failure))
     }
 
-    pub(crate) fn pull(&self, image: Image, login: Option<SecretValue>) -> Arc<Pull> {
-        let (mut pulls, id) = (lock(&self.0.pulls), (image.clone(), hash(&login)));
+    pub(crate) fn pull(
+        &self,
+        image: Image,
+        role: RoleName,
+        login: Option<SecretValue>,
+    ) -> Arc<Pull> {
+        let (mut pulls, id) = (lock(&self.0.pulls), (image.clone(), role.clone(), hash(&login)));
         if let Some(pull) =
             pulls.get(&id).and_then(Weak::upgrade).filter(|pull| pull.outcome.peek().is_none())
         {
@@ -159,7 +187,9 @@ impl Images {
         let progress = Arc::<Progress>::default();
         let (this, name, shown) = (self.clone(), image.clone(), progress.clone());
         let outcome = async move {
-            this.obtain(&name, login, &shown).await.map_err(|failure| about(&name, failure))
+            let outcome = this.obtain(&name, &role, login, &shown).await;
+            let outcome = outcome.map_err(|failure| about(&name, failure));
+            outcome.inspect_err(|failure| tracing::warn!(%role, "{}", failure.message))
         };
         let pull = Arc::new(Pull { image, progress, outcome: outcome.boxed().shared() });
         pulls.retain(|_, pull| pull.strong_count() > 0);
@@ -170,6 +200,7 @@ impl Images {
     async fn obtain(
         &self,
         image: &Image,
+        role: &RoleName,
         login: Option<SecretValue>,
         progress: &Progress,
     ) -> Result<Arc<Lease>, PullFailure> {
@@ -178,20 +209,21 @@ impl Images {
         let key = image.digest().map(|digest| ImageKey::of(image, digest));
         let permit =
             key.clone().and_then(|key| lock(&self.0.permits).get(&(key, hash(&login))).cloned());
-        let main = repository(PATIENCE);
+        let main = repository(Patience::WhileBusyOrDown);
         let description = match permit {
             Some((at, description)) if at.elapsed() < PERMITTED_FOR => description,
             Some((_, description)) => {
-                match repository(Duration::ZERO).find_manifest(image.version()).await {
+                match repository(Patience::None).find_manifest(image.version()).await {
                     Err(failure) if failure.is_final => return Err(failure),
                     _ => self.permit(image, &login, description),
                 }
             }
-            None => self.describe(&main, image, &login).await?,
+            None => self.describe(&main, image, role, &login).await?,
         };
         if let Some(lease) = cache.lease(&ImageKey::of(image, &description.digest)) {
             return Ok(lease.into());
         }
+        let _turn = self.0.pull_turns.take(role).await?;
         let began = Instant::now();
         let pulled = puller.pull(&main, image, description, progress).await;
         // Even a pull that fails can have added some layers, and evicted others.
@@ -200,8 +232,23 @@ impl Images {
         pulled.inspect(|_| tracing::info!(%image, took = ?began.elapsed(), "pulled an image"))
     }
 
-    /// Asks the registry, and notes that it has let the login have the image.
     async fn describe(
+        &self,
+        repository: &Repository,
+        image: &Image,
+        role: &RoleName,
+        login: &Option<SecretValue>,
+    ) -> Result<Arc<Description>, PullFailure> {
+        let in_turn = async {
+            let _turn = self.0.request_turns.take(role).await?;
+            self.ask_registry(repository, image, login).await
+        };
+        let outcome = tokio::time::timeout(DESCRIBE_WITHIN, in_turn).await;
+        outcome.unwrap_or_else(|_| Err(passing("the registry takes too long to send its manifest")))
+    }
+
+    /// Asks the registry, and notes that it has let the login have the image.
+    async fn ask_registry(
         &self,
         repository: &Repository,
         image: &Image,

@@ -24,6 +24,8 @@ use super::{bad, passing};
 
 /// What the smallest file, folder or link counts as. That bounds the inodes of a layer too.
 const BLOCK_BYTES: u64 = 4096;
+/// For the layer's own folders, and the file that describes it.
+const EMPTY_LAYER_BYTES: u64 = 3 * BLOCK_BYTES;
 /// The most that may lie between the contents of two files. The tar library reads long names into memory.
 const HEADER_BYTES: u64 = 1 << 20;
 const TAR_BLOCK_BYTES: u64 = 512;
@@ -48,6 +50,7 @@ pub(super) fn unpack(
     is_privileged: bool,
     charge: Charge<'_>,
 ) -> Result<Unpacked, PullFailure> {
+    charge(EMPTY_LAYER_BYTES)?;
     let allowance = Cell::new(Allowance::BETWEEN_FILES);
     let mut archive = tar::Archive::new(Metered {
         inner: decompressed(layer).map_err(damaged)?,
@@ -478,7 +481,7 @@ mod tests {
         for bytes in [zstd::encode_all(&plain[..], 1).unwrap(), gzip.finish().unwrap(), plain] {
             let (top, charged) = unpacked(&bytes);
             let about = |path: &str| top.path().join("layer").join(path).metadata().unwrap();
-            assert_eq!(charged, Ok(7 * BLOCK_BYTES));
+            assert_eq!(charged, Ok(EMPTY_LAYER_BYTES + 7 * BLOCK_BYTES));
             assert_eq!(
                 (about("a/again").ino(), about("a/again").mode()),
                 (about("a/b/file").ino(), 0o100750)

@@ -81,7 +81,10 @@ impl Preparations {
             return Some(News::Done(start, prepared));
         }
         let login = || start.secrets.as_ref()?.login.clone();
-        let pull = spec.image.clone().map(|image| self.provider.images.pull(image, login()));
+        let pull = spec
+            .image
+            .clone()
+            .map(|image| self.provider.images.pull(image, start.record.role.clone(), login()));
         let staging = spec.files.clone().map(|files| self.stager.stage(id, files));
         let (steps, own_timeout) = (self.steps(id), spec.timeout);
         let user = spec.user.clone().unwrap_or_default();

@@ -224,7 +224,7 @@ pub const TASK_MOUNTS: usize = 64;
 /// Volumes on one agent, with those that it has yet to delete. Offers list them, and so does the agent.
 pub const AGENT_VOLUMES: usize = 256;
 
-/// Images that an agent says it has. It names those that were used last.
+/// Images in an agent's cache. It keeps each one's configuration in memory, and names each to the master.
 pub const AGENT_IMAGES: usize = 256;
 
 /// Layers of an image. Overlayfs stacks no more.

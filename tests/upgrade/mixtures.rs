@@ -132,7 +132,7 @@ fn check_giving_way(cluster: &Cluster) {
 fn check_new_options_never_run(cluster: &Cluster, master: Release) {
     if master == Old {
         for flags in ["--image a", "--secret a", "--volume a:a", "-d --image a"] {
-            cluster.offerd(&format!("run {flags} -- true")).failed(1, &["0.2"]);
+            cluster.offerd(&format!("run {flags} -- true")).failed(2, &["0.2", "too old"]);
         }
         return cluster.offerd("secret list").failed(1, &["master"]);
     }

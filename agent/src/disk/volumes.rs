@@ -9,6 +9,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use offerd_model::agent::KeptVolume;
 use offerd_model::volume::MountedVolume;
@@ -19,6 +20,8 @@ use tokio::sync::Notify;
 use super::tree;
 
 const ABOUT: &str = "about.json";
+/// A short task has ended before its growth is measured, so it cannot be stopped. Instead no writer starts for this long.
+const CLOSED_FOR: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
 pub(crate) struct Volumes {
@@ -34,6 +37,8 @@ struct Entry {
     is_measured: bool,
     /// Whether a task may have written to it since.
     is_stale: bool,
+    /// When it was last seen to grow though it was over its size already.
+    overran_at: Option<Instant>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,7 +62,7 @@ impl Volumes {
                 size,
                 used: 0,
             };
-            Some((id, Entry { volume, is_measured: false, is_stale: true }))
+            Some((id, Entry { volume, is_measured: false, is_stale: true, overran_at: None }))
         };
         let kept = fs::read_dir(&folder)
             .into_iter()
@@ -97,11 +102,22 @@ impl Volumes {
             create(&data, &about)?;
             let volume =
                 KeptVolume { id, name: mount.name.clone(), role: role.clone(), size, used: 0 };
-            self.lock().insert(id, Entry { volume, is_measured, is_stale: true });
+            self.lock().insert(id, Entry { volume, is_measured, is_stale: true, overran_at: None });
             self.changed.notify_one();
         }
         if mount.read_only {
             fs::metadata(&data)?;
+        } else if self
+            .lock()
+            .get(&id)
+            .and_then(|own| own.overran_at)
+            .is_some_and(|at| at.elapsed() < CLOSED_FOR)
+        {
+            let why = format!(
+                "volume {} is over its size and has kept growing, so it takes no writer for a minute: then clear it",
+                mount.name
+            );
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, why));
         } else {
             lchown(&data, Some(owner.0), Some(owner.1))?;
             self.lock().entry(id).and_modify(|entry| entry.is_stale = true);
@@ -135,6 +151,9 @@ impl Volumes {
         let before = std::mem::replace(&mut entry.volume.used, used);
         let has_grown = std::mem::replace(&mut entry.is_measured, true) && used > before;
         entry.is_stale = has_writer;
+        if has_grown && before > entry.volume.size {
+            entry.overran_at = Some(Instant::now());
+        }
         if used != before {
             self.changed.notify_one();
         }

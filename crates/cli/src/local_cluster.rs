@@ -122,10 +122,15 @@ impl LocalCluster {
         self.0.push_mut(Daemon::spawn(&mut master)?).until_ready().await?;
         let client =
             Client::connect(Access::load(layout.data_dir.join("operator.access"))?).await?;
-        // The store may list agents of an earlier run, which have gone along with their tasks.
+        // The store may list agents of an earlier run, which have gone along with their tasks. One that has
+        // volumes must stay.
         let earlier = client.agents().await?.all().await?;
+        let volumes = client.volumes().await?.all().await?;
         for agent in earlier.iter().filter(|agent| {
-            agent.host == HOST && agent.name.as_str().starts_with(PREFIX) && !agent.connected
+            agent.host == HOST
+                && agent.name.as_str().starts_with(PREFIX)
+                && !agent.connected
+                && !volumes.iter().any(|volume| volume.agent == agent.name)
         }) {
             client.remove_agent(&agent.name).await?;
         }
@@ -133,7 +138,11 @@ impl LocalCluster {
             self.0.push(Daemon::spawn(&mut agent(layout, number)?)?);
         }
         let registered = async {
-            while client.status().await?.agents < layout.agents.into() {
+            let connected = async || {
+                let agents = client.agents().await?.all().await?;
+                Ok::<_, offerd_client::Error>(agents.iter().filter(|agent| agent.connected).count())
+            };
+            while connected().await? < layout.agents.into() {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
             Ok(client)

@@ -1,13 +1,15 @@
 //! Finds out what the tags of demands' images mean.
 //!
-//! The master has no route to a registry, nor the CA and the proxy that one may need. An agent that can run containers
-//! has all of those, so it is asked. If it cannot reach the registry, a few others are.
+//! The master has no route to a registry, nor the CA and the proxy that one may need. An agent that could run the
+//! demand's tasks has all of those, so it is asked. If it cannot reach the registry, a few others are.
 
 use std::collections::BTreeMap;
 
 use offerd_allocator::AgentKey;
 use offerd_model::agent::{LookUp, Order, PullFailure, Secrets};
-use offerd_model::{Capability, DemandId, Digest, FrameworkId, Image, RoleName};
+use offerd_model::{
+    Capability, Constraint, Demand, DemandId, Digest, FrameworkId, Image, RoleName,
+};
 
 use crate::agents::Agents;
 use crate::outbox::{Link, Outbox};
@@ -27,6 +29,8 @@ pub(crate) struct Lookups {
 struct Lookup {
     image: Image,
     role: RoleName,
+    /// What an agent must meet to run the demand's tasks. Another could be of the wrong platform, or cut off from the registry.
+    rules: Vec<Constraint>,
     progress: Progress,
     /// The agents that have failed to find out, each with why.
     tried: Vec<(AgentKey, String)>,
@@ -45,17 +49,19 @@ pub(crate) enum Progress {
 
 impl Lookups {
     /// Starts or stops a demand's lookup, unless it is for this image and role already.
-    pub(crate) fn set(&mut self, demand: DemandName, image: Option<&Image>, role: RoleName) {
-        match image.filter(|image| image.digest().is_none()) {
-            None => self.remove(&demand),
-            Some(image)
-                if self
-                    .all
-                    .get(&demand)
-                    .is_some_and(|old| (&old.image, &old.role) == (image, &role)) => {}
-            Some(image) => {
-                let (image, progress) = (image.clone(), Progress::Due);
-                self.all.insert(demand, Lookup { image, role, progress, tried: Vec::new() });
+    pub(crate) fn set(&mut self, framework: FrameworkId, stated: &Demand) {
+        let (demand, role) =
+            ((framework, stated.id.clone()), stated.role.clone().unwrap_or_default());
+        let Some(image) = stated.image.clone().filter(|image| image.digest().is_none()) else {
+            return self.remove(&demand);
+        };
+        let musts = stated.placement.constraints.iter().filter(|each| each.wait().is_none());
+        let rules = musts.cloned().collect();
+        match self.all.get_mut(&demand).filter(|old| (&old.image, &old.role) == (&image, &role)) {
+            Some(old) => old.rules = rules,
+            None => {
+                let (progress, tried) = (Progress::Due, Vec::new());
+                self.all.insert(demand, Lookup { image, role, rules, progress, tried });
             }
         }
     }
@@ -87,7 +93,7 @@ impl Lookups {
         outbox: &mut Outbox,
     ) -> Vec<(DemandName, String)> {
         let (mut able, mut failed) = (None, Vec::new());
-        for (demand, Lookup { image, role, progress, tried }) in &mut self.all {
+        for (demand, Lookup { image, role, rules, progress, tried }) in &mut self.all {
             match progress {
                 Progress::Asked { link, .. } if agents.on_link(*link).is_some() => continue,
                 Progress::Done(_) => continue,
@@ -97,7 +103,13 @@ impl Lookups {
             // Each lookup begins at another agent, which spreads them out.
             let (before, after) = able.split_at(self.last_request as usize % able.len().max(1));
             let is_untried = |(key, _): &&(AgentKey, Link)| tried.iter().all(|(own, _)| own != key);
-            let next = after.iter().chain(before).find(is_untried).filter(|_| tried.len() < TRIES);
+            let suits = |(key, _): &&(AgentKey, Link)| agents[*key].meets(rules);
+            let next = after
+                .iter()
+                .chain(before)
+                .filter(is_untried)
+                .find(suits)
+                .filter(|_| tried.len() < TRIES);
             *progress = match (next, tried.last()) {
                 (Some(&(_, link)), _) => {
                     self.last_request += 1;

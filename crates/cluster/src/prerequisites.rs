@@ -58,7 +58,8 @@ impl Prerequisites<'_> {
             Err(Obstacle::LookingUp(image)) => (
                 Wait::Image,
                 format!("an agent is asking the registry for {image}"),
-                "Nothing is needed.".into(),
+                "If this lasts, check the image's name and that the agents reach its registry."
+                    .into(),
             ),
             Err(Obstacle::BadImage(why)) => {
                 (Wait::Image, why, "Mend that, and state the demand anew.".into())
@@ -80,7 +81,7 @@ impl Prerequisites<'_> {
                 return Err(Obstacle::LookingUp(image.clone()));
             }
             (Some(Progress::Done(Err(why))), _) => return Err(Obstacle::BadImage(why.clone())),
-            // While a lookup is due no agent can run containers, which the demand's needs explain best.
+            // While a lookup is due no agent could run its tasks, which its needs and constraints explain best.
             _ => {}
         }
         let role = stated.role.clone().unwrap_or_default();
@@ -104,10 +105,10 @@ fn confine(stated: &Demand, agent: &AgentName, explanation: &mut DemandExplanati
     } else if matches!(explanation.wait, Wait::Constraint | Wait::NeverFits) {
         explanation.wait = Wait::Volume;
         explanation.summary = format!(
-            "volume {name} is on agent {agent}, which is too small or does not suit its tasks"
+            "volume {name} is on agent {agent}, which is too small for its tasks or fails their constraints"
         );
         explanation.advice = vec![format!(
-            "`offerd agent show {agent}` says what it has. Ask for less, or make the volume on another, with `--agent` or `--where`."
+            "`offerd agent show {agent}` says what it has. Change what the tasks ask for, or make the volume on another, with `--agent` or `--where`."
         )];
     } else if explanation.wait != Wait::Nothing {
         explanation.summary =

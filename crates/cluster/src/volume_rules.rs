@@ -57,7 +57,7 @@ impl Unavailable {
     pub(crate) fn advice(&self) -> String {
         match self {
             Self::Missing(role, name) => {
-                format!("Make it: `offerd volume create {name} --role {role} --size SIZE`.")
+                format!("Use the role that has it, or make it: `offerd volume create {name} --role {role} --size SIZE`.")
             }
             Self::Lost(..) => {
                 "Restart the agent with its old work folder and disks, or remove the volume and make it again.".into()
@@ -150,9 +150,7 @@ impl VolumeRules<'_> {
         }
         self.check_limits(&role, size, policy)?;
         let suits = |agent: &Agent| {
-            let facts = agent.spec().facts();
-            let mut rules = spec.constraints.iter().map(|each| each.rule());
-            rules.all(|rule| rule.admits(facts.get(&rule.attribute).map(String::as_str)))
+            agent.meets(&spec.constraints)
                 && agent.is_in_service()
                 && agent.spec().capabilities.has(Capability::Volumes)
                 && self.volumes.on(&agent.spec().name).count() < limits::AGENT_VOLUMES
@@ -182,7 +180,7 @@ impl VolumeRules<'_> {
                 Kind::DISK.format_rounded(free)
             ))),
             None => Err(Error::Conflict(format!(
-                "no agent in service {}: `offerd agent list` shows them",
+                "there is no agent in service that {}: `offerd agent list` shows them",
                 match &spec.constraints[..] {
                     [] => "can keep another volume".into(),
                     all => format!(

@@ -39,12 +39,15 @@ impl Vault {
     /// The secret counts toward the quota of `payer`.
     pub(crate) async fn set(
         &self,
-        spec: SecretSpec,
+        mut spec: SecretSpec,
         payer: &RoleName,
         by: &str,
     ) -> Result<SecretView, Status> {
         let _changing = self.changing.lock().await;
-        let id = (spec.role.unwrap_or_default(), spec.name);
+        let id = (spec.role.clone().unwrap_or_default(), spec.name.clone());
+        // A login stays one when its password is changed.
+        spec.registry = spec.registry.or_else(|| self.lock().get(&id)?.registry.clone());
+        spec.validate().map_err(|invalid| Status::invalid_argument(invalid.to_string()))?;
         let label = label(&id, spec.registry.as_ref());
         let sealed = block_in_place(|| self.keys.seal(spec.value.expose(), &label));
         let secret = StoredSecret {

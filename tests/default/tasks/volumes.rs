@@ -67,6 +67,35 @@ fn a_writer_that_passes_the_size_is_stopped_and_the_next_can_clear_it() {
 }
 
 #[test]
+fn writers_too_short_to_be_stopped_cannot_go_on_filling_it() {
+    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    cluster.ok("volume create v --size 1MiB");
+    let append = "run --volume v:data $ head -c 600000 /dev/zero >> data/big";
+    until_eq(true, || cluster.offerd(append).stderr.contains("takes no writer for a minute"));
+    assert!(
+        cluster.ok("volume list").contains("too much")
+            && cluster.list("agent")[0]["fault"].is_null()
+    );
+}
+
+#[test]
+fn the_cluster_of_dev_starts_again_with_its_volumes() {
+    let cluster = Cluster::unstarted();
+    for (first, script) in
+        [("volume create v --size 1MiB", "echo kept | tee data/file"), ("status", "cat data/file")]
+    {
+        let mut dev = cluster.start("dev --listen 127.0.0.1:0");
+        until_eq(true, || (dev.stdout() + &dev.stderr()).contains("Ctrl-C"));
+        cluster.ok(first);
+        assert_eq!(
+            cluster.ok(&format!("run --cpus 0.1 --mem 10MiB --volume v:data $ {script}")),
+            "kept\n"
+        );
+        dev.end_with(Signal::INT);
+    }
+}
+
+#[test]
 fn it_outlasts_restarts_and_a_drain() {
     let mut cluster = with_volume();
     cluster.ok("agent drain agent-1 --wait");

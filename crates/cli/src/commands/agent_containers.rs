@@ -20,7 +20,7 @@ pub(super) struct ContainerFlags {
     /// Let containers mount this path of the host, and all beneath it. Can be repeated
     #[arg(long, value_name = "PATH[:ro]")]
     allow_mount: Vec<Text<AllowedMount>>,
-    /// The most disk that unpacked images take together. Idle ones are deleted to keep within it [default: 20% of the disk]
+    /// The most disk that unpacked images take together. Idle ones are deleted to keep within it [default: a fifth of the disk]
     #[arg(long, value_name = "SIZE")]
     image_cache: Option<Text<DiskSize>>,
     /// A server to ask before a registry, as docker.io=https://mirror.example.org. Can be repeated

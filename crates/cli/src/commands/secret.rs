@@ -53,8 +53,9 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
             let mut spec =
                 SecretSpec::new(name, SecretValue::new(value.context("cannot read the value")?));
             (spec.role, spec.registry) = (role, registry);
-            let SecretView { name, role, .. } = client.set_secret(&spec).await?;
-            Ok(say!("Set secret {name} of role {role}")?)
+            let SecretView { name, role, registry, .. } = client.set_secret(&spec).await?;
+            let login = registry.map(|registry| format!(", its login for {registry}"));
+            Ok(say!("Set secret {name} of role {role}{}", login.unwrap_or_default())?)
         }
         Command::List(format) => {
             format

@@ -46,7 +46,9 @@ const COLUMNS: &[Column<VolumeView>] = &[
     ("AGENT", |volume| volume.agent.to_string()),
     ("STATE", |volume| volume.state.to_string()),
     ("SIZE", |volume| size(volume.size)),
-    ("USED", |volume| size(volume.used)),
+    ("USED", |volume| {
+        size(volume.used) + if volume.used > volume.size { " (too much)" } else { "" }
+    }),
     ("WRITER", |volume| volume.writer.map(|task| task.to_string()).unwrap_or_default()),
     ("AGE", |volume| ago(volume.created_at)),
 ];

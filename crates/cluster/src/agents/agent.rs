@@ -1,7 +1,9 @@
 //! One agent. Only the table changes it.
 
 use offerd_model::agent::{AgentSpec, Health};
-use offerd_model::{Capabilities, HostLoad, Lending, Reason, TaskId, Term, Time, Usage};
+use offerd_model::{
+    Capabilities, Constraint, HostLoad, Lending, Reason, TaskId, Term, Time, Usage,
+};
 use offerd_resources::{Kind, Resources, UNIT};
 
 use super::reporting::Reporting;
@@ -46,6 +48,12 @@ pub(crate) struct HostReport {
 }
 
 impl Agent {
+    /// Whether it could meet all the constraints, whatever runs where.
+    pub(crate) fn meets(&self, constraints: &[Constraint]) -> bool {
+        let (facts, mut rules) = (self.spec().facts(), constraints.iter().map(Constraint::rule));
+        rules.all(|rule| rule.admits(facts.get(&rule.attribute).map(String::as_str)))
+    }
+
     pub(super) fn new(spec: AgentSpec, now: Time) -> Self {
         Self {
             spec,

@@ -192,8 +192,7 @@ impl Cluster {
 
     fn set_demand(&mut self, id: FrameworkId, stated: &Demand, now: Time) -> Result<(), Invalid> {
         stated.validate()?;
-        let role = stated.role.clone().unwrap_or_default();
-        self.lookups.set((id, stated.id.clone()), stated.image.as_ref(), role);
+        self.lookups.set(id, stated);
         self.state_demand(id, stated, now)
             .inspect_err(|_| self.withdraw_demand(id, &stated.id, now))
     }

@@ -9,6 +9,7 @@ mod lies;
 mod needs;
 mod past;
 mod paused;
+mod prerequisites;
 mod recovery;
 mod reporting;
 mod set_aside;

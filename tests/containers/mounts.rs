@@ -100,6 +100,7 @@ fn readers_share_a_volume_with_its_one_writer() {
     rig.write("go", "");
     writer.wait().succeeded();
     assert_eq!(second.wait().succeeded(), "kept\n");
+    assert_eq!(rig.output_of("--volume cache:/app --cwd /app/new -- pwd"), "/app/new\n");
 }
 
 #[test]

@@ -51,6 +51,23 @@ fn an_agent_that_is_not_root_uses_a_user_namespace() {
 
 #[test]
 #[ignore = "run by tests/containers/run"]
+fn no_image_gives_its_task_another_group_of_the_host() {
+    let mut rig = Rig::new("");
+    rig.add_agent("b --tethered --runtime runc");
+    let image =
+        rig.registry.build("groups:1", "mkdir -p l/etc; echo 65534:x:0: > l/etc/group; layer l");
+    let run = |agent: &str, image: &str| {
+        rig.offerd(&format!(
+            "run --user nobody --constraint agent={agent} --image {image} -- id -G"
+        ))
+    };
+    assert_eq!(run("a", &image).succeeded(), "65534\n");
+    assert_eq!(run("b", &rig.registry.image("busybox:1")).succeeded(), "65534\n");
+    assert!(run("b", &image).stderr.contains("with runc, /etc/group must"));
+}
+
+#[test]
+#[ignore = "run by tests/containers/run"]
 fn an_agent_whose_runtime_fails_says_why_and_gets_no_container() {
     let mut rig = Rig::without_agents();
     let broken = rig.write("crun", "#!/bin/sh\nexit 9\n");
@@ -102,6 +119,10 @@ fn a_container_has_only_its_own_gpus_from_a_mock_specification() {
     assert_eq!(
         seen,
         ["/dev/gpu0:3 /dev/gpuctl:7 0 mock driver", "/dev/gpu1:5 /dev/gpuctl:7 0 mock driver"]
+    );
+    let mount = format!("--mount {}:/etc", folder.display());
+    assert!(
+        rig.run(&format!("--gpus 1 {mount} -- true")).wait().stderr.contains("with a GPU, /etc")
     );
     assert_eq!(rig.marks(), [0, 0]);
     assert_eq!(rig.output_of("--constraint agent=a $ ls /dev | grep gpu; echo $DRIVER"), "\n");

@@ -268,6 +268,7 @@ impl Containers {
             runtime: bytes(runtime.path().into()),
             runtime_flags: runtime.flags().iter().map(|&flag| flag.into()).collect(),
             user_namespace: runtime.users() != Users::Host,
+            reads_accounts: runtime.reads_accounts_as_root(),
             bundle: bytes(self.bundle.clone()),
             config: oci.into_json(),
             account: Some(account),

@@ -65,6 +65,10 @@ impl Runtime {
         }
     }
 
+    pub(super) fn reads_accounts_as_root(&self) -> bool {
+        self.is_runc && self.is_privileged
+    }
+
     /// The flags with which it leaves cgroups alone, and logs in a form that can be read. runc has none for the first, but
     /// with `--rootless` it goes on when it cannot make a cgroup.
     pub(super) fn flags(&self) -> &'static [&'static str] {

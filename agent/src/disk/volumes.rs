@@ -37,7 +37,9 @@ struct Entry {
     is_measured: bool,
     /// Whether a task may have written to it since.
     is_stale: bool,
-    /// When it was last seen to grow though it was over its size already.
+    /// Whether the last writer began when it was over its size already.
+    began_over: bool,
+    /// When such a writer was last seen to make it grow.
     overran_at: Option<Instant>,
 }
 
@@ -62,7 +64,16 @@ impl Volumes {
                 size,
                 used: 0,
             };
-            Some((id, Entry { volume, is_measured: false, is_stale: true, overran_at: None }))
+            Some((
+                id,
+                Entry {
+                    volume,
+                    is_measured: false,
+                    is_stale: true,
+                    began_over: false,
+                    overran_at: None,
+                },
+            ))
         };
         let kept = fs::read_dir(&folder)
             .into_iter()
@@ -102,7 +113,10 @@ impl Volumes {
             create(&data, &about)?;
             let volume =
                 KeptVolume { id, name: mount.name.clone(), role: role.clone(), size, used: 0 };
-            self.lock().insert(id, Entry { volume, is_measured, is_stale: true, overran_at: None });
+            self.lock().insert(
+                id,
+                Entry { volume, is_measured, is_stale: true, began_over: false, overran_at: None },
+            );
             self.changed.notify_one();
         }
         if mount.read_only {
@@ -120,7 +134,9 @@ impl Volumes {
             return Err(io::Error::new(io::ErrorKind::QuotaExceeded, why));
         } else {
             lchown(&data, Some(owner.0), Some(owner.1))?;
-            self.lock().entry(id).and_modify(|entry| entry.is_stale = true);
+            self.lock().entry(id).and_modify(|entry| {
+                (entry.is_stale, entry.began_over) = (true, entry.volume.used > size)
+            });
         }
         Ok(data)
     }
@@ -151,7 +167,7 @@ impl Volumes {
         let before = std::mem::replace(&mut entry.volume.used, used);
         let has_grown = std::mem::replace(&mut entry.is_measured, true) && used > before;
         entry.is_stale = has_writer;
-        if has_grown && before > entry.volume.size {
+        if has_grown && entry.began_over && used > entry.volume.size {
             entry.overran_at = Some(Instant::now());
         }
         if used != before {

@@ -14,6 +14,7 @@
 
 mod accounts;
 mod host_paths;
+mod links;
 mod paths;
 mod root;
 mod runtime;
@@ -69,11 +70,14 @@ fn start(container: &Container) -> Result<Pid, Outcome> {
     host_paths::stage(container)?;
     // An image need not have these files, and a task that can do without them should run.
     _ = accounts::add_user(container);
-    let mut config = serde_json::from_str(&container.config)
-        .map_err(fault("read a container's configuration"))?;
-    paths::settle(&mut config, container.task_mounts as usize, ROOT.as_ref())
-        .map_err(Outcome::NotRunnable)?;
-    runtime::start(container, &config)
+    let bundle = paths::Bundle {
+        root: ROOT.as_ref(),
+        config: serde_json::from_str(&container.config)
+            .map_err(fault("read a container's configuration"))?,
+        task_mounts: container.task_mounts as usize,
+        reads_accounts: container.reads_accounts,
+    };
+    runtime::start(container, &bundle.settle().map_err(Outcome::NotRunnable)?)
 }
 
 /// For a step whose failure is the machine's.

@@ -59,7 +59,7 @@ fn a_writer_that_passes_the_size_is_stopped_and_the_next_can_clear_it() {
     let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
     cluster.ok("volume create v --size 1MiB");
     let outcome =
-        cluster.offerd("run --volume v:data $ head -c 3000000 /dev/zero > data/big; sleep 600");
+        cluster.offerd("run --volume v:data --grace 4s $ trap '' TERM; while head -c 500000 /dev/zero >> data/big; do sleep 0.2; done");
     assert!(outcome.stderr.contains("volume v"), "{outcome:?}");
     assert_eq!(cluster.last_task()["reason"], "out_of_disk");
     cluster.ok("run --volume v:data $ sleep 1.5; rm data/big");

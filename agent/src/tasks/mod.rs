@@ -170,7 +170,7 @@ impl Tasks {
         ports::warn_if_ephemeral(&ports);
         let taken = tasks.all().values().flat_map(|task| &task.known.record.ports);
         let taken: Ports = taken.map(|&port| port..=port).collect();
-        tasks.busy_ports.try_all(ports.iter().filter(|&port| !taken.contains(port)));
+        tasks.busy_ports.survey(ports.iter().filter(|&port| !taken.contains(port)));
         Ok(tasks)
     }
 

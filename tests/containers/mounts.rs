@@ -101,6 +101,11 @@ fn readers_share_a_volume_with_its_one_writer() {
     writer.wait().succeeded();
     assert_eq!(second.wait().succeeded(), "kept\n");
     assert_eq!(rig.output_of("--volume cache:/app --cwd /app/new -- pwd"), "/app/new\n");
+    let job = rig.submit(&format!("{} --volume cache:/c:ro -- true", rig.in_busybox()));
+    let shown = rig.job(&job);
+    assert_eq!(shown["volumes"][0]["path"], "/c");
+    assert_eq!(shown["mounts"][0]["read_only"], false);
+    assert!(rig.ok(&format!("job show {job}")).contains("cache:/c:ro"));
 }
 
 #[test]

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use crate::explanation::ExpectedStart;
 use crate::{
-    Classes, Demand, FrameworkId, Image, JobId, Placement, RoleName, Status, TaskSpec, Time,
+    Classes, Demand, FrameworkId, Image, JobId, Mount, Placement, RoleName, Status, TaskSpec, Time,
+    VolumeMount,
 };
 
 record! {
@@ -150,5 +151,9 @@ record! {
         pub retry_at: Option<Time>,
         /// The image of its tasks, with its digest once that is known.
         pub image: Option<Image>,
+        /// The volumes of its tasks.
+        pub volumes: Vec<VolumeMount>,
+        /// The paths of the host that its containers mount.
+        pub mounts: Vec<Mount>,
     }
 }

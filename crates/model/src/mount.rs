@@ -11,7 +11,7 @@ const FILE_NAME_BYTES: usize = 255;
 
 record! {
     /// A file or folder of the agent's host, as a container sees it. The agent must allow it.
-    #[derive(Eq)]
+    #[derive(Eq, serde::Serialize)]
     pub struct Mount from MountParts {
         /// Its absolute path on the host.
         pub source: String,

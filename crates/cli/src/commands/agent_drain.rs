@@ -6,7 +6,7 @@ use offerd_client::{
     parse_duration, parse_future,
 };
 
-use crate::render::{count_of, say};
+use crate::render::{count_of, remark, say};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
@@ -120,7 +120,7 @@ fn report(agent: &AgentView) -> Result<()> {
         .drain_until
         .map(|until| format!(". It is back in service at {until}"))
         .unwrap_or_default();
-    Ok(match (agent.drain_at.filter(|_| !agent.draining), agent.drain_deadline) {
+    match (agent.drain_at.filter(|_| !agent.draining), agent.drain_deadline) {
         (Some(at), _) => {
             say!(
                 "Agent {name} is to be drained at {at}. Until then it takes the tasks that will end in time{back}"
@@ -136,7 +136,13 @@ fn report(agent: &AgentView) -> Result<()> {
             say!("Agent {name} is draining, with {tasks}. What is left at {at} is revoked{back}")
         }
         (_, None) => say!("Agent {name} is draining, with {tasks} left to finish{back}"),
-    }?)
+    }?;
+    if agent.volume_disk > 0 {
+        remark!(
+            "Its volumes stay on it, and tasks that need them wait until {end}: see `offerd volume list`"
+        );
+    }
+    Ok(())
 }
 
 /// Waits until the agent is draining and has no tasks. It must be connected, or the master's count may be out of

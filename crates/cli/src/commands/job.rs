@@ -11,7 +11,8 @@ use serde::Serialize;
 use super::run::conclude;
 use super::{job_logs, retry_while_unavailable, usage_since};
 use crate::render::{
-    Column, Format, ago, command_line, count_of, figure, remark, resources, say, span, what_runs,
+    Column, Format, ago, command_line, count_of, figure, listed, remark, resources, say, span,
+    what_runs,
 };
 use crate::target::Target;
 
@@ -86,6 +87,8 @@ const FIELDS: &[Column<Report>] = &[
     ("Name", |report| report.job.name.clone()),
     ("Command", |report| command_line(&report.job.command, usize::MAX)),
     ("Image", |report| report.job.image.as_ref().map(ToString::to_string).unwrap_or_default()),
+    ("Volumes", |report| listed(&report.job.volumes)),
+    ("Mounts", |report| listed(&report.job.mounts)),
     ("State", |report| report.job.state.to_string()),
     ("Role", |report| report.job.role.to_string()),
     ("User", |report| report.job.user.clone().unwrap_or_default()),

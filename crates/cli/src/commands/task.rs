@@ -7,8 +7,8 @@ use offerd_client::{
 };
 
 use crate::render::{
-    Column, Format, ago, beside, command_line, dropped_output, others, remark, resources, say,
-    size, span, usage, what_runs,
+    Column, Format, ago, beside, command_line, dropped_output, listed, others, remark, resources,
+    say, size, span, usage, what_runs,
 };
 use crate::target::Target;
 
@@ -94,9 +94,7 @@ const FIELDS: &[Column<TaskView>] = &[
     ("Index", |task| task.record.index.to_string()),
     ("Command", |task| command_line(&task.record.command, usize::MAX)),
     ("Image", |task| task.record.image.as_ref().map(ToString::to_string).unwrap_or_default()),
-    ("Volumes", |task| {
-        Vec::from_iter(task.record.volumes.iter().map(|own| own.mount.to_string())).join(", ")
-    }),
+    ("Volumes", |task| listed(task.record.volumes.iter().map(|own| &own.mount))),
     ("State", |task| task.status.to_string()),
     ("Paused", |task| {
         let pauses = task.record.pauses;
@@ -149,10 +147,6 @@ fn state_in_a_word(task: &TaskView) -> String {
         _ if task.status.is_pulling() => "pulling".into(),
         state => state.to_string(),
     }
-}
-
-fn listed(values: impl IntoIterator<Item = impl ToString>) -> String {
-    values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(",")
 }
 
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {

@@ -11,7 +11,7 @@ use offerd_client::Listing;
 use serde::Serialize;
 
 pub(crate) use cells::{
-    ago, amount, beside, command_line, count_of, dropped_output, figure, others, percent,
+    ago, amount, beside, command_line, count_of, dropped_output, figure, listed, others, percent,
     printable, resources, size, span, usage, what_runs,
 };
 

@@ -304,6 +304,8 @@ impl Detached {
             priority: job.task.priority,
             retry_at: batch.next_deadline(),
             image: job.task.image.clone(),
+            volumes: job.task.volumes.clone(),
+            mounts: job.task.mounts.clone(),
             // These three are not stored. The master adds them when it is asked for the job.
             paused: 0,
             expected_start: None,

@@ -51,6 +51,28 @@ fn an_agent_that_is_not_root_uses_a_user_namespace() {
 
 #[test]
 #[ignore = "run by tests/containers/run"]
+fn a_program_starts_with_no_signal_blocked_or_ignored_and_nothing_to_read() {
+    let mut rig = Rig::new("");
+    rig.add_agent("b --tethered --runtime runc");
+    for agent in ["a", "b"] {
+        let run =
+            |command: &str| rig.output_of(&format!("--constraint agent={agent} -- {command}"));
+        let status = run("cat - /proc/self/status");
+        assert!(status.starts_with("Name:"), "{status}");
+        for field in ["SigBlk:", "SigIgn:"] {
+            let mask = status.lines().find_map(|line| line.strip_prefix(field)).unwrap().trim();
+            // Signals 32 and 33 are the C library's own.
+            assert_eq!(
+                u64::from_str_radix(mask, 16).unwrap() & !(0b11 << 31),
+                0,
+                "{field} on {agent}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "run by tests/containers/run"]
 fn no_image_gives_its_task_another_group_of_the_host() {
     let mut rig = Rig::new("");
     rig.add_agent("b --tethered --runtime runc");

@@ -1,5 +1,6 @@
 //! Tasks in images, with a real registry and real runtimes. `tests/containers/run` builds the images and runs these.
 
+mod benchmark;
 mod cache;
 mod engines;
 mod formats;

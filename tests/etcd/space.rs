@@ -69,9 +69,15 @@ fn a_master_that_compacts_keeps_etcd_from_filling() {
     let cluster = Cluster::unstarted();
     let etcd = small_etcd(&cluster);
     let _master = Master::start(&cluster, 0, &format!("{} --etcd-compact", etcd.url));
-    for _ in 0..60 {
-        assert!(churn(&etcd));
-        until_eq(true, || used(&etcd) < f64::from(QUOTA) / 2.0);
+    let little = f64::from(QUOTA) / 20.0;
+    // Each round adds an eighth of the quota.
+    for _ in 0..10 {
+        assert!((0..5).all(|_| churn(&etcd)));
+        until_eq(true, || {
+            // etcd counts the pages that a compaction has freed only when it next writes.
+            etcd.ctl("put nudge 1");
+            used(&etcd) < little && number(&store(&cluster)["used_bytes"]) < little
+        });
     }
     cluster.ok("role set a --weight 2");
 }

@@ -23,7 +23,7 @@ pub(super) struct ContainerFlags {
     /// The most disk that unpacked images take together. Idle ones are deleted to keep within it [default: a fifth of the disk]
     #[arg(long, value_name = "SIZE")]
     image_cache: Option<Text<DiskSize>>,
-    /// A server to ask before a registry, as docker.io=https://mirror.example.org. Can be repeated
+    /// A server to ask before a registry, as `docker.io=https://mirror.example.org`. Can be repeated
     #[arg(long, value_name = "REGISTRY=URL")]
     registry_mirror: Vec<Text<Mirror>>,
     /// A file of CA certificates to trust for registries, besides the system's. Can be repeated

@@ -40,16 +40,23 @@ macro_rules! call {
 impl Client {
     /// Hands a job to the cluster, which runs it with no client connected. It is durable when this returns.
     pub async fn submit_job(&self, job: &JobSpec) -> Result<JobView, Error> {
-        job.task.validate()?;
-        self.route.leader().await?;
-        self.route.check_needs(job.task.needs())?;
-        decode(call!(self, submit_job, v1::JobSpec::from(job.clone()))?)
+        let job = self.for_leader(job).await?;
+        decode(call!(self, submit_job, job.clone())?)
     }
 
     /// Fails if the job names a secret or a volume that its role lacks, or if the credential may not run it. It
     /// starts nothing.
     pub async fn check_job(&self, job: &JobSpec) -> Result<(), Error> {
-        call!(self, check_job, v1::JobSpec::from(job.clone())).map(drop)
+        let job = self.for_leader(job).await?;
+        call!(self, check_job, job.clone()).map(drop)
+    }
+
+    /// The job as it is sent, if the leader knows all that it needs.
+    async fn for_leader(&self, job: &JobSpec) -> Result<v1::JobSpec, Error> {
+        job.task.validate()?;
+        self.route.leader().await?;
+        self.route.check_needs(job.task.needs())?;
+        Ok(job.clone().into())
     }
 
     /// The jobs, oldest first.

@@ -71,7 +71,7 @@ fn a_master_that_compacts_keeps_etcd_from_filling() {
     let _master = Master::start(&cluster, 0, &format!("{} --etcd-compact", etcd.url));
     let little = f64::from(QUOTA) / 20.0;
     // Each round adds an eighth of the quota.
-    for _ in 0..10 {
+    for _ in 0..12 {
         assert!((0..5).all(|_| churn(&etcd)));
         until_eq(true, || {
             // etcd counts the pages that a compaction has freed only when it next writes.

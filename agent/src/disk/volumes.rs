@@ -43,6 +43,12 @@ struct Entry {
     overran_at: Option<Instant>,
 }
 
+impl Entry {
+    fn new(volume: KeptVolume, is_measured: bool) -> Self {
+        Self { volume, is_measured, is_stale: true, began_over: false, overran_at: None }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct About {
     name: String,
@@ -64,16 +70,7 @@ impl Volumes {
                 size,
                 used: 0,
             };
-            Some((
-                id,
-                Entry {
-                    volume,
-                    is_measured: false,
-                    is_stale: true,
-                    began_over: false,
-                    overran_at: None,
-                },
-            ))
+            Some((id, Entry::new(volume, false)))
         };
         let kept = fs::read_dir(&folder)
             .into_iter()
@@ -113,10 +110,7 @@ impl Volumes {
             create(&data, &about)?;
             let volume =
                 KeptVolume { id, name: mount.name.clone(), role: role.clone(), size, used: 0 };
-            self.lock().insert(
-                id,
-                Entry { volume, is_measured, is_stale: true, began_over: false, overran_at: None },
-            );
+            self.lock().insert(id, Entry::new(volume, is_measured));
             self.changed.notify_one();
         }
         if mount.read_only {

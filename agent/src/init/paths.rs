@@ -121,7 +121,7 @@ impl Bundle<'_> {
             let gids = Vec::from_iter(gids.into_iter().flatten().map(Value::to_string));
             if !file.is_some_and(|file| accounts::is_harmless(&file, &gids)) {
                 return Err(format!(
-                    "with runc, {path} must be a plain file of the image, in no mount, and have no name that is another id: use crun"
+                    "with runc, {path} must be a plain file of the image, in no mount, and name no group with another group's number: use crun"
                 ));
             }
         }

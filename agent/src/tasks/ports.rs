@@ -2,8 +2,8 @@
 //!
 //! The kernel's table of sockets tells which they are, but takes milliseconds to read. Binding a port is quick, but could
 //! make a task's own bind fail, and looks like a program to any other agent that tries the port then. So the table is read
-//! when the agent starts and when a bind has failed. Only a task's own ports are bound, just before it starts, and those
-//! that were busy until they are free.
+//! when the agent starts and when a bind has failed. A port is bound only just before its task starts, or if another
+//! program has been seen on it.
 
 use std::collections::BTreeSet;
 use std::io::ErrorKind;

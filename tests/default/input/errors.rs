@@ -80,7 +80,7 @@ fn a_second_agent_needs_its_own_work_folder_and_name() {
     let cluster = Cluster::with_agents(1, "cpus=1");
     cluster.offerd("agent start --name agent-0").failed(1, &["another agent", "--work-dir"]);
     let elsewhere = format!(
-        "agent start --log error --name agent-0 --work-dir {}",
+        "agent start --log warn --resources ports=[] --name agent-0 --work-dir {}",
         cluster.path("other").display()
     );
     cluster.offerd(&elsewhere).failed(1, &["another agent named agent-0", "--name"]);
@@ -102,7 +102,9 @@ fn a_wrong_token_or_another_clusters_file_opens_nothing() {
     for (file, hint) in
         [(&wrong, "does not know this token"), (&foreign, "not a master of this cluster")]
     {
-        for command in ["role set a", "run true", "agent start --log error --name a"] {
+        for command in
+            ["role set a", "run true", "agent start --log warn --resources ports=[] --name a"]
+        {
             cluster
                 .offerd(&format!("--access {file} {command}"))
                 .failed(1, &[hint, "use an access file"]);
@@ -111,7 +113,9 @@ fn a_wrong_token_or_another_clusters_file_opens_nothing() {
     cluster.offerd(&format!("--access {agents} run true")).failed(1, &["use operator.access"]);
     cluster.offerd(&format!("--access {agents} role set a")).failed(1, &["use operator.access"]);
     cluster
-        .offerd(&format!("--access {operators} agent start --log error --name a"))
+        .offerd(&format!(
+            "--access {operators} agent start --log warn --resources ports=[] --name a"
+        ))
         .failed(1, &["use agent.access"]);
     assert_eq!([cluster.list("role").len(), cluster.list("agent").len()], [0, 0]);
 }

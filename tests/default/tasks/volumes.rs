@@ -99,7 +99,7 @@ fn the_cluster_of_dev_starts_again_with_its_volumes() {
 fn it_outlasts_restarts_and_a_drain() {
     let mut cluster = with_volume();
     let drain = cluster.offerd("agent drain agent-1 --wait");
-    assert!(drain.code == 0 && drain.stderr.contains("Its volumes stay on it"), "{drain:?}");
+    assert!(drain.code == 0 && drain.stderr.contains("volumes of agent-1 stay on it"), "{drain:?}");
     let mut run = cluster.start(READ);
     until_eq(true, || run.stderr().contains("which is out of service"));
     cluster.agents[1].end_with(Signal::TERM);

@@ -139,7 +139,7 @@ fn report(agent: &AgentView) -> Result<()> {
     }?;
     if agent.volume_disk > 0 {
         remark!(
-            "Its volumes stay on it, and tasks that need them wait until {end}: see `offerd volume list`"
+            "The volumes of {name} stay on it, and tasks that need them wait until {end}: see `offerd volume list`"
         );
     }
     Ok(())

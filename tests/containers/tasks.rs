@@ -46,7 +46,7 @@ fn output_files_and_every_kind_of_end_are_as_on_the_host() {
         ("--timeout 500ms -- sleep 600", 143, "timed_out"),
         ("--mem 20MiB $ dd if=/dev/zero bs=50M count=1 | sleep 600", 137, "out_of_memory"),
         (
-            "--resources disk=1MiB --grace 0s $ head -c 5000000 /dev/zero >/outside; sleep 600",
+            "--resources disk=1MiB --grace 0s $ trap '' TERM; head -c 5000000 /dev/zero >/outside; sleep 600",
             137,
             "out_of_disk",
         ),

@@ -6,8 +6,18 @@ use std::path::PathBuf;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=offerd");
     println!("cargo::rerun-if-changed=internal");
-    let public = ["framework", "agent", "operator", "leader", "job", "access", "secret", "volume"]
-        .map(|name| format!("offerd/v1/{name}.proto"));
+    let public = [
+        "framework",
+        "agent",
+        "operator",
+        "leader",
+        "job",
+        "access",
+        "secret",
+        "volume",
+        "artifact",
+    ]
+    .map(|name| format!("offerd/v1/{name}.proto"));
 
     // Reflection serves only the public API.
     let descriptors = protox::compile(&public, ["."])?;
@@ -18,6 +28,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let all = public.iter().map(String::as_str).chain(internal);
     tonic_prost_build::configure()
         .btree_map(".")
+        .bytes(".offerd.v1.FilesPiece.data")
+        .bytes(".offerd.v1.ResultPiece.data")
+        .bytes(".offerd.v1.StoreResultPiece.data")
         .build_transport(false)
         .compile_fds(protox::compile(all, ["."])?)?;
     Ok(())

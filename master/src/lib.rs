@@ -48,5 +48,5 @@ mod tls;
 pub use daemon::{Config, run};
 pub use error::Error;
 pub use etcd::{EtcdConfig, EtcdUrl};
-pub use stores::{Backup, Place, back_up};
+pub use stores::{ArtifactPlace, Backup, Place, back_up};
 pub use tls::TlsConfig;

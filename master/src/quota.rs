@@ -45,6 +45,10 @@ impl Tally {
         self.total
     }
 
+    pub(crate) fn roles(&self) -> impl Iterator<Item = (&RoleName, usize)> {
+        self.by_role.iter().map(|(role, &amount)| (role, amount))
+    }
+
     pub(crate) fn of(&self, role: &RoleName) -> usize {
         self.by_role.get(role).copied().unwrap_or(0)
     }

@@ -11,6 +11,7 @@ mod batch;
 mod connect;
 pub mod convert;
 mod masters;
+pub mod transfer;
 
 pub use access::{Access, AccessError, DEFAULT_PORT, MasterAddress, sha256, write_secret};
 pub use backoff::Backoff;

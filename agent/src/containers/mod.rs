@@ -283,9 +283,10 @@ pub(crate) fn place_of(volume: &VolumeMount) -> PathBuf {
     Path::new("/run/volumes").join(&volume.path)
 }
 
-/// Someone who sends files with a command means that command to find them. Otherwise the image knows best.
+/// Someone who sends files with a command, or keeps some, means that command to be among them. Otherwise the image knows best.
 fn first_folder(spec: &TaskSpec, image: &RunConfig) -> String {
-    let brings_own = spec.files.is_some() && !spec.command.is_empty();
+    let has_files = spec.files.is_some() || spec.needs().has(Capability::Artifacts);
+    let brings_own = has_files && !spec.command.is_empty();
     match (&spec.cwd, &*image.working_dir) {
         (Some(cwd), _) => cwd.clone(),
         (None, "") => SANDBOX.into(),

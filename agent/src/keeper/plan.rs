@@ -54,6 +54,10 @@ pub(super) fn from_spec(
         discard_output: _,
         cap_cpus: _,
         files: _,
+        more_files: _,
+        inputs: _,
+        has_input: _,
+        terminal: _,
         ports: _,
         resources: _,
         // These do not concern the task's processes.
@@ -62,6 +66,9 @@ pub(super) fn from_spec(
         priority: _,
         lends: _,
         preemption: _,
+        job: _,
+        attempt: _,
+        keep: _,
     } = spec.into();
     if is_container {
         // The container's first process does the rest, and passes SIGTERM on as the spec says.

@@ -1,9 +1,10 @@
 //! The agent's tasks. The master's orders become requests to the keeper, and the keeper's progress
 //! messages become status reports.
 
+mod archives;
 mod confinement;
+mod courier;
 mod environment;
-mod files;
 mod inquest;
 mod orphans;
 mod ports;
@@ -11,6 +12,8 @@ mod preparation;
 mod provisions;
 mod request;
 mod run_folder;
+mod saving;
+mod staging;
 mod status;
 mod users;
 
@@ -31,16 +34,18 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::archives::remove_unused_archives;
 pub use self::confinement::Confinement;
 pub(crate) use self::confinement::Confiner;
+use self::courier::Courier;
 use self::environment::Environment;
-use self::files::Stager;
-pub(crate) use self::files::remove_unused_archives;
 use self::ports::BusyPorts;
 use self::preparation::{News, Preparations, Prepared};
 use self::provisions::Held;
 pub(crate) use self::provisions::Provider;
 use self::request::Requests;
+use self::saving::{SaveNews, Saves};
+use self::staging::Stager;
 pub(crate) use self::status::over_limit;
 use self::status::{starting, status};
 use self::users::Users;
@@ -83,6 +88,7 @@ pub(crate) struct Tasks {
     /// A token for each running task whose output is being read. It is cancelled when the task ends.
     followed: BTreeMap<TaskId, CancellationToken>,
     preparations: Preparations,
+    saves: Saves,
     busy_ports: BusyPorts,
     retention: Retention,
     /// The failures that are held back while the disk is checked.
@@ -142,8 +148,10 @@ impl Tasks {
         let work_dir = provider.work_dir.clone();
         let users = Users::new(work_dir.clone()).await;
         let (keeper, kept) = Keeper::attach(&work_dir, &keeper_config).await?;
+        let (table, courier) = (TaskTable::new(masters.term()), Courier::new(masters));
         let mut tasks = Self {
-            table: TaskTable::new(masters.term()),
+            table,
+            saves: Saves::new(work_dir.clone(), courier.clone()),
             held: Held::new(provider.clone()),
             requests: Requests {
                 provider: provider.clone(),
@@ -153,7 +161,7 @@ impl Tasks {
             },
             preparations: Preparations::new(
                 users,
-                Stager::new(work_dir.clone(), masters),
+                Stager::new(work_dir.clone(), courier),
                 provider,
                 start_timeout,
             ),
@@ -186,6 +194,7 @@ impl Tasks {
             ended.cancel();
         }
         self.preparations.cancel_all();
+        self.saves.cancel_all();
         // These ends are known, and must not be taken for losses.
         while let Some(Ok((id, status))) = self.inquests.join_next().await {
             self.note(id, status, None);
@@ -197,6 +206,11 @@ impl Tasks {
 
     async fn take_over(&mut self, kept: &[Progress]) -> Result<(), Error> {
         let mut tasks = kept.iter().map(kept_task).collect::<Result<Vec<_>, _>>()?;
+        for (Task { known, .. }, progress) in tasks.iter_mut().zip(kept) {
+            if let Some(interim) = self.saves.begin(&known.record, progress, &known.status) {
+                known.status = interim;
+            }
+        }
         let failed = tasks
             .iter_mut()
             .map(|task| &mut task.known)
@@ -384,6 +398,7 @@ impl Tasks {
             let report = tokio::select! {
                 progress = self.keeper.next() => self.note_progress(&progress?),
                 news = self.preparations.next() => self.take_in(news),
+                news = self.saves.next() => self.note_save(news),
                 Some(Ok((id, status))) = self.inquests.join_next() => self.note(id, status, None),
             };
             if report.is_some() {
@@ -444,6 +459,9 @@ impl Tasks {
 
     /// Returns a report only if the task was still being prepared, and so ends at once.
     fn obey_stop(&mut self, Stop { task, reason, grace }: Stop) -> Option<Report> {
+        if self.saves.stop(task, reason, grace) {
+            return None;
+        }
         if !self.preparations.cancel(task) {
             self.stop(task, reason, String::new(), grace);
             return None;
@@ -467,14 +485,36 @@ impl Tasks {
     }
 
     fn note_progress(&mut self, progress: &Progress) -> Option<Report> {
-        let record = &self.all().get(&progress.task.parse().ok()?)?.known.record;
-        let (id, status) = (record.id, status(progress, record));
+        let known = &self.table.tasks().get(&progress.task.parse().ok()?)?.known;
+        let (record, id, status) =
+            (&known.record, known.record.id, status(progress, &known.record));
+        if known.status.state.is_terminal() && record.keep.is_some() {
+            return None;
+        }
+        if let Some(interim) = self.saves.begin(record, progress, &status) {
+            return self.note(id, interim, None);
+        }
         if !inquest::is_due(&status) {
             return self.note(id, status, Process::of(progress));
         }
         let verdict = inquest::hold(&self.work_dir, self.retention, record, status);
         self.inquests.spawn(async move { (id, verdict.await) });
         None
+    }
+
+    fn note_save(&mut self, news: SaveNews) -> Option<Report> {
+        match news {
+            SaveNews::Interim(id, status) => self.note(id, status, None),
+            SaveNews::Ended(id, status, is_stored) => {
+                // If the agent restarts before it may forget the task, it must not store them again.
+                if is_stored {
+                    let mut record = (*self.all().get(&id)?.known.record).clone();
+                    record.keep = None;
+                    self.amend(&record);
+                }
+                self.note(id, status, None)
+            }
+        }
     }
 
     fn end_unstarted(

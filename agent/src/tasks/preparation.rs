@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use offerd_model::agent::Start;
-use offerd_model::{Reason, TaskId};
+use offerd_model::{Capability, Reason, TaskId};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
 use super::Failure;
-use super::files::Stager;
 use super::provisions::{self, Provider, Provisions};
+use super::staging::Stager;
 use super::users::{Identity, Users};
 use crate::images::{Lease, Pull};
 use crate::keeper::{SLOW_START, StartLimit};
@@ -49,7 +49,7 @@ pub(super) struct Preparations {
     /// The keeper does not know of these tasks yet.
     waiting: BTreeMap<TaskId, (Start, AbortHandle)>,
     jobs: JoinSet<(TaskId, Result<Prepared, Failure>)>,
-    /// Each step of a task sends a dozen messages at most.
+    /// Each step of a task sends a message or two a second at most.
     slow: mpsc::UnboundedReceiver<(TaskId, String)>,
     tell_slow: mpsc::UnboundedSender<(TaskId, String)>,
 }
@@ -76,7 +76,8 @@ impl Preparations {
         let known = lookup.clone().map_or(Some(Ok(Identity::default())), FutureExt::now_or_never);
         let to_provide =
             provisions::are_needed(&start).then(|| (self.provider.clone(), start.clone()));
-        if let (None, None, Some(identity)) = (&spec.files, &to_provide, known) {
+        let staging = self.stager.stage(id, spec);
+        if let (None, None, Some(identity)) = (&staging, &to_provide, known) {
             let prepared = identity.map(|identity| Prepared { identity, ..Prepared::default() });
             return Some(News::Done(start, prepared));
         }
@@ -85,7 +86,8 @@ impl Preparations {
             .image
             .clone()
             .map(|image| self.provider.images.pull(image, start.record.role.clone(), login()));
-        let staging = spec.files.clone().map(|files| self.stager.stage(id, files));
+        // What comes from the artifact store can have any size, and so take any time.
+        let is_bounded = !spec.needs().has(Capability::Artifacts);
         let (steps, own_timeout) = (self.steps(id), spec.timeout);
         let user = spec.user.clone().unwrap_or_default();
         let prepare = async move {
@@ -102,7 +104,13 @@ impl Preparations {
                 let owner = identity.account.as_ref().map(|own| (own.uid, own.gid));
                 // The task's own timeout does not apply, as the master may merely be restarting.
                 let what = "waiting for its files to be fetched and copied".into();
-                provisions.staged = Some(steps.run(what, None, staging.copy(owner)).await?);
+                let fill = staging.fill(owner, |why| _ = steps.slow.send((id, why)));
+                let staged = if is_bounded {
+                    steps.run(what, None, fill).await
+                } else {
+                    steps.tell_if_slow(what, fill).await
+                };
+                provisions.staged = Some(staged?);
             }
             if let Some((provider, start)) = to_provide {
                 let provide = provider.provide(
@@ -181,15 +189,16 @@ impl Steps {
         step: impl Future<Output = Result<T, Failure>>,
     ) -> Result<T, Failure> {
         let limit = StartLimit::new(Some(self.start_timeout), own_timeout).expect("one is given");
-        let telling = async {
-            let mut step = pin!(step);
-            if let Ok(outcome) = timeout(SLOW_START, &mut step).await {
-                return outcome;
-            }
-            _ = self.slow.send((self.id, what.clone()));
-            step.await
-        };
-        let outcome = timeout(limit.time, telling).await;
+        let outcome = timeout(limit.time, self.tell_if_slow(what.clone(), step)).await;
         outcome.unwrap_or_else(|_| Err((limit.reason, limit.message(&what))))
+    }
+
+    async fn tell_if_slow<T>(&self, what: String, step: impl Future<Output = T>) -> T {
+        let mut step = pin!(step);
+        if let Ok(outcome) = timeout(SLOW_START, &mut step).await {
+            return outcome;
+        }
+        _ = self.slow.send((self.id, what));
+        step.await
     }
 }

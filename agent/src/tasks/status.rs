@@ -43,7 +43,7 @@ pub(super) fn starting(record: &TaskRecord, waits_for: String) -> Status {
     status
 }
 
-fn joined(first: String, second: &str) -> String {
+pub(super) fn joined(first: String, second: &str) -> String {
     match (first.is_empty(), second.is_empty()) {
         (false, false) => format!("{first}; {second}"),
         _ => first + second,

@@ -2,6 +2,7 @@
 
 mod commands;
 mod configuration;
+mod env_file;
 mod failure;
 mod input;
 mod local_cluster;
@@ -17,7 +18,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
     access, agent, bench, config, dashboard, demo, dev, events, explain, framework, job, master,
-    mesos_gateway, offer, role, run, secret, sim, status, task, top, usage, volume,
+    mesos_gateway, offer, role, run, sbatch, secret, sim, status, task, top, usage, volume,
 };
 use crate::configuration::Layers;
 use crate::target::Target;
@@ -43,6 +44,8 @@ enum Command {
     Dev(dev::Args),
     /// Run a command on the cluster, once or many times
     Run(Box<run::Args>),
+    /// Submit a batch script that was written for Slurm
+    Sbatch(sbatch::Args),
     /// Show the leader, and what the cluster has, has allocated and uses
     Status(render::Format),
     /// Watch the cluster in this terminal
@@ -55,7 +58,7 @@ enum Command {
     Explain(explain::Args),
     /// Rank frameworks by the allocation that they leave idle, or sum up what roles have used
     Usage(usage::Args),
-    /// See, wait for, kill and retry the jobs of `run --detach`
+    /// See, wait for, kill and retry the jobs of `run --detach`, and fetch their outputs
     #[command(subcommand)]
     Job(job::Command),
     /// Set and see what each tenant is owed
@@ -184,6 +187,7 @@ fn choose_key_exchanges() {
 async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run(args) => return run::execute(*args, target).await,
+        Command::Sbatch(args) => return sbatch::execute(args, target).await,
         Command::Job(command) => return job::execute(command, target).await,
         Command::Bench(command) => bench::execute(command).await?,
         Command::Demo => demo::execute().await?,

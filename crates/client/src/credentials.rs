@@ -21,6 +21,9 @@ impl Client {
         spec: &CredentialSpec,
     ) -> Result<(CredentialView, Access), Error> {
         spec.validate()?;
+        if spec.expires_after.is_some() || spec.own_jobs_only {
+            self.check_release("a credential that expires or is kept to its own jobs").await?;
+        }
         let request = &v1::CreateCredentialRequest::from(spec);
         let call = |connection| async move {
             Service::new(connection).create_credential(request.clone()).await

@@ -25,6 +25,7 @@
 //!
 //! Later releases add fields and variants to the types here, and break nothing.
 
+mod artifacts;
 mod credentials;
 mod error;
 mod event;
@@ -38,15 +39,17 @@ mod secrets;
 mod stream;
 mod volumes;
 
+pub use artifacts::Fetched;
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use framework::Framework;
-pub use jobs::Accounts;
+pub use jobs::{Accounts, JobNews, JobWatch};
 #[doc(hidden)]
 pub use ledger::Ledger;
 pub use listing::Listing;
-pub use offerd_files::Files;
+pub use offerd_files::{Files, Items};
 pub use offerd_model::agent::Isolation;
+pub use offerd_model::artifacts::{Input, Keep, RoleStorage, StorageView};
 pub use offerd_model::credential::{CredentialKind, CredentialSpec, CredentialView};
 pub use offerd_model::events::{EventFilter, EventKind, EventView};
 pub use offerd_model::explanation::{
@@ -56,8 +59,8 @@ pub use offerd_model::explanation::{
 pub use offerd_model::files::{format_roles, parse_roles};
 pub use offerd_model::framework::{ImageLookup, ResizeRefused, Subscription};
 pub use offerd_model::gap::{Gap, GapCause};
-pub use offerd_model::history::{Account, Hours, Setbacks, Waited};
-pub use offerd_model::job::{JobSpec, JobState, JobView};
+pub use offerd_model::history::{Account, AccountQuery, Grouping, Hours, Setbacks, Waited};
+pub use offerd_model::job::{JobChanges, JobSpec, JobState, JobView};
 pub use offerd_model::outcome::{
     ChangeOptions, Forecast, RevocationForecast, RoleDiff, RolesChanged, ShareForecast,
 };
@@ -71,12 +74,12 @@ pub use offerd_model::views::{
 pub use offerd_model::volume::{MountedVolume, VolumeSpec, VolumeState, VolumeView};
 pub use offerd_model::{
     AgentName, AttributeName, Attributes, Capabilities, Class, Classes, Constraint, Consumed,
-    CpuSpeed, Demand, DemandId, Digest, DrainPlan, FilesId, FrameworkId, HostLoad, Image, Invalid,
-    JobId, Label, LaunchId, Lending, LendingState, Lends, Mount, Offer, OfferId, OutputChunk,
-    OutputPosition, Pauses, Placement, Preemption, Pressure, Reason, Registry, RescindReason,
-    RoleChange, RoleName, RolePolicy, SecretName, Status, Strategy, TaskId, TaskRecord, TaskSpec,
-    TaskState, TaskUpdate, Term, Time, Usage, VolumeId, VolumeMount, VolumeName, Weight,
-    format_duration, parse_duration, parse_future, parse_since,
+    CpuSpeed, Demand, DemandId, Digest, DrainPlan, FilesId, FrameworkId, HostLoad, Image, IndexSet,
+    Invalid, JobId, Label, LaunchId, Lending, LendingState, Lends, Mount, Offer, OfferId,
+    OutputChunk, OutputPosition, Pauses, Placement, Preemption, Pressure, Reason, Registry,
+    RescindReason, RoleChange, RoleName, RolePolicy, SecretName, Status, Strategy, TaskId,
+    TaskRecord, TaskSpec, TaskState, TaskUpdate, Term, TerminalSize, Time, Usage, VolumeId,
+    VolumeMount, VolumeName, Weight, format_duration, parse_duration, parse_future, parse_since,
 };
 pub use offerd_proto::{Access, AccessError, MasterAddress};
 pub use offerd_resources::{Inventory, Kind, ParseError, Ports, Resources};

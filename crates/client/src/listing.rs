@@ -53,6 +53,19 @@ impl<T> Listing<T> {
         Self(self.0.inspect_ok(report_all).boxed())
     }
 
+    /// Leaves out the items that are not `wanted`, as the pages are read.
+    #[must_use]
+    pub fn only(self, mut wanted: impl FnMut(&T) -> bool + Send + 'static) -> Self
+    where
+        T: 'static,
+    {
+        let choose = move |mut page: Page<T>| {
+            page.items.retain(&mut wanted);
+            page
+        };
+        Self(self.0.map_ok(choose).boxed())
+    }
+
     /// The next page, or `None` after the last.
     pub async fn next_page(&mut self) -> Result<Option<Vec<T>>, Error> {
         while let Some(Page { items, gaps }) = self.0.try_next().await? {

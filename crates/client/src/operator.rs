@@ -201,6 +201,9 @@ impl Client {
 
     /// The tasks that `filter` chooses, oldest first.
     pub async fn tasks(&self, filter: &TaskFilter) -> Result<Listing<TaskView>, Error> {
+        if filter.submitted_by.is_some() {
+            self.check_release("listing one person's tasks").await?;
+        }
         Ok(Listing::with_gaps(
             call!(self, list_tasks, v1::ListTasksRequest::from(filter))?,
             |page| (page.tasks, page.gaps),

@@ -11,7 +11,8 @@ use super::*;
 fn listing(files: &Files) -> Vec<String> {
     let folder = tempfile::tempdir().unwrap();
     let sandbox = folder.path().join("sandbox");
-    files.check().unwrap();
+    files.check(Tier::Small).unwrap();
+    fs::create_dir(&sandbox).unwrap();
     files.unpack(&sandbox, None).unwrap();
     let entries = walkdir::WalkDir::new(&sandbox)
         .min_depth(1)
@@ -104,12 +105,52 @@ fn an_archive_that_could_reach_outside_is_refused_and_writes_nothing_there() {
             archive.append(&header, &[][..]).unwrap();
         }
         let files = Files::from_bytes(archive.into_inner().unwrap().finish().unwrap());
+        let sandbox = folder.path().join(number.to_string());
+        fs::create_dir(&sandbox).unwrap();
         assert!(
-            files.check().is_err()
-                && files.unpack(&folder.path().join(number.to_string()), None).is_err(),
+            files.check(Tier::Small).is_err() && files.unpack(&sandbox, None).is_err(),
             "{entries:?}"
         );
         assert!(!folder.path().join("out").exists());
     }
-    assert!(Files::from_bytes(b"not an archive".into()).check().is_err());
+    assert!(Files::from_bytes(b"not an archive".into()).check(Tier::Small).is_err());
+}
+
+#[test]
+fn what_git_ignores_is_named_or_left_out() {
+    let folder = project();
+    let path = |name: &str| folder.path().join(name);
+    for name in [".git/HEAD", "lib/x.log", "lib/keep.log", "venv/bin/a"] {
+        fs::create_dir_all(path(name).parent().unwrap()).unwrap();
+        fs::write(path(name), "12").unwrap();
+    }
+    fs::write(path(".gitignore"), "*.log\r\n/venv/\r\n").unwrap();
+    fs::write(path("lib/.gitignore"), "!keep.log").unwrap();
+    let find = |root: &str, excluded: &[&str], excludes_ignored| {
+        let excluded = Vec::from_iter(excluded.iter().map(|it| it.to_string()));
+        Packer::new(&excluded, excludes_ignored).unwrap().find([path(root)], Tier::Small).unwrap()
+    };
+    let mut all = find("lib/..", &[], false);
+    all.ignored.sort();
+    assert_eq!(
+        (all.ignored, all.ignored_bytes),
+        ([".git", "lib/x.log", "venv"].map(Into::into).into(), 6)
+    );
+    assert_eq!(find("lib", &[], false).ignored, [Path::new("lib/x.log")]);
+
+    symlink("/nowhere", path("venv/python")).unwrap();
+    symlink("/nowhere", path("dangling")).unwrap();
+    let chosen = find("lib/..", &[".gitignore", "dangling", "*.sh", "./lib/[be]*"], true);
+    assert_eq!(listing(&chosen.pack().unwrap()), ["lib/ ", "lib/a a", "lib/keep.log 12"]);
+}
+
+#[test]
+fn a_list_gives_each_item_back_as_it_was() {
+    let item = |index: u64| format!(" {index} 'é' \\{{}}\r");
+    let list = Items::unpack(&Items::new((0..100).map(item)).unwrap().pack().unwrap()).unwrap();
+    assert!((0..100).all(|index| list.get(index) == Some(&item(index))));
+    assert_eq!((list.count(), list.get(100), list.get(u64::MAX)), (100, None, None));
+    for wrong in [&[][..], &["a\0"], &["a\nb"], &[&"x".repeat(100_000)]] {
+        assert!(Items::new(wrong).is_err());
+    }
 }

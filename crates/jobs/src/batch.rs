@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use offerd_client::{Reason, Status, TaskState, Time};
+use offerd_client::{IndexSet, Reason, Status, TaskState, Time};
 
-use crate::Progress;
+use crate::attempts::Attempts;
 use crate::indices::Indices;
 use crate::retries::{Retries, back_off};
+use crate::{Job, Progress};
 
 /// How often a task can be lost, or fail in a way that is probably its agent's fault, before that uses up a
 /// retry. It is bounded, since a task that takes its agent down must not do so for ever.
@@ -16,9 +17,15 @@ const RETRIES_LOOKED_AT: usize = 64;
 
 #[derive(Debug)]
 pub(crate) struct Batch {
-    count: u64,
+    indices: IndexSet,
     retries: u32,
-    /// The lowest index that has never been launched.
+    max_running: u64,
+    max_fails: u64,
+    /// Whether it waits for other jobs, or for its list.
+    pub(crate) is_held: bool,
+    /// A gang's are counted under index 0.
+    pub(crate) attempts: Attempts,
+    /// No index from this one on has ever been launched.
     pub(crate) fresh: u64,
     /// The indices that wait to run again.
     pub(crate) again: Retries,
@@ -58,10 +65,14 @@ pub(crate) struct Setbacks {
 }
 
 impl Batch {
-    pub(crate) fn new(count: u64, retries: u32, is_gang: bool) -> Self {
+    pub(crate) fn new(job: &Job) -> Self {
         Self {
-            count,
-            retries,
+            indices: job.indices.clone().unwrap_or_else(|| IndexSet::first(job.count)),
+            retries: job.retries,
+            max_running: job.max_running.unwrap_or(u64::MAX),
+            max_fails: job.max_fails.unwrap_or(u64::MAX),
+            is_held: false,
+            attempts: Attempts::default(),
             fresh: 0,
             again: Retries::default(),
             gang_waits_until: None,
@@ -70,7 +81,7 @@ impl Batch {
             stopping: false,
             refused: false,
             common_failure: None,
-            is_gang,
+            is_gang: job.placement.gang.is_some(),
             spoilt: None,
             progress: Progress::default(),
         }
@@ -82,19 +93,21 @@ impl Batch {
         if self.waiting() == 0 {
             return None;
         }
-        let index = match self.again.take(RETRIES_LOOKED_AT, is_excluded) {
-            Some(index) => index,
-            None if self.fresh < self.count => self.fresh,
-            None => return None,
-        };
+        let retry = self.again.take(RETRIES_LOOKED_AT, is_excluded);
+        let index = retry.or_else(|| self.indices.next_from(self.fresh))?;
         self.fresh = self.fresh.max(index + 1);
         self.progress.running += 1;
         Some(index)
     }
 
+    pub(crate) fn attempt_of(&self, index: u64) -> u32 {
+        self.attempts.of(if self.is_gang { 0 } else { index })
+    }
+
     /// Records the end of an attempt.
     pub(crate) fn ended(&mut self, index: u64, status: &Status) -> Consequence {
-        if matches!(status.reason, Some(Reason::BadImage | Reason::BadSecret)) {
+        use Reason::{BadImage, BadInput, BadSecret, OverQuota};
+        if matches!(status.reason, Some(BadImage | BadSecret | BadInput | OverQuota)) {
             self.common_failure.get_or_insert_with(|| status.clone());
         }
         let consequence = self.count_end(index, status);
@@ -111,7 +124,7 @@ impl Batch {
     /// The indices are not marked one by one, since a job may have billions.
     fn count_common_failure(&mut self) {
         if self.common_failure.is_some() && self.progress.running == 0 {
-            self.progress.failed = self.count - self.progress.succeeded;
+            self.progress.failed = self.indices.count() - self.progress.succeeded;
             self.progress.last_failure.clone_from(&self.common_failure);
         }
     }
@@ -122,6 +135,11 @@ impl Batch {
         self.progress.succeeded += u64::from(status.state == TaskState::Finished);
         if self.is_gang {
             return self.ended_in_gang(status);
+        }
+        match status.state {
+            TaskState::Finished => self.attempts.forget(index),
+            TaskState::NeverStarted => {}
+            _ => self.attempts.count_one(index),
         }
         let again = !self.stopping && self.deserves_another_try(index, status);
         if again {
@@ -147,11 +165,15 @@ impl Batch {
         let again = !self.stopping && self.spoilt.as_ref().is_some_and(|&(_, again)| again);
         let consequence =
             Consequence { again, spoils_gang, follows: self.spoilt.is_some() && !spoils_gang };
-        match self.spoilt.take_if(|_| self.progress.running == 0) {
+        let spoilt = self.spoilt.take_if(|_| self.progress.running == 0);
+        if spoilt.as_ref().is_some_and(|(cause, _)| cause.state != TaskState::NeverStarted) {
+            self.attempts.count_one(0);
+        }
+        match spoilt {
             Some(_) if again => (self.fresh, self.progress.succeeded) = (0, 0),
             Some((cause, _)) => {
                 (self.progress.failed, self.progress.last_failure) =
-                    (self.count - self.progress.succeeded, Some(cause))
+                    (self.indices.count() - self.progress.succeeded, Some(cause))
             }
             None => {}
         }
@@ -184,7 +206,7 @@ impl Batch {
         self.stopping = true;
     }
 
-    /// Reopens a job that is over, to run again each task that did not succeed. A gang runs again whole.
+    /// Runs again each task that did not succeed. A gang must be over, and runs again whole.
     pub(crate) fn reopen(&mut self) {
         for run in std::mem::take(&mut self.failed).runs() {
             self.again.add(run);
@@ -192,7 +214,9 @@ impl Batch {
         if self.is_gang {
             (self.fresh, self.progress.succeeded) = (0, 0);
         }
-        self.setbacks.clear();
+        if self.progress.running == 0 {
+            self.setbacks.clear();
+        }
         self.again.end_waits();
         (self.gang_waits_until, self.common_failure) = (None, None);
         (self.stopping, self.progress.failed, self.progress.last_failure) = (false, 0, None);
@@ -208,22 +232,23 @@ impl Batch {
 
     /// Whether it will never launch again, though it has not been stopped.
     pub(crate) fn is_refused(&self) -> bool {
-        self.refused || self.common_failure.is_some()
+        self.refused || self.common_failure.is_some() || self.progress.failed >= self.max_fails
     }
 
     pub(crate) fn may_launch(&self) -> bool {
-        !self.stopping && !self.refused && self.common_failure.is_none()
+        !self.stopping && !self.is_refused()
     }
 
     /// The tasks that have never been launched, or are to be launched again.
     pub(crate) fn unlaunched(&self) -> u64 {
-        self.count - self.fresh + self.again.count()
+        self.indices.count() - self.indices.count_below(self.fresh) + self.again.count()
     }
 
     /// The launches that it wants now.
     pub(crate) fn waiting(&self) -> u64 {
-        let may_launch = self.may_launch() && self.gang_waits_until.is_none();
-        if may_launch { self.unlaunched() - self.again.delayed() } else { 0 }
+        let may_launch = self.may_launch() && !self.is_held && self.gang_waits_until.is_none();
+        let room = self.max_running.saturating_sub(self.progress.running);
+        if may_launch { room.min(self.unlaunched() - self.again.delayed()) } else { 0 }
     }
 
     pub(crate) fn is_over(&self) -> bool {
@@ -260,8 +285,56 @@ mod tests {
 
     use super::*;
 
+    fn job(count: u64) -> Job {
+        Job::new(offerd_client::TaskSpec::new(["true"]), "cpus=1".parse().unwrap(), count)
+    }
+
+    fn batch(count: u64, retries: u32, is_gang: bool) -> Batch {
+        let mut job = job(count);
+        (job.retries, job.placement.gang) = (retries, is_gang.then_some(count as u32));
+        Batch::new(&job)
+    }
+
+    fn end(batch: &mut Batch, index: u64, state: TaskState) {
+        batch.ended(index, &Status::new(state, Time::default()));
+    }
+
+    #[test]
+    fn a_sweep_keeps_to_its_indices_and_limits_and_lets_what_runs_finish() {
+        let mut job = job(1);
+        job.set_indices("2,5-9".parse().unwrap());
+        (job.max_running, job.max_fails) = (Some(2), Some(2));
+        let mut batch = Batch::new(&job);
+        let launches =
+            |batch: &mut Batch| Vec::from_iter(std::iter::from_fn(|| batch.launch(|_| false)));
+        assert_eq!(launches(&mut batch), [2, 5]);
+        end(&mut batch, 5, TaskState::Failed);
+        assert_eq!(launches(&mut batch), [6]);
+        end(&mut batch, 2, TaskState::Failed);
+        assert!(launches(&mut batch).is_empty() && !batch.is_over());
+
+        batch.reopen();
+        assert_eq!((launches(&mut batch), batch.unlaunched()), (vec![2], 4));
+    }
+
+    #[test]
+    fn every_attempt_that_started_is_counted() {
+        use TaskState::*;
+        for is_gang in [false, true] {
+            let mut batch = batch(1, 0, is_gang);
+            let attempts = [NeverStarted, Revoked, Lost, Failed].map(|state| {
+                let index = batch.launch(|_| false).unwrap();
+                let attempt = batch.attempt_of(index);
+                end(&mut batch, index, state);
+                attempt
+            });
+            batch.reopen();
+            assert_eq!((attempts, batch.attempt_of(0)), ([1, 1, 2, 3], 4));
+        }
+    }
+
     fn attempts_when_each_ends_as(state: TaskState, retries: u32) -> usize {
-        let mut batch = Batch::new(1, retries, false);
+        let mut batch = batch(1, retries, false);
         std::iter::from_fn(|| {
             batch
                 .launch(|_| false)
@@ -282,7 +355,7 @@ mod tests {
     #[test]
     fn a_task_or_a_gang_that_keeps_failing_waits_twice_as_long_each_time_up_to_a_minute() {
         for is_gang in [false, true] {
-            let (mut batch, mut now) = (Batch::new(1, u32::MAX, is_gang), Time::default());
+            let (mut batch, mut now) = (batch(1, u32::MAX, is_gang), Time::default());
             let waits = [(); 10].map(|()| {
                 let (index, before) = (batch.launch(|_| false).unwrap(), now);
                 batch.ended(index, &Status::new(TaskState::Failed, now));
@@ -305,7 +378,7 @@ mod tests {
     #[test]
     fn a_failure_that_is_probably_the_agents_is_free_three_times() {
         for reason in [Reason::StartTimedOut, Reason::DiskFault, Reason::PullFailed] {
-            let mut batch = Batch::new(1, 0, false);
+            let mut batch = batch(1, 0, false);
             let status = Status::new(TaskState::Failed, Time::default()).because(reason, "");
             let again =
                 [(); 4].map(|()| batch.launch(|_| false).map(|_| batch.ended(0, &status).again));
@@ -315,7 +388,7 @@ mod tests {
 
     #[test]
     fn a_bad_image_fails_the_whole_job_without_a_retry_and_leaves_it_open_to_one() {
-        let mut batch = Batch::new(1000, 5, false);
+        let mut batch = batch(1000, 5, false);
         let [first, second] = [(); 2].map(|()| batch.launch(|_| false).unwrap());
         let bad = Status::new(TaskState::Failed, Time::default()).because(Reason::BadImage, "");
         assert!(!batch.ended(first, &bad).again && batch.waiting() == 0 && !batch.is_over());
@@ -329,7 +402,7 @@ mod tests {
     #[test]
     fn a_gang_is_tried_again_whole_and_a_failure_costs_it_one_retry() {
         use TaskState::*;
-        let mut batch = Batch::new(3, 1, true);
+        let mut batch = batch(3, 1, true);
         let mut attempt = |ends: [TaskState; 3]| {
             assert_eq!(
                 [(); 4].map(|()| batch.launch(|_| false)),
@@ -350,7 +423,7 @@ mod tests {
     #[test]
     fn only_what_did_not_succeed_runs_when_a_job_is_reopened_and_a_retry_can_pass_its_turn() {
         use TaskState::*;
-        let mut batch = Batch::new(6, 0, false);
+        let mut batch = batch(6, 0, false);
         for state in [Failed, Finished, Failed, Killed, Finished] {
             let index = batch.launch(|_| false).unwrap();
             batch.ended(index, &Status::new(state, Time::default()));
@@ -367,7 +440,7 @@ mod tests {
 
     #[test]
     fn a_revoked_task_runs_again_before_any_later_one() {
-        let mut batch = Batch::new(u64::MAX, 0, false);
+        let mut batch = batch(u64::MAX, 0, false);
         assert_eq!([(); 3].map(|()| batch.launch(|_| false)), [0, 1, 2].map(Some));
         for index in [2, 1] {
             batch.ended(index, &Status::new(TaskState::Revoked, Time::default()));

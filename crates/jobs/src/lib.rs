@@ -3,6 +3,7 @@
 //! `scheduler.rs` decides. `run.rs` drives it for `offerd run`, through the client library, and
 //! `detached/` for a job that the leading master runs and stores.
 
+mod attempts;
 mod batch;
 #[doc(hidden)]
 pub mod detached;
@@ -16,13 +17,16 @@ mod run;
 pub mod saved;
 #[doc(hidden)]
 pub mod scheduler;
+mod template;
 mod unreachable;
 
 use offerd_client::{DemandExplanation, Error, Status, TaskUpdate};
 
 pub use offerd_client::JobSpec as Job;
 pub use output::whole_lines;
-pub use run::{Controls, run, run_with_files};
+#[doc(hidden)]
+pub use output::{Lines, Mode, Outputs};
+pub use run::{Attachments, Controls, run, run_with, run_with_files};
 
 /// How far a job has come.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -44,6 +48,8 @@ pub struct Progress {
     pub slow_start: Option<TaskUpdate>,
     /// Attempts of whose output some could not be stored or fetched. It is counted when the job is over.
     pub incomplete_outputs: u64,
+    /// The last task that has begun to run.
+    pub last_started: Option<TaskUpdate>,
 }
 
 /// Something for the job's user to see.

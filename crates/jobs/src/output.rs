@@ -30,15 +30,63 @@ const BACKLOG: usize = 10_000;
 /// A longer line is passed on in pieces.
 const LONGEST_LINE: usize = 1 << 20;
 
+/// How output is passed on.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Mode {
+pub enum Mode {
+    /// Not at all.
     Discard,
+    /// In pieces of any size.
     AsItComes,
+    /// So that the lines of several tasks do not mix.
     WholeLines,
+    /// Whole lines, each after the index of its task.
+    Labelled,
 }
 
+/// Cuts one attempt's output as its mode says.
 #[derive(Debug)]
-pub(crate) struct Outputs {
+pub struct Lines {
+    mode: Mode,
+    index: u64,
+    /// The unfinished last line of each stream.
+    held: [Vec<u8>; 2],
+}
+
+impl Lines {
+    /// For the task with this index.
+    pub fn new(mode: Mode, index: u64) -> Self {
+        Self { mode, index, held: Default::default() }
+    }
+
+    /// Takes in more of the two streams, and returns what is ready to show.
+    pub fn add(&mut self, more: [Vec<u8>; 2]) -> [Vec<u8>; 2] {
+        match self.mode {
+            Mode::AsItComes | Mode::Discard => more,
+            Mode::WholeLines | Mode::Labelled => {
+                let lines = [0, 1].map(|stream| whole_lines(&mut self.held[stream], &more[stream]));
+                lines.map(|lines| self.label(lines))
+            }
+        }
+    }
+
+    /// What is left at the end.
+    pub fn finish(&mut self) -> [Vec<u8>; 2] {
+        std::mem::take(&mut self.held).map(|rest| self.label(rest))
+    }
+
+    fn label(&self, lines: Vec<u8>) -> Vec<u8> {
+        let Mode::Labelled = self.mode else { return lines };
+        let label = format!("{}: ", self.index);
+        let lines = lines.split_inclusive(|&byte| byte == b'\n');
+        let parts = lines
+            .flat_map(|line| [label.as_bytes(), line.strip_suffix(b"\n").unwrap_or(line), b"\n"]);
+        parts.collect::<Vec<_>>().concat()
+    }
+}
+
+/// The followers of one job.
+#[derive(Debug)]
+pub struct Outputs {
     shared: Arc<Shared>,
     running: HashMap<TaskId, watch::Sender<Option<End>>>,
     followers: JoinSet<()>,
@@ -63,7 +111,8 @@ struct End {
 }
 
 impl Outputs {
-    pub(crate) fn new(client: Client, mode: Mode, notices: mpsc::Sender<Notice>) -> Self {
+    /// All that they fetch goes to `notices`.
+    pub fn new(client: Client, mode: Mode, notices: mpsc::Sender<Notice>) -> Self {
         let shared = Shared {
             client,
             mode,
@@ -75,13 +124,15 @@ impl Outputs {
         Self { shared: Arc::new(shared), running: HashMap::new(), followers: JoinSet::new() }
     }
 
-    pub(crate) fn task_running(&mut self, task: TaskUpdate) {
+    /// Follows an attempt, unless that is being done.
+    pub fn task_running(&mut self, task: TaskUpdate) {
         if !matches!(self.shared.mode, Mode::Discard) && !self.running.contains_key(&task.id) {
             self.running.insert(task.id, follow(&mut self.followers, &self.shared, task, None));
         }
     }
 
-    pub(crate) fn task_ended(&mut self, task: TaskUpdate, notice: Option<Notice>) {
+    /// Fetches the rest of an attempt's output, and then passes `notice` on.
+    pub fn task_ended(&mut self, task: TaskUpdate, notice: Option<Notice>) {
         let end = End { status: task.status.clone(), notice };
         match self.running.remove(&task.id) {
             Some(follower) => _ = follower.send(Some(end)),
@@ -93,13 +144,13 @@ impl Outputs {
     }
 
     /// Whether so much output is waiting for its reader that no more tasks should start.
-    pub(crate) fn is_backed_up(&mut self) -> bool {
+    pub fn is_backed_up(&mut self) -> bool {
         while self.followers.try_join_next().is_some() {}
         self.followers.len().saturating_sub(self.running.len()) >= BACKLOG
     }
 
     /// Waits for the output of the tasks that have ended. Returns of how many some is missing.
-    pub(crate) async fn drain(mut self) -> u64 {
+    pub async fn drain(mut self) -> u64 {
         self.running.clear();
         while self.followers.join_next().await.is_some() {}
         self.shared.incomplete.load(Ordering::Relaxed)
@@ -115,10 +166,10 @@ fn follow(
     let (sender, end) = watch::channel(end);
     let follower = Follower {
         shared: shared.clone(),
+        lines: Lines::new(shared.mode, task.index),
         task,
         end,
         position: OutputPosition::default(),
-        held: Default::default(),
     };
     followers.spawn(follower.run());
     sender
@@ -129,8 +180,7 @@ struct Follower {
     task: TaskUpdate,
     end: watch::Receiver<Option<End>>,
     position: OutputPosition,
-    /// The unfinished last line of each stream.
-    held: [Vec<u8>; 2],
+    lines: Lines,
 }
 
 impl Follower {
@@ -142,7 +192,7 @@ impl Follower {
             end.status.missing_output(self.position).map(|why| Error::new(ErrorKind::NotFound, why))
         });
         self.shared.incomplete.fetch_add(lost.is_some().into(), Ordering::Relaxed);
-        let [stdout, stderr] = std::mem::take(&mut self.held);
+        let [stdout, stderr] = self.lines.finish();
         self.show(stdout, stderr).await;
         for notice in lost
             .map(|error| Notice::OutputLost(self.task.into(), error))
@@ -229,13 +279,7 @@ impl Follower {
             let dropped = Notice::OutputDropped(self.task.clone().into(), chunk.skipped);
             _ = self.shared.notices.send(dropped).await;
         }
-        let (stdout, stderr) = match self.shared.mode {
-            Mode::WholeLines => (
-                whole_lines(&mut self.held[0], &chunk.stdout),
-                whole_lines(&mut self.held[1], &chunk.stderr),
-            ),
-            Mode::AsItComes | Mode::Discard => (chunk.stdout, chunk.stderr),
-        };
+        let [stdout, stderr] = self.lines.add([chunk.stdout, chunk.stderr]);
         self.show(stdout, stderr).await;
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use offerd_client::{
-    AgentName, Client, Error, ErrorKind, Event, Files, Framework, Offer, Subscription, TaskState,
-    TaskUpdate, Time, Wait, parse_duration,
+    AgentName, Client, Error, ErrorKind, Event, Files, Framework, Invalid, Items, Offer,
+    Subscription, TaskState, TaskUpdate, Time, Wait, parse_duration,
 };
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
@@ -31,6 +31,16 @@ pub struct Controls {
     pub interrupts: mpsc::Receiver<()>,
 }
 
+/// What goes with a job.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Attachments {
+    /// Each task gets a copy of these.
+    pub files: Option<Files>,
+    /// Each task has its item in `OFFERD_ITEM`, and in place of each `{}` in its command.
+    pub items: Option<Items>,
+}
+
 /// Runs a job until every task has succeeded or failed for good, or until it is stopped.
 pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progress, Error> {
     run_with_files(client, job, None, controls).await
@@ -39,12 +49,30 @@ pub async fn run(client: &Client, job: Job, controls: Controls) -> Result<Progre
 /// As [`run`]. Each task gets a copy of `files`.
 pub async fn run_with_files(
     client: &Client,
-    mut job: Job,
+    job: Job,
     files: Option<&Files>,
     controls: Controls,
 ) -> Result<Progress, Error> {
-    job.task.files = files.map(|files| files.id().clone());
-    let scheduler = Scheduler::new(job, Time::default())?;
+    run_with(client, job, Attachments { files: files.cloned(), items: None }, controls).await
+}
+
+/// As [`run`], with files or a list.
+pub async fn run_with(
+    client: &Client,
+    mut job: Job,
+    Attachments { files, items }: Attachments,
+    controls: Controls,
+) -> Result<Progress, Error> {
+    if job.must_be_detached() || job.items.is_some() {
+        let why = "a job with outputs, a checkpoint, dependencies or an uploaded list must be submitted to the cluster";
+        return Err(Invalid::new(why).into());
+    }
+    job.task.files = None;
+    if let Some(files) = &files {
+        files.add_to(&mut job.task);
+    }
+    let mut scheduler = Scheduler::new(job, Time::default())?;
+    items.map_or(Ok(()), |items| scheduler.set_items(items))?;
     let job = &scheduler.job;
     let mode = match job.count {
         _ if job.task.discard_output => Mode::Discard,
@@ -55,12 +83,13 @@ pub async fn run_with_files(
         client.check_job(job).await?;
     }
     let framework = client.subscribe(Subscription::of_job(&job.task.name)).await?;
-    if let Some(files) = files
+    if let Some(files) = &files
         && let Err(error) = client.upload_for(files, Some(framework.id()), job.role.as_ref()).await
     {
         _ = framework.teardown().await;
         return Err(error);
     }
+    scheduler.template.id = framework.id().to_string();
     let outputs = Outputs::new(client.clone(), mode, controls.notices.clone());
     let mut run = Run {
         scheduler,
@@ -181,6 +210,7 @@ impl Run {
             }
             TaskState::Running => {
                 self.away.remove(&agent);
+                self.scheduler.batch.progress.last_started = Some(task.clone());
                 self.outputs.task_running(task);
             }
             _ => {}

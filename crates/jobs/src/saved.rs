@@ -17,7 +17,12 @@ pub const BLOCK: u64 = 128;
 pub struct Saved {
     pub summary: Summary,
     pub blocks: BTreeMap<u64, Block>,
+    /// By the number of their block.
+    pub attempts: BTreeMap<u64, BlockAttempts>,
 }
+
+/// For each run of a block's indices that has had an attempt and has not succeeded: the number of its present or next one.
+pub type BlockAttempts = Vec<(Range<u64>, u32)>;
 
 #[derive(Debug, Clone)]
 pub struct Changes {
@@ -26,6 +31,8 @@ pub struct Changes {
     pub summary: Summary,
     /// The blocks that have changed, by number. `None` deletes one.
     pub blocks: Vec<(u64, Option<Block>)>,
+    /// The attempts of those blocks, where the store must hear of them. Empty ones are deleted.
+    pub attempts: Vec<(u64, BlockAttempts)>,
 }
 
 /// A time is microseconds since the Unix epoch.

@@ -6,14 +6,17 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use offerd_client::{
-    Demand, DemandId, Error, Framework, ImageLookup, Invalid, LaunchId, Offer, Reason, Status,
-    TaskSpec, TaskState, TaskUpdate, Time,
+    Demand, DemandId, Error, Framework, ImageLookup, Invalid, Items, LaunchId, Offer, Reason,
+    Status, TaskSpec, TaskState, TaskUpdate, Time,
 };
+
+use offerd_model::limits;
 
 use crate::Job;
 use crate::batch::{Batch, Consequence};
 use crate::excluded_agents::ExcludedAgents;
 use crate::explain_timer::ExplainTimer;
+use crate::template::Template;
 use crate::unreachable::UnreachableAttempts;
 
 /// The most bytes that the tasks of one accept take up. It is well within the limit on a message.
@@ -69,6 +72,7 @@ impl Session for Framework {
 #[derive(Debug)]
 pub struct Scheduler {
     pub(crate) job: Job,
+    pub(crate) template: Template,
     /// The demand as it was last stated.
     demand: Demand,
     pub(crate) batch: Batch,
@@ -103,13 +107,10 @@ impl Scheduler {
 
     /// For a stored job. If that fails [`admit`], the caller must call [`Scheduler::refuse`].
     pub(crate) fn unchecked(job: Job, now: Time) -> Self {
-        let mut demand = job.demand();
-        // This differs from any real count, so the demand is stated even if all its tasks were launched under an earlier
-        // master. The allocator needs it to tell where a paused task could start again.
-        demand.count = None;
         Self {
-            demand,
-            batch: Batch::new(job.count, job.retries, job.placement.gang.is_some()),
+            demand: unstated_demand(&job),
+            template: Template::default(),
+            batch: Batch::new(&job),
             patience: job.give_up_after,
             launched: 0,
             paused: BTreeSet::new(),
@@ -120,6 +121,32 @@ impl Scheduler {
             ends: Vec::new(),
             job,
         }
+    }
+
+    /// Gives the job its list, if that suits it.
+    pub(crate) fn set_items(&mut self, items: Items) -> Result<(), Invalid> {
+        self.template.items = Some(items);
+        admit_with(&self.job, &self.template).inspect_err(|_| self.template.items = None)
+    }
+
+    /// Runs again the tasks that have failed, while others are under way. From now on tasks are made from `job`.
+    pub(crate) fn retry(&mut self, job: Job) -> Result<(), Invalid> {
+        admit_with(&job, &self.template)?;
+        (self.demand, self.job) = (unstated_demand(&job), job);
+        self.batch.reopen();
+        Ok(())
+    }
+
+    /// Fails every task that has not been launched.
+    pub(crate) fn fail_rest(
+        &mut self,
+        reason: Reason,
+        why: String,
+        session: &mut impl Session,
+        date: Time,
+    ) {
+        self.batch.fail_rest(Status::new(TaskState::Failed, date).because(reason, why));
+        session.withdraw_demand(&self.demand.id);
     }
 
     /// Whether the job has ended. If it was stopped, it may still have tasks, which its teardown kills.
@@ -180,7 +207,9 @@ impl Scheduler {
         self.explain_timer.note_offers(now);
         let (together, most) = match self.job.placement.gang {
             Some(_) => (offers.len().max(1), u64::MAX),
-            None => (1, (ACCEPT_BYTES / self.job.task.size()).max(1) as u64),
+            None => {
+                (1, (ACCEPT_BYTES / self.template.largest_task(&self.job).size()).max(1) as u64)
+            }
         };
         for offers in offers.chunks(together) {
             // To decline one offer of a gang is to decline them all.
@@ -222,11 +251,7 @@ impl Scheduler {
             Ok(image) => {
                 (self.demand.image, self.job.task.image) = (Some(image.clone()), Some(image))
             }
-            Err(why) => {
-                self.batch
-                    .fail_rest(Status::new(TaskState::Failed, date).because(Reason::BadImage, why));
-                session.withdraw_demand(&self.demand.id);
-            }
+            Err(why) => self.fail_rest(Reason::BadImage, why, session, date),
         }
     }
 
@@ -261,9 +286,9 @@ impl Scheduler {
     ) -> Result<(), Error> {
         let next = |_| {
             self.give_up(session, now);
-            self.batch
-                .launch(|index| self.excluded.excludes_retry(index, &offers[0].agent, now))
-                .map(|index| self.job.task.clone().with_index(index))
+            let is_excluded = |index| self.excluded.excludes_retry(index, &offers[0].agent, now);
+            let index = self.batch.launch(is_excluded)?;
+            Some(self.template.task(&self.job, index, self.batch.attempt_of(index)))
         };
         let tasks: Vec<_> = (0..most).map_while(next).collect();
         self.launched += tasks.len() as u64;
@@ -326,19 +351,48 @@ pub(crate) fn kill_all(session: &mut impl Session, grace: Option<Duration>) {
     }
 }
 
-/// The rules that a job must meet to start tasks.
-pub(crate) fn admit(job: &Job) -> Result<(), Invalid> {
-    job.task.validate()?;
-    job.demand().validate()?;
-    check_gang(job)
+/// The count differs from any real one, so the demand is stated even if all its tasks were launched under an earlier
+/// master. The allocator needs it to tell where a paused task could start again.
+fn unstated_demand(job: &Job) -> Demand {
+    let mut demand = job.demand();
+    demand.count = None;
+    demand
 }
 
-fn check_gang(job: &Job) -> Result<(), Invalid> {
+/// The rules that a job must meet to start tasks.
+pub(crate) fn admit(job: &Job) -> Result<(), Invalid> {
+    admit_with(job, &Template::default())
+}
+
+fn admit_with(job: &Job, template: &Template) -> Result<(), Invalid> {
+    template.check(job)?;
+    job.demand().validate()?;
+    let problem = if job.indices.as_ref().is_some_and(|indices| indices.count() != job.count) {
+        "a job must have as many indices as tasks".into()
+    } else if job.max_running == Some(0) || job.max_fails == Some(0) {
+        "a limit of 0 on running or failed tasks would let nothing run: leave it out for no limit"
+            .into()
+    } else if job.dependencies().count() > limits::DEPENDENCIES {
+        format!("a job can wait for {} others", limits::DEPENDENCIES)
+    } else {
+        return check_gang(job, template);
+    };
+    Err(Invalid::new(problem))
+}
+
+fn check_gang(job: &Job, template: &Template) -> Result<(), Invalid> {
+    // The variables that every task is given are small, and are left out so that no stored gang is refused for them.
+    let task_bytes = || {
+        if template.items.is_some() { template.largest_task(job).size() } else { job.task.size() }
+    };
     match job.placement.gang {
+        Some(_) if job.max_running.is_some_and(|most| most < job.count) => {
+            Err(Invalid::new("the tasks of a gang all run at once: leave out --max-running"))
+        }
         Some(size) if u64::from(size) != job.count => {
             Err(Invalid::new("a gang must be all the tasks of its job"))
         }
-        Some(size) if size as usize * job.task.size() > ACCEPT_BYTES => Err(Invalid::new(format!(
+        Some(size) if size as usize * task_bytes() > ACCEPT_BYTES => Err(Invalid::new(format!(
             "the commands and variables of a gang can have {} MiB together: use fewer tasks or variables",
             ACCEPT_BYTES >> 20
         ))),

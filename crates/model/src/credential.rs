@@ -1,6 +1,7 @@
 //! Credentials: what the holder of a token may do.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -39,13 +40,24 @@ record! {
         /// The Unix users that a team's tasks may run as. The first is the default. An empty list
         /// allows only `nobody`.
         pub users: Vec<String>,
+        /// How long it lasts. `None` is until it is revoked.
+        pub expires_after: Option<Duration>,
+        /// Whether a team's credential can stop and retry only what it has itself submitted.
+        pub own_jobs_only: bool,
     }
 }
 
 impl CredentialSpec {
     /// One that names no roles or users.
     pub fn new(name: impl Into<String>, kind: CredentialKind) -> Self {
-        Self { name: name.into(), kind, roles: Vec::new(), users: Vec::new() }
+        Self {
+            name: name.into(),
+            kind,
+            roles: Vec::new(),
+            users: Vec::new(),
+            expires_after: None,
+            own_jobs_only: false,
+        }
     }
 
     /// Checks what the master would check.
@@ -73,6 +85,12 @@ impl CredentialSpec {
             Operator | Join | ReadOnly if !self.users.is_empty() => {
                 "such a credential has no users: leave them out"
             }
+            Operator | Join | ReadOnly if self.own_jobs_only => {
+                "only a team's credential can be kept to its own jobs"
+            }
+            _ if self.expires_after == Some(Duration::ZERO) => {
+                "it would expire at once: give it some time, as 30d"
+            }
             _ => return Ok(()),
         };
         Err(Invalid::new(problem))
@@ -96,6 +114,10 @@ record! {
         /// When it was revoked. A revoked credential is listed only while the master needs to
         /// remember it in order to refuse someone.
         pub revoked_at: Option<Time>,
+        /// When it ends, or has. An expired credential is listed until it is revoked or made anew.
+        pub expires_at: Option<Time>,
+        /// See [`CredentialSpec::own_jobs_only`].
+        pub own_jobs_only: bool,
     }
 }
 

@@ -55,6 +55,10 @@ coded_enum! {
         Image = (20, "image"),
         /// A volume that it names is missing, is on an agent that is out of service, or has another writer.
         Volume = (21, "volume"),
+        /// It is a job that waits for other jobs to end.
+        Dependency = (22, "dependency"),
+        /// It is a job that has as many tasks under way as it may.
+        MaxRunning = (23, "max_running"),
     }
 }
 

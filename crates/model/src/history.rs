@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::explanation::Wait;
-use crate::{FrameworkId, Reason, RoleName, Status, TaskRecord, Time};
+use crate::{FrameworkId, JobId, Reason, RoleName, Status, TaskRecord, Time};
 
 /// One thing that has happened, or for a task that is under way, what has so far.
 #[derive(Debug, Clone, PartialEq)]
@@ -65,12 +65,53 @@ impl Hours {
     }
 }
 
+coded_enum! {
+    /// What each [`Account`] is of.
+    #[derive(Default)]
+    pub enum Grouping {
+        /// A role, without the roles beneath it.
+        #[default]
+        OwnRole = (0, "own-role"),
+        /// A role, with them.
+        Role = (1, "role"),
+        /// A credential.
+        Person = (2, "person"),
+        /// A job, or a framework.
+        Job = (3, "job"),
+    }
+}
+
+record! {
+    /// Which part of the history to sum up, and how.
+    #[derive(Default)]
+    pub struct AccountQuery from AccountQueryParts {
+        /// What was under way then counts by its part after it. `None` is all that the history has.
+        pub since: Option<Time>,
+        /// What was under way then counts by its part before it.
+        pub until: Option<Time>,
+        /// Only this job.
+        pub job: Option<JobId>,
+        /// What each account is of.
+        pub grouping: Grouping,
+    }
+}
+
 record! {
     /// What one role or job had and met with over a stretch of time.
     #[derive(Serialize)]
     pub struct Account from AccountParts {
-        /// The role. Its figures leave out its children's.
+        /// The role. Its figures leave out its children's, unless the grouping is [`Grouping::Role`]. For a person it is
+        /// one of their roles.
         pub name: RoleName,
+        /// If the grouping is by person or job: the name of the credential.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub person: Option<String>,
+        /// If it is by job: the id of the job, or of the framework if that is no detached job.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub job: Option<String>,
+        /// The name of that job's tasks.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub job_name: Option<String>,
         /// Its attempts of tasks, with those that are under way.
         pub tasks: u64,
         /// What they held, with what they borrowed.

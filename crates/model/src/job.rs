@@ -5,10 +5,11 @@ use std::time::Duration;
 use offerd_resources::Resources;
 use serde::Serialize;
 
+use crate::artifacts::{Input, Keep};
 use crate::explanation::ExpectedStart;
 use crate::{
-    Classes, Demand, FrameworkId, Image, JobId, Mount, Placement, RoleName, Status, TaskSpec, Time,
-    VolumeMount,
+    Classes, Demand, FilesId, FrameworkId, Image, IndexSet, JobId, Mount, Placement, RoleName,
+    Status, TaskSpec, Time, VolumeMount,
 };
 
 record! {
@@ -34,6 +35,25 @@ record! {
         /// The master sets it, from the credential that submits a detached job.
         #[doc(hidden)]
         pub submitted_by: Option<String>,
+        /// Its indices, of which there must be `count`. `None` is those from 0.
+        pub indices: Option<IndexSet>,
+        /// An uploaded list with an item for each index. A task has its item in `OFFERD_ITEM`, and in place of each `{}`
+        /// in its command.
+        pub items: Option<FilesId>,
+        /// The most tasks that are under way at once.
+        pub max_running: Option<u64>,
+        /// It starts no more tasks once this many have failed for good.
+        pub max_fails: Option<u64>,
+        /// Jobs that must succeed before it starts. Those of its task's inputs must too. It fails if one does not.
+        pub after: Vec<JobId>,
+        /// Jobs that must end, in any way, before it starts.
+        pub after_any: Vec<JobId>,
+        /// The master sets it to the size of the list.
+        #[doc(hidden)]
+        pub item_bytes: u64,
+        /// The master sets it to the role whose quota pays for the outputs.
+        #[doc(hidden)]
+        pub quota_role: Option<RoleName>,
     }
 }
 
@@ -50,7 +70,48 @@ impl JobSpec {
             placement: Placement::default(),
             give_up_after: None,
             submitted_by: None,
+            indices: None,
+            items: None,
+            max_running: None,
+            max_fails: None,
+            after: Vec::new(),
+            after_any: Vec::new(),
+            item_bytes: 0,
+            quota_role: None,
         }
+    }
+
+    /// Runs only these indices. It sets the count too.
+    pub fn set_indices(&mut self, indices: IndexSet) {
+        (self.count, self.indices) = (indices.count(), Some(indices));
+    }
+
+    /// The jobs that it waits for, each with whether that must succeed.
+    #[doc(hidden)]
+    pub fn dependencies(&self) -> impl Iterator<Item = (JobId, bool)> {
+        let inputs = self.task.inputs.iter().map(|input| &input.job);
+        let strict = self.after.iter().chain(inputs).map(|&job| (job, true));
+        strict.chain(self.after_any.iter().map(|&job| (job, false)))
+    }
+
+    /// Whether it uses what only a job that is handed to the cluster can.
+    pub fn must_be_detached(&self) -> bool {
+        !self.task.keep.is_empty() || self.dependencies().next().is_some()
+    }
+
+    /// Whether it has a field, outside its task, that a master of release 0.2 would ignore.
+    #[doc(hidden)]
+    pub fn is_sweep_or_step(&self) -> bool {
+        self.indices.is_some()
+            || self.items.is_some()
+            || self.max_running.or(self.max_fails).is_some()
+            || self.dependencies().next().is_some()
+    }
+
+    /// Every uploaded archive that it needs.
+    #[doc(hidden)]
+    pub fn all_files(&self) -> impl Iterator<Item = &FilesId> {
+        self.task.all_files().chain(&self.items)
     }
 
     /// The demand for one launch of each task.
@@ -66,6 +127,14 @@ impl JobSpec {
             retries: _,
             give_up_after: _,
             submitted_by: _,
+            indices: _,
+            items: _,
+            max_running: _,
+            max_fails: _,
+            after: _,
+            after_any: _,
+            item_bytes: _,
+            quota_role: _,
         } = self;
         let id = "tasks".parse().expect("it is a word");
         Demand {
@@ -74,6 +143,32 @@ impl JobSpec {
             placement: placement.clone(),
             ..Demand::counted(id, shape.clone(), *count).for_tasks_like(task)
         }
+    }
+}
+
+record! {
+    /// What to change for the tasks that a job has yet to start, when it is retried.
+    #[derive(Default)]
+    pub struct JobChanges from JobChangesParts {
+        /// Uploaded files to add to each sandbox. They replace those of the same names.
+        pub files: Option<FilesId>,
+        /// Amounts that replace those in the shape, for the kinds that are named.
+        pub resources: Resources,
+        /// A new timeout.
+        pub timeout: Option<Duration>,
+    }
+}
+
+impl JobChanges {
+    /// The job as it is with these changes.
+    #[doc(hidden)]
+    pub fn applied_to(&self, job: &JobSpec) -> JobSpec {
+        let mut job = job.clone();
+        job.task.more_files.retain(|files| Some(files) != self.files.as_ref());
+        job.task.more_files.extend(self.files.clone());
+        job.shape = job.shape.overridden_by(&self.resources);
+        job.task.timeout = self.timeout.or(job.task.timeout);
+        job
     }
 }
 
@@ -155,5 +250,22 @@ record! {
         pub volumes: Vec<VolumeMount>,
         /// The paths of the host that its containers mount.
         pub mounts: Vec<Mount>,
+        /// Its indices, unless they are those from 0.
+        pub indices: Option<IndexSet>,
+        /// The most tasks that are under way at once.
+        pub max_running: Option<u64>,
+        /// It starts no more tasks once this many have failed for good.
+        pub max_fails: Option<u64>,
+        /// The jobs that must succeed before it starts, apart from those of its inputs.
+        pub after: Vec<JobId>,
+        /// The jobs that must end before it starts.
+        pub after_any: Vec<JobId>,
+        /// Those of all these that it still waits for.
+        pub waits_for: Vec<JobId>,
+        /// The outputs of other jobs that its tasks are given.
+        pub inputs: Vec<Input>,
+        /// What is kept of each task.
+        #[serde(flatten)]
+        pub keep: Keep,
     }
 }

@@ -10,6 +10,7 @@
 mod macros;
 
 pub mod agent;
+pub mod artifacts;
 mod capabilities;
 mod class;
 pub mod constraint;
@@ -26,6 +27,7 @@ pub mod gap;
 pub mod history;
 mod ids;
 mod image;
+mod index_set;
 pub mod job;
 mod lending;
 pub mod limits;
@@ -57,6 +59,7 @@ pub use drain::{DrainPlan, DrainPlanParts};
 pub use error::Invalid;
 pub use ids::{FilesId, FrameworkId, JobId, LaunchId, OfferId, TaskId, Term, VolumeId};
 pub use image::{Digest, Image, Registry};
+pub use index_set::IndexSet;
 pub use lending::{Lending, LendingParts, LendingState, Lends, LendsCases};
 pub use mount::{Mount, MountParts, VolumeMount, VolumeMountParts};
 #[doc(hidden)]
@@ -69,7 +72,7 @@ pub use output::{OutputChunk, OutputChunkParts, OutputPosition, OutputPositionPa
 pub use placement::{Placement, PlacementParts, Strategy, StrategyCases};
 pub use role::{RoleChange, RoleChangeParts, RolePolicy, Weight};
 pub use settings::{SettingKey, Settings};
-pub use spec::{Capability, Preemption, TaskSpec, TaskSpecParts};
+pub use spec::{Capability, Preemption, TaskSpec, TaskSpecParts, TerminalSize};
 pub use status::{Reason, Status, StatusParts, TaskState};
 pub use task::{Pauses, PausesParts, TaskRecord, TaskRecordParts, TaskUpdate, TaskUpdateParts};
 pub use time::{

@@ -150,20 +150,54 @@ pub const ENDED_JOB_BYTES: usize = 64 << 20;
 /// Times that one job can be run again. Each adds a framework to its record.
 pub const JOB_RERUNS: usize = 100;
 
-/// Bytes in the files of one task, compressed. They go through the store, which may be etcd.
+/// Separate runs in the indices of one job. Every listing of the job has them.
+pub const INDEX_RUNS: usize = 10_000;
+
+/// Jobs that one job waits for.
+pub const DEPENDENCIES: usize = 1000;
+
+/// Bytes in a job's list of items. The master has it in memory while the job is under way, as a part of [`JOB_BYTES`].
+pub const LIST_BYTES: usize = 100 << 20;
+
+/// Bytes in one item. Linux refuses an argument over 128 KiB.
+pub const ITEM_BYTES: usize = 64 << 10;
+
+/// Patterns that name the outputs of one task. They are in its record.
+pub const OUTPUT_PATTERNS: usize = 64;
+
+/// Bytes in one such pattern, or in the path of a checkpoint or an input.
+pub const SANDBOX_PATH_BYTES: usize = 1 << 10;
+
+/// Files and folders in the outputs or the checkpoint of one task. Their names are in memory while they are copied.
+pub const RESULT_ENTRIES: usize = 1_000_000;
+
+/// Bytes of the master's memory for outputs and checkpoints on their way to the artifact store. Further ones wait.
+pub const UPLOAD_MEMORY: usize = 192 << 20;
+
+/// How long an agent tries to store a checkpoint, or the outputs of a task that has been revoked meanwhile. Whoever is
+/// owed the room waits for that.
+pub const SAVE_TIME: Duration = Duration::from_secs(600);
+
+/// Bytes in the files of one task when unpacked, if the artifact store takes large ones. Each task gets a copy.
+pub const LARGE_FILES_BYTES: u64 = 4 << 30;
+
+/// Files and folders among them.
+pub const LARGE_FILES_ENTRIES: usize = 100_000;
+
+/// Bytes in one artifact, compressed if it is `--file`, that is kept in the cluster's own store, which may be etcd.
 pub const FILES_BYTES: usize = 16 << 20;
 
-/// Bytes in those files when unpacked. Each task gets a copy.
+/// Bytes in such files when unpacked.
 pub const FILES_UNPACKED_BYTES: u64 = 256 << 20;
 
 /// Files and folders among them.
 pub const FILES_ENTRIES: usize = 10_000;
 
-/// Bytes in all the files that a cluster keeps. A backup holds them. A role may have half of what the other roles
+/// Bytes in all the artifacts in the cluster's own store. A backup holds them. A role may have half of what the other roles
 /// leave of this.
 pub const ALL_FILES_BYTES: usize = 256 << 20;
 
-/// Uploads of files under way, each of which is in memory. The rest wait, and a team has one at a time.
+/// Uploads of files under way, each of which has up to 16 MiB in memory. The rest wait, and a team has one at a time.
 pub const UPLOADS: usize = 4;
 
 /// Bytes of a task's command that the history keeps.

@@ -28,11 +28,15 @@ pub enum SettingKey {
     RevokeUnder,
     /// [`Settings::max_wait`].
     MaxWait,
+    /// [`Settings::artifact_age`].
+    ArtifactAge,
+    /// [`Settings::artifact_quota`].
+    ArtifactQuota,
 }
 
 impl SettingKey {
     /// Every setting, in the order of a listing.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 12] = [
         Self::RevokeAfter,
         Self::OfferTimeout,
         Self::FairResources,
@@ -43,6 +47,8 @@ impl SettingKey {
         Self::FairHalfLife,
         Self::RevokeUnder,
         Self::MaxWait,
+        Self::ArtifactAge,
+        Self::ArtifactQuota,
     ];
 
     /// The key as operators type it.
@@ -58,6 +64,8 @@ impl SettingKey {
             Self::FairHalfLife => "fair-half-life",
             Self::RevokeUnder => "revoke-under",
             Self::MaxWait => "max-wait",
+            Self::ArtifactAge => "artifact-age",
+            Self::ArtifactQuota => "artifact-quota",
         }
     }
 
@@ -74,6 +82,8 @@ impl SettingKey {
             Self::FairHalfLife => "how long past use takes to count half as much against a role",
             Self::RevokeUnder => "how long a task is so new that it is revoked, whatever it loses",
             Self::MaxWait => "the longest that a claim waits for tasks that would lose work",
+            Self::ArtifactAge => "how long a job's outputs and checkpoints stay after its end",
+            Self::ArtifactQuota => "the most that each role keeps in the artifact store",
         }
     }
 }
@@ -113,6 +123,10 @@ pub struct Settings {
     pub revoke_under: Duration,
     /// The longest that a claim waits for tasks that would lose their work.
     pub max_wait: Duration,
+    /// How long a job's outputs and checkpoints stay after its end.
+    pub artifact_age: Duration,
+    /// The most bytes that each role keeps in the artifact store.
+    pub artifact_quota: u64,
 }
 
 impl Default for Settings {
@@ -128,6 +142,8 @@ impl Default for Settings {
             fair_half_life: None,
             revoke_under: Duration::from_secs(60),
             max_wait: Duration::from_hours(12),
+            artifact_age: Duration::from_hours(30 * 24),
+            artifact_quota: 100 << 30,
         }
     }
 }
@@ -139,6 +155,8 @@ impl Settings {
             SettingKey::RevokeAfter => format_duration(self.revoke_after),
             SettingKey::RevokeUnder => format_duration(self.revoke_under),
             SettingKey::MaxWait => format_duration(self.max_wait),
+            SettingKey::ArtifactAge => format_duration(self.artifact_age),
+            SettingKey::ArtifactQuota => Kind::DISK.format_amount(self.artifact_quota),
             SettingKey::OfferTimeout => format_duration(self.offer_timeout),
             SettingKey::BalanceDelay => format_duration(self.balance_delay),
             SettingKey::AgentTimeout => format_duration(self.agent_timeout),
@@ -165,7 +183,9 @@ impl Settings {
             | SettingKey::RevokeUnder
             | SettingKey::MaxWait
             | SettingKey::BalanceDelay
+            | SettingKey::ArtifactQuota
             | SettingKey::FairResources => None,
+            SettingKey::ArtifactAge => at_least(changed.artifact_age, Duration::from_secs(1)),
             SettingKey::OfferTimeout => at_least(changed.offer_timeout, Duration::from_millis(100)),
             SettingKey::AgentTimeout => at_least(changed.agent_timeout, Duration::from_secs(1)),
             SettingKey::HistoryAge => at_least(changed.history_age, Duration::from_secs(1)),
@@ -190,6 +210,8 @@ impl Settings {
             SettingKey::RevokeAfter => self.revoke_after = parse_duration(value)?,
             SettingKey::RevokeUnder => self.revoke_under = parse_duration(value)?,
             SettingKey::MaxWait => self.max_wait = parse_duration(value)?,
+            SettingKey::ArtifactAge => self.artifact_age = parse_duration(value)?,
+            SettingKey::ArtifactQuota => self.artifact_quota = Kind::DISK.parse_amount(value)?,
             SettingKey::OfferTimeout => self.offer_timeout = parse_duration(value)?,
             SettingKey::BalanceDelay => self.balance_delay = parse_duration(value)?,
             SettingKey::AgentTimeout => self.agent_timeout = parse_duration(value)?,
@@ -245,6 +267,8 @@ mod tests {
             "7d",
             "0s",
             "3h",
+            "2d",
+            "1TiB",
         ]) {
             changed.set(key, value).unwrap();
             assert_ne!(changed.get(key), Settings::default().get(key));

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use offerd_resources::Resources;
 
+use crate::artifacts::{Input, Keep, check_in_sandbox};
 use crate::demand::check_shape;
 use crate::names::check_label;
 use crate::secret::SecretUse;
-use crate::{Capabilities, FilesId, Image, Invalid, Lends, Mount, VolumeMount, limits};
+use crate::{Capabilities, FilesId, Image, Invalid, JobId, Lends, Mount, VolumeMount, limits};
 
 coded_enum! {
     /// What stopping a task costs, and so how it gives way when another is owed its room.
@@ -76,7 +77,32 @@ record! {
         pub volumes: Vec<VolumeMount>,
         /// The secrets of its role that it is given.
         pub secrets: Vec<SecretUse>,
+        /// The detached job that it is of. Only the master sets this.
+        #[doc(hidden)]
+        pub job: Option<JobId>,
+        /// Which attempt at its index it is, from 1. It is 0 if its framework does not count them.
+        pub attempt: u32,
+        /// More files for its sandbox. Each archive replaces the files of the same names in those before it. One that
+        /// is over 16 MiB must be named here, and not in `files`.
+        pub more_files: Vec<FilesId>,
+        /// Its outputs and its checkpoint. Only the task of a detached job can have them.
+        pub keep: Keep,
+        /// The outputs of other jobs that it is given. Only the task of a detached job can have them.
+        pub inputs: Vec<Input>,
+        /// Whether its standard input stays open for a client to write to. Otherwise it is empty.
+        pub has_input: bool,
+        /// Gives it a terminal of this size. All that it prints is then its standard output.
+        pub terminal: Option<TerminalSize>,
     }
+}
+
+/// The size of a terminal, in characters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TerminalSize {
+    /// Its height.
+    pub rows: u16,
+    /// Its width.
+    pub columns: u16,
 }
 
 capabilities! {
@@ -87,6 +113,8 @@ capabilities! {
     ContainerGpus = ("container-gpus", "give GPUs to a container"),
     Volumes = ("volumes", "keep volumes"),
     Secrets = ("secrets", "give secrets to a task"),
+    Artifacts = ("artifacts", "use the artifact store"),
+    Streams = ("streams", "connect a client to a task"),
 }
 
 impl TaskSpec {
@@ -140,6 +168,13 @@ impl TaskSpec {
             mounts: Vec::new(),
             volumes: Vec::new(),
             secrets: Vec::new(),
+            job: None,
+            attempt: 0,
+            more_files: Vec::new(),
+            keep: Keep::default(),
+            inputs: Vec::new(),
+            has_input: false,
+            terminal: None,
         }
     }
 
@@ -176,6 +211,11 @@ impl TaskSpec {
             image,
             volumes,
             secrets,
+            more_files,
+            keep,
+            inputs,
+            has_input,
+            terminal,
             // These come only with an image.
             skip_entrypoint: _,
             mounts: _,
@@ -195,6 +235,8 @@ impl TaskSpec {
             user_is_default: _,
             priority: _,
             preemption: _,
+            job: _,
+            attempt: _,
             // Every agent that lends heeds the first, and every agent that has cgroups the second.
             lends: _,
             cap_cpus: _,
@@ -205,6 +247,11 @@ impl TaskSpec {
             (Capability::Containers, image.is_some()),
             (Capability::Volumes, !volumes.is_empty()),
             (Capability::Secrets, !secrets.is_empty()),
+            (
+                Capability::Artifacts,
+                !(more_files.is_empty() && keep.is_empty() && inputs.is_empty()),
+            ),
+            (Capability::Streams, *has_input || terminal.is_some()),
         ];
         needs.into_iter().filter_map(|(need, is_needed)| is_needed.then_some(need)).collect()
     }
@@ -216,6 +263,7 @@ impl TaskSpec {
         self.resources.as_ref().map_or(Ok(()), check_shape)?;
         self.lends.validate()?;
         self.check_mounts()?;
+        self.check_artifacts()?;
         let has_own_command = self.image.is_some() && !self.skip_entrypoint;
         if self.command.first().map_or(!has_own_command, String::is_empty) {
             return Err(Invalid::new("the command is empty: name a program"));
@@ -263,6 +311,26 @@ impl TaskSpec {
         Ok(())
     }
 
+    fn check_artifacts(&self) -> Result<(), Invalid> {
+        self.keep.validate()?;
+        if self.inputs.len() > limits::DEPENDENCIES
+            || self.more_files.len() > limits::JOB_RERUNS + 1
+        {
+            return Err(Invalid::new(format!(
+                "a task can have the outputs of {} jobs, and {} archives of files",
+                limits::DEPENDENCIES,
+                limits::JOB_RERUNS + 1
+            )));
+        }
+        self.inputs.iter().try_for_each(|input| check_in_sandbox(&input.folder))
+    }
+
+    /// Every archive of files that goes into its sandbox, in order.
+    #[doc(hidden)]
+    pub fn all_files(&self) -> impl Iterator<Item = &FilesId> {
+        self.files.iter().chain(&self.more_files)
+    }
+
     fn check_mounts(&self) -> Result<(), Invalid> {
         if self.image.is_none() && (!self.mounts.is_empty() || self.skip_entrypoint) {
             return Err(Invalid::new(
@@ -297,6 +365,7 @@ impl TaskSpec {
     pub fn size(&self) -> usize {
         const OTHER_FIELDS: usize = 2048;
         let names = usize::from(self.image.is_some()) * 2 + self.volumes.len() + self.secrets.len();
+        let names = names + self.more_files.len() + self.inputs.len();
         let lists = self.ports.len() * size_of::<u32>() + names * 2 * limits::NAME_BYTES;
         self.command_bytes() + lists + OTHER_FIELDS
     }
@@ -311,6 +380,8 @@ impl TaskSpec {
         let variables = self.env.iter().flat_map(|(key, value)| [key, value]);
         let secrets = self.secrets.iter().map(|secret| &secret.variable);
         let paths = self.mount_places().chain(self.mounts.iter().map(|mount| &mount.source));
+        let kept = self.keep.outputs.iter().chain(&self.keep.checkpoint);
+        let paths = paths.chain(kept).chain(self.inputs.iter().map(|input| &input.folder));
         self.command.iter().chain(variables).chain(secrets).chain(paths).chain(&self.cwd)
     }
 }

@@ -96,6 +96,14 @@ coded_enum! {
         PullFailed = (27, "pull_failed"),
         /// Its role has no secret that it names, or the secret cannot be given to it.
         BadSecret = (28, "bad_secret"),
+        /// Its program succeeded, but one of its outputs is missing or cannot be stored.
+        BadOutput = (29, "bad_output"),
+        /// Its program succeeded, but its role's quota has no room for its outputs.
+        OverQuota = (30, "over_quota"),
+        /// The outputs of another job, or its own job's list, are gone or damaged.
+        BadInput = (31, "bad_input"),
+        /// A job that had to succeed first did not.
+        Dependency = (32, "dependency"),
     }
 }
 
@@ -156,6 +164,16 @@ impl Status {
     /// Whether the task is starting, and waits for its image to be pulled. The message says how far that has come.
     pub fn is_pulling(&self) -> bool {
         self.state == TaskState::Starting && self.message.starts_with(Self::PULLING)
+    }
+
+    /// How the message of a task begins while its agent stores its outputs, and while it stores its checkpoint.
+    #[doc(hidden)]
+    pub const STORING: [&str; 2] = ["storing its outputs", "saving its checkpoint"];
+
+    /// Whether its processes have ended, and its agent is storing its outputs or its checkpoint.
+    pub fn is_storing(&self) -> bool {
+        !self.state.is_terminal()
+            && Self::STORING.iter().any(|start| self.message.starts_with(start))
     }
 
     /// A status with no reason and no details.

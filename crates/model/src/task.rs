@@ -2,10 +2,11 @@ use std::time::Duration;
 
 use offerd_resources::Resources;
 
+use crate::artifacts::Keep;
 use crate::volume::MountedVolume;
 use crate::{
-    AgentName, Class, Classes, DemandId, FrameworkId, Image, Label, LaunchId, Lends, Preemption,
-    RoleName, Status, TaskId, Time,
+    AgentName, Class, Classes, DemandId, FrameworkId, Image, JobId, Label, LaunchId, Lends,
+    Preemption, RoleName, Status, TaskId, Time,
 };
 
 record! {
@@ -83,6 +84,13 @@ record! {
         pub image: Option<Image>,
         /// Its volumes.
         pub volumes: Vec<MountedVolume>,
+        /// The detached job that it is of.
+        pub job: Option<JobId>,
+        /// Which attempt at its index it is, from 1. It is 0 if its framework does not count them.
+        pub attempt: u32,
+        /// What its agent is to store when it ends.
+        #[serde(skip)]
+        pub keep: Option<Box<Keep>>,
     }
 }
 

@@ -321,16 +321,19 @@ record! {
         pub since: Option<Time>,
         /// Only those of this job, with all that the history has.
         pub job: Option<JobId>,
+        /// Only those that the credential of this name has submitted.
+        pub submitted_by: Option<String>,
     }
 }
 
 impl TaskFilter {
-    /// By its role, agent and framework alone.
+    /// By its role, agent, framework and credential alone.
     #[doc(hidden)]
     pub fn chooses(&self, task: &TaskRecord) -> bool {
         self.role.as_ref().is_none_or(|role| *role == task.role)
             && self.agent.as_ref().is_none_or(|agent| *agent == task.agent)
             && self.framework.is_none_or(|framework| framework == task.framework)
+            && (self.submitted_by.is_none() || self.submitted_by == task.submitted_by)
     }
 }
 

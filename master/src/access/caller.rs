@@ -1,11 +1,12 @@
 //! The holder of one token, and the roles, users and agent that it may act for.
 
 use std::fmt::Display;
+use std::time::SystemTime;
 
 use offerd_model::credential::{CredentialView, Reach};
 use offerd_model::{AgentName, RoleName, TaskSpec};
 use tokio::sync::OwnedSemaphorePermit;
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::methods::Method;
@@ -54,6 +55,10 @@ impl Caller {
         self.credential.kind() == Kind::Operator
     }
 
+    pub(crate) fn is_for_own_jobs_only(&self) -> bool {
+        self.credential.is_for_own_jobs_only()
+    }
+
     /// Whether a master made the credential for its own access files.
     pub(crate) fn is_built_in(&self) -> bool {
         self.credential.is_built_in()
@@ -72,6 +77,21 @@ impl Caller {
         let own = Vec::from_iter(self.reach.roles().iter().map(RoleName::as_str)).join(", ");
         Err(self.denied(format_args!(
             "does not cover {subject}: its roles are {own} and those beneath"
+        )))
+    }
+
+    /// Fails if the caller may stop only its own work, and `subject` is not that. `owner` is the credential that submitted it.
+    pub(crate) fn check_own(
+        &self,
+        owner: Option<&str>,
+        subject: impl Display,
+    ) -> Result<(), Status> {
+        if !self.credential.is_for_own_jobs_only() || owner == Some(self.name()) {
+            return Ok(());
+        }
+        let owner = owner.unwrap_or("someone else");
+        Err(self.denied(format_args!(
+            "is only for its own jobs, and {subject} is of {owner}: ask them, or an operator"
         )))
     }
 
@@ -159,12 +179,29 @@ impl Caller {
         self.cut_off.is_cancelled()
     }
 
-    pub(super) fn until_cut_off(&self) -> WaitForCancellationFutureOwned {
-        self.cut_off.clone().cancelled_owned()
+    /// Waits until the credential is revoked or expires.
+    pub(super) fn until_cut_off(&self) -> impl Future<Output = ()> + use<> {
+        let (cut_off, expires_at) = (self.cut_off.clone(), self.credential.expires_at());
+        async move {
+            let Some(expires_at) = expires_at else { return cut_off.cancelled().await };
+            let left =
+                || Some(expires_at - SystemTime::now().into()).filter(|left| !left.is_zero());
+            while let Some(left) = left()
+                && tokio::time::timeout(left, cut_off.cancelled()).await.is_err()
+            {}
+            cut_off.cancel();
+        }
     }
 
-    /// What a caller whose credential has been revoked is told.
+    /// What a caller whose credential has been revoked or has expired is told.
     pub(super) fn revoked(&self) -> Status {
+        if let Some(at) = self.credential.expires_at().filter(|&at| at <= SystemTime::now().into())
+        {
+            let name = self.name();
+            return Status::unauthenticated(format!(
+                "the credential {name:?} expired at {at}: ask an operator for a new one"
+            ));
+        }
         Status::unauthenticated(format!(
             "the credential {:?} has been revoked: use an access file with another token",
             self.name()

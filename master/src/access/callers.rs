@@ -61,13 +61,17 @@ impl Callers {
         if self.by_hash.contains_key(hash) {
             return None;
         }
+        let write = records::put_credential(hash, &credential);
         self.insert(hash.into(), credential);
-        Some(self.write(hash))
+        Some(write)
     }
 
-    /// Adds a credential that an operator has asked for.
+    /// Adds a credential that an operator has asked for. It replaces one of the same name that has expired.
     pub(super) fn add_named(&mut self, hash: String, credential: Credential) -> Result<(), Status> {
-        let name = credential.name();
+        let (name, now) = (credential.name(), credential.created_at().unwrap_or_default());
+        if self.named(name).any(|old| old.has_expired(now)) {
+            self.remove_named(name);
+        }
         if Credential::BUILT_IN_NAMES.contains(&name) || self.by_name.contains_key(name) {
             return Err(Status::failed_precondition(format!(
                 "there is a credential {name:?} already: choose another name, or revoke that one first"
@@ -150,7 +154,7 @@ impl Callers {
 
     pub(super) fn take_changes(&mut self) -> Changes {
         let hashes = std::mem::take(&mut self.changed);
-        Changes { writes: hashes.iter().map(|hash| self.write(hash)).collect(), hashes }
+        Changes { writes: hashes.iter().flat_map(|hash| self.writes(hash)).collect(), hashes }
     }
 
     /// For changes that could not be stored. They come out of [`Callers::take_changes`] again.
@@ -186,8 +190,11 @@ impl Callers {
         self.by_name.get(name).into_iter().flatten().map(|hash| self.by_hash[hash].credential())
     }
 
-    fn write(&self, hash: &str) -> Write {
-        records::put_credential(hash, self.by_hash.get(hash).map(|caller| caller.credential()))
+    fn writes(&self, hash: &str) -> Vec<Write> {
+        match self.by_hash.get(hash) {
+            Some(caller) => vec![records::put_credential(hash, caller.credential())],
+            None => records::delete_credential(hash).into(),
+        }
     }
 
     /// The record of a revoked agent is needed only while some live join token is older than the revocation.

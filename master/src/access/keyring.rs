@@ -58,7 +58,11 @@ impl Keyring {
     pub(super) fn authenticate(&self, token: &str) -> Result<Arc<Caller>, Status> {
         let hash = sha256(token);
         match self.lock().callers.get(&hash) {
-            Some(caller) if caller.credential().is_live() => Ok(caller.clone()),
+            Some(caller)
+                if caller.credential().is_live() && !caller.credential().has_expired(now()) =>
+            {
+                Ok(caller.clone())
+            }
             Some(caller) => Err(caller.revoked()),
             None => Err(Status::unauthenticated(
                 "the master does not know this token, which is revoked or another cluster's: use an access file from its data folder or its operator",
@@ -71,7 +75,9 @@ impl Keyring {
         &self,
         spec: CredentialSpec,
     ) -> Result<(CredentialView, String), Status> {
-        let credential = Credential::from(spec).created(now());
+        let (now, lasts) = (now(), spec.expires_after);
+        let credential =
+            Credential::from(spec).created(now).expiring(lasts.map(|lasts| now + lasts));
         let view = credential.view();
         let token = self.issue(|callers, hash| callers.add_named(hash, credential)).await?;
         Ok((view, token))

@@ -6,4 +6,4 @@
 mod jobs;
 mod links;
 
-pub(crate) use self::jobs::{JobController, JobRequest, Jobs};
+pub(crate) use self::jobs::{JobController, JobRequest, JobWatcher, Jobs, read_list};

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use offerd_proto::{DEFAULT_PORT, MasterAddress};
 
 use crate::etcd::EtcdConfig;
+use crate::stores::ArtifactPlace;
 use crate::tls::TlsConfig;
 
 /// How to run a master.
@@ -24,6 +25,9 @@ pub struct Config {
     pub metrics_listen: Option<MasterAddress>,
     /// `None` uses the cluster's own authority.
     pub tls: Option<TlsConfig>,
+    /// Where to keep outputs, checkpoints and the files of tasks. `None` is a folder in the data folder, or with etcd
+    /// the cluster's own store, which takes nothing large.
+    pub artifacts: Option<ArtifactPlace>,
 }
 
 impl Config {
@@ -36,6 +40,7 @@ impl Config {
             etcd: None,
             metrics_listen: None,
             tls: None,
+            artifacts: None,
         }
     }
 }

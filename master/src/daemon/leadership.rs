@@ -78,7 +78,11 @@ impl Leadership {
         }
         let (driver_task, driver, cluster_writer) =
             Driver::new(term, contents.cluster, leader.clone(), history.clone(), events.clone());
-        let artifacts = Arc::new(ArtifactStore::new(store.clone(), contents.files));
+        let objects =
+            local.artifacts().map(|place| place.of_cluster(&contents.authority.cluster_id()));
+        let spool = local.data_dir().path("");
+        let artifacts =
+            Arc::new(ArtifactStore::new(store.clone(), objects, contents.artifacts, spool));
         let vault =
             Arc::new(Vault::new(store.clone(), local.secret_keys().clone(), contents.secrets));
         let (job_controller, jobs) = JobController::new(
@@ -97,6 +101,7 @@ impl Leadership {
         workers.spawn(events.clone().keep_writing(move || handle.settings()));
         workers.spawn(keyring.clone().keep_stored(store.clone()));
         workers.spawn(job_controller.run());
+        workers.spawn(jobs.clone().expire_results(artifacts.clone(), driver.clone()));
         let mut store_check = JoinSet::new();
         store_check.spawn(store.clone().watch());
 
@@ -212,7 +217,8 @@ mod tests {
         let status = watch::Sender::new(LeaderStatus::standalone(addresses.advertised().clone()));
         let data_dir = DataDir::create(folder.path()).unwrap();
         let store = Store::Embedded(data_dir.store());
-        let local = LocalMaster::new(data_dir, addresses, None, watch::Sender::default()).unwrap();
+        let local =
+            LocalMaster::new(data_dir, addresses, None, None, watch::Sender::default()).unwrap();
         let (contents, own) = (Contents::new().unwrap(), Credentials::new());
         let begin =
             Leadership::begin(store, contents, &own, status.subscribe(), &local, stream::pending());

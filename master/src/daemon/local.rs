@@ -11,7 +11,7 @@ use crate::high_water::HighWaterMark;
 use crate::history::Archives;
 use crate::monitoring::LeaderMetrics;
 use crate::secrets::SecretKeys;
-use crate::stores::DataDir;
+use crate::stores::{DataDir, ObjectPlace};
 use crate::tls::{Authority, Certificate, Trust};
 
 #[derive(Debug)]
@@ -22,6 +22,7 @@ pub(super) struct LocalMaster {
     addresses: Addresses,
     /// The operator's own certificate, if there is one.
     certificate: Option<Arc<Certificate>>,
+    artifacts: Option<ObjectPlace>,
     metrics: watch::Sender<Option<LeaderMetrics>>,
 }
 
@@ -30,15 +31,20 @@ impl LocalMaster {
         data_dir: DataDir,
         addresses: Addresses,
         certificate: Option<Arc<Certificate>>,
+        artifacts: Option<ObjectPlace>,
         metrics: watch::Sender<Option<LeaderMetrics>>,
     ) -> Result<Self, Error> {
         let (high_water, secret_keys) =
             (data_dir.high_water_mark(), SecretKeys::load(&data_dir.path(""))?);
-        Ok(Self { high_water, secret_keys, data_dir, addresses, certificate, metrics })
+        Ok(Self { high_water, secret_keys, data_dir, addresses, certificate, artifacts, metrics })
     }
 
     pub(super) fn secret_keys(&self) -> &SecretKeys {
         &self.secret_keys
+    }
+
+    pub(super) fn artifacts(&self) -> Option<&ObjectPlace> {
+        self.artifacts.as_ref()
     }
 
     pub(super) fn data_dir(&self) -> &DataDir {

@@ -41,11 +41,15 @@ pub(crate) struct Credential {
     roles: Vec<RoleName>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     users: Vec<String>,
-    /// Both times are microseconds since the Unix epoch.
+    /// The times are microseconds since the Unix epoch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     created_at: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     revoked_at: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    expires_at: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    own_jobs_only: bool,
 }
 
 fn role_names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<RoleName>, D::Error> {
@@ -64,6 +68,8 @@ impl Credential {
             users: Vec::new(),
             created_at: None,
             revoked_at: None,
+            expires_at: None,
+            own_jobs_only: false,
         }
     }
 
@@ -78,6 +84,10 @@ impl Credential {
 
     pub(crate) fn created(self, at: Time) -> Self {
         Self { created_at: Some(at.as_micros()), ..self }
+    }
+
+    pub(crate) fn expiring(self, at: Option<Time>) -> Self {
+        Self { expires_at: at.map(Time::as_micros), ..self }
     }
 
     /// A credential that was revoked before keeps the first date.
@@ -110,6 +120,23 @@ impl Credential {
         self.revoked_at.map(Time::from_micros)
     }
 
+    pub(crate) fn expires_at(&self) -> Option<Time> {
+        self.expires_at.map(Time::from_micros)
+    }
+
+    pub(crate) fn has_expired(&self, now: Time) -> bool {
+        self.expires_at().is_some_and(|at| at <= now)
+    }
+
+    pub(crate) fn is_for_own_jobs_only(&self) -> bool {
+        self.own_jobs_only
+    }
+
+    /// Whether it has a limit that release 0.2 does not know.
+    pub(super) fn is_restricted(&self) -> bool {
+        self.expires_at.is_some() || self.own_jobs_only
+    }
+
     pub(crate) fn is_built_in(&self) -> bool {
         self.name.is_none()
     }
@@ -133,6 +160,8 @@ impl Credential {
             users: self.users.clone(),
             created_at: self.created_at(),
             revoked_at: self.revoked_at(),
+            expires_at: self.expires_at(),
+            own_jobs_only: self.own_jobs_only,
         };
         view.into()
     }
@@ -149,6 +178,12 @@ impl From<CredentialSpec> for Credential {
         if kind == Kind::Team && spec.users.is_empty() {
             spec.users.push(DEFAULT_USER.into());
         }
-        Self { name: Some(spec.name), roles: spec.roles, users: spec.users, ..Self::built_in(kind) }
+        Self {
+            name: Some(spec.name),
+            roles: spec.roles,
+            users: spec.users,
+            own_jobs_only: spec.own_jobs_only,
+            ..Self::built_in(kind)
+        }
     }
 }

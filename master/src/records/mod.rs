@@ -20,6 +20,11 @@
 //! | `patience:ROLE`, `drain-plan:NAME` | More of a role's policy, and of a drain: see `additions.rs`. | 3, optional |
 //! | `past-use:ROLE`, `shares:ROLE` | A role's past use, and its shares over time: see `past.rs`. | 3, optional |
 //! | `files-role:HASH` | The role whose quota an archive of files counts toward. | 3, optional |
+//! | `credential:HASH` | As `credential/HASH`, for one that expires or is kept to its own jobs. | 3, optional |
+//! | `files-object:HASH` | As `files/HASH`, for an archive whose bytes are in a folder or in S3. | 3, optional |
+//! | `result:KEY` | Which archive holds an output or a checkpoint, if there is no such place. | 3, optional |
+//! | `attempts:JOB:N` | The numbers of the attempts in a job's block. | 3, optional |
+//! | `artifact-age`, `artifact-quota` | That setting, as text. | 3, optional |
 //! | `secret:ROLE:NAME`, `volume:ID` | A secret, encrypted, and a volume: see `secrets.rs` and `volumes.rs`. | 3, optional |
 //! | `position` | How far the store has come: see `position.rs`. | 3, optional |
 //!
@@ -52,11 +57,11 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use offerd_cluster::{Record, Stored};
-use offerd_model::{FilesId, JobId, SettingKey, Settings, Term, Time};
+use offerd_model::{JobId, SettingKey, Settings, Term, Time};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::artifacts::FilesRecord;
+use self::artifacts::StoredArtifacts;
 pub(crate) use self::credential::{Credential, Credentials, Kind};
 use self::jobs::{JobDecoder, StoredJob};
 use self::past::{PastUseRecord, SharesRecord};
@@ -68,10 +73,16 @@ use crate::tls::Authority;
 
 /// Goes up whenever an earlier release would misread the store, or lose part of it.
 pub(crate) const FORMAT: u32 = 3;
+const RESTRICTED: &str = "credential:";
 const WHOLE_SINCE: &str = "whole-since";
 /// The settings that release 0.2 does not know. Each is stored under its own name.
-const OPTIONAL_SETTINGS: [SettingKey; 3] =
-    [SettingKey::FairHalfLife, SettingKey::RevokeUnder, SettingKey::MaxWait];
+const OPTIONAL_SETTINGS: [SettingKey; 5] = [
+    SettingKey::FairHalfLife,
+    SettingKey::RevokeUnder,
+    SettingKey::MaxWait,
+    SettingKey::ArtifactAge,
+    SettingKey::ArtifactQuota,
+];
 
 /// A whole store.
 pub type Entries = BTreeMap<String, Vec<u8>>;
@@ -102,7 +113,7 @@ pub struct Contents {
     pub term: Term,
     pub cluster: Stored,
     pub jobs: BTreeMap<JobId, StoredJob>,
-    pub(crate) files: BTreeMap<FilesId, FilesRecord>,
+    pub(crate) artifacts: StoredArtifacts,
     pub(crate) format: u32,
     pub(crate) authority: Authority,
     pub(crate) credentials: Credentials,
@@ -119,7 +130,7 @@ impl Contents {
             term: Term(0),
             cluster: Stored::default(),
             jobs: BTreeMap::new(),
-            files: BTreeMap::new(),
+            artifacts: StoredArtifacts::default(),
             format: FORMAT,
             authority: Authority::generate()?,
             credentials: Credentials::default(),
@@ -137,7 +148,7 @@ impl Contents {
             term: Term(get(entries, "term")?),
             cluster: Stored::default(),
             jobs: BTreeMap::new(),
-            files: BTreeMap::new(),
+            artifacts: StoredArtifacts::default(),
             format,
             authority,
             credentials: Credentials::default(),
@@ -156,7 +167,9 @@ impl Contents {
         for (key, value) in named.into_iter().chain(optional) {
             let decoded = match key.split_once('/') {
                 Some((kind, name)) => contents.decode_named(kind, name, value, &mut jobs),
-                None => contents.decode_optional(key, value),
+                None => contents
+                    .decode_optional(key, value)
+                    .and_then(|()| jobs.decode_attempts(key, value)),
             };
             decoded.map_err(|error| Unreadable::Damaged(format!("{key}: {error}")))?;
         }
@@ -189,7 +202,10 @@ impl Contents {
         {
             policy.settings.load(setting, &read::<String>(value)?)?;
         }
-        artifacts::decode_role(key, value, &mut self.files)?;
+        if let Some(hash) = key.strip_prefix(RESTRICTED) {
+            self.credentials.insert(hash.into(), read(value)?);
+        }
+        artifacts::decode(key, value, &mut self.artifacts)?;
         secrets::decode(key, value, &mut self.secrets)?;
         volumes::decode(key, value, volumes)?;
         additions::decode(key, value, policy)?;
@@ -221,7 +237,7 @@ impl Contents {
                 stops.insert((agent.parse()?, task.parse()?), read::<StopRecord>(value)?.into());
             }
             "job" => jobs.decode(name, value)?,
-            "files" => _ = self.files.insert(name.parse()?, read(value)?),
+            "files" => _ = self.artifacts.files.insert(name.parse()?, read(value)?),
             "piece" => drop(decode_bytes(value)?),
             _ => return Err("this format has no such record".into()),
         }
@@ -315,9 +331,21 @@ pub(crate) fn credential_key(hash: &str) -> String {
     format!("credential/{hash}")
 }
 
-pub(crate) fn put_credential(hash: &str, credential: Option<&Credential>) -> Write {
-    credential
-        .map_or((credential_key(hash), None), |credential| put(credential_key(hash), credential))
+/// Release 0.2 would ignore a credential's expiry and its limit to its own jobs. So such a credential has a key that
+/// that release passes over, and it refuses the token.
+pub(crate) fn put_credential(hash: &str, credential: &Credential) -> Write {
+    put(
+        if credential.is_restricted() {
+            format!("{RESTRICTED}{hash}")
+        } else {
+            credential_key(hash)
+        },
+        credential,
+    )
+}
+
+pub(crate) fn delete_credential(hash: &str) -> [Write; 2] {
+    [(credential_key(hash), None), (format!("{RESTRICTED}{hash}"), None)]
 }
 
 /// The credential of the token with this hash.

@@ -54,7 +54,7 @@ fn credentials_and_owners_are_read_as_they_were_written() {
         ),
     ];
     let Contents { credentials, cluster, .. } = Contents::decode(&store_with(&records)).unwrap();
-    let credentials = credentials.iter().map(|(hash, each)| put_credential(hash, Some(each)));
+    let credentials = credentials.iter().map(|(hash, each)| put_credential(hash, each));
     let frameworks = cluster
         .frameworks
         .into_iter()
@@ -147,6 +147,7 @@ fn the_most_extreme_values_that_a_release_has_accepted_still_load() {
         retries: u32::MAX,
         give_up_after: longest,
         submitted_by: name.clone(),
+        ..Default::default()
     };
     let agent = json!({
         "instance": 1, "memory": 1, "boot": 1, "host": "", "version": "", "keeper-version": "",

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::stream::{self, StreamExt, TryStreamExt};
+use futures_util::{StreamExt, TryStreamExt};
 use offerd_cluster::Link;
 use offerd_model::agent::{AgentSpec, KnownTask, Report};
 use offerd_model::events::EventKind;
@@ -23,9 +23,6 @@ use crate::error::status::invalid;
 use crate::history::event;
 use crate::secrets::Vault;
 use crate::stores::ArtifactStore;
-
-/// Files are sent in small pieces, since every agent may be fetching them at once.
-const PIECE_BYTES: usize = 64 << 10;
 
 /// What an agent sends after it has registered.
 enum Input {
@@ -84,14 +81,8 @@ impl AgentService for AgentApi {
         &self,
         request: Request<v1::FetchFilesRequest>,
     ) -> Reply<Self::FetchFilesStream> {
-        let files = self.artifacts.fetch(&parse(&request.get_ref().sha256)?).await?;
-        let starts = (0..files.bytes().len()).step_by(PIECE_BYTES);
-        let piece = move |start| {
-            Ok(v1::FilesPiece {
-                data: files.bytes()[start..].iter().take(PIECE_BYTES).copied().collect(),
-            })
-        };
-        Ok(Response::new(stream::iter(starts).map(piece).boxed()))
+        let pieces = self.artifacts.files.open(&parse(&request.get_ref().sha256)?).await?.pieces;
+        Ok(Response::new(pieces.map_ok(|data| v1::FilesPiece { data }).boxed()))
     }
 
     async fn attach(
@@ -168,6 +159,8 @@ fn encode(message: AgentMessage, vault: &Vault, wire: &mut Vec<v1::AgentOrder>) 
 
 #[cfg(test)]
 mod tests {
+    use futures_util::stream;
+
     use super::*;
 
     #[tokio::test]

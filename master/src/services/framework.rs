@@ -38,6 +38,12 @@ impl FrameworkService for FrameworkApi {
         let mut inbound = Inbound::new(request.into_inner().map_ok(|batch| batch.calls));
         let mut subscription = Subscription::try_from(inbound.item().await?).map_err(invalid)?;
         (subscription.reach, subscription.person) = (by.reach().clone(), Some(by.name().into()));
+        if let Some(id) = subscription.resume.filter(|_| by.is_for_own_jobs_only())
+            && let Some(person) =
+                self.driver.read(move |cluster, _| cluster.person_of(id).map(String::from)).await?
+        {
+            by.check_own(Some(&person), format_args!("framework {id}"))?;
+        }
         let (outbox, events) = Outbox::new(limits::OUTBOX_MESSAGES);
         let connect =
             |state: &mut DriverState, now| state.subscribe_framework(subscription, outbox, now);
@@ -56,7 +62,14 @@ fn decode(wire: v1::FrameworkCall, by: &Caller) -> Result<Call, Status> {
     match &mut call {
         Call::SetDemand(demand) => by.admit_role(&mut demand.role)?,
         Call::Accept(accept) => {
-            accept.launches.iter_mut().try_for_each(|launch| by.admit_task(&mut launch.spec))?
+            for spec in accept.launches.iter_mut().map(|launch| &mut launch.spec) {
+                by.admit_task(spec)?;
+                if spec.job.is_some() || !spec.keep.is_empty() || !spec.inputs.is_empty() {
+                    return Err(Status::invalid_argument(
+                        "only the task of a detached job can have a job's id, outputs, a checkpoint or inputs",
+                    ));
+                }
+            }
         }
         _ => {}
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 use offerd_cluster::Cluster;
 use offerd_model::gap::{Gap, GapCause};
-use offerd_model::history::{Entry, Happening};
+use offerd_model::history::{Entry, Grouping, Happening};
 use offerd_model::job::JobView;
 use offerd_model::views::{TaskFilter, TaskView, TaskViewParts};
 use offerd_model::{FrameworkId, TaskId, Term, Time, Usage};
@@ -147,24 +147,28 @@ impl HistoryQueries {
         Ok(page_of(Vec::from_iter(gap)).boxed())
     }
 
-    /// Sums up what each role that the caller may see has held, used and waited for.
+    /// Sums up what has been held, used and waited for in the roles that the caller may see.
     pub(super) async fn list_accounts(
         &self,
-        since: Option<Time>,
+        [since, until]: [Option<Time>; 2],
+        grouping: Grouping,
         job: Option<JobView>,
         by: Arc<Caller>,
     ) -> Reply<Replies<v1::AccountPage>> {
-        let scope = self.scope(since, job).await?;
+        let mut scope = self.scope(since, job).await?;
+        let until = until.unwrap_or(Time::from_micros(u64::MAX));
+        scope.asked = *scope.asked.start()..=until.min(*scope.asked.end());
         let batches = self.scan(&scope).map(Ok).chain(self.driver.pages(Cluster::recent_entries));
         let sum_up = async move {
-            let (mut batches, mut accounts) = (pin!(batches), Accounts::since(scope.since));
+            let (mut batches, mut accounts) =
+                (pin!(batches), Accounts::new(scope.since..until, grouping, by.reach().clone()));
             while let Some(batch) = batches.try_next().await? {
                 for entry in batch.into_iter().filter(|entry| scope.has_entry(entry)) {
                     accounts.add(entry);
                 }
             }
-            let visible = accounts.finish().filter(|role| by.reach().covers(&role.name));
-            let mut pages: Vec<_> = offerd_proto::batches(visible.map(v1::Account::from)).collect();
+            let mut pages: Vec<_> =
+                offerd_proto::batches(accounts.finish().map(v1::Account::from)).collect();
             // Even with no accounts there is one page, to carry the gaps.
             if pages.is_empty() {
                 pages.push(Vec::new());

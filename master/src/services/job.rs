@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
 use offerd_cluster::Cluster;
-use offerd_model::JobId;
+use offerd_files::Tier;
+use offerd_files::results::Patterns;
+use offerd_model::Invalid;
 use offerd_model::events::EventKind;
-use offerd_model::job::{JobSpec, JobView};
+use offerd_model::history::Grouping;
+use offerd_model::job::{JobChanges, JobSpec, JobView};
 use offerd_proto::v1::job_service_server::JobService;
 use offerd_proto::{convert, v1};
 use tokio::task::spawn_blocking;
@@ -15,19 +18,21 @@ use tonic::{Request, Response, Status, Streaming};
 use super::Backend;
 use super::audit::Audit;
 use super::history_queries::HistoryQueries;
-use super::replies::{Replies, Reply, parse, reply, to_completion};
+use super::replies::{Replies, Reply, reply, to_completion};
 use super::uploads::Uploads;
 use crate::access::{Caller, caller};
-use crate::controllers::{JobRequest, Jobs};
+use crate::controllers::{JobRequest, Jobs, read_list};
 use crate::driver::{DriverHandle, DriverState};
 use crate::error::status::{internal, invalid};
 use crate::history::{ArchiveKind, Archives, Retention, event, next_piece};
 use crate::secrets::Vault;
+use crate::stores::ArtifactStore;
 
 #[derive(Debug)]
 pub(super) struct JobApi {
     jobs: Jobs,
     uploads: Uploads,
+    artifacts: Arc<ArtifactStore>,
     history: HistoryQueries,
     archives: Archives,
     driver: DriverHandle,
@@ -35,18 +40,35 @@ pub(super) struct JobApi {
     audit: Audit,
 }
 
-/// A job, if the caller may see it.
-pub(super) fn find_job(jobs: &Jobs, id: JobId, by: &Caller) -> Result<JobView, Status> {
-    let job = jobs.view(id)?;
-    by.check_role(&job.role, format_args!("job {id}"))?;
-    Ok(job)
+/// The job with this id if the caller may see it, or else the caller's latest of this name.
+pub(super) fn find_job(jobs: &Jobs, id_or_name: &str, by: &Caller) -> Result<JobView, Status> {
+    let by_id = id_or_name.parse().map(|id| jobs.view(id));
+    if let Ok(Ok(job)) = by_id {
+        by.check_role(&job.role, format_args!("job {}", job.id))?;
+        return Ok(job);
+    }
+    if let Some(job) = jobs.latest_named(id_or_name, by.reach(), Some(by.name())) {
+        return Ok(job);
+    }
+    let problem = match jobs.latest_named(id_or_name, by.reach(), None) {
+        Some(JobView { id, submitted_by, .. }) => format!(
+            "names no job of yours: job {id} of {} has that name, so give its id",
+            submitted_by.as_deref().unwrap_or("someone else")
+        ),
+        None => {
+            "is not the id of any job, or the name of one of yours: `offerd job list` shows them"
+                .into()
+        }
+    };
+    by_id.unwrap_or_else(|_| Err(Status::not_found(Invalid::text(id_or_name, problem).to_string())))
 }
 
 impl JobApi {
     pub(super) fn new(backend: &Backend) -> Self {
         Self {
             jobs: backend.jobs.clone(),
-            uploads: Uploads::new(backend.driver.clone(), backend.artifacts.clone()),
+            uploads: Uploads::new(backend, Tier::Small),
+            artifacts: backend.artifacts.clone(),
             history: HistoryQueries::new(backend.driver.clone(), &backend.archives, backend.term),
             archives: backend.archives.clone(),
             driver: backend.driver.clone(),
@@ -56,7 +78,7 @@ impl JobApi {
     }
 
     fn job_of(&self, request: &Request<v1::JobRequest>) -> Result<JobView, Status> {
-        find_job(&self.jobs, parse(&request.get_ref().job_id)?, &caller(request))
+        find_job(&self.jobs, &request.get_ref().job_id, &caller(request))
     }
 
     /// Decodes a job, and checks that the caller may run it and that its secrets and volumes exist.
@@ -65,6 +87,8 @@ impl JobApi {
         by.admit_role(&mut job.role)?;
         by.admit_task(&mut job.task)?;
         job.task.validate().map_err(invalid)?;
+        Patterns::new(&job.task.keep.outputs).map_err(invalid)?;
+        self.check_dependencies(&job, by)?;
         let (role, volumes) = (job.role.clone().unwrap_or_default(), job.task.volumes.clone());
         if let Some(why) = self.vault.gather(&role, &job.task.secrets, None).problem {
             return Err(Status::failed_precondition(why));
@@ -73,6 +97,20 @@ impl JobApi {
             self.driver.request(move |cluster, _| cluster.check_volumes(&role, &volumes)).await?;
         }
         Ok(job)
+    }
+
+    fn check_dependencies(&self, job: &JobSpec, by: &Caller) -> Result<(), Status> {
+        for (id, _) in job.dependencies().take(offerd_model::limits::DEPENDENCIES) {
+            let other = self.jobs.view(id)?;
+            by.check_role(&other.role, format_args!("job {id}"))?;
+            if other.keep.outputs.is_empty() && job.task.inputs.iter().any(|input| input.job == id)
+            {
+                return Err(Status::failed_precondition(format!(
+                    "job {id} keeps no outputs, so it has none to give: submit it with --output, or use --after"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Adds what only the cluster knows of jobs.
@@ -109,6 +147,7 @@ impl JobApi {
 #[tonic::async_trait]
 impl JobService for JobApi {
     type ListJobsStream = Replies<v1::JobPage>;
+    type WatchJobStream = Replies<v1::JobNews>;
     type ListAccountsStream = Replies<v1::AccountPage>;
 
     async fn submit_job(&self, request: Request<v1::JobSpec>) -> Reply<v1::Job> {
@@ -116,7 +155,19 @@ impl JobService for JobApi {
         let mut job = self.admit(request.into_inner(), &by).await?;
         job.submitted_by = Some(by.name().into());
         let (demand, role) = (job.demand(), by.quota_role(&job.role.clone().unwrap_or_default()));
-        let mut job = self.jobs.request(JobRequest::Submit(Box::new(job), role)).await?;
+        if job.task.has_input || job.task.terminal.is_some() {
+            return Err(Status::invalid_argument(
+                "a detached job has no client, so it can have no input or terminal",
+            ));
+        }
+        let mut items = None;
+        if let Some(list) = &job.items {
+            let _turn = by.take_turn().await;
+            items = Some(read_list(&self.artifacts, list).await?);
+        }
+        job.item_bytes = items.as_ref().map_or(0, |items| items.size());
+        job.quota_role = (!job.task.keep.is_empty()).then(|| role.clone());
+        let mut job = self.jobs.request(JobRequest::Submit(Box::new(job), items, role)).await?;
         // The job has been taken, so the call succeeds even if the term ends now.
         let judge =
             move |state: &mut DriverState, now| state.cluster_mut().would_rule_out(&demand, now);
@@ -132,13 +183,30 @@ impl JobService for JobApi {
 
     async fn kill_job(&self, request: Request<v1::JobRequest>) -> Reply<v1::Job> {
         let (by, job) = (caller(&request), self.job_of(&request)?);
+        by.check_own(job.submitted_by.as_deref(), format_args!("job {}", job.id))?;
         self.control(JobRequest::Kill(job.id), by, "killed").await
     }
 
     async fn retry_job(&self, request: Request<v1::JobRequest>) -> Reply<v1::Job> {
         let (by, job) = (caller(&request), self.job_of(&request)?);
         by.check_user(job.user.as_deref())?;
-        self.control(JobRequest::Retry(job.id, by.quota_role(&job.role)), by, "retried").await
+        by.check_own(job.submitted_by.as_deref(), format_args!("job {}", job.id))?;
+        let changes: JobChanges = convert::field(request.into_inner().changes).map_err(invalid)?;
+        self.control(
+            JobRequest::Retry(job.id, changes.into(), by.quota_role(&job.role)),
+            by,
+            "retried",
+        )
+        .await
+    }
+
+    async fn watch_job(
+        &self,
+        request: Request<v1::WatchJobRequest>,
+    ) -> Reply<Self::WatchJobStream> {
+        let id = find_job(&self.jobs, &request.get_ref().job_id, &caller(&request))?.id;
+        let (jobs, driver) = (self.jobs.clone(), self.driver.clone());
+        super::job_watch::watch(jobs, driver, id, request.get_ref().tasks).map(Response::new)
     }
 
     async fn get_job(&self, request: Request<v1::JobRequest>) -> Reply<v1::Job> {
@@ -170,10 +238,13 @@ impl JobService for JobApi {
         request: Request<v1::ListAccountsRequest>,
     ) -> Reply<Self::ListAccountsStream> {
         let by = caller(&request);
-        let v1::ListAccountsRequest { since, job_id } = request.into_inner();
-        let job_id = convert::optional(&job_id).map_err(invalid)?;
-        let job = job_id.map(|id| find_job(&self.jobs, id, &by)).transpose()?;
-        self.history.list_accounts(convert::optional_time(since), job, by).await
+        let v1::ListAccountsRequest { since, until, job_id, grouping } = request.into_inner();
+        let grouping = Grouping::from_code(grouping)
+            .ok_or_else(|| Status::invalid_argument("this master knows no such grouping"))?;
+        let job = (!job_id.is_empty()).then(|| find_job(&self.jobs, &job_id, &by)).transpose()?;
+        self.history
+            .list_accounts([since, until].map(convert::optional_time), grouping, job, by)
+            .await
     }
 
     async fn copy_history(

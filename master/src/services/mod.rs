@@ -6,17 +6,20 @@
 
 mod access;
 mod agent;
+mod artifact;
 mod audit;
 mod changes;
 mod framework;
 mod history_queries;
 mod job;
+mod job_watch;
 mod leader;
 mod operator;
 mod peer_stream;
 mod replies;
 mod secret;
 mod server;
+mod task_results;
 mod uploads;
 mod volume;
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::Stream;
 use offerd_proto::v1::access_service_server::{self, AccessServiceServer};
 use offerd_proto::v1::agent_service_server::{self, AgentServiceServer};
+use offerd_proto::v1::artifact_service_server::{self, ArtifactServiceServer};
 use offerd_proto::v1::framework_service_server::{self, FrameworkServiceServer};
 use offerd_proto::v1::job_service_server::{self, JobServiceServer};
 use offerd_proto::v1::leader_service_server::{self, LeaderServiceServer};
@@ -24,6 +25,7 @@ use tonic_health::ServingStatus;
 use super::Backend;
 use super::access::AccessApi;
 use super::agent::AgentApi;
+use super::artifact::ArtifactApi;
 use super::changes::PolicyChanges;
 use super::framework::FrameworkApi;
 use super::job::JobApi;
@@ -52,6 +54,7 @@ pub(crate) async fn serve(
     for name in [
         access_service_server::SERVICE_NAME,
         agent_service_server::SERVICE_NAME,
+        artifact_service_server::SERVICE_NAME,
         framework_service_server::SERVICE_NAME,
         job_service_server::SERVICE_NAME,
         leader_service_server::SERVICE_NAME,
@@ -79,6 +82,7 @@ pub(crate) async fn serve(
         .layer(Guard::new(backend.keyring.clone()))
         .add_service(AccessServiceServer::new(AccessApi::new(&backend)))
         .add_service(AgentServiceServer::new(AgentApi::new(&backend)))
+        .add_service(ArtifactServiceServer::new(ArtifactApi::new(&backend)))
         .add_service(FrameworkServiceServer::new(FrameworkApi::new(&backend)))
         .add_service(LeaderServiceServer::new(LeaderApi::new(&backend)))
         .add_service(JobServiceServer::new(JobApi::new(&backend)))

@@ -15,7 +15,8 @@ mod space;
 
 use tokio::task::block_in_place;
 
-pub(crate) use self::artifacts::ArtifactStore;
+pub use self::artifacts::ArtifactPlace;
+pub(crate) use self::artifacts::{ArtifactStore, Blob, Charge, ObjectPlace, ResultKey};
 pub(crate) use self::backup::encode as encode_backup;
 pub use self::backup::{Backup, Place, back_up};
 pub(crate) use self::data_dir::DataDir;

@@ -243,6 +243,9 @@ impl From<&TaskRecord> for v1::TaskRecord {
             pauses,
             image,
             volumes,
+            job,
+            attempt,
+            keep,
         } = record.clone().into();
         let PausesParts { since: paused_since, earlier } = pauses.into();
         Self {
@@ -279,6 +282,9 @@ impl From<&TaskRecord> for v1::TaskRecord {
                 .and_then(put_duration),
             image: put_optional(image),
             volumes: super::put_each(volumes),
+            job_id: put_optional(job),
+            attempt,
+            keep: keep.map(|keep| (*keep).into()),
         }
     }
 }
@@ -319,6 +325,9 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
             earlier_pauses,
             image,
             volumes,
+            job_id,
+            attempt,
+            keep,
         } = wire;
         let pauses = PausesParts {
             since: optional_time(paused_since),
@@ -355,6 +364,9 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
             pauses: pauses.into(),
             image: optional(&image)?,
             volumes: super::each(volumes)?,
+            job: optional(&job_id)?,
+            attempt,
+            keep: keep.map(|keep| Box::new(keep.into())),
         };
         Ok(record.into())
     }

@@ -5,7 +5,7 @@ use offerd_model::credential::{
     CredentialKind, CredentialSpec, CredentialSpecParts, CredentialView, CredentialViewParts,
 };
 
-use super::{names, optional_time, put_names, put_time};
+use super::{duration, names, optional_time, put_duration, put_names, put_time};
 use crate::v1;
 
 fn kind(code: i32) -> CredentialKind {
@@ -14,8 +14,16 @@ fn kind(code: i32) -> CredentialKind {
 
 impl From<&CredentialSpec> for v1::CreateCredentialRequest {
     fn from(spec: &CredentialSpec) -> Self {
-        let CredentialSpecParts { name, kind, roles, users } = spec.clone().into();
-        Self { name, kind: kind.code(), roles: put_names(&roles), users }
+        let CredentialSpecParts { name, kind, roles, users, expires_after, own_jobs_only } =
+            spec.clone().into();
+        Self {
+            name,
+            kind: kind.code(),
+            roles: put_names(&roles),
+            users,
+            expires_after: expires_after.and_then(put_duration),
+            own_jobs_only,
+        }
     }
 }
 
@@ -23,17 +31,33 @@ impl TryFrom<v1::CreateCredentialRequest> for CredentialSpec {
     type Error = Invalid;
 
     fn try_from(wire: v1::CreateCredentialRequest) -> Result<Self, Invalid> {
-        let v1::CreateCredentialRequest { name, kind, roles, users } = wire;
-        let spec: Self =
-            CredentialSpecParts { name, kind: self::kind(kind), roles: names(&roles)?, users }
-                .into();
+        let v1::CreateCredentialRequest { name, kind, roles, users, expires_after, own_jobs_only } =
+            wire;
+        let spec: Self = CredentialSpecParts {
+            name,
+            kind: self::kind(kind),
+            roles: names(&roles)?,
+            users,
+            expires_after: duration(expires_after)?,
+            own_jobs_only,
+        }
+        .into();
         spec.validate().map(|()| spec)
     }
 }
 
 impl From<CredentialView> for v1::Credential {
     fn from(view: CredentialView) -> Self {
-        let CredentialViewParts { name, kind, roles, users, created_at, revoked_at } = view.into();
+        let CredentialViewParts {
+            name,
+            kind,
+            roles,
+            users,
+            created_at,
+            revoked_at,
+            expires_at,
+            own_jobs_only,
+        } = view.into();
         Self {
             name,
             kind: kind.code(),
@@ -41,6 +65,8 @@ impl From<CredentialView> for v1::Credential {
             users,
             created_at: created_at.and_then(put_time),
             revoked_at: revoked_at.and_then(put_time),
+            expires_at: expires_at.and_then(put_time),
+            own_jobs_only,
         }
     }
 }
@@ -49,7 +75,16 @@ impl TryFrom<v1::Credential> for CredentialView {
     type Error = Invalid;
 
     fn try_from(wire: v1::Credential) -> Result<Self, Invalid> {
-        let v1::Credential { name, kind, roles, users, created_at, revoked_at } = wire;
+        let v1::Credential {
+            name,
+            kind,
+            roles,
+            users,
+            created_at,
+            revoked_at,
+            expires_at,
+            own_jobs_only,
+        } = wire;
         let view = CredentialViewParts {
             name,
             kind: self::kind(kind),
@@ -57,6 +92,8 @@ impl TryFrom<v1::Credential> for CredentialView {
             users,
             created_at: optional_time(created_at),
             revoked_at: optional_time(revoked_at),
+            expires_at: optional_time(expires_at),
+            own_jobs_only,
         };
         Ok(view.into())
     }

@@ -3,13 +3,16 @@
 use offerd_model::explanation::Wait;
 use offerd_model::gap::{Gap, GapCause, GapParts};
 use offerd_model::history::{Account, AccountParts, Hours, HoursParts, SetbacksParts, WaitedParts};
-use offerd_model::job::{JobSpec, JobSpecParts, JobState, JobView, JobViewParts};
+use offerd_model::job::{
+    JobChanges, JobChangesParts, JobSpec, JobSpecParts, JobState, JobView, JobViewParts,
+};
 use offerd_model::{Capabilities, Demand, DemandParts, Invalid};
 
 use super::common::reason;
 use super::placement::placement_to_show;
 use super::{
-    duration, field, names, non_empty, optional_time, put_duration, put_names, put_time, time,
+    duration, field, names, non_empty, optional, optional_time, put_duration, put_names,
+    put_optional, put_time, time,
 };
 use crate::v1;
 
@@ -22,6 +25,14 @@ impl From<JobSpec> for v1::JobSpec {
             retries,
             give_up_after,
             submitted_by,
+            indices,
+            items,
+            max_running,
+            max_fails,
+            after,
+            after_any,
+            item_bytes,
+            quota_role,
             shape: _,
             count: _,
             role: _,
@@ -34,6 +45,14 @@ impl From<JobSpec> for v1::JobSpec {
             retries,
             give_up_after: give_up_after.and_then(put_duration),
             submitted_by: submitted_by.unwrap_or_default(),
+            indices: put_optional(indices),
+            items: put_optional(items),
+            max_running,
+            max_fails,
+            after: put_names(&after),
+            after_any: put_names(&after_any),
+            item_bytes,
+            quota_role: put_optional(quota_role),
         }
     }
 }
@@ -54,7 +73,21 @@ impl TryFrom<v1::JobSpec> for JobSpec {
 /// It also returns the needs that the message states. A job's needs are derived from its task, so these
 /// have one use: if one is unknown, this release has dropped a field of the task, and must not run it.
 pub fn decode_job(wire: v1::JobSpec) -> Result<(JobSpec, Capabilities), Invalid> {
-    let v1::JobSpec { task, demand, retries, give_up_after, submitted_by } = wire;
+    let v1::JobSpec {
+        task,
+        demand,
+        retries,
+        give_up_after,
+        submitted_by,
+        indices,
+        items,
+        max_running,
+        max_fails,
+        after,
+        after_any,
+        item_bytes,
+        quota_role,
+    } = wire;
     let mut demand = demand.unwrap_or_default();
     demand.id = "unused".into();
     // The last five repeat what the task says.
@@ -87,8 +120,39 @@ pub fn decode_job(wire: v1::JobSpec) -> Result<(JobSpec, Capabilities), Invalid>
         placement,
         give_up_after: duration(give_up_after)?,
         submitted_by: non_empty(submitted_by),
+        indices: optional(&indices)?,
+        items: optional(&items)?,
+        max_running,
+        max_fails,
+        after: names(&after)?,
+        after_any: names(&after_any)?,
+        item_bytes,
+        quota_role: optional(&quota_role)?,
     };
     Ok((job.into(), needs))
+}
+
+impl From<JobChanges> for v1::JobChanges {
+    fn from(changes: JobChanges) -> Self {
+        let JobChangesParts { files, resources, timeout } = changes.into();
+        Self {
+            files: put_optional(files),
+            resources: Some((&resources).into()),
+            timeout: timeout.and_then(put_duration),
+        }
+    }
+}
+
+impl TryFrom<v1::JobChanges> for JobChanges {
+    type Error = Invalid;
+
+    fn try_from(
+        v1::JobChanges { files, resources, timeout }: v1::JobChanges,
+    ) -> Result<Self, Invalid> {
+        let (files, resources, timeout) =
+            (optional(&files)?, field(resources)?, duration(timeout)?);
+        Ok(JobChangesParts { files, resources, timeout }.into())
+    }
 }
 
 impl From<JobView> for v1::Job {
@@ -121,6 +185,14 @@ impl From<JobView> for v1::Job {
             paused,
             expected_start,
             is_ruled_out,
+            indices,
+            max_running,
+            max_fails,
+            after,
+            after_any,
+            waits_for,
+            inputs,
+            keep,
         } = view.into();
         Self {
             id: id.to_string(),
@@ -142,7 +214,7 @@ impl From<JobView> for v1::Job {
             submitted_at: put_time(submitted_at),
             ended_at: ended_at.and_then(put_time),
             retry_at: retry_at.and_then(put_time),
-            image: super::put_optional(image),
+            image: put_optional(image),
             volumes: super::put_each(volumes),
             mounts: super::put_each(mounts),
             submitted_by: submitted_by.unwrap_or_default(),
@@ -150,6 +222,14 @@ impl From<JobView> for v1::Job {
             paused,
             expected_start: expected_start.map(Into::into),
             is_ruled_out,
+            indices: put_optional(indices),
+            max_running,
+            max_fails,
+            after: put_names(&after),
+            after_any: put_names(&after_any),
+            waits_for: put_names(&waits_for),
+            inputs: super::put_each(inputs),
+            keep: Some(keep.into()),
         }
     }
 }
@@ -186,6 +266,14 @@ impl TryFrom<v1::Job> for JobView {
             paused,
             expected_start,
             is_ruled_out,
+            indices,
+            max_running,
+            max_fails,
+            after,
+            after_any,
+            waits_for,
+            inputs,
+            keep,
         } = wire;
         let view = JobViewParts {
             id: id.parse()?,
@@ -207,7 +295,7 @@ impl TryFrom<v1::Job> for JobView {
             submitted_at: time(submitted_at),
             ended_at: optional_time(ended_at),
             retry_at: optional_time(retry_at),
-            image: super::optional(&image)?,
+            image: optional(&image)?,
             volumes: super::each(volumes)?,
             mounts: mounts.into_iter().map(Into::into).collect(),
             submitted_by: non_empty(submitted_by),
@@ -215,6 +303,14 @@ impl TryFrom<v1::Job> for JobView {
             paused,
             expected_start: expected_start.map(Into::into),
             is_ruled_out,
+            indices: optional(&indices)?,
+            max_running,
+            max_fails,
+            after: names(&after)?,
+            after_any: names(&after_any)?,
+            waits_for: names(&waits_for)?,
+            inputs: super::each(inputs)?,
+            keep: keep.unwrap_or_default().into(),
         };
         Ok(view.into())
     }
@@ -251,6 +347,9 @@ impl From<Account> for v1::Account {
     fn from(account: Account) -> Self {
         let AccountParts {
             name,
+            person,
+            job,
+            job_name,
             tasks,
             allocated,
             used,
@@ -271,6 +370,9 @@ impl From<Account> for v1::Account {
         });
         Self {
             role: name.to_string(),
+            person: person.unwrap_or_default(),
+            job: job.unwrap_or_default(),
+            job_name: job_name.unwrap_or_default(),
             tasks,
             allocated: Some(allocated.into()),
             used: Some(used.into()),
@@ -290,6 +392,9 @@ impl TryFrom<v1::Account> for Account {
     fn try_from(wire: v1::Account) -> Result<Self, Invalid> {
         let v1::Account {
             role,
+            person,
+            job,
+            job_name,
             tasks,
             allocated,
             used,
@@ -311,6 +416,9 @@ impl TryFrom<v1::Account> for Account {
             });
         let account = AccountParts {
             name: role.parse()?,
+            person: non_empty(person),
+            job: non_empty(job),
+            job_name: non_empty(job_name),
             tasks,
             allocated: allocated.unwrap_or_default().into(),
             used: used.unwrap_or_default().into(),

@@ -11,6 +11,7 @@
 #![deny(unused_variables, clippy::wildcard_enum_match_arm)]
 
 mod agent;
+mod artifact;
 mod common;
 mod credential;
 mod events;

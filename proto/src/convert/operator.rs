@@ -519,7 +519,7 @@ impl TryFrom<v1::Task> for TaskView {
 
 impl From<&TaskFilter> for v1::ListTasksRequest {
     fn from(filter: &TaskFilter) -> Self {
-        let TaskFilterParts { role, agent, framework, include_ended, since, job } =
+        let TaskFilterParts { role, agent, framework, include_ended, since, job, submitted_by } =
             filter.clone().into();
         Self {
             role: put_optional(role),
@@ -528,6 +528,7 @@ impl From<&TaskFilter> for v1::ListTasksRequest {
             include_ended,
             since: since.and_then(put_time),
             job_id: put_optional(job),
+            submitted_by: submitted_by.unwrap_or_default(),
         }
     }
 }
@@ -536,7 +537,15 @@ impl TryFrom<v1::ListTasksRequest> for TaskFilter {
     type Error = Invalid;
 
     fn try_from(wire: v1::ListTasksRequest) -> Result<Self, Invalid> {
-        let v1::ListTasksRequest { role, agent, framework_id, include_ended, since, job_id } = wire;
+        let v1::ListTasksRequest {
+            role,
+            agent,
+            framework_id,
+            include_ended,
+            since,
+            job_id,
+            submitted_by,
+        } = wire;
         let filter = TaskFilterParts {
             role: optional(&role)?,
             agent: optional(&agent)?,
@@ -544,6 +553,7 @@ impl TryFrom<v1::ListTasksRequest> for TaskFilter {
             include_ended,
             since: optional_time(since),
             job: optional(&job_id)?,
+            submitted_by: super::non_empty(submitted_by),
         };
         Ok(filter.into())
     }

@@ -1,11 +1,11 @@
 //! The one conversion of a task's spec. Frameworks, stored jobs, agents and keepers all use it.
 
-use offerd_model::{Invalid, TaskSpec, TaskSpecParts};
+use offerd_model::{Invalid, TaskSpec, TaskSpecParts, TerminalSize};
 
 use super::usage::put_lends;
 use super::{
-    duration, each, field, non_empty, optional, port_list, put_duration, put_each, put_optional,
-    put_port_list,
+    duration, each, field, names, non_empty, optional, port_list, put_duration, put_each,
+    put_names, put_optional, put_port_list,
 };
 use crate::v1;
 
@@ -35,6 +35,13 @@ impl From<TaskSpec> for v1::TaskSpec {
             mounts,
             volumes,
             secrets,
+            job,
+            attempt,
+            more_files,
+            keep,
+            inputs,
+            has_input,
+            terminal,
         } = spec.into();
         Self {
             command,
@@ -60,6 +67,13 @@ impl From<TaskSpec> for v1::TaskSpec {
             mounts: put_each(mounts),
             volumes: put_each(volumes),
             secrets: put_each(secrets),
+            job_id: put_optional(job),
+            attempt,
+            more_files: put_names(&more_files),
+            keep: (!keep.is_empty()).then(|| keep.into()),
+            inputs: put_each(inputs),
+            has_input,
+            terminal: terminal.map(Into::into),
         }
     }
 }
@@ -93,6 +107,13 @@ impl TryFrom<v1::TaskSpec> for TaskSpec {
             mounts,
             volumes,
             secrets,
+            job_id,
+            attempt,
+            more_files,
+            keep,
+            inputs,
+            has_input,
+            terminal,
         } = wire;
         let spec = TaskSpecParts {
             command,
@@ -118,8 +139,28 @@ impl TryFrom<v1::TaskSpec> for TaskSpec {
             mounts: mounts.into_iter().map(Into::into).collect(),
             volumes: each(volumes)?,
             secrets: each(secrets)?,
+            job: optional(&job_id)?,
+            attempt,
+            more_files: names(&more_files)?,
+            keep: keep.unwrap_or_default().into(),
+            inputs: each(inputs)?,
+            has_input,
+            terminal: terminal.map(Into::into),
         };
         Ok(spec.into())
+    }
+}
+
+impl From<TerminalSize> for v1::TerminalSize {
+    fn from(TerminalSize { rows, columns }: TerminalSize) -> Self {
+        Self { rows: rows.into(), columns: columns.into() }
+    }
+}
+
+impl From<v1::TerminalSize> for TerminalSize {
+    fn from(v1::TerminalSize { rows, columns }: v1::TerminalSize) -> Self {
+        let [rows, columns] = [rows, columns].map(|size| size.try_into().unwrap_or(u16::MAX));
+        Self { rows, columns }
     }
 }
 
@@ -152,6 +193,13 @@ pub(super) fn example() -> TaskSpec {
         mounts: vec!["/data:/in:ro".parse().unwrap()],
         volumes: vec!["cache:/cache:ro".parse().unwrap()],
         secrets: vec![offerd_model::secret::SecretUse::in_file("KEY".parse().unwrap())],
+        job: Some("j1-2".parse().unwrap()),
+        attempt: 3,
+        more_files: vec!["1e".repeat(32).parse().unwrap()],
+        keep: v1::Keep { outputs: vec!["out/**".into()], checkpoint: "state".into() }.into(),
+        inputs: vec![offerd_model::artifacts::Input::new("j1-1".parse().unwrap(), "inputs/a")],
+        has_input: true,
+        terminal: Some(TerminalSize { rows: 24, columns: 80 }),
     };
     spec.into()
 }

@@ -112,7 +112,7 @@ fn reports() -> Vec<Vec<u8>> {
 fn archives() -> Vec<Vec<u8>> {
     let files = Files::pack([concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/debian")]).unwrap();
     let mut plain = Vec::new();
-    std::io::copy(&mut flate2::read::GzDecoder::new(files.bytes()), &mut plain).unwrap();
+    std::io::copy(&mut flate2::read::GzDecoder::new(files.reader()), &mut plain).unwrap();
     vec![plain]
 }
 
@@ -199,6 +199,6 @@ proptest! {
     fn files_of_jobs(plain in mutated(archives())) {
         let mut packed = Vec::new();
         std::io::copy(&mut flate2::read::GzEncoder::new(&plain[..], flate2::Compression::none()), &mut packed).unwrap();
-        read(Files::from_bytes(packed).check());
+        read(Files::from_bytes(packed).check(offerd_files::Tier::Small));
     }
 }

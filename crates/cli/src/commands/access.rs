@@ -1,10 +1,11 @@
 use std::io::Write;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, anyhow, ensure};
 use offerd_client::{
-    Client, CredentialKind, CredentialSpec, CredentialView, MasterAddress, RoleName,
+    Client, CredentialKind, CredentialSpec, CredentialView, MasterAddress, RoleName, parse_duration,
 };
 use tempfile::NamedTempFile;
 
@@ -47,6 +48,12 @@ pub(crate) struct Create {
     /// A Unix user that its tasks may run as. The first is their default. Can be repeated [default: nobody]
     #[arg(long, value_name = "U", value_delimiter = ',')]
     user: Vec<String>,
+    /// It stops working after so long, as 90d
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    expires: Option<Duration>,
+    /// It can stop and retry only the jobs that it has itself submitted. It still sees all in its roles
+    #[arg(long, conflicts_with_all = ["read_only", "operator", "join"])]
+    own_jobs_only: bool,
     /// It can only look
     #[arg(long, conflicts_with = "user")]
     read_only: bool,
@@ -64,6 +71,8 @@ const COLUMNS: &[Column<CredentialView>] = &[
     ("ROLES", roles),
     ("USERS", users),
     ("AGE", |credential| credential.created_at.map(ago).unwrap_or_default()),
+    ("STOPS", stops),
+    ("EXPIRES", expires),
     ("REVOKED", |credential| {
         credential.revoked_at.map(|at| format!("{} ago", ago(at))).unwrap_or_default()
     }),
@@ -74,7 +83,20 @@ const FIELDS: &[Column<CredentialView>] = &[
     ("Kind", |credential| credential.kind.to_string()),
     ("Roles", roles),
     ("Users", users),
+    ("Stops", stops),
+    ("Expires", expires),
 ];
+
+fn stops(credential: &CredentialView) -> String {
+    if credential.own_jobs_only { "its own jobs".into() } else { String::new() }
+}
+
+fn expires(credential: &CredentialView) -> String {
+    match credential.expires_at {
+        Some(at) if at <= SystemTime::now().into() => format!("expired {} ago", ago(at)),
+        at => render::listed(at),
+    }
+}
 
 fn roles(credential: &CredentialView) -> String {
     match credential.kind {
@@ -130,6 +152,7 @@ async fn create(args: Create, client: &Client) -> Result<()> {
     };
     let mut spec = CredentialSpec::new(args.name, kind);
     (spec.roles, spec.users) = (args.role, args.user);
+    (spec.expires_after, spec.own_jobs_only) = (args.expires, args.own_jobs_only);
     // The master gives out the token only once, so make sure first that the file can be written.
     let (out, cannot_write) = (&args.out, |error| {
         anyhow!("cannot write {:?} ({error}): name another file with --out", args.out)
@@ -156,7 +179,12 @@ async fn create(args: Create, client: &Client) -> Result<()> {
         client.revoke_credential(&credential.name).await?;
         return Err(cannot_write(error));
     }
-    let scope = [("roles", roles(&credential)), ("users", users(&credential))];
+    let scope = [
+        ("roles", roles(&credential)),
+        ("users", users(&credential)),
+        ("stops", stops(&credential)),
+        ("expires", expires(&credential)),
+    ];
     let scope = scope
         .iter()
         .filter(|(_, list)| !list.is_empty())

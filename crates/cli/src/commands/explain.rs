@@ -2,7 +2,7 @@ use anyhow::Result;
 use offerd_client::{DemandExplanation, Explanation, Rival, RoleExplanation, Time};
 
 use super::explain_past;
-use super::job::next_try;
+use super::job_show::next_try;
 use crate::render::{self, Format, count_of, percent, printable, resources, say, span};
 use crate::target::Target;
 

@@ -1,44 +1,76 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use offerd_client::{
-    Account, Client, DemandExplanation, Gap, JobId, JobState, JobView, Kind, Status, StoreState,
-    TaskFilter, TaskState, TaskView,
-};
-use serde::Serialize;
+use globset::Glob;
+use offerd_client::{Client, Invalid, JobChanges, JobState, JobView, Kind, parse_duration};
 
-use super::run::conclude;
-use super::{job_logs, retry_while_unavailable, usage_since};
-use crate::render::{
-    Column, Format, ago, command_line, count_of, figure, listed, remark, resources, say, span,
-    what_runs,
-};
+use super::job_watch::Watcher;
+use super::{amount_of, job_end, job_fetch, job_logs, job_show, one_of, run_files};
+use crate::render::{Column, Format, ago, count_of, listed, remark, say, size, span, what_runs};
 use crate::target::Target;
 
-/// What a shell reports for a foreground run that SIGTERM has stopped.
-const KILLED: u8 = 143;
-const FIRST_LOOK: Duration = Duration::from_millis(20);
-const LONGEST_LOOK: Duration = Duration::from_millis(500);
-
 #[derive(Debug, clap::Subcommand)]
+#[command(after_help = "A JOB is an id, or a name for your own latest job of that name.")]
 pub(crate) enum Command {
     /// List the jobs, with those that have ended
-    List(Format),
+    List(List),
     /// Show how far a job has come, what it has used, and what has slowed it
     Show {
-        id: JobId,
+        job: String,
         #[command(flatten)]
         format: Format,
     },
+    /// Print one word: waiting, running, stopping, finished, failed or killed
+    Status { job: String },
     /// Print the output of a job's tasks, in order of index
     Logs(job_logs::Args),
-    /// Wait until a job ends, and exit as `offerd run` would have. Ctrl-C leaves it running
-    Wait { id: JobId },
-    /// Stop a job, and give its tasks their grace. A second kill ends them at once
-    Kill { id: JobId },
-    /// Run again the tasks of an ended job that did not succeed. It keeps its id
-    Retry { id: JobId },
+    /// Wait until a job ends, name its failures, and exit as `offerd run` would have. Ctrl-C leaves it running
+    Wait { job: String },
+    /// Write the outputs of each task that has succeeded to DIR/INDEX/. Run it again to go on
+    Fetch { job: String, dir: PathBuf },
+    /// Stop jobs, and give their tasks their grace. A second kill ends them at once
+    Kill {
+        #[arg(required = true, value_name = "JOB")]
+        jobs: Vec<String>,
+    },
+    /// Run again the tasks that did not succeed, even while others run. The job keeps its id
+    ///
+    /// What the flags change holds for every task that starts from now on. Files replace those of the same names.
+    Retry(Retry),
+    /// Delete the outputs and checkpoints of a job that has ended
+    Clean { job: String },
+    /// Show where outputs are kept, and how much each role keeps
+    Storage(Format),
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct List {
+    /// Only those that your credential has submitted
+    #[arg(long)]
+    mine: bool,
+    /// Only those in this state. Can be repeated
+    #[arg(long, value_name = "S", value_delimiter = ',', value_parser = one_of(&JobState::ALL[1..]))]
+    state: Vec<JobState>,
+    /// Only those whose name matches, as 'fit-*'
+    #[arg(long, value_name = "GLOB")]
+    name: Option<String>,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Retry {
+    job: String,
+    #[command(flatten)]
+    files: run_files::Flags,
+    /// Memory for each task, as 4GiB
+    #[arg(long, value_name = "SIZE", value_parser = amount_of(Kind::MEM), allow_hyphen_values = true)]
+    mem: Option<u64>,
+    /// Stop a task that runs for longer
+    #[arg(long, value_name = "DUR", value_parser = parse_duration)]
+    timeout: Option<Duration>,
 }
 
 const COLUMNS: &[Column<JobView>] = &[
@@ -57,233 +89,93 @@ const COLUMNS: &[Column<JobView>] = &[
         let left = job.expected_start.map(|start| start.at - SystemTime::now().into());
         left.map(|left| span(left.as_secs_f64())).unwrap_or_default()
     }),
+    ("WAITS FOR", |job| listed(job.waits_for.iter().take(3))),
     ("COMMAND", |job| what_runs(&job.command, job.image.as_ref())),
-];
-
-#[derive(Serialize)]
-struct Report {
-    #[serde(flatten)]
-    job: JobView,
-    /// Why its tasks wait now.
-    waiting: Option<DemandExplanation>,
-    /// What is wrong with the store, if it is failing and the job has not ended. The job's counts are then
-    /// those that were last stored.
-    store_problem: Option<String>,
-    /// The first of its oldest tasks whose start is slow, and what that waits for.
-    slow_start: Option<String>,
-    history: Option<Account>,
-    /// What `history` lacks.
-    history_gaps: Vec<Gap>,
-}
-
-impl Report {
-    fn past(&self, words: fn(&Account) -> Vec<String>) -> String {
-        self.history.as_ref().map(words).unwrap_or_default().join("; ")
-    }
-}
-
-const FIELDS: &[Column<Report>] = &[
-    ("Id", |report| report.job.id.to_string()),
-    ("Name", |report| report.job.name.clone()),
-    ("Command", |report| command_line(&report.job.command, usize::MAX)),
-    ("Image", |report| report.job.image.as_ref().map(ToString::to_string).unwrap_or_default()),
-    ("Volumes", |report| listed(&report.job.volumes)),
-    ("Mounts", |report| listed(&report.job.mounts)),
-    ("State", |report| report.job.state.to_string()),
-    ("Role", |report| report.job.role.to_string()),
-    ("User", |report| report.job.user.clone().unwrap_or_default()),
-    ("Each task", |report| resources(&report.job.shape)),
-    ("Placement", |report| report.job.placement.to_string()),
-    (
-        "Priority",
-        |Report { job, .. }| {
-            if job.priority == 0 { String::new() } else { job.priority.to_string() }
-        },
-    ),
-    ("Submitted", |Report { job, .. }| match &job.submitted_by {
-        Some(person) => format!("{}, by {person}", job.submitted_at),
-        None => job.submitted_at.to_string(),
-    }),
-    ("Ended", |Report { job, .. }| {
-        job.ended_at
-            .map(|at| format!("{at}, after {}", span((at - job.submitted_at).as_secs_f64())))
-            .unwrap_or_default()
-    }),
-    ("Tasks", |Report { job, .. }| {
-        let rest = job.count.saturating_sub(job.succeeded + job.running + job.failed);
-        let counts = [
-            (job.running.saturating_sub(job.paused), "running"),
-            (job.paused, "paused"),
-            (job.failed, "failed"),
-            (rest, if job.ended_at.is_some() { "not run" } else { "waiting" }),
-        ];
-        let counts = counts.iter().filter(|(count, _)| *count > 0);
-        counts
-            .fold(format!("{} of {} succeeded", job.succeeded, job.count), |text, (count, what)| {
-                format!("{text}, {count} {what}")
-            })
-    }),
-    ("Failed indices", |report| report.job.failed_indices.clone()),
-    ("Last failure", |report| {
-        report.job.last_failure.as_ref().map(ToString::to_string).unwrap_or_default()
-    }),
-    ("Waiting", |report| {
-        report.waiting.as_ref().map(|why| why.summary.clone()).unwrap_or_default()
-    }),
-    ("Next try", |report| next_try(&report.job).unwrap_or_default()),
-    ("Slow to start", |report| report.slow_start.clone().unwrap_or_default()),
-    ("Store", |report| report.store_problem.clone().unwrap_or_default()),
-    ("Waited", |report| {
-        report.past(|past| {
-            past.waits
-                .iter()
-                .map(|each| format!("{}: {}", span(each.seconds), each.summary))
-                .collect()
-        })
-    }),
-    ("Paused", |report| {
-        report.past(|past| {
-            Vec::from_iter(
-                (past.paused_seconds > 0.0)
-                    .then(|| format!("{}, summed over its tasks", span(past.paused_seconds))),
-            )
-        })
-    }),
-    ("Setbacks", |report| {
-        report.past(|past| {
-            let line = |each: &offerd_client::Setbacks| {
-                format!(
-                    "{} ({} cpu-hours), the last {}",
-                    count_of(each.tasks, "attempt"),
-                    figure(each.cpu_hours),
-                    each.summary
-                )
-            };
-            past.setbacks.iter().map(line).collect()
-        })
-    }),
-    ("Output lost", |report| {
-        report.past(|&Account { output_lost, .. }| {
-            let size = Kind::DISK.format_rounded(output_lost);
-            Vec::from_iter((output_lost > 0).then(|| format!("{size}, which could not be stored")))
-        })
-    }),
-    ("A task took", |report| {
-        report.past(|past| {
-            Vec::from_iter((past.longest_seconds > 0.0).then(|| {
-                format!(
-                    "{} on average, {} at most",
-                    span(past.mean_seconds),
-                    span(past.longest_seconds)
-                )
-            }))
-        })
-    }),
-    ("Used", |report| {
-        report.past(|Account { used, allocated, .. }| {
-            let measured = [
-                (used.cpu_hours, allocated.cpu_hours, "cpu-hours"),
-                (used.mem_gib_hours, allocated.mem_gib_hours, "GiB-hours of memory"),
-            ];
-            let measured = measured.into_iter().filter(|&(_, allocated, _)| allocated > 0.0);
-            let gpus = (allocated.gpu_hours > 0.0)
-                .then(|| format!("{} GPU-hours, as allocated", figure(allocated.gpu_hours)));
-            measured
-                .map(|(used, allocated, what)| {
-                    format!("{} of {} {what}", figure(used), figure(allocated))
-                })
-                .chain(gpus)
-                .collect()
-        })
-    }),
 ];
 
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<ExitCode> {
     let client = target.connect().await?;
     match command {
-        Command::List(format) => {
-            format
-                .list(
-                    client.jobs().await?,
-                    COLUMNS,
-                    "No jobs. Submit one with `offerd run --detach`.",
-                )
-                .await?
+        Command::List(args) => list(&client, args).await?,
+        Command::Show { job, format } => {
+            job_show::show(&client, client.find_job(&job).await?, format).await?
         }
-        Command::Show { id, format } => format.show(&report(&client, id).await?, FIELDS)?,
+        Command::Status { job } => say!("{}", client.find_job(&job).await?.state)?,
         Command::Logs(args) => return job_logs::print(&client, args).await,
-        Command::Wait { id } => return Ok(wait(&client, id).await?.into()),
-        Command::Kill { id } => match client.kill_job(id).await? {
-            job if job.ended_at.is_some() => say!("Killed job {id}")?,
-            job => say!("Job {id} is stopping, with {} under way", count_of(job.running, "task"))?,
-        },
-        Command::Retry { id } => {
-            let job = client.retry_job(id).await?;
-            remark!(
-                "Running {} of job {id} again",
-                count_of(job.count.saturating_sub(job.succeeded), "task")
-            );
-            say!("{id}")?;
+        Command::Wait { job } => return wait(&client, &client.find_job(&job).await?).await,
+        Command::Fetch { job, dir } => {
+            job_fetch::fetch(&client, &client.find_job(&job).await?, &dir).await?
         }
+        Command::Kill { jobs } => return kill_all(&client, &jobs).await,
+        Command::Retry(args) => retry(&client, args, target).await?,
+        Command::Clean { job } => {
+            let id = client.find_job(&job).await?.id;
+            say!("Deleted {} of job {id}", size(client.delete_outputs(id).await?))?;
+        }
+        Command::Storage(format) => job_fetch::show_storage(&client, format).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn report(client: &Client, id: JobId) -> Result<Report> {
-    let (mut job, mut accounts) = (client.job(id).await?, client.accounts(None, Some(id)).await?);
-    usage_since::note_gaps(&accounts);
-    let waiting = match job.frameworks.last().filter(|_| job.ended_at.is_none()) {
-        // The job may have ended since it was read, and its framework is then gone.
-        Some(framework) => {
-            client.explain(&framework.to_string()).await.ok().and_then(|mut why| why.demands.pop())
-        }
-        None => None,
+pub(super) async fn wait(client: &Client, job: &JobView) -> Result<ExitCode> {
+    let job = Watcher::new(client, job.id, false).until_ended().await?;
+    Ok(job_end::report(client, &job).await.into())
+}
+
+async fn list(client: &Client, List { mine, state, name, format }: List) -> Result<()> {
+    let is_filtered = mine || !state.is_empty() || name.is_some();
+    let glob = |text: String| {
+        Glob::new(&text)
+            .map_err(|error| Invalid::text(&text, format!("is not a pattern: {}", error.kind())))
     };
-    job.expected_start = waiting.as_ref().and_then(|why| why.expected_start);
-    let store = if job.ended_at.is_none() { client.status().await?.store } else { None };
-    let store_problem =
-        store.filter(|store| store.state == StoreState::Failing).and_then(|store| store.problem);
-    Ok(Report {
-        slow_start: slow_start(client, &job).await,
-        job,
-        waiting,
-        store_problem,
-        history: accounts.roles.pop(),
-        history_gaps: accounts.gaps,
-    })
+    let name = name.map(glob).transpose()?.map(|glob| glob.compile_matcher());
+    let person = if mine { Some(client.credential().await?.name) } else { None };
+    let jobs = client.jobs().await?.only(move |job| {
+        (person.is_none() || job.submitted_by == person)
+            && (state.is_empty() || state.contains(&job.state))
+            && name.as_ref().is_none_or(|name| name.is_match(&job.name))
+    });
+    let if_empty = if is_filtered {
+        "No such jobs."
+    } else {
+        "No jobs. Submit one with `offerd run --detach`."
+    };
+    format.list(jobs, COLUMNS, if_empty).await
 }
 
-/// When a job will retry, if it is backing off now.
-pub(super) fn next_try(job: &JobView) -> Option<String> {
-    let left = Some(job.retry_at? - SystemTime::now().into()).filter(|left| !left.is_zero())?;
-    let left = span(left.as_secs_f64().ceil());
-    Some(format!("in {left}, since a task that keeps failing waits longer each time"))
+/// One that cannot be killed does not spare the others.
+async fn kill_all(client: &Client, jobs: &[String]) -> Result<ExitCode> {
+    let mut status = ExitCode::SUCCESS;
+    for name in jobs {
+        match async { client.kill_job(client.find_job(name).await?.id).await }.await {
+            Ok(job) if job.ended_at.is_some() => say!("Killed job {}", job.id)?,
+            Ok(job) => say!(
+                "Job {} is stopping, with {} under way",
+                job.id,
+                count_of(job.running, "task")
+            )?,
+            Err(error) => status = crate::failure::report(&error.into()),
+        }
+    }
+    Ok(status)
 }
 
-async fn slow_start(client: &Client, job: &JobView) -> Option<String> {
-    let mut filter = TaskFilter::default();
-    filter.framework = Some(*job.frameworks.last().filter(|_| job.running > 0)?);
-    let oldest = client.tasks(&filter).await.ok()?.next_page().await.ok()??;
-    let is_slow =
-        |status: &Status| status.state == TaskState::Starting && !status.message.is_empty();
-    let TaskView { record, status, .. } = oldest.iter().find(|task| is_slow(&task.status))?;
-    Some(format!("task {} on {} is {}", record.index, record.agent, status.message))
-}
-
-async fn wait(client: &Client, id: JobId) -> Result<u8> {
-    let look = async || retry_while_unavailable(async || client.job(id).await).await;
-    let (mut job, mut pause) = (look().await?, FIRST_LOOK);
-    while job.ended_at.is_none() {
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_LOOK);
-        job = look().await?;
+async fn retry(client: &Client, args: Retry, target: &Target) -> Result<()> {
+    let (before, mut changes) = (client.find_job(&args.job).await?, JobChanges::default());
+    (changes.resources, changes.timeout) =
+        (args.mem.map(|mem| (Kind::MEM, mem)).into_iter().collect(), args.timeout);
+    if let Some(files) = args.files.pack(target).await? {
+        client.upload_for(&files, None, Some(&before.role)).await?;
+        changes.files = Some(files.id().clone());
     }
-    if job.state == JobState::Killed {
-        remark!("offerd: job {id} was killed");
-        return Ok(KILLED);
+    let job = client.retry_job_with(before.id, &changes).await?;
+    match if before.ended_at.is_some() {
+        job.count.saturating_sub(job.succeeded)
+    } else {
+        before.failed
+    } {
+        0 => remark!("Changed job {} for the tasks that it has yet to start", job.id),
+        again => remark!("Running {} of job {} again", count_of(again, "task"), job.id),
     }
-    if let Some(status) = &job.last_failure {
-        remark!("offerd: its last failure: {status}");
-    }
-    Ok(conclude(job.last_failure.as_ref(), job.failed, job.count, job.placement.gang.is_some()))
+    Ok(say!("{}", job.id)?)
 }

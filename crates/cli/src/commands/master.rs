@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use anyhow::Result;
 use offerd_client::{Invalid, MasterAddress};
-use offerd_master::TlsConfig;
+use offerd_master::{ArtifactPlace, TlsConfig};
 use offerd_model::files::Text;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde::Deserialize;
@@ -62,6 +62,10 @@ pub(crate) struct Start {
     #[arg(long, value_name = "DIR")]
     #[serde(deserialize_with = "configuration::path")]
     data_dir: Option<PathBuf>,
+    /// Where to keep outputs, checkpoints and --file: a folder that all masters share, or s3://BUCKET/PREFIX, which the
+    /// AWS_* variables say how to reach [default: a folder in the data folder, or with --etcd there, up to 16 MiB each]
+    #[arg(long, value_name = "PLACE")]
+    artifacts: Option<Text<ArtifactPlace>>,
     /// Where to serve Prometheus metrics, at /metrics. They need no token
     #[arg(long, value_name = "ADDR")]
     metrics_listen: Option<Text<MetricsAddress>>,
@@ -156,6 +160,7 @@ async fn serve(start: Start) -> Result<()> {
     config.advertise = start.advertise;
     config.etcd = start.etcd.resolve()?;
     config.metrics_listen = start.metrics_listen.map(|Text(MetricsAddress(address))| address);
+    config.artifacts = start.artifacts.map(|Text(place)| place);
     config.tls = start.tls.resolve();
     let ready = || {
         _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);

@@ -17,7 +17,12 @@ pub(crate) mod explain;
 mod explain_past;
 pub(crate) mod framework;
 pub(crate) mod job;
+mod job_coverage;
+mod job_end;
+mod job_fetch;
 mod job_logs;
+mod job_show;
+mod job_watch;
 pub(crate) mod master;
 pub(crate) mod mesos_gateway;
 pub(crate) mod offer;
@@ -26,7 +31,12 @@ mod role_changes;
 pub(crate) mod run;
 mod run_container;
 mod run_display;
+mod run_files;
 mod run_placement;
+mod run_steps;
+mod run_submit;
+mod run_sweep;
+pub(crate) mod sbatch;
 pub(crate) mod secret;
 pub(crate) mod sim;
 mod sim_openb;
@@ -41,6 +51,18 @@ use offerd_client::{ErrorKind, Invalid, Kind, ParseError, Time, parse_since};
 
 fn amount_of(kind: Kind) -> impl Fn(&str) -> Result<u64, ParseError> + Clone {
     move |text| kind.parse_amount(text)
+}
+
+/// Parses the word of one of `values`.
+fn one_of<T: Copy + std::fmt::Display>(
+    values: &'static [T],
+) -> impl Fn(&str) -> Result<T, Invalid> + Clone {
+    move |text| {
+        let found = values.iter().find(|value| value.to_string().eq_ignore_ascii_case(text.trim()));
+        found.copied().ok_or_else(|| {
+            Invalid::text(text, format!("is not one of {}", crate::render::listed(values)))
+        })
+    }
 }
 
 fn key_value(text: &str) -> Result<(String, String), Invalid> {

@@ -3,28 +3,27 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use nix::unistd::{User, geteuid};
 use offerd_client::{
-    Class, Classes, Client, ErrorKind, Files, Invalid, JobId, JobView, Kind, Lends, Preemption,
-    Resources, RoleName, Status, TaskSpec, parse_duration,
+    Class, Classes, Client, Invalid, Items, Kind, Lends, Preemption, Resources, RoleName, TaskSpec,
+    parse_duration,
 };
-use offerd_jobs::{Controls, Job, Progress};
+use offerd_jobs::{Attachments, Controls, Job, Progress};
+use offerd_model::limits::TEXT_FILE_BYTES;
 use tokio::sync::{mpsc, watch};
 
-use super::amount_of;
+use super::job_end::conclude;
+use super::job_logs::NOTICES;
 use super::run_display::Display;
-use crate::render::{count_of, remark, say};
+use super::{amount_of, run_files, run_steps, run_submit, run_sweep};
+use crate::input::{in_file, read_text};
+use crate::render::{remark, say};
 use crate::signals::StopSignals;
 use crate::target::Target;
 
 const DEFAULT_SHAPE: &str = "cpus=1,mem=1GiB";
 const DEFAULT_SHAPE_IN_A_GANG: &str = "cpus=1,mem=1GiB,ports=1";
-/// How many pieces of output can be queued for printing.
-const NOTICES: usize = 64;
-/// How often, and for how long, to ask why a job that was just submitted cannot start.
-const EXPLAIN_EVERY: Duration = Duration::from_millis(20);
-const EXPLAIN_WITHIN: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 #[command(
@@ -33,9 +32,6 @@ const EXPLAIN_WITHIN: Duration = Duration::from_secs(5);
     succeeded and no output is missing. Otherwise it is that of the task if there is just one, and else 1. Ctrl-C kills the tasks."
 )]
 pub(crate) struct Args {
-    /// How many times to run it. Each task has its number, from 0, in OFFERD_TASK_INDEX
-    #[arg(short = 'n', long, default_value_t = 1, value_parser = count, allow_negative_numbers = true)]
-    count: u64,
     /// The role to charge [default: the credential's first, else default]
     #[arg(long)]
     role: Option<RoleName>,
@@ -89,15 +85,17 @@ pub(crate) struct Args {
     /// Set a variable, or with a bare name pass on yours. Can be repeated
     #[arg(long, value_name = "K=V", value_parser = variable)]
     env: Vec<(String, String)>,
+    /// Set the variables of a file with lines such as NAME="value". --env overrides them. Can be repeated
+    #[arg(long, value_name = "FILE")]
+    env_file: Vec<PathBuf>,
     /// The Unix user to run as [default: the credential's first, or for an operator you]
     #[arg(long)]
     user: Option<String>,
     /// The folder on the agent, or in the container, to start in. In a container a relative one is in the sandbox [default: a new sandbox folder, or the image's own]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
-    /// Copy a file or folder into each sandbox, under its last name. Can be repeated, up to 16 MiB compressed
-    #[arg(long, value_name = "PATH")]
-    file: Vec<PathBuf>,
+    #[command(flatten)]
+    files: run_files::Flags,
     /// Hand the job to the cluster, print its id and return. See `offerd job`
     #[arg(short, long)]
     detach: bool,
@@ -107,6 +105,10 @@ pub(crate) struct Args {
     /// The program and its arguments. No shell reads them
     #[arg(required_unless_present = "image", trailing_var_arg = true)]
     command: Vec<String>,
+    #[command(flatten)]
+    sweep: run_sweep::Flags,
+    #[command(flatten)]
+    steps: run_steps::Flags,
     #[command(flatten)]
     container: super::run_container::Flags,
     #[command(flatten)]
@@ -130,14 +132,6 @@ struct Shape {
     /// Any resources for each task, as disk=10GiB,licences=1
     #[arg(long, value_name = "RES")]
     resources: Option<Resources>,
-}
-
-fn count(text: &str) -> Result<u64, Invalid> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|&count| count > 0)
-        .ok_or_else(|| Invalid::text(text, "is not a count: use a whole number from 1"))
 }
 
 fn patience(text: &str) -> Result<Duration, Invalid> {
@@ -184,7 +178,7 @@ impl Args {
         Ok(())
     }
 
-    fn into_job(self) -> Result<Job> {
+    fn into_job(self, steps: &run_steps::Flags) -> Result<(Job, Option<Items>)> {
         let program = self.command.first().map_or(self.container.image_name(), String::as_str);
         let program = Path::new(program).file_name().unwrap_or_default().to_string_lossy();
         let name = self
@@ -192,15 +186,20 @@ impl Args {
             .unwrap_or_else(|| program.chars().filter(|c| !c.is_control()).take(60).collect());
         let mut task = TaskSpec::new(self.command).named(name);
         (task.priority, task.grace, task.timeout) = (self.priority, self.grace, self.timeout);
-        task.preemption = match (self.restartable, self.no_pause) {
+        steps.apply(&mut task)?;
+        task.preemption = match (self.restartable || task.keep.checkpoint.is_some(), self.no_pause)
+        {
             (true, _) => Preemption::Restart,
             (false, true) => Preemption::Wait,
             (false, false) => Preemption::Pause,
         };
         self.container.apply(&mut task);
-        task.env = self.env.into_iter().collect();
-        task.user_is_default = self.user.is_none();
-        task.user = self.user.or_else(|| Some(User::from_uid(geteuid()).ok()??.name));
+        for path in &self.env_file {
+            let variables = crate::env_file::parse(&read_text(path, TEXT_FILE_BYTES)?);
+            task.env.extend(variables.map_err(|error| in_file(path, &error))?);
+        }
+        task.env.extend(self.env);
+        set_user(&mut task, self.user);
         if let Some(cwd) = self.cwd {
             let base = if task.image.is_some() { TaskSpec::CONTAINER_SANDBOX } else { "" };
             task.cwd = Some(
@@ -217,8 +216,9 @@ impl Args {
             self.expected_use.map_or(Lends::AfterWarmup, Lends::Beyond)
         };
         let defaults = if self.placement.gang { DEFAULT_SHAPE_IN_A_GANG } else { DEFAULT_SHAPE };
-        let mut job = Job::new(task, self.shape.resolve(defaults)?, self.count);
-        job.placement = self.placement.resolve(self.count);
+        let mut job = Job::new(task, self.shape.resolve(defaults)?, 1);
+        let items = self.sweep.apply(&mut job)?;
+        job.placement = self.placement.resolve(job.count);
         (job.role, job.retries, job.give_up_after) = (self.role, self.retries, self.give_up_after);
         job.classes = match (self.guaranteed, self.revocable) {
             (true, _) => Classes::GUARANTEED,
@@ -228,20 +228,48 @@ impl Args {
         if self.borrow {
             job.classes = job.classes.with(Class::Borrowed);
         }
-        Ok(job)
+        Ok((job, items))
     }
 }
 
-pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
+/// With no `user`, the task runs as the credential's first, or for an operator as whoever runs this.
+pub(super) fn set_user(task: &mut TaskSpec, user: Option<String>) {
+    task.user_is_default = user.is_none();
+    task.user = user.or_else(|| Some(User::from_uid(geteuid()).ok()??.name));
+}
+
+pub(crate) async fn execute(mut args: Args, target: &Target) -> Result<ExitCode> {
     args.check_dashes()?;
-    let (paths, detach) = (args.file.clone(), args.detach);
-    let job = args.into_job()?;
-    let files = (!paths.is_empty()).then(|| Files::pack(paths)).transpose()?;
-    if detach {
-        return submit(job, files, target).await.map(|()| ExitCode::SUCCESS);
+    let (files, steps, detach) =
+        (std::mem::take(&mut args.files), std::mem::take(&mut args.steps), args.detach);
+    super::sbatch::warn_of_directives(&args.command, &files.file);
+    let (mut job, items) = args.into_job(&steps)?;
+    let mut attachments = Attachments::default();
+    (attachments.files, attachments.items) = (files.pack(target).await?, items);
+    let client = target.connect().await?;
+    steps.link(&mut job, &client).await?;
+    if !detach && !job.must_be_detached() {
+        return run_here(job, attachments, &client).await;
     }
-    let (client, count, is_gang) =
-        (target.connect().await?, job.count, job.placement.gang.is_some());
+    let signals = (!detach).then(StopSignals::catch).transpose()?;
+    let job = run_submit::submit(job, attachments, &client).await?;
+    if let Some(signals) = signals {
+        return run_submit::follow(&client, job, signals).await;
+    }
+    let id = job.id;
+    say!("{id}")?;
+    if job.is_ruled_out {
+        run_submit::warn_of_endless_wait(&client, id).await;
+    }
+    if io::stdout().is_terminal() {
+        remark!("Follow it with `offerd job show {id}`, `job logs -f {id}` or `job wait {id}`");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Runs the job as a framework in this process.
+async fn run_here(job: Job, attachments: Attachments, client: &Client) -> Result<ExitCode> {
+    let (count, is_gang) = (job.count, job.placement.gang.is_some());
     let mut signals = StopSignals::catch()?;
 
     let (notices, heard) = mpsc::channel(NOTICES);
@@ -257,7 +285,7 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
         }
     };
     let outcome = tokio::select! {
-        outcome = offerd_jobs::run_with_files(&client, job, files.as_ref(), Controls { notices, progress, interrupts }) => outcome,
+        outcome = offerd_jobs::run_with(client, job, attachments, Controls { notices, progress, interrupts }) => outcome,
         never = relay_signals => never,
         never = display.follow(watched.clone()) => match never {},
         never = display.remark_on_pauses(watched) => match never {},
@@ -280,70 +308,4 @@ pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
         },
     };
     Ok(status.into())
-}
-
-async fn submit(mut job: Job, files: Option<Files>, target: &Target) -> Result<()> {
-    let client = target.connect().await?;
-    if let Some(files) = files {
-        client.upload_for(&files, None, job.role.as_ref()).await?;
-        job.task.files = Some(files.id().clone());
-    }
-    let JobView { id, is_ruled_out, .. } =
-        client.submit_job(&job).await.map_err(|error| match error.kind() {
-            ErrorKind::Unavailable => {
-                anyhow!("{error}. `offerd job list` shows whether the job was taken")
-            }
-            _ => error.into(),
-        })?;
-    say!("{id}")?;
-    if is_ruled_out {
-        warn_of_endless_wait(&client, id).await;
-    }
-    if io::stdout().is_terminal() {
-        remark!("Follow it with `offerd job show {id}`, `job logs -f {id}` or `job wait {id}`");
-    }
-    Ok(())
-}
-
-/// A job can be explained only once it has stated its demand, which is a moment after it was taken.
-async fn warn_of_endless_wait(client: &Client, id: JobId) {
-    let explain = async {
-        loop {
-            match client.explain(&id.to_string()).await.map(|mut why| why.demands.pop()) {
-                Ok(Some(why)) => return format!("{}. {}", why.summary, why.advice.join(" ")),
-                _ => tokio::time::sleep(EXPLAIN_EVERY).await,
-            }
-        }
-    };
-    let why = tokio::time::timeout(EXPLAIN_WITHIN, explain).await;
-    let why = why.unwrap_or_else(|_| format!("`offerd explain {id}` says why"));
-    remark!(
-        "offerd: warning: job {id} is queued, but cannot start as things stand: {}",
-        why.trim()
-    );
-}
-
-/// The exit status of a job that has ended.
-pub(super) fn conclude(
-    last_failure: Option<&Status>,
-    failed: u64,
-    count: u64,
-    is_gang: bool,
-) -> u8 {
-    match last_failure {
-        None => 0,
-        Some(status) if count == 1 => status
-            .exit_code
-            .filter(|&code| code != 0)
-            .or(status.signal.map(|signal| 128 + signal))
-            .unwrap_or(1) as u8,
-        Some(_) if is_gang => {
-            remark!("offerd: the gang failed");
-            1
-        }
-        Some(_) => {
-            remark!("offerd: {} of {} failed", failed, count_of(count, "task"));
-            1
-        }
-    }
 }

@@ -2,7 +2,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use offerd_client::{
-    AgentName, Client, ErrorKind, FrameworkId, JobId, Kind, OutputPosition, Preemption, RoleName,
+    AgentName, Client, ErrorKind, FrameworkId, Kind, OutputPosition, Preemption, RoleName,
     TaskFilter, TaskId, TaskState, TaskView, Time, format_duration, parse_duration,
 };
 
@@ -46,9 +46,15 @@ pub(crate) struct List {
     /// Also list those that have ended since then: so long ago, as 12h, or a time in UTC, as 2026-03-01 18:00
     #[arg(long, value_name = "WHEN", value_parser = super::since)]
     since: Option<Time>,
-    /// Only those of this job, with those that have ended
-    #[arg(long, value_name = "ID")]
-    job: Option<JobId>,
+    /// Only those of the job with this id or name, with those that have ended
+    #[arg(long)]
+    job: Option<String>,
+    /// Only those that your credential has submitted
+    #[arg(long)]
+    mine: bool,
+    /// Only those in this state. Can be repeated
+    #[arg(long, value_name = "S", value_delimiter = ',', value_parser = super::one_of(TaskState::ALL))]
+    state: Vec<TaskState>,
     /// Only those of this role
     #[arg(long)]
     role: Option<RoleName>,
@@ -72,6 +78,9 @@ pub(crate) struct Stop {
 
 const COLUMNS: &[Column<TaskView>] = &[
     ("ID", |task| task.record.id.to_string()),
+    ("JOB", |task| listed(task.record.job)),
+    ("INDEX", |task| listed(Some(task.record.index).filter(|_| task.record.is_job))),
+    ("ATTEMPT", attempt),
     ("ROLE", |task| task.record.role.to_string()),
     ("AGENT", |task| task.record.agent.to_string()),
     ("BY", |task| listed(&task.record.submitted_by)),
@@ -91,7 +100,9 @@ const COLUMNS: &[Column<TaskView>] = &[
 const FIELDS: &[Column<TaskView>] = &[
     ("Id", |task| task.record.id.to_string()),
     ("Name", |task| task.record.name.clone()),
+    ("Job", |task| listed(task.record.job)),
     ("Index", |task| task.record.index.to_string()),
+    ("Attempt", attempt),
     ("Command", |task| command_line(&task.record.command, usize::MAX)),
     ("Image", |task| task.record.image.as_ref().map(ToString::to_string).unwrap_or_default()),
     ("Volumes", |task| listed(task.record.volumes.iter().map(|own| &own.mount))),
@@ -141,9 +152,14 @@ const FIELDS: &[Column<TaskView>] = &[
     ("Gang of task", |task| listed(task.record.gang)),
 ];
 
+fn attempt(task: &TaskView) -> String {
+    listed(Some(task.record.attempt).filter(|&attempt| attempt > 0))
+}
+
 fn state_in_a_word(task: &TaskView) -> String {
     match task.status.state {
         TaskState::Running if task.record.pauses.is_paused() => "paused".into(),
+        _ if task.status.is_storing() => "storing".into(),
         _ if task.status.is_pulling() => "pulling".into(),
         state => state.to_string(),
     }
@@ -152,24 +168,34 @@ fn state_in_a_word(task: &TaskView) -> String {
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
     let client = target.connect().await?;
     match command {
-        Command::List(list) => {
-            let mut filter = TaskFilter::default();
-            (filter.role, filter.agent, filter.framework, filter.include_ended) =
-                (list.role, list.agent, list.framework, list.all);
-            (filter.since, filter.job) = (list.since, list.job);
-            let if_empty = if list.all || list.since.is_some() || list.job.is_some() {
-                "No tasks."
-            } else {
-                "No tasks under way. --all also lists those that have lately ended."
-            };
-            let tasks = client.tasks(&filter).await?.on_gap(super::usage_since::note_gap);
-            list.format.list(tasks, COLUMNS, if_empty).await
-        }
+        Command::List(args) => list(&client, args).await,
         Command::Show { id, format } => format.show(&client.task(id).await?, FIELDS),
         Command::Kill(Stop { id, grace }) => report_stop(&client.kill_task(id, grace).await?),
         Command::Revoke(Stop { id, grace }) => report_stop(&client.revoke_task(id, grace).await?),
         Command::Logs { id, follow, agent } => logs(&client, id, agent, follow).await,
     }
+}
+
+async fn list(client: &Client, args: List) -> Result<()> {
+    let mut filter = TaskFilter::default();
+    (filter.role, filter.agent, filter.framework, filter.since) =
+        (args.role, args.agent, args.framework, args.since);
+    filter.include_ended = args.all || args.state.iter().any(|state| state.is_terminal());
+    if let Some(job) = args.job {
+        filter.job = Some(client.find_job(&job).await?.id);
+    }
+    if args.mine {
+        filter.submitted_by = Some(client.credential().await?.name);
+    }
+    let if_empty = if filter.include_ended || filter.since.is_some() || filter.job.is_some() {
+        "No tasks."
+    } else {
+        "No tasks under way. --all also lists those that have lately ended."
+    };
+    let (tasks, states) =
+        (client.tasks(&filter).await?.on_gap(super::usage_since::note_gap), args.state);
+    let tasks = tasks.only(move |task| states.is_empty() || states.contains(&task.status.state));
+    args.format.list(tasks, COLUMNS, if_empty).await
 }
 
 async fn logs(client: &Client, id: TaskId, agent: Option<AgentName>, follow: bool) -> Result<()> {

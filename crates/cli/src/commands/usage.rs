@@ -21,6 +21,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "WHEN", value_parser = super::since)]
     since: Option<Time>,
     #[command(flatten)]
+    sums: super::usage_since::Flags,
+    #[command(flatten)]
     format: Format,
 }
 
@@ -60,7 +62,7 @@ fn suggestion(Suggestion { shape, suggested, .. }: &Suggestion) -> String {
 pub(crate) async fn execute(args: Args, target: &Target) -> Result<()> {
     let client = target.connect().await?;
     if let Some(since) = args.since {
-        return super::usage_since::show(&client, since, args.format).await;
+        return super::usage_since::show(&client, since, args.sums, args.format).await;
     }
     let listing = if args.roles {
         client.usage_by_role().await?

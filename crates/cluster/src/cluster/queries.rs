@@ -270,9 +270,20 @@ impl Cluster {
         roles.first().copied().filter(|_| roles.len() == 1)
     }
 
-    /// The role of an open offer.
-    pub fn role_of_offer(&self, id: OfferId) -> Result<&RoleName, Error> {
-        self.offers.find(id).map(|offer| &self.demands[offer.demand].spec().role)
+    /// The role and the framework of an open offer.
+    pub fn holder_of_offer(&self, id: OfferId) -> Result<(&RoleName, FrameworkId), Error> {
+        let demand = &self.demands[self.offers.find(id)?.demand];
+        Ok((&demand.spec().role, demand.framework()))
+    }
+
+    /// The name of a framework's credential. Until it has subscribed in this term, only its tasks can tell.
+    pub fn person_of(&self, id: FrameworkId) -> Option<&str> {
+        let of_tasks = || {
+            let mut records = self.tasks.list(None).map(|(_, task)| task.record());
+            records.find(|record| record.framework == id)?.submitted_by.as_deref()
+        };
+        let person = self.frameworks.get(id)?.person();
+        if person.is_some() || self.tasks.of_framework(id).is_empty() { person } else { of_tasks() }
     }
 
     pub(super) fn ownership(&self) -> Ownership<'_> {

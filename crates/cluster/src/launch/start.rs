@@ -126,6 +126,9 @@ impl Starter<'_> {
             pauses: Pauses::default(),
             image: spec.image.clone(),
             volumes: spec.volumes.iter().map(mount).collect(),
+            job: spec.job,
+            attempt: spec.attempt,
+            keep: (!spec.keep.is_empty()).then(|| spec.keep.clone().into()),
         }));
         Start { record, spec: Box::new(spec), secrets: None }
     }

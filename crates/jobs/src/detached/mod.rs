@@ -6,11 +6,12 @@
 //!
 //! It does no I/O and reads no clock.
 
+mod holds;
 mod refusal;
 mod saving;
 mod session;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use offerd_client::{
@@ -18,7 +19,7 @@ use offerd_client::{
     TaskState, TaskUpdate, Time,
 };
 use offerd_model::framework::{self, Call};
-use offerd_model::job::JobViewParts;
+use offerd_model::job::{JobChanges, JobViewParts};
 use offerd_model::{ClockOffset, limits};
 
 use self::refusal::Refusal;
@@ -50,7 +51,7 @@ pub struct Detached {
     clock_offset: ClockOffset,
     /// Whether the job's summary has changed since it was stored. The session tracks changed blocks.
     is_changed: bool,
-    /// Whether its spec has, by gaining the digest of its image.
+    /// Whether its spec has, by a retry or by gaining the digest of its image.
     is_spec_changed: bool,
     /// Whether the last write failed.
     pub is_failing: bool,
@@ -60,6 +61,9 @@ pub struct Detached {
     lingering: VecDeque<(Time, Call)>,
     teardown_at: Option<Time>,
     refusal: Option<Refusal>,
+    waits_for: BTreeSet<JobId>,
+    /// The blocks whose attempts are in the store.
+    attempt_blocks: BTreeSet<u64>,
 }
 
 impl Detached {
@@ -71,7 +75,9 @@ impl Detached {
     fn around(scheduler: Scheduler, first_launch: u64, now: Time) -> Self {
         let mut subscription = Subscription::of_job(&scheduler.job.task.name);
         subscription.person.clone_from(&scheduler.job.submitted_by);
-        Self {
+        let mut this = Self {
+            waits_for: scheduler.job.dependencies().map(|(job, _)| job).collect(),
+            attempt_blocks: BTreeSet::new(),
             subscription,
             scheduler,
             session: Recording {
@@ -90,7 +96,14 @@ impl Detached {
             lingering: VecDeque::new(),
             teardown_at: None,
             refusal: None,
-        }
+        };
+        this.update_hold();
+        this
+    }
+
+    /// Tells it the id that its tasks are to know it by.
+    pub fn set_id(&mut self, id: JobId) {
+        self.scheduler.template.id = id.to_string();
     }
 
     /// Turns the time at which a new job was submitted into a date.
@@ -126,7 +139,9 @@ impl Detached {
         self.subscription.next_attempt()
     }
 
-    pub fn hear(&mut self, event: framework::Event, now: Time) {
+    /// Returns the changes of tasks that the event has told of.
+    pub fn hear(&mut self, event: framework::Event, now: Time) -> Vec<TaskUpdate> {
+        let mut updates = Vec::new();
         if let framework::Event::Subscribed { framework, incarnation, .. } = event {
             if self.subscription.resume.is_none() {
                 self.frameworks.push(framework);
@@ -150,7 +165,8 @@ impl Detached {
                     _ = self.scheduler.offered(&offers, &mut self.session, now)
                 }
                 Event::TaskUpdated(task) | Event::Revoking(task) | Event::TaskEnded(task) => {
-                    self.updated(&task, now)
+                    self.updated(&task, now);
+                    updates.push(task);
                 }
                 Event::ImageLookedUp(lookup) => {
                     (self.is_changed, self.is_spec_changed) = (true, true);
@@ -163,6 +179,7 @@ impl Detached {
                 _ => {}
             }
         }
+        updates
     }
 
     /// Kills the job. A second call cuts its tasks' grace short.
@@ -180,21 +197,35 @@ impl Detached {
         }
     }
 
-    /// Runs again the tasks that did not succeed. The job must have ended, and its framework been torn down.
-    pub fn reopen(&mut self, first_launch: u64, now: Time) -> Result<(), Invalid> {
+    /// Runs again the tasks that did not succeed. If the job has ended, its framework must have been torn down.
+    pub fn retry(
+        &mut self,
+        changes: &JobChanges,
+        first_launch: u64,
+        now: Time,
+    ) -> Result<(), Invalid> {
         if let Some(why) = self.refusal() {
             return Err(why.clone());
         }
-        let mut new = Self::new(self.job().clone(), first_launch, now)?;
-        new.session.changed = self.block_numbers();
-        std::mem::swap(&mut new.scheduler.batch, &mut self.scheduler.batch);
-        new.scheduler.batch.reopen();
-        *self = Self {
-            frameworks: std::mem::take(&mut self.frameworks),
-            submitted_at: self.submitted_at,
-            is_spec_changed: self.is_spec_changed,
-            ..new
-        };
+        let (job, blocks) = (changes.applied_to(self.job()), self.block_numbers());
+        let is_spec_changed = self.is_spec_changed || job != *self.job();
+        if self.ended_at.is_none() {
+            self.scheduler.retry(job)?;
+        } else {
+            let mut new = Self::new(job, first_launch, now)?;
+            std::mem::swap(&mut new.scheduler.batch, &mut self.scheduler.batch);
+            std::mem::swap(&mut new.scheduler.template, &mut self.scheduler.template);
+            new.scheduler.batch.reopen();
+            *self = Self {
+                frameworks: std::mem::take(&mut self.frameworks),
+                attempt_blocks: std::mem::take(&mut self.attempt_blocks),
+                submitted_at: self.submitted_at,
+                ..new
+            };
+        }
+        self.update_hold();
+        (self.session.changed, self.is_changed, self.is_spec_changed) =
+            (blocks, true, is_spec_changed);
         Ok(())
     }
 
@@ -241,6 +272,13 @@ impl Detached {
 
     pub fn note_stored(&mut self) {
         (self.is_changed, self.is_spec_changed, self.is_failing) = (false, false, false);
+        for (number, attempts) in Vec::from_iter(self.changed_attempts()) {
+            if attempts.is_empty() {
+                self.attempt_blocks.remove(&number);
+            } else {
+                self.attempt_blocks.insert(number);
+            }
+        }
         self.session.changed.clear();
     }
 
@@ -306,6 +344,14 @@ impl Detached {
             image: job.task.image.clone(),
             volumes: job.task.volumes.clone(),
             mounts: job.task.mounts.clone(),
+            indices: job.indices.clone(),
+            max_running: job.max_running,
+            max_fails: job.max_fails,
+            after: job.after.clone(),
+            after_any: job.after_any.clone(),
+            waits_for: self.waits_for().collect(),
+            inputs: job.task.inputs.clone(),
+            keep: job.task.keep.clone(),
             // These three are not stored. The master adds them when it is asked for the job.
             paused: 0,
             expected_start: None,
@@ -352,7 +398,11 @@ impl Detached {
         for index in std::mem::take(&mut self.session.launched).into_keys() {
             self.scheduler.batch.ended(index, &status);
             self.session.changed.insert(index / BLOCK);
+            if self.scheduler.job.placement.gang.is_some() {
+                self.session.changed.insert(0);
+            }
         }
+        self.scheduler.template.items = None;
         if let Some(failure) = self.refusal_as_failure() {
             // The indices are not marked one by one, since a job may have billions.
             let progress = &mut self.scheduler.batch.progress;

@@ -78,7 +78,13 @@ mod tests {
         let summary = Summary { fresh: 1, ..Summary::default() };
         let block = Block { launched: vec![(0, 7, 1, "n1".into())], ..Block::default() };
         let job = Job::new(TaskSpec::new(["true"]), "cpus=1".parse().unwrap(), count);
-        Detached::load(job, Saved { summary, blocks: [(0, block)].into() }, 0, NOW).unwrap()
+        Detached::load(
+            job,
+            Saved { summary, blocks: [(0, block)].into(), ..Saved::default() },
+            0,
+            NOW,
+        )
+        .unwrap()
     }
 
     /// Whether the job states a demand on a new stream.
@@ -104,7 +110,7 @@ mod tests {
         assert_eq!((view.state, view.running, view.failed), (JobState::Failed, 0, u64::MAX));
         assert!(view.last_failure.unwrap().message.ends_with("this job: a new rule"));
         assert_eq!(job.changes().unwrap().blocks.len(), 1);
-        assert_eq!(job.reopen(0, NOW), Err(Invalid::new("a new rule")));
+        assert_eq!(job.retry(&Default::default(), 0, NOW), Err(Invalid::new("a new rule")));
     }
 
     #[test]

@@ -1,12 +1,12 @@
 //! Converts a detached job to and from what the store holds of it.
 
-use offerd_client::{Invalid, LaunchId, Term, Time};
+use offerd_client::{IndexSet, Invalid, LaunchId, Term, Time};
 use offerd_model::framework::Reconcile;
 
 use super::Detached;
 use crate::Job;
 use crate::batch::Setbacks;
-use crate::saved::{BLOCK, Block, Changes, Saved, Summary};
+use crate::saved::{BLOCK, Block, BlockAttempts, Changes, Saved, Summary};
 use crate::scheduler::{Scheduler, admit, kill_all};
 
 impl Detached {
@@ -41,8 +41,12 @@ impl Detached {
             this.load_block(block)?;
         }
 
-        let batch = &mut this.scheduler.batch;
-        batch.fresh = fresh.min(this.scheduler.job.count);
+        this.attempt_blocks = saved.attempts.keys().copied().collect();
+        let (job, batch) = (&this.scheduler.job, &mut this.scheduler.batch);
+        for (run, attempt) in saved.attempts.into_values().flatten() {
+            batch.attempts.set(run, attempt);
+        }
+        batch.fresh = fresh.min(job.indices.as_ref().map_or(job.count, IndexSet::end));
         batch.spoilt = spoilt.map(|(end, again)| (end.into(), again));
         batch.progress.running = this.session.launched.len() as u64;
         batch.progress.succeeded = succeeded;
@@ -50,6 +54,11 @@ impl Detached {
         batch.progress.revoked = revoked;
         batch.progress.last_failure = last_failure.map(Into::into);
 
+        // A job that has launched a task in its present run has been through its wait.
+        if !this.session.launched.is_empty() {
+            this.waits_for.clear();
+        }
+        this.update_hold();
         if killed {
             this.scheduler.stop(&mut this.session, None, now);
         } else if this.scheduler.batch.spoilt.is_some() {
@@ -99,7 +108,20 @@ impl Detached {
             spec,
             summary: self.summary(),
             blocks: blocks.collect(),
+            attempts: self.changed_attempts().collect(),
         })
+    }
+
+    pub(super) fn changed_attempts(&self) -> impl Iterator<Item = (u64, BlockAttempts)> {
+        let of_block =
+            |&number| (number, self.scheduler.batch.attempts.within(&indices_of(number)));
+        let changed = self.session.changed.iter().map(of_block);
+        changed.filter(|(number, runs)| !runs.is_empty() || self.attempt_blocks.contains(number))
+    }
+
+    /// The number of every block whose attempts the store may have.
+    pub fn attempt_block_numbers(&self) -> impl Iterator<Item = u64> {
+        self.attempt_blocks.union(&self.session.changed).copied()
     }
 
     /// The number of every block that the store may have of this job.
@@ -133,8 +155,7 @@ impl Detached {
     }
 
     fn block(&self, number: u64) -> Block {
-        let (batch, range) =
-            (&self.scheduler.batch, number * BLOCK..(number * BLOCK).saturating_add(BLOCK));
+        let (batch, range) = (&self.scheduler.batch, indices_of(number));
         let launched = self.session.launched.range(range.clone());
         Block {
             launched: launched
@@ -151,4 +172,8 @@ impl Detached {
                 .collect(),
         }
     }
+}
+
+fn indices_of(block: u64) -> std::ops::Range<u64> {
+    block * BLOCK..(block * BLOCK).saturating_add(BLOCK)
 }

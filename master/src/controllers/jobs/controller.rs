@@ -4,19 +4,22 @@
 //! then sends the calls that depend on that write. So a launch is stored before it is sent, and an end
 //! before it is acknowledged.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
+use offerd_files::Items;
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
-use offerd_model::job::JobView;
-use offerd_model::{Invalid, JobId, RoleName, Settings, Term, Time};
+use offerd_model::job::{JobChanges, JobView};
+use offerd_model::{Invalid, JobId, RoleName, Settings, TaskUpdate, Term, Time};
 use tokio::sync::mpsc;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
+use super::lists::ListReader;
 use super::requests::{check_kill, check_retry, no_such_job, refusal};
 use super::table::JobTable;
 use super::writer::JobWriter;
@@ -40,9 +43,13 @@ pub(crate) struct JobController {
     table: JobTable,
     writer: JobWriter,
     links: FrameworkLinks<JobId>,
+    lists: ListReader,
+    views: StoredViews,
     driver: DriverHandle,
     artifacts: Arc<ArtifactStore>,
     clean_up_at: Time,
+    /// The removal of unused files, which no round waits for.
+    clean_up: JoinSet<()>,
 }
 
 /// The input of one round.
@@ -50,6 +57,7 @@ pub(crate) struct JobController {
 struct Inbox {
     requests: Vec<(JobRequest, Reply)>,
     deliveries: Vec<Delivery<JobId>>,
+    list: Option<(JobId, Result<Items, String>)>,
 }
 
 impl JobController {
@@ -67,7 +75,7 @@ impl JobController {
             if let (Some(why), None) = (job.refusal(), job.ended_at()) {
                 tracing::warn!(job = %id, %why, "this release does not accept a stored job, which will start no more tasks");
             }
-            views.insert(job.view(id));
+            views.insert(id, &job);
             table.insert(id, job);
         }
         let (sender, requests) = mpsc::channel(QUEUE);
@@ -78,8 +86,11 @@ impl JobController {
             table,
             writer: JobWriter::new(store, views.clone()),
             links: FrameworkLinks::new(driver.clone()),
+            lists: ListReader::new(artifacts.clone()),
+            views: views.clone(),
             driver,
             artifacts,
+            clean_up: JoinSet::new(),
             clean_up_at: now + CLEAN_UP_EVERY,
         };
         Ok((controller, Jobs { requests: sender, views }))
@@ -94,15 +105,16 @@ impl JobController {
     }
 
     async fn wait_for_input(&mut self, until: Instant) -> Inbox {
-        let Inbox { mut requests, mut deliveries } = Inbox::default();
+        let Inbox { mut requests, mut deliveries, mut list } = Inbox::default();
         tokio::select! {
             1.. = self.requests.recv_many(&mut requests, QUEUE) => {}
             Some(delivery) = self.links.next() => deliveries.push(delivery),
+            Some(read) = self.lists.next() => list = Some(read),
             () = sleep_until(until) => {}
         }
         requests.extend(std::iter::from_fn(|| self.requests.try_recv().ok()).take(QUEUE));
         deliveries.extend(std::iter::from_fn(|| self.links.next().now_or_never()?).take(QUEUE));
-        Inbox { requests, deliveries }
+        Inbox { requests, deliveries, list }
     }
 
     /// Returns when the next round is due if no input comes.
@@ -116,6 +128,9 @@ impl JobController {
 
         for delivery in inbox.deliveries {
             self.deliver(delivery, now);
+        }
+        if let Some((id, items)) = inbox.list {
+            self.give_list(id, items, now);
         }
         let mut replies = Vec::new();
         for (request, reply) in inbox.requests {
@@ -162,21 +177,43 @@ impl JobController {
 
     fn deliver(&mut self, delivery: Delivery<JobId>, now: Time) {
         let Some((id, received)) = self.links.receive(delivery, now) else { return };
-        self.table.update(id, |job| tell(id, job, received, now));
+        let updates = self.table.update(id, |job| tell(id, job, received, now));
+        self.views.tell_of_tasks(id, updates);
+    }
+
+    fn give_list(&mut self, id: JobId, items: Result<Items, String>, now: Time) {
+        if self.table.get(id).is_some_and(Detached::lacks_items) {
+            self.table.update(id, |job| {
+                if let Err(why) =
+                    items.and_then(|items| job.set_items(items).map_err(|why| why.to_string()))
+                {
+                    job.lose_items(&why, now);
+                }
+            });
+        }
     }
 
     async fn carry_out(&mut self, request: JobRequest, now: Time) -> Result<JobId, Status> {
         match request {
-            JobRequest::Submit(job, role) => self.submit(*job, &role, now),
+            JobRequest::Submit(job, items, role) => self.submit(*job, items, &role, now),
             JobRequest::Kill(id) => self.kill(id, now).map(|()| id),
-            JobRequest::Retry(id, role) => self.retry(id, &role, now).await.map(|()| id),
+            JobRequest::Retry(id, changes, role) => {
+                self.retry(id, &changes, &role, now).await.map(|()| id)
+            }
         }
     }
 
-    fn submit(&mut self, job: Job, role: &RoleName, now: Time) -> Result<JobId, Status> {
-        let job = Detached::new(job, fastrand::u64(..), now)
+    fn submit(
+        &mut self,
+        job: Job,
+        items: Option<Items>,
+        role: &RoleName,
+        now: Time,
+    ) -> Result<JobId, Status> {
+        let mut job = Detached::new(job, fastrand::u64(..), now)
             .map_err(invalid)?
             .dated(self.table.clock_offset());
+        items.map_or(Ok(()), |items| job.set_items(items)).map_err(invalid)?;
         self.check_can_start(job.job(), role)?;
         self.submitted += 1;
         let id = JobId::new(self.term, self.submitted);
@@ -191,10 +228,22 @@ impl JobController {
         Ok(())
     }
 
-    async fn retry(&mut self, id: JobId, role: &RoleName, now: Time) -> Result<(), Status> {
+    async fn retry(
+        &mut self,
+        id: JobId,
+        changes: &JobChanges,
+        role: &RoleName,
+        now: Time,
+    ) -> Result<(), Status> {
         let job = self.table.get(id).ok_or_else(|| no_such_job(id))?;
-        check_retry(id, job)?;
-        self.check_can_start(job.job(), role)?;
+        check_retry(id, job, changes)?;
+        let retry =
+            |job: &mut Detached| job.retry(changes, fastrand::u64(..), now).map_err(invalid);
+        if job.ended_at().is_none() {
+            changes.files.iter().try_for_each(|files| self.artifacts.files.require(files))?;
+            return self.table.update(id, retry);
+        }
+        self.check_can_start(&changes.applied_to(job.job()), role)?;
         let frameworks = job.view(id).frameworks;
         let has_tasks = self
             .driver
@@ -206,14 +255,14 @@ impl JobController {
             ));
         }
         self.tear_down_at_once(id, now);
-        self.table.update(id, |job| job.reopen(fastrand::u64(..), now)).map_err(invalid)?;
+        self.table.update(id, retry)?;
         self.links.abandon(id);
         Ok(())
     }
 
     fn check_can_start(&self, job: &Job, role: &RoleName) -> Result<(), Status> {
         self.table.check_room(job, role)?;
-        job.task.files.iter().try_for_each(|files| self.artifacts.require(files))
+        job.all_files().try_for_each(|files| self.artifacts.files.require(files))
     }
 
     /// The reply to a request that was carried out, given how the write went.
@@ -245,28 +294,37 @@ impl JobController {
 
     /// The files of an ended job are kept for `job retry`, unless their role is short of room.
     async fn remove_unused_files(&mut self) -> Result<(), Status> {
-        let short = self.artifacts.of_roles_short_of_room();
-        let needed_files = |job: &Detached| {
-            let files = job.job().task.files.as_ref()?;
-            let is_needed = job.ended_at().is_none() || (job.may_run() && !short.contains(files));
-            is_needed.then(|| files.clone())
-        };
-        let needed: BTreeSet<_> = self.table.jobs().filter_map(needed_files).collect();
-        let frameworks = self.artifacts.frameworks().into_iter();
+        self.clean_up.try_join_next();
+        if !self.clean_up.is_empty() {
+            return Ok(());
+        }
+        let (files, mut needed) = (self.artifacts.files.clone(), self.artifacts.results.archives());
+        let short = files.of_roles_short_of_room();
+        for job in self.table.jobs() {
+            let is_needed =
+                |files: &_| job.ended_at().is_none() || (job.may_run() && !short.contains(files));
+            needed.extend(job.job().all_files().filter(|files| is_needed(files)).cloned());
+        }
+        let frameworks = files.frameworks().into_iter();
         let gone = self
             .driver
             .read(|cluster, _| frameworks.filter(|&id| !cluster.has_framework(id)).collect());
-        self.artifacts.remove_unused(&needed, &gone.await?).await;
+        self.clean_up.spawn(files.remove_unused(&needed, &gone.await?));
         Ok(())
     }
 
     fn advance_jobs(&mut self, settings: &Settings, now: Time) {
         self.table.wake_due(now);
-        let under_way = self.table.under_way();
-        for id in self.table.awake() {
+        let (under_way, mut last) = (self.table.under_way(), None);
+        while let Some(id) = self.table.next_awake(last) {
+            last = Some(id);
+            self.table.tell_of_dependencies(id, now);
             self.table.update(id, |job| {
                 job.advance(settings.agent_timeout, under_way, now);
                 self.writer.progressed(id, job, now);
+                if let Some(list) = job.job().items.clone().filter(|_| job.lacks_items()) {
+                    self.lists.want(id, list);
+                }
             });
         }
     }
@@ -300,12 +358,11 @@ impl JobController {
     }
 }
 
-fn tell(id: JobId, job: &mut Detached, received: Received, now: Time) {
+/// Returns the changes of the job's tasks.
+fn tell(id: JobId, job: &mut Detached, received: Received, now: Time) -> Vec<TaskUpdate> {
     match received {
         Received::Events(events) => {
-            for event in events {
-                job.hear(event, now);
-            }
+            return events.into_iter().flat_map(|event| job.hear(event, now)).collect();
         }
         Received::End(LinkEnd::Unavailable) => {}
         Received::End(LinkEnd::Gone) => job.lose_framework(now),
@@ -314,4 +371,5 @@ fn tell(id: JobId, job: &mut Detached, received: Received, now: Time) {
             job.hear_rejection(why, now);
         }
     }
+    Vec::new()
 }

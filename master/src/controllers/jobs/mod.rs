@@ -2,22 +2,26 @@
 //!
 //! The logic of a single job is `offerd_jobs::detached`, which does no I/O.
 
+mod clean_up;
 mod controller;
+mod lists;
 mod quotas;
 mod requests;
 mod table;
 mod views;
 mod writer;
 
-use offerd_model::JobId;
 use offerd_model::credential::Reach;
 use offerd_model::job::JobView;
+use offerd_model::{FrameworkId, JobId, RoleName};
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 
 pub(crate) use self::controller::JobController;
+pub(crate) use self::lists::read_list;
 pub(crate) use self::requests::JobRequest;
 use self::requests::no_such_job;
+pub(crate) use self::views::JobWatcher;
 use self::views::StoredViews;
 use crate::error::status::stopping;
 
@@ -41,9 +45,34 @@ impl Jobs {
         self.views.get(id).ok_or_else(|| no_such_job(id))
     }
 
-    /// The latest job of this name in the roles that `reach` covers.
-    pub(crate) fn latest_named(&self, name: &str, reach: &Reach) -> Option<JobView> {
-        self.views.latest(|job| job.name == name && reach.covers(&job.role))
+    /// The latest job of this name in the roles that `reach` covers. With `person`, only theirs count.
+    pub(crate) fn latest_named(
+        &self,
+        name: &str,
+        reach: &Reach,
+        person: Option<&str>,
+    ) -> Option<JobView> {
+        let is_theirs = |job: &JobView| person.is_none() || job.submitted_by.as_deref() == person;
+        self.views.latest(|job| job.name == name && reach.covers(&job.role) && is_theirs(job))
+    }
+
+    /// The job that a framework runs now.
+    pub(crate) fn run_by(&self, framework: FrameworkId) -> Option<JobView> {
+        self.views.latest(|job| job.frameworks.last() == Some(&framework))
+    }
+
+    pub(crate) fn watch(&self, id: JobId, with_tasks: bool) -> Result<JobWatcher, Status> {
+        self.views.watch(id, with_tasks).ok_or_else(|| no_such_job(id))
+    }
+
+    /// The role that pays for a job's results.
+    pub(crate) fn quota_role(&self, id: JobId) -> Result<RoleName, Status> {
+        self.views.quota_role(id).ok_or_else(|| no_such_job(id))
+    }
+
+    /// A job under way that needs this one's outputs.
+    pub(crate) fn reader_of(&self, id: JobId) -> Option<JobId> {
+        self.views.needed_as_inputs().remove(&id)
     }
 
     /// All jobs, oldest first. Each is as it stands when the iterator reaches it.

@@ -11,19 +11,29 @@ use crate::quota::Tally;
 pub(super) struct JobTally {
     jobs: Tally,
     bytes: Tally,
+    /// A job's list is in memory only while the job is under way.
+    counts_lists: bool,
 }
 
 impl JobTally {
+    pub(super) fn of_jobs_under_way() -> Self {
+        Self { counts_lists: true, ..Self::default() }
+    }
+
+    fn bytes_of(&self, job: &Job) -> usize {
+        bytes_of(job) + if self.counts_lists { job.item_bytes as usize } else { 0 }
+    }
+
     pub(super) fn add(&mut self, job: &Job) {
         let role = role_of(job);
         self.jobs.add(Some(&role), 1);
-        self.bytes.add(Some(&role), bytes_of(job));
+        self.bytes.add(Some(&role), self.bytes_of(job));
     }
 
     pub(super) fn remove(&mut self, job: &Job) {
         let role = role_of(job);
         self.jobs.remove(Some(&role), 1);
-        self.bytes.remove(Some(&role), bytes_of(job));
+        self.bytes.remove(Some(&role), self.bytes_of(job));
     }
 
     /// For the jobs under way: fails unless the quotas of `role` have room for one more.
@@ -34,9 +44,9 @@ impl JobTally {
                 self.jobs.of(role),
                 self.jobs.quota(role, limits::JOBS)
             )
-        } else if !self.bytes.has_room(role, bytes_of(job), limits::JOB_BYTES) {
+        } else if !self.bytes.has_room(role, self.bytes_of(job), limits::JOB_BYTES) {
             format!(
-                "{} MiB of commands and variables in its jobs under way, and a quota of {} MiB: wait for some, or send long arguments with --file",
+                "{} MiB of commands, variables and lists in its jobs under way, and a quota of {} MiB: wait for some, or send long arguments with --file",
                 self.bytes.of(role) >> 20,
                 self.bytes.quota(role, limits::JOB_BYTES) >> 20
             )
@@ -60,8 +70,9 @@ pub(super) fn role_of(job: &Job) -> RoleName {
 /// Each word counts with its place in memory, since many short ones take far more than their letters.
 ///
 /// A job that release 0.2 took counts as nothing. That release had no such bound, and an upgrade must drop no job.
-fn bytes_of(Job { task, submitted_by, .. }: &Job) -> usize {
-    if submitted_by.is_none() {
+fn bytes_of(job: &Job) -> usize {
+    let task = &job.task;
+    if job.submitted_by.is_none() {
         return 0;
     }
     let variables = task.env.iter().flat_map(|(name, value)| [name, value]);
@@ -73,5 +84,10 @@ fn bytes_of(Job { task, submitted_by, .. }: &Job) -> usize {
         .chain(task.secrets.iter().map(|own| &own.variable));
     // The image is left out, since it gains its digest while the job is counted.
     let words = task.command.iter().chain(variables).chain(&task.cwd).chain(mounts).chain(places);
-    words.map(|word| word.len() + size_of::<String>()).sum()
+    let kept = task.keep.outputs.iter().chain(task.inputs.iter().map(|input| &input.folder));
+    let indices = job.indices.as_ref().map_or(0, |indices| indices.size());
+    let dependencies = job.dependencies().count() * size_of::<offerd_model::JobId>();
+    words.chain(kept).map(|word| word.len() + size_of::<String>()).sum::<usize>()
+        + indices
+        + dependencies
 }

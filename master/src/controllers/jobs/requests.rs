@@ -1,16 +1,18 @@
 //! What users ask of the controller, and the checks that need only the job itself.
 
+use offerd_files::Items;
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
+use offerd_model::job::{JobChanges, JobState};
 use offerd_model::{JobId, RoleName, limits};
 use tonic::Status;
 
 #[derive(Debug)]
 pub(crate) enum JobRequest {
     /// The role is the one whose quota the job must fit in.
-    Submit(Box<Job>, RoleName),
+    Submit(Box<Job>, Option<Items>, RoleName),
     Kill(JobId),
-    Retry(JobId, RoleName),
+    Retry(JobId, Box<JobChanges>, RoleName),
 }
 
 pub(super) fn check_kill(id: JobId, job: &Detached) -> Result<(), Status> {
@@ -20,12 +22,17 @@ pub(super) fn check_kill(id: JobId, job: &Detached) -> Result<(), Status> {
     }
 }
 
-pub(super) fn check_retry(id: JobId, job: &Detached) -> Result<(), Status> {
-    let why = if job.ended_at().is_none() {
-        "has not ended: wait for it, or kill it first"
+pub(super) fn check_retry(id: JobId, job: &Detached, changes: &JobChanges) -> Result<(), Status> {
+    let (view, is_under_way) = (job.view(id), job.ended_at().is_none());
+    let why = if view.state == JobState::Stopping {
+        "is stopping: wait until it has ended"
+    } else if is_under_way && view.placement.gang.is_some() {
+        "is a gang, and has not ended: wait for it, or kill it first"
+    } else if is_under_way && view.failed == 0 && *changes == JobChanges::default() {
+        "has not ended, and none of its tasks has failed for good"
     } else if !job.may_run() {
         "has no task that did not succeed: submit a new one to run it again"
-    } else if job.view(id).frameworks.len() > limits::JOB_RERUNS {
+    } else if view.frameworks.len() > limits::JOB_RERUNS {
         "has been retried as often as a job can be: submit a new one"
     } else {
         return Ok(());

@@ -1,10 +1,11 @@
 //! The jobs in the leader's memory, indexed so that a round looks only at those that need it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
-use offerd_model::{ClockOffset, JobId, RoleName, Time};
+use offerd_model::{ClockOffset, JobId, RoleName, Term, Time};
 use tonic::Status;
 
 use super::quotas::{JobTally, role_of};
@@ -18,13 +19,20 @@ pub(super) struct JobTable {
     /// The jobs that have ended, in the order in which they did.
     ended: BTreeSet<(Time, JobId)>,
     tallies: Tallies,
+    /// Each job that others depend on, with each of those that is under way.
+    dependents: BTreeSet<(JobId, JobId)>,
     clock_offset: ClockOffset,
 }
 
-#[derive(Default)]
 struct Tallies {
     under_way: JobTally,
     ended: JobTally,
+}
+
+impl Default for Tallies {
+    fn default() -> Self {
+        Self { under_way: JobTally::of_jobs_under_way(), ended: JobTally::default() }
+    }
 }
 
 impl Tallies {
@@ -39,7 +47,9 @@ struct Row {
 }
 
 impl JobTable {
-    pub(super) fn insert(&mut self, id: JobId, job: Detached) {
+    pub(super) fn insert(&mut self, id: JobId, mut job: Detached) {
+        job.set_id(id);
+        note_dependencies(&mut self.dependents, id, job.job(), job.ended_at().is_none());
         move_entry(&mut self.ended, id, None, job.ended_at());
         self.tallies.of(job.ended_at()).add(job.job());
         self.rows.insert(id, Row { job, timer: None });
@@ -69,6 +79,8 @@ impl JobTable {
         if ended_before.is_some() != job.ended_at().is_some() {
             self.tallies.of(ended_before).remove(job.job());
             self.tallies.of(job.ended_at()).add(job.job());
+            note_dependencies(&mut self.dependents, id, job.job(), job.ended_at().is_none());
+            self.awake.extend(dependents_of(&self.dependents, id));
         }
         self.awake.insert(id);
         result
@@ -79,8 +91,29 @@ impl JobTable {
         move_entry(&mut self.ended, id, job.ended_at(), None);
         move_entry(&mut self.timers, id, timer, None);
         self.tallies.of(job.ended_at()).remove(job.job());
+        note_dependencies(&mut self.dependents, id, job.job(), false);
         self.awake.remove(&id);
         job
+    }
+
+    /// Tells a job of the ends of those that it waits for.
+    pub(super) fn tell_of_dependencies(&mut self, id: JobId, now: Time) {
+        for other in Vec::from_iter(self.rows[&id].job.waits_for()) {
+            let job = self.get(other);
+            if job.is_none_or(|job| job.ended_at().is_some()) {
+                let state = job.map(|job| job.view(other).state);
+                self.update(id, |job| job.hear_of_end(other, state, now));
+            }
+        }
+    }
+
+    /// The first job after `last` that is awake. A job depends only on earlier ones, so a pass in this order carries an end
+    /// down a whole chain of them.
+    pub(super) fn next_awake(&self, last: Option<JobId>) -> Option<JobId> {
+        self.awake
+            .range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+            .next()
+            .copied()
     }
 
     pub(super) fn jobs(&self) -> impl Iterator<Item = &Detached> {
@@ -98,17 +131,16 @@ impl JobTable {
     }
 
     /// An ended job that should be forgotten: one that ended before `oldest`, or else, while there are too many,
-    /// the oldest of the role that has the most.
+    /// the oldest of the role that has the most. One that a job under way depends on stays.
     pub(super) fn next_to_forget(&self, oldest: Time) -> Option<JobId> {
-        let &(ended_at, first) = self.ended.first()?;
+        let is_needed = |id| dependents_of(&self.dependents, id).next().is_some();
+        let mut ended = self.ended.iter().copied().filter(|&(_, id)| !is_needed(id)).peekable();
+        let &(ended_at, first) = ended.peek()?;
         if ended_at < oldest {
             return Some(first);
         }
         let role = self.tallies.ended.role_in_excess()?;
-        self.ended
-            .iter()
-            .map(|&(_, id)| id)
-            .find(|id| role_of(self.rows[id].job.job()).is_within(role))
+        ended.map(|(_, id)| id).find(|id| role_of(self.rows[id].job.job()).is_within(role))
     }
 
     /// Wakes the jobs whose timers have fired.
@@ -133,6 +165,26 @@ impl JobTable {
     }
 }
 
+fn note_dependencies(
+    dependents: &mut BTreeSet<(JobId, JobId)>,
+    id: JobId,
+    job: &Job,
+    is_under_way: bool,
+) {
+    for (other, _) in job.dependencies() {
+        if is_under_way {
+            dependents.insert((other, id));
+        } else {
+            dependents.remove(&(other, id));
+        }
+    }
+}
+
+fn dependents_of(dependents: &BTreeSet<(JobId, JobId)>, id: JobId) -> impl Iterator<Item = JobId> {
+    let from = dependents.range((id, JobId::new(Term(0), 0))..);
+    from.take_while(move |&&(other, _)| other == id).map(|&(_, dependent)| dependent)
+}
+
 fn move_entry(
     index: &mut BTreeSet<(Time, JobId)>,
     id: JobId,
@@ -149,7 +201,7 @@ fn move_entry(
 
 #[cfg(test)]
 mod tests {
-    use offerd_model::{TaskSpec, Term, limits};
+    use offerd_model::{TaskSpec, limits};
 
     use super::*;
 

@@ -102,7 +102,7 @@ impl JobWriter {
                 (Ok(()), Change::Forgotten(_)) => {}
                 (Ok(()), _) => table.update(id, |job| {
                     job.note_stored();
-                    self.views.insert(job.view(id));
+                    self.views.insert(id, job);
                 }),
                 // A write that failed may still have reached the store, so the job must be deleted.
                 (Err(_), Change::Submitted) => self.forgotten(id, &table.remove(id), now),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use offerd_cluster::Cluster;
 use offerd_model::JobId;
-use offerd_model::explanation::Explanation;
+use offerd_model::explanation::{DemandExplanation, Explanation, Wait};
 use offerd_model::job::JobView;
 use offerd_model::views::StoreState;
 use tonic::{Code, Status};
@@ -39,30 +39,63 @@ impl Explanations {
         subject: &str,
         by: Arc<Caller>,
     ) -> Result<Explanation, Status> {
-        let (asked, reach) = (self.name_for_cluster(subject, &by)?, by.reach().clone());
-        let fair = self.fair_shares.get().await?;
-        let explain =
-            move |cluster: &mut Cluster, now| cluster.explain_to(&reach, &asked, &fair, now);
-        match self.driver.request(explain).await {
-            Err(missing) if missing.code() == Code::NotFound => {
-                let job = self.jobs.latest_named(subject.trim(), by.reach());
-                Err(job.map_or(missing, |job| self.not_running(&job)))
+        let subject = subject.trim();
+        if subject.parse::<JobId>().is_ok_and(|id| self.jobs.view(id).is_ok()) {
+            return self.explain_job(find_job(&self.jobs, subject, &by)?, &by).await;
+        }
+        let named = |person| self.jobs.latest_named(subject, by.reach(), person);
+        let own = named(Some(by.name()));
+        match (self.ask_cluster(subject.into(), &by).await, own) {
+            // The cluster has taken the name for that of a framework, which may be another person's job.
+            (Ok(found), Some(own)) if own.ended_at.is_none() && !is_role(subject, &found) => {
+                self.explain_job(own, &by).await
             }
-            answer => answer,
+            (Err(_), Some(own)) => self.explain_job(own, &by).await,
+            (Err(missing), None) if missing.code() == Code::NotFound => {
+                Err(named(None).map_or(missing, |job| self.not_running(&job)))
+            }
+            (answer, _) => answer,
         }
     }
 
-    /// Replaces the id of a job by that of its framework.
-    fn name_for_cluster(&self, subject: &str, by: &Caller) -> Result<String, Status> {
-        let id = match subject.trim().parse::<JobId>() {
-            Ok(id) if self.jobs.view(id).is_ok() => id,
-            _ => return Ok(subject.into()),
-        };
-        let job = find_job(&self.jobs, id, by)?;
-        match job.frameworks.last() {
-            Some(framework) if job.ended_at.is_none() => Ok(framework.to_string()),
-            _ => Err(self.not_running(&job)),
+    async fn explain_job(&self, job: JobView, by: &Caller) -> Result<Explanation, Status> {
+        match job.frameworks.last().filter(|_| job.ended_at.is_none()) {
+            Some(framework) => self.ask_cluster(framework.to_string(), by).await,
+            None => Err(self.not_running(&job)),
         }
+    }
+
+    async fn ask_cluster(&self, subject: String, by: &Caller) -> Result<Explanation, Status> {
+        let (reach, fair) = (by.reach().clone(), self.fair_shares.get().await?);
+        let explain =
+            move |cluster: &mut Cluster, now| cluster.explain_to(&reach, &subject, &fair, now);
+        let mut explanation = self.driver.request(explain).await?;
+        for demand in explanation.demands.iter_mut().filter(|demand| demand.wait == Wait::Nothing) {
+            if let Some(job) = self.jobs.run_by(demand.framework) {
+                self.add_own_hold(&job, demand);
+            }
+        }
+        Ok(explanation)
+    }
+
+    /// A job that holds its tasks back asks the cluster for nothing, so only the job can say why they wait.
+    fn add_own_hold(&self, job: &JobView, demand: &mut DemandExplanation) {
+        let waiting = job.count.saturating_sub(job.succeeded + job.failed + job.running);
+        if let Some(first) = job.waits_for.first().and_then(|&id| self.jobs.view(id).ok()) {
+            let more = job.waits_for.len() - 1;
+            let more = if more > 0 { format!(", and for {more} more") } else { String::new() };
+            demand.wait = Wait::Dependency;
+            demand.summary = format!("it waits for job {} ({}) to end{more}", first.id, first.name);
+            demand.advice =
+                vec![format!("`offerd job show {}` says how far that has come.", first.id)];
+        } else if waiting > 0 && job.max_running.is_some_and(|most| job.running >= most) {
+            demand.wait = Wait::MaxRunning;
+            demand.summary =
+                format!("it has {} under way, which is its --max-running", job.running);
+        } else {
+            return;
+        }
+        (demand.waiting, demand.agents) = (Some(waiting), Vec::new());
     }
 
     /// A job has no framework until that is stored, so a failing store can be what it waits for.
@@ -73,4 +106,8 @@ impl Explanations {
         let why = why.unwrap_or_else(|| format!("`offerd job show {id}` says how it stands"));
         Status::failed_precondition(format!("job {id} is not running: {why}"))
     }
+}
+
+fn is_role(subject: &str, explanation: &Explanation) -> bool {
+    explanation.roles.iter().any(|role| role.name.as_str() == subject)
 }

@@ -333,7 +333,8 @@ impl OperatorService for OperatorApi {
         let by = caller(&request);
         let filter = TaskFilter::try_from(request.into_inner()).map_err(invalid)?;
         if filter.since.is_some() || filter.job.is_some() {
-            let job = filter.job.map(|id| find_job(&self.jobs, id, &by)).transpose()?;
+            let job =
+                filter.job.map(|id| find_job(&self.jobs, &id.to_string(), &by)).transpose()?;
             return self.history.list_tasks(filter, job, by).await;
         }
         let gaps = if filter.include_ended {

@@ -46,6 +46,7 @@ impl Stops {
         let action = move |cluster: &mut Cluster, by: &Caller, now| {
             let record = cluster.task(id).map_err(refused)?.record;
             by.check_role(&record.role, format_args!("task {id}"))?;
+            by.check_own(record.submitted_by.as_deref(), format_args!("task {id}"))?;
             let (stopped, done) = match stop {
                 TaskStop::Kill => (cluster.kill(id, grace, now), "killed"),
                 TaskStop::Revoke => (cluster.revoke(id, grace, now), "revoked"),
@@ -64,6 +65,9 @@ impl Stops {
         let action = move |cluster: &mut Cluster, by: &Caller, now| {
             let role = cluster.sole_role_of(id).cloned();
             cluster.check_owner(id, by.reach()).map_err(refused)?;
+            if cluster.has_framework(id) {
+                by.check_own(cluster.person_of(id), format_args!("framework {id}"))?;
+            }
             cluster.teardown(id, now).map_err(refused)?;
             let mut event = event(EventKind::Stop, format!("framework {id} torn down"));
             event.role = role;
@@ -74,9 +78,13 @@ impl Stops {
 
     /// Offers do not outlive a term, so nothing is stored.
     pub(super) async fn rescind(&self, id: OfferId, by: &Caller) -> Result<(), Status> {
-        let role =
-            self.driver.request(move |cluster, _| cluster.role_of_offer(id).cloned()).await?;
+        let look = move |cluster: &mut Cluster, _| {
+            let (role, framework) = cluster.holder_of_offer(id)?;
+            Ok((role.clone(), cluster.person_of(framework).map(String::from)))
+        };
+        let (role, person) = self.driver.request(look).await?;
         by.check_role(&role, format_args!("offer {id}"))?;
+        by.check_own(person.as_deref(), format_args!("offer {id}"))?;
         self.driver.request(move |cluster, now| cluster.rescind(id, now)).await?;
         let mut event = event(EventKind::Stop, format!("offer {id} to {role} rescinded"));
         event.role = Some(role);

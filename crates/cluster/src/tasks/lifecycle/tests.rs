@@ -91,6 +91,9 @@ fn record(id: TaskId, framework: FrameworkId, gang: Option<TaskId>) -> Arc<TaskR
         pauses: Default::default(),
         image: None,
         volumes: Vec::new(),
+        job: None,
+        attempt: 0,
+        keep: None,
     };
     Arc::new(parts.into())
 }

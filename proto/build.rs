@@ -16,6 +16,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "secret",
         "volume",
         "artifact",
+        "stream",
     ]
     .map(|name| format!("offerd/v1/{name}.proto"));
 
@@ -29,6 +30,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .btree_map(".")
         .bytes(".offerd.v1.FilesPiece.data")
+        .bytes(".offerd.v1.Frame.data")
         .bytes(".offerd.v1.ResultPiece.data")
         .bytes(".offerd.v1.StoreResultPiece.data")
         .build_transport(false)

@@ -10,6 +10,7 @@
 //! |---|---|
 //! | `session`, `emulation` | The main loop of the real agent, and of the one for benchmarks |
 //! | `supervisor` | Measures tasks, enforces limits that no cgroup does, and lends idle resources |
+//! | `streams` | Answers a client's stream to a task |
 //! | `stock` | Tells the master of images and volumes, and carries out its orders about them |
 //! | `connection` | Dials the leader, and holds the stream to it |
 //! | `tasks` | Turns orders into requests to the keeper, and its answers into reports |
@@ -17,9 +18,11 @@
 //! | `containers` | Whether this machine can run containers, and the configuration of each |
 //! | `images` | Pulls images, and keeps them unpacked |
 //! | `keeper` | The keeper's process, and the agent's handle on it |
+//! | `enter` | The process that serves `exec`, `cp` or `forward` within a task |
 //! | `init` | The first process of a container |
 //! | `measure` | Reads what the machine has and what is used |
 //! | `cgroup`, `disk` | The layout of the agent's cgroups, and of its work folder |
+//! | `frames`, `terminal` | The frames of a stream on a local socket, and pseudo-terminals |
 //! | `pool`, `lineage` | Threads for calls that can hang, and how a task's processes are recognised |
 
 mod cgroup;
@@ -27,7 +30,9 @@ mod connection;
 mod containers;
 mod disk;
 mod emulation;
+mod enter;
 mod error;
+mod frames;
 mod images;
 mod init;
 mod keeper;
@@ -37,10 +42,12 @@ mod pool;
 mod pressure;
 mod session;
 mod stock;
+mod streams;
 mod supervisor;
 #[doc(hidden)]
 pub mod task_table;
 mod tasks;
+mod terminal;
 
 use std::ffi::OsString;
 use std::future::Future;
@@ -61,7 +68,6 @@ pub use disk::Retention;
 pub use emulation::emulate;
 pub use error::Error;
 pub use images::{Mirror, Registries};
-pub use init::run_if_meant as run_container_init_if_meant;
 pub use keeper::run as run_keeper;
 pub use offerd_lending::Config as LendingConfig;
 pub use tasks::Confinement;
@@ -145,6 +151,11 @@ impl Config {
             tethered: false,
         }
     }
+}
+
+/// Runs the first process of a container, or one that enters a task, if that is what this process has been started as.
+pub fn run_container_init_if_meant() -> Option<std::process::ExitCode> {
+    init::run_if_meant().or_else(enter::run_if_meant)
 }
 
 /// This machine's host name.

@@ -15,6 +15,7 @@ use crate::connection::{Broken, Dialer, LinkEvent, MasterLink};
 use crate::disk::{WorkDir, output};
 use crate::error::Error;
 use crate::stock::Stockroom;
+use crate::streams::Streams;
 use crate::supervisor::Supervisor;
 use crate::tasks::{Obeyed, Provider, Tasks};
 
@@ -33,6 +34,7 @@ pub(crate) struct Agent {
     tasks: Tasks,
     supervisor: Supervisor,
     stockroom: Stockroom,
+    streams: Streams,
     link: MasterLink,
     backoff: Backoff,
     /// Whether any master has ever accepted its registration.
@@ -54,6 +56,11 @@ impl Agent {
     ) -> Self {
         Self {
             link: MasterLink::dial_after(Duration::ZERO, dialer.clone()),
+            streams: Streams::new(
+                provider.work_dir.clone(),
+                dialer.masters().clone(),
+                spec.host.clone(),
+            ),
             spec,
             dialer,
             cluster,
@@ -190,9 +197,14 @@ impl Agent {
         let garbled = |error: Invalid| {
             Broken::Lost(format!("the master sent an order that makes no sense ({error})"))
         };
-        if let WireOrder::Output(read) = order {
-            return self.read_output(read).map_err(garbled);
-        }
+        let order = match order {
+            WireOrder::Output(read) => return self.read_output(read).map_err(garbled),
+            WireOrder::Stream(order) => {
+                self.streams.answer(order, &mut self.tasks);
+                return Ok(());
+            }
+            order => order,
+        };
         match self.tasks.obey(order.try_into().map_err(garbled)?)? {
             Obeyed::Registered(every) => {
                 if !std::mem::replace(&mut self.is_admitted, true) {
@@ -220,8 +232,11 @@ impl Agent {
         let v1::OutputOrder { request, task_id, from, wait } = order;
         let task: TaskId = task_id.parse()?;
         let wait = convert::duration(wait)?.unwrap_or_default();
-        let (from, ended) = (from.unwrap_or_default(), self.tasks.watch_end(task));
-        let chunk = output::read(self.work_dir.clone(), task, from, wait, ended);
+        let from = from.unwrap_or_default();
+        let following = self
+            .tasks
+            .follow(task, (!wait.is_zero()).then(|| from.stdout.saturating_add(from.stderr)));
+        let chunk = output::read(self.work_dir.clone(), task, from, wait, following);
         self.link.send_later(async move {
             let report = v1::OutputReport { request, result: Some(chunk.await) };
             v1::agent_report::Report::Output(report).into()

@@ -10,6 +10,7 @@ mod backoff;
 mod batch;
 mod connect;
 pub mod convert;
+mod frames;
 mod masters;
 pub mod transfer;
 

@@ -51,6 +51,7 @@ impl Write for Outgoing {
 pub struct Incoming {
     pieces: mpsc::Receiver<v1::ResultPiece>,
     rest: Bytes,
+    may_end: bool,
 }
 
 impl Incoming {
@@ -67,8 +68,15 @@ impl Incoming {
             {}
             Ok(())
         };
-        let (fed, outcome) = tokio::join!(feed, read(Self { pieces, rest: Bytes::new() }));
+        let (fed, outcome) =
+            tokio::join!(feed, read(Self { pieces, rest: Bytes::new(), may_end: false }));
         fed.map(|()| outcome)
+    }
+
+    /// For a stream that is one result with no head, and so ends where that does.
+    #[must_use]
+    pub fn until_end(self) -> Self {
+        Self { may_end: true, ..self }
     }
 
     /// The head of the next result. The caller must have read all of the last one.
@@ -80,8 +88,11 @@ impl Incoming {
 impl Read for Incoming {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.rest.is_empty() {
-            let piece = self.pieces.blocking_recv().filter(|piece| piece.head.is_none());
-            self.rest = piece.ok_or(io::ErrorKind::UnexpectedEof)?.data;
+            match self.pieces.blocking_recv().filter(|piece| piece.head.is_none()) {
+                Some(piece) => self.rest = piece.data,
+                None if self.may_end => {}
+                None => return Err(io::ErrorKind::UnexpectedEof.into()),
+            }
         }
         let count = buffer.len().min(self.rest.len());
         self.rest.copy_to_slice(&mut buffer[..count]);

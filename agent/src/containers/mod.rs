@@ -227,6 +227,9 @@ impl Containers {
         oci.set_environment(env, first_folder(spec, image));
         oci.size_shared_memory(record.allocated.get(&Kind::MEM));
         oci.add_gpus(gpus);
+        if let Some(size) = spec.terminal {
+            oci.add_terminal(size);
+        }
         let mut binds =
             vec![Bind { source: sandbox.into(), target: SANDBOX.into(), read_only: false }];
         binds.extend(secret_files.map(|folder| Bind {
@@ -259,6 +262,8 @@ impl Containers {
             user: user.into(),
             home: SANDBOX.into(),
             signal_first_only: spec.signal_first_only,
+            has_input: spec.has_input,
+            has_terminal: spec.terminal.is_some(),
             ..self.container(runtime, oci, account)
         })
     }

@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use offerd_model::TerminalSize;
 use serde_json::{Value, json};
 
 use super::GpuEdits;
@@ -110,6 +111,12 @@ impl OciConfig {
     pub(super) fn set_environment(&mut self, variables: Vec<String>, folder: String) {
         let process = &mut self.whole["process"];
         (process["env"], process["cwd"]) = (variables.into(), folder.into());
+    }
+
+    pub(super) fn add_terminal(&mut self, TerminalSize { rows, columns }: TerminalSize) {
+        let process = &mut self.whole["process"];
+        (process["terminal"], process["consoleSize"]) =
+            (true.into(), json!({ "height": rows, "width": columns }));
     }
 
     /// Runtimes give it 64 MiB by default, which PyTorch's loaders soon fill. It counts as the task's memory anyway.

@@ -9,32 +9,45 @@ use std::time::Duration;
 use offerd_model::{TaskId, limits};
 use offerd_proto::v1;
 use offerd_proto::v1::output_report::Result as Answer;
+use tokio::sync::watch;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 use super::WorkDir;
 use super::segments::{self, Piece};
 
-/// A reader that waits for output polls the files. The pause between polls doubles from the first
-/// of these up to the second.
+/// A reader that the keeper does not tell of output polls the files. The pause between polls doubles from the first of
+/// these up to the second.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Reads the next piece of output, and waits up to `wait` if there is none yet.
-///
-/// `ended` is cancelled when the task ends. It is `None` if the task has ended already.
+/// News of a task that has not ended.
+#[derive(Debug)]
+pub(crate) struct Following {
+    /// It changes when the task has printed something that was waited for, and closes when the task ends.
+    pub(crate) news: watch::Receiver<()>,
+    /// Whether the keeper has been asked to tell of the next output. One of release 0.2 cannot be.
+    pub(crate) is_told: bool,
+}
+
+impl Following {
+    pub(crate) async fn until_end(&mut self) {
+        while self.news.changed().await.is_ok() {}
+    }
+}
+
+/// Reads the next piece of output, and waits up to `wait` if there is none yet. `following` is `None` if the task has ended.
 pub(crate) async fn read(
     work_dir: Arc<WorkDir>,
     task: TaskId,
     from: v1::OutputPosition,
     wait: Duration,
-    ended: Option<CancellationToken>,
+    mut following: Option<Following>,
 ) -> Answer {
     let (deadline, mut pause) = (Instant::now() + wait, FIRST_PAUSE);
     loop {
         // The end is checked before the read. The other way round, the task's last output could be missed.
-        let under_way = ended.as_ref().filter(|ended| !ended.is_cancelled());
+        let under_way = following.as_mut().filter(|following| following.news.has_changed().is_ok());
         let over = under_way.is_none();
         let chunk = work_dir.run(move |work_dir| read_chunk(&work_dir.output(task), from, over));
         let chunk = tokio::time::timeout(READ_TIMEOUT, chunk).await;
@@ -42,12 +55,16 @@ pub(crate) async fn read(
             chunk.unwrap_or_else(|_| Err(io::Error::other("the disk does not answer"))),
             under_way,
         ) {
-            (Ok(chunk), Some(ended)) if chunk.next == Some(from) && Instant::now() < deadline => {
-                _ = tokio::time::timeout_at(
-                    deadline.min(Instant::now() + pause),
-                    ended.cancelled(),
-                )
-                .await;
+            (Ok(chunk), Some(Following { news, is_told }))
+                if chunk.next == Some(from) && Instant::now() < deadline =>
+            {
+                // The keeper tells only once. If that was of nothing that can be read, the rest of the wait is by polling.
+                let until = if std::mem::take(is_told) {
+                    deadline
+                } else {
+                    deadline.min(Instant::now() + pause)
+                };
+                _ = tokio::time::timeout_at(until, news.changed()).await;
                 pause = (pause * 2).min(LONGEST_PAUSE);
             }
             (Ok(chunk), _) => return Answer::Chunk(chunk),

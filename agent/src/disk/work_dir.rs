@@ -209,6 +209,12 @@ impl WorkDir {
         format!("/proc/self/fd/{}/keeper.sock", self.private().as_raw_fd()).into()
     }
 
+    /// The socket for one stream, and a short path to it that is good only in this process.
+    pub(crate) fn stream_socket(&self, ticket: u64) -> (PathBuf, PathBuf) {
+        let name = format!("stream-{ticket:x}.sock");
+        (self.path.join("private").join(&name), self.keeper_socket().with_file_name(name))
+    }
+
     pub(crate) fn archives(&self) -> PathBuf {
         self.path.join("private/files")
     }

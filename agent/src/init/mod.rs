@@ -22,25 +22,26 @@ mod socket;
 mod supervise;
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
 use offerd_proto::keeper::end::Outcome;
 use offerd_proto::keeper::{Container, End};
 use rustix::process::{
-    DumpableBehavior, Pid, Signal, set_dumpable_behavior, set_parent_process_death_signal,
+    DumpableBehavior, Pid, PidfdFlags, Signal, pidfd_open, set_dumpable_behavior,
+    set_parent_process_death_signal,
 };
 
 pub(crate) use self::host_paths::staged_at;
 pub(crate) use self::root::ROOT;
-pub(crate) use self::socket::{receive, send};
+pub(crate) use self::socket::{receive, receive_files, send, send_files};
 
 /// The first argument by which the binary knows that it is to be this process.
 pub(crate) const NAME: &std::ffi::CStr = c"offerd-init";
 
 /// Runs the first process of a container, if that is what this process has been started as.
-pub fn run_if_meant() -> Option<ExitCode> {
+pub(crate) fn run_if_meant() -> Option<ExitCode> {
     let is_meant = std::env::args_os().next()?.as_encoded_bytes() == NAME.to_bytes();
     is_meant.then(|| run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS))
 }
@@ -54,8 +55,11 @@ fn run() -> io::Result<()> {
     let keeper = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let container: Container = receive(&keeper)?;
     let outcome = match start(&container) {
-        Ok(program) => {
+        Ok((program, input)) => {
             send(&keeper, &End::default())?;
+            let process = pidfd_open(program, PidfdFlags::empty()).ok();
+            send_files(&keeper, &Vec::from_iter(input.iter().chain(&process).map(AsFd::as_fd)))?;
+            drop((input, process));
             let signal_first_only = container.signal_first_only;
             drop(container);
             supervise::until_end(program, signal_first_only)?
@@ -65,7 +69,7 @@ fn run() -> io::Result<()> {
     send(&keeper, &End { outcome: Some(outcome), ..End::default() })
 }
 
-fn start(container: &Container) -> Result<Pid, Outcome> {
+fn start(container: &Container) -> Result<(Pid, Option<OwnedFd>), Outcome> {
     root::enter_bundle(container)?;
     host_paths::stage(container)?;
     // An image need not have these files, and a task that can do without them should run.

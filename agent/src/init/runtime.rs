@@ -1,6 +1,8 @@
 //! Has crun or runc start the task's program, and words their failures.
 
 use std::fs;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 use std::process::{Command, Stdio};
 
 use offerd_proto::keeper::Container;
@@ -9,15 +11,20 @@ use rustix::process::Pid;
 use serde_json::Value;
 
 use super::root::path;
-use super::{fault, host_paths};
+use super::{fault, host_paths, receive_files};
 
 const LOG: &str = "runtime.log";
+const CONSOLE: &str = "console";
 const PID_FILE: &str = "pid";
 /// The runtime's hooks, such as NVIDIA's, look for programs there.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Returns the program's process, which is a child of this one once the runtime has exited.
-pub(super) fn start(container: &Container, config: &Value) -> Result<Pid, Outcome> {
+/// Returns the program's process, which is a child of this one once the runtime has exited, and offerd's end of its
+/// terminal or its standard input.
+pub(super) fn start(
+    container: &Container,
+    config: &Value,
+) -> Result<(Pid, Option<OwnedFd>), Outcome> {
     fs::write("config.json", config.to_string()).map_err(fault("make a container's bundle"))?;
     let runtime = path(&container.runtime);
     let mut command = Command::new(runtime);
@@ -29,18 +36,36 @@ pub(super) fn start(container: &Container, config: &Value) -> Result<Pid, Outcom
     command.env("PATH", PATH).stdin(Stdio::null()).args(&container.runtime_flags);
     command.arg("--root").arg(path(&container.bundle).join("state")).args(["--log", LOG]);
     // Each keyring would count toward the user's small quota of keys.
-    command.args(["run", "--detach", "--no-new-keyring", "--pid-file", PID_FILE, "task"]);
+    command.args(["run", "--detach", "--no-new-keyring", "--pid-file", PID_FILE]);
+    let (mut console, mut input) = (None, None);
+    if container.has_terminal {
+        console =
+            Some(UnixListener::bind(CONSOLE).map_err(fault("make a socket for the terminal"))?);
+        command.args(["--console-socket", CONSOLE]);
+    } else if container.has_input {
+        let (reader, writer) = std::io::pipe().map_err(fault("make a pipe for the input"))?;
+        command.stdin(reader);
+        input = Some(writer.into());
+    }
+    command.arg("task");
     // It inherits a blocked SIGTERM, which both runtimes unblock for the program.
     let status = command.status().map_err(fault(&format!("run {runtime:?}")))?;
     let pid =
         fs::read_to_string(PID_FILE).ok().and_then(|pid| Pid::from_raw(pid.trim().parse().ok()?));
-    pid.filter(|_| status.success()).ok_or_else(|| {
+    let pid = pid.filter(|_| status.success()).ok_or_else(|| {
         let log = fs::read_to_string(LOG).unwrap_or_default();
         blame(
             config["process"]["args"][0].as_str().unwrap_or_default(),
             &last_error(&log).unwrap_or_else(|| format!("{runtime:?} ended with {status}")),
         )
-    })
+    })?;
+    if let Some(console) = console {
+        // The runtime has connected and sent it already.
+        let received =
+            console.set_nonblocking(true).and_then(|()| receive_files(&console.accept()?.0));
+        input = received.map_err(fault("get the terminal from the runtime"))?.pop();
+    }
+    Ok((pid, input))
 }
 
 /// runc logs in JSON. crun logs in text, since it also reports a failed `exec` in that form on the task's standard error.

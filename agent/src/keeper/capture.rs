@@ -1,4 +1,4 @@
-//! Copies one of a task's output streams from a pipe to its files.
+//! Copies one of a task's output streams from a pipe or a terminal to its files.
 //!
 //! The task is not handed the file itself, because `echo > /dev/stderr` opens it again and would
 //! truncate it. What cannot be written is dropped and counted, as a full disk should not block or kill a task.
@@ -7,12 +7,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use rustix::buffer::spare_capacity;
 use tokio::net::unix::pipe::Receiver;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -20,9 +20,9 @@ use crate::disk::segments::Rotating;
 use crate::pool::Pool;
 
 const READ_BYTES: usize = 64 << 10;
-/// The most reads once a task has ended. They are enough to empty the largest pipe, and few enough
+/// The most reads once a task has ended. They are enough to empty the largest pipe or a terminal, and few enough
 /// that a stray process which keeps writing cannot hold the end up.
-const LAST_READS: usize = 17;
+const LAST_READS: usize = 64;
 /// How long the end of a task waits for a disk that does not answer.
 const LAST_WRITES_TIMEOUT: Duration = Duration::from_secs(30);
 const WRITES_AT_ONCE: usize = 2;
@@ -43,6 +43,10 @@ pub(super) struct Capture {
 #[derive(Debug)]
 struct Shared {
     pipe: Receiver,
+    /// A terminal cannot say how much it holds.
+    is_terminal: bool,
+    /// Is told of the next write to the files.
+    reader: Mutex<Option<oneshot::Sender<()>>>,
     ended: Notify,
     read: AtomicU64,
     written: AtomicU64,
@@ -79,10 +83,17 @@ impl Writers {
         self.has_lost.clone().notified_owned()
     }
 
-    pub(super) fn capture(&self, pipe: OwnedFd, files: Rotating) -> io::Result<Capture> {
-        let (ended, read, written, lost, first_error) = Default::default();
-        let pipe = Receiver::from_owned_fd(pipe)?;
-        let shared = Arc::new(Shared { pipe, ended, read, written, lost, first_error });
+    pub(super) fn capture(
+        &self,
+        pipe: OwnedFd,
+        is_terminal: bool,
+        files: Rotating,
+    ) -> io::Result<Capture> {
+        let (reader, ended, read, written, lost, first_error) = Default::default();
+        rustix::io::ioctl_fionbio(&pipe, true)?;
+        let pipe = Receiver::from_owned_fd_unchecked(pipe)?;
+        let shared =
+            Arc::new(Shared { pipe, is_terminal, reader, ended, read, written, lost, first_error });
         Ok(Capture { copying: tokio::spawn(shared.clone().copy(files, self.clone())), shared })
     }
 }
@@ -96,7 +107,19 @@ impl Capture {
 
     /// Whether all that the task has printed has been dealt with.
     pub(super) fn is_flushed(&self) -> bool {
-        self.unwritten() == 0
+        !self.shared.is_terminal && self.unwritten() == 0
+    }
+
+    /// The bytes that have been dealt with.
+    pub(super) fn position(&self) -> u64 {
+        self.shared.written.load(Relaxed) + self.shared.lost.load(Relaxed)
+    }
+
+    /// Succeeds after the next write. It fails if this is called again first, or the task ends.
+    pub(super) fn next_write(&self) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        *self.shared.reader.lock().unwrap_or_else(PoisonError::into_inner) = Some(sender);
+        receiver
     }
 
     /// Copies what is left in the pipe, once the task has ended.
@@ -160,6 +183,9 @@ impl Shared {
             self.lost.fetch_add(lost, Relaxed);
             self.first_error.get_or_init(|| loss.error.to_string());
             writers.has_lost.notify_one();
+        }
+        if let Some(reader) = self.reader.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            _ = reader.send(());
         }
         files
     }

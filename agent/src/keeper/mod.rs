@@ -12,6 +12,7 @@ mod capture;
 mod channel;
 mod draining;
 mod handle;
+mod input;
 mod pause;
 mod plan;
 mod priority;
@@ -22,6 +23,7 @@ mod serve;
 mod start;
 mod strays;
 mod task;
+mod visits;
 
 pub(crate) use handle::{Keeper, KeeperConfig};
 pub use serve::run;

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::time::Duration;
 
-use offerd_model::{TaskSpec, TaskSpecParts};
+use offerd_model::{TaskSpec, TaskSpecParts, TerminalSize};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, chdir, kill_process, kill_process_group};
 
@@ -19,6 +19,9 @@ pub(super) struct StartPlan {
     cwd: Option<String>,
     /// The folder to start in, as the task knows it.
     folder: CString,
+    /// For a container these two are unset, since its first process sees to them.
+    has_input: bool,
+    terminal: Option<TerminalSize>,
 }
 
 /// When and how to stop a task. The default is for a task that never started.
@@ -42,6 +45,8 @@ pub(super) fn from_spec(
         timeout,
         grace,
         signal_first_only,
+        has_input,
+        terminal,
         // The agent has turned these into the other fields of the request.
         image: _,
         skip_entrypoint: _,
@@ -56,8 +61,6 @@ pub(super) fn from_spec(
         files: _,
         more_files: _,
         inputs: _,
-        has_input: _,
-        terminal: _,
         ports: _,
         resources: _,
         // These do not concern the task's processes.
@@ -76,13 +79,18 @@ pub(super) fn from_spec(
             command: vec![crate::init::NAME.to_string_lossy().into()],
             cwd: None,
             folder: c"/".into(),
+            has_input: false,
+            terminal: None,
         };
         return (start, StopPlan { timeout, grace, signal_first_only: true });
     }
     let folder = cwd.as_ref().map_or(sandbox.as_os_str().as_bytes(), String::as_bytes);
     // A name with a NUL byte becomes the empty name, which no process can enter.
     let folder = CString::new(folder).unwrap_or_default();
-    (StartPlan { command, cwd, folder }, StopPlan { timeout, grace, signal_first_only })
+    (
+        StartPlan { command, cwd, folder, has_input, terminal },
+        StopPlan { timeout, grace, signal_first_only },
+    )
 }
 
 impl StartPlan {
@@ -95,11 +103,26 @@ impl StartPlan {
         self.cwd.as_deref()
     }
 
+    pub(super) fn folder(&self) -> &[u8] {
+        self.folder.as_bytes()
+    }
+
+    pub(super) fn has_input(&self) -> bool {
+        self.has_input
+    }
+
+    pub(super) fn terminal(&self) -> Option<TerminalSize> {
+        self.terminal
+    }
+
     /// The last steps of the new process before `exec`, when it already runs as the task's user.
     ///
     /// The process shares the keeper's memory until then, so this must only make system calls. It
     /// must not allocate or panic.
     pub(super) fn before_exec(&self) -> Result<(), Errno> {
+        if self.terminal.is_some() {
+            crate::terminal::take_control()?;
+        }
         chdir(self.folder.as_c_str())
     }
 }

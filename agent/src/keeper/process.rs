@@ -10,18 +10,21 @@ use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, select_ok};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use offerd_model::{Consumed, Reason};
 use rustix::process::{Pid, Rlimit};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::capture::{Tally, Writers};
+use super::capture::{Capture, Tally, Writers};
 use super::draining::{Draining, Living};
+use super::input::Input;
 use super::pause::{Pause, stop_trees};
 use super::priority::Autogroups;
-use super::protocol::{Amend, End, Outcome, Progress, Spawn, Stop, Stopping, Unreadable, put_path};
+use super::protocol::{
+    Amend, AwaitOutput, End, Enter, Outcome, Progress, Spawn, Stop, Stopping, Unreadable, put_path,
+};
 use super::reap::{Reaped, reap};
 use super::start::{InitSocket, Started, Starter};
 use super::strays::{self, DYING_TIME};
@@ -60,9 +63,16 @@ pub(super) struct Processes {
 
 /// What another thread has finished.
 pub(super) enum Done {
-    Start { id: String, result: Result<Started, Outcome>, yields: bool, cgroup: Option<TaskCgroup> },
+    Start {
+        id: String,
+        result: Result<Started, Outcome>,
+        yields: bool,
+        cgroup: Option<TaskCgroup>,
+    },
     WindUp(String, End, Tally),
     OutputLost,
+    /// The agent waits for output of this task, and the flag says whether some has come.
+    Output(String, bool),
 }
 
 /// What the main loop calls.
@@ -146,6 +156,8 @@ impl Processes {
             }
             Done::WindUp(id, end, tally) => self.report_end(&id, end, tally),
             Done::OutputLost => self.report_losses(),
+            Done::Output(id, true) => self.report_output(&id),
+            Done::Output(_, false) => {}
         }
     }
 
@@ -221,9 +233,9 @@ impl Processes {
             (put_path(request.cgroup.clone()), self.tags.next());
         task.cgroup = request.cgroup.clone().map(|path| Confinement::new(path, request.limits));
         let (yields, cgroup) = (request.yields, request.cgroup.clone().map(TaskCgroup::at));
-        let (start, stop_plan, result) = self.starter.begin(request, task.progress.tag);
+        let (start, stop_plan, order, result) = self.starter.begin(request, task.progress.tag);
         let look_at = start.next_look(Instant::now());
-        (task.start, task.stop_plan) = (Some(start), stop_plan);
+        (task.start, task.stop_plan, task.order) = (Some(start), stop_plan, Some(order));
         self.tasks.insert(id.clone(), task);
         self.set_deadline(&id, Some(look_at));
         self.starting.insert(id.clone());
@@ -243,7 +255,7 @@ impl Processes {
     fn note_started(
         &mut self,
         id: String,
-        Started { pid, program, output, init, sessions }: Started,
+        Started { pid, program, output, input, init, sessions }: Started,
         yields: bool,
     ) {
         self.starting.remove(&id);
@@ -252,9 +264,12 @@ impl Processes {
         (task.progress.pid, task.progress.started_at) = (pid.as_raw_pid(), now_micros());
         (task.progress.waits_for, task.program, task.groups) = (String::new(), program, vec![pid]);
         task.init = init;
-        let captures = output.into_iter().map(|(pipe, files)| self.writers.capture(pipe, files));
-        match captures.collect() {
-            Ok(captures) => task.output = captures,
+        let is_terminal = input.as_ref().is_some_and(|&(_, is_terminal)| is_terminal);
+        let captures =
+            output.into_iter().map(|(pipe, files)| self.writers.capture(pipe, is_terminal, files));
+        let input = input.map(|(end, _)| Input::new(end, is_terminal)).transpose();
+        match input.and_then(|input| Ok((input, captures.collect::<Result<_, _>>()?))) {
+            Ok(streams) => (task.input, task.output) = streams,
             Err(error) => self.stops.push(Stop {
                 task: id.clone(),
                 reason: Reason::AgentFault.code(),
@@ -411,6 +426,33 @@ impl Processes {
             }
         }
         self.report(id);
+    }
+}
+
+/// What clients want of a task that runs.
+impl Processes {
+    pub(super) fn enter(&mut self, enter: Enter) {
+        let task = enter.open.as_ref().and_then(|open| self.tasks.get_mut(&open.task_id));
+        super::visits::serve(task, enter, self.starter.pool());
+    }
+
+    pub(super) fn await_output(&mut self, AwaitOutput { task: id, bytes }: AwaitOutput) {
+        let Some(output) =
+            self.tasks.get(&id).map(|task| &task.output).filter(|all| !all.is_empty())
+        else {
+            return;
+        };
+        if output.iter().map(Capture::position).sum::<u64>() > bytes {
+            return self.report_output(&id);
+        }
+        let written = select_ok(output.iter().map(Capture::next_write));
+        self.pending.push(written.map(|written| Done::Output(id, written.is_ok())).boxed());
+    }
+
+    fn report_output(&mut self, id: &str) {
+        if let Some(task) = self.tasks.get(id) {
+            self.updates.push(Progress { is_output_news: true, ..task.progress.clone() });
+        }
     }
 }
 

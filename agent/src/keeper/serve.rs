@@ -140,6 +140,8 @@ impl Server {
             Request::Stop(stop) => self.processes.stop_later(stop),
             Request::Amend(amend) => self.processes.amend(amend),
             Request::Forget(task) => self.processes.forget(&task),
+            Request::Enter(enter) => self.processes.enter(enter),
+            Request::AwaitOutput(wait) => self.processes.await_output(wait),
         }
     }
 

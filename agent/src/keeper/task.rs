@@ -12,10 +12,11 @@ use rustix::process::{Pid, Signal, kill_process, test_kill_process_group};
 use tokio::time::{Instant, timeout};
 
 use super::capture::{Capture, Tally};
+use super::input::Input;
 use super::pause::Pause;
 use super::plan::{StopPlan, signal_groups};
 use super::protocol::{End, Limits, OutOfMemory, Outcome, Progress};
-use super::start::{InitSocket, Start, script_fault};
+use super::start::{InitSocket, Order, Start, script_fault};
 use crate::cgroup::TaskCgroup;
 use crate::lineage::Lineage;
 use crate::measure::ProcessTable;
@@ -35,6 +36,9 @@ pub(super) struct Task {
     pub(super) program: PathBuf,
     /// Set if it has a container.
     pub(super) init: Option<InitSocket>,
+    /// How it was started, which a process that enters it must know.
+    pub(super) order: Option<Arc<Order>>,
+    pub(super) input: Option<Input>,
     pub(super) output: Vec<Capture>,
     pub(super) groups: Vec<Pid>,
     /// When all its process groups were first seen to be empty.
@@ -174,7 +178,7 @@ impl Task {
 
     /// The end of a task whose last process has gone, but for what [`Self::wind_up`] finds.
     pub(super) fn close(&mut self) -> End {
-        self.is_gone = true;
+        (self.is_gone, self.order, self.input) = (true, None, None);
         let out_of_memory = self.close_cgroup().into();
         let (outcome, consumed) = (self.outcome.clone(), Some(self.consumed.into()));
         End { at: now_micros(), outcome, consumed, out_of_memory, ..End::default() }

@@ -31,8 +31,8 @@ use offerd_proto::{Masters, v1};
 use offerd_resources::{Kind, Ports};
 use prost::Message;
 use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::archives::remove_unused_archives;
 pub use self::confinement::Confinement;
@@ -50,6 +50,7 @@ pub(crate) use self::status::over_limit;
 use self::status::{starting, status};
 use self::users::Users;
 use crate::cgroup::TaskCgroup;
+pub(crate) use crate::disk::output::Following;
 use crate::disk::{Remover, Retention, WorkDir};
 use crate::error::Error;
 use crate::keeper::protocol::{self, Progress, Request};
@@ -85,8 +86,10 @@ pub(crate) struct Tasks {
     work_dir: Arc<WorkDir>,
     requests: Requests,
     held: Held,
-    /// A token for each running task whose output is being read. It is cancelled when the task ends.
-    followed: BTreeMap<TaskId, CancellationToken>,
+    /// The sender of [`Following::news`] for each task that a client has asked about.
+    followed: BTreeMap<TaskId, watch::Sender<()>>,
+    /// Requests of streams, on their way to the keeper.
+    entrance: (mpsc::Sender<protocol::Enter>, mpsc::Receiver<protocol::Enter>),
     preparations: Preparations,
     saves: Saves,
     busy_ports: BusyPorts,
@@ -173,6 +176,7 @@ impl Tasks {
             keeper_config,
             work_dir,
             followed: BTreeMap::new(),
+            entrance: mpsc::channel(1),
         };
         tasks.take_over(&kept).await?;
         ports::warn_if_ephemeral(&ports);
@@ -190,9 +194,7 @@ impl Tasks {
         for group in trees.filter_map(|process| Pid::from_raw(process.group)) {
             _ = kill_process_group(group, Signal::KILL);
         }
-        for ended in std::mem::take(&mut self.followed).into_values() {
-            ended.cancel();
-        }
+        self.followed.clear();
         self.preparations.cancel_all();
         self.saves.cancel_all();
         // These ends are known, and must not be taken for losses.
@@ -385,10 +387,25 @@ impl Tasks {
         self.keeper.send(Request::Stop(protocol::Stop { task, reason, grace_micros, message }));
     }
 
-    /// A token that is cancelled when the task ends, or `None` if it has ended already.
-    pub(crate) fn watch_end(&mut self, id: TaskId) -> Option<CancellationToken> {
-        self.all().get(&id).filter(|task| !task.known.status.state.is_terminal())?;
-        Some(self.followed.entry(id).or_default().clone())
+    /// `None` if the task has ended. With `position`, the news tells when it has printed more bytes than that.
+    pub(crate) fn follow(&mut self, id: TaskId, position: Option<u64>) -> Option<Following> {
+        let task = self.all().get(&id).filter(|task| !task.known.status.state.is_terminal())?;
+        let position = position.filter(|_| {
+            task.process.is_some() && self.keeper.capabilities().has(Capability::Streams)
+        });
+        if let Some(bytes) = position {
+            self.keeper
+                .send(Request::AwaitOutput(protocol::AwaitOutput { task: id.to_string(), bytes }));
+        }
+        Some(Following {
+            news: self.followed.entry(id).or_default().subscribe(),
+            is_told: position.is_some(),
+        })
+    }
+
+    /// Passes requests on to whichever keeper there is then.
+    pub(crate) fn entrance(&self) -> mpsc::Sender<protocol::Enter> {
+        self.entrance.0.clone()
     }
 
     /// Waits for the next change of a task's state. Returns `None` if the keeper has died. It is safe
@@ -398,6 +415,10 @@ impl Tasks {
             let report = tokio::select! {
                 progress = self.keeper.next() => self.note_progress(&progress?),
                 news = self.preparations.next() => self.take_in(news),
+                Some(enter) = self.entrance.1.recv() => {
+                    self.keeper.send(Request::Enter(enter));
+                    None
+                }
                 news = self.saves.next() => self.note_save(news),
                 Some(Ok((id, status))) = self.inquests.join_next() => self.note(id, status, None),
             };
@@ -488,7 +509,11 @@ impl Tasks {
         let known = &self.table.tasks().get(&progress.task.parse().ok()?)?.known;
         let (record, id, status) =
             (&known.record, known.record.id, status(progress, &known.record));
-        if known.status.state.is_terminal() && record.keep.is_some() {
+        // A task's last output is written as it ends, and its end may be held back for long.
+        if let Some(followers) = self.followed.get(&id) {
+            followers.send_replace(());
+        }
+        if progress.is_output_news || (known.status.state.is_terminal() && record.keep.is_some()) {
             return None;
         }
         if let Some(interim) = self.saves.begin(record, progress, &status) {
@@ -529,9 +554,7 @@ impl Tasks {
     fn note(&mut self, id: TaskId, status: Status, process: Option<Process>) -> Option<Report> {
         if status.state.is_terminal() {
             self.held.release(id);
-            if let Some(ended) = self.followed.remove(&id) {
-                ended.cancel();
-            }
+            self.followed.remove(&id);
         }
         self.table.note(id, status, process)
     }

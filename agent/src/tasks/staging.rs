@@ -169,7 +169,7 @@ fn unpack_all(
     results::make_folders(folder, within, owner)?;
     while let Some(v1::ResultHead { index, size }) = incoming.next_result() {
         let within = if by_index { within.join(index.to_string()) } else { within.into() };
-        results::unpack(&mut incoming, size, folder, &within, owner)?;
+        results::unpack(io::Read::take(&mut incoming, size), folder, &within, owner)?;
     }
     Ok(())
 }

@@ -21,6 +21,7 @@ pub(super) fn status(progress: &Progress, record: &TaskRecord) -> Status {
         record: _,
         cgroup: _,
         tag: _,
+        is_output_news: _,
     } = progress;
     let mut status = match (end, stop.as_ref().map(stopping)) {
         (Some(end), stopping) => ended(end, stopping, record),

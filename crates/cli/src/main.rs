@@ -5,6 +5,7 @@ mod configuration;
 mod env_file;
 mod failure;
 mod input;
+mod keyboard;
 mod local_cluster;
 mod logging;
 mod render;
@@ -64,7 +65,7 @@ enum Command {
     /// Set and see what each tenant is owed
     #[command(subcommand)]
     Role(role::Command),
-    /// See, stop and read the output of tasks
+    /// See, stop, read and reach into tasks
     #[command(subcommand)]
     Task(task::Command),
     /// Give a role's tasks passwords and keys, and logins for registries
@@ -196,7 +197,7 @@ async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode>
         Command::Explain(args) => explain::execute(args, target).await?,
         Command::Usage(args) => usage::execute(args, target).await?,
         Command::Role(command) => role::execute(command, target).await?,
-        Command::Task(command) => task::execute(command, target).await?,
+        Command::Task(command) => return task::execute(command, target).await,
         Command::Secret(command) => secret::execute(command, target).await?,
         Command::Volume(command) => volume::execute(command, target).await?,
         Command::Agent(command) => agent::execute(*command, target).await?,

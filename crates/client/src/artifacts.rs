@@ -16,7 +16,7 @@ use crate::route::in_time;
 use crate::{Client, Error, ErrorKind, JobId, StorageView};
 
 /// Outputs are unpacked in a folder of this name and a suffix, within the one that they are for.
-const PARTIAL: &str = ".offerd-partial-";
+pub(crate) const PARTIAL: &str = ".offerd-partial-";
 
 /// What [`Client::fetch_outputs`] has done.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -133,7 +133,7 @@ fn unpack_all(mut incoming: Incoming, folder: &Path) -> io::Result<Fetched> {
             continue;
         }
         let name = name_of(index);
-        match results::unpack(&mut incoming, size, partial.path(), &name, None) {
+        match results::unpack(io::Read::take(&mut incoming, size), partial.path(), &name, None) {
             Ok(bytes) => {
                 results::move_into(&partial.path().join(&name), &folder.join(name))?;
                 (fetched.written, fetched.bytes) = (fetched.written + 1, fetched.bytes + bytes);

@@ -37,6 +37,7 @@ mod operator;
 mod route;
 mod secrets;
 mod stream;
+mod task_stream;
 mod volumes;
 
 pub use artifacts::Fetched;
@@ -84,3 +85,4 @@ pub use offerd_model::{
 pub use offerd_proto::{Access, AccessError, MasterAddress};
 pub use offerd_resources::{Inventory, Kind, ParseError, Ports, Resources};
 pub use operator::Client;
+pub use task_stream::{Exec, StreamEvent, StreamReader, StreamWriter};

@@ -40,6 +40,8 @@ pub(crate) struct Batch {
     refused: bool,
     /// What would fail each of its tasks, such as a missing image. It then launches no more.
     common_failure: Option<Status>,
+    /// Whether its task reads a client's input, which cannot be given to it a second time.
+    is_interactive: bool,
     is_gang: bool,
     /// Set when a task of a gang has not succeeded, which spoils the attempt of the whole gang. It has
     /// that task's end, and whether the gang will be tried again.
@@ -72,6 +74,7 @@ impl Batch {
             max_running: job.max_running.unwrap_or(u64::MAX),
             max_fails: job.max_fails.unwrap_or(u64::MAX),
             is_held: false,
+            is_interactive: job.task.has_input || job.task.terminal.is_some(),
             attempts: Attempts::default(),
             fresh: 0,
             again: Retries::default(),
@@ -256,7 +259,12 @@ impl Batch {
     }
 
     fn deserves_another_try(&mut self, index: u64, status: &Status) -> bool {
-        if self.common_failure.is_some() {
+        let has_not_run = status.state == TaskState::NeverStarted
+            || matches!(
+                status.reason,
+                Some(Reason::AgentFault | Reason::StartTimedOut | Reason::PullFailed)
+            );
+        if self.common_failure.is_some() || (self.is_interactive && !has_not_run) {
             return false;
         }
         if !matches!(status.state, TaskState::Failed | TaskState::Lost) {

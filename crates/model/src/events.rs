@@ -25,6 +25,8 @@ coded_enum! {
         Store = (7, "store"),
         /// A volume was made, removed, or found on an agent.
         Volume = (8, "volume"),
+        /// Someone ran a command in a task, copied from it, forwarded a port, or wrote to its input.
+        Stream = (9, "stream"),
     }
 }
 

@@ -93,6 +93,12 @@ pub const OUTPUT_WAIT: Duration = Duration::from_secs(20);
 /// Bytes of each of a task's two output streams in one read.
 pub const OUTPUT_CHUNK_BYTES: usize = 256 << 10;
 
+/// Streams to tasks that are open at once. A stalled one holds up to 4 MiB of the master's memory.
+pub const STREAMS: usize = 1024;
+
+/// Those of one credential.
+pub const OWN_STREAMS: usize = 64;
+
 /// The longest duration accepted anywhere (ten years), so that sums of times cannot overflow.
 pub const DURATION: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 

@@ -264,6 +264,11 @@ impl TaskSpec {
         self.lends.validate()?;
         self.check_mounts()?;
         self.check_artifacts()?;
+        if self.terminal.is_some() && self.discard_output {
+            return Err(Invalid::new(
+                "a terminal whose output is discarded would show nothing: choose one of the two",
+            ));
+        }
         let has_own_command = self.image.is_some() && !self.skip_entrypoint;
         if self.command.first().map_or(!has_own_command, String::is_empty) {
             return Err(Invalid::new("the command is empty: name a program"));

@@ -76,6 +76,8 @@ const METHODS: &[Method] = &[
     costly("/offerd.v1.SecretService/RemoveSecret", USERS),
     // The service lets only a master's own credential make this.
     cheap("/offerd.v1.SecretService/ShareSecretKeys", OPERATORS),
+    costly("/offerd.v1.StreamService/Open", USERS),
+    cheap("/offerd.v1.StreamService/Answer", AGENTS),
     costly("/offerd.v1.VolumeService/CreateVolume", USERS),
     costly("/offerd.v1.VolumeService/ListVolumes", READERS),
     costly("/offerd.v1.VolumeService/RemoveVolume", USERS),

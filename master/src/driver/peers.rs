@@ -16,6 +16,7 @@ use super::output_reads::OutputReads;
 pub(crate) enum AgentMessage {
     Order(Order),
     ReadOutput(v1::OutputOrder),
+    OpenStream(v1::StreamOrder),
 }
 
 impl Weighed for AgentMessage {}

@@ -109,6 +109,19 @@ impl DriverState {
         Ok(async move { answer.await.map_err(|_| gone()) })
     }
 
+    /// Tells an agent that a client waits for it with a stream.
+    pub(crate) fn order_stream(
+        &mut self,
+        agent: &AgentName,
+        order: v1::StreamOrder,
+        now: Time,
+    ) -> Result<(), Error> {
+        let link = self.cluster.stream_link(agent)?;
+        let sent = self.peers.send_to_agent(link, AgentMessage::OpenStream(order));
+        self.drop_if_overflowed(link, sent, now);
+        Ok(())
+    }
+
     /// Takes an agent's answer to [`DriverState::read_output`].
     pub(crate) fn answer_output(&mut self, link: Link, report: v1::OutputReport) {
         if let Some(reads) = self.peers.output_reads(link) {

@@ -82,5 +82,7 @@ impl AccessService for AccessApi {
 fn describe(view: &CredentialView) -> String {
     let roles = view.roles.iter().map(|role| format!(", role {role}"));
     let users = view.users.iter().map(|user| format!(", user {user}"));
-    [view.kind.to_string()].into_iter().chain(roles).chain(users).collect()
+    let own = view.own_jobs_only.then(|| ", own jobs only".into());
+    let expiry = view.expires_at.map(|at| format!(", expires at {at}"));
+    [view.kind.to_string()].into_iter().chain(roles).chain(users).chain(own).chain(expiry).collect()
 }

@@ -153,6 +153,7 @@ fn encode(message: AgentMessage, vault: &Vault, wire: &mut Vec<v1::AgentOrder>) 
             order.into()
         }
         AgentMessage::ReadOutput(read) => WireOrder::Output(read),
+        AgentMessage::OpenStream(order) => WireOrder::Stream(order),
     };
     wire.push(v1::AgentOrder { order: Some(order) });
 }

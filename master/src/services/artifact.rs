@@ -4,18 +4,18 @@
 
 use std::sync::Arc;
 
-use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 use offerd_files::Tier;
 use offerd_model::events::EventKind;
 use offerd_model::{JobId, limits};
 use offerd_proto::v1;
 use offerd_proto::v1::artifact_service_server::ArtifactService;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Status, Streaming};
 
 use super::Backend;
 use super::audit::Audit;
 use super::job::find_job;
-use super::replies::{Replies, Reply, reply, to_completion};
+use super::replies::{Replies, Reply, reply, to_completion, while_leading};
 use super::task_results::TaskResults;
 use super::uploads::Uploads;
 use crate::access::caller;
@@ -48,22 +48,6 @@ impl ArtifactApi {
             task_results: TaskResults::new(backend).into(),
             audit: Audit::new(backend),
         }
-    }
-
-    /// Ends a transfer with the term, since the next leader counts what is stored.
-    fn while_leading<T: Send + 'static>(
-        &self,
-        replies: impl Stream<Item = Result<T, Status>> + Send + 'static,
-    ) -> Reply<Replies<T>> {
-        let driver = self.driver.clone();
-        let mut replies =
-            replies.boxed().take_until(Box::pin(async move { driver.stopped().await }));
-        let replies = stream::poll_fn(move |context| {
-            replies
-                .poll_next_unpin(context)
-                .map(|reply| reply.or_else(|| replies.take_result().map(Err)))
-        });
-        Ok(Response::new(replies.boxed()))
     }
 }
 
@@ -129,7 +113,10 @@ impl ArtifactService for ArtifactApi {
     ) -> Reply<Self::UploadLargeFilesStream> {
         let (by, uploads) = (caller(&request), self.uploads.clone());
         let stored = stream::once(async move { uploads.accept(request.into_inner(), by).await });
-        self.while_leading(stored.map_ok(|id| v1::UploadFilesResponse { sha256: id.to_string() }))
+        while_leading(
+            &self.driver,
+            stored.map_ok(|id| v1::UploadFilesResponse { sha256: id.to_string() }),
+        )
     }
 
     async fn list_outputs(
@@ -144,7 +131,7 @@ impl ArtifactService for ArtifactApi {
                 .chunks(INDICES_PER_PAGE)
                 .map(|indices| Ok(v1::OutputPage { indices }))
         });
-        self.while_leading(pages.try_flatten())
+        while_leading(&self.driver, pages.try_flatten())
     }
 
     async fn fetch_outputs(
@@ -152,11 +139,10 @@ impl ArtifactService for ArtifactApi {
         request: Request<v1::FetchOutputsRequest>,
     ) -> Reply<Self::FetchOutputsStream> {
         let job = find_job(&self.jobs, &request.get_ref().job_id, &caller(&request))?.id;
-        self.while_leading(outputs(
-            self.artifacts.clone(),
-            job,
-            request.into_inner().wanted.into_iter(),
-        ))
+        while_leading(
+            &self.driver,
+            outputs(self.artifacts.clone(), job, request.into_inner().wanted.into_iter()),
+        )
     }
 
     async fn delete_outputs(
@@ -194,7 +180,7 @@ impl ArtifactService for ArtifactApi {
         request: Request<Streaming<v1::StoreResultPiece>>,
     ) -> Reply<Self::StoreResultStream> {
         let by = caller(&request);
-        self.while_leading(self.task_results.clone().store(request.into_inner(), by))
+        while_leading(&self.driver, self.task_results.clone().store(request.into_inner(), by))
     }
 
     async fn fetch_results(
@@ -204,6 +190,6 @@ impl ArtifactService for ArtifactApi {
         let (by, task_results) = (caller(&request), self.task_results.clone());
         let pieces =
             stream::once(async move { task_results.fetch(request.into_inner(), &by).await });
-        self.while_leading(pieces.try_flatten())
+        while_leading(&self.driver, pieces.try_flatten())
     }
 }

@@ -19,6 +19,8 @@ mod peer_stream;
 mod replies;
 mod secret;
 mod server;
+mod stream;
+mod switchboard;
 mod task_results;
 mod uploads;
 mod volume;

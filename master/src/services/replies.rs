@@ -8,6 +8,7 @@ use prost::Message;
 use tonic::{Response, Status};
 
 use crate::access::Caller;
+use crate::driver::DriverHandle;
 use crate::error::status::{internal, invalid};
 
 pub(super) type Reply<T> = Result<Response<T>, Status>;
@@ -53,4 +54,19 @@ pub(super) async fn to_completion<T: Send + 'static>(
     work: impl Future<Output = Result<T, Status>> + Send + 'static,
 ) -> Result<T, Status> {
     tokio::spawn(work).await.map_err(internal)?
+}
+
+/// Streams `replies`, and cuts them short with an error if the term ends first.
+pub(super) fn while_leading<T: Send + 'static>(
+    driver: &DriverHandle,
+    replies: impl Stream<Item = Result<T, Status>> + Send + 'static,
+) -> Reply<Replies<T>> {
+    let driver = driver.clone();
+    let mut replies = replies.boxed().take_until(Box::pin(async move { driver.stopped().await }));
+    let replies = stream::poll_fn(move |context| {
+        replies
+            .poll_next_unpin(context)
+            .map(|reply| reply.or_else(|| replies.take_result().map(Err)))
+    });
+    Ok(Response::new(replies.boxed()))
 }

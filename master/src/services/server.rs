@@ -13,6 +13,7 @@ use offerd_proto::v1::job_service_server::{self, JobServiceServer};
 use offerd_proto::v1::leader_service_server::{self, LeaderServiceServer};
 use offerd_proto::v1::operator_service_server::{self, OperatorServiceServer};
 use offerd_proto::v1::secret_service_server::{self, SecretServiceServer};
+use offerd_proto::v1::stream_service_server::{self, StreamServiceServer};
 use offerd_proto::v1::volume_service_server::{self, VolumeServiceServer};
 use offerd_proto::{DESCRIPTORS, transport};
 use tokio::net::TcpStream;
@@ -32,6 +33,7 @@ use super::job::JobApi;
 use super::leader::LeaderApi;
 use super::operator::OperatorApi;
 use super::secret::SecretApi;
+use super::stream::StreamApi;
 use super::volume::VolumeApi;
 use crate::access::Guard;
 
@@ -60,6 +62,7 @@ pub(crate) async fn serve(
         leader_service_server::SERVICE_NAME,
         operator_service_server::SERVICE_NAME,
         secret_service_server::SERVICE_NAME,
+        stream_service_server::SERVICE_NAME,
         volume_service_server::SERVICE_NAME,
     ] {
         reporter.set_service_status(name, ServingStatus::Serving).await;
@@ -88,6 +91,7 @@ pub(crate) async fn serve(
         .add_service(JobServiceServer::new(JobApi::new(&backend)))
         .add_service(OperatorServiceServer::new(OperatorApi::new(&backend, changes.clone())))
         .add_service(SecretServiceServer::new(SecretApi::new(&backend)))
+        .add_service(StreamServiceServer::new(StreamApi::new(&backend)))
         .add_service(VolumeServiceServer::new(VolumeApi::new(&backend, changes)))
         .add_service(health)
         .add_service(reflection().build_v1()?)

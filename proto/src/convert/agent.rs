@@ -300,7 +300,9 @@ impl TryFrom<WireOrder> for Order {
                 grace: duration(grace)?.unwrap_or_default(),
             }),
             WireOrder::Forget(v1::ForgetOrder { task_id }) => Self::Forget(task_id.parse()?),
-            WireOrder::Output(_) => return Err(Invalid::new("an order is out of place")),
+            WireOrder::Output(_) | WireOrder::Stream(_) => {
+                return Err(Invalid::new("an order is out of place"));
+            }
         })
     }
 }

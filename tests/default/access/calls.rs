@@ -17,19 +17,19 @@ const ALLOWED: [(&str, &str); 6] = [
         "OTR",
         "GetCluster ListRoles ListFairShares Explain ExplainPast ListAgents GetAgent ListFrameworks ListOffers \
              ListTasks GetTask ReadOutput ListUsage ListEvents ListSettings GetJob ListJobs ListAccounts \
-             ListSecrets ListVolumes",
+             ListSecrets ListVolumes WatchJob GetStorage ListOutputs FetchOutputs",
     ),
     (
         "OT",
         "Subscribe SubmitJob KillJob RetryJob UploadFiles KillTask RevokeTask TeardownFramework RescindOffer \
-             CheckJob SetSecret RemoveSecret CreateVolume RemoveVolume",
+             CheckJob SetSecret RemoveSecret CreateVolume RemoveVolume UploadLargeFiles DeleteOutputs Open",
     ),
     (
         "O",
         "SetRole ApplyRoles RemoveRole DrainAgent DrainAgents ResumeAgent RemoveAgent SetSetting Backup \
            CopyHistory CreateCredential ListCredentials RevokeCredential ShareSecretKeys",
     ),
-    ("JA", "Attach FetchFiles"),
+    ("JA", "Attach FetchFiles StoreResult FetchResults Answer"),
     ("J", "Join"),
 ];
 

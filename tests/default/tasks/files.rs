@@ -50,7 +50,7 @@ fn files_that_cannot_be_sent_are_refused_before_anything_runs() {
     let cluster = Cluster::with_agents(0, "");
     let large = cluster.path("large");
     fs::File::create(&large).unwrap().set_len(1 << 40).unwrap();
-    for (path, cause) in [(cluster.path("absent"), "No such file"), (large, "256 MiB")] {
+    for (path, cause) in [(cluster.path("absent"), "No such file"), (large, "4096 MiB")] {
         let outcome = cluster.offerd(&format!("run --detach --file {} -- true", path.display()));
         outcome.failed(2, &[cause]);
     }

@@ -14,8 +14,8 @@ use offerd_proto::keeper as wire;
 pub(crate) use offerd_proto::keeper::end::Outcome;
 pub(crate) use offerd_proto::keeper::envelope::Request;
 pub(crate) use offerd_proto::keeper::{
-    Account, Amend, Attach, Container, End, Envelope, Greeting, HostPath, Limits, OutOfMemory,
-    Progress, Stop, Stopping, VolumeBind,
+    Account, Amend, Attach, AwaitOutput, Container, End, Enter, Entry, Envelope, Greeting,
+    HostPath, Limits, OutOfMemory, Progress, Stop, Stopping, VolumeBind,
 };
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use nix::sys::signal::{SigSet, Signal};
@@ -27,7 +27,11 @@ pub(super) struct ContainerStart<'a> {
 
 /// The socket on which a container's first process says, as it exits, what has become of the task's program.
 #[derive(Debug)]
-pub(in crate::keeper) struct InitSocket(UnixStream);
+pub(in crate::keeper) struct InitSocket {
+    socket: UnixStream,
+    /// A descriptor of that program's process.
+    program: Option<OwnedFd>,
+}
 
 impl<'a> ContainerStart<'a> {
     pub(super) fn new(container: &'a Container) -> io::Result<Self> {
@@ -71,12 +75,18 @@ impl<'a> ContainerStart<'a> {
     /// Tells the first process what to run, and waits until that has started.
     ///
     /// A first process that says nothing has been killed. That counts as a start, whose end then tells why.
-    pub(super) fn finish(self) -> Result<InitSocket, Outcome> {
+    /// It also returns the keeper's end of the task's terminal or standard input.
+    pub(super) fn finish(self) -> Result<(InitSocket, Option<OwnedFd>), Outcome> {
         let Self { container, own_end, init_end, .. } = self;
         drop(init_end);
         match init::send(&own_end, container).and_then(|()| init::receive(&own_end)) {
             Ok(End { outcome: Some(failure), .. }) => Err(failure),
-            Ok(_) | Err(_) => Ok(InitSocket(own_end)),
+            Ok(_) | Err(_) => {
+                let mut files = init::receive_files(&own_end).unwrap_or_default().into_iter();
+                let input =
+                    if container.has_input || container.has_terminal { files.next() } else { None };
+                Ok((InitSocket { socket: own_end, program: files.next() }, input))
+            }
         }
     }
 }
@@ -84,7 +94,11 @@ impl<'a> ContainerStart<'a> {
 impl InitSocket {
     /// Call this once the first process has exited. It does not block.
     pub(in crate::keeper) fn outcome(&self) -> Option<Outcome> {
-        self.0.set_nonblocking(true).ok()?;
-        init::receive::<End>(&self.0).ok()?.outcome
+        self.socket.set_nonblocking(true).ok()?;
+        init::receive::<End>(&self.socket).ok()?.outcome
+    }
+
+    pub(in crate::keeper) fn program(&self) -> Option<&OwnedFd> {
+        self.program.as_ref()
     }
 }

@@ -8,6 +8,7 @@ mod attempt;
 mod binds;
 mod blame;
 mod container;
+mod entrance;
 mod spawn;
 mod vfork;
 
@@ -25,8 +26,10 @@ use tokio::time::Instant;
 use self::attempt::{Attempt, Step};
 pub(super) use self::blame::script_fault;
 pub(super) use self::container::InitSocket;
+pub(super) use self::entrance::start as start_within;
+pub(super) use self::spawn::Order;
 pub(super) use self::spawn::Started;
-use self::spawn::{Order, spawn};
+use self::spawn::spawn;
 use super::plan::{self, StopPlan};
 use super::protocol::{Container, Outcome, Spawn};
 use crate::lineage::Tags;
@@ -104,7 +107,8 @@ impl Starter {
         &self,
         request: Spawn,
         tag: u64,
-    ) -> (Start, StopPlan, impl Future<Output = Result<Started, Outcome>> + Send + use<>) {
+    ) -> (Start, StopPlan, Arc<Order>, impl Future<Output = Result<Started, Outcome>> + Send + use<>)
+    {
         let sandbox = request.sandbox_mount.as_ref().unwrap_or(&request.sandbox);
         let (plan, stop_plan) =
             plan::from_spec(request.spec.clone(), sandbox, request.container.is_some());
@@ -118,19 +122,23 @@ impl Starter {
             kill_at: None,
             is_to_pause: false,
         };
-        let order = Order {
+        let order = Arc::new(Order {
             request,
             plan,
             tag,
             open_files: self.open_files,
             attempt: start.attempt.clone(),
-        };
-        let in_burst = self.burst.0.clone();
+        });
+        let (in_burst, kept) = (self.burst.0.clone(), order.clone());
         let result = self.pool.run(move || {
             let _in_burst = in_burst;
             spawn(&order)
         });
-        (start, stop_plan, result)
+        (start, stop_plan, kept, result)
+    }
+
+    pub(super) fn pool(&self) -> &Pool {
+        &self.pool
     }
 }
 

@@ -9,6 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, chown, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use offerd_model::TerminalSize;
 use rustix::io::Errno;
 use rustix::process::{self, Gid, Pid, Resource, Rlimit, Signal, Uid};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
@@ -32,7 +33,8 @@ use crate::measure::ProcessTable;
 const SPARE_DESCRIPTORS: u64 = 32;
 
 /// All that a thread needs to start a task.
-pub(super) struct Order {
+#[derive(Debug)]
+pub(in crate::keeper) struct Order {
     pub(super) request: Spawn,
     pub(super) plan: StartPlan,
     pub(super) tag: u64,
@@ -47,6 +49,8 @@ pub(in crate::keeper) struct Started {
     pub(in crate::keeper) program: PathBuf,
     /// For each stream that is kept: the pipe to read, and where to write it.
     pub(in crate::keeper) output: Vec<(OwnedFd, Rotating)>,
+    /// The keeper's end of its terminal or its standard input, with whether it is a terminal.
+    pub(in crate::keeper) input: Option<(OwnedFd, bool)>,
     /// Set if the first process is a container's.
     pub(in crate::keeper) init: Option<InitSocket>,
     /// For a borrower: a process in each of its sessions.
@@ -54,6 +58,20 @@ pub(in crate::keeper) struct Started {
 }
 
 impl Order {
+    /// Makes a new process one of the task's. `cgroup` is the file `cgroup.procs`. It only makes system calls.
+    pub(super) fn join_task(&self, cgroup: Option<&File>) -> Result<(), Errno> {
+        if let Some(procs) = cgroup {
+            rustix::io::write(procs, b"0")?;
+        }
+        if self.request.yields {
+            yield_to_all()?;
+        }
+        vfork::close_other_files();
+        tag_self(self.tag);
+        process::setsid()?;
+        process::setrlimit(Resource::Nofile, self.open_files)
+    }
+
     /// The keeper's path to what the task calls `path`.
     pub(super) fn resolve(&self, path: &CStr) -> PathBuf {
         let folder = self.plan.cwd().map_or(&*self.request.sandbox, Path::new);
@@ -78,8 +96,17 @@ pub(super) fn spawn(order: &Order) -> Result<Started, Outcome> {
     let cgroup = request.cgroup.clone().map(|path| TaskCgroup::at(path).create(&request.limits));
     let cgroup = cgroup.transpose().map_err(fault("set up a cgroup"))?;
 
-    let (mut output, mut pipes) = (Vec::new(), [None, None, None]);
-    for (file, end) in request.output.iter().zip(&mut pipes[1..]) {
+    let (mut output, mut pipes, mut input) = (Vec::new(), [None, None, None], None);
+    let has_terminal =
+        plan.terminal().is_some() || request.container.as_ref().is_some_and(|own| own.has_terminal);
+    if let Some(size) = plan.terminal() {
+        let (own, programs) = open_terminal(size, account).map_err(fault("open a terminal"))?;
+        (input, pipes) = (Some(own), programs.map(Some));
+    } else if plan.has_input() {
+        let (reader, writer) = pipe(account).map_err(fault("make a pipe for the input"))?;
+        (input, pipes[0]) = (Some(writer), Some(reader));
+    }
+    for (file, end) in request.output.iter().zip(&mut pipes[1..]).filter(|_| !has_terminal) {
         let Some(file) = file else { continue };
         let (reader, writer) = pipe(account).map_err(fault("make a pipe for the output"))?;
         output.push((reader, Rotating::new(file.clone(), request.max_output)));
@@ -115,11 +142,19 @@ pub(super) fn spawn(order: &Order) -> Result<Started, Outcome> {
     // SAFETY: `Setup::apply` only makes system calls, and the pool keeps its threads.
     let started = unsafe { vfork::start(&program, attempt.pid_slot(), &|| setup.apply()) };
     let (pid, place) = started.map_err(|failure| blame(&failure, order))?;
-    let mut started =
-        Started { pid, program: order.resolve(place), output, init: None, sessions: vec![pid] };
+    let mut started = Started {
+        pid,
+        program: order.resolve(place),
+        output,
+        input: None,
+        init: None,
+        sessions: vec![pid],
+    };
     if let Some(container) = container {
         attempt.begin(Step::Contain);
-        (started.init, started.program) = (Some(container.finish()?), PathBuf::new());
+        let init;
+        (init, input) = container.finish()?;
+        (started.init, started.program) = (Some(init), PathBuf::new());
         if request.yields {
             // The runtime has given the program a session of its own.
             let table = ProcessTable::read();
@@ -128,7 +163,23 @@ pub(super) fn spawn(order: &Order) -> Result<Started, Outcome> {
             );
         }
     }
-    Ok(started)
+    if let (Some(terminal), Some(file)) =
+        (input.as_ref().filter(|_| has_terminal), &request.output[0])
+    {
+        let reader = terminal.try_clone().map_err(fault("read the terminal"))?;
+        started.output.push((reader, Rotating::new(file.clone(), request.max_output)));
+    }
+    Ok(Started { input: input.map(|input| (input, has_terminal)), ..started })
+}
+
+/// Returns the keeper's end, and the task's three streams.
+fn open_terminal(
+    size: TerminalSize,
+    account: Option<&Account>,
+) -> io::Result<(OwnedFd, [OwnedFd; 3])> {
+    let (own, programs) = crate::terminal::open(size)?;
+    account.map_or(Ok(()), |account| fchown(&programs, Some(account.uid), None))?;
+    Ok((own, [programs.try_clone()?, programs.try_clone()?, programs]))
 }
 
 fn c_strings(texts: &[impl AsRef<[u8]>]) -> Result<Vec<CString>, Outcome> {
@@ -177,20 +228,11 @@ struct Setup<'a> {
 
 impl Setup<'_> {
     fn apply(&self) -> Result<(), Errno> {
-        let Order { request, plan, tag, open_files, attempt } = self.order;
+        let Order { request, plan, attempt, .. } = self.order;
         if attempt.is_called_off() {
             return Err(Errno::CANCELED);
         }
-        if let Some(procs) = &self.cgroup {
-            rustix::io::write(procs, b"0")?;
-        }
-        if request.yields {
-            yield_to_all()?;
-        }
-        vfork::close_other_files();
-        tag_self(*tag);
-        process::setsid()?;
-        process::setrlimit(Resource::Nofile, *open_files)?;
+        self.order.join_task(self.cgroup.as_ref())?;
         if let Some(container) = self.container {
             // Its parent is outside its namespace of pids. It sees by its socket whether the keeper is alive.
             process::set_parent_process_death_signal(Some(Signal::KILL))?;

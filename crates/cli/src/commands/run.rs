@@ -18,6 +18,7 @@ use super::job_logs::NOTICES;
 use super::run_display::Display;
 use super::{amount_of, run_files, run_steps, run_submit, run_sweep};
 use crate::input::{in_file, read_text};
+use crate::keyboard;
 use crate::render::{remark, say};
 use crate::signals::StopSignals;
 use crate::target::Target;
@@ -99,6 +100,8 @@ pub(crate) struct Args {
     /// Hand the job to the cluster, print its id and return. See `offerd job`
     #[arg(short, long)]
     detach: bool,
+    #[command(flatten)]
+    keyboard: keyboard::Flags,
     /// Keep no standard output or standard error
     #[arg(long)]
     discard_output: bool,
@@ -187,13 +190,20 @@ impl Args {
         let mut task = TaskSpec::new(self.command).named(name);
         (task.priority, task.grace, task.timeout) = (self.priority, self.grace, self.timeout);
         steps.apply(&mut task)?;
-        task.preemption = match (self.restartable || task.keep.checkpoint.is_some(), self.no_pause)
-        {
+        task.preemption = match (
+            self.restartable || task.keep.checkpoint.is_some(),
+            self.no_pause || self.keyboard.tty,
+        ) {
             (true, _) => Preemption::Restart,
             (false, true) => Preemption::Wait,
             (false, false) => Preemption::Pause,
         };
         self.container.apply(&mut task);
+        task.has_input = self.keyboard.interactive;
+        if let Some((size, term)) = self.keyboard.terminal() {
+            task.terminal = Some(size);
+            task.env.insert("TERM".into(), term);
+        }
         for path in &self.env_file {
             let variables = crate::env_file::parse(&read_text(path, TEXT_FILE_BYTES)?);
             task.env.extend(variables.map_err(|error| in_file(path, &error))?);
@@ -243,13 +253,19 @@ pub(crate) async fn execute(mut args: Args, target: &Target) -> Result<ExitCode>
     let (files, steps, detach) =
         (std::mem::take(&mut args.files), std::mem::take(&mut args.steps), args.detach);
     super::sbatch::warn_of_directives(&args.command, &files.file);
+    let keyboard = args.keyboard;
     let (mut job, items) = args.into_job(&steps)?;
+    if keyboard.is_any() && (detach || job.count > 1 || job.retries > 0 || !steps.is_empty()) {
+        return Err(Invalid::new(
+            "-i and -t are for one task that runs once, here and now: leave out -d, -n, --each, --retries and the flags for results and order. `offerd task exec -it` reaches a task of any job",
+        ).into());
+    }
     let mut attachments = Attachments::default();
     (attachments.files, attachments.items) = (files.pack(target).await?, items);
     let client = target.connect().await?;
     steps.link(&mut job, &client).await?;
     if !detach && !job.must_be_detached() {
-        return run_here(job, attachments, &client).await;
+        return run_here(job, attachments, keyboard, &client).await;
     }
     let signals = (!detach).then(StopSignals::catch).transpose()?;
     let job = run_submit::submit(job, attachments, &client).await?;
@@ -268,7 +284,12 @@ pub(crate) async fn execute(mut args: Args, target: &Target) -> Result<ExitCode>
 }
 
 /// Runs the job as a framework in this process.
-async fn run_here(job: Job, attachments: Attachments, client: &Client) -> Result<ExitCode> {
+async fn run_here(
+    job: Job,
+    attachments: Attachments,
+    keyboard: keyboard::Flags,
+    client: &Client,
+) -> Result<ExitCode> {
     let (count, is_gang) = (job.count, job.placement.gang.is_some());
     let mut signals = StopSignals::catch()?;
 
@@ -284,7 +305,15 @@ async fn run_here(job: Job, attachments: Attachments, client: &Client) -> Result
             _ = interrupt.try_send(());
         }
     };
+    let (mut input_failure, started) = (None, watched.clone());
+    let pass_input = async {
+        let Err(error) = super::run_input::pass_on(client, keyboard, started).await;
+        input_failure = Some(error);
+        _ = interrupt.try_send(());
+        std::future::pending().await
+    };
     let outcome = tokio::select! {
+        never = pass_input => never,
         outcome = offerd_jobs::run_with(client, job, attachments, Controls { notices, progress, interrupts }) => outcome,
         never = relay_signals => never,
         never = display.follow(watched.clone()) => match never {},
@@ -297,7 +326,7 @@ async fn run_here(job: Job, attachments: Attachments, client: &Client) -> Result
         signal = signals.next() => return Ok((128 + signal as u8).into()),
     };
     display.finish();
-    let progress = outcome?;
+    let progress = input_failure.map_or(outcome.map_err(Into::into), Err)?;
     printed?;
     let status = match stopped_by {
         Some(signal) => 128 + signal as u8,

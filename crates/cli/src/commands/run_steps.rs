@@ -28,6 +28,13 @@ pub(super) struct Flags {
 }
 
 impl Flags {
+    pub(super) fn is_empty(&self) -> bool {
+        self.checkpoint.is_none()
+            && [&self.output, &self.after, &self.after_any, &self.input_from]
+                .iter()
+                .all(|list| list.is_empty())
+    }
+
     pub(super) fn apply(&self, task: &mut TaskSpec) -> Result<(), Invalid> {
         Patterns::new(&self.output)?;
         (task.keep.outputs, task.keep.checkpoint) = (self.output.clone(), self.checkpoint.clone());

@@ -77,7 +77,10 @@ pub(super) async fn follow(
             _ = hints.try_send(Notice::Stopping);
             tokio::select! {
                 _ = retry_while_unavailable(async || client.kill_job(id).await) => {}
-                _ = signals.next() => return _ = tokio::time::timeout(EXPLAIN_WITHIN, client.kill_job(id)).await,
+                _ = signals.next() => {
+                    _ = tokio::time::timeout(EXPLAIN_WITHIN, client.kill_job(id)).await;
+                    return;
+                }
             }
         }
     };

@@ -1,3 +1,4 @@
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -6,6 +7,7 @@ use offerd_client::{
     TaskFilter, TaskId, TaskState, TaskView, Time, format_duration, parse_duration,
 };
 
+use super::task_reach;
 use crate::render::{
     Column, Format, ago, beside, command_line, dropped_output, listed, others, remark, resources,
     say, size, span, usage, what_runs,
@@ -36,6 +38,12 @@ pub(crate) enum Command {
         #[arg(long)]
         agent: Option<AgentName>,
     },
+    /// Run a command in a task of yours: as its user, with its variables, in its cgroup and its container
+    Exec(task_reach::Exec),
+    /// Copy a file or folder from a task of yours. Its sandbox can be reached after its end too
+    Cp(task_reach::Copy),
+    /// Reach a port of a task of yours from this machine's loopback, until Ctrl-C
+    Forward(task_reach::Forward),
 }
 
 #[derive(Debug, clap::Args)]
@@ -165,7 +173,7 @@ fn state_in_a_word(task: &TaskView) -> String {
     }
 }
 
-pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
+pub(crate) async fn execute(command: Command, target: &Target) -> Result<ExitCode> {
     let client = target.connect().await?;
     match command {
         Command::List(args) => list(&client, args).await,
@@ -173,7 +181,11 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
         Command::Kill(Stop { id, grace }) => report_stop(&client.kill_task(id, grace).await?),
         Command::Revoke(Stop { id, grace }) => report_stop(&client.revoke_task(id, grace).await?),
         Command::Logs { id, follow, agent } => logs(&client, id, agent, follow).await,
+        Command::Exec(args) => return task_reach::exec(&client, args).await,
+        Command::Cp(args) => task_reach::copy(&client, args).await,
+        Command::Forward(args) => task_reach::forward(&client, args).await,
     }
+    .map(|()| ExitCode::SUCCESS)
 }
 
 async fn list(client: &Client, args: List) -> Result<()> {

@@ -30,7 +30,8 @@ pub(crate) use say;
 macro_rules! remark {
     ($($arguments:tt)*) => {{
         use std::io::Write;
-        _ = writeln!(std::io::stderr(), "{}", $crate::render::printable(&format!($($arguments)*)));
+        let line = $crate::render::printable(&format!($($arguments)*));
+        _ = writeln!(std::io::stderr(), "{line}{}", $crate::keyboard::carriage_return());
     }};
 }
 pub(crate) use remark;

@@ -234,6 +234,20 @@ impl Cluster {
         })
     }
 
+    /// The connection over which an agent can be told of a client's stream.
+    pub fn stream_link(&self, name: &AgentName) -> Result<Link, Error> {
+        let agent = &self.agents[self.agents.find(name)?];
+        if !agent.spec().capabilities.has(offerd_model::Capability::Streams) {
+            let why = format!(
+                "agent {name} or its keeper is of an earlier release, and cannot do that: upgrade it"
+            );
+            return Err(Error::Conflict(why));
+        }
+        agent.link().ok_or_else(|| {
+            Error::Unavailable(format!("agent {name} is not connected: try again when it is"))
+        })
+    }
+
     /// Whether a framework is connected, or within its failover timeout.
     pub fn has_framework(&self, id: FrameworkId) -> bool {
         self.frameworks.is_present(id)

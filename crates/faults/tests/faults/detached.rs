@@ -89,7 +89,7 @@ impl Controller {
                 continue;
             };
             match message {
-                Down::Event(event) => own.job.hear(*event, now),
+                Down::Event(event) => _ = own.job.hear(*event, now),
                 Down::Closed(Some(Closed::Unstored(_))) => {
                     (own.link, own.subscribe_at) = (None, now + RETRY_AFTER)
                 }

@@ -48,7 +48,7 @@ fn damaged() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "it does not match its hash, so it has been damaged")
 }
 
-/// Hashes what is read or written through it.
+/// Hashes what is written through it.
 struct Hashing<T> {
     inner: T,
     hasher: blake3::Hasher,
@@ -72,38 +72,31 @@ impl<W: Write> Write for Hashing<W> {
     }
 }
 
-impl<R: Read> Read for Hashing<R> {
+/// Shows a verifier all that is read.
+struct Verifying<R>(R, Verifier);
+
+impl<R: Read> Read for Verifying<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.inner.read(buffer)?;
-        self.hasher.update(&buffer[..count]);
+        let count = self.0.read(buffer)?;
+        self.1.add(&buffer[..count]);
         Ok(count)
     }
 }
 
-/// Unpacks a result of `size` bytes at `within` in `folder`, which only the caller can write to. Returns the bytes of
-/// its files.
+/// Unpacks a result at `within` in `folder`, which only the caller can write to. Returns the bytes of its files.
 ///
 /// A result that is damaged, or has an entry that is not allowed, is [`io::ErrorKind::InvalidData`]. After any error the
 /// folder has files that must not be used.
-pub fn unpack(
-    mut result: impl Read,
-    size: u64,
-    folder: &Path,
-    within: &Path,
-    owner: Owner,
-) -> io::Result<u64> {
-    let folder = make_folders(folder, within, owner)?;
-    let mut archive = Hashing::new((&mut result).take(size.saturating_sub(HASH_BYTES as u64)));
-    let mut bytes = 0;
-    let unpacked = entries::read(&mut archive, BOUNDS, |entry, content| {
+pub fn unpack(result: impl Read, folder: &Path, within: &Path, owner: Owner) -> io::Result<u64> {
+    let (folder, mut result, mut bytes) =
+        (make_folders(folder, within, owner)?, Verifying(result, Verifier::default()), 0);
+    let unpacked = entries::read(&mut result, BOUNDS, |entry, content| {
         bytes += entry.size;
         entry.write(content, &folder, owner)
     });
     // Damage can look like any error of the archive, so the hash has the last word.
-    io::copy(&mut archive, &mut io::sink())?;
-    let (found, mut stated) = (archive.hasher.finalize(), [0; HASH_BYTES]);
-    result.read_exact(&mut stated)?;
-    if found == stated { unpacked.map(|()| bytes) } else { Err(damaged()) }
+    io::copy(&mut result, &mut io::sink())?;
+    result.1.finish().and(unpacked).map(|()| bytes)
 }
 
 /// Makes the folder `within` in `folder`, and those on the way to it. Returns its path.

@@ -114,14 +114,21 @@ impl Selection {
         Ok(this)
     }
 
-    /// The one file or folder at `path` in `sandbox`, under its last name.
+    /// The one file or folder at `path` in `sandbox`, under its last name. If the path ends in no name, all that is in it.
     pub fn one(sandbox: &Path, path: &Path) -> io::Result<Self> {
+        if path.file_name().is_none() {
+            return Self::all_in(sandbox, path);
+        }
         let sandbox = Self::new(Dir::open_ambient_dir(sandbox, cap_std::ambient_authority())?)?;
         let path = sandbox.root.canonicalize(path)?;
         let root = sandbox.root.open_dir(Path::new(".").join(path.parent().unwrap_or(&path)))?;
         let (mut this, name) = (Self { root, ..sandbox }, path.file_name());
-        this.walk(|found, _| (name.is_none_or(|name| found == name), false))?;
-        Ok(this)
+        this.walk(|found, _| (name.is_some_and(|name| found == name), false))?;
+        if this.chosen.is_empty() {
+            Err(io::Error::other("it is not a plain file, or a folder by its own name"))
+        } else {
+            Ok(this)
+        }
     }
 
     fn new(root: Dir) -> io::Result<Self> {

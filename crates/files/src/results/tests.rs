@@ -29,7 +29,7 @@ fn packed(selection: &Selection) -> Vec<u8> {
 
 fn unpacked(result: &[u8]) -> io::Result<tempfile::TempDir> {
     let folder = tempfile::tempdir().unwrap();
-    unpack(result, result.len() as u64, folder.path(), "".as_ref(), None).map(|_| folder)
+    unpack(result, folder.path(), "".as_ref(), None).map(|_| folder)
 }
 
 fn names(selection: &Selection) -> String {

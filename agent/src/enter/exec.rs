@@ -51,7 +51,9 @@ pub(super) async fn run(
     let reap = async {
         let status = child.wait().await.ok();
         exit.send_replace(Some(
-            status.and_then(|status| status.code().or(Some(128 + status.signal()?))).unwrap_or(1),
+            status
+                .and_then(|status| status.code().or_else(|| Some(128 + status.signal()?)))
+                .unwrap_or(1),
         ));
         std::future::pending().await
     };

@@ -58,6 +58,10 @@ record! {
 }
 
 impl JobSpec {
+    /// The id of its demand.
+    #[doc(hidden)]
+    pub const DEMAND: &str = "tasks";
+
     /// A job in the credential's role, with no retries.
     pub fn new(task: TaskSpec, shape: Resources, count: u64) -> Self {
         Self {
@@ -136,7 +140,7 @@ impl JobSpec {
             item_bytes: _,
             quota_role: _,
         } = self;
-        let id = "tasks".parse().expect("it is a word");
+        let id = Self::DEMAND.parse().expect("it is a word");
         Demand {
             role: role.clone(),
             classes: *classes,

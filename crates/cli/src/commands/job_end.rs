@@ -35,7 +35,7 @@ pub(super) async fn report(client: &Client, job: &JobView) -> u8 {
     if let Some(status) = &job.last_failure
         && failures.iter().all(|task| task.status.message != status.message)
     {
-        remark!("offerd: its last failure: {status}");
+        remark!("offerd: its last failure: {}", cause(status));
     }
     let exit_status =
         conclude(job.last_failure.as_ref(), job.failed, job.count, job.placement.gang.is_some());
@@ -54,6 +54,15 @@ pub(super) async fn report(client: &Client, job: &JobView) -> u8 {
         );
     }
     exit_status
+}
+
+/// How a task ended, for a sentence that has already said that it failed.
+pub(super) fn cause(status: &Status) -> String {
+    if status.state == TaskState::Failed && !status.message.is_empty() {
+        status.message.clone()
+    } else {
+        status.to_string()
+    }
 }
 
 /// The last attempts of the lowest indices that have failed, as far as the history has them.

@@ -93,7 +93,7 @@ const FIELDS: &[Column<Report>] = &[
     }),
     ("Failed indices", |report| report.job.failed_indices.clone()),
     ("Last failure", |report| {
-        report.job.last_failure.as_ref().map(ToString::to_string).unwrap_or_default()
+        report.job.last_failure.as_ref().map(super::job_end::cause).unwrap_or_default()
     }),
     ("Waiting", |report| {
         report.waiting.as_ref().map(|why| why.summary.clone()).unwrap_or_default()
@@ -172,8 +172,8 @@ async fn report(client: &Client, mut job: JobView) -> Result<Report> {
     usage_since::note_gaps(&accounts);
     let waiting = match job.frameworks.last().filter(|_| job.ended_at.is_none()) {
         // The job may have ended since it was read, and its framework is then gone.
-        Some(framework) => {
-            client.explain(&framework.to_string()).await.ok().and_then(|mut why| why.demands.pop())
+        Some(_) => {
+            client.explain(&job.id.to_string()).await.ok().and_then(|mut why| why.demands.pop())
         }
         None => None,
     };

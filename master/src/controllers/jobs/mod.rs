@@ -13,7 +13,7 @@ mod writer;
 
 use offerd_model::credential::Reach;
 use offerd_model::job::JobView;
-use offerd_model::{FrameworkId, JobId, RoleName};
+use offerd_model::{JobId, RoleName};
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 
@@ -54,11 +54,6 @@ impl Jobs {
     ) -> Option<JobView> {
         let is_theirs = |job: &JobView| person.is_none() || job.submitted_by.as_deref() == person;
         self.views.latest(|job| job.name == name && reach.covers(&job.role) && is_theirs(job))
-    }
-
-    /// The job that a framework runs now.
-    pub(crate) fn run_by(&self, framework: FrameworkId) -> Option<JobView> {
-        self.views.latest(|job| job.frameworks.last() == Some(&framework))
     }
 
     pub(crate) fn watch(&self, id: JobId, with_tasks: bool) -> Result<JobWatcher, Status> {

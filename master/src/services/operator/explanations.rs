@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use offerd_cluster::Cluster;
-use offerd_model::JobId;
-use offerd_model::explanation::{DemandExplanation, Explanation, Wait};
-use offerd_model::job::JobView;
+use offerd_model::explanation::{DemandExplanation, DemandExplanationParts, Explanation, Wait};
+use offerd_model::job::{JobSpec, JobView};
 use offerd_model::views::StoreState;
+use offerd_model::{FrameworkId, JobId};
 use tonic::{Code, Status};
 
 use crate::access::Caller;
@@ -59,43 +59,63 @@ impl Explanations {
     }
 
     async fn explain_job(&self, job: JobView, by: &Caller) -> Result<Explanation, Status> {
-        match job.frameworks.last().filter(|_| job.ended_at.is_none()) {
-            Some(framework) => self.ask_cluster(framework.to_string(), by).await,
-            None => Err(self.not_running(&job)),
-        }
-    }
-
-    async fn ask_cluster(&self, subject: String, by: &Caller) -> Result<Explanation, Status> {
-        let (reach, fair) = (by.reach().clone(), self.fair_shares.get().await?);
-        let explain =
-            move |cluster: &mut Cluster, now| cluster.explain_to(&reach, &subject, &fair, now);
-        let mut explanation = self.driver.request(explain).await?;
-        for demand in explanation.demands.iter_mut().filter(|demand| demand.wait == Wait::Nothing) {
-            if let Some(job) = self.jobs.run_by(demand.framework) {
-                self.add_own_hold(&job, demand);
-            }
+        let Some(&framework) = job.frameworks.last().filter(|_| job.ended_at.is_none()) else {
+            return Err(self.not_running(&job));
+        };
+        let mut explanation = self.ask_cluster(framework.to_string(), by).await?;
+        if explanation.demands.is_empty() {
+            explanation.demands.extend(self.own_hold(job, framework));
+            explanation.waiting_demands = explanation.demands.len() as u64;
         }
         Ok(explanation)
     }
 
+    async fn ask_cluster(&self, subject: String, by: &Caller) -> Result<Explanation, Status> {
+        let (reach, fair) = (by.reach().clone(), self.fair_shares.get().await?);
+        self.driver
+            .request(move |cluster: &mut Cluster, now| {
+                cluster.explain_to(&reach, &subject, &fair, now)
+            })
+            .await
+    }
+
     /// A job that holds its tasks back asks the cluster for nothing, so only the job can say why they wait.
-    fn add_own_hold(&self, job: &JobView, demand: &mut DemandExplanation) {
+    fn own_hold(&self, job: JobView, framework: FrameworkId) -> Option<DemandExplanation> {
         let waiting = job.count.saturating_sub(job.succeeded + job.failed + job.running);
-        if let Some(first) = job.waits_for.first().and_then(|&id| self.jobs.view(id).ok()) {
-            let more = job.waits_for.len() - 1;
+        let (wait, summary, advice) = if let Some(&first) = job.waits_for.first() {
+            let (name, more) = (self.jobs.view(first).ok()?.name, job.waits_for.len() - 1);
             let more = if more > 0 { format!(", and for {more} more") } else { String::new() };
-            demand.wait = Wait::Dependency;
-            demand.summary = format!("it waits for job {} ({}) to end{more}", first.id, first.name);
-            demand.advice =
-                vec![format!("`offerd job show {}` says how far that has come.", first.id)];
-        } else if waiting > 0 && job.max_running.is_some_and(|most| job.running >= most) {
-            demand.wait = Wait::MaxRunning;
-            demand.summary =
-                format!("it has {} under way, which is its --max-running", job.running);
+            let advice = format!("`offerd job show {first}` says how far that has come.");
+            (
+                Wait::Dependency,
+                format!("it waits for job {first} ({name}) to end{more}"),
+                vec![advice],
+            )
         } else {
-            return;
-        }
-        (demand.waiting, demand.agents) = (Some(waiting), Vec::new());
+            let most = job.max_running.filter(|&most| waiting > 0 && job.running >= most)?;
+            (
+                Wait::MaxRunning,
+                format!("its --max-running is {most}, and so many are under way"),
+                Vec::new(),
+            )
+        };
+        let explanation = DemandExplanationParts {
+            framework,
+            framework_name: job.name,
+            is_job: true,
+            demand: JobSpec::DEMAND.parse().ok()?,
+            role: job.role,
+            shape: job.shape,
+            placement: job.placement,
+            waiting: Some(waiting),
+            wait,
+            until: None,
+            summary,
+            agents: Vec::new(),
+            advice,
+            expected_start: None,
+        };
+        Some(explanation.into())
     }
 
     /// A job has no framework until that is stored, so a failing store can be what it waits for.

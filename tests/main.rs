@@ -15,5 +15,6 @@ mod dashboard;
 mod engines;
 mod etcd;
 mod guest;
+mod pipelines;
 mod promtool;
 mod upgrade;

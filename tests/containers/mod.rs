@@ -9,6 +9,7 @@ mod mounts;
 mod refusals;
 mod registries;
 mod runtimes;
+mod streams;
 mod tasks;
 
 use std::fs;

@@ -46,6 +46,8 @@ fn an_agent_that_is_not_root_uses_a_user_namespace() {
         let line =
             format!("run --user nobody --constraint agent={runtime} --image {image} $ {script}");
         assert_eq!(rig.ok(&line), format!("{uid}\nnew\n"));
+        let flags = format!("--user nobody --constraint agent={runtime} --image {image}");
+        super::streams::check_reaching_in(&rig, &flags);
     }
 }
 

@@ -54,3 +54,28 @@ fn a_standby_that_takes_over_tells_of_what_the_leader_could_not_write() {
     let events = cluster.offerd("events");
     assert!(events.stderr.contains("could not write to its disk"), "{events:?}");
 }
+
+#[test]
+#[ignore = "it needs etcd"]
+fn checkpoints_attempts_and_limited_credentials_outlast_a_leader() {
+    let mut cluster = Cluster::unstarted();
+    let etcd = Etcd::plain(&cluster);
+    let mut masters = [0, 1].map(|number| Master::start(&cluster, number, &etcd.url));
+    until_eq(2, || cluster.access().masters.len());
+    cluster.agents.push(cluster.start_agent("a --tethered --resources cpus=8,mem=64GiB"));
+    let guest = cluster.credential("guest --own-jobs-only --expires 1d");
+    cluster.ok("config set artifact-quota 1GiB");
+    let script = format!("cat state/n && exit; echo saved > state/n; {UNTIL_GO}");
+    let job = cluster.submit(&format!("--checkpoint state $ echo $OFFERD_ATTEMPT; {script}"));
+    cluster.number_in("pid0");
+    cluster.ok(&format!("job kill {job}"));
+    cluster.offerd(&format!("job wait {job}"));
+
+    kill_leader(&cluster, &mut masters);
+    cluster.offerd(&format!("{guest} job retry {job}")).failed(1, &["only for its own jobs"]);
+    assert!(cluster.json(&format!("{guest} access show"))["expires_at"].is_string());
+    assert_eq!(cluster.json("job storage")["quota"], 1 << 30);
+    cluster.until_connected(1);
+    cluster.ok(&format!("job retry {job}"));
+    assert_eq!(cluster.ok(&format!("job logs -f {job}")), "1\n2\nsaved\n");
+}

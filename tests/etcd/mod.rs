@@ -6,7 +6,7 @@ mod jobs;
 mod old_records;
 mod past;
 mod pausing;
-mod rig;
+pub(crate) mod rig;
 mod secrets;
 mod setup;
 mod snapshots;

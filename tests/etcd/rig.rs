@@ -15,8 +15,8 @@ pub(super) fn host() -> Ipv4Addr {
 }
 
 /// One member of an etcd cluster.
-pub(super) struct Etcd {
-    pub(super) url: String,
+pub(crate) struct Etcd {
+    pub(crate) url: String,
     pub(super) process: Option<Process>,
     pub(super) arguments: Vec<String>,
     /// More flags for `etcdctl`, such as its certificates.
@@ -50,7 +50,7 @@ impl Etcd {
         })
     }
 
-    pub(super) fn plain(cluster: &Cluster) -> Self {
+    pub(crate) fn plain(cluster: &Cluster) -> Self {
         let [mut etcd] = Self::members(cluster, "http", "");
         etcd.start();
         etcd.ctl("endpoint health");
@@ -69,7 +69,7 @@ impl Etcd {
 
     /// Runs `etcdctl` until it succeeds, and returns its output.
     #[track_caller]
-    pub(super) fn ctl(&self, line: &str) -> String {
+    pub(crate) fn ctl(&self, line: &str) -> String {
         until(|| self.try_ctl(line))
     }
 
@@ -86,14 +86,14 @@ impl Etcd {
 }
 
 /// A master on etcd. Number 0 has the default data folder, so commands use its access file.
-pub(super) struct Master {
+pub(crate) struct Master {
     pub(super) address: String,
     pub(super) data_dir: String,
     pub(super) process: Process,
 }
 
 impl Master {
-    pub(super) fn start(cluster: &Cluster, number: usize, etcd: &str) -> Self {
+    pub(crate) fn start(cluster: &Cluster, number: usize, etcd: &str) -> Self {
         Self::start_at(cluster, number, new_address(), etcd)
     }
 
@@ -120,7 +120,7 @@ pub(super) fn leader(cluster: &Cluster, flags: &str) -> String {
 }
 
 /// Kills the leader, and returns once another master leads.
-pub(super) fn kill_leader(cluster: &Cluster, masters: &mut [Master]) {
+pub(crate) fn kill_leader(cluster: &Cluster, masters: &mut [Master]) {
     let present = || Some(leader(cluster, "")).filter(|address| !address.is_empty());
     let old = crate::harness::until(present);
     let master = masters.iter_mut().find(|master| master.address == old).unwrap();

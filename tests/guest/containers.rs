@@ -54,6 +54,8 @@ fn check(runtime: &str) {
     });
     let pids = confined.file(&format!("a.tasks/{task}/cgroup.procs"));
     assert_eq!(pids.lines().count(), 2, "{pids}");
+    let within = |command| cluster.ok(&format!("task exec {task} -- {command}"));
+    assert_eq!(within("cat /proc/self/cgroup /sys/fs/cgroup/memory.max"), "0::/\n67108864\n");
     let other = cluster.submit("--role b --cpus 2 --mem 64MiB -- sleep 600");
     until_eq(1, || figure("cgroup.events", "frozen"));
     cluster.ok(&format!("job kill {other}"));

@@ -58,3 +58,29 @@ fn a_directory_service_that_hangs_holds_up_only_the_tasks_that_need_it() {
     drop(lease);
     assert_eq!(waiting.wait().succeeded(), "nobody\n");
 }
+
+#[test]
+#[ignore = "run by tests/guest/run"]
+fn what_reaches_into_a_task_or_keeps_its_outputs_has_only_its_users_rights() {
+    let cluster = cluster();
+    let closed = "/etc/only-for-root";
+    fs::write(closed, "secret").unwrap();
+    fs::set_permissions(closed, Permissions::from_mode(0o600)).unwrap();
+    let script =
+        format!("echo mine > made; ln -s {closed} link; until test -e go; do sleep 0.1; done");
+    cluster.submit(&format!("--name it --user nobody --output * $ {script}"));
+    let task = cluster.task_of("it");
+    until_eq(0, || cluster.offerd(&format!("task exec {task} -- test -L link")).code);
+    assert_eq!(cluster.ok(&format!("task exec {task} -- id -un")), "nobody\n");
+    cluster.here(&format!("task cp {task}:made copy")).succeeded();
+    assert_eq!(cluster.read("copy"), "mine\n");
+    cluster.here(&format!("task cp {task}:link stolen")).failed(1, &["Permission denied"]);
+
+    cluster.ok(&format!("task exec {task} -- touch go"));
+    cluster.ok("job wait it");
+    let script = "cd inputs/it/0; echo more >> made; cat made; test ! -e link";
+    assert_eq!(
+        cluster.ok(&format!("run --user nobody --input-from it $ {script}")),
+        "mine\nmore\n"
+    );
+}

@@ -24,6 +24,8 @@ pub(crate) struct Cluster {
     pub(crate) address: String,
     /// The binary that commands run.
     pub(crate) program: String,
+    /// More variables for every command.
+    pub(crate) variables: Vec<(&'static str, String)>,
     folder: TempDir,
     _turn: Turn,
 }
@@ -36,6 +38,7 @@ impl Cluster {
             master: None,
             address: "127.0.0.1:0".into(),
             program: env!("CARGO_BIN_EXE_offerd").into(),
+            variables: Vec::new(),
             folder: TempDir::new().unwrap(),
             _turn: Turn::shared(),
         }
@@ -72,6 +75,21 @@ impl Cluster {
         self.master.take().unwrap().end_with(Signal::KILL);
     }
 
+    pub(crate) fn restart_master(&mut self) {
+        self.kill_master();
+        self.start_master();
+    }
+
+    /// Takes a backup, kills the master, and starts one on a store that has only what the backup had.
+    pub(crate) fn restart_from_backup(&mut self) {
+        let backup = self.path("backup").display().to_string();
+        self.ok(&format!("master backup {backup}"));
+        self.kill_master();
+        fs::remove_file(self.path("data/store.redb")).unwrap();
+        self.ok(&format!("master restore {backup}"));
+        self.start_master();
+    }
+
     /// `line` is the agent's name, and then any flags.
     pub(crate) fn start_agent(&self, line: &str) -> Process {
         self.start(&format!("agent start --name {line}"))
@@ -91,6 +109,11 @@ impl Cluster {
     pub(crate) fn write(&self, name: &str, text: &str) -> String {
         fs::write(self.path(name), text).unwrap();
         self.path(name).display().to_string()
+    }
+
+    #[track_caller]
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
     }
 
     pub(crate) fn access(&self) -> Access {
@@ -117,13 +140,21 @@ impl Cluster {
         for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("OFFERD_")) {
             command.env_remove(name);
         }
-        command.env("OFFERD_DATA_DIR", self.path("data"));
+        command.env("OFFERD_DATA_DIR", self.path("data")).envs(self.variables.clone());
         command.env("TMPDIR", self.folder.path()).env("SECRET_OF_THE_AGENT", "1");
         command
     }
 
     pub(crate) fn start(&self, line: &str) -> Process {
         Process::start(self.command(line))
+    }
+
+    /// Runs a command in the test's folder, so that it can name files there by relative paths.
+    #[track_caller]
+    pub(crate) fn here(&self, line: &str) -> Outcome {
+        let mut command = self.command(line);
+        command.current_dir(self.path(""));
+        Process::start(command).wait()
     }
 
     #[track_caller]

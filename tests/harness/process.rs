@@ -69,6 +69,11 @@ impl Process {
         self
     }
 
+    /// Its standard input, which ends when this is dropped.
+    pub(crate) fn input(&mut self) -> std::process::ChildStdin {
+        self.child.stdin.take().unwrap()
+    }
+
     pub(crate) fn pid(&self) -> i32 {
         self.child.id() as i32
     }

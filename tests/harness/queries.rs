@@ -55,6 +55,18 @@ impl Cluster {
         self.json(&format!("job show {id}"))
     }
 
+    /// The id of the task of a job that is running, once there is one.
+    #[track_caller]
+    pub(crate) fn task_of(&self, job: &str) -> String {
+        until(|| {
+            Some(
+                self.json(&format!("task list --state running --job {job}"))[0]["id"]
+                    .as_str()?
+                    .into(),
+            )
+        })
+    }
+
     pub(crate) fn revocations(&self) -> u64 {
         self.json("status")["revocations"].as_u64().unwrap()
     }

@@ -63,6 +63,7 @@ fn check(releases @ [master, agent, keeper]: [Release; 3]) {
     tokio::runtime::Runtime::new().unwrap().block_on(check_options_of_frameworks(&cluster));
     check_giving_way(&cluster);
     check_new_options_never_run(New.on(&mut cluster), master);
+    check_sweeps_and_streams(&cluster, master);
 
     until_running(&cluster, releases);
     cluster.write("go", "");
@@ -142,6 +143,59 @@ fn check_new_options_never_run(cluster: &Cluster, master: Release) {
         let run = cluster.start(&format!("run {flags} -- true"));
         until_eq(true, || run.stderr().contains(&format!("no agent can {cause}")));
     }
+}
+
+/// A sweep needs only the master. Outputs and streams need the agent and the keeper too.
+fn check_sweeps_and_streams(cluster: &Cluster, master: Release) {
+    let (list, exec) =
+        (cluster.write("list", "a\nb"), format!("task exec {} -- true", cluster.only_task()));
+    assert_eq!(cluster.ok(&format!("run --each {list} --max-running 1 -- echo {{}}")).len(), 4);
+    if master == Old {
+        for flags in [&format!("-d --each {list}"), "-d --max-fails 1", "--output a", "-i"] {
+            cluster.offerd(&format!("run {flags} -- true")).failed(2, &["0.2", "too old"]);
+        }
+        let out = cluster.path("guest.access");
+        cluster
+            .offerd(&format!("access create guest --expires 1d --out {}", out.display()))
+            .failed(2, &["too old"]);
+        assert!(cluster.ok("usage --since 1h").contains("default"));
+        return cluster.offerd(&exec).failed(1, &["too old"]);
+    }
+    let first = cluster.submit(&format!("--each {list} -- true"));
+    assert_eq!(cluster.ok(&format!("run --after {first} -- printenv OFFERD_ATTEMPT")), "1\n");
+    cluster.offerd(&exec).failed(1, &["earlier release"]);
+    for (flags, cause) in [("--output a", "use the artifact store"), ("-i", "connect a client")] {
+        let run = cluster.start(&format!("run {flags} -- true"));
+        until_eq(true, || run.stderr().contains(&format!("no agent can {cause}")));
+    }
+}
+
+#[test]
+#[ignore = "run by tests/upgrade/run"]
+fn an_old_master_runs_no_step_early_and_takes_no_limited_credential() {
+    let mut cluster = Cluster::unstarted();
+    cluster.start_master();
+    let _agent = cluster.start_agent("a --tethered --resources cpus=4,mem=8GiB");
+    cluster.ok("run --name done --output n $ echo kept > n");
+    let (guest, first) =
+        (cluster.credential("guest --expires 1d"), cluster.submit(&format!("$ {UNTIL_GO}")));
+    let list = cluster.write("list", "a");
+    let flags = [String::new(), format!("--each {list}"), "--indices 7".into()];
+    let jobs = flags.map(|flags| cluster.submit(&format!("--after {first} {flags} $ : > $T/ran")));
+
+    cluster.kill_master();
+    Old.on(&mut cluster).start_master();
+    for job in jobs {
+        assert_ne!(cluster.offerd(&format!("job wait {job}")).code, 0);
+    }
+    assert!(!cluster.path("ran").exists());
+    cluster.offerd(&format!("{guest} status")).failed(1, &["token"]);
+
+    cluster.kill_master();
+    New.on(&mut cluster).start_master();
+    cluster.ok(&format!("{guest} status"));
+    cluster.here("job fetch done got").succeeded();
+    assert_eq!(cluster.read("got/0/n"), "kept\n");
 }
 
 #[test]

@@ -177,13 +177,8 @@ fn conclude(save: Save, outcome: Outcome) -> Status {
     end.since = SystemTime::now().into();
     match outcome {
         Ok(remarks) => end.message = joined(end.message, &remarks),
-        // The master has its own words for a stop that it ordered, and uses them only if there are none.
         Err((_, why)) if is_checkpoint => {
-            let stop = end
-                .reason
-                .filter(|_| end.message.is_empty())
-                .map_or(end.message.clone(), |reason| reason.to_string());
-            end.message = format!("{stop}; its checkpoint was not saved: {why}");
+            end.message = joined(end.message, &format!("{}{why}", Status::UNSAVED));
         }
         Err((reason, why)) => {
             let is_own = matches!(reason, Reason::BadOutput | Reason::OverQuota);

@@ -170,6 +170,10 @@ impl Status {
     #[doc(hidden)]
     pub const STORING: [&str; 2] = ["storing its outputs", "saving its checkpoint"];
 
+    /// How the last part of a stopped task's message begins, if its checkpoint is lost.
+    #[doc(hidden)]
+    pub const UNSAVED: &str = "its checkpoint was not saved: ";
+
     /// Whether its processes have ended, and its agent is storing its outputs or its checkpoint.
     pub fn is_storing(&self) -> bool {
         !self.state.is_terminal()

@@ -11,7 +11,7 @@ use crate::high_water::HighWaterMark;
 use crate::history::Archives;
 use crate::monitoring::LeaderMetrics;
 use crate::secrets::SecretKeys;
-use crate::stores::{DataDir, ObjectPlace};
+use crate::stores::{ArtifactPlace, DataDir, ObjectPlace};
 use crate::tls::{Authority, Certificate, Trust};
 
 #[derive(Debug)]
@@ -41,6 +41,15 @@ impl LocalMaster {
 
     pub(super) fn secret_keys(&self) -> &SecretKeys {
         &self.secret_keys
+    }
+
+    /// Keeps artifacts in the data folder, unless another place was named.
+    pub(super) fn default_to_own_artifacts(&mut self) -> Result<(), Error> {
+        if self.artifacts.is_none() {
+            let folder = ArtifactPlace::Folder(self.data_dir.path("artifacts"));
+            self.artifacts = Some(ObjectPlace::open(folder, false)?);
+        }
+        Ok(())
     }
 
     pub(super) fn artifacts(&self) -> Option<&ObjectPlace> {

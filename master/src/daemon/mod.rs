@@ -23,7 +23,7 @@ use crate::access::Addresses;
 use crate::error::Error;
 use crate::etcd::Etcd;
 use crate::monitoring;
-use crate::stores::{ArtifactPlace, DataDir, ObjectPlace};
+use crate::stores::{DataDir, ObjectPlace};
 use crate::tls::Certificate;
 
 /// Runs a master until `stop` completes. Tasks run on when it stops.
@@ -56,12 +56,7 @@ pub async fn run(
     }
     let data_dir = locked.map_or_else(|| DataDir::create(&config.data_dir), Ok)?;
 
-    let own_folder =
-        etcd.is_none().then(|| (ArtifactPlace::Folder(data_dir.path("artifacts")), false));
-    let artifacts = config.artifacts.map(|place| (place, true)).or(own_folder);
-    let artifacts =
-        artifacts.map(|(place, is_named)| ObjectPlace::open(place, is_named)).transpose()?;
-
+    let artifacts = config.artifacts.map(|place| ObjectPlace::open(place, true)).transpose()?;
     let local = LocalMaster::new(data_dir, addresses, certificate, artifacts, metrics)?;
     match etcd {
         Some(etcd) => replicated::run(etcd, local, listener, ready, stop).await?,

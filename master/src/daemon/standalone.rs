@@ -13,20 +13,21 @@ use crate::records::{Contents, FORMAT};
 use crate::stores::{Extent, Store};
 
 pub(super) async fn run(
-    local: LocalMaster,
+    mut local: LocalMaster,
     listener: TcpListener,
     ready: impl FnOnce(),
     stop: impl Future<Output = ()>,
 ) -> Result<(), Error> {
-    let (data_dir, addresses) = (local.data_dir(), local.addresses());
-    data_dir.check_not_on_etcd()?;
-    let store = data_dir.store();
+    local.data_dir().check_not_on_etcd()?;
+    let store = local.data_dir().store();
     let entries = store.read_all(Extent::WithoutPieces)?;
     let contents = if entries.is_empty() {
         Contents::new()?
     } else {
         Contents::decode(&entries).map_err(|problem| problem.at(store.place()))?
     };
+    local.default_to_own_artifacts()?;
+    let (data_dir, addresses) = (local.data_dir(), local.addresses());
     if contents.format < FORMAT {
         let copy = data_dir.copy_store(&format!("store.format-{}.redb", contents.format))?;
         tracing::info!(

@@ -4,4 +4,5 @@ mod agents;
 mod calls;
 mod certificates;
 mod credentials;
+mod people;
 mod teams;

@@ -29,3 +29,14 @@ fn a_masters_memory_is_sampled_as_tasks_end() {
     let samples = Vec::from_iter(outcome["resident"].as_array().unwrap().iter().map(number));
     assert!(samples.len() == 10 && samples.iter().all(|&bytes| bytes > 0.0), "{outcome}");
 }
+
+#[test]
+fn an_output_is_stored_and_fetched_beside_a_plain_copy() {
+    let outcome = Cluster::unstarted().json("bench artifacts --size 3MiB --rounds 1");
+    for step in ["store", "fetch"] {
+        let [own, copy, ratio] = ["bytes_per_second", "copy_bytes_per_second", "ratio"]
+            .map(|key| number(&outcome[step][key]));
+        assert!((own / copy / ratio - 1.0).abs() < 1e-9, "{outcome}");
+    }
+    assert!(number(&outcome["offers_beside_transfers"]["median"]) > 0.0, "{outcome}");
+}

@@ -1,5 +1,6 @@
 //! Benchmarks, each on a private cluster on this machine, and beside a baseline from the same run.
 
+mod artifacts;
 mod containers;
 mod endurance;
 mod failover;
@@ -11,6 +12,7 @@ mod overhead;
 mod rig;
 mod scale;
 mod soak;
+mod tls_copy;
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -33,6 +35,8 @@ pub(crate) enum Command {
     Launch(launch::Args),
     /// A cold pull beside skopeo and umoci, and a cached start beside a bare crun. It needs those three, and root
     Containers(containers::Args),
+    /// How fast a large output is stored and fetched beside a plain TLS copy, and what that costs the master and offers
+    Artifacts(artifacts::Args),
     /// One master under many emulated agents and frameworks: throughput, latency, memory and a restart
     Scale(scale::Args),
     /// A master's memory over millions of tasks, on emulated agents
@@ -54,6 +58,7 @@ pub(crate) async fn execute(command: Command) -> Result<()> {
     match command {
         Command::Launch(args) => launch::execute(args).await,
         Command::Containers(args) => containers::execute(args).await,
+        Command::Artifacts(args) => artifacts::execute(args).await,
         Command::Scale(args) => scale::execute(args).await,
         Command::Endurance(args) => endurance::execute(args).await,
         Command::Lending(args) => lending::execute(args).await,

@@ -119,6 +119,7 @@ fn write_script(within: &Path, script: &str) -> std::io::Result<PathBuf> {
 /// Warns if the command of `offerd run` is a script for Slurm, or gives one to a shell. `files` are what it sends.
 pub(super) fn warn_of_directives(command: &[String], files: &[PathBuf]) {
     const WORDS: usize = 3;
+    const SEARCH_FOR: std::time::Duration = std::time::Duration::from_secs(1);
     const HEAD_BYTES: u64 = 16 << 10;
     let has_directives = |path: &PathBuf| {
         let mut head = Vec::new();
@@ -138,7 +139,11 @@ pub(super) fn warn_of_directives(command: &[String], files: &[PathBuf]) {
         });
         Vec::from_iter(sent.chain([word.into()]))
     };
-    if let Some(path) = command.iter().take(WORDS).flat_map(places).find(has_directives) {
+    let places = Vec::from_iter(command.iter().take(WORDS).flat_map(places));
+    // A file system that hangs must not hold up a job for the sake of a warning.
+    let (found, search) = std::sync::mpsc::channel();
+    std::thread::spawn(move || found.send(places.into_iter().find(has_directives)));
+    if let Ok(Some(path)) = search.recv_timeout(SEARCH_FOR) {
         remark!(
             "offerd: warning: {} has #SBATCH lines, which `offerd run` does not read: use `offerd sbatch`",
             path.display()

@@ -210,7 +210,11 @@ impl Lifecycle<'_> {
             (TaskState::Killed | TaskState::Revoked, Some(stopping)) => {
                 let reason = stopping.reason.unwrap_or(Reason::Other);
                 status.state = reason.state_when_stopped();
-                let status = status.because(reason, stopping.message.clone());
+                let message = match status.message.find(Status::UNSAVED) {
+                    Some(at) => format!("{}; {}", stopping.message, &status.message[at..]),
+                    None => stopping.message.clone(),
+                };
+                let status = status.because(reason, message);
                 self.end(id, status);
             }
             (state, _) if state.is_terminal() => self.end(id, status),

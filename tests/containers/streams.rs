@@ -2,7 +2,8 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
+use std::time::Duration;
 
 use super::Rig;
 use crate::harness::terminal::Session;
@@ -28,7 +29,7 @@ fn exec(cluster: &Cluster, task: &str, script: &str) -> Process {
 pub(super) fn check_reaching_in(cluster: &Cluster, flags: &str) {
     let identity = "id; pwd; echo $K; readlink /proc/self/ns/pid; readlink /proc/self/ns/mnt; grep -E '^(Cap|NoNew|Seccomp:)' /proc/self/status";
     let script = format!(
-        "({identity}) > id; mv id /tmp/id; exec nc -ll -p $OFFERD_PORTS -e sed -n 's/ping/pong/p;q'"
+        "({identity}) > id; mv id /tmp/id; exec nc -ll -p $OFFERD_PORTS -e tr i o"
     );
     let job = cluster.submit(&format!("{flags} --env K=v --ports 1 $ {script}"));
     let task = cluster.task_of(&job);
@@ -50,7 +51,9 @@ pub(super) fn check_reaching_in(cluster: &Cluster, flags: &str) {
         until(|| Some(forward.stdout().strip_suffix('\n')?.split(' ').nth(1)?.to_owned()));
     until_eq("pong\n", || {
         let (mut client, mut answer) = (TcpStream::connect(&address).unwrap(), String::new());
-        _ = client.write_all(b"ping\n").and_then(|()| client.read_to_string(&mut answer));
+        client.set_read_timeout(Some(Duration::from_secs(10))).unwrap();
+        _ = client.write_all(b"ping\n").and_then(|()| client.shutdown(Shutdown::Write));
+        _ = client.read_to_string(&mut answer);
         answer
     });
 

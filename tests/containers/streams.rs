@@ -28,9 +28,8 @@ fn exec(cluster: &Cluster, task: &str, script: &str) -> Process {
 #[track_caller]
 pub(super) fn check_reaching_in(cluster: &Cluster, flags: &str) {
     let identity = "id; pwd; echo $K; readlink /proc/self/ns/pid; readlink /proc/self/ns/mnt; grep -E '^(Cap|NoNew|Seccomp:)' /proc/self/status";
-    let script = format!(
-        "({identity}) > id; mv id /tmp/id; exec nc -ll -p $OFFERD_PORTS -e tr i o"
-    );
+    let script =
+        format!("({identity}) > id; mv id /tmp/id; exec nc -ll -p $OFFERD_PORTS -e tr i o");
     let job = cluster.submit(&format!("{flags} --env K=v --ports 1 $ {script}"));
     let task = cluster.task_of(&job);
     let seen = exec(cluster, &task, "until cat /tmp/id; do sleep 0.05; done").wait().stdout;

@@ -1,7 +1,7 @@
 use offerd_client::GapCause;
 
 use super::rig::{Etcd, Master, kill_leader};
-use crate::harness::{Cluster, MARK, UNTIL_GO, until_eq};
+use crate::harness::{Cluster, MARK, UNTIL_GO, own_user, until_eq};
 
 #[test]
 #[ignore = "it needs etcd"]
@@ -63,7 +63,8 @@ fn checkpoints_attempts_and_limited_credentials_outlast_a_leader() {
     let mut masters = [0, 1].map(|number| Master::start(&cluster, number, &etcd.url));
     until_eq(2, || cluster.access().masters.len());
     cluster.agents.push(cluster.start_agent("a --tethered --resources cpus=8,mem=64GiB"));
-    let guest = cluster.credential("guest --own-jobs-only --expires 1d");
+    let guest =
+        cluster.credential(&format!("guest --own-jobs-only --expires 1d --user {}", own_user()));
     cluster.ok("config set artifact-quota 1GiB");
     let script = format!("cat state/n && exit; echo saved > state/n; {UNTIL_GO}");
     let job = cluster.submit(&format!("--checkpoint state $ echo $OFFERD_ATTEMPT; {script}"));

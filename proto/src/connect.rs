@@ -34,6 +34,9 @@ pub mod transport {
     pub const CONNECTION_WINDOW: u32 = 8 << 20;
 }
 
+/// The largest HTTP/2 frame that a master may send. With the default of 16 KiB, fetching an output is a tenth slower.
+const FRAME_BYTES: u32 = 256 << 10;
+
 /// The time allowed at each address for the TCP, TLS and HTTP/2 handshakes together.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -114,6 +117,7 @@ fn endpoint(master: &MasterAddress, access: &Access) -> Result<Endpoint, tonic::
         .keep_alive_timeout(transport::KEEPALIVE_TIMEOUT)
         .initial_stream_window_size(transport::STREAM_WINDOW)
         .initial_connection_window_size(transport::CONNECTION_WINDOW)
+        .max_frame_size(FRAME_BYTES)
         .tls_config(tls)
 }
 

@@ -117,10 +117,11 @@ async fn measure(rig: &mut Rig, client: &Client, args: &Args) -> Result<Outcome>
         (Vec::new(), [(); 2].map(|()| RefCell::new(Vec::new())));
     for _ in 0..args.rounds {
         let (from, to) = (source.clone(), copy.clone());
+        warm_up(&source)?;
         let copying = async { spawn_blocking(move || tls_copy::copy(&from, &to)).await? };
         let [written, synced] = asker.beside(copying, &beside_copy).await?;
         fs::remove_file(&copy)?;
-        let transfer = async {
+        let store = async {
             let (started, id) = (Instant::now(), client.submit_job(&job).await?.id);
             let ended = Watcher::new(client, id, false).until_ended().await?;
             ensure!(
@@ -128,16 +129,18 @@ async fn measure(rig: &mut Rig, client: &Client, args: &Args) -> Result<Outcome>
                 "the output was not stored: {:?}",
                 ended.last_failure
             );
-            let (stored, mut fetch) =
-                (started.elapsed().as_secs_f64(), Command::new(std::env::current_exe()?));
-            fetch
-                .args(["job", "fetch", &id.to_string()])
-                .arg(&fetched)
-                .arg("--access")
-                .arg(rig.access("operator"));
-            Ok((id, stored, seconds(&mut fetch).await?))
+            Ok((id, started.elapsed().as_secs_f64()))
         };
-        let (id, stored, fetch) = asker.beside(transfer, &beside_own).await?;
+        warm_up(&source)?;
+        let (id, stored) = asker.beside(store, &beside_own).await?;
+        let mut fetch = Command::new(std::env::current_exe()?);
+        fetch
+            .args(["job", "fetch", &id.to_string()])
+            .arg(&fetched)
+            .arg("--access")
+            .arg(rig.access("operator"));
+        warm_up(&source)?;
+        let fetch = asker.beside(seconds(&mut fetch), &beside_own).await?;
         ensure!(
             fetched.join("0/big").metadata()?.len() == args.size,
             "the output was fetched wrongly"
@@ -167,6 +170,14 @@ async fn measure(rig: &mut Rig, client: &Client, args: &Args) -> Result<Outcome>
         offers_beside_copy: waits(beside_copy),
         offers_beside_transfers: waits(beside_own),
     })
+}
+
+/// A virtual machine gives unused memory back to its host, and is slow to get it again. So each timed step, the baseline's
+/// too, begins when as much as it will write has just been used and freed.
+fn warm_up(source: &Path) -> Result<()> {
+    let scratch = source.with_extension("scratch");
+    fs::copy(source, &scratch)?;
+    Ok(fs::remove_file(scratch)?)
 }
 
 fn write_noise(path: &Path, size: u64) -> Result<()> {

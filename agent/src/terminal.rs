@@ -10,8 +10,8 @@ use rustix::termios::{Winsize, tcsetwinsize};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-/// What ends the input of a terminal: Ctrl-D.
-pub(crate) const END_OF_INPUT: &[u8] = b"\x04";
+/// What ends the input of a terminal: Ctrl-D, and a second in case the first only passes on an unfinished line.
+pub(crate) const END_OF_INPUT: &[u8] = b"\x04\x04";
 
 /// Returns offerd's end, and the program's.
 pub(crate) fn open(size: TerminalSize) -> io::Result<(OwnedFd, OwnedFd)> {

@@ -218,3 +218,19 @@ fn ctrl_c_kills_a_job_that_runs_in_the_foreground_for_its_outputs() {
     assert_eq!(run.end_with(Signal::INT).code, 130);
     assert_eq!(cluster.ok("job status it"), "killed\n");
 }
+
+#[test]
+fn run_and_fetch_say_when_there_is_nothing_to_fetch() {
+    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    for line in ["run --name it --output otu/** -- mkdir out", "job fetch it got"] {
+        let outcome = cluster.here(line);
+        assert!(
+            outcome.code == 0 && outcome.stderr.contains("task 0: no file matches \"otu/**\""),
+            "{outcome:?}"
+        );
+    }
+    cluster.write("file", "");
+    cluster.here("job fetch it file").failed(1, &["cannot make the folder"]);
+    cluster.offerd("run --name bad --output out -- false");
+    cluster.here("job fetch bad got").failed(1, &["none of its tasks has succeeded"]);
+}

@@ -111,3 +111,19 @@ fn several_nodes_are_a_gang_in_which_srun_starts_each_task_once() {
         ["0/4 0 0", "1/4 0 1", "127.0.0.1 127.0.0.2", "127.0.0.1 127.0.0.2", "2/4 1 0", "3/4 1 1"]
     );
 }
+
+#[test]
+fn no_output_file_is_emptied_that_was_to_be_added_to_and_no_excluded_node_is_used() {
+    let cluster = Cluster::with_agents(3, "cpus=2,mem=8GiB");
+    let sbatch = |flags: &str, script: &str| {
+        cluster.write("it", script);
+        cluster.here(&format!("sbatch --wait -o out {flags} it")).succeeded();
+        cluster.read("out")
+    };
+    cluster.write("out", "old\n");
+    assert_eq!(sbatch("--exclude=agent-[0-1]", "echo $SLURMD_NODENAME"), "agent-2\n");
+    assert_eq!(sbatch("--open-mode=append", "echo more"), "agent-2\nmore\n");
+    assert_eq!(sbatch("-a 1-3%1", "echo $SLURM_ARRAY_TASK_ID"), "agent-2\nmore\n1\n2\n3\n");
+    let script = "echo in | srun --cpu-bind cores --exclusive -u -c 1 --chdir=/ cat";
+    assert_eq!(sbatch("-n 2", script), "offerd: warning: srun ignores --chdir=/\nin\n");
+}

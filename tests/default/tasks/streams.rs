@@ -76,6 +76,7 @@ fn a_task_may_stop_reading_and_one_that_has_read_input_is_not_run_again() {
 fn run_and_exec_give_a_real_terminal() {
     let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
     Session::check_shell(cluster.command("run -it -- sh"));
+    assert!(cluster.start("run -it -- wc -c").feed("no newline").wait().succeeded().contains("10"));
     cluster.submit("--name it -- sleep 600");
     Session::check_shell(
         cluster.command(&format!("task exec -it {} -- sh", cluster.task_of("it"))),

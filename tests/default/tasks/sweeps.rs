@@ -152,6 +152,21 @@ fn a_retry_mends_a_job_while_it_runs_and_attempts_are_counted_through_a_restart_
 }
 
 #[test]
+fn a_retry_says_where_a_file_from_within_a_folder_lands() {
+    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    fs::create_dir(cluster.path("src")).unwrap();
+    cluster.write("src/code", "exit 1");
+    cluster.here("run -d --name it --file src -- sh src/code").succeeded();
+    assert_eq!(cluster.offerd("job wait it").code, 1);
+    cluster.write("src/code", "exit 0");
+    for (path, code) in [("src/code", 1), ("./src", 0)] {
+        let told = cluster.here(&format!("job retry it --file {path}")).stderr;
+        assert_eq!(told.contains("is \"code\" in the sandbox"), code == 1, "{told}");
+        assert_eq!(cluster.offerd("job wait it").code, code);
+    }
+}
+
+#[test]
 fn a_task_knows_its_job_and_the_variables_of_a_file_as_it_was_saved() {
     let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
     let file = cluster.write("env", "\u{feff}# note\r\nexport A=\"x y\" # why\r\n\r\nB='é $HOME'\r\nC=file\r\nOFFERD_ATTEMPT=mine\r\n");

@@ -87,7 +87,7 @@ fn blame_exec(&Failure { errno, found, unreadable }: &Failure<'_>, order: &Order
         (Errno::NOENT, None) if program.contains('/') && Path::new(program).is_relative() => {
             let folder = plan.cwd().map_or(&*request.sandbox, Path::new);
             Outcome::NotFound(format!(
-                "there is no program {program:?} in {folder:?} on the agent: give its full path, or name a folder with --cwd"
+                "there is no program {program:?} in {folder:?} on the agent: give its full path, or name a folder with --cwd, or send it with --file"
             ))
         }
         (Errno::NOENT, None) => {

@@ -35,7 +35,7 @@ pub(super) async fn report(client: &Client, job: &JobView) -> u8 {
     if let Some(status) = &job.last_failure
         && failures.iter().all(|task| task.status.message != status.message)
     {
-        remark!("offerd: its last failure: {}", cause(status));
+        remark!("offerd: the last failure of job {}: {}", job.id, cause(status));
     }
     let exit_status =
         conclude(job.last_failure.as_ref(), job.failed, job.count, job.placement.gang.is_some());

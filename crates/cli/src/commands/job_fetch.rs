@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
-use offerd_client::{Client, ErrorKind, JobView, RoleStorage};
+use offerd_client::{Client, ErrorKind, JobView, RoleStorage, TaskFilter, TaskState};
 
 use super::retry_while_unavailable;
 use crate::render::{self, Column, Format, count_of, remark, say, size};
@@ -20,6 +20,11 @@ pub(super) async fn fetch(client: &Client, job: &JobView, folder: &Path) -> Resu
         );
     }
     let indices = client.outputs(id).await?;
+    if indices.is_empty() && job.succeeded == 0 {
+        bail!("job {id} has no outputs, since none of its tasks has succeeded");
+    }
+    std::fs::create_dir_all(folder)
+        .with_context(|| format!("cannot make the folder {folder:?}"))?;
     let bar = if indices.len() > AT_ONCE {
         ProgressBar::new(indices.len() as u64)
     } else {
@@ -47,9 +52,10 @@ pub(super) async fn fetch(client: &Client, job: &JobView, folder: &Path) -> Resu
     say!(
         "Fetched the outputs of {} ({}) to {}{kept}",
         count_of(written, "task"),
-        size(bytes),
+        if bytes == 0 { "no data".into() } else { size(bytes) },
         render::printable(&folder.to_string_lossy())
     )?;
+    warn_of_omissions(client, job).await;
     let without = job.count.saturating_sub(job.succeeded.max(indices.len() as u64));
     if without > 0 {
         let why = if job.ended_at.is_some() {
@@ -57,7 +63,7 @@ pub(super) async fn fetch(client: &Client, job: &JobView, folder: &Path) -> Resu
         } else {
             "have not succeeded yet: run this again later"
         };
-        remark!("offerd: there are none of the {} that {why}", count_of(without, "task"));
+        remark!("offerd: there are no outputs from {} that {why}", count_of(without, "task"));
     }
     if let Some((index, why)) = damaged.first() {
         bail!(
@@ -68,9 +74,22 @@ pub(super) async fn fetch(client: &Client, job: &JobView, folder: &Path) -> Resu
     match job.succeeded.saturating_sub(indices.len() as u64) {
         0 => Ok(()),
         gone => bail!(
-            "the outputs of {} have expired or been deleted: see the setting artifact-age",
+            "the outputs of {} have expired or been deleted, by the setting artifact-age or by `offerd job clean`",
             count_of(gone, "task")
         ),
+    }
+}
+
+/// Passes on what an agent has said of a task's outputs, such as that a pattern matched nothing. It reads only the first page
+/// of tasks, since a wrong pattern is wrong for all.
+pub(super) async fn warn_of_omissions(client: &Client, job: &JobView) {
+    let mut filter = TaskFilter::default();
+    filter.job = Some(job.id);
+    let page = async { client.tasks(&filter).await.ok()?.next_page().await.ok()? };
+    let tasks = page.await.unwrap_or_default();
+    let mut finished = tasks.iter().filter(|task| task.status.state == TaskState::Finished);
+    if let Some(task) = finished.find(|task| !task.status.message.is_empty()) {
+        remark!("offerd: warning: task {}: {}", task.record.index, task.status.message);
     }
 }
 

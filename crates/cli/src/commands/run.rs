@@ -255,7 +255,8 @@ pub(crate) async fn execute(mut args: Args, target: &Target) -> Result<ExitCode>
     super::sbatch::warn_of_directives(&args.command, &files.file);
     let keyboard = args.keyboard;
     let (mut job, items) = args.into_job(&steps)?;
-    if keyboard.is_any() && (detach || job.count > 1 || job.retries > 0 || !steps.is_empty()) {
+    let is_several = job.count > 1 || items.is_some();
+    if keyboard.is_any() && (detach || is_several || job.retries > 0 || !steps.is_empty()) {
         return Err(Invalid::new(
             "-i and -t are for one task that runs once, here and now: leave out -d, -n, --each, --retries and the flags for results and order. `offerd task exec -it` reaches a task of any job",
         ).into());

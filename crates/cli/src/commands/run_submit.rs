@@ -107,6 +107,7 @@ pub(super) async fn follow(
     printing.await??;
     let Some((job, is_whole)) = outcome.transpose()? else { return Ok(ExitCode::FAILURE) };
     if job.succeeded > 0 && !job.keep.outputs.is_empty() {
+        super::job_fetch::warn_of_omissions(client, &job).await;
         remark!("offerd: the outputs are stored: get them with `offerd job fetch {id} DIR`");
     }
     Ok(job_end::report(client, &job).await.max(u8::from(!is_whole)).into())

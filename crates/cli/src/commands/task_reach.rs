@@ -142,7 +142,7 @@ pub(super) async fn forward(
 
 fn check_running(TaskView { record, status, .. }: TaskView) -> Result<()> {
     if status.state.is_terminal() {
-        bail!("task {} has ended: it is {status}", record.id);
+        bail!("task {} is not running any more ({status})", record.id);
     }
     Ok(())
 }

@@ -28,7 +28,7 @@ cd "${OFFERD_SBATCH_CHDIR:-$SLURM_SUBMIT_DIR}" || exit 1
 
 # Sets $file to the pattern $1, with each %j and its like filled in.
 fill_in() {
-    rest=$1 file=
+    rest=$1 file= is_shared=${SLURM_ARRAY_TASK_ID:-}
     while [ "${rest#*%}" != "$rest" ]; do
         file=$file${rest%%"%"*} rest=${rest#*%}
         width=${rest%%[!0-9]*}
@@ -36,9 +36,9 @@ fill_in() {
         letter=${rest%"${rest#?}"}
         rest=${rest#?}
         case $letter in
-            j | J) file=$file$SLURM_JOB_ID ;;
+            j | J) file=$file$SLURM_JOB_ID is_shared= ;;
             A) file=$file$OFFERD_JOB_ID ;;
-            a) file=$file$(printf "%0${width:-1}d" "${SLURM_ARRAY_TASK_ID:-0}") ;;
+            a) file=$file$(printf "%0${width:-1}d" "${SLURM_ARRAY_TASK_ID:-0}") is_shared= ;;
             n | t) file=$file$(printf "%0${width:-1}d" "$SLURM_NODEID") ;;
             N) file=$file$OFFERD_AGENT_NAME ;;
             u) file=$file$USER ;;
@@ -55,7 +55,8 @@ fill_in() {
 copy() {
     fill_in "$1"
     mkdir -p -- "$(dirname -- "$file")" && true >> "$file" && mkfifo "$2" || exit 1
-    [ "$OFFERD_ATTEMPT" -gt 1 ] || [ "$SLURM_NNODES" -gt 1 ] || true > "$file"
+    # A file that the tasks of an array share is never emptied, since others may have written to it.
+    [ "$OFFERD_ATTEMPT" -gt 1 ] || [ -n "${OFFERD_SBATCH_APPEND:-}$is_shared" ] || true > "$file"
     (trap '' TERM && exec tee -a -- "$file" < "$2") &
     copiers="$copiers $!"
 }
@@ -66,7 +67,7 @@ if [ -n "$OFFERD_SBATCH_ERROR" ]; then
     errors=$here/err
     copy "$OFFERD_SBATCH_ERROR" "$errors" >&2
 fi
-unset OFFERD_SBATCH_CHDIR OFFERD_SBATCH_OUTPUT OFFERD_SBATCH_ERROR
+unset OFFERD_SBATCH_APPEND OFFERD_SBATCH_CHDIR OFFERD_SBATCH_OUTPUT OFFERD_SBATCH_ERROR
 
 trap : TERM
 (exec "$here/script" "$@" > "$here/out" 2> "$errors")

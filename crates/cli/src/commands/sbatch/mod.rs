@@ -4,6 +4,7 @@
 
 mod directives;
 mod request;
+mod values;
 
 use std::fs;
 use std::io::Read;
@@ -35,7 +36,7 @@ const HELPERS: [(&str, &str); 3] = [
     override_usage = "offerd sbatch [OPTIONS] SCRIPT [ARGUMENTS]",
     after_help = "These options of Slurm work, here and in #SBATCH lines: --job-name, --array, --time, --nodes, --ntasks, \
     --ntasks-per-node, --cpus-per-task, --mem, --mem-per-cpu, --mem-per-gpu, --gres=gpu, --gpus, --gpus-per-node, \
-    --gpus-per-task, --dependency (afterok, afterany), --output, --error, --chdir, --export, --nodelist, --exclude, --wrap, \
+    --gpus-per-task, --dependency (afterok, afterany), --output, --error, --open-mode, --chdir, --export, --nodelist, --exclude, --wrap, \
     --parsable and --wait. Each other one is named, and ignored.\n\n\
     The script runs in the folder that you are in if its agent has that too, and otherwise in its sandbox. offerd adds \
     --role ROLE, --file PATH to copy something to the sandbox and run there, and --keep GLOB to store files of the sandbox \

@@ -13,6 +13,7 @@ use offerd_resources::UNIT;
 
 use super::FOLDER;
 use super::directives::Directive;
+use super::values::{count, hosts, size, time};
 use crate::commands::{run, run_files, run_steps};
 
 const DEFAULT_MEM_PER_CPU: u64 = 1 << 30;
@@ -45,6 +46,7 @@ pub(super) struct Request {
     constraints: Vec<Constraint>,
     /// The patterns of the files for standard output and standard error.
     logs: [Option<String>; 2],
+    appends: bool,
     folder: Option<String>,
     export: Option<String>,
     pub(super) files: run_files::Flags,
@@ -113,11 +115,9 @@ impl Request {
             "error" => self.logs[1] = Some(value.clone()),
             "chdir" => self.folder = Some(value.clone()),
             "export" => self.export = Some(value.clone()),
-            "nodelist" | "exclude" if value.contains('[') => {
-                return Ok(Some("name each agent, with no ranges"));
-            }
-            "nodelist" => self.constraints.push(format!("agent={value}").parse()?),
-            "exclude" => self.constraints.push(format!("agent!={value}").parse()?),
+            "open-mode" => self.appends = value.starts_with('a'),
+            "nodelist" => self.constraints.push(format!("agent={}", hosts(value)?).parse()?),
+            "exclude" => self.constraints.push(format!("agent!={}", hosts(value)?).parse()?),
             "role" => self.role = Some(value.parse()?),
             "file" => self.files.file.push(value.into()),
             "keep" => self.steps.output.push(value.clone()),
@@ -254,6 +254,7 @@ impl Request {
             ("SLURM_ARRAY_TASK_COUNT", array.map(IndexSet::count)),
             ("SLURM_ARRAY_TASK_MIN", array.and_then(|indices| indices.next_from(0))),
             ("SLURM_ARRAY_TASK_MAX", array.map(|indices| indices.end() - 1)),
+            ("OFFERD_SBATCH_APPEND", (self.appends || nodes > 1).then_some(1)),
         ];
         let texts = [
             ("SLURM_JOB_NAME", self.name.clone()),
@@ -305,43 +306,6 @@ fn glob_of(pattern: &str) -> Option<String> {
     Some(if pattern.contains('%') { glob } else { glob + "*" })
 }
 
-fn count(text: &str) -> Result<u64, Invalid> {
-    text.parse()
-        .ok()
-        .filter(|&count| count > 0)
-        .ok_or_else(|| Invalid::new("use a whole number from 1"))
-}
-
-/// Slurm's units are powers of 1024, and a bare number is megabytes.
-fn size(text: &str) -> Result<u64, Invalid> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let unit = unit.chars().next().unwrap_or('M').to_ascii_uppercase();
-    Kind::MEM
-        .parse_amount(&format!("{number}{unit}iB"))
-        .map_err(|_| Invalid::new("use a size such as 500M or 4G"))
-}
-
-/// Slurm's forms: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` and `D-H:M:S`. Zero is no limit.
-fn time(text: &str) -> Result<Option<Duration>, Invalid> {
-    if ["unlimited", "infinite"].contains(&text.to_ascii_lowercase().as_str()) {
-        return Ok(None);
-    }
-    let wrong = || Invalid::new("use minutes, or a time such as 1:30:00 or 2-12:00:00");
-    let (days, clock) =
-        text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
-    let units: &[u64] = match (days, clock.split(':').count()) {
-        (None, 1 | 2) => &[60, 1],
-        (None, 3) => &[3600, 60, 1],
-        (Some(_), 1..=3) => &[86_400, 3600, 60, 1],
-        _ => return Err(wrong()),
-    };
-    let parts = days.into_iter().chain(clock.split(':')).zip(units);
-    let seconds = parts
-        .map(|(part, unit)| part.parse::<u32>().map(|number| u64::from(number) * unit))
-        .sum::<Result<u64, _>>();
-    Ok(Some(Duration::from_secs(seconds.map_err(|_| wrong())?)).filter(|time| !time.is_zero()))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -354,15 +318,6 @@ mod tests {
             request.apply(&directive).unwrap();
         }
         request.job("", &[]).unwrap()
-    }
-
-    #[test]
-    fn times_are_read_as_slurm_reads_them() {
-        let seconds = |text| time(text).map(|time| time.map_or(0, |time| time.as_secs())).ok();
-        let read =
-            ["90", "1:30", "1:00:30", "1-2", "1-0:2", "1-0:0:2", "0", "UNLIMITED"].map(seconds);
-        assert_eq!(read, [5400, 90, 3630, 93_600, 86_520, 86_402, 0, 0].map(Some));
-        assert_eq!(["2h", "", "1:2:3:4", "-5"].map(seconds), [None; 4]);
     }
 
     #[test]

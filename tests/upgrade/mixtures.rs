@@ -9,7 +9,7 @@ use offerd_client::{Demand, Event, Subscription, TaskSpec};
 use rustix::process::Signal;
 
 use super::Release::{self, New, Old};
-use super::{start_agent, until_running};
+use super::{AGENT, start_agent, until_running};
 use crate::harness::{Cluster, UNTIL_GO, next_where, own_user, until_eq};
 
 #[test]
@@ -51,7 +51,8 @@ fn check(releases @ [master, agent, keeper]: [Release; 3]) {
     cluster.only_task();
     first_agent.end_with(Signal::TERM);
     cluster.until_connected(0);
-    let _agent = start_agent(agent.on(&mut cluster));
+    // A tethered agent ends its keeper too, even when the test fails.
+    let _agent = agent.on(&mut cluster).start_agent(&format!("{AGENT} --tethered"));
     until_running(&cluster, releases);
 
     for client in [Old, New] {

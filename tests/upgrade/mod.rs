@@ -35,9 +35,11 @@ impl Release {
     }
 }
 
+const AGENT: &str = "a --resources cpus=4,mem=8GiB,gpus=2,ports=43000-43009";
+
 /// Starts the cluster's one agent. When it stops, its keeper and its tasks stay for the next.
 fn start_agent(cluster: &Cluster) -> Process {
-    cluster.start_agent("a --until-eof --resources cpus=4,mem=8GiB,gpus=2,ports=43000-43009")
+    cluster.start_agent(&format!("{AGENT} --until-eof"))
 }
 
 /// Waits until the agent is connected, and the master, the agent and the keeper are of these releases.

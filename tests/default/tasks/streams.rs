@@ -25,7 +25,7 @@ fn exec(cluster: &Cluster, flags: &str, script: &str) -> crate::harness::Process
 #[test]
 fn binary_input_arrives_whole_with_its_end_though_the_master_and_the_agent_restart() {
     let mut cluster = Cluster::with_agents(0, "");
-    let mut agent = cluster.start_agent("a --resources cpus=1,mem=1GiB");
+    let mut agent = cluster.start_agent("a --until-eof --resources cpus=1,mem=1GiB");
     let mut run = cluster.start("run -i $ cat > $T/got; echo ended; exit 4");
     let (bytes, mut input) = (noise(6 << 20), run.input());
     let sent = bytes.clone();

@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 
 use crate::jobs::request;
 use crate::operator::decode;
-use crate::route::in_time;
+use crate::route::{call, in_time};
 use crate::{Client, Error, ErrorKind, JobId, StorageView};
 
 /// Outputs are unpacked in a folder of this name and a suffix, within the one that they are for.
@@ -32,27 +32,16 @@ pub struct Fetched {
     pub damaged: Vec<(u64, String)>,
 }
 
-macro_rules! call {
-    ($client:ident, $method:ident, $request:expr) => {
-        $client
-            .route
-            .call(|connection| {
-                let request = $request;
-                async move { ArtifactServiceClient::new(connection).$method(request).await }
-            })
-            .await
-    };
-}
-
 impl Client {
     /// Where outputs and checkpoints are kept, and how much each role keeps.
     pub async fn storage(&self) -> Result<StorageView, Error> {
-        decode(call!(self, get_storage, v1::GetStorageRequest {})?)
+        decode(call!(self, ArtifactServiceClient::get_storage, v1::GetStorageRequest {})?)
     }
 
     /// The indices of the job's tasks whose outputs are stored, in order.
     pub async fn outputs(&self, job: JobId) -> Result<Vec<u64>, Error> {
-        let (mut pages, mut indices) = (call!(self, list_outputs, request(job))?, Vec::new());
+        let (mut pages, mut indices) =
+            (call!(self, ArtifactServiceClient::list_outputs, request(job))?, Vec::new());
         while let Some(page) = next_piece(&mut pages).await.map_err(Error::from_status)? {
             indices.extend(page.indices);
         }
@@ -75,14 +64,15 @@ impl Client {
         });
         let wanted = on_thread(move || prepare(&indices, &place)).await.map_err(failed)?;
         let request = v1::FetchOutputsRequest { job_id: job.to_string(), wanted };
-        let (pieces, place) = (call!(self, fetch_outputs, request.clone())?, folder.clone());
+        let (pieces, place) =
+            (call!(self, ArtifactServiceClient::fetch_outputs, request.clone())?, folder.clone());
         let unpack = |incoming| on_thread(move || unpack_all(incoming, &place));
         Incoming::read_with(pieces, unpack).await.map_err(Error::from_status)?.map_err(failed)
     }
 
     /// Deletes the outputs and checkpoints of a job that has ended. Returns their bytes.
     pub async fn delete_outputs(&self, job: JobId) -> Result<u64, Error> {
-        Ok(call!(self, delete_outputs, request(job))?.bytes)
+        Ok(call!(self, ArtifactServiceClient::delete_outputs, request(job))?.bytes)
     }
 
     pub(crate) async fn upload_large(

@@ -9,6 +9,7 @@ use offerd_proto::v1::job_service_client::JobServiceClient;
 use offerd_proto::{Masters, convert, v1};
 
 use crate::operator::decode;
+use crate::route::call;
 use crate::{
     Account, Client, Error, ErrorKind, Files, FrameworkId, Gap, JobChanges, JobId, JobSpec,
     JobView, Listing, RoleName, TaskUpdate, Term, Time,
@@ -65,30 +66,18 @@ impl JobWatch {
     }
 }
 
-macro_rules! call {
-    ($client:ident, $method:ident, $request:expr) => {
-        $client
-            .route
-            .call(|connection| {
-                let request = $request;
-                async move { JobServiceClient::new(connection).$method(request).await }
-            })
-            .await
-    };
-}
-
 impl Client {
     /// Hands a job to the cluster, which runs it with no client connected. It is durable when this returns.
     pub async fn submit_job(&self, job: &JobSpec) -> Result<JobView, Error> {
         let job = self.for_leader(job).await?;
-        decode(call!(self, submit_job, job.clone())?)
+        decode(call!(self, JobServiceClient::submit_job, job.clone())?)
     }
 
     /// Fails if the job names a secret or a volume that its role lacks, or if the credential may not run it. It
     /// starts nothing.
     pub async fn check_job(&self, job: &JobSpec) -> Result<(), Error> {
         let job = self.for_leader(job).await?;
-        call!(self, check_job, job.clone()).map(drop)
+        call!(self, JobServiceClient::check_job, job.clone()).map(drop)
     }
 
     /// The job as it is sent, if the leader knows all that it needs.
@@ -116,29 +105,36 @@ impl Client {
 
     /// The jobs, oldest first.
     pub async fn jobs(&self) -> Result<Listing<JobView>, Error> {
-        Ok(Listing::new(call!(self, list_jobs, v1::ListJobsRequest {})?, |page| page.jobs))
+        Ok(Listing::new(
+            call!(self, JobServiceClient::list_jobs, v1::ListJobsRequest {})?,
+            |page| page.jobs,
+        ))
     }
 
     /// One job.
     pub async fn job(&self, id: JobId) -> Result<JobView, Error> {
-        decode(call!(self, get_job, request(id))?)
+        decode(call!(self, JobServiceClient::get_job, request(id))?)
     }
 
     /// The job with this id, or else the latest of this name that this credential has submitted.
     pub async fn find_job(&self, id_or_name: &str) -> Result<JobView, Error> {
-        decode(call!(self, get_job, request(id_or_name))?)
+        decode(call!(self, JobServiceClient::get_job, request(id_or_name))?)
     }
 
     /// Follows a job until it has ended. With `tasks`, it also tells of each change of a task from now on.
     pub async fn watch_job(&self, id: JobId, tasks: bool) -> Result<JobWatch, Error> {
         let term = self.route.leader().await?.term;
-        let news = call!(self, watch_job, v1::WatchJobRequest { job_id: id.to_string(), tasks })?;
+        let news = call!(
+            self,
+            JobServiceClient::watch_job,
+            v1::WatchJobRequest { job_id: id.to_string(), tasks }
+        )?;
         Ok(JobWatch { news, masters: self.route.masters.clone(), term })
     }
 
     /// Stops a job, and does not wait for its tasks to end. A second call cuts their grace short.
     pub async fn kill_job(&self, id: JobId) -> Result<JobView, Error> {
-        decode(call!(self, kill_job, request(id))?)
+        decode(call!(self, JobServiceClient::kill_job, request(id))?)
     }
 
     /// As [`Client::retry_job`], and changes the tasks that the job has yet to start.
@@ -148,14 +144,14 @@ impl Client {
         }
         decode(call!(
             self,
-            retry_job,
+            JobServiceClient::retry_job,
             v1::JobRequest { changes: Some(changes.clone().into()), ..request(id) }
         )?)
     }
 
     /// Runs again the tasks of a job that did not succeed, even while its others run.
     pub async fn retry_job(&self, id: JobId) -> Result<JobView, Error> {
-        decode(call!(self, retry_job, request(id))?)
+        decode(call!(self, JobServiceClient::retry_job, request(id))?)
     }
 
     /// Gives the cluster files that tasks can then name. It keeps them for a minute, for as long as
@@ -190,7 +186,7 @@ impl Client {
             })
         };
         match files.tier() {
-            Tier::Small => call!(self, upload_files, pieces()).map(drop),
+            Tier::Small => call!(self, JobServiceClient::upload_files, pieces()).map(drop),
             Tier::Large => self.upload_large(pieces()).await,
         }
     }
@@ -219,7 +215,7 @@ impl Client {
             job_id: convert::put_optional(job),
             grouping: grouping.code(),
         };
-        let mut pages = call!(self, list_accounts, request.clone())?;
+        let mut pages = call!(self, JobServiceClient::list_accounts, request.clone())?;
         let mut accounts = Accounts::default();
         while let Some(page) = pages.message().await.map_err(Error::from_status)? {
             accounts

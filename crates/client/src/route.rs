@@ -115,3 +115,17 @@ pub(crate) fn replaced() -> Error {
 fn silent() -> Error {
     Error::new(ErrorKind::Unavailable, "the master did not answer in 45 s: look at its log")
 }
+
+/// Calls a method of a service on the leader. `request` is evaluated anew for each try.
+macro_rules! call {
+    ($client:ident, $service:ident::$method:ident, $request:expr) => {
+        $client
+            .route
+            .call(|connection| {
+                let request = $request;
+                async move { $service::new(connection).$method(request).await }
+            })
+            .await
+    };
+}
+pub(crate) use call;

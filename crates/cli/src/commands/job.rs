@@ -167,17 +167,7 @@ async fn retry(client: &Client, args: Retry, target: &Target) -> Result<()> {
     if let Some(files) = args.files.pack(target).await? {
         client.upload_for(&files, None, Some(&before.role)).await?;
         changes.files = Some(files.id().clone());
-        for path in
-            args.files.file.iter().filter(|path| path.is_relative() && path.iter().count() > 1)
-        {
-            if let Some(name) =
-                path.file_name().filter(|&name| path.strip_prefix(".") != Ok(name.as_ref()))
-            {
-                remark!(
-                    "offerd: {path:?} is {name:?} in the sandbox: to replace it within a folder, send that folder"
-                );
-            }
-        }
+        args.files.warn_of_lost_folders();
     }
     let job = client.retry_job_with(before.id, &changes).await?;
     match if before.ended_at.is_some() {

@@ -1,6 +1,6 @@
 //! The flags that send files to a job's sandboxes.
 
-use std::path::PathBuf;
+use std::path::{Component, PathBuf};
 
 use anyhow::Result;
 use offerd_client::Files;
@@ -27,6 +27,19 @@ pub(super) struct Flags {
 }
 
 impl Flags {
+    /// `src/a.sh` arrives as `a.sh`, so in a retry it does not replace the file that was sent with `src`.
+    pub(super) fn warn_of_lost_folders(&self) {
+        for path in self.file.iter().filter(|path| path.is_relative()) {
+            let mut names = path.components().filter(|part| matches!(part, Component::Normal(_)));
+            if let (Some(name), Some(_folder)) = (names.next_back(), names.next()) {
+                let name = name.as_os_str();
+                remark!(
+                    "offerd: {path:?} is {name:?} in the sandbox: to replace it within a folder, send that folder"
+                );
+            }
+        }
+    }
+
     /// It asks the master only if the files are too large for some clusters.
     pub(super) async fn pack(&self, target: &Target) -> Result<Option<Files>> {
         if self.file.is_empty() {

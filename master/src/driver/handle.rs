@@ -1,15 +1,18 @@
 //! How other tasks reach the driver. Every method fails with `UNAVAILABLE` once the term has ended.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use offerd_cluster::{Cluster, Page, Ticket};
-use offerd_model::{Settings, Time};
+use offerd_model::{Settings, TaskId, Time};
 use tokio::sync::{mpsc, oneshot};
 use tonic::Status;
 
 use super::{Command, DriverState, QUEUE};
 use crate::error::status::{refused, stopping};
+
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Clone)]
 pub(crate) struct DriverHandle(mpsc::Sender<Command>);
@@ -52,6 +55,25 @@ impl DriverHandle {
         request: impl FnOnce(&mut Cluster, Time) -> Result<T, offerd_cluster::Error> + Send + 'static,
     ) -> Result<T, Status> {
         self.ask(|state, now| request(state.cluster_mut(), now)).await?.map_err(refused)
+    }
+
+    /// Waits for something that an agent brings when it registers: its connection, or one of its tasks. It waits
+    /// only in the first seconds of a term, when a refusal would be wrong a moment later.
+    pub(crate) async fn wait_for_returning_agent(
+        &self,
+        is_back: impl Fn(&Cluster) -> bool + Clone + Send + 'static,
+    ) -> Result<(), Status> {
+        let may_come =
+            move |cluster: &Cluster, now| cluster.expects_agents(now) && !is_back(cluster);
+        while self.read(may_come.clone()).await? {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        Ok(())
+    }
+
+    /// As [`Self::wait_for_returning_agent`], for the agent that has this task.
+    pub(crate) async fn wait_for_returning_task(&self, id: TaskId) -> Result<(), Status> {
+        self.wait_for_returning_agent(move |cluster| cluster.task(id).is_ok()).await
     }
 
     /// Has the cluster ask for a write, and waits until that is stored.

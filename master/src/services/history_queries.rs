@@ -90,11 +90,20 @@ impl HistoryQueries {
 
     /// A task, from the cluster or else from the history, if the caller may see it.
     pub(super) async fn find_task(&self, id: TaskId, by: &Caller) -> Result<TaskView, Status> {
-        let task = match self.driver.request(move |cluster, _| cluster.task(id)).await {
+        let in_cluster = || self.driver.request(move |cluster, _| cluster.task(id));
+        let task = match in_cluster().await {
             Err(missing) if missing.code() == Code::NotFound => {
                 // Looking a task up does not count as a costly call, so a team has one scan at a time.
-                let _turn = by.take_turn().await;
-                self.scan_for(id).await?.ok_or(missing)?
+                let turn = by.take_turn().await;
+                let ended = self.scan_for(id).await?;
+                drop(turn);
+                match ended {
+                    Some(task) => task,
+                    None => {
+                        self.driver.wait_for_returning_task(id).await?;
+                        in_cluster().await?
+                    }
+                }
             }
             found => found?,
         };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
+use offerd_cluster::Cluster;
 use offerd_model::events::EventKind;
 use offerd_model::{TaskRecord, limits};
 use offerd_proto::v1::open_stream::Purpose;
@@ -99,6 +100,10 @@ impl StreamService for StreamApi {
             )));
         }
         by.check_user(task.user.as_deref())?;
+
+        let agent = task.agent.clone();
+        let is_back = move |cluster: &Cluster| cluster.stream_link(&agent).is_ok();
+        self.driver.wait_for_returning_agent(is_back).await?;
 
         let ((answer, answered), agent) = (oneshot::channel(), task.agent.clone());
         let line = self

@@ -36,6 +36,34 @@ fn a_master_killed_right_after_a_change_has_it_and_finds_its_tasks_again() {
 }
 
 #[test]
+fn commands_that_reach_a_new_master_before_the_agent_does_wait_for_it() {
+    let mut cluster = Cluster::with_agents(1, "cpus=2,mem=8GiB");
+    let ended = cluster.submit("-- echo ended");
+    cluster.ok(&format!("job wait {ended}"));
+    let [kept, killed] =
+        [(); 2].map(|()| cluster.task_of(&cluster.submit(&format!("$ echo running; {UNTIL_GO}"))));
+    until_eq("running\n", || cluster.ok(&format!("task logs {kept}")));
+    cluster.agents[0].freeze();
+    cluster.master.take().unwrap().end_with(Signal::TERM);
+    cluster.start_master();
+
+    let mut calls = [
+        (format!("job logs {ended}"), "ended"),
+        (format!("task logs {kept}"), "running"),
+        (format!("task show {kept}"), "agent-0"),
+        (format!("task exec {kept} -- echo inside"), "inside"),
+        (format!("task kill {killed}"), killed.as_str()),
+    ]
+    .map(|(line, expected)| (cluster.start(&line), expected));
+    // A call that does not wait has failed by now.
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    cluster.agents[0].signal(Signal::CONT);
+    for (call, expected) in &mut calls {
+        assert!(call.wait().succeeded().contains(*expected));
+    }
+}
+
+#[test]
 fn a_master_stops_cleanly_on_sigterm_and_keeps_its_secrets_to_its_owner() {
     let mut cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
     let _run = cluster.start(&format!("run $ {UNTIL_GO}"));

@@ -215,6 +215,11 @@ impl Cluster {
         self.agents.check_name(name, instance)
     }
 
+    /// Whether this master has only just begun, and agents are still on their way back to it with their tasks.
+    pub fn expects_agents(&self, now: Time) -> bool {
+        self.recovery.expects_agents(self.agents.awaited(), self.info, now)
+    }
+
     /// The connection over which a task's output can be read. With `agent` given, the task need not be remembered here.
     pub fn output_link(&self, task: TaskId, agent: Option<&AgentName>) -> Result<Link, Error> {
         let key = match (self.tasks.get(task), agent) {

@@ -62,6 +62,11 @@ impl RecoveryGate {
         }
     }
 
+    /// Whether the term is so young that an agent which is running may not have registered yet.
+    pub(crate) fn expects_agents(&self, awaited: u64, info: TermInfo, now: Time) -> bool {
+        (awaited > 0 || self.may_miss_agents) && now < info.started_at + QUIET_PERIOD
+    }
+
     /// Handles [`Timer::RecoveryQuiet`]. Opens the gate if more than half of the agents are back.
     pub(crate) fn note_quiet(&self, awaited: u64, allocator: &mut Allocator) {
         if awaited == 0 || 2 * awaited < self.expected {

@@ -111,6 +111,7 @@ impl OperatorApi {
     ) -> Reply<v1::Task> {
         let id = parse(&request.get_ref().task_id)?;
         let grace = convert::duration(request.get_ref().grace).map_err(invalid)?;
+        self.driver.wait_for_returning_task(id).await?;
         reply(self.stops.stop_task(id, stop, grace, caller(&request)).await?)
     }
 }

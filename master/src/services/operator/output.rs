@@ -1,5 +1,6 @@
 //! Passes a read of a task's output on to its agent.
 
+use offerd_cluster::Cluster;
 use offerd_model::{AgentName, TaskId, limits};
 use offerd_proto::v1::output_report::Result as OutputAnswer;
 use offerd_proto::{convert, v1};
@@ -31,6 +32,9 @@ pub(super) async fn read(
         wait: convert::put_duration(wait.min(limits::OUTPUT_WAIT)),
         ..Default::default()
     };
+    let named = agent.clone();
+    let is_back = move |cluster: &Cluster| cluster.output_link(task, named.as_ref()).is_ok();
+    driver.wait_for_returning_agent(is_back).await?;
     let ask_agent =
         move |state: &mut DriverState, now| state.read_output(task, agent.as_ref(), order, now);
     let answer = driver.ask(ask_agent).await??;

@@ -206,7 +206,15 @@ impl Args {
         }
         for path in &self.env_file {
             let variables = crate::env_file::parse(&read_text(path, TEXT_FILE_BYTES)?);
-            task.env.extend(variables.map_err(|error| in_file(path, &error))?);
+            for variable in variables.map_err(|error| in_file(path, &error))? {
+                if variable.is_ambiguous {
+                    remark!(
+                        "offerd: warning: {path:?}: the $ in {:?} is not expanded. Write the value out, or put it in single quotes if the $ is meant",
+                        variable.name
+                    );
+                }
+                task.env.insert(variable.name, variable.value);
+            }
         }
         task.env.extend(self.env);
         set_user(&mut task, self.user);

@@ -7,6 +7,7 @@ use offerd_client::{
     AgentName, Client, Error, ErrorKind, Event, Files, Framework, Invalid, Items, Offer,
     Subscription, TaskState, TaskUpdate, Time, Wait, parse_duration,
 };
+use offerd_model::format_duration;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep};
 
@@ -82,7 +83,9 @@ pub async fn run_with(
     if !job.task.secrets.is_empty() || !job.task.volumes.is_empty() {
         client.check_job(job).await?;
     }
-    let framework = client.subscribe(Subscription::of_job(&job.task.name)).await?;
+    let subscription = Subscription::of_job(&job.task.name);
+    let failover_timeout = subscription.failover_timeout;
+    let framework = client.subscribe(subscription).await?;
     if let Some(files) = &files
         && let Err(error) = client.upload_for(files, Some(framework.id()), job.role.as_ref()).await
     {
@@ -103,6 +106,17 @@ pub async fn run_with(
     if let Err(error) = run.drive(client).await {
         if error.kind() == ErrorKind::Invalid {
             _ = run.framework.teardown().await;
+        } else if error.kind() == ErrorKind::Denied && run.scheduler.batch.progress.running > 0 {
+            let what = format!(
+                "the tasks run on for up to {}, unless someone ends them with `offerd framework teardown {}`",
+                format_duration(failover_timeout),
+                run.framework.id()
+            );
+            _ = run
+                .controls
+                .notices
+                .send(Notice::LeftRunning(Error::new(error.kind(), what)))
+                .await;
         }
         return Err(error);
     }

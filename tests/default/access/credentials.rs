@@ -50,18 +50,32 @@ fn revoking_ends_open_streams_and_leaves_tasks_running() {
     let ml = cluster.team("ml");
     cluster.ok("role set seen");
     let (mut run, mut events) = (
-        cluster.start(&format!("run {ml} $ {UNTIL_GO}")),
+        cluster.start(&format!("run {ml} $ echo started; {UNTIL_GO}")),
         cluster.start(&format!("events -f {ml}")),
     );
     let task = cluster.only_task();
-    until_eq(true, || events.stdout().contains("role seen"));
+    until_eq(true, || events.stdout().contains("role seen") && run.stdout() == "started\n");
 
     cluster.ok("access revoke ml");
-    for outcome in [run.wait(), events.wait()] {
+    let outcomes = [run.wait(), events.wait()];
+    for outcome in &outcomes {
         assert!(outcome.code == 1 && outcome.stderr.contains("revoked"), "{outcome:?}");
     }
+    assert!(outcomes[0].stderr.contains("the tasks run on for up to 10m"), "{outcomes:?}");
     until_eq(["false"], || cluster.column("framework", "connected"));
     assert_eq!(cluster.only_task(), task);
+}
+
+#[test]
+fn a_run_that_follows_a_submitted_job_says_that_it_goes_on_without_the_credential() {
+    let cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    let ml = cluster.team("ml");
+    let mut run = cluster.start(&format!("run {ml} --output out $ echo started; {UNTIL_GO}"));
+    until_eq("started\n", || run.stdout());
+    cluster.ok("access revoke ml");
+    let outcome = run.wait();
+    assert!(outcome.code == 1 && outcome.stderr.contains("has not been stopped"), "{outcome:?}");
+    assert_eq!(cluster.column("job", "state"), ["running"]);
 }
 
 #[test]

@@ -105,6 +105,9 @@ pub(super) async fn follow(
         return Ok((128 + signal as u8).into());
     }
     printing.await??;
+    if let Some(Err(_)) = outcome {
+        remark!("offerd: job {id} has not been stopped: `offerd job show {id}` says how it stands");
+    }
     let Some((job, is_whole)) = outcome.transpose()? else { return Ok(ExitCode::FAILURE) };
     if job.succeeded > 0 && !job.keep.outputs.is_empty() {
         super::job_fetch::warn_of_omissions(client, &job).await;

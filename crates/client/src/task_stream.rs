@@ -248,11 +248,18 @@ fn receive_copy(result: impl io::Read, to: &Path, is_one: bool) -> io::Result<()
     } else {
         to.parent().filter(|parent| *parent != "").unwrap_or(".".as_ref())
     };
+    let no_folder = |path| io::Error::other(format!("there is no folder {path:?}: make it first"));
+    if !beside.is_dir() {
+        return Err(no_folder(beside));
+    }
     let partial = tempfile::Builder::new().prefix(crate::artifacts::PARTIAL).tempdir_in(beside)?;
     let _lock = std::fs::File::open(partial.path()).inspect(|folder| _ = folder.try_lock());
     let all = partial.path().join("all");
     results::unpack(result, partial.path(), "all".as_ref(), None)?;
     let from =
         if is_one { all.read_dir()?.next().ok_or(io::ErrorKind::NotFound)??.path() } else { all };
+    if to.as_os_str().as_encoded_bytes().ends_with(b"/") && !from.is_dir() {
+        return Err(no_folder(to));
+    }
     results::move_into(&from, to)
 }

@@ -142,6 +142,9 @@ fn cp_copies_from_a_task_that_runs_is_paused_or_has_ended_and_then_only_from_its
         copy("absent", name).failed(1, &["absent", "No such file"]);
     };
     check("running");
+    for to in ["missing/", "missing/f"] {
+        copy("f", to).failed(1, &["there is no folder \"missing"]);
+    }
     copy("link", "seen").succeeded();
     assert_eq!(cluster.read("seen"), "outside");
 

@@ -50,6 +50,9 @@ fn a_failure_fails_the_steps_that_need_it_with_the_reason_and_a_retry_mends_them
     assert_eq!(cluster.json("task list --all").as_array().unwrap().len(), 2);
 
     cluster.write("mended", "");
+    cluster
+        .offerd("job retry third")
+        .failed(1, &[&format!("needs job {second}, which has failed")]);
     for job in ["first", "second", "third"] {
         cluster.ok(&format!("job retry {job}"));
     }

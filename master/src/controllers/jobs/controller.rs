@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep_until};
 use tonic::Status;
 
 use super::lists::ListReader;
-use super::requests::{check_kill, check_retry, no_such_job, refusal};
+use super::requests::{check_dependency, check_kill, check_retry, no_such_job, refusal};
 use super::table::JobTable;
 use super::writer::JobWriter;
 use super::{JobRequest, Jobs, Reply, StoredViews};
@@ -242,6 +242,11 @@ impl JobController {
         if job.ended_at().is_none() {
             changes.files.iter().try_for_each(|files| self.artifacts.files.require(files))?;
             return self.table.update(id, retry);
+        }
+        for (other, must_succeed) in job.job().dependencies() {
+            if let Some(needed) = self.table.get(other).filter(|_| must_succeed) {
+                check_dependency(id, &needed.view(other))?;
+            }
         }
         self.check_can_start(&changes.applied_to(job.job()), role)?;
         let frameworks = job.view(id).frameworks;

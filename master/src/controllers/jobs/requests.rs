@@ -3,7 +3,7 @@
 use offerd_files::Items;
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
-use offerd_model::job::{JobChanges, JobState};
+use offerd_model::job::{JobChanges, JobState, JobView};
 use offerd_model::{JobId, RoleName, limits};
 use tonic::Status;
 
@@ -38,6 +38,16 @@ pub(super) fn check_retry(id: JobId, job: &Detached, changes: &JobChanges) -> Re
         return Ok(());
     };
     Err(refusal(id, why))
+}
+
+/// Refuses to retry job `id` if it would fail again at once, for a job that it needs to have succeeded.
+pub(super) fn check_dependency(id: JobId, other: &JobView) -> Result<(), Status> {
+    let fate = match other.state {
+        JobState::Failed => "has failed",
+        JobState::Killed => "was killed",
+        _ => return Ok(()),
+    };
+    Err(refusal(id, &format!("needs job {}, which {fate}: retry that one first", other.id)))
 }
 
 /// A refusal that reads "job ID", followed by `why`.

@@ -9,7 +9,7 @@ use crate::artifacts::{Input, Keep};
 use crate::explanation::ExpectedStart;
 use crate::{
     Classes, Demand, FilesId, FrameworkId, Image, IndexSet, JobId, Mount, Placement, RoleName,
-    Status, TaskSpec, Time, VolumeMount,
+    SecretName, Status, TaskSpec, Time, VolumeMount,
 };
 
 record! {
@@ -271,5 +271,10 @@ record! {
         /// What is kept of each task.
         #[serde(flatten)]
         pub keep: Keep,
+        /// How long each task may run.
+        #[serde(serialize_with = "crate::time::serialize_any_seconds")]
+        pub timeout: Option<Duration>,
+        /// The secrets that its tasks are given.
+        pub secrets: Vec<SecretName>,
     }
 }

@@ -193,6 +193,8 @@ impl From<JobView> for v1::Job {
             waits_for,
             inputs,
             keep,
+            timeout,
+            secrets,
         } = view.into();
         Self {
             id: id.to_string(),
@@ -230,6 +232,8 @@ impl From<JobView> for v1::Job {
             waits_for: put_names(&waits_for),
             inputs: super::put_each(inputs),
             keep: Some(keep.into()),
+            timeout: timeout.and_then(put_duration),
+            secrets: put_names(&secrets),
         }
     }
 }
@@ -274,6 +278,8 @@ impl TryFrom<v1::Job> for JobView {
             waits_for,
             inputs,
             keep,
+            timeout,
+            secrets,
         } = wire;
         let view = JobViewParts {
             id: id.parse()?,
@@ -311,6 +317,8 @@ impl TryFrom<v1::Job> for JobView {
             waits_for: names(&waits_for)?,
             inputs: super::each(inputs)?,
             keep: keep.unwrap_or_default().into(),
+            timeout: duration(timeout)?,
+            secrets: names(&secrets)?,
         };
         Ok(view.into())
     }

@@ -78,6 +78,7 @@ fn it_is_in_no_listing_log_file_or_backup_and_its_file_goes_with_the_task() {
     let logged = [&first, &cluster.agents[0], cluster.master.as_ref().unwrap()]
         .map(|daemon| daemon.stderr())
         .concat();
+    assert_eq!(cluster.job(&job)["secrets"], serde_json::json!(["TOKEN"]));
     let as_bytes = format!("{:?}", VALUE.as_bytes());
     assert!(listed.contains("TOKEN") && !listed.contains(VALUE), "{listed}");
     assert!(!logged.contains(VALUE) && !logged.contains(as_bytes.trim_matches(['[', ']'])));

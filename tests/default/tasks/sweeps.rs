@@ -139,6 +139,7 @@ fn a_retry_mends_a_job_while_it_runs_and_attempts_are_counted_through_a_restart_
     cluster.write("go", "");
     assert_eq!(cluster.ok("job logs -f it --index 1"), "3 2147483648 kept\n");
     assert_eq!(cluster.job("it")["shape"]["mem"], 2u64 << 30);
+    assert_eq!(cluster.job("it")["timeout"], 3600.0);
     let last = cluster.json("task list --job it --state finished");
     let mut shown = Vec::from_iter(
         last.as_array()
@@ -178,6 +179,11 @@ fn a_task_knows_its_job_and_the_variables_of_a_file_as_it_was_saved() {
         format!("x y\né $HOME\nflag\nmine\n{job}\n")
     );
     assert_eq!(string(&cluster.last_task()["job"]), job);
+
+    let file = cluster.write("env", "A='$HOME'\nB=$HOME/data\n");
+    let outcome = cluster.offerd(&format!("run --env-file {file} -- printenv B"));
+    assert_eq!((outcome.stdout.as_str(), outcome.stderr.lines().count()), ("$HOME/data\n", 1));
+    assert!(outcome.stderr.contains("the $ in \"B\" is not expanded"), "{outcome:?}");
 }
 
 #[test]

@@ -7,6 +7,7 @@ use offerd_client::{
     Account, Client, DemandExplanation, Gap, JobView, Kind, Status, StoreState, TaskFilter,
     TaskState, TaskView,
 };
+use offerd_model::format_duration;
 use serde::Serialize;
 
 use super::usage_since;
@@ -47,6 +48,8 @@ const FIELDS: &[Column<Report>] = &[
     ("Image", |report| report.job.image.as_ref().map(ToString::to_string).unwrap_or_default()),
     ("Volumes", |report| listed(&report.job.volumes)),
     ("Mounts", |report| listed(&report.job.mounts)),
+    ("Secrets", |report| listed(&report.job.secrets)),
+    ("Timeout", |report| listed(report.job.timeout.map(format_duration))),
     ("Indices", |report| listed(&report.job.indices)),
     ("Max running", |report| listed(report.job.max_running)),
     ("Max fails", |report| listed(report.job.max_fails)),

@@ -352,6 +352,10 @@ impl Detached {
             waits_for: self.waits_for().collect(),
             inputs: job.task.inputs.clone(),
             keep: job.task.keep.clone(),
+            timeout: job.task.timeout,
+            secrets: Vec::from_iter(BTreeSet::from_iter(
+                job.task.secrets.iter().map(|secret| secret.name.clone()),
+            )),
             // These three are not stored. The master adds them when it is asked for the job.
             paused: 0,
             expected_start: None,

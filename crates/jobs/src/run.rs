@@ -106,17 +106,8 @@ pub async fn run_with(
     if let Err(error) = run.drive(client).await {
         if error.kind() == ErrorKind::Invalid {
             _ = run.framework.teardown().await;
-        } else if error.kind() == ErrorKind::Denied && run.scheduler.batch.progress.running > 0 {
-            let what = format!(
-                "the tasks run on for up to {}, unless someone ends them with `offerd framework teardown {}`",
-                format_duration(failover_timeout),
-                run.framework.id()
-            );
-            _ = run
-                .controls
-                .notices
-                .send(Notice::LeftRunning(Error::new(error.kind(), what)))
-                .await;
+        } else if error.kind() == ErrorKind::Denied {
+            run.tell_of_tasks_left(failover_timeout);
         }
         return Err(error);
     }
@@ -253,6 +244,20 @@ impl Run {
     fn stop(&mut self, grace: Option<Duration>) {
         let now = self.now();
         self.scheduler.stop(&mut self.framework, grace, now);
+    }
+
+    /// For a run whose credential no longer lets it stop its tasks. A launch that was refused counts as under way,
+    /// so there must also be a task that has begun to run.
+    fn tell_of_tasks_left(&self, failover_timeout: Duration) {
+        let progress = &self.scheduler.batch.progress;
+        if progress.running > 0 && progress.last_started.is_some() {
+            let what = format!(
+                "the tasks run on for up to {}, unless someone ends them with `offerd framework teardown {}`",
+                format_duration(failover_timeout),
+                self.framework.id()
+            );
+            self.tell(Notice::LeftRunning(Error::new(ErrorKind::Denied, what)));
+        }
     }
 
     /// Sends a notice, or drops it if the reader is behind. Waiting on a full pipe would leave offers

@@ -27,9 +27,9 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Variable>, Invalid> {
     Ok(variables)
 }
 
-/// Whether a shell would expand a `$` that this text follows.
-fn begins_expansion(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphabetic() || "_{(".contains(c))
+/// Whether a shell would expand a `$`, given the text after it.
+fn begins_expansion(after_dollar: &str) -> bool {
+    after_dollar.starts_with(|c: char| c.is_ascii_alphabetic() || "_{(".contains(c))
 }
 
 fn take_line<'a>(rest: &mut &'a str) -> &'a str {
@@ -69,8 +69,9 @@ fn assignment(rest: &mut &str) -> Result<Variable, &'static str> {
     }
 }
 
-/// It can span lines. Only within double quotes does a backslash escape anything. The flag is
-/// [`Variable::is_ambiguous`].
+/// Reads a value in quotes, and also returns whether a shell would have expanded a part of it.
+///
+/// It can span lines. Only within double quotes does a backslash escape anything.
 fn quoted(rest: &mut &str, quote: char) -> Result<(String, bool), &'static str> {
     let (mut chars, mut value) = (rest.trim_start()[1..].chars(), String::new());
     let mut is_ambiguous = false;

@@ -12,6 +12,7 @@ use tonic::Status;
 use super::{Command, DriverState, QUEUE};
 use crate::error::status::{refused, stopping};
 
+/// How often a call that waits for a returning agent checks whether it is back.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Clone)]

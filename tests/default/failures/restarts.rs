@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use offerd_client::{Demand, Event, Subscription, TaskSpec};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::harness::{Cluster, UNTIL_GO, is_alive, next_where, number, until_eq};
+use crate::harness::{Cluster, UNTIL_GO, is_alive, next_where, number, string, until_eq};
 
 #[test]
 fn a_master_killed_right_after_a_change_has_it_and_finds_its_tasks_again() {
@@ -38,8 +38,9 @@ fn a_master_killed_right_after_a_change_has_it_and_finds_its_tasks_again() {
 #[test]
 fn commands_that_reach_a_new_master_before_the_agent_does_wait_for_it() {
     let mut cluster = Cluster::with_agents(1, "cpus=2,mem=8GiB");
-    let ended = cluster.submit("-- echo ended");
+    let ended = cluster.submit("$ echo ended | tee file");
     cluster.ok(&format!("job wait {ended}"));
+    let ended_task = string(&cluster.last_task()["id"]).to_owned();
     let [kept, killed] =
         [(); 2].map(|()| cluster.task_of(&cluster.submit(&format!("$ echo running; {UNTIL_GO}"))));
     until_eq("running\n", || cluster.ok(&format!("task logs {kept}")));
@@ -49,6 +50,7 @@ fn commands_that_reach_a_new_master_before_the_agent_does_wait_for_it() {
 
     let mut calls = [
         (format!("job logs {ended}"), "ended"),
+        (format!("task cp {ended_task}:file {}", cluster.path("copy").display()), ""),
         (format!("task logs {kept}"), "running"),
         (format!("task show {kept}"), "agent-0"),
         (format!("task exec {kept} -- echo inside"), "inside"),
@@ -61,6 +63,21 @@ fn commands_that_reach_a_new_master_before_the_agent_does_wait_for_it() {
     for (call, expected) in &mut calls {
         assert!(call.wait().succeeded().contains(*expected));
     }
+    assert_eq!(cluster.read("copy"), "ended\n");
+}
+
+#[test]
+fn a_command_does_not_wait_long_for_an_agent_that_stays_away_from_a_new_master() {
+    let mut cluster = Cluster::with_agents(1, "cpus=1,mem=1GiB");
+    cluster.ok("config set agent-timeout 10m");
+    let job = cluster.submit("-- echo ended");
+    cluster.ok(&format!("job wait {job}"));
+    cluster.agents[0].freeze();
+    cluster.master.take().unwrap().end_with(Signal::TERM);
+    cluster.start_master();
+    let logs = cluster.offerd(&format!("job logs {job}"));
+    cluster.agents[0].signal(Signal::CONT);
+    assert!(logs.code == 1 && logs.stderr.contains("is not connected"), "{logs:?}");
 }
 
 #[test]

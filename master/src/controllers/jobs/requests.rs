@@ -40,7 +40,7 @@ pub(super) fn check_retry(id: JobId, job: &Detached, changes: &JobChanges) -> Re
     Err(refusal(id, why))
 }
 
-/// Refuses to retry job `id` if it would fail again at once, for a job that it needs to have succeeded.
+/// Job `id` needs `other` to succeed. If that has failed or was killed, a retry of `id` would fail at once.
 pub(super) fn check_dependency(id: JobId, other: &JobView) -> Result<(), Status> {
     let fate = match other.state {
         JobState::Failed => "has failed",

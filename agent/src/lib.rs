@@ -233,7 +233,15 @@ pub async fn run(config: Config, stop: impl Future<Output = ()>) -> Result<(), E
     let dialer = Arc::new(Dialer::new(config.access, &spec, Some(own_file)));
     dialer.masters().admit(work_dir.term(&cluster));
     let (retention, start_timeout) = (config.retention, config.start_timeout);
-    let settings = TaskSettings { keeper, confiner, gpus, ports, retention, start_timeout };
+    let settings = TaskSettings {
+        keeper,
+        confiner,
+        gpus,
+        host: spec.host.clone(),
+        ports,
+        retention,
+        start_timeout,
+    };
     let tasks = Tasks::adopt(provider.clone(), settings, dialer.masters().clone()).await?;
     let lender = config.lending.map(|lending| Lender::new(lending, &spec.capacity));
     let supervisor = Supervisor::new(provider.clone(), retention, lender);

@@ -56,11 +56,7 @@ impl Agent {
     ) -> Self {
         Self {
             link: MasterLink::dial_after(Duration::ZERO, dialer.clone()),
-            streams: Streams::new(
-                provider.work_dir.clone(),
-                dialer.masters().clone(),
-                spec.host.clone(),
-            ),
+            streams: Streams::new(provider.work_dir.clone(), dialer.masters().clone()),
             spec,
             dialer,
             cluster,
@@ -214,7 +210,7 @@ impl Agent {
                 (self.backoff, self.was_admitted, self.warned) = (Backoff::default(), true, None);
                 self.supervisor.report_afresh(every);
             }
-            Obeyed::Ended(report) => self.send_status(report)?,
+            Obeyed::Changed(report) => self.send_status(report)?,
             Obeyed::LookUp(lookup) => {
                 let answer = self.stockroom.look_up(lookup);
                 self.link.send_later(async move { encode_report(answer.await).remove(0) });

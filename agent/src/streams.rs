@@ -4,7 +4,6 @@
 //! passes frames on. They are served by the keeper or within the task, at the other end of a socket.
 
 use std::io;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,18 +15,15 @@ use offerd_proto::v1::open_stream::Purpose;
 use offerd_proto::v1::stream_service_client::StreamServiceClient;
 use offerd_proto::v1::{self, Frame};
 use offerd_proto::{Connection, Masters};
-use tokio::net::UnixListener;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tonic::Streaming;
 
 use crate::disk::WorkDir;
-use crate::keeper::protocol::Enter;
-use crate::tasks::{Following, Tasks};
+use crate::tasks::{Entrance, Following, Tasks};
 use crate::{enter, frames};
 
-const KEEPER_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a stream may be silent once its task has ended, before it is closed.
 const LAST_FRAMES: Duration = Duration::from_secs(1);
 const FRAMES: usize = 4;
@@ -35,7 +31,6 @@ const FRAMES: usize = 4;
 pub(crate) struct Streams {
     work_dir: Arc<WorkDir>,
     masters: Masters,
-    host: String,
     open: JoinSet<()>,
 }
 
@@ -43,17 +38,16 @@ pub(crate) struct Streams {
 struct Visit {
     work_dir: Arc<WorkDir>,
     task: TaskId,
-    ticket: u64,
-    enter: Enter,
+    open: v1::OpenStream,
     /// `None` if the task has no process.
     following: Option<Following>,
     is_paused: bool,
-    keeper: mpsc::Sender<Enter>,
+    entrance: Entrance,
 }
 
 impl Streams {
-    pub(crate) fn new(work_dir: Arc<WorkDir>, masters: Masters, host: String) -> Self {
-        Self { work_dir, masters, host, open: JoinSet::new() }
+    pub(crate) fn new(work_dir: Arc<WorkDir>, masters: Masters) -> Self {
+        Self { work_dir, masters, open: JoinSet::new() }
     }
 
     pub(crate) fn answer(
@@ -62,22 +56,20 @@ impl Streams {
         tasks: &mut Tasks,
     ) {
         while self.open.try_join_next().is_some() {}
-        let Some(Ok(task)) = open.as_ref().map(|open| open.task_id.parse()) else { return };
+        let Some((Ok(task), open)) = open.map(|open| (open.task_id.parse(), open)) else { return };
         let known = tasks.all().get(&task);
         let is_paused = known.is_some_and(|own| own.known.record.pauses.is_paused());
         let following = known
             .is_some_and(|own| own.process.is_some())
             .then(|| tasks.follow(task, None))
             .flatten();
-        let enter = Enter { open, socket: Vec::new(), host: self.host.clone() };
         let visit = Visit {
             work_dir: self.work_dir.clone(),
             task,
-            ticket,
-            enter,
+            open,
             following,
             is_paused,
-            keeper: tasks.entrance(),
+            entrance: tasks.entrance(),
         };
         let masters = self.masters.clone();
         self.open.spawn(async move {
@@ -112,8 +104,7 @@ impl Visit {
         from_client: &mut Streaming<Frame>,
         to_client: &mpsc::Sender<Frame>,
     ) -> io::Result<()> {
-        let purpose = self.enter.open.as_ref().and_then(|open| open.purpose.clone());
-        let mut following = match (purpose, self.following.take()) {
+        let mut following = match (self.open.purpose.clone(), self.following.take()) {
             (Some(Purpose::Copy(path)), following) if following.is_none() || self.is_paused => {
                 let (task, to_client) = (self.task, to_client.clone());
                 let send = move |frame| to_client.blocking_send(frame).map_err(io::Error::other);
@@ -126,7 +117,7 @@ impl Visit {
                 following.ok_or_else(|| io::Error::other("the task is not running"))?
             }
         };
-        let (mut reader, mut writer) = frames::split(self.reach_keeper().await?);
+        let (mut reader, mut writer) = frames::split(self.entrance.open(self.open).await?);
         let inward = async {
             while let Ok(Some(frame)) = from_client.message().await {
                 // What serves the stream may have ended, and its last frames are still to be passed on.
@@ -152,26 +143,6 @@ impl Visit {
             () = to_client.closed() => Ok(()),
             outcome = outward => outcome,
         }
-    }
-
-    /// Has the keeper connect to a new socket, whose name is removed again at once.
-    async fn reach_keeper(&self) -> io::Result<tokio::net::UnixStream> {
-        let ticket = self.ticket;
-        let bind = move |work_dir: &WorkDir| {
-            let (path, short) = work_dir.stream_socket(ticket);
-            let listener = std::os::unix::net::UnixListener::bind(short)?;
-            listener.set_nonblocking(true).map(|()| (listener, path))
-        };
-        let (listener, path) = self.work_dir.run(bind).await?;
-        _ = self
-            .keeper
-            .send(Enter { socket: path.clone().into_os_string().into_vec(), ..self.enter.clone() })
-            .await;
-        let accepted =
-            timeout(KEEPER_TIMEOUT, async { UnixListener::from_std(listener)?.accept().await })
-                .await;
-        tokio::spawn(self.work_dir.run(|_| std::fs::remove_file(path)));
-        Ok(accepted.map_err(|_| io::Error::other("the task's keeper does not answer"))??.0)
     }
 }
 

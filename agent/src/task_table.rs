@@ -136,6 +136,12 @@ impl<P> TaskTable<P> {
         Some(Report::Status(id, status))
     }
 
+    /// As [`Self::note`], for a task whose process is as it was.
+    pub(crate) fn restate(&mut self, id: TaskId, status: Status) -> Option<Report> {
+        let process = self.tasks.get_mut(&id)?.process.take();
+        self.note(id, status, process)
+    }
+
     fn admit(&mut self, own: Term) -> Result<(), Replaced> {
         self.term = self.term.max(own);
         if own == self.term { Ok(()) } else { Err(Replaced { own, seen: self.term }) }

@@ -210,8 +210,8 @@ impl WorkDir {
     }
 
     /// The socket for one stream, and a short path to it that is good only in this process.
-    pub(crate) fn stream_socket(&self, ticket: u64) -> (PathBuf, PathBuf) {
-        let name = format!("stream-{ticket:x}.sock");
+    pub(crate) fn stream_socket(&self, number: u64) -> (PathBuf, PathBuf) {
+        let name = format!("stream-{number:x}.sock");
         (self.path.join("private").join(&name), self.keeper_socket().with_file_name(name))
     }
 

@@ -72,6 +72,8 @@ pub(super) fn from_spec(
         job: _,
         attempt: _,
         keep: _,
+        health_check: _,
+        shutdown_delay: _,
     } = spec.into();
     if is_container {
         // The container's first process does the rest, and passes SIGTERM on as the spec says.

@@ -4,7 +4,10 @@
 mod archives;
 mod confinement;
 mod courier;
+mod delayed_stops;
+mod entrance;
 mod environment;
+mod health;
 mod inquest;
 mod orphans;
 mod ports;
@@ -38,7 +41,10 @@ pub(crate) use self::archives::remove_unused_archives;
 pub use self::confinement::Confinement;
 pub(crate) use self::confinement::Confiner;
 use self::courier::Courier;
+use self::delayed_stops::DelayedStops;
+pub(crate) use self::entrance::Entrance;
 use self::environment::Environment;
+use self::health::HealthChecks;
 use self::ports::BusyPorts;
 use self::preparation::{News, Preparations, Prepared};
 use self::provisions::Held;
@@ -74,6 +80,8 @@ pub(crate) struct TaskSettings {
     pub(crate) keeper: KeeperConfig,
     pub(crate) confiner: Confiner,
     pub(crate) gpus: GpuNames,
+    /// The name of the machine, at which a port is tried after loopback.
+    pub(crate) host: String,
     pub(crate) ports: Ports,
     pub(crate) retention: Retention,
     pub(crate) start_timeout: Duration,
@@ -88,8 +96,11 @@ pub(crate) struct Tasks {
     held: Held,
     /// The sender of [`Following::news`] for each task that a client has asked about.
     followed: BTreeMap<TaskId, watch::Sender<()>>,
-    /// Requests of streams, on their way to the keeper.
-    entrance: (mpsc::Sender<protocol::Enter>, mpsc::Receiver<protocol::Enter>),
+    entrance: Entrance,
+    /// The requests of the entrance, on their way to the keeper.
+    entries: mpsc::Receiver<protocol::Enter>,
+    health_checks: HealthChecks,
+    delayed_stops: DelayedStops,
     preparations: Preparations,
     saves: Saves,
     busy_ports: BusyPorts,
@@ -113,8 +124,8 @@ pub(crate) enum Obeyed {
     Done,
     /// The master has accepted the registration, and wants a usage report this often.
     Registered(Duration),
-    /// A task has ended before it reached the keeper, and the master must be told.
-    Ended(Report),
+    /// A task's state has changed without the keeper, and the master must be told.
+    Changed(Report),
     LookUp(LookUp),
     RemoveVolume(VolumeId),
 }
@@ -146,12 +157,20 @@ impl Tasks {
         settings: TaskSettings,
         masters: Masters,
     ) -> Result<Self, Error> {
-        let TaskSettings { keeper: keeper_config, confiner, gpus, ports, retention, start_timeout } =
-            settings;
+        let TaskSettings {
+            keeper: keeper_config,
+            confiner,
+            gpus,
+            host,
+            ports,
+            retention,
+            start_timeout,
+        } = settings;
         let work_dir = provider.work_dir.clone();
         let users = Users::new(work_dir.clone()).await;
         let (keeper, kept) = Keeper::attach(&work_dir, &keeper_config).await?;
         let (table, courier) = (TaskTable::new(masters.term()), Courier::new(masters));
+        let (entrance, entries) = Entrance::new(work_dir.clone(), &host);
         let mut tasks = Self {
             table,
             saves: Saves::new(work_dir.clone(), courier.clone()),
@@ -176,7 +195,10 @@ impl Tasks {
             keeper_config,
             work_dir,
             followed: BTreeMap::new(),
-            entrance: mpsc::channel(1),
+            health_checks: HealthChecks::new(entrance.clone()),
+            delayed_stops: DelayedStops::default(),
+            entrance,
+            entries,
         };
         tasks.take_over(&kept).await?;
         ports::warn_if_ephemeral(&ports);
@@ -197,6 +219,8 @@ impl Tasks {
         self.followed.clear();
         self.preparations.cancel_all();
         self.saves.cancel_all();
+        self.health_checks.cancel_all();
+        self.delayed_stops.cancel_all();
         // These ends are known, and must not be taken for losses.
         while let Some(Ok((id, status))) = self.inquests.join_next().await {
             self.note(id, status, None);
@@ -212,6 +236,7 @@ impl Tasks {
             if let Some(interim) = self.saves.begin(&known.record, progress, &known.status) {
                 known.status = interim;
             }
+            known.status = self.health_checks.follow(&known.record, known.status.clone());
         }
         let failed = tasks
             .iter_mut()
@@ -344,7 +369,7 @@ impl Tasks {
 
     pub(crate) fn obey(&mut self, order: Order) -> Result<Obeyed, Replaced> {
         let must_resume = matches!(order, Order::Registered { resumes: false, .. });
-        let end = match self.table.obey(order)? {
+        let change = match self.table.obey(order)? {
             Some(Action::Report(every)) => {
                 if must_resume {
                     self.resume_all()?;
@@ -354,6 +379,7 @@ impl Tasks {
             Some(Action::Spawn(start)) => self.start(start),
             Some(Action::Stop(stop)) => self.obey_stop(stop),
             Some(Action::Amend(record)) => {
+                self.health_checks.amend(&record);
                 self.amend(&record);
                 None
             }
@@ -365,7 +391,7 @@ impl Tasks {
             Some(Action::RemoveVolume(id)) => return Ok(Obeyed::RemoveVolume(id)),
             None => None,
         };
-        Ok(end.map_or(Obeyed::Done, Obeyed::Ended))
+        Ok(change.map_or(Obeyed::Done, Obeyed::Changed))
     }
 
     /// A master of release 0.2 takes a paused task for a running one, and would leave it frozen for good.
@@ -403,9 +429,8 @@ impl Tasks {
         })
     }
 
-    /// Passes requests on to whichever keeper there is then.
-    pub(crate) fn entrance(&self) -> mpsc::Sender<protocol::Enter> {
-        self.entrance.0.clone()
+    pub(crate) fn entrance(&self) -> Entrance {
+        self.entrance.clone()
     }
 
     /// Waits for the next change of a task's state. Returns `None` if the keeper has died. It is safe
@@ -415,8 +440,13 @@ impl Tasks {
             let report = tokio::select! {
                 progress = self.keeper.next() => self.note_progress(&progress?),
                 news = self.preparations.next() => self.take_in(news),
-                Some(enter) = self.entrance.1.recv() => {
+                Some(enter) = self.entries.recv() => {
                     self.keeper.send(Request::Enter(enter));
+                    None
+                }
+                (id, status) = self.health_checks.next() => self.table.restate(id, status),
+                Some(Stop { task, reason, grace }) = self.delayed_stops.next() => {
+                    self.stop(task, reason, String::new(), grace);
                     None
                 }
                 news = self.saves.next() => self.note_save(news),
@@ -478,10 +508,23 @@ impl Tasks {
         None
     }
 
-    /// Returns a report only if the task was still being prepared, and so ends at once.
-    fn obey_stop(&mut self, Stop { task, reason, grace }: Stop) -> Option<Report> {
+    /// Returns a report only if the keeper will send none now: the task was still being prepared, or its stop is delayed.
+    fn obey_stop(&mut self, stop @ Stop { task, reason, grace }: Stop) -> Option<Report> {
         if self.saves.stop(task, reason, grace) {
             return None;
+        }
+        if let Some(Task { known: KnownTask { record, status }, .. }) =
+            self.table.tasks().get(&task)
+        {
+            if self.delayed_stops.hasten(record, &stop) {
+                return None;
+            }
+            if status.state == TaskState::Running
+                && let Some(stopping) = self.delayed_stops.begin(record, &stop)
+            {
+                let stopping = self.health_checks.follow(record, stopping);
+                return self.table.restate(task, stopping);
+            }
         }
         if !self.preparations.cancel(task) {
             self.stop(task, reason, String::new(), grace);
@@ -516,6 +559,10 @@ impl Tasks {
         if progress.is_output_news || (known.status.state.is_terminal() && record.keep.is_some()) {
             return None;
         }
+        if self.delayed_stops.hides(id, &status) {
+            return None;
+        }
+        let status = self.health_checks.follow(record, status);
         if let Some(interim) = self.saves.begin(record, progress, &status) {
             return self.note(id, interim, None);
         }

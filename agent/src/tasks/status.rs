@@ -104,6 +104,7 @@ fn ended(end: &End, stopping: Option<Status>, record: &TaskRecord) -> Status {
         output_bytes: *output_bytes,
         output_lost: 0,
         consumed: consumed.map(Into::into),
+        health: None,
     };
     status.into()
 }

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use offerd_model::framework::{self, Accept, Call, Launch, Reconcile, Resize};
 use offerd_model::{
-    Class, Demand, DemandId, Image, LaunchId, Offer, OfferId, RescindReason, TaskId, TaskSpec,
-    TaskState, TaskUpdate, Term,
+    Class, Demand, DemandId, Image, LaunchId, Offer, OfferId, RescindReason, TaskHealth, TaskId,
+    TaskSpec, TaskState, TaskUpdate, Term,
 };
 
 use crate::{Error, Event, Resources};
@@ -79,15 +79,25 @@ struct Heard {
     allocated: Resources,
     draining: bool,
     paused: bool,
-    /// What a slow start waits for.
+    health: Option<TaskHealth>,
+    /// What a slow start waits for, or why the task has not passed its health check yet.
     waits_for: Option<String>,
 }
 
 impl Heard {
     fn of(TaskUpdate { status, class, allocated, draining, paused, .. }: &TaskUpdate) -> Self {
-        let waits_for = (status.state == TaskState::Starting).then(|| status.message.clone());
-        let (state, allocated) = (status.state, allocated.clone());
-        Self { state, class: *class, allocated, draining: *draining, paused: *paused, waits_for }
+        let (state, health, allocated) = (status.state, status.health, allocated.clone());
+        let is_waiting = state == TaskState::Starting || health == Some(TaskHealth::Pending);
+        let waits_for = is_waiting.then(|| status.message.clone());
+        Self {
+            state,
+            class: *class,
+            allocated,
+            draining: *draining,
+            paused: *paused,
+            health,
+            waits_for,
+        }
     }
 }
 
@@ -156,7 +166,7 @@ impl Ledger {
         self.calls.push(stated.call());
     }
 
-    pub(crate) fn demand_exactly(&mut self, id: &DemandId, launches: u64) {
+    pub fn demand_exactly(&mut self, id: &DemandId, launches: u64) {
         let Some(stated) = self.demands.get_mut(id) else { return };
         let count = stated.launched.saturating_add(launches);
         if stated.demand.count.is_some_and(|old| old != count) {

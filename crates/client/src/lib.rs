@@ -75,12 +75,13 @@ pub use offerd_model::views::{
 pub use offerd_model::volume::{MountedVolume, VolumeSpec, VolumeState, VolumeView};
 pub use offerd_model::{
     AgentName, AttributeName, Attributes, Capabilities, Class, Classes, Constraint, Consumed,
-    CpuSpeed, Demand, DemandId, Digest, DrainPlan, FilesId, FrameworkId, HostLoad, Image, IndexSet,
-    Invalid, JobId, Label, LaunchId, Lending, LendingState, Lends, Mount, Offer, OfferId,
-    OutputChunk, OutputPosition, Pauses, Placement, Preemption, Pressure, Reason, Registry,
-    RescindReason, RoleChange, RoleName, RolePolicy, SecretName, Status, Strategy, TaskId,
-    TaskRecord, TaskSpec, TaskState, TaskUpdate, Term, TerminalSize, Time, Usage, VolumeId,
-    VolumeMount, VolumeName, Weight, format_duration, parse_duration, parse_future, parse_since,
+    CpuSpeed, Demand, DemandId, Digest, DrainPlan, FilesId, FrameworkId, HealthCheck, HostLoad,
+    Image, IndexSet, Invalid, JobId, Label, LaunchId, Lending, LendingState, Lends, Mount, Offer,
+    OfferId, OutputChunk, OutputPosition, Pauses, Placement, Preemption, Pressure, Probe, Reason,
+    Registry, RescindReason, RoleChange, RoleName, RolePolicy, SecretName, Status, Strategy,
+    TaskHealth, TaskId, TaskRecord, TaskSpec, TaskState, TaskUpdate, Term, TerminalSize, Time,
+    Usage, VolumeId, VolumeMount, VolumeName, Weight, format_duration, parse_duration,
+    parse_future, parse_since,
 };
 pub use offerd_proto::{Access, AccessError, MasterAddress};
 pub use offerd_resources::{Inventory, Kind, ParseError, Ports, Resources};

@@ -104,6 +104,33 @@ impl Command {
         }
     }
 
+    /// The command of a health check, which has the task's variables and user.
+    pub(crate) fn into_probe(self) -> Result<Vec<String>, String> {
+        let mut own = TaskSpec::new([""; 0]);
+        for variable in self.environment.variables {
+            variable.add_to(&mut own)?;
+        }
+        if !own.secrets.is_empty() || !self.uris.is_empty() {
+            return Err(
+                "offerd does not support secrets or uris in a health check: give them to the task"
+                    .into(),
+            );
+        }
+        let mut words =
+            Vec::from_iter(own.env.iter().map(|(name, value)| format!("{name}={value}")));
+        if !words.is_empty() {
+            words.insert(0, "env".into());
+        }
+        if self.value.is_empty() {
+            return Err("a health check's command is empty".into());
+        } else if self.shell.is_none_or(|Loose(shell)| shell) {
+            words.extend(["/bin/sh".into(), "-c".into(), format!("{PRELUDE}; {}", self.value)]);
+        } else {
+            words.extend([self.value].into_iter().chain(self.arguments.into_iter().skip(1)));
+        }
+        Ok(words)
+    }
+
     fn on_host(self, mut spec: TaskSpec, uses_shell: bool) -> Result<TaskSpec, String> {
         let prelude = format!("{}{PRELUDE}", uris::fetch(&self.uris, &mut spec)?);
         if uses_shell {

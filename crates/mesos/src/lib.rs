@@ -18,6 +18,7 @@ mod calls;
 mod command;
 mod constraints;
 mod container;
+mod health;
 mod json;
 mod offers;
 mod records;

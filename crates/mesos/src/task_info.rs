@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 use crate::calls::KillPolicy;
 use crate::command::Command;
 use crate::container::Container;
+use crate::health::Check;
 use crate::json::{Id, Nanoseconds, Scalar};
 use crate::resources::{self, Resource};
 
@@ -29,7 +30,7 @@ pub(crate) struct TaskInfo {
     kill_policy: KillPolicy,
     max_completion_time: Option<Nanoseconds>,
     executor: Option<IgnoredAny>,
-    health_check: Option<IgnoredAny>,
+    health_check: Option<Check>,
     check: Option<IgnoredAny>,
 }
 
@@ -53,6 +54,7 @@ impl TaskInfo {
         (spec.resources, spec.ports) = (Some(resources), ports.iter().collect());
         spec.grace = self.kill_policy.grace_period.map_or(spec.grace, Into::into);
         spec.timeout = self.max_completion_time.map(Into::into);
+        spec.health_check = self.health_check.map(Check::convert).transpose()?;
         spec.validate().map_err(|invalid| invalid.to_string())?;
         Ok(spec)
     }
@@ -61,8 +63,8 @@ impl TaskInfo {
         if self.executor.is_some() {
             return Some("custom executors: give the task a command");
         }
-        if self.health_check.is_some() || self.check.is_some() {
-            return Some("health checks: leave them out");
+        if self.check.is_some() {
+            return Some("a general check: use health_check");
         }
         let in_resources = self.resources.iter().find_map(Resource::unsupported);
         self.container.unsupported().or(in_resources)
@@ -198,7 +200,10 @@ mod tests {
                 json!({"command": {"value": "true", "uris": {"value": "/a"}}, "container": {"docker": {"image": "x"}}}),
                 "uris together with an image",
             ),
-            (json!({"health_check": {}}), "health checks"),
+            (json!({"check": {}}), "general check"),
+            (json!({"health_check": {}}), "needs the command, http or tcp"),
+            (json!({"health_check": {"http": {"port": 1, "scheme": "https"}}}), "by https"),
+            (json!({"health_check": {"http": {"port": 1, "path": "a b"}}}), "not a path"),
             (json!({"container": {"type": "DOCKER"}}), "names no image"),
             (json!({"container": {"network_infos": [{"name": "overlay"}]}}), "network_infos"),
             (json!({"container": {"network_infos": {"ip_addresses": [{}]}}}), "network_infos"),

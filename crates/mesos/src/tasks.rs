@@ -9,7 +9,8 @@ use std::time::{Duration, SystemTime};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use offerd_client::{
-    AgentName, Framework, LaunchId, Reason, Status, TaskId, TaskState, TaskUpdate, TaskView, Time,
+    AgentName, Framework, LaunchId, Reason, Status, TaskHealth, TaskId, TaskState, TaskUpdate,
+    TaskView, Time,
 };
 use serde_json::{Value, json};
 
@@ -17,6 +18,7 @@ use crate::records::event;
 use crate::states::{self, Dialect, STAGING};
 
 const RECONCILIATION: &str = "REASON_RECONCILIATION";
+const HEALTH: &str = "REASON_TASK_HEALTH_CHECK_STATUS_UPDATED";
 /// The most requests about unknown tasks that are kept. Later ones go unanswered, and a framework
 /// then asks again.
 const REQUESTS: usize = 100_000;
@@ -45,6 +47,8 @@ struct Task {
     launch: LaunchId,
     agent: Option<AgentName>,
     status: Status,
+    /// The verdict of its health check. That it was unhealthy stays through the kill that follows.
+    healthy: Option<bool>,
     /// Once it has ended: offerd's id for it, with which the end is acknowledged.
     kept: Option<TaskId>,
 }
@@ -53,8 +57,10 @@ impl Task {
     /// The uuid of its present update. Every gateway works out the same one, so any of them can take
     /// the acknowledgement.
     fn uuid(&self) -> String {
-        BASE64_STANDARD
-            .encode([self.launch.0, self.status.state.code() as u64].map(u64::to_be_bytes).concat())
+        let health = self.status.health.filter(|&health| health != TaskHealth::Pending);
+        let code =
+            self.status.state.code() as u64 | (health.map_or(0, TaskHealth::code) as u64) << 32;
+        BASE64_STANDARD.encode([self.launch.0, code].map(u64::to_be_bytes).concat())
     }
 
     fn describe(&self, id: &str, dialect: Dialect) -> Value {
@@ -63,7 +69,12 @@ impl Task {
         if let Some(agent) = &self.agent {
             status["agent_id"] = json!({"value": agent});
         }
-        if let Some(reason) = states::reason(&self.status) {
+        if let Some(healthy) = self.healthy {
+            status["healthy"] = healthy.into();
+        }
+        let of_health =
+            self.healthy.filter(|_| self.status.state == TaskState::Running).map(|_| HEALTH);
+        if let Some(reason) = states::reason(&self.status).or(of_health) {
             status["reason"] = reason.into();
         }
         status
@@ -132,7 +143,7 @@ impl Tasks {
         let status = Status::new(TaskState::Starting, now());
         self.remember(
             id,
-            Task { launch, agent: Some(agent.clone()), status, kept: None },
+            Task { launch, agent: Some(agent.clone()), status, healthy: None, kept: None },
             framework,
         );
     }
@@ -140,7 +151,7 @@ impl Tasks {
     /// Tells the framework of a launch that the gateway will not pass on.
     pub(crate) fn refuse(&mut self, id: &str, reason: Reason, why: &str) {
         let status = Status::new(TaskState::NeverStarted, now()).because(reason, why);
-        let task = Task { launch: LaunchId(0), agent: None, status, kept: None };
+        let task = Task { launch: LaunchId(0), agent: None, status, healthy: None, kept: None };
         self.events.push(task.update(id, self.dialect));
     }
 
@@ -156,9 +167,22 @@ impl Tasks {
             return;
         }
         let old = self.known.get(&id).filter(|old| old.launch == launch);
-        let has_changed =
-            old.map_or(STAGING, |old| dialect.state(&old.status)) != dialect.state(&status);
-        let task = Task { launch, agent, status, kept: state.is_terminal().then_some(own_id) };
+        let was_healthy = old.and_then(|old| old.healthy);
+        let healthy = match status.health {
+            Some(TaskHealth::Healthy) => Some(true),
+            Some(TaskHealth::Unhealthy) => Some(false),
+            Some(_) => was_healthy,
+            None => was_healthy.filter(|&healthy| !healthy),
+        };
+        let has_changed = old.map_or(STAGING, |old| dialect.state(&old.status))
+            != dialect.state(&status)
+            || (healthy.is_some() && healthy != was_healthy);
+        if status.health == Some(TaskHealth::Unhealthy) {
+            // A Mesos framework counts on its executor for this. An agent of offerd's only reports.
+            framework.kill(launch, None);
+        }
+        let task =
+            Task { launch, agent, status, healthy, kept: state.is_terminal().then_some(own_id) };
         if has_changed {
             self.events.push(task.update(&id, dialect));
         }
@@ -255,7 +279,7 @@ impl Tasks {
                 Some(task) if !task.status.state.is_terminal() => return true,
                 Some(TaskView { record, status, .. }) => {
                     let (agent, status) = (Some(record.agent.clone()), status.clone());
-                    Task { launch: record.launch, agent, status, kept: None }
+                    Task { launch: record.launch, agent, status, healthy: None, kept: None }
                         .answer(id, self.dialect)
                 }
                 None => {

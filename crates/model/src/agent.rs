@@ -279,6 +279,8 @@ pub struct Start {
 }
 
 /// Send SIGTERM, and SIGKILL after the grace. A second one can only bring SIGKILL forward.
+///
+/// If that is longer than the task's own grace, SIGTERM waits for the difference, up to the task's shutdown delay.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Stop {
     /// The task.

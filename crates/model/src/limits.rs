@@ -272,3 +272,9 @@ pub const IMAGE_LAYERS: usize = 500;
 
 /// Bytes in an image's manifest or configuration, which are read into memory. Registries take no larger manifest.
 pub const MANIFEST_BYTES: usize = 4 << 20;
+
+/// The least time between two probes of a task's health. A command's probe starts two processes.
+pub const PROBE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Bytes in the command or the path of a health check. It is in the record of each task.
+pub const PROBE_BYTES: usize = 4 << 10;

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use offerd_resources::Resources;
+use offerd_resources::{Kind, Resources};
 
 use crate::artifacts::{Input, Keep, check_in_sandbox};
 use crate::demand::check_shape;
 use crate::names::check_label;
 use crate::secret::SecretUse;
-use crate::{Capabilities, FilesId, Image, Invalid, JobId, Lends, Mount, VolumeMount, limits};
+use crate::{
+    Capabilities, FilesId, HealthCheck, Image, Invalid, JobId, Lends, Mount, VolumeMount, limits,
+};
 
 coded_enum! {
     /// What stopping a task costs, and so how it gives way when another is owed its room.
@@ -93,6 +95,11 @@ record! {
         pub has_input: bool,
         /// Gives it a terminal of this size. All that it prints is then its standard output.
         pub terminal: Option<TerminalSize>,
+        /// How its agent tells whether it is fit to serve. The verdict is in [`Status::health`](crate::Status::health).
+        pub health_check: Option<HealthCheck>,
+        /// How long it is `stopping` before it gets SIGTERM, so that its clients can be sent elsewhere first. Its grace
+        /// follows. A stop that has less time than both takes it from this first.
+        pub shutdown_delay: Duration,
     }
 }
 
@@ -115,6 +122,8 @@ capabilities! {
     Secrets = ("secrets", "give secrets to a task"),
     Artifacts = ("artifacts", "use the artifact store"),
     Streams = ("streams", "connect a client to a task"),
+    HealthChecks = ("health-checks", "check a task's health"),
+    ShutdownDelay = ("shutdown-delay", "delay a task's SIGTERM"),
 }
 
 impl TaskSpec {
@@ -175,6 +184,8 @@ impl TaskSpec {
             inputs: Vec::new(),
             has_input: false,
             terminal: None,
+            health_check: None,
+            shutdown_delay: Duration::ZERO,
         }
     }
 
@@ -216,6 +227,8 @@ impl TaskSpec {
             inputs,
             has_input,
             terminal,
+            health_check,
+            shutdown_delay,
             // These come only with an image.
             skip_entrypoint: _,
             mounts: _,
@@ -252,6 +265,8 @@ impl TaskSpec {
                 !(more_files.is_empty() && keep.is_empty() && inputs.is_empty()),
             ),
             (Capability::Streams, *has_input || terminal.is_some()),
+            (Capability::HealthChecks, health_check.is_some()),
+            (Capability::ShutdownDelay, !shutdown_delay.is_zero()),
         ];
         needs.into_iter().filter_map(|(need, is_needed)| is_needed.then_some(need)).collect()
     }
@@ -264,6 +279,7 @@ impl TaskSpec {
         self.lends.validate()?;
         self.check_mounts()?;
         self.check_artifacts()?;
+        self.health_check.as_ref().map_or(Ok(()), HealthCheck::validate)?;
         if self.terminal.is_some() && self.discard_output {
             return Err(Invalid::new(
                 "a terminal whose output is discarded would show nothing: choose one of the two",
@@ -289,6 +305,18 @@ impl TaskSpec {
         if self.timeout.is_some_and(|timeout| timeout.is_zero()) {
             return Err(Invalid::new(
                 "a timeout of 0 would let nothing run: leave it out for no limit",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Checks what depends on the resources that the task is given.
+    #[doc(hidden)]
+    pub fn check_with(&self, resources: &Resources) -> Result<(), Invalid> {
+        let needs_port = self.health_check.as_ref().is_some_and(HealthCheck::uses_first_port);
+        if needs_port && resources.get(&Kind::PORTS) == 0 {
+            return Err(Invalid::new(
+                "the health check probes the task's first port, and it has none: give it a port",
             ));
         }
         Ok(())
@@ -372,7 +400,8 @@ impl TaskSpec {
         let names = usize::from(self.image.is_some()) * 2 + self.volumes.len() + self.secrets.len();
         let names = names + self.more_files.len() + self.inputs.len();
         let lists = self.ports.len() * size_of::<u32>() + names * 2 * limits::NAME_BYTES;
-        self.command_bytes() + lists + OTHER_FIELDS
+        let probe = usize::from(self.health_check.is_some()) * 2 * limits::PROBE_BYTES;
+        self.command_bytes() + lists + probe + OTHER_FIELDS
     }
 
     fn command_bytes(&self) -> usize {

@@ -1,6 +1,6 @@
 use offerd_resources::Kind;
 
-use crate::{Consumed, OutputPosition, Time};
+use crate::{Consumed, OutputPosition, TaskHealth, Time};
 
 coded_enum! {
     /// Where a task is in its life. It reaches exactly one terminal state.
@@ -153,6 +153,8 @@ record! {
         pub output_lost: u64,
         /// All that it used, once it has ended. An operator's view has what it has used so far.
         pub consumed: Option<Consumed>,
+        /// The verdict of its health check, if it has one and is running. The message says why it is not healthy.
+        pub health: Option<TaskHealth>,
     }
 }
 
@@ -193,6 +195,7 @@ impl Status {
             output_bytes: 0,
             output_lost: 0,
             consumed: None,
+            health: None,
         }
     }
 

@@ -5,8 +5,8 @@ use offerd_resources::Resources;
 use crate::artifacts::Keep;
 use crate::volume::MountedVolume;
 use crate::{
-    AgentName, Class, Classes, DemandId, FrameworkId, Image, JobId, Label, LaunchId, Lends,
-    Preemption, RoleName, Status, TaskId, Time,
+    AgentName, Class, Classes, DemandId, FrameworkId, HealthCheck, Image, JobId, Label, LaunchId,
+    Lends, Preemption, RoleName, Status, TaskId, Time,
 };
 
 record! {
@@ -91,6 +91,11 @@ record! {
         /// What its agent is to store when it ends.
         #[serde(skip)]
         pub keep: Option<Box<Keep>>,
+        /// How its agent tells whether it is fit to serve.
+        pub health_check: Option<Box<HealthCheck>>,
+        /// How long it is `stopping` before it gets SIGTERM.
+        #[serde(serialize_with = "crate::time::serialize_seconds")]
+        pub shutdown_delay: Duration,
     }
 }
 

@@ -86,7 +86,7 @@ impl JobApi {
         let mut job = JobSpec::try_from(job).map_err(invalid)?;
         by.admit_role(&mut job.role)?;
         by.admit_task(&mut job.task)?;
-        job.task.validate().map_err(invalid)?;
+        job.task.validate().and_then(|()| job.task.check_with(&job.shape)).map_err(invalid)?;
         Patterns::new(&job.task.keep.outputs).map_err(invalid)?;
         self.check_dependencies(&job, by)?;
         let (role, volumes) = (job.role.clone().unwrap_or_default(), job.task.volumes.clone());

@@ -3,7 +3,7 @@
 use offerd_model::{
     Attributes, Class, Classes, Invalid, LaunchId, Offer, OfferParts, OutputChunk,
     OutputChunkParts, OutputPosition, OutputPositionParts, PausesParts, Preemption, Reason, Status,
-    StatusParts, TaskRecord, TaskRecordParts, TaskState, limits,
+    StatusParts, TaskHealth, TaskRecord, TaskRecordParts, TaskState, limits,
 };
 use offerd_resources::{Kind, MAX_AMOUNT, MAX_KINDS, Resources};
 
@@ -161,6 +161,7 @@ impl From<Status> for v1::Status {
             output_bytes,
             output_lost,
             consumed,
+            health,
         } = status.into();
         Self {
             state: state.code(),
@@ -173,6 +174,7 @@ impl From<Status> for v1::Status {
             output_bytes,
             output_lost,
             consumed: consumed.map(Into::into),
+            health: health.map_or(0, TaskHealth::code),
         }
     }
 }
@@ -192,6 +194,7 @@ impl TryFrom<v1::Status> for Status {
             output_bytes,
             output_lost,
             consumed,
+            health,
         } = wire;
         let status = StatusParts {
             state: TaskState::from_code(state)
@@ -205,6 +208,8 @@ impl TryFrom<v1::Status> for Status {
             output_bytes,
             output_lost,
             consumed: consumed.map(Into::into),
+            health: (health != 0)
+                .then(|| TaskHealth::from_code(health).unwrap_or(TaskHealth::Pending)),
         };
         Ok(status.into())
     }
@@ -246,6 +251,8 @@ impl From<&TaskRecord> for v1::TaskRecord {
             job,
             attempt,
             keep,
+            health_check,
+            shutdown_delay,
         } = record.clone().into();
         let PausesParts { since: paused_since, earlier } = pauses.into();
         Self {
@@ -277,14 +284,14 @@ impl From<&TaskRecord> for v1::TaskRecord {
             timeout: timeout.and_then(put_duration),
             preemption: preemption.code(),
             paused_since: paused_since.and_then(put_time),
-            earlier_pauses: Some(earlier)
-                .filter(|earlier| !earlier.is_zero())
-                .and_then(put_duration),
+            earlier_pauses: super::put_any_duration(earlier),
             image: put_optional(image),
             volumes: super::put_each(volumes),
             job_id: put_optional(job),
             attempt,
             keep: keep.map(|keep| (*keep).into()),
+            health_check: health_check.map(|check| (*check).into()),
+            shutdown_delay: super::put_any_duration(shutdown_delay),
         }
     }
 }
@@ -328,6 +335,8 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
             job_id,
             attempt,
             keep,
+            health_check,
+            shutdown_delay,
         } = wire;
         let pauses = PausesParts {
             since: optional_time(paused_since),
@@ -367,6 +376,8 @@ impl TryFrom<v1::TaskRecord> for TaskRecord {
             job: optional(&job_id)?,
             attempt,
             keep: keep.map(|keep| Box::new(keep.into())),
+            health_check: health_check.map(|check| check.try_into().map(Box::new)).transpose()?,
+            shutdown_delay: duration(shutdown_delay)?.unwrap_or_default(),
         };
         Ok(record.into())
     }

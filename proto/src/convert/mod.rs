@@ -18,6 +18,7 @@ mod events;
 mod explanation;
 pub mod flat;
 mod framework;
+mod health;
 mod job;
 mod operator;
 mod past;
@@ -49,6 +50,11 @@ const MICROS_PER_SECOND: u64 = 1_000_000;
 /// A duration for the wire.
 pub fn put_duration(duration: Duration) -> Option<prost_types::Duration> {
     duration.min(limits::DURATION).try_into().ok()
+}
+
+/// A duration of zero is left unset, which keeps it off the wire.
+fn put_any_duration(duration: Duration) -> Option<prost_types::Duration> {
+    Some(duration).filter(|duration| !duration.is_zero()).and_then(put_duration)
 }
 
 /// A duration from the wire, if it is set.

@@ -42,6 +42,8 @@ impl From<TaskSpec> for v1::TaskSpec {
             inputs,
             has_input,
             terminal,
+            health_check,
+            shutdown_delay,
         } = spec.into();
         Self {
             command,
@@ -74,6 +76,8 @@ impl From<TaskSpec> for v1::TaskSpec {
             inputs: put_each(inputs),
             has_input,
             terminal: terminal.map(Into::into),
+            health_check: health_check.map(Into::into),
+            shutdown_delay: super::put_any_duration(shutdown_delay),
         }
     }
 }
@@ -114,6 +118,8 @@ impl TryFrom<v1::TaskSpec> for TaskSpec {
             inputs,
             has_input,
             terminal,
+            health_check,
+            shutdown_delay,
         } = wire;
         let spec = TaskSpecParts {
             command,
@@ -146,6 +152,8 @@ impl TryFrom<v1::TaskSpec> for TaskSpec {
             inputs: each(inputs)?,
             has_input,
             terminal: terminal.map(Into::into),
+            health_check: health_check.map(TryInto::try_into).transpose()?,
+            shutdown_delay: duration(shutdown_delay)?.unwrap_or_default(),
         };
         Ok(spec.into())
     }
@@ -200,6 +208,18 @@ pub(super) fn example() -> TaskSpec {
         inputs: vec![offerd_model::artifacts::Input::new("j1-1".parse().unwrap(), "inputs/a")],
         has_input: true,
         terminal: Some(TerminalSize { rows: 24, columns: 80 }),
+        health_check: Some(
+            offerd_model::health::HealthCheckParts {
+                probe: offerd_model::Probe::Http("/ready".into()),
+                port: Some(80),
+                interval: Duration::from_secs(1),
+                timeout: Duration::from_secs(3),
+                start_within: Duration::ZERO,
+                failures: 7,
+            }
+            .into(),
+        ),
+        shutdown_delay: Duration::from_secs(4),
     };
     spec.into()
 }

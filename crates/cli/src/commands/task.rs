@@ -93,6 +93,7 @@ const COLUMNS: &[Column<TaskView>] = &[
     ("AGENT", |task| task.record.agent.to_string()),
     ("BY", |task| listed(&task.record.submitted_by)),
     ("STATE", state_in_a_word),
+    ("HEALTH", |task| listed(task.status.health)),
     ("CLASS", |task| task.record.class.to_string()),
     ("AGE", |task| ago(task.record.launched_at)),
     ("CPUS USED / ALLOCATED", |task| {
@@ -115,6 +116,8 @@ const FIELDS: &[Column<TaskView>] = &[
     ("Image", |task| task.record.image.as_ref().map(ToString::to_string).unwrap_or_default()),
     ("Volumes", |task| listed(task.record.volumes.iter().map(|own| &own.mount))),
     ("State", |task| task.status.to_string()),
+    ("Health", |task| listed(task.status.health)),
+    ("Health check", |task| listed(&task.record.health_check)),
     ("Paused", |task| {
         let pauses = task.record.pauses;
         let now = pauses.since.map(|since| format!("since {since}"));
@@ -143,6 +146,11 @@ const FIELDS: &[Column<TaskView>] = &[
     }),
     ("Timeout", |task| listed(task.record.timeout.map(format_duration))),
     ("Grace", |task| format_duration(task.record.grace)),
+    ("Shutdown delay", |task| {
+        listed(
+            Some(task.record.shutdown_delay).filter(|delay| !delay.is_zero()).map(format_duration),
+        )
+    }),
     ("Allocated", |task| resources(&task.record.allocated)),
     ("Borrowed", |task| resources(&task.record.borrowed)),
     ("Used", |task| if task.status.state.is_terminal() { String::new() } else { usage(task.used) }),

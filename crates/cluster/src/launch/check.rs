@@ -32,10 +32,18 @@ impl<'a> AcceptCheck<'a> {
                 "too many ends of tasks are unacknowledged: acknowledge them first",
             ));
         }
-        self.launches.iter().try_for_each(|launch| launch.spec.validate())?;
+        let shape_of = |launch: &Launch| {
+            Some(&self.demands.named(self.framework, &launch.demand)?.spec().shape)
+        };
+        for launch @ Launch { spec, .. } in self.launches {
+            spec.validate()?;
+            if let Some(resources) = spec.resources.as_ref().or_else(|| shape_of(launch)) {
+                spec.check_with(resources)?;
+            }
+        }
         needs::check_launches(
             self.launches,
-            |launch| Some(&self.demands.named(self.framework, &launch.demand)?.spec().shape),
+            shape_of,
             self.offers.iter().map(|offer| self.agents[offer.agent].spec()),
         )?;
         let offered = self.offers.iter().map(|offer| &self.demands[offer.demand]);

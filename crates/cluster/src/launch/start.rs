@@ -129,6 +129,8 @@ impl Starter<'_> {
             job: spec.job,
             attempt: spec.attempt,
             keep: (!spec.keep.is_empty()).then(|| spec.keep.clone().into()),
+            health_check: spec.health_check.clone().map(Box::new),
+            shutdown_delay: spec.shutdown_delay,
         }));
         Start { record, spec: Box::new(spec), secrets: None }
     }

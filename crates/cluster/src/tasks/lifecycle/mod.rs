@@ -115,12 +115,12 @@ impl<'a> Lifecycle<'a> {
 
 /// Stopping.
 impl Lifecycle<'_> {
-    /// Asks a task to stop, unless it has ended. Its grace is `grace`, or else its own, but at most its role's
-    /// `max-grace`. If its agent is unreachable, the agent is told when it returns.
+    /// Asks a task to stop, unless it has ended. It gets SIGKILL after `grace`, or else after its own shutdown delay
+    /// and grace, but at most its role's `max-grace`. If its agent is unreachable, the agent is told when it returns.
     pub(crate) fn stop(&mut self, id: TaskId, reason: Reason, why: &str, grace: Option<Duration>) {
         let Some(task) = self.tasks.get(id).filter(|task| task.is_live()) else { return };
-        let grace =
-            grace.unwrap_or(task.record.grace).min(self.policy.max_grace(&task.record.role));
+        let own = task.record.shutdown_delay + task.record.grace;
+        let grace = grace.unwrap_or(own).min(self.policy.max_grace(&task.record.role));
         let Some(status) = task.status_after_stop(reason, why, self.now + grace, self.now) else {
             return;
         };

@@ -94,6 +94,8 @@ fn record(id: TaskId, framework: FrameworkId, gang: Option<TaskId>) -> Arc<TaskR
         job: None,
         attempt: 0,
         keep: None,
+        health_check: None,
+        shutdown_delay: Duration::ZERO,
     };
     Arc::new(parts.into())
 }

@@ -17,6 +17,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         "volume",
         "artifact",
         "stream",
+        "service",
+        "schedule",
     ]
     .map(|name| format!("offerd/v1/{name}.proto"));
 

@@ -9,6 +9,7 @@
 use std::collections::BTreeMap;
 
 use offerd_model::RoleName;
+use tonic::Status;
 
 pub(crate) fn top_level(role: &RoleName) -> RoleName {
     std::iter::successors(Some(role.clone()), RoleName::parent).last().unwrap_or_default()
@@ -23,6 +24,31 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
+    /// Counts one for each.
+    pub(crate) fn of_each<'a>(roles: impl Iterator<Item = &'a RoleName>) -> Self {
+        let mut tally = Self::default();
+        for role in roles {
+            tally.add(Some(role), 1);
+        }
+        tally
+    }
+
+    /// Fails unless `role` has room for one more of `things`.
+    pub(crate) fn check_one_more(
+        &self,
+        role: &RoleName,
+        bound: usize,
+        things: &str,
+    ) -> Result<(), Status> {
+        if self.has_room(role, 1, bound) {
+            return Ok(());
+        }
+        let (own, quota) = (self.of(role), self.quota(role, bound));
+        Err(Status::failed_precondition(format!(
+            "role {role} has {own} {things}, and a quota of {quota}: remove some"
+        )))
+    }
+
     /// What has no role counts only toward the total.
     pub(crate) fn add(&mut self, role: Option<&RoleName>, amount: usize) {
         self.total += amount;

@@ -18,8 +18,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::{
-    access, agent, bench, config, dashboard, demo, dev, events, explain, framework, job, master,
-    mesos_gateway, offer, role, run, sbatch, secret, sim, status, task, top, usage, volume,
+    access, agent, bench, config, cron, dashboard, demand, demo, dev, events, explain, framework,
+    job, master, mesos_gateway, offer, role, run, sbatch, secret, service, sim, status, task, top,
+    usage, volume,
 };
 use crate::configuration::Layers;
 use crate::target::Target;
@@ -62,6 +63,14 @@ enum Command {
     /// See, wait for, kill and retry the jobs of `run --detach`, and fetch their outputs
     #[command(subcommand)]
     Job(job::Command),
+    /// Keep healthy copies of a server running, and update them without downtime
+    #[command(subcommand)]
+    Service(service::Command),
+    /// Run a job at set times
+    #[command(subcommand)]
+    Cron(cron::Command),
+    /// List the tasks that wait and that more machines would let start, for an autoscaler
+    Demand(render::Format),
     /// Set and see what each tenant is owed
     #[command(subcommand)]
     Role(role::Command),
@@ -196,6 +205,9 @@ async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode>
         Command::Status(format) => status::execute(format, target).await?,
         Command::Explain(args) => explain::execute(args, target).await?,
         Command::Usage(args) => usage::execute(args, target).await?,
+        Command::Service(command) => service::execute(command, target).await?,
+        Command::Cron(command) => cron::execute(command, target).await?,
+        Command::Demand(format) => demand::execute(format, target).await?,
         Command::Role(command) => role::execute(command, target).await?,
         Command::Task(command) => return task::execute(command, target).await,
         Command::Secret(command) => secret::execute(command, target).await?,

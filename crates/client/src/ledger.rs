@@ -166,6 +166,13 @@ impl Ledger {
         self.calls.push(stated.call());
     }
 
+    /// States a counted demand for so many launches beyond those that it has had.
+    pub fn restate_demand(&mut self, mut demand: Demand, launches: u64) {
+        let launched = self.demands.get(&demand.id).map_or(0, |stated| stated.launched);
+        demand.count = Some(launched.saturating_add(launches));
+        self.set_demand(demand);
+    }
+
     pub fn demand_exactly(&mut self, id: &DemandId, launches: u64) {
         let Some(stated) = self.demands.get_mut(id) else { return };
         let count = stated.launched.saturating_add(launches);

@@ -35,7 +35,9 @@ mod ledger;
 mod listing;
 mod operator;
 mod route;
+mod schedules;
 mod secrets;
+mod services;
 mod stream;
 mod task_stream;
 mod volumes;
@@ -66,7 +68,14 @@ pub use offerd_model::outcome::{
     ChangeOptions, Forecast, RevocationForecast, RoleDiff, RolesChanged, ShareForecast,
 };
 pub use offerd_model::past::{PastExplanation, PastWait, RolePast};
+pub use offerd_model::schedule::{ScheduleSpec, ScheduleView};
 pub use offerd_model::secret::{SecretSpec, SecretUse, SecretValue, SecretView};
+pub use offerd_model::service::{
+    CopyFailure, CopyState, CopyView, Endpoint, ServiceChange, ServiceEndpoints, ServiceSpec,
+    ServiceState, ServiceView, VersionState, VersionView,
+};
+pub use offerd_model::service_file::parse_service;
+pub use offerd_model::shortage::Shortage;
 pub use offerd_model::usage_views::{Suggestion, UsageSample, UsageView};
 pub use offerd_model::views::{
     AgentState, AgentView, ClusterView, DemandView, FairShare, FrameworkView, MasterView, RoleView,
@@ -78,12 +87,13 @@ pub use offerd_model::{
     CpuSpeed, Demand, DemandId, Digest, DrainPlan, FilesId, FrameworkId, HealthCheck, HostLoad,
     Image, IndexSet, Invalid, JobId, Label, LaunchId, Lending, LendingState, Lends, Mount, Offer,
     OfferId, OutputChunk, OutputPosition, Pauses, Placement, Preemption, Pressure, Probe, Reason,
-    Registry, RescindReason, RoleChange, RoleName, RolePolicy, SecretName, Status, Strategy,
-    TaskHealth, TaskId, TaskRecord, TaskSpec, TaskState, TaskUpdate, Term, TerminalSize, Time,
-    Usage, VolumeId, VolumeMount, VolumeName, Weight, format_duration, parse_duration,
-    parse_future, parse_since,
+    Registry, RescindReason, RoleChange, RoleName, RolePolicy, ScheduleName, SecretName,
+    ServiceName, Status, Strategy, TaskHealth, TaskId, TaskRecord, TaskSpec, TaskState, TaskUpdate,
+    Term, TerminalSize, Time, Usage, VolumeId, VolumeMount, VolumeName, Weight, format_duration,
+    parse_duration, parse_future, parse_since,
 };
 pub use offerd_proto::{Access, AccessError, MasterAddress};
 pub use offerd_resources::{Inventory, Kind, ParseError, Ports, Resources};
 pub use operator::Client;
+pub use services::{EndpointWatch, ServiceWatch};
 pub use task_stream::{Exec, StreamEvent, StreamReader, StreamWriter};

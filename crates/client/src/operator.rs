@@ -17,7 +17,7 @@ use crate::{
     TaskView, UsageView,
 };
 
-use crate::{DrainPlan, EventFilter, EventView, FairShare, PastExplanation, Time};
+use crate::{DrainPlan, EventFilter, EventView, FairShare, PastExplanation, Shortage, Time};
 
 type Service = OperatorServiceClient<Connection>;
 
@@ -40,6 +40,11 @@ impl Client {
     pub async fn connect(access: Access) -> Result<Self, Error> {
         let route = Route::new(access);
         route.dial().await.map(|_| Self { route })
+    }
+
+    /// A client that connects at its first call, for a program that must start while no master leads.
+    pub fn unconnected(access: Access) -> Self {
+        Self { route: Route::new(access) }
     }
 
     /// Becomes a framework.
@@ -134,6 +139,13 @@ impl Client {
     /// The agents, by name.
     pub async fn agents(&self) -> Result<Listing<AgentView>, Error> {
         Ok(Listing::new(call!(self, list_agents, v1::ListAgentsRequest {})?, |page| page.agents))
+    }
+
+    /// The tasks that wait and that more machines would let start, by role.
+    pub async fn shortages(&self) -> Result<Listing<Shortage>, Error> {
+        Ok(Listing::new(call!(self, list_shortages, v1::ListShortagesRequest {})?, |page| {
+            page.shortages
+        }))
     }
 
     /// One agent.

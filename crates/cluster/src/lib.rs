@@ -62,6 +62,7 @@ mod ports;
 mod prerequisites;
 mod recovery;
 mod shares;
+mod shortages;
 mod store;
 mod tasks;
 mod term;

@@ -1,4 +1,4 @@
-//! When a job asks the master why its tasks wait. It asks seldom, since each answer makes the master
+//! When a job or a service asks the master why its tasks wait. It asks seldom, since each answer makes the master
 //! look at every agent.
 
 use std::time::Duration;
@@ -10,7 +10,7 @@ const FIRST_GAP: Duration = Duration::from_secs(1);
 pub(crate) const LONGEST_GAP: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-pub(crate) struct ExplainTimer {
+pub struct ExplainTimer {
     next_at: Time,
     longest_gap: Duration,
     gap: Duration,
@@ -18,7 +18,7 @@ pub(crate) struct ExplainTimer {
 }
 
 impl ExplainTimer {
-    pub(crate) fn new(now: Time) -> Self {
+    pub fn new(now: Time) -> Self {
         Self {
             next_at: now + FIRST_GAP,
             longest_gap: LONGEST_GAP,
@@ -28,7 +28,7 @@ impl ExplainTimer {
     }
 
     /// When to ask next, if tasks are still waiting then.
-    pub(crate) fn next_at(&self) -> Time {
+    pub fn next_at(&self) -> Time {
         self.next_at
     }
 
@@ -36,7 +36,7 @@ impl ExplainTimer {
         self.longest_gap = gap;
     }
 
-    pub(crate) fn note_asked(&mut self, now: Time) {
+    pub fn note_asked(&mut self, now: Time) {
         self.has_asked = true;
         self.wait((self.gap * 2).min(self.longest_gap), now);
     }

@@ -8,13 +8,18 @@ mod batch;
 #[doc(hidden)]
 pub mod detached;
 mod excluded_agents;
-mod explain_timer;
+#[doc(hidden)]
+pub mod explain_timer;
+#[doc(hidden)]
+pub mod held_calls;
 mod indices;
 mod output;
 mod retries;
 mod run;
 #[doc(hidden)]
 pub mod saved;
+#[doc(hidden)]
+pub mod schedule;
 #[doc(hidden)]
 pub mod scheduler;
 mod template;

@@ -95,10 +95,13 @@ impl AgentSpec {
     pub fn facts(&self) -> BTreeMap<AttributeName, String> {
         let speed = self.cpu_speed.to_string();
         let own = [(AttributeName::AGENT, self.name.as_str()), (AttributeName::CPU_SPEED, &speed)];
+        // It comes first, so that an attribute of that name replaces it.
+        let rack = self.attributes.get(AttributeName::RACK).unwrap_or(self.name.as_str());
+        let rack = [(AttributeName::RACK_OR_AGENT, rack)].into_iter();
         let fact = |(name, value): (&str, &str)| Some((name.parse().ok()?, value.into()));
         let lacking = Capabilities::KNOWN.without(self.capabilities).iter();
         let lacking = lacking.map(Capability::lacking_fact);
-        self.attributes.iter().chain(own).filter_map(fact).chain(lacking).collect()
+        rack.chain(self.attributes.iter()).chain(own).filter_map(fact).chain(lacking).collect()
     }
 
     /// Its host as it is written before `:PORT`, which puts an IPv6 address in brackets.

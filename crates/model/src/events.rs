@@ -27,6 +27,10 @@ coded_enum! {
         Volume = (8, "volume"),
         /// Someone ran a command in a task, copied from it, forwarded a port, or wrote to its input.
         Stream = (9, "stream"),
+        /// A service was changed or removed, or an update of one was completed or rolled back.
+        Service = (10, "service"),
+        /// A schedule was added or removed, or one of its times passed without a run.
+        Schedule = (11, "schedule"),
     }
 }
 

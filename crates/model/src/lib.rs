@@ -40,8 +40,12 @@ mod output;
 pub mod past;
 mod placement;
 mod role;
+pub mod schedule;
 pub mod secret;
+pub mod service;
+pub mod service_file;
 mod settings;
+pub mod shortage;
 mod spec;
 mod status;
 mod task;
@@ -67,7 +71,8 @@ pub use mount::{Mount, MountParts, VolumeMount, VolumeMountParts};
 #[doc(hidden)]
 pub use names::check_label;
 pub use names::{
-    AgentName, AttributeName, Attributes, DemandId, Label, RoleName, SecretName, VolumeName,
+    AgentName, AttributeName, Attributes, DemandId, Label, RoleName, ScheduleName, SecretName,
+    ServiceName, VolumeName,
 };
 pub use offer::{Offer, OfferParts, RescindReason};
 pub use output::{OutputChunk, OutputChunkParts, OutputPosition, OutputPositionParts};

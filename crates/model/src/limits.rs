@@ -278,3 +278,24 @@ pub const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Bytes in the command or the path of a health check. It is in the record of each task.
 pub const PROBE_BYTES: usize = 4 << 10;
+
+/// Services in a cluster. Each is a framework. A role may have half of what the other roles leave of this.
+pub const SERVICES: usize = 2000;
+
+/// Copies of one service. Each change of one looks at them all, and they all fit in one message.
+pub const COPIES: u32 = 1000;
+
+/// Ports of one copy, for the same reason.
+pub const COPY_PORTS: u64 = 64;
+
+/// Versions that are kept of a service, besides those that still have copies.
+pub const SERVICE_VERSIONS: usize = 10;
+
+/// Bytes in the command, variables and other text of one version of a service. They are in the master's store.
+pub const SERVICE_BYTES: usize = 32 << 10;
+
+/// Schedules in a cluster. Each is in the master's store with its job. They are shared out as services are.
+pub const SCHEDULES: usize = 2000;
+
+/// Bytes in a schedule's command and variables.
+pub const SCHEDULE_BYTES: usize = 64 << 10;

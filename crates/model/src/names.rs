@@ -68,7 +68,7 @@ name!(
 );
 
 name!(
-    /// Names an attribute of agents. Every agent has `agent`, which is its name, and `cpu-speed`.
+    /// Names an attribute of agents. Every agent has `agent`, which is its name, `cpu-speed` and `rack-or-agent`.
     AttributeName,
     |text| check_word(text, "an attribute's name")
 );
@@ -85,7 +85,22 @@ name!(
     |text| check_word(text, "a volume's name")
 );
 
+name!(
+    /// Names a service. It is unique within its role.
+    ServiceName,
+    |text| check_word(text, "a service's name")
+);
+
+name!(
+    /// Names a schedule. It is unique within its role.
+    ScheduleName,
+    |text| check_word(text, "a schedule's name")
+);
+
 impl AttributeName {
+    #[doc(hidden)]
+    pub const RACK: &str = "rack";
+    pub(crate) const RACK_OR_AGENT: &str = "rack-or-agent";
     pub(crate) const AGENT: &str = "agent";
     pub(crate) const CPU_SPEED: &str = "cpu-speed";
 

@@ -404,7 +404,7 @@ impl TaskSpec {
         self.command_bytes() + lists + probe + OTHER_FIELDS
     }
 
-    fn command_bytes(&self) -> usize {
+    pub(crate) fn command_bytes(&self) -> usize {
         // Each string costs the kernel a pointer and a terminator, however short it is.
         const OVERHEAD: usize = 9;
         self.texts().map(|text| text.len() + OVERHEAD).sum()

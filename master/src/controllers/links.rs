@@ -52,7 +52,7 @@ pub(super) enum LinkEnd {
     Rejected(Invalid),
 }
 
-impl<Id: Copy + Ord + Send + 'static> FrameworkLinks<Id> {
+impl<Id: Clone + Ord + Send + 'static> FrameworkLinks<Id> {
     pub(super) fn new(driver: DriverHandle) -> Self {
         Self {
             driver,
@@ -83,7 +83,7 @@ impl<Id: Copy + Ord + Send + 'static> FrameworkLinks<Id> {
         let subscribe =
             |state: &mut DriverState, now| state.subscribe_framework(subscription, outbox, now);
         let outcome = self.driver.ask(subscribe).await?;
-        let connection = self.connections.entry(id).or_default();
+        let connection = self.connections.entry(id.clone()).or_default();
         let link = match outcome {
             Ok(link) => link,
             Err(error) => {
@@ -96,7 +96,8 @@ impl<Id: Copy + Ord + Send + 'static> FrameworkLinks<Id> {
             }
         };
         connection.link = Some(link);
-        self.incoming.push(events.map(move |events| Delivery { id, link, events }).boxed());
+        self.incoming
+            .push(events.map(move |events| Delivery { id: id.clone(), link, events }).boxed());
         Ok(Ok(()))
     }
 

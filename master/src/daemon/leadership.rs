@@ -15,7 +15,7 @@ use tokio::task::{JoinHandle, JoinSet, block_in_place};
 
 use super::LocalMaster;
 use crate::access::Keyring;
-use crate::controllers::JobController;
+use crate::controllers::{JobController, ServiceController};
 use crate::driver::{Driver, DriverHandle, FairShareCache};
 use crate::election::LeaderStatus;
 use crate::error::Error;
@@ -88,10 +88,18 @@ impl Leadership {
         let (job_controller, jobs) = JobController::new(
             term,
             contents.jobs,
+            contents.schedules,
             store.clone(),
             artifacts.clone(),
             driver.clone(),
+            events.clone(),
         )?;
+        let (service_controller, services) = ServiceController::new(
+            contents.services,
+            store.clone(),
+            driver.clone(),
+            events.clone(),
+        );
 
         let mut workers = JoinSet::new();
         workers.spawn(driver_task.run());
@@ -101,6 +109,7 @@ impl Leadership {
         workers.spawn(events.clone().keep_writing(move || handle.settings()));
         workers.spawn(keyring.clone().keep_stored(store.clone()));
         workers.spawn(job_controller.run());
+        workers.spawn(service_controller.run());
         workers.spawn(jobs.clone().expire_results(artifacts.clone(), driver.clone()));
         let mut store_check = JoinSet::new();
         store_check.spawn(store.clone().watch());
@@ -111,6 +120,7 @@ impl Leadership {
             fair_shares.clone(),
             leader.clone(),
             store.health(),
+            services.directory(),
         ));
         let backend = Backend {
             term,
@@ -118,6 +128,7 @@ impl Leadership {
             driver: driver.clone(),
             fair_shares,
             jobs,
+            services,
             store,
             artifacts,
             archives,

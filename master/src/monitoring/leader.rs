@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures_util::TryStreamExt;
+use offerd_model::shortage::Shortage;
 use offerd_model::views::{AgentState, AgentView, ClusterView, RoleView, StoreState, StoreView};
 use offerd_model::{LendingState, Usage, limits};
 use offerd_resources::{Kind, Resources};
@@ -10,6 +11,7 @@ use tokio::sync::watch;
 use tonic::Status;
 
 use super::metric_set::MetricSet;
+use crate::controllers::Directory;
 use crate::driver::{DriverHandle, FairShareCache};
 use crate::election::LeaderStatus;
 use crate::stores::StoreHealth;
@@ -21,6 +23,7 @@ pub(crate) struct LeaderMetrics {
     fair_shares: FairShareCache,
     status: watch::Receiver<LeaderStatus>,
     store: StoreHealth,
+    services: watch::Receiver<Directory>,
 }
 
 impl LeaderMetrics {
@@ -29,8 +32,9 @@ impl LeaderMetrics {
         fair_shares: FairShareCache,
         status: watch::Receiver<LeaderStatus>,
         store: StoreHealth,
+        services: watch::Receiver<Directory>,
     ) -> Self {
-        Self { driver, fair_shares, status, store }
+        Self { driver, fair_shares, status, store, services }
     }
 
     /// Fails if the term has ended.
@@ -41,6 +45,9 @@ impl LeaderMetrics {
         metrics.add("standbys", "Masters that stand by.", &[], standbys as f64);
         add_store(&mut metrics, &self.store.view());
         add_cluster(&mut metrics, &cluster);
+        let shortages = self.driver.read(|cluster, _| cluster.shortages()).await?;
+        add_demand(&mut metrics, &shortages, &cluster.capacity);
+        add_services(&mut metrics, &self.services.borrow());
 
         let agents = self.driver.pages(|cluster, after, _| cluster.agents(after));
         let sums = agents.try_fold(AgentSums::default(), async |sums, page| {
@@ -115,6 +122,41 @@ fn add_cluster(metrics: &mut MetricSet, cluster: &ClusterView) {
     }
     let used = measured(cluster.used);
     metrics.add_each("used", "What agents measure of their tasks.", &[], &used, &used);
+}
+
+fn add_demand(metrics: &mut MetricSet, shortages: &[Shortage], capacity: &Resources) {
+    let tasks =
+        shortages.iter().map(|shortage| shortage.count as f64).fold(0.0, |sum, count| sum + count);
+    metrics.add(
+        "demand_tasks",
+        "Tasks that wait, and that more machines would let start.",
+        &[],
+        tasks,
+    );
+    let sum = shortages
+        .iter()
+        .fold(Resources::default(), |sum, shortage| sum.saturating_add(&shortage.total()));
+    // With no agents there is no capacity, and an autoscaler must still find these two.
+    let kinds = measured(Usage::default()).overridden_by(capacity).overridden_by(&sum);
+    metrics.add_each("demand", "What those tasks ask for.", &[], &kinds, &sum);
+}
+
+fn add_services(metrics: &mut MetricSet, directory: &Directory) {
+    for (service, _) in directory.values() {
+        let labels = &[("role", service.role.as_str()), ("service", service.name.as_str())];
+        metrics.add(
+            "service_copies",
+            "The copies that a service is to have.",
+            labels,
+            service.copies.into(),
+        );
+        metrics.add(
+            "service_healthy",
+            "Its copies that are healthy.",
+            labels,
+            service.healthy.into(),
+        );
+    }
 }
 
 fn add_agents(metrics: &mut MetricSet, sums: &AgentSums, kinds: &Resources) {

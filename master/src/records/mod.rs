@@ -26,6 +26,8 @@
 //! | `attempts:JOB:N` | The numbers of the attempts in a job's block. | 3, optional |
 //! | `artifact-age`, `artifact-quota` | That setting, as text. | 3, optional |
 //! | `secret:ROLE:NAME`, `volume:ID` | A secret, encrypted, and a volume: see `secrets.rs` and `volumes.rs`. | 3, optional |
+//! | `service:ROLE:NAME:PART` | A service's `head`, a `spec-N` or a `copy-N`: see `services.rs`. | 3, optional |
+//! | `schedule:ROLE:NAME` | A schedule, and how far it has come: see `schedules.rs`. | 3, optional |
 //! | `position` | How far the store has come: see `position.rs`. | 3, optional |
 //!
 //! Every release refuses an unknown key that has a `/`, and keeps but ignores one that has none. So an *optional*
@@ -44,7 +46,9 @@ mod credential;
 pub mod jobs;
 mod past;
 mod position;
+pub(crate) mod schedules;
 pub(crate) mod secrets;
+pub mod services;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -57,6 +61,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use offerd_cluster::{Record, Stored};
+use offerd_jobs::schedule::Schedule;
 use offerd_model::{JobId, SettingKey, Settings, Term, Time};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -67,6 +72,7 @@ use self::jobs::{JobDecoder, StoredJob};
 use self::past::{PastUseRecord, SharesRecord};
 pub(crate) use self::position::POSITION;
 pub use self::position::Position;
+use self::services::{ServiceDecoder, ServiceKey};
 use self::values::{AgentRecord, DrainRecord, FrameworkRecord, RoleRecord, StopRecord};
 use crate::error::Error;
 use crate::tls::Authority;
@@ -113,6 +119,8 @@ pub struct Contents {
     pub term: Term,
     pub cluster: Stored,
     pub jobs: BTreeMap<JobId, StoredJob>,
+    pub services: BTreeMap<ServiceKey, offerd_services::Saved>,
+    pub(crate) schedules: BTreeMap<schedules::ScheduleKey, Schedule>,
     pub(crate) artifacts: StoredArtifacts,
     pub(crate) format: u32,
     pub(crate) authority: Authority,
@@ -130,6 +138,8 @@ impl Contents {
             term: Term(0),
             cluster: Stored::default(),
             jobs: BTreeMap::new(),
+            services: BTreeMap::new(),
+            schedules: BTreeMap::new(),
             artifacts: StoredArtifacts::default(),
             format: FORMAT,
             authority: Authority::generate()?,
@@ -148,6 +158,8 @@ impl Contents {
             term: Term(get(entries, "term")?),
             cluster: Stored::default(),
             jobs: BTreeMap::new(),
+            services: BTreeMap::new(),
+            schedules: BTreeMap::new(),
             artifacts: StoredArtifacts::default(),
             format,
             authority,
@@ -160,7 +172,7 @@ impl Contents {
         contents.cluster.whole_since = Term(whole_since.transpose()?.unwrap_or(u64::MAX));
         // A cluster that has been revoking at once goes on doing so, until its operator chooses otherwise.
         contents.cluster.policy.settings.max_wait = Duration::ZERO;
-        let mut jobs = JobDecoder::default();
+        let (mut jobs, mut services) = (JobDecoder::default(), ServiceDecoder::default());
         // An optional record can add to one of the others.
         let (named, optional): (Vec<_>, Vec<_>) =
             entries.iter().partition(|(key, _)| key.contains('/'));
@@ -169,12 +181,14 @@ impl Contents {
                 Some((kind, name)) => contents.decode_named(kind, name, value, &mut jobs),
                 None => contents
                     .decode_optional(key, value)
-                    .and_then(|()| jobs.decode_attempts(key, value)),
+                    .and_then(|()| jobs.decode_attempts(key, value))
+                    .and_then(|()| services.decode(key, value)),
             };
             decoded.map_err(|error| Unreadable::Damaged(format!("{key}: {error}")))?;
         }
         contents.orphans = jobs.take_orphans();
         contents.jobs = jobs.finish().map_err(Unreadable::Damaged)?;
+        contents.services = services.finish().map_err(Unreadable::Damaged)?;
         Ok(contents)
     }
 
@@ -207,6 +221,7 @@ impl Contents {
         }
         artifacts::decode(key, value, &mut self.artifacts)?;
         secrets::decode(key, value, &mut self.secrets)?;
+        schedules::decode(key, value, &mut self.schedules)?;
         volumes::decode(key, value, volumes)?;
         additions::decode(key, value, policy)?;
         past::decode(key, value, past)

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use futures_util::stream::{self, StreamExt};
 use offerd_cluster::Cluster;
 use offerd_files::Tier;
-use offerd_files::results::Patterns;
 use offerd_model::Invalid;
 use offerd_model::events::EventKind;
 use offerd_model::history::Grouping;
@@ -16,27 +15,25 @@ use tokio::task::spawn_blocking;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Backend;
+use super::admission::Admission;
 use super::audit::Audit;
 use super::history_queries::HistoryQueries;
 use super::replies::{Replies, Reply, reply, to_completion};
 use super::uploads::Uploads;
 use crate::access::{Caller, caller};
-use crate::controllers::{JobRequest, Jobs, read_list};
+use crate::controllers::{JobRequest, Jobs};
 use crate::driver::{DriverHandle, DriverState};
 use crate::error::status::{internal, invalid};
 use crate::history::{ArchiveKind, Archives, Retention, event, next_piece};
-use crate::secrets::Vault;
-use crate::stores::ArtifactStore;
 
 #[derive(Debug)]
 pub(super) struct JobApi {
     jobs: Jobs,
     uploads: Uploads,
-    artifacts: Arc<ArtifactStore>,
+    admission: Admission,
     history: HistoryQueries,
     archives: Archives,
     driver: DriverHandle,
-    vault: Arc<Vault>,
     audit: Audit,
 }
 
@@ -68,49 +65,16 @@ impl JobApi {
         Self {
             jobs: backend.jobs.clone(),
             uploads: Uploads::new(backend, Tier::Small),
-            artifacts: backend.artifacts.clone(),
+            admission: Admission::new(backend),
             history: HistoryQueries::new(backend.driver.clone(), &backend.archives, backend.term),
             archives: backend.archives.clone(),
             driver: backend.driver.clone(),
-            vault: backend.vault.clone(),
             audit: Audit::new(backend),
         }
     }
 
     fn job_of(&self, request: &Request<v1::JobRequest>) -> Result<JobView, Status> {
         find_job(&self.jobs, &request.get_ref().job_id, &caller(request))
-    }
-
-    /// Decodes a job, and checks that the caller may run it and that its secrets and volumes exist.
-    async fn admit(&self, job: v1::JobSpec, by: &Caller) -> Result<JobSpec, Status> {
-        let mut job = JobSpec::try_from(job).map_err(invalid)?;
-        by.admit_role(&mut job.role)?;
-        by.admit_task(&mut job.task)?;
-        job.task.validate().and_then(|()| job.task.check_with(&job.shape)).map_err(invalid)?;
-        Patterns::new(&job.task.keep.outputs).map_err(invalid)?;
-        self.check_dependencies(&job, by)?;
-        let (role, volumes) = (job.role.clone().unwrap_or_default(), job.task.volumes.clone());
-        if let Some(why) = self.vault.gather(&role, &job.task.secrets, None).problem {
-            return Err(Status::failed_precondition(why));
-        }
-        if !volumes.is_empty() {
-            self.driver.request(move |cluster, _| cluster.check_volumes(&role, &volumes)).await?;
-        }
-        Ok(job)
-    }
-
-    fn check_dependencies(&self, job: &JobSpec, by: &Caller) -> Result<(), Status> {
-        for (id, _) in job.dependencies().take(offerd_model::limits::DEPENDENCIES) {
-            let other = self.jobs.view(id)?;
-            by.check_role(&other.role, format_args!("job {id}"))?;
-            if other.keep.outputs.is_empty() && job.task.inputs.iter().any(|input| input.job == id)
-            {
-                return Err(Status::failed_precondition(format!(
-                    "job {id} keeps no outputs, so it has none to give: submit it with --output, or use --after"
-                )));
-            }
-        }
-        Ok(())
     }
 
     /// Adds what only the cluster knows of jobs.
@@ -152,20 +116,9 @@ impl JobService for JobApi {
 
     async fn submit_job(&self, request: Request<v1::JobSpec>) -> Reply<v1::Job> {
         let by = caller(&request);
-        let mut job = self.admit(request.into_inner(), &by).await?;
-        job.submitted_by = Some(by.name().into());
+        let mut job = JobSpec::try_from(request.into_inner()).map_err(invalid)?;
+        let items = self.admission.detached_job(&mut job, &by).await?;
         let (demand, role) = (job.demand(), by.quota_role(&job.role.clone().unwrap_or_default()));
-        if job.task.has_input || job.task.terminal.is_some() {
-            return Err(Status::invalid_argument(
-                "a detached job has no client, so it can have no input or terminal",
-            ));
-        }
-        let mut items = None;
-        if let Some(list) = &job.items {
-            let _turn = by.take_turn().await;
-            items = Some(read_list(&self.artifacts, list).await?);
-        }
-        job.item_bytes = items.as_ref().map_or(0, |items| items.size());
         job.quota_role = (!job.task.keep.is_empty()).then(|| role.clone());
         let mut job = self.jobs.request(JobRequest::Submit(Box::new(job), items, role)).await?;
         // The job has been taken, so the call succeeds even if the term ends now.
@@ -177,7 +130,7 @@ impl JobService for JobApi {
 
     async fn check_job(&self, request: Request<v1::JobSpec>) -> Reply<v1::CheckJobResponse> {
         let by = caller(&request);
-        self.admit(request.into_inner(), &by).await?;
+        self.admission.job(&mut request.into_inner().try_into().map_err(invalid)?, &by).await?;
         reply(v1::CheckJobResponse {})
     }
 

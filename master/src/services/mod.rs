@@ -5,6 +5,7 @@
 //! several services share.
 
 mod access;
+mod admission;
 mod agent;
 mod artifact;
 mod audit;
@@ -17,8 +18,11 @@ mod leader;
 mod operator;
 mod peer_stream;
 mod replies;
+mod schedule;
 mod secret;
 mod server;
+mod service;
+mod service_watch;
 mod stream;
 mod switchboard;
 mod task_results;
@@ -32,7 +36,7 @@ use tokio::sync::watch;
 
 pub(crate) use self::server::{serve, serve_refusals};
 use crate::access::Keyring;
-use crate::controllers::Jobs;
+use crate::controllers::{Jobs, Services};
 use crate::driver::{DriverHandle, FairShareCache};
 use crate::election::LeaderStatus;
 use crate::history::{Archives, EventLog};
@@ -47,6 +51,7 @@ pub(crate) struct Backend {
     pub(crate) driver: DriverHandle,
     pub(crate) fair_shares: FairShareCache,
     pub(crate) jobs: Jobs,
+    pub(crate) services: Services,
     pub(crate) store: SharedStore,
     pub(crate) artifacts: Arc<ArtifactStore>,
     pub(crate) archives: Archives,

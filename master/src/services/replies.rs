@@ -25,6 +25,33 @@ pub(super) fn own_role(text: &str, by: &Caller) -> Result<RoleName, Status> {
     Ok(role.unwrap_or_default())
 }
 
+/// The role of the service or the schedule that a request names. `roles` are those that have one of that name, and
+/// `command` is the one that lists them. The request need not name the role if the caller covers only one.
+pub(super) fn role_of_named(
+    (noun, command): (&str, &str),
+    name: &str,
+    role: &str,
+    mut roles: Vec<RoleName>,
+    by: &Caller,
+) -> Result<RoleName, Status> {
+    let stated = (!role.is_empty()).then(|| own_role(role, by)).transpose()?;
+    roles.retain(|role| {
+        by.reach().covers(role) && stated.as_ref().is_none_or(|stated| stated == role)
+    });
+    match &roles[..] {
+        [only] => Ok(only.clone()),
+        [] => {
+            let place = stated.map(|role| format!(" in role {role}")).unwrap_or_default();
+            Err(Status::not_found(format!(
+                "there is no {noun} {name}{place}: `offerd {command} list` shows those there are"
+            )))
+        }
+        [one, other, ..] => Err(Status::failed_precondition(format!(
+            "the roles {one} and {other} each have a {noun} {name}: choose one with --role"
+        ))),
+    }
+}
+
 pub(super) fn reply<T>(value: impl Into<T>) -> Reply<T> {
     Ok(Response::new(value.into()))
 }

@@ -12,7 +12,9 @@ use offerd_proto::v1::framework_service_server::{self, FrameworkServiceServer};
 use offerd_proto::v1::job_service_server::{self, JobServiceServer};
 use offerd_proto::v1::leader_service_server::{self, LeaderServiceServer};
 use offerd_proto::v1::operator_service_server::{self, OperatorServiceServer};
+use offerd_proto::v1::schedule_service_server::{self, ScheduleServiceServer};
 use offerd_proto::v1::secret_service_server::{self, SecretServiceServer};
+use offerd_proto::v1::service_service_server::{self, ServiceServiceServer};
 use offerd_proto::v1::stream_service_server::{self, StreamServiceServer};
 use offerd_proto::v1::volume_service_server::{self, VolumeServiceServer};
 use offerd_proto::{DESCRIPTORS, transport};
@@ -32,7 +34,9 @@ use super::framework::FrameworkApi;
 use super::job::JobApi;
 use super::leader::LeaderApi;
 use super::operator::OperatorApi;
+use super::schedule::ScheduleApi;
 use super::secret::SecretApi;
+use super::service::ServiceApi;
 use super::stream::StreamApi;
 use super::volume::VolumeApi;
 use crate::access::Guard;
@@ -61,7 +65,9 @@ pub(crate) async fn serve(
         job_service_server::SERVICE_NAME,
         leader_service_server::SERVICE_NAME,
         operator_service_server::SERVICE_NAME,
+        schedule_service_server::SERVICE_NAME,
         secret_service_server::SERVICE_NAME,
+        service_service_server::SERVICE_NAME,
         stream_service_server::SERVICE_NAME,
         volume_service_server::SERVICE_NAME,
     ] {
@@ -91,6 +97,8 @@ pub(crate) async fn serve(
         .add_service(JobServiceServer::new(JobApi::new(&backend)))
         .add_service(OperatorServiceServer::new(OperatorApi::new(&backend, changes.clone())))
         .add_service(SecretServiceServer::new(SecretApi::new(&backend)))
+        .add_service(ScheduleServiceServer::new(ScheduleApi::new(&backend)))
+        .add_service(ServiceServiceServer::new(ServiceApi::new(&backend)))
         .add_service(StreamServiceServer::new(StreamApi::new(&backend)))
         .add_service(VolumeServiceServer::new(VolumeApi::new(&backend, changes)))
         .add_service(health)

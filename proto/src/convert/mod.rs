@@ -24,7 +24,10 @@ mod operator;
 mod past;
 mod placement;
 mod policy;
+mod schedule;
 mod secret;
+mod service;
+mod shortage;
 mod task_spec;
 #[cfg(test)]
 mod tests;
@@ -42,6 +45,8 @@ pub use agent::{encode_registration, encode_report};
 pub use framework::{EventDecoder, encode_event};
 pub use job::decode_job;
 pub use policy::{policies, put_policies};
+pub use schedule::decode_schedule;
+pub use service::decode_service;
 
 use crate::v1;
 

@@ -17,12 +17,14 @@ const ALLOWED: [(&str, &str); 6] = [
         "OTR",
         "GetCluster ListRoles ListFairShares Explain ExplainPast ListAgents GetAgent ListFrameworks ListOffers \
              ListTasks GetTask ReadOutput ListUsage ListEvents ListSettings GetJob ListJobs ListAccounts \
-             ListSecrets ListVolumes WatchJob GetStorage ListOutputs FetchOutputs",
+             ListSecrets ListVolumes WatchJob GetStorage ListOutputs FetchOutputs ListShortages \
+             ListSchedules GetService ListServices WatchService WatchEndpoints",
     ),
     (
         "OT",
         "Subscribe SubmitJob KillJob RetryJob UploadFiles KillTask RevokeTask TeardownFramework RescindOffer \
-             CheckJob SetSecret RemoveSecret CreateVolume RemoveVolume UploadLargeFiles DeleteOutputs Open",
+             CheckJob SetSecret RemoveSecret CreateVolume RemoveVolume UploadLargeFiles DeleteOutputs Open \
+             AddSchedule RemoveSchedule ApplyService ScaleService RollBackService RestartService RemoveService",
     ),
     (
         "O",

@@ -136,6 +136,12 @@ impl Allocator {
         explain::is_ruled_out(&self.books, key)
     }
 
+    /// Each of `demands` that more machines would help, with how many of its tasks its role's limits would let run.
+    pub fn shortages(&self, demands: impl Iterator<Item = DemandKey>) -> Vec<(DemandKey, u64)> {
+        let (books, Policies { offers, revocation, .. }) = (&self.books, &self.policies);
+        explain::shortages(books, demands, |key| explain::wait_of(books, offers, revocation, key))
+    }
+
     /// Why a demand waits. It takes a pass over the agents. Call it right after [`Allocator::allocate`].
     pub fn diagnose(&self, key: DemandKey, now: Time) -> Diagnosis {
         let Policies { offers, revocation, fairness, .. } = &self.policies;

@@ -9,20 +9,17 @@ use std::time::Duration;
 
 use anyhow::Result;
 use offerd_client::{
-    Client, IndexSet, Invalid, JobView, OutputPosition, TaskFilter, TaskId, TaskState, TaskUpdate,
-    TaskView, Time,
+    Client, IndexSet, Invalid, JobView, TaskFilter, TaskId, TaskState, TaskUpdate, TaskView, Time,
 };
-use offerd_jobs::{Lines, Mode, Notice, Outputs};
-use offerd_model::TaskUpdateParts;
+use offerd_jobs::{Mode, Notice, Outputs};
 use tokio::sync::mpsc;
 
 use super::job_coverage::Coverage;
 use super::job_watch::Watcher;
 use super::retry_while_unavailable;
-use crate::render::{dropped_output, remark, show_output};
+use super::task_output::{Reader, print_while, update_of};
+use crate::render::remark;
 
-/// How many pieces of output can be queued for printing.
-pub(super) const NOTICES: usize = 64;
 /// Each query of the history overlaps the one before by this much, since agents' clocks differ.
 const OVERLAP: Duration = Duration::from_secs(30);
 /// How often, and how far apart, to look again after the job has ended, for what agents that are away may have.
@@ -61,37 +58,11 @@ pub(super) async fn print(
         false if follow && index.is_none() && job.count > 1 => Mode::WholeLines,
         false => Mode::AsItComes,
     };
-    let (notices, mut heard) = mpsc::channel(NOTICES);
-    // A slow reader of the output can block this.
-    let mut printing = tokio::task::spawn_blocking(move || {
-        std::iter::from_fn(|| heard.blocking_recv()).try_for_each(show)
-    });
-    let printer = Printer::new(client, &job, index, mode, notices);
-    let is_whole = tokio::select! {
-        biased;
-        is_whole = async { if follow { Ok(printer.follow().await?.1) } else { printer.once().await } } => is_whole,
-        printed = &mut printing => return Ok(printed?.map(|()| ExitCode::FAILURE)?),
+    let print = async |notices| {
+        let printer = Printer::new(client, &job, index, mode, notices);
+        if follow { Ok(printer.follow().await?.1) } else { printer.once().await }
     };
-    printing.await??;
-    Ok(if is_whole? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn show(notice: Notice) -> std::io::Result<()> {
-    match notice {
-        Notice::Output { stdout, stderr } => return show_output(&stdout, &stderr),
-        Notice::OutputDropped(task, bytes) => {
-            remark!("offerd: {}", dropped_output(&format!("task {}", task.index), bytes))
-        }
-        Notice::OutputLost(task, why) => {
-            let agent = crate::render::listed(&task.agent);
-            remark!(
-                "offerd: some output of task {} on agent {agent} is missing: {why}",
-                task.index
-            );
-        }
-        _ => {}
-    }
-    Ok(())
+    Ok(if print_while(print).await? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 /// Passes on the output of each attempt of one job, once.
@@ -101,8 +72,8 @@ pub(super) struct Printer<'a> {
     index: Option<u64>,
     mode: Mode,
     notices: mpsc::Sender<Notice>,
-    /// The attempts that are read in order, and whose output has not all been passed on.
-    backlog: BTreeMap<(u64, TaskId), Reader>,
+    /// The attempts that are read in order, and whose output has not all been passed on. Each has why its last read failed.
+    backlog: BTreeMap<(u64, TaskId), (Reader, Option<offerd_client::Error>)>,
     live: Outputs,
     /// The attempts that are in the backlog or have been, and those whose end `live` has been told of.
     taken: BTreeSet<TaskId>,
@@ -237,19 +208,16 @@ impl<'a> Printer<'a> {
     }
 
     fn add_to_backlog(&mut self, task: TaskView) {
-        let (task, position) = (update_of(&task), OutputPosition::default());
+        let task = update_of(&task);
         self.taken.insert(task.id);
-        self.backlog.insert(
-            (task.index, task.id),
-            Reader { lines: Lines::new(self.mode, task.index), task, position, error: None },
-        );
+        self.backlog.insert((task.index, task.id), (Reader::new(task, self.mode), None));
     }
 
     async fn read_backlog(&mut self) {
-        for (key, mut reader) in std::mem::take(&mut self.backlog) {
+        for (key, (mut reader, _)) in std::mem::take(&mut self.backlog) {
             match reader.read(self.client, &self.notices).await {
                 Ok(has_loss) => self.has_losses |= has_loss,
-                Err(error) => _ = self.backlog.insert(key, Reader { error: Some(error), ..reader }),
+                Err(error) => _ = self.backlog.insert(key, (reader, Some(error))),
             }
         }
     }
@@ -257,75 +225,15 @@ impl<'a> Printer<'a> {
     /// Warns of what is missing, and returns whether nothing is.
     async fn finish(self) -> bool {
         let incomplete = self.live.drain().await;
-        if let Some(Reader { task, error: Some(error), .. }) = self.backlog.values().next() {
+        if let Some(((index, id), (_, Some(error)))) = self.backlog.first_key_value() {
             let count = self.backlog.len();
             remark!(
-                "offerd: the output of {count} attempts is missing, as of task {} ({}): {error}",
-                task.index,
-                task.id
+                "offerd: the output of {count} attempts is missing, as of task {index} ({id}): {error}"
             );
         }
         self.coverage.report(&self.job, self.index)
             && self.backlog.is_empty()
             && !self.has_losses
             && incomplete == 0
-    }
-}
-
-fn update_of(TaskView { record, status, .. }: &TaskView) -> TaskUpdate {
-    let update = TaskUpdateParts {
-        id: record.id,
-        launch: record.launch,
-        name: String::new(),
-        index: record.index,
-        demand: record.demand.clone(),
-        agent: Some(record.agent.clone()),
-        host: String::new(),
-        draining: false,
-        ports: Vec::new(),
-        class: record.class,
-        allocated: Default::default(),
-        status: status.clone(),
-        paused: record.pauses.is_paused(),
-    };
-    update.into()
-}
-
-struct Reader {
-    task: TaskUpdate,
-    position: OutputPosition,
-    lines: Lines,
-    /// Why the last read failed.
-    error: Option<offerd_client::Error>,
-}
-
-impl Reader {
-    /// Passes on all that the attempt has printed. Returns whether its agent could not store some, or has removed it.
-    async fn read(
-        &mut self,
-        client: &Client,
-        notices: &mpsc::Sender<Notice>,
-    ) -> Result<bool, offerd_client::Error> {
-        let (task, show) = (&self.task, async |[stdout, stderr]: [Vec<u8>; 2]| {
-            _ = notices.send(Notice::Output { stdout, stderr }).await
-        });
-        // Nobody has counted the output of a task that was lost.
-        let is_counted = task.status.state.is_terminal() && task.status.state != TaskState::Lost;
-        let mut is_caught_up = is_counted && task.status.output_bytes == 0;
-        while !is_caught_up {
-            let chunk = client
-                .read_output(task.id, task.agent.as_ref(), self.position, Duration::ZERO)
-                .await?;
-            if chunk.skipped > 0 {
-                _ = notices.send(Notice::OutputDropped(task.clone().into(), chunk.skipped)).await;
-            }
-            (self.position, is_caught_up) = (chunk.next, chunk.caught_up);
-            show(self.lines.add([chunk.stdout, chunk.stderr])).await;
-        }
-        show(self.lines.finish()).await;
-        let Some(why) = task.status.missing_output(self.position) else { return Ok(false) };
-        let why = offerd_client::Error::new(offerd_client::ErrorKind::NotFound, why);
-        _ = notices.send(Notice::OutputLost(task.clone().into(), why)).await;
-        Ok(true)
     }
 }

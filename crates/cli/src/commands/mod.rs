@@ -8,7 +8,9 @@ mod agent_start;
 mod backup;
 pub(crate) mod bench;
 pub(crate) mod config;
+pub(crate) mod cron;
 pub(crate) mod dashboard;
+pub(crate) mod demand;
 pub(crate) mod demo;
 pub(crate) mod dev;
 mod etcd_flags;
@@ -39,10 +41,12 @@ mod run_submit;
 mod run_sweep;
 pub(crate) mod sbatch;
 pub(crate) mod secret;
+pub(crate) mod service;
 pub(crate) mod sim;
 mod sim_openb;
 pub(crate) mod status;
 pub(crate) mod task;
+mod task_output;
 mod task_reach;
 pub(crate) mod top;
 pub(crate) mod usage;
@@ -80,7 +84,7 @@ fn since(text: &str) -> Result<Time, Invalid> {
 /// Repeats a call for as long as no master is available. Use it only after a first call has
 /// succeeded, so that a wrong address is still an error.
 async fn retry_while_unavailable<T>(
-    call: impl AsyncFn() -> Result<T, offerd_client::Error>,
+    mut call: impl AsyncFnMut() -> Result<T, offerd_client::Error>,
 ) -> Result<T, offerd_client::Error> {
     let mut has_said = false;
     loop {

@@ -14,8 +14,8 @@ use offerd_model::limits::TEXT_FILE_BYTES;
 use tokio::sync::{mpsc, watch};
 
 use super::job_end::conclude;
-use super::job_logs::NOTICES;
 use super::run_display::Display;
+use super::task_output::NOTICES;
 use super::{amount_of, run_files, run_steps, run_submit, run_sweep};
 use crate::input::{in_file, read_text};
 use crate::keyboard;
@@ -169,6 +169,10 @@ impl Shape {
 }
 
 impl Args {
+    pub(super) fn name_unless_named(&mut self, name: &str) {
+        self.name.get_or_insert_with(|| name.into());
+    }
+
     /// The `--` may be left out, so in `--spread rack -- COMMAND` the command would be `rack`.
     fn check_dashes(&self) -> Result<(), Invalid> {
         let in_command = self.command.iter().filter(|word| *word == "--").count();
@@ -256,7 +260,8 @@ pub(super) fn set_user(task: &mut TaskSpec, user: Option<String>) {
     task.user = user.or_else(|| Some(User::from_uid(geteuid()).ok()??.name));
 }
 
-pub(crate) async fn execute(mut args: Args, target: &Target) -> Result<ExitCode> {
+/// The job that the flags describe, with what must be sent along, and a connection to the cluster.
+pub(super) async fn prepare(mut args: Args, target: &Target) -> Result<(Job, Attachments, Client)> {
     args.check_dashes()?;
     let (files, steps, detach) =
         (std::mem::take(&mut args.files), std::mem::take(&mut args.steps), args.detach);
@@ -273,6 +278,12 @@ pub(crate) async fn execute(mut args: Args, target: &Target) -> Result<ExitCode>
     (attachments.files, attachments.items) = (files.pack(target).await?, items);
     let client = target.connect().await?;
     steps.link(&mut job, &client).await?;
+    Ok((job, attachments, client))
+}
+
+pub(crate) async fn execute(args: Args, target: &Target) -> Result<ExitCode> {
+    let (detach, keyboard) = (args.detach, args.keyboard);
+    let (job, attachments, client) = prepare(args, target).await?;
     if !detach && !job.must_be_detached() {
         return run_here(job, attachments, keyboard, &client).await;
     }

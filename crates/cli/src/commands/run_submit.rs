@@ -8,8 +8,9 @@ use offerd_client::{Client, ErrorKind, JobId, JobView, Wait};
 use offerd_jobs::{Attachments, Job, Notice};
 use tokio::sync::mpsc;
 
-use super::job_logs::{NOTICES, Printer};
+use super::job_logs::Printer;
 use super::run_display::Display;
+use super::task_output::NOTICES;
 use super::{job_end, retry_while_unavailable};
 use crate::render::remark;
 use crate::signals::StopSignals;
@@ -20,11 +21,8 @@ const EXPLAIN_WITHIN: Duration = Duration::from_secs(5);
 /// When to say why a job that is being followed still waits.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(1);
 
-pub(super) async fn submit(
-    mut job: Job,
-    attachments: Attachments,
-    client: &Client,
-) -> Result<JobView> {
+/// Sends a job's files and its list, and has the job name them.
+pub(super) async fn upload(job: &mut Job, attachments: Attachments, client: &Client) -> Result<()> {
     job.task.validate()?;
     if let Some(files) = attachments.files {
         client.upload_for(&files, None, job.role.as_ref()).await?;
@@ -35,6 +33,15 @@ pub(super) async fn submit(
         client.upload_for(&list, None, job.role.as_ref()).await?;
         job.items = Some(list.id().clone());
     }
+    Ok(())
+}
+
+pub(super) async fn submit(
+    mut job: Job,
+    attachments: Attachments,
+    client: &Client,
+) -> Result<JobView> {
+    upload(&mut job, attachments, client).await?;
     client.submit_job(&job).await.map_err(|error| match error.kind() {
         ErrorKind::Unavailable => {
             anyhow!("{error}. `offerd job list` shows whether the job was taken")

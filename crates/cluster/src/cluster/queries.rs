@@ -9,6 +9,7 @@ use offerd_model::history::Entry;
 use offerd_model::job::JobView;
 use offerd_model::outcome::{Forecast, RoleDiff};
 use offerd_model::past::PastExplanation;
+use offerd_model::shortage::Shortage;
 use offerd_model::usage_views::UsageView;
 use offerd_model::views::{
     AgentView, ClusterView, FrameworkView, RoleView, SettingView, TaskFilter, TaskView,
@@ -82,14 +83,15 @@ impl Cluster {
     pub fn would_rule_out(&mut self, demand: &Demand, now: Time) -> bool {
         let framework = self.allocator.add_framework();
         let mut stated = needs::with_constraints(demand);
-        match self
-            .volume_rules()
-            .agent_for(&demand.role.clone().unwrap_or_default(), &demand.volumes)
-        {
+        // Whoever writes a volume now will end, so only where it is counts.
+        let mut volumes = demand.volumes.clone();
+        for volume in &mut volumes {
+            volume.read_only = true;
+        }
+        match self.volume_rules().agent_for(&demand.role.clone().unwrap_or_default(), &volumes) {
             Ok(agent) => {
                 stated.placement.constraints.extend(agent.as_ref().map(Constraint::on_agent))
             }
-            Err(why) if why.is_passing() => {}
             Err(_) => stated.placement.constraints.push(Constraint::unmeetable()),
         }
         let key = self.allocator.add_demand(framework, &stated, demand.count, now);
@@ -97,6 +99,11 @@ impl Cluster {
         self.allocator.withdraw_demand(key, now);
         self.allocator.remove_framework(framework);
         is_ruled_out
+    }
+
+    /// The tasks that wait and that more machines would let start, by role.
+    pub fn shortages(&self) -> Vec<Shortage> {
+        crate::shortages::list(&self.demands, &self.allocator)
     }
 
     /// One agent.

@@ -41,6 +41,11 @@ impl Demands {
         self.key_of(framework, id).map(|key| &self[key])
     }
 
+    /// In no order.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Demand> {
+        self.all.values()
+    }
+
     /// A framework's demands, by name.
     pub(crate) fn of_framework(&self, framework: FrameworkId) -> impl Iterator<Item = &Demand> {
         self.by_framework.get(&framework).into_iter().flatten().map(|(_, &key)| &self[key])

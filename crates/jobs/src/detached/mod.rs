@@ -1,8 +1,7 @@
 //! A job that outlives the master that runs it.
 //!
 //! It is an ordinary framework, with the client library's ledger and the scheduler of `offerd run`.
-//! Two rules make each index run once across a crash. A launch is stored before it is sent, so the job can
-//! reconcile it under the next master. An end is stored before it is acknowledged, so the agent still has it.
+//! The two rules of [`HeldCalls`] make each index run once across a crash.
 //!
 //! It does no I/O and reads no clock.
 
@@ -11,32 +10,25 @@ mod refusal;
 mod saving;
 mod session;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use offerd_client::{
     Event, FrameworkId, Invalid, JobId, JobState, JobView, Ledger, Reason, Status, Subscription,
     TaskState, TaskUpdate, Time,
 };
+use offerd_model::ClockOffset;
 use offerd_model::framework::{self, Call};
 use offerd_model::job::{JobChanges, JobViewParts};
-use offerd_model::{ClockOffset, limits};
 
 use self::refusal::Refusal;
 use self::session::Recording;
 use crate::Job;
 use crate::explain_timer::LONGEST_GAP;
+use crate::held_calls::{HeldCalls, LINGER, UNSTORED_FILTER};
 use crate::saved::BLOCK;
 use crate::scheduler::{Scheduler, Session};
 
-/// The job acknowledges an end only after this long, so the agent keeps the task's result meanwhile.
-/// If the master crashes before the history is on every master, the next one reads the result from the
-/// agent. Otherwise nobody would know where the task's output is.
-const LINGER: Duration = Duration::from_secs(3);
-/// If more ends than this are waiting, the oldest are acknowledged at once.
-const LINGERING_ENDS: usize = limits::UNACKNOWLEDGED / 2;
-/// How long offers are declined for while the job's last launches cannot be stored.
-const UNSTORED_FILTER: Duration = Duration::from_secs(1);
 const FAILED_RUNS_SHOWN: usize = 50;
 
 #[derive(Debug)]
@@ -55,10 +47,7 @@ pub struct Detached {
     is_spec_changed: bool,
     /// Whether the last write failed.
     pub is_failing: bool,
-    /// Accepts and acknowledgements that wait for the store.
-    held: Vec<Call>,
-    /// Acknowledgements of stored ends, each with the time at which to send it.
-    lingering: VecDeque<(Time, Call)>,
+    held: HeldCalls,
     teardown_at: Option<Time>,
     refusal: Option<Refusal>,
     waits_for: BTreeSet<JobId>,
@@ -92,8 +81,7 @@ impl Detached {
             is_changed: true,
             is_spec_changed: false,
             is_failing: false,
-            held: Vec::new(),
-            lingering: VecDeque::new(),
+            held: HeldCalls::default(),
             teardown_at: None,
             refusal: None,
         };
@@ -148,9 +136,7 @@ impl Detached {
                 self.is_changed = true;
             }
             self.subscription.confirm(framework, incarnation);
-            // These calls were meant for the previous stream. Nothing is lost by dropping them: the
-            // ledger reconciles the launches, and the master sends the ends again.
-            self.held.clear();
+            self.held.note_new_stream();
             self.session.ledger.calls.clear();
         }
         self.session.ledger.hear(event);
@@ -252,7 +238,7 @@ impl Detached {
     pub fn next_deadline(&self) -> Option<Time> {
         let own = self.scheduler.next_deadline().filter(|_| self.ended_at.is_none());
         let teardown = self.teardown_at.filter(|_| !self.is_unstored());
-        [own, self.lingering.front().map(|&(at, _)| at), teardown].into_iter().flatten().min()
+        [own, self.held.next_deadline(), teardown].into_iter().flatten().min()
     }
 
     pub fn is_unstored(&self) -> bool {
@@ -263,11 +249,8 @@ impl Detached {
     /// can go with the next write.
     pub fn is_urgent(&self) -> bool {
         self.is_changed
-            || self
-                .held
-                .iter()
-                .chain(&self.session.ledger.calls)
-                .any(|call| matches!(call, Call::Accept(_)))
+            || self.held.has_accept()
+            || self.session.ledger.calls.iter().any(|call| matches!(call, Call::Accept(_)))
     }
 
     pub fn note_stored(&mut self) {
@@ -284,21 +267,8 @@ impl Detached {
 
     /// The calls that may be sent now.
     pub fn take_calls(&mut self, now: Time) -> Vec<Call> {
-        let mut calls = std::mem::take(&mut self.session.ledger.calls);
-        self.held.extend(
-            calls.extract_if(.., |call| matches!(call, Call::Accept(_) | Call::Acknowledge(_))),
-        );
-        if !self.is_unstored() {
-            let ends = self.held.extract_if(.., |call| matches!(call, Call::Acknowledge(_)));
-            self.lingering.extend(ends.map(|call| (now + LINGER, call)));
-            calls.splice(..0, self.held.drain(..));
-        }
-        let due = self
-            .lingering
-            .partition_point(|&(at, _)| at <= now)
-            .max(self.lingering.len().saturating_sub(LINGERING_ENDS));
-        calls.extend(self.lingering.drain(..due).map(|(_, call)| call));
-        calls
+        let calls = std::mem::take(&mut self.session.ledger.calls);
+        self.held.pass(calls, !self.is_unstored(), now)
     }
 
     /// Returns the job's framework once it is due to be torn down. `at_once` skips the delay.
@@ -413,7 +383,7 @@ impl Detached {
             progress.failed = self.scheduler.job.count - progress.succeeded;
             progress.last_failure = Some(failure);
         }
-        self.held.retain(|call| !matches!(call, Call::Accept(_)));
+        self.held.drop_accepts();
         (self.ended_at, self.teardown_at, self.is_changed) = (Some(date), Some(now + LINGER), true);
     }
 }

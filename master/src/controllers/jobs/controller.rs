@@ -1,17 +1,13 @@
-//! The one task that runs all detached jobs.
-//!
-//! It works in rounds. Each takes in all that has come, stores what has changed in one write, and only
-//! then sends the calls that depend on that write. So a launch is stored before it is sent, and an end
-//! before it is acknowledged.
+//! The one task that runs all detached jobs, and fires the schedules.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use futures_util::FutureExt;
 use offerd_files::Items;
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
+use offerd_jobs::schedule::Schedule;
 use offerd_model::job::{JobChanges, JobView};
 use offerd_model::{Invalid, JobId, RoleName, Settings, TaskUpdate, Term, Time};
 use tokio::sync::mpsc;
@@ -21,52 +17,50 @@ use tonic::Status;
 
 use super::lists::ListReader;
 use super::requests::{check_dependency, check_kill, check_retry, no_such_job, refusal};
+use super::schedules::{ScheduleRequest, ScheduleTable};
 use super::table::JobTable;
 use super::writer::JobWriter;
-use super::{JobRequest, Jobs, Reply, StoredViews};
+use super::{JobRequest, Jobs, Request, StoredViews};
+use crate::access::Caller;
+use crate::controllers::inbox::{Inbox, QUEUE};
 use crate::controllers::links::{Delivery, FrameworkLinks, LinkEnd, Received};
 use crate::driver::DriverHandle;
 use crate::error::status::{invalid, unstored};
-use crate::history::{ArchiveKind, Retention};
+use crate::history::{ArchiveKind, EventLog, Retention};
 use crate::records::jobs::StoredJob;
+use crate::records::schedules::ScheduleKey;
 use crate::stores::{ArtifactStore, SharedStore};
 
-/// How many requests can wait. It also bounds the requests and the deliveries of one round.
-const QUEUE: usize = 256;
 const CLEAN_UP_EVERY: Duration = Duration::from_secs(10);
 
 pub(crate) struct JobController {
     term: Term,
     /// How many jobs this term has taken, which numbers the next.
     submitted: u64,
-    requests: mpsc::Receiver<(JobRequest, Reply)>,
+    requests: mpsc::Receiver<Request>,
     table: JobTable,
+    schedules: ScheduleTable,
     writer: JobWriter,
     links: FrameworkLinks<JobId>,
     lists: ListReader,
     views: StoredViews,
     driver: DriverHandle,
     artifacts: Arc<ArtifactStore>,
+    events: Arc<EventLog>,
     clean_up_at: Time,
     /// The removal of unused files, which no round waits for.
     clean_up: JoinSet<()>,
-}
-
-/// The input of one round.
-#[derive(Default)]
-struct Inbox {
-    requests: Vec<(JobRequest, Reply)>,
-    deliveries: Vec<Delivery<JobId>>,
-    list: Option<(JobId, Result<Items, String>)>,
 }
 
 impl JobController {
     pub(crate) fn new(
         term: Term,
         stored: BTreeMap<JobId, StoredJob>,
+        schedules: BTreeMap<ScheduleKey, Schedule>,
         store: SharedStore,
         artifacts: Arc<ArtifactStore>,
         driver: DriverHandle,
+        events: Arc<EventLog>,
     ) -> Result<(Self, Jobs), Invalid> {
         let now = SystemTime::now().into();
         let (mut table, views) = (JobTable::default(), StoredViews::default());
@@ -79,46 +73,47 @@ impl JobController {
             table.insert(id, job);
         }
         let (sender, requests) = mpsc::channel(QUEUE);
+        let schedules = ScheduleTable::new(schedules);
+        let jobs = Jobs { requests: sender, views: views.clone(), schedules: schedules.shared() };
         let controller = Self {
             term,
             submitted: 0,
             requests,
             table,
+            schedules,
+            events,
             writer: JobWriter::new(store, views.clone()),
             links: FrameworkLinks::new(driver.clone()),
             lists: ListReader::new(artifacts.clone()),
-            views: views.clone(),
+            views,
             driver,
             artifacts,
             clean_up: JoinSet::new(),
             clean_up_at: now + CLEAN_UP_EVERY,
         };
-        Ok((controller, Jobs { requests: sender, views }))
+        Ok((controller, jobs))
     }
 
     /// Runs until the driver stops.
     pub(crate) async fn run(mut self) {
-        let mut inbox = Inbox::default();
-        while let Ok(next_round) = self.round(inbox).await {
-            inbox = self.wait_for_input(next_round).await;
+        let (mut inbox, mut list) = (Inbox::default(), None);
+        while let Ok(next_round) = self.round(inbox, list.take()).await {
+            let other = async {
+                tokio::select! {
+                    Some(read) = self.lists.next() => list = Some(read),
+                    () = sleep_until(next_round) => {}
+                }
+            };
+            inbox = Inbox::gather(&mut self.requests, &mut self.links, other).await;
         }
-    }
-
-    async fn wait_for_input(&mut self, until: Instant) -> Inbox {
-        let Inbox { mut requests, mut deliveries, mut list } = Inbox::default();
-        tokio::select! {
-            1.. = self.requests.recv_many(&mut requests, QUEUE) => {}
-            Some(delivery) = self.links.next() => deliveries.push(delivery),
-            Some(read) = self.lists.next() => list = Some(read),
-            () = sleep_until(until) => {}
-        }
-        requests.extend(std::iter::from_fn(|| self.requests.try_recv().ok()).take(QUEUE));
-        deliveries.extend(std::iter::from_fn(|| self.links.next().now_or_never()?).take(QUEUE));
-        Inbox { requests, deliveries, list }
     }
 
     /// Returns when the next round is due if no input comes.
-    async fn round(&mut self, inbox: Inbox) -> Result<Instant, Status> {
+    async fn round(
+        &mut self,
+        inbox: Inbox<JobId, Request>,
+        list: Option<(JobId, Result<Items, String>)>,
+    ) -> Result<Instant, Status> {
         let (settings, clock_offset, now) = self
             .driver
             .read(|cluster, now| (cluster.settings().clone(), cluster.clock_offset(), now))
@@ -129,13 +124,21 @@ impl JobController {
         for delivery in inbox.deliveries {
             self.deliver(delivery, now);
         }
-        if let Some((id, items)) = inbox.list {
+        if let Some((id, items)) = list {
             self.give_list(id, items, now);
         }
-        let mut replies = Vec::new();
-        for (request, reply) in inbox.requests {
-            replies.push((self.carry_out(request, now).await, reply));
+        let (mut replies, mut schedule_replies) = (Vec::new(), Vec::new());
+        for request in inbox.requests {
+            match request {
+                Request::Job(request, reply) => {
+                    replies.push((self.carry_out(request, now).await, reply))
+                }
+                Request::Schedule(request, by, reply) => {
+                    schedule_replies.push((self.change_schedule(request, &by, now), reply))
+                }
+            }
         }
+        let has_fired = self.fire_schedules(now);
         if self.clean_up_at <= now {
             self.clean_up_at = now + CLEAN_UP_EVERY;
             self.forget_old_jobs(&settings, now);
@@ -144,18 +147,26 @@ impl JobController {
         self.advance_jobs(&settings, now);
 
         let must_write = self.writer.write_at().is_some_and(|at| at <= now)
-            || replies.iter().any(|(outcome, _)| outcome.is_ok());
+            || has_fired
+            || replies.iter().any(|(outcome, _)| outcome.is_ok())
+            || schedule_replies.iter().any(|(outcome, _)| outcome.is_ok());
         let stored = if must_write { self.write(now).await? } else { Ok(()) };
         for (outcome, reply) in replies {
             _ = reply.send(outcome.and_then(|id| self.confirm(id, &stored)));
         }
+        for (outcome, reply) in schedule_replies {
+            _ = reply
+                .send(outcome.and_then(|done| stored.clone().map(|()| done).map_err(unstored)));
+        }
 
-        for id in self.table.awake() {
+        for id in self.table.agenda().awake() {
             self.send_calls(id, now).await?;
         }
         self.links.flush().await?;
 
-        let timers = [self.table.next_timer(), self.writer.write_at()];
+        let firing = self.schedules.next_date().filter(|_| !self.writer.is_failing());
+        let firing = firing.map(|date| clock_offset.steady(date));
+        let timers = [self.table.agenda().next_timer(), self.writer.write_at(), firing];
         Ok(started + (timers.into_iter().flatten().fold(self.clean_up_at, Time::min) - now))
     }
 
@@ -163,7 +174,10 @@ impl JobController {
     /// means that the term has ended.
     async fn write(&mut self, now: Time) -> Result<Result<(), String>, Status> {
         let had_unstored = self.writer.is_failing();
-        let stored = self.writer.write(&mut self.table, now).await;
+        let stored = self.writer.write(&mut self.table, self.schedules.writes(), now).await;
+        for event in self.schedules.note_write(stored.is_ok()) {
+            self.events.add(event);
+        }
         if had_unstored || stored.is_err() {
             let jobs = self.writer.unstored().filter_map(|id| self.table.get(id));
             let frameworks = jobs.filter_map(Detached::framework).collect();
@@ -210,16 +224,48 @@ impl JobController {
         role: &RoleName,
         now: Time,
     ) -> Result<JobId, Status> {
-        let mut job = Detached::new(job, fastrand::u64(..), now)
-            .map_err(invalid)?
-            .dated(self.table.clock_offset());
-        items.map_or(Ok(()), |items| job.set_items(items)).map_err(invalid)?;
+        let job = new_job(job, items, now)?.dated(self.table.clock_offset());
         self.check_can_start(job.job(), role)?;
         self.submitted += 1;
         let id = JobId::new(self.term, self.submitted);
         self.table.insert(id, job);
         self.writer.submitted(id, now);
         Ok(id)
+    }
+
+    fn change_schedule(
+        &mut self,
+        request: ScheduleRequest,
+        by: &Caller,
+        now: Time,
+    ) -> Result<(Schedule, bool), Status> {
+        match request {
+            ScheduleRequest::Add { spec, items, replace } => {
+                new_job(spec.job.clone(), items, now)?;
+                spec.job.all_files().try_for_each(|files| self.artifacts.files.require(files))?;
+                let schedule =
+                    Schedule::new(*spec, self.table.clock_offset().date(now)).map_err(invalid)?;
+                self.schedules.add(schedule, replace, by)
+            }
+            ScheduleRequest::Remove(key) => Ok((self.schedules.remove(&key, by)?, true)),
+        }
+    }
+
+    /// Returns whether any was due. While the store is failing they wait, since their jobs would be dropped.
+    fn fire_schedules(&mut self, now: Time) -> bool {
+        let date = self.table.clock_offset().date(now);
+        let due = if self.writer.is_failing() { Vec::new() } else { self.schedules.due(date) };
+        let is_any_due = !due.is_empty();
+        for (key, mut schedule) in due {
+            let last = schedule.progress().last_run.and_then(|(id, _)| self.table.get(id));
+            let reports =
+                schedule.fire(date, last.is_some_and(|job| job.ended_at().is_none()), |job| {
+                    let payer = job.quota_role.clone().unwrap_or_else(|| key.0.clone());
+                    self.submit(job, None, &payer, now).map_err(|refusal| refusal.message().into())
+                });
+            self.schedules.note_fired(key, schedule, reports);
+        }
+        is_any_due
     }
 
     fn kill(&mut self, id: JobId, now: Time) -> Result<(), Status> {
@@ -310,6 +356,7 @@ impl JobController {
                 |files: &_| job.ended_at().is_none() || (job.may_run() && !short.contains(files));
             needed.extend(job.job().all_files().filter(|files| is_needed(files)).cloned());
         }
+        needed.extend(self.schedules.files());
         let frameworks = files.frameworks().into_iter();
         let gone = self
             .driver
@@ -319,9 +366,10 @@ impl JobController {
     }
 
     fn advance_jobs(&mut self, settings: &Settings, now: Time) {
-        self.table.wake_due(now);
+        self.table.agenda().wake_due(now);
         let (under_way, mut last) = (self.table.under_way(), None);
-        while let Some(id) = self.table.next_awake(last) {
+        // A job depends only on earlier ones, so a pass in this order carries an end down a whole chain of them.
+        while let Some(id) = self.table.agenda().next_awake(last) {
             last = Some(id);
             self.table.tell_of_dependencies(id, now);
             self.table.update(id, |job| {
@@ -352,7 +400,8 @@ impl JobController {
             }
             job.next_deadline()
         });
-        self.table.sleep(id, deadline.into_iter().chain(self.subscribe_at(id)).min());
+        let timer = deadline.into_iter().chain(self.subscribe_at(id)).min();
+        self.table.agenda().sleep(&id, timer);
         Ok(())
     }
 
@@ -361,6 +410,12 @@ impl JobController {
         let has_ended = self.table.get(id)?.ended_at().is_some();
         if has_ended { None } else { self.links.subscribe_at(id) }
     }
+}
+
+fn new_job(job: Job, items: Option<Items>, now: Time) -> Result<Detached, Status> {
+    let mut job = Detached::new(job, fastrand::u64(..), now).map_err(invalid)?;
+    items.map_or(Ok(()), |items| job.set_items(items)).map_err(invalid)?;
+    Ok(job)
 }
 
 /// Returns the changes of the job's tasks.

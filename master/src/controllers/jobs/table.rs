@@ -1,7 +1,6 @@
 //! The jobs in the leader's memory, indexed so that a round looks only at those that need it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
 
 use offerd_jobs::Job;
 use offerd_jobs::detached::Detached;
@@ -9,13 +8,12 @@ use offerd_model::{ClockOffset, JobId, RoleName, Term, Time};
 use tonic::Status;
 
 use super::quotas::{JobTally, role_of};
+use crate::controllers::agenda::Agenda;
 
-/// A job is *awake* from when it is changed or its timer fires, until [`JobTable::sleep`].
 #[derive(Default)]
 pub(super) struct JobTable {
-    rows: BTreeMap<JobId, Row>,
-    awake: BTreeSet<JobId>,
-    timers: BTreeSet<(Time, JobId)>,
+    rows: BTreeMap<JobId, Detached>,
+    agenda: Agenda<JobId>,
     /// The jobs that have ended, in the order in which they did.
     ended: BTreeSet<(Time, JobId)>,
     tallies: Tallies,
@@ -41,19 +39,14 @@ impl Tallies {
     }
 }
 
-struct Row {
-    job: Detached,
-    timer: Option<Time>,
-}
-
 impl JobTable {
     pub(super) fn insert(&mut self, id: JobId, mut job: Detached) {
         job.set_id(id);
         note_dependencies(&mut self.dependents, id, job.job(), job.ended_at().is_none());
         move_entry(&mut self.ended, id, None, job.ended_at());
         self.tallies.of(job.ended_at()).add(job.job());
-        self.rows.insert(id, Row { job, timer: None });
-        self.awake.insert(id);
+        self.rows.insert(id, job);
+        self.agenda.wake(id);
     }
 
     pub(super) fn clock_offset(&self) -> ClockOffset {
@@ -66,12 +59,12 @@ impl JobTable {
     }
 
     pub(super) fn get(&self, id: JobId) -> Option<&Detached> {
-        self.rows.get(&id).map(|row| &row.job)
+        self.rows.get(&id)
     }
 
     /// Changes a job, and wakes it. This is the only way to change one, so the indexes cannot go stale.
     pub(super) fn update<T>(&mut self, id: JobId, change: impl FnOnce(&mut Detached) -> T) -> T {
-        let job = &mut self.rows.get_mut(&id).expect("the job is in the table").job;
+        let job = self.rows.get_mut(&id).expect("the job is in the table");
         job.set_clock_offset(self.clock_offset);
         let ended_before = job.ended_at();
         let result = change(job);
@@ -80,25 +73,26 @@ impl JobTable {
             self.tallies.of(ended_before).remove(job.job());
             self.tallies.of(job.ended_at()).add(job.job());
             note_dependencies(&mut self.dependents, id, job.job(), job.ended_at().is_none());
-            self.awake.extend(dependents_of(&self.dependents, id));
+            for dependent in dependents_of(&self.dependents, id) {
+                self.agenda.wake(dependent);
+            }
         }
-        self.awake.insert(id);
+        self.agenda.wake(id);
         result
     }
 
     pub(super) fn remove(&mut self, id: JobId) -> Detached {
-        let Row { job, timer } = self.rows.remove(&id).expect("the job is in the table");
+        let job = self.rows.remove(&id).expect("the job is in the table");
         move_entry(&mut self.ended, id, job.ended_at(), None);
-        move_entry(&mut self.timers, id, timer, None);
         self.tallies.of(job.ended_at()).remove(job.job());
         note_dependencies(&mut self.dependents, id, job.job(), false);
-        self.awake.remove(&id);
+        self.agenda.sleep(&id, None);
         job
     }
 
     /// Tells a job of the ends of those that it waits for.
     pub(super) fn tell_of_dependencies(&mut self, id: JobId, now: Time) {
-        for other in Vec::from_iter(self.rows[&id].job.waits_for()) {
+        for other in Vec::from_iter(self.rows[&id].waits_for()) {
             let job = self.get(other);
             if job.is_none_or(|job| job.ended_at().is_some()) {
                 let state = job.map(|job| job.view(other).state);
@@ -107,17 +101,12 @@ impl JobTable {
         }
     }
 
-    /// The first job after `last` that is awake. A job depends only on earlier ones, so a pass in this order carries an end
-    /// down a whole chain of them.
-    pub(super) fn next_awake(&self, last: Option<JobId>) -> Option<JobId> {
-        self.awake
-            .range((last.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
-            .next()
-            .copied()
+    pub(super) fn agenda(&mut self) -> &mut Agenda<JobId> {
+        &mut self.agenda
     }
 
     pub(super) fn jobs(&self) -> impl Iterator<Item = &Detached> {
-        self.rows.values().map(|row| &row.job)
+        self.rows.values()
     }
 
     /// How many jobs have not ended.
@@ -140,28 +129,7 @@ impl JobTable {
             return Some(first);
         }
         let role = self.tallies.ended.role_in_excess()?;
-        ended.map(|(_, id)| id).find(|id| role_of(self.rows[id].job.job()).is_within(role))
-    }
-
-    /// Wakes the jobs whose timers have fired.
-    pub(super) fn wake_due(&mut self, now: Time) {
-        self.awake.extend(self.timers.iter().take_while(|&&(at, _)| at <= now).map(|&(_, id)| id));
-    }
-
-    pub(super) fn awake(&self) -> Vec<JobId> {
-        self.awake.iter().copied().collect()
-    }
-
-    /// Leaves a job alone until it is changed, or until `timer`.
-    pub(super) fn sleep(&mut self, id: JobId, timer: Option<Time>) {
-        let row = self.rows.get_mut(&id).expect("the job is in the table");
-        move_entry(&mut self.timers, id, row.timer, timer);
-        row.timer = timer;
-        self.awake.remove(&id);
-    }
-
-    pub(super) fn next_timer(&self) -> Option<Time> {
-        self.timers.first().map(|&(at, _)| at)
+        ended.map(|(_, id)| id).find(|id| role_of(self.rows[id].job()).is_within(role))
     }
 }
 
@@ -257,7 +225,7 @@ mod tests {
             "{refusal}"
         );
 
-        for id in table.awake() {
+        for id in table.agenda().awake() {
             table.update(id, |job| job.lose_framework(NOW));
         }
         while let Some(id) = table.next_to_forget(NOW) {

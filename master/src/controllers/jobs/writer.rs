@@ -77,11 +77,15 @@ impl JobWriter {
         self.write_at.get_or_insert(now + BATCH_TIME);
     }
 
-    /// Writes all changes, and tells each job how that went. If the write fails, a job that was just
+    /// Writes all changes together with `writes`, and tells each job how that went. If the write fails, a job that was just
     /// submitted is removed from the table, since its user is told that it was not accepted.
-    pub(super) async fn write(&mut self, table: &mut JobTable, now: Time) -> Result<(), String> {
+    pub(super) async fn write(
+        &mut self,
+        table: &mut JobTable,
+        mut writes: Vec<Write>,
+        now: Time,
+    ) -> Result<(), String> {
         let changes = std::mem::take(&mut self.changes);
-        let mut writes = Vec::new();
         for (&id, change) in &changes {
             match (change, table.get(id)) {
                 (Change::Forgotten(deletions), _) => writes.extend_from_slice(deletions),

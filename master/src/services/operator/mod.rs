@@ -125,6 +125,7 @@ fn only<View, Key>(mut page: Page<View, Key>, is_shown: impl Fn(&View) -> bool) 
 #[tonic::async_trait]
 impl OperatorService for OperatorApi {
     type ListRolesStream = Replies<v1::RolePage>;
+    type ListShortagesStream = Replies<v1::ShortagePage>;
     type ListAgentsStream = Replies<v1::AgentPage>;
     type ListFrameworksStream = Replies<v1::FrameworkPage>;
     type ListOffersStream = Replies<v1::OfferPage>;
@@ -209,6 +210,16 @@ impl OperatorService for OperatorApi {
         self.change_roles(caller(&request), move |cluster| cluster.plan_remove_role(&name), false)
             .await?;
         reply(v1::RemoveRoleResponse {})
+    }
+
+    async fn list_shortages(
+        &self,
+        request: Request<v1::ListShortagesRequest>,
+    ) -> Reply<Self::ListShortagesStream> {
+        let by = caller(&request);
+        let mut shortages = self.driver.read(|cluster, _| cluster.shortages()).await?;
+        shortages.retain(|shortage| by.reach().covers(&shortage.role));
+        listing(stream::iter([Ok(shortages)]), |shortages| v1::ShortagePage { shortages })
     }
 
     async fn list_agents(

@@ -1,0 +1,71 @@
+//! What people ask of a service, and whether they may.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use offerd_model::service::{ServiceChange, ServiceChangeParts};
+use offerd_model::{Demand, Time, limits};
+use offerd_services::{Change, Head, Saved, Service};
+use tonic::Status;
+
+use crate::access::Caller;
+use crate::quota::Tally;
+use crate::records::services::ServiceKey;
+
+#[derive(Debug)]
+pub(crate) struct ServiceRequest {
+    pub(crate) key: ServiceKey,
+    pub(crate) change: Change,
+    pub(crate) by: Arc<Caller>,
+    pub(crate) is_dry_run: bool,
+}
+
+/// A request that has been checked.
+pub(super) struct Planned {
+    pub(super) head: Head,
+    pub(super) outcome: ServiceChange,
+    /// If a copy that serves would be stopped before its successor starts: what that successor needs.
+    pub(super) successor: Option<Demand>,
+}
+
+impl ServiceRequest {
+    pub(super) fn plan(
+        &self,
+        services: &BTreeMap<ServiceKey, Service>,
+        date: Time,
+    ) -> Result<Planned, Status> {
+        let Self { key: key @ (role, name), change, by, .. } = self;
+        let old = services.get(key);
+        let (head, changed) = match (old, change.clone()) {
+            (Some(old), change) => {
+                by.check_own(Some(&old.head().created_by), format_args!("service {name}"))?;
+                let refusal = |why| Status::failed_precondition(format!("service {name}: {why}"));
+                old.head().changed(change, by.name(), date).map_err(refusal)?
+            }
+            (None, Change::Apply(spec)) => {
+                let tally = Tally::of_each(services.keys().map(|(role, _)| role));
+                tally.check_one_more(&by.quota_role(role), limits::SERVICES, "services")?;
+                (Head::new(*spec, by.name(), date), Vec::new())
+            }
+            (None, _) => {
+                return Err(Status::not_found(format!("service {name} has just been removed")));
+            }
+        };
+        let created = !head.is_removed && old.is_none_or(|old| old.head().is_removed);
+        let replaces_copies =
+            old.is_some_and(|old| old.head().versions.wanted() != head.versions.wanted());
+        let spec = &head.versions.current().spec;
+        if created || replaces_copies {
+            by.check_user(spec.task.user.as_deref())?;
+        }
+        let stops_first = old.is_some_and(|old| old.stops_first(&head) && old.view().healthy > 0);
+        let successor = (replaces_copies && stops_first && head.copies > 0).then(|| spec.demand());
+        let copies = old.map(|old| old.saved().copies).unwrap_or_default();
+        let service = Service::load(Saved { head: head.clone(), copies }, 0).view();
+        Ok(Planned {
+            head,
+            outcome: ServiceChangeParts { service, created, replaces_copies, changed }.into(),
+            successor,
+        })
+    }
+}

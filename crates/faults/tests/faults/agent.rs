@@ -9,9 +9,11 @@ use offerd_agent::task_table::{Action, Task, TaskTable};
 use offerd_client::Kind;
 use offerd_cluster::{Closed, Error};
 use offerd_model::agent::{AgentSpec, Health, KnownTask, Measurements, Order, Report, Start, Stop};
-use offerd_model::{Reason, Status, TaskId, TaskRecord, TaskState, Term, Time};
+use offerd_model::{Reason, Status, TaskHealth, TaskId, TaskRecord, TaskState, Term, Time};
 
 use crate::network::{Down, Peer, Up};
+use crate::owner::SICK;
+use crate::services::NAME;
 use crate::world::{Bug, Step, Verdict, World};
 
 pub(crate) struct Machine {
@@ -155,7 +157,7 @@ impl World {
             (None, Order::Start(start)) if self.bug == Some(Bug::AgentObeysRepeats) => {
                 return self.spawn(index, start);
             }
-            (Some(Action::Amend(record)), _) => self.amend(index, record),
+            (Some(Action::Amend(record)), _) => return self.amend(index, record),
             (Some(Action::Stop(stop)), _) => return self.stop(index, &stop),
             (Some(Action::Forget(task)), _) => _ = machine.keeper.remove(&task.record.id),
             (Some(Action::Report(_) | Action::LookUp(_) | Action::RemoveVolume(_)) | None, _) => {}
@@ -172,7 +174,12 @@ impl World {
         let mut status = Status::new(TaskState::Starting, self.now);
         machine.keeper.insert(id, KnownTask { record, status: status.clone() });
         machine.check_capacity(id, &self.checker.paused)?;
-        if self.now < machine.disk_full_until {
+        // A restored store has forgotten copies.
+        if self.checker.restored_in.is_none() {
+            let running = self.machines.iter().flat_map(Machine::running);
+            self.checker.copies.check_count(running.map(|task| &*task.record))?;
+        }
+        if self.now < self.machines[index].disk_full_until {
             self.checker.count("start on a full disk");
             self.end_unstarted(index, id, TaskState::Failed, Reason::AgentFault);
         } else if self.fault_strikes(50) {
@@ -202,9 +209,34 @@ impl World {
         if let Ok(longest) = record.command[0].parse() {
             self.after(0..longest, Step::Exit(index, id));
         }
-        self.change(index, id, Status::new(TaskState::Running, self.now));
+        let mut status = Status::new(TaskState::Running, self.now);
+        if record.health_check.is_some() {
+            status.health = Some(TaskHealth::Pending);
+            self.after(0..4000, Step::Probe(index, id));
+        }
+        self.change(index, id, status);
         if self.fault_strikes(100) {
             self.reboot(index);
+        }
+        Ok(())
+    }
+
+    /// While there are faults, even a copy of a sound version may fall ill. It then stays so.
+    pub(crate) fn probe(&mut self, index: usize, id: TaskId) -> Verdict {
+        let Some(record) = self.machines[index].in_state(id, TaskState::Running) else {
+            return Ok(());
+        };
+        let mut status = self.machines[index].keeper[&id].status.clone();
+        let falls_ill = self.fault_strikes(20);
+        let is_healthy = record.command != [SICK] && !falls_ill;
+        if falls_ill {
+            self.checker.count("copy that fell ill");
+        } else if is_healthy && self.is_faulty() {
+            self.after(0..20_000, Step::Probe(index, id));
+        }
+        let verdict = Some(if is_healthy { TaskHealth::Healthy } else { TaskHealth::Unhealthy });
+        if std::mem::replace(&mut status.health, verdict) != verdict {
+            self.change(index, id, status);
         }
         Ok(())
     }
@@ -222,9 +254,12 @@ impl World {
     }
 
     /// A task that is stopping is not paused or resumed.
-    fn amend(&mut self, index: usize, record: Arc<TaskRecord>) {
+    fn amend(&mut self, index: usize, record: Arc<TaskRecord>) -> Verdict {
         let (machine, id) = (&mut self.machines[index], record.id);
-        let Some(task) = machine.keeper.get_mut(&id) else { return };
+        let Some(task) = machine.keeper.get_mut(&id) else { return Ok(()) };
+        if record.name == NAME && record.pauses.is_paused() {
+            return Err(format!("{id} is a copy of the service, and is paused"));
+        }
         match (task.status.state, record.pauses.is_paused()) {
             (TaskState::Stopping, false) => {}
             (_, true) if self.bug == Some(Bug::KeeperIgnoresPauses) => {}
@@ -233,6 +268,7 @@ impl World {
             _ => {}
         }
         task.record = record;
+        Ok(())
     }
 
     fn stop(&mut self, index: usize, &Stop { task: id, reason, grace }: &Stop) -> Verdict {

@@ -14,12 +14,14 @@ use offerd_model::{
     Term, Time,
 };
 
+use crate::copies::CopyChecker;
 use crate::operator::{Expectation, Subject};
 use crate::world::Verdict;
 
 #[derive(Default)]
 pub(crate) struct Checker {
     pub(crate) tally: BTreeMap<&'static str, u64>,
+    pub(crate) copies: CopyChecker,
     started: BTreeSet<TaskId>,
     launched: BTreeSet<LaunchId>,
     never_started: BTreeSet<LaunchId>,

@@ -1,4 +1,4 @@
-//! Runs the real logic of the master, the agent, the client library and both kinds of job on a virtual clock,
+//! Runs the real logic of the master, the agent, the client library, both kinds of job and a service on a virtual clock,
 //! with a model network, store and keeper that fail at random. `checker.rs` has what must always hold,
 //! and `healing.rs` what must hold once the faults have stopped.
 //!
@@ -6,6 +6,7 @@
 
 mod agent;
 mod checker;
+mod copies;
 mod detached;
 mod framework;
 mod healing;
@@ -13,6 +14,8 @@ mod injection;
 mod master;
 mod network;
 mod operator;
+mod owner;
+mod services;
 mod store;
 mod world;
 
@@ -78,6 +81,7 @@ fn nothing_is_lost_or_done_twice_and_the_cluster_converges() {
     for what in [
         "agent removed",
         "attempt given up",
+        "copy that fell ill",
         "detached job",
         "drained",
         "finished",
@@ -88,6 +92,7 @@ fn nothing_is_lost_or_done_twice_and_the_cluster_converges() {
         "resumed",
         "revoked",
         "rival",
+        "rollback",
         "shut out",
         "start on a full disk",
         "start that timed out",
@@ -123,6 +128,8 @@ fn the_checker_catches_planted_bugs() {
         (Bug::MasterTrustsARestoredStore, "and not the job"),
         (Bug::NewTermTrustsARestoredStore, "got Refused(NotFound"),
         (Bug::KeeperIgnoresPauses, "capacity"),
+        (Bug::ServiceActsBeforeStoring, "the update allows"),
+        (Bug::ServiceActsBeforeStoring, "is an endpoint"),
     ] {
         let is_caught =
             |seed| simulate(seed, Some(bug), false).is_err_and(|failure| failure.contains(symptom));

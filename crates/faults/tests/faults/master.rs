@@ -9,12 +9,14 @@ use offerd_model::{Term, Time};
 use crate::detached::Controller;
 use crate::network::{Down, Up};
 use crate::operator::Expectation;
+use crate::services::ServiceController;
 use crate::store::Writer;
 use crate::world::{Bug, MASTERS, Step, Verdict, World};
 
 pub(crate) struct Master {
     pub(crate) cluster: Cluster,
     pub(crate) controller: Controller,
+    pub(crate) services: ServiceController,
     /// The last write that it has begun, and the last that has succeeded.
     pub(crate) begun: Position,
     pub(crate) stored: Position,
@@ -51,6 +53,7 @@ impl World {
         let master = Master {
             cluster: Cluster::recover(contents.term, contents.cluster, self.now),
             controller: Controller::load(contents.jobs, &mut self.rng, self.now),
+            services: ServiceController::load(contents.services, &mut self.rng),
             begun,
             stored: begun,
             frozen_until: self.now,
@@ -114,6 +117,9 @@ impl World {
             Step::Up(connection, message) => (connection, message),
             Step::MasterNotices(connection) => (connection, Up::Closed),
             Step::Stored(_, Writer::Jobs, outcome) => return self.note_jobs_stored(term, outcome),
+            Step::Stored(_, Writer::Services, outcome) => {
+                return self.note_service_stored(term, outcome);
+            }
             Step::Stored(_, Writer::Cluster, outcome) => {
                 master.cluster.written(outcome, now);
                 return Ok(());
@@ -166,6 +172,7 @@ impl World {
     pub(crate) fn flush(&mut self, term: Term) -> Verdict {
         loop {
             self.control_jobs(term)?;
+            self.control_service(term)?;
             let master = self.masters.get_mut(&term).unwrap();
             master.cluster.advance(self.now);
             let outputs = master.cluster.take_outputs();
@@ -174,8 +181,11 @@ impl World {
                     master.cluster.audit()?;
                 }
                 master.wake_at.take_if(|at| *at <= self.now);
-                let deadlines =
-                    [master.cluster.next_deadline(), master.controller.next_deadline(self.now)];
+                let deadlines = [
+                    master.cluster.next_deadline(),
+                    master.controller.next_deadline(self.now),
+                    master.services.next_deadline(self.now),
+                ];
                 if let Some(at) = deadlines
                     .into_iter()
                     .flatten()
@@ -192,7 +202,10 @@ impl World {
     }
 
     fn send_to(&mut self, term: Term, link: Link, message: Down) {
-        if Controller::owns(link) {
+        if ServiceController::owns(link) {
+            self.trace(format_args!("{term:?} tells the service {message:?}"));
+            self.masters.get_mut(&term).unwrap().services.deliver(link, message);
+        } else if Controller::owns(link) {
             self.masters.get_mut(&term).unwrap().controller.deliver(link, message);
         } else {
             self.send_down(link.0 as usize, message);
@@ -204,6 +217,7 @@ impl World {
             Output::Order(link, order) => self.send_down(link.0 as usize, Down::Order(order)),
             Output::Event(link, event) => {
                 self.checker.check_announcement(term, &event)?;
+                self.checker.copies.note_event(&event);
                 self.send_to(term, link, Down::Event(event.into()));
             }
             Output::Close(link, why) => self.send_to(term, link, Down::Closed(Some(why))),

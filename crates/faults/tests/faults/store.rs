@@ -34,6 +34,7 @@ pub(crate) struct Store {
 pub(crate) enum Writer {
     Cluster,
     Jobs,
+    Services,
 }
 
 impl Store {
@@ -63,7 +64,9 @@ impl Store {
     /// The records that operators and frameworks are promised. Decoding the rest at each write would take too long.
     pub(crate) fn promises(&self) -> Result<Stored, String> {
         let is_bulk = |key: &str| {
-            ["job/", "agent/", "shares:", "past-use:"].iter().any(|kind| key.starts_with(kind))
+            ["job/", "service:", "agent/", "shares:", "past-use:"]
+                .iter()
+                .any(|kind| key.starts_with(kind))
         };
         let entries = self.entries.iter().filter(|(key, _)| !is_bulk(key));
         let entries = entries.map(|(key, value)| (key.clone(), value.clone())).collect();
@@ -109,6 +112,7 @@ impl World {
         match writer {
             Writer::Cluster => self.checker.check_store(&self.store.promises()?),
             Writer::Jobs => self.checker.check_stored_jobs(&self.store.entries),
+            Writer::Services => Ok(()),
         }
     }
 

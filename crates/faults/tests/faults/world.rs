@@ -36,6 +36,7 @@ pub(crate) enum Bug {
     MasterTrustsARestoredStore,
     NewTermTrustsARestoredStore,
     KeeperIgnoresPauses,
+    ServiceActsBeforeStoring,
 }
 
 #[derive(Debug, Clone)]
@@ -53,6 +54,8 @@ pub(crate) enum Step {
     Unblock(usize, TaskId),
     StartTimesOut(usize, TaskId),
     Exit(usize, TaskId),
+    /// A task's health check comes to a verdict.
+    Probe(usize, TaskId),
     StartAgent(usize),
     Wake(Term),
     /// A write reaches the store.
@@ -66,6 +69,7 @@ pub(crate) enum Step {
     Suspend(Term, bool),
     Crash(Term),
     Operate,
+    TendService,
     InjectFault,
 }
 
@@ -79,6 +83,8 @@ pub(crate) struct World {
     pub(crate) machines: Vec<Machine>,
     pub(crate) processes: Vec<Process>,
     pub(crate) checker: Checker,
+    /// Whether the owner now wants the service removed.
+    pub(crate) is_service_done: bool,
     is_traced: bool,
     queue: BTreeMap<(Time, u64), Step>,
     scheduled: u64,
@@ -96,6 +102,7 @@ impl World {
             machines: (0..rng.usize(3..=5)).map(|index| Machine::new(index, &mut rng)).collect(),
             processes: Vec::new(),
             checker: Checker::default(),
+            is_service_done: false,
             rng,
             is_traced,
             queue: BTreeMap::new(),
@@ -109,6 +116,7 @@ impl World {
             world.after(0..2000, Step::Tick(Peer::Agent(index)));
         }
         world.after(1..2000, Step::Submit);
+        world.after(1..2000, Step::TendService);
         world.start_job();
         world.start_service(None);
         world
@@ -186,6 +194,8 @@ impl World {
             Step::Unblock(machine, task) => self.unblock(machine, task),
             Step::StartTimesOut(machine, task) => self.time_out_start(machine, task),
             Step::Exit(machine, task) => self.exit(machine, task),
+            Step::Probe(machine, task) => self.probe(machine, task),
+            Step::TendService => self.tend_service(),
             Step::StartAgent(machine) => self.start_agent(machine),
             Step::Store(term, writer, writes) => self.write(term, writer, writes),
             Step::CheckStore(term) => self.check_store(term),

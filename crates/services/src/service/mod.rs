@@ -1,5 +1,7 @@
 //! A service's side of the framework API.
 
+#[cfg(test)]
+mod rig;
 mod saved;
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,6 @@
 //! Owners hold every cpu, and each works and sleeps in turn. One that has to wait for its cpu on
 //! waking, or runs slower beside a borrower, gets less done. Borrowers never sleep.
 
-use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -9,7 +8,8 @@ use offerd_client::{Classes, Client, Kind, OutputPosition, Resources, TaskSpec, 
 use offerd_jobs::Job;
 use serde::Serialize;
 
-use super::Background;
+use super::arithmetic::{compute, steps_in};
+use super::{Background, cpu_use};
 use crate::local_cluster::with_throwaway;
 use crate::render::{self, Column, Format, percent, remark, say};
 
@@ -57,11 +57,6 @@ impl Work {
     }
 }
 
-fn compute(steps: u64) {
-    (0..steps)
-        .fold(1_u64, |state, step| black_box(state.wrapping_mul(6_364_136_223_846_793_005) ^ step));
-}
-
 #[derive(Debug, Default, Serialize)]
 struct Outcome {
     case: &'static str,
@@ -93,7 +88,7 @@ pub(super) async fn execute(args: Args) -> Result<()> {
 async fn compare(client: &Client, args: &Args) -> Result<[Outcome; 2]> {
     let cpus = (client.status().await?.capacity.get(&Kind::CPUS) / 1000).max(1);
     let (program, steps) =
-        (std::env::current_exe()?.display().to_string(), steps_per_turn().to_string());
+        (std::env::current_exe()?.display().to_string(), steps_in(WORK).to_string());
     let job = |name: &str, flags: &[&str], shape: Resources| {
         let command = [&program, "bench", "work", &steps].into_iter().chain(flags.iter().copied());
         Job::new(TaskSpec::new(command).named(name), shape, cpus)
@@ -115,18 +110,6 @@ async fn compare(client: &Client, args: &Args) -> Result<[Outcome; 2]> {
     Ok([alone, beside])
 }
 
-fn steps_per_turn() -> u64 {
-    const TRIAL: u64 = 1_000_000;
-    let time = |_| {
-        let started = Instant::now();
-        compute(TRIAL);
-        started.elapsed()
-    };
-    let mut times: Vec<_> = (0..51).map(time).collect();
-    times.sort();
-    (TRIAL as f64 * WORK.div_duration_f64(times[times.len() / 2])) as u64
-}
-
 /// Measures one round, and adds its share to the means of the case.
 async fn measure(
     client: &Client,
@@ -140,12 +123,8 @@ async fn measure(
     let before = progress(client, owners).await?;
     for _ in 0..seconds {
         tokio::time::sleep(Duration::from_secs(1)).await;
-        let agent = client.agent(&owners.tasks[0].record.agent).await?;
-        let (busy, load) = (agent.host_used.cpus, agent.host_load);
-        sums.cpu_use += busy as f64
-            / (busy + load.idle + load.iowait + load.steal) as f64
-            / seconds as f64
-            / rounds;
+        sums.cpu_use +=
+            cpu_use(client, &owners.tasks[0].record.agent).await? / seconds as f64 / rounds;
     }
     for ([turns, micros], [old_turns, old_micros]) in
         progress(client, owners).await?.into_iter().zip(before)

@@ -1,5 +1,6 @@
 //! Benchmarks, each on a private cluster on this machine, and beside a baseline from the same run.
 
+mod arithmetic;
 mod artifacts;
 mod containers;
 mod endurance;
@@ -11,6 +12,7 @@ mod load;
 mod overhead;
 mod rig;
 mod scale;
+mod service;
 mod soak;
 mod tls_copy;
 
@@ -18,7 +20,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use offerd_client::{Client, TaskFilter, TaskState, TaskView};
+use offerd_client::{AgentName, Client, TaskFilter, TaskState, TaskView};
 use offerd_jobs::Job;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -43,6 +45,8 @@ pub(crate) enum Command {
     Endurance(endurance::Args),
     /// The machine's CPU use and the owners' throughput, with and without borrowers. It needs an idle machine
     Lending(lending::Args),
+    /// A service's p99 under load, with and without borrowers. It needs an idle machine
+    Service(service::Args),
     /// The CPU time that an agent takes with sleeping tasks, and with none
     Overhead(overhead::Args),
     /// The time until offers flow again when the leader of three masters stops, dies or freezes. It needs etcd in PATH
@@ -52,6 +56,9 @@ pub(crate) enum Command {
     /// A task of `bench lending`
     #[command(hide = true)]
     Work(lending::Work),
+    /// A copy of the service of `bench service`
+    #[command(hide = true)]
+    Serve(service::Serve),
 }
 
 pub(crate) async fn execute(command: Command) -> Result<()> {
@@ -62,10 +69,12 @@ pub(crate) async fn execute(command: Command) -> Result<()> {
         Command::Scale(args) => scale::execute(args).await,
         Command::Endurance(args) => endurance::execute(args).await,
         Command::Lending(args) => lending::execute(args).await,
+        Command::Service(args) => service::execute(args).await,
         Command::Overhead(args) => overhead::execute(args).await,
         Command::Failover(args) => failover::execute(args).await,
         Command::Soak(args) => soak::execute(args).await,
         Command::Work(work) => work.run(),
+        Command::Serve(serve) => serve.run(),
     }
 }
 
@@ -73,6 +82,13 @@ pub(crate) async fn execute(command: Command) -> Result<()> {
 fn quantile(values: &mut [f64], part: f64) -> f64 {
     values.sort_by(f64::total_cmp);
     values.get((values.len() as f64 * part) as usize).copied().unwrap_or(f64::NAN)
+}
+
+/// The fraction of an agent's cpus that was busy at its last sample.
+async fn cpu_use(client: &Client, agent: &AgentName) -> Result<f64> {
+    let agent = client.agent(agent).await?;
+    let (busy, load) = (agent.host_used.cpus, agent.host_load);
+    Ok(busy as f64 / (busy + load.idle + load.iowait + load.steal) as f64)
 }
 
 /// How long a command takes. It must succeed.

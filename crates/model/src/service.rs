@@ -36,8 +36,9 @@ record! {
 }
 
 impl ServiceSpec {
-    /// The shutdown delay of a copy that has ports. By default Traefik asks for the endpoints every 5 s.
-    pub const DEFAULT_SHUTDOWN_DELAY: Duration = Duration::from_secs(6);
+    /// The shutdown delay of a copy that has ports. By default Traefik asks for the endpoints every 5 s, and the rest
+    /// is a margin for a busy machine.
+    pub const DEFAULT_SHUTDOWN_DELAY: Duration = Duration::from_secs(8);
     /// The default of [`ServiceSpec::min_healthy`].
     pub const DEFAULT_MIN_HEALTHY: Duration = Duration::from_secs(2);
 

@@ -308,7 +308,7 @@ start-within = "1m"
             (3, &"cpus=0.5,mem=256MiB,ports=1".parse().unwrap())
         );
         assert_eq!(spec.task.health_check, Some(HealthCheck::new(Probe::Http("/ready".into()))));
-        assert_eq!((&*spec.task.env["WORKERS"], spec.task.shutdown_delay.as_secs()), ("4", 6));
+        assert_eq!((&*spec.task.env["WORKERS"], spec.task.shutdown_delay.as_secs()), ("4", 8));
         for text in [
             format!("\u{feff}{}", WEB.replace('\n', " \r\n\r\n")),
             WEB.replace("0.5", "'500m'").replace("\"256MiB\"", "256").replace("= 3", "= \"3\""),

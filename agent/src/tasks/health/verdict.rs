@@ -8,6 +8,9 @@ use offerd_model::{HealthCheck, TaskHealth, doubled, format_duration};
 /// for each new copy, so it should not have to wait for a whole interval too.
 const FIRST_PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_secs(1)];
 
+/// Nearly every task fails its first probes, so the reason is reported only once the task is this old.
+const QUIET_FOR: Duration = Duration::from_secs(2);
+
 /// A task's health, with the reason if it is not healthy.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Verdict {
@@ -41,7 +44,7 @@ impl Judge {
                 let time = format_duration(self.check.start_within);
                 (TaskHealth::Unhealthy, format!("it was not healthy within {time}: {why}"))
             }
-            (Err(why), TaskHealth::Pending) => {
+            (Err(why), TaskHealth::Pending) if age >= QUIET_FOR => {
                 (TaskHealth::Pending, format!("it is not healthy yet: {why}"))
             }
             (Err(why), TaskHealth::Healthy) if is_final => {
@@ -88,8 +91,8 @@ mod tests {
     #[test]
     fn a_slow_start_is_noticed_within_a_second_and_one_that_never_comes_at_its_deadline() {
         use TaskHealth::{Healthy, Pending, Unhealthy};
-        assert_eq!(changes(Duration::ZERO, |second| second >= 41), [(0, Pending), (41, Healthy)]);
-        assert_eq!(changes(Duration::ZERO, |_| false), [(0, Pending), (60, Unhealthy)]);
+        assert_eq!(changes(Duration::ZERO, |second| second >= 41), [(2, Pending), (41, Healthy)]);
+        assert_eq!(changes(Duration::ZERO, |_| false), [(2, Pending), (60, Unhealthy)]);
     }
 
     #[test]

@@ -43,6 +43,13 @@ groups:
         annotations:
           summary: A role waits with under half its fair share. See `offerd explain {{ $labels.role }}`.
 
+      - alert: OfferdServiceDegraded
+        expr: offerd_service_healthy < offerd_service_copies
+        for: 10m
+        labels: { severity: ticket }
+        annotations:
+          summary: A service lacks healthy copies. See `offerd service show {{ $labels.service }} --role {{ $labels.role }}`.
+
       - alert: OfferdRevokingOften
         expr: increase(offerd_revocations_total[15m]) > offerd_tasks + 10
         for: 15m

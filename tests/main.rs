@@ -17,4 +17,5 @@ mod etcd;
 mod guest;
 mod pipelines;
 mod promtool;
+mod services;
 mod upgrade;

@@ -7,5 +7,6 @@ mod input;
 mod layers;
 mod operating;
 mod scheduling;
+pub(crate) mod services;
 mod tasks;
 mod tools;

@@ -1,6 +1,7 @@
 use offerd_client::GapCause;
 
 use super::rig::{Etcd, Master, kill_leader};
+use crate::default::services::schedules::{add_for_every_second, times};
 use crate::harness::{Cluster, MARK, UNTIL_GO, own_user, until_eq};
 
 #[test]
@@ -79,4 +80,24 @@ fn checkpoints_attempts_and_limited_credentials_outlast_a_leader() {
     cluster.until_connected(1);
     cluster.ok(&format!("job retry {job}"));
     assert_eq!(cluster.ok(&format!("job logs -f {job}")), "1\n2\nsaved\n");
+}
+
+#[test]
+#[ignore = "it needs etcd"]
+fn each_time_of_a_schedule_fires_once_through_two_failovers() {
+    let mut cluster = Cluster::unstarted();
+    let etcd = Etcd::plain(&cluster);
+    let mut masters = [0, 1, 2].map(|number| Master::start(&cluster, number, &etcd.url));
+    until_eq(3, || cluster.access().masters.len());
+    cluster.agents.push(cluster.start_agent("a --tethered --resources cpus=8,mem=64GiB"));
+    add_for_every_second(&cluster, "tick --overlap $ echo $OFFERD_SCHEDULED_AT >> $T/times");
+    for failovers in 0..3 {
+        let before = times(&cluster).len();
+        until_eq(true, || times(&cluster).len() >= before + 3);
+        if failovers < 2 {
+            kill_leader(&cluster, &mut masters);
+        }
+    }
+    let times = times(&cluster);
+    assert_eq!(std::collections::BTreeSet::from_iter(&times).len(), times.len(), "{times:?}");
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use crate::harness::{Cluster, Process, dying_with_the_test, until, until_eq};
 
 /// An unused address. Its host is unique to this process, and its port is below the ephemeral ones.
-pub(super) fn new_address() -> String {
+pub(crate) fn new_address() -> String {
     static PORT: AtomicU16 = AtomicU16::new(20_000);
     format!("{}:{}", host(), PORT.fetch_add(1, Ordering::Relaxed))
 }

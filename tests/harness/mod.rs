@@ -19,6 +19,7 @@ pub(crate) mod registry;
 mod scripts;
 mod secrets;
 pub(crate) mod servers;
+pub(crate) mod services;
 pub(crate) mod terminal;
 mod wait;
 pub(crate) mod workloads;

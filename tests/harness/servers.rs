@@ -16,3 +16,11 @@ pub(crate) fn start_mesos_gateway(cluster: &Cluster, flags: &str) -> (Process, S
         until(|| Some(gateway.stdout().split_once("http://")?.1.strip_suffix('\n')?.into()));
     (gateway, address)
 }
+
+/// Starts `offerd service discovery`. Returns it with its URL, which has no path.
+pub(crate) fn start_discovery(cluster: &Cluster, flags: &str) -> (Process, String) {
+    let server = cluster.start(&format!("service discovery --listen 127.0.0.1:0 {flags}"));
+    let url =
+        until(|| Some(server.stdout().rsplit_once(' ')?.1.strip_suffix("/prometheus\n")?.into()));
+    (server, url)
+}

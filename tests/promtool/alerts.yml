@@ -96,3 +96,15 @@ tests:
           - exp_labels: { severity: ticket, resource: cpus }
             exp_annotations:
               summary: Tasks use under 30% of their cpus while others wait. See `offerd usage`.
+  - interval: 1m
+    input_series:
+      - { series: 'offerd_service_copies{role="shop",service="web"}', values: 3x40 }
+      - { series: 'offerd_service_healthy{role="shop",service="web"}', values: 3x10 2x30 }
+    alert_rule_test:
+      - { eval_time: 15m, alertname: OfferdServiceDegraded, exp_alerts: [] }
+      - eval_time: 25m
+        alertname: OfferdServiceDegraded
+        exp_alerts:
+          - exp_labels: { severity: ticket, role: shop, service: web }
+            exp_annotations:
+              summary: A service lacks healthy copies. See `offerd service show web --role shop`.

@@ -65,6 +65,7 @@ fn check(releases @ [master, agent, keeper]: [Release; 3]) {
     check_giving_way(&cluster);
     check_new_options_never_run(New.on(&mut cluster), master);
     check_sweeps_and_streams(&cluster, master);
+    check_services(&cluster, releases);
 
     until_running(&cluster, releases);
     cluster.write("go", "");
@@ -144,6 +145,30 @@ fn check_new_options_never_run(cluster: &Cluster, master: Release) {
         let run = cluster.start(&format!("run {flags} -- true"));
         until_eq(true, || run.stderr().contains(&format!("no agent can {cause}")));
     }
+}
+
+/// A service needs only the master. Its health check needs the agent too, and a command needs the keeper to let it in.
+fn check_services(cluster: &Cluster, [master, agent, _]: [Release; 3]) {
+    let file = |keys| {
+        cluster.service_file(
+            "web",
+            "sleep 600",
+            &format!("cpus = 0.1\nupdate.min-healthy = '0s'\n{keys}"),
+        )
+    };
+    if master == Old {
+        cluster.offerd(&format!("service apply {}", file(""))).failed(1, &["master"]);
+        return cluster.offerd("cron add report @daily -- true").failed(1, &["master"]);
+    }
+    cluster.deploy(&file(""));
+    let mut update =
+        cluster.start(&format!("service apply --wait {}", file("health.command = ['true']")));
+    if agent == Old {
+        until_eq(true, || update.stderr().contains("no agent can check a task's health"));
+    } else {
+        update.wait().succeeded();
+    }
+    cluster.ok("service remove web --wait");
 }
 
 /// A sweep needs only the master. Outputs and streams need the agent and the keeper too.

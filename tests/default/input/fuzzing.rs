@@ -116,6 +116,21 @@ fn archives() -> Vec<Vec<u8>> {
     vec![plain]
 }
 
+const SERVICE: &str = r#"name = "web"
+copies = 3
+command = ["serve"]
+cpus = 0.5
+ports = 1
+secrets = ["A=B"]
+constraints = ["max 1 per agent"]
+env = { N = 4 }
+[health]
+http = "/ready"
+interval = "5s"
+failures = 2
+[update]
+surge = 2
+"#;
 const POLICY: &str = "[roles.\"a/b\"]\nweight = 2.5\nguarantee = \"cpus=4\"\nmin-run = \"1m\"\nreservations = { n1 = \"gpus=2\" }\n";
 const SCENARIOS: [&str; 2] = [
     include_str!("../../../examples/scenarios/mixed.toml"),
@@ -161,6 +176,18 @@ proptest! {
         if let Some(roles) = read(parse_roles(&text)) {
             prop_assert_eq!(read(parse_roles(&format_roles(&roles))), Some(roles));
         }
+    }
+
+    #[test]
+    fn service_files(text in text(&[SERVICE])) {
+        if let Some(spec) = read(offerd_client::parse_service(&text)) {
+            prop_assert_eq!(spec.validate(), Ok(()));
+        }
+    }
+
+    #[test]
+    fn cron_expressions(text in text(&["30 2 * * mon-fri", "*/5 0-6,22 1 jan *", "@daily", "10 * * * * *"])) {
+        read(offerd_jobs::schedule::Times::parse(&text, "Europe/Berlin"));
     }
 
     #[test]

@@ -98,3 +98,20 @@ fn an_agent_evicts_borrowers_with_no_master_and_their_job_takes_that_as_no_failu
     drop(owner);
     run.wait().succeeded();
 }
+
+#[test]
+fn batch_work_borrows_the_cpu_of_an_idle_service() {
+    let _alone = Turn::alone();
+    let cluster = on_one_cpu();
+    cluster.deploy(&cluster.service_file(
+        "web",
+        "sleep 600",
+        "cpus = 1\nupdate.min-healthy = '0s'",
+    ));
+    let copy = cluster.endpoints("web", "task");
+    // With the whole cpu guaranteed to the service, the batch task cannot have it by revocation.
+    cluster.ok("role set default --guarantee cpus=1");
+    cluster.ok("run --borrow --role batch --cpus 0.5 -- true");
+    assert_eq!(cluster.last_task()["class"], "borrowed");
+    assert_eq!(cluster.endpoints("web", "task"), copy);
+}

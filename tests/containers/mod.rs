@@ -9,6 +9,7 @@ mod mounts;
 mod refusals;
 mod registries;
 mod runtimes;
+mod services;
 mod streams;
 mod tasks;
 

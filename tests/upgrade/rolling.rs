@@ -132,3 +132,21 @@ fn the_backup_from_before_an_upgrade_is_a_way_back() {
     run.wait().succeeded();
     assert_eq!(cluster.number_in("pid0"), pid);
 }
+
+#[test]
+#[ignore = "run by tests/upgrade/run"]
+fn a_service_and_a_schedule_outlast_a_short_return_to_the_old_master() {
+    let mut cluster = Cluster::for_services(&["a"]);
+    cluster.deploy(&cluster.web(1, crate::harness::services::BRISK));
+    cluster.ok("cron add report @yearly -- true");
+    let state = |cluster: &Cluster| (cluster.service("web"), cluster.list("cron"));
+    let before = state(&cluster);
+    for release in [Old, New] {
+        restart_master(&mut cluster, release);
+        cluster.until_connected(1);
+        until_eq([1], || cluster.running(["default"]));
+    }
+    assert_eq!(state(&cluster), before);
+    cluster.ok("service restart web --wait");
+    assert_eq!(cluster.list("task").len(), 1);
+}

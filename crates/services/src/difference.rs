@@ -2,12 +2,9 @@
 
 use offerd_model::service::ServiceSpec;
 
-/// The differences that only new copies can make up for. Whoever applies a file that names no user leaves the user as it is.
+/// The differences that only new copies can make up for.
 pub(crate) fn of_copies(old: &ServiceSpec, new: &ServiceSpec) -> Vec<String> {
-    let (a, mut b) = (&old.task, new.task.clone());
-    if a.user_is_default && b.user_is_default {
-        b.user.clone_from(&a.user);
-    }
+    let (a, b) = (&old.task, &new.task);
     let named = [
         ("image", a.image != b.image),
         ("command", (&a.command, a.skip_entrypoint) != (&b.command, b.skip_entrypoint)),
@@ -28,7 +25,7 @@ pub(crate) fn of_copies(old: &ServiceSpec, new: &ServiceSpec) -> Vec<String> {
     let mut keys = Vec::from_iter(
         named.into_iter().filter(|&(_, differs)| differs).map(|(key, _)| key.to_owned()),
     );
-    if keys.is_empty() && *a != b {
+    if keys.is_empty() && a != b {
         keys.push("task".into());
     }
     let kinds = old.shape.saturating_add(&new.shape);

@@ -29,6 +29,8 @@ pub(crate) struct Goal {
     pub(crate) is_pinned: bool,
     /// Whether nothing is known that would keep a new copy from starting.
     pub(crate) can_start: bool,
+    /// Whether there has been an offer since [`Goal::must_find_room`] became true.
+    pub(crate) has_found_room: bool,
 }
 
 impl Goal {
@@ -50,6 +52,17 @@ impl Goal {
         self.copies
             .saturating_sub(count(copies, ServiceCopy::is_staying))
             .min(self.headroom(copies))
+    }
+
+    /// With no surge, a copy stops before its successor starts. On a draining agent that frees no room that the successor
+    /// could use, so the service first asks for an offer, only to see that there is some.
+    pub(crate) fn must_find_room(&self, copies: &Copies) -> bool {
+        self.surge == 0
+            && self.can_start
+            && count(copies, ServiceCopy::is_healthy) >= self.copies
+            && copies
+                .values()
+                .any(|copy| copy.is_healthy() && copy.is_draining() && !self.is_fresh(copy))
     }
 
     fn headroom(&self, copies: &Copies) -> usize {
@@ -96,9 +109,13 @@ impl Goal {
             )
         });
         let least = self.copies - usize::from(self.surge == 0 && self.can_start);
+        let may_go = |copy: &ServiceCopy| {
+            serving > self.copies || !copy.is_draining() || self.has_found_room
+        };
         if serving > least
-            && let Some(id) =
-                choose(copies, |copy| is_stale(copy) && copy.healthy_since().is_some())
+            && let Some(id) = choose(copies, |copy| {
+                is_stale(copy) && copy.healthy_since().is_some() && may_go(copy)
+            })
         {
             return Some(why(id));
         }

@@ -27,7 +27,7 @@
 //! | `artifact-age`, `artifact-quota` | That setting, as text. | 3, optional |
 //! | `secret:ROLE:NAME`, `volume:ID` | A secret, encrypted, and a volume: see `secrets.rs` and `volumes.rs`. | 3, optional |
 //! | `service:ROLE:NAME:PART` | A service's `head`, a `spec-N` or a `copy-N`: see `services.rs`. | 3, optional |
-//! | `schedule:ROLE:NAME` | A schedule, and how far it has come: see `schedules.rs`. | 3, optional |
+//! | `schedule:ROLE:NAME:PART` | A schedule's `spec` or `progress`: see `schedules.rs`. | 3, optional |
 //! | `position` | How far the store has come: see `position.rs`. | 3, optional |
 //!
 //! Every release refuses an unknown key that has a `/`, and keeps but ignores one that has none. So an *optional*
@@ -173,6 +173,7 @@ impl Contents {
         // A cluster that has been revoking at once goes on doing so, until its operator chooses otherwise.
         contents.cluster.policy.settings.max_wait = Duration::ZERO;
         let (mut jobs, mut services) = (JobDecoder::default(), ServiceDecoder::default());
+        let mut schedules = schedules::ScheduleDecoder::default();
         // An optional record can add to one of the others.
         let (named, optional): (Vec<_>, Vec<_>) =
             entries.iter().partition(|(key, _)| key.contains('/'));
@@ -182,13 +183,15 @@ impl Contents {
                 None => contents
                     .decode_optional(key, value)
                     .and_then(|()| jobs.decode_attempts(key, value))
-                    .and_then(|()| services.decode(key, value)),
+                    .and_then(|()| services.decode(key, value))
+                    .and_then(|()| schedules.decode(key, value)),
             };
             decoded.map_err(|error| Unreadable::Damaged(format!("{key}: {error}")))?;
         }
         contents.orphans = jobs.take_orphans();
         contents.jobs = jobs.finish().map_err(Unreadable::Damaged)?;
         contents.services = services.finish().map_err(Unreadable::Damaged)?;
+        contents.schedules = schedules.finish().map_err(Unreadable::Damaged)?;
         Ok(contents)
     }
 
@@ -221,7 +224,6 @@ impl Contents {
         }
         artifacts::decode(key, value, &mut self.artifacts)?;
         secrets::decode(key, value, &mut self.secrets)?;
-        schedules::decode(key, value, &mut self.schedules)?;
         volumes::decode(key, value, volumes)?;
         additions::decode(key, value, policy)?;
         past::decode(key, value, past)

@@ -1,17 +1,16 @@
-//! The records of schedules.
+//! The records of schedules. Each has one for its spec, and a small one for its progress, which changes at each of its times.
 
 use std::collections::BTreeMap;
 use std::error::Error as StdError;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use offerd_jobs::schedule::{Progress, Schedule};
-use offerd_model::{RoleName, ScheduleName, Time};
+use offerd_model::schedule::ScheduleSpec;
+use offerd_model::{Capabilities, RoleName, ScheduleName, Time};
 use offerd_proto::{convert, v1};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::{Write, put};
+use super::{Write, decode_bytes, put, put_bytes};
 
 const PREFIX: &str = "schedule:";
 
@@ -20,9 +19,7 @@ pub(crate) type ScheduleKey = (RoleName, ScheduleName);
 /// Times are microseconds since the Unix epoch.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-struct ScheduleRecord {
-    /// An `offerd.v1.ScheduleSpec`, in base64.
-    spec: String,
+struct ProgressRecord {
     done_until: u64,
     last_run: Option<(String, u64)>,
     runs: u64,
@@ -30,12 +27,21 @@ struct ScheduleRecord {
     last_skip: String,
 }
 
-pub(crate) fn put_schedule((role, name): &ScheduleKey, schedule: Option<&Schedule>) -> Write {
-    let key = format!("{PREFIX}{}:{name}", role.as_str().replace('/', ":"));
+fn key_of((role, name): &ScheduleKey, part: &str) -> String {
+    format!("{PREFIX}{}:{name}:{part}", role.as_str().replace('/', ":"))
+}
+
+pub(crate) fn put_spec(key: &ScheduleKey, schedule: Option<&Schedule>) -> Write {
+    let key = key_of(key, "spec");
+    let Some(schedule) = schedule else { return (key, None) };
+    put_bytes(key, &v1::ScheduleSpec::from(schedule.spec().clone()).encode_to_vec())
+}
+
+pub(crate) fn put_progress(key: &ScheduleKey, schedule: Option<&Schedule>) -> Write {
+    let key = key_of(key, "progress");
     let Some(schedule) = schedule else { return (key, None) };
     let Progress { done_until, last_run, runs, skipped, last_skip } = schedule.progress().clone();
-    let record = ScheduleRecord {
-        spec: BASE64.encode(v1::ScheduleSpec::from(schedule.spec().clone()).encode_to_vec()),
+    let record = ProgressRecord {
         done_until: done_until.as_micros(),
         last_run: last_run.map(|(job, at)| (job.to_string(), at.as_micros())),
         runs,
@@ -45,26 +51,46 @@ pub(crate) fn put_schedule((role, name): &ScheduleKey, schedule: Option<&Schedul
     put(key, &record)
 }
 
-/// Adds a record to `schedules`, if it is a schedule's.
-pub(super) fn decode(
-    key: &str,
-    value: &[u8],
-    schedules: &mut BTreeMap<ScheduleKey, Schedule>,
-) -> Result<(), Box<dyn StdError>> {
-    if !key.starts_with(PREFIX) {
-        return Ok(());
+/// Gathers the records of each schedule as they are read.
+#[derive(Debug, Default)]
+pub(super) struct ScheduleDecoder {
+    specs: BTreeMap<String, (ScheduleSpec, Capabilities)>,
+    progress: BTreeMap<String, Progress>,
+}
+
+impl ScheduleDecoder {
+    /// Takes in an optional record, if it is a schedule's.
+    pub(super) fn decode(&mut self, key: &str, value: &[u8]) -> Result<(), Box<dyn StdError>> {
+        match key.strip_prefix(PREFIX).and_then(|rest| rest.rsplit_once(':')) {
+            Some((id, "spec")) => {
+                let spec = v1::ScheduleSpec::decode(&*decode_bytes(value)?)?;
+                self.specs.insert(id.into(), convert::decode_schedule(spec)?);
+            }
+            Some((id, "progress")) => {
+                let ProgressRecord { done_until, last_run, runs, skipped, last_skip } =
+                    serde_json::from_slice(value)?;
+                let last_run = last_run
+                    .map(|(job, at)| job.parse().map(|job| (job, Time::from_micros(at))))
+                    .transpose()?;
+                let done_until = Time::from_micros(done_until);
+                self.progress
+                    .insert(id.into(), Progress { done_until, last_run, runs, skipped, last_skip });
+            }
+            _ => {}
+        }
+        Ok(())
     }
-    let ScheduleRecord { spec, done_until, last_run, runs, skipped, last_skip } =
-        serde_json::from_slice(value)?;
-    let (spec, needs) =
-        convert::decode_schedule(v1::ScheduleSpec::decode(&*BASE64.decode(spec)?)?)?;
-    let last_run = last_run
-        .map(|(job, at)| job.parse().map(|job| (job, Time::from_micros(at))))
-        .transpose()?;
-    let progress =
-        Progress { done_until: Time::from_micros(done_until), last_run, runs, skipped, last_skip };
-    let key = (spec.job.role.clone().unwrap_or_default(), spec.name.clone());
-    // If a later release stored it, decoding may have dropped a field that its tasks rely on.
-    schedules.insert(key, Schedule::load(spec, progress, needs.validate_as_needs()));
-    Ok(())
+
+    pub(super) fn finish(mut self) -> Result<BTreeMap<ScheduleKey, Schedule>, String> {
+        let assemble = |(id, (spec, needs)): (String, (ScheduleSpec, Capabilities))| {
+            let progress = self
+                .progress
+                .remove(&id)
+                .ok_or(format!("schedule {id}: its progress is missing"))?;
+            let key = (spec.job.role.clone().unwrap_or_default(), spec.name.clone());
+            // If a later release stored it, decoding may have dropped a field that its tasks rely on.
+            Ok((key, Schedule::load(spec, progress, needs.validate_as_needs())))
+        };
+        self.specs.into_iter().map(assemble).collect()
+    }
 }

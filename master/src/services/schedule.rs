@@ -1,12 +1,15 @@
 //! `ScheduleService`: adding, listing and removing schedules.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use futures_util::stream;
+use offerd_jobs::schedule::Schedule;
 use offerd_model::ScheduleName;
 use offerd_model::events::EventKind;
 use offerd_proto::v1::schedule_service_server::ScheduleService;
 use offerd_proto::{convert, v1};
+use tokio::task::spawn_blocking;
 use tonic::Request;
 
 use super::Backend;
@@ -15,7 +18,7 @@ use super::audit::Audit;
 use super::replies::{Replies, Reply, listing, parse, reply, role_of_named, to_completion};
 use crate::access::{Caller, caller};
 use crate::controllers::{Jobs, ScheduleRequest};
-use crate::error::status::invalid;
+use crate::error::status::{invalid, stopping};
 use crate::history::event;
 
 #[derive(Debug)]
@@ -70,7 +73,15 @@ impl ScheduleService for ScheduleApi {
         needs.validate_as_needs().and_then(|()| spec.validate()).map_err(invalid)?;
         let items = self.admission.detached_job(&mut spec.job, &by).await?;
         spec.job.quota_role = Some(by.quota_role(&spec.job.role.clone().unwrap_or_default()));
-        self.change(ScheduleRequest::Add { spec: spec.into(), items, replace }, by, "added").await
+        // To find that an expression names only times that summer time leaves out takes seconds.
+        let turn = by.take_turn().await;
+        let find_first_time = move || {
+            let _turn = turn;
+            Schedule::new(spec, SystemTime::now().into())
+        };
+        let found = spawn_blocking(find_first_time).await.map_err(|_| stopping())?;
+        let schedule = found.map_err(invalid)?.into();
+        self.change(ScheduleRequest::Add { schedule, items, replace }, by, "added").await
     }
 
     async fn remove_schedule(

@@ -64,6 +64,11 @@ fn a_team_changes_only_its_own_services_and_schedules() {
             cluster.offerd(&format!("{line} {other} {rest}")).failed(1, &["credential"]);
         }
     }
+    let other_user = cluster.credential("bob --role shop --user daemon");
+    let edited = cluster.service_file("web", "sleep 601", "role = 'shop'");
+    for line in ["scale web 2", &format!("apply {edited}")] {
+        cluster.offerd(&format!("service {line} {other_user}")).failed(1, &[&own_user()]);
+    }
     let as_another = cluster.service_file("other", "true", "user = 'daemon'");
     cluster.offerd(&format!("service apply {as_another} {shop}")).failed(1, &["daemon"]);
     assert_eq!((cluster.service("web"), cluster.list("cron")), before);

@@ -1,8 +1,12 @@
 //! What keeps a service up: replacing copies, moving them, and the order in which they are stopped.
 
+use std::time::Duration;
+
+use offerd_client::Time;
+
 use crate::harness::proxy::Proxy;
 use crate::harness::services::BRISK;
-use crate::harness::{Cluster, UNTIL_GO, is_alive, until_eq};
+use crate::harness::{Cluster, UNTIL_GO, is_alive, string, until, until_eq};
 
 /// A copy that writes the endpoints to `$T/at-sigterm` when it gets that signal.
 fn deploy_witness(cluster: &Cluster, keys: &str) {
@@ -51,10 +55,16 @@ fn a_drain_moves_a_copy_before_it_stops_it() {
 #[test]
 fn a_copy_that_is_revoked_leaves_the_endpoints_before_sigterm_and_is_not_paused() {
     let cluster = Cluster::for_services(&["a"]);
+    // This is less than the copy's own grace, and must not do away with its delay.
+    cluster.ok("role set default --max-grace 30s");
     deploy_witness(&cluster, "cpus = 2\nshutdown-delay = '3s'");
     cluster.ok("role set owner --guarantee cpus=2");
     let _run = cluster.start(&format!("run --role owner --cpus 2 --mem 64 $ {UNTIL_GO}"));
     assert_eq!(agents_at_sigterm(&cluster), [""; 0]);
+    let at_sigterm = std::fs::metadata(cluster.path("at-sigterm")).unwrap().modified().unwrap();
+    let revoked_at = until(|| Some(cluster.json("events --kind revocation").get(0)?["at"].clone()));
+    let revoked_at = offerd_client::parse_future(string(&revoked_at), Time::default()).unwrap();
+    assert!(Time::from(at_sigterm) - revoked_at > Duration::from_secs(2), "SIGTERM came early");
     until_eq([0, 1], || cluster.running(["default", "owner"]));
     cluster.write("go", "");
     until_eq(["a"], || cluster.endpoints("web", "agent"));

@@ -78,9 +78,11 @@ impl HealthChecks {
             let (mut judge, age) =
                 (Judge::new(prober.check.clone()), || earlier_age + begun.elapsed());
             loop {
-                if let Some(outcome) = prober.probe().await
-                    && let Some(verdict) = judge.note(outcome, age())
-                {
+                let verdict = match prober.probe().await {
+                    Ok(outcome) => judge.note(outcome, age()),
+                    Err(fault) => judge.note_agent_fault(&fault.to_string(), age()),
+                };
+                if let Some(verdict) = verdict {
                     _ = news.send((prober.task, verdict)).await;
                 }
                 sleep(judge.pause(age())).await;

@@ -30,8 +30,8 @@ pub(super) struct Prober {
 }
 
 impl Prober {
-    /// `None` if the agent could not make the probe, which says nothing of the task.
-    pub(super) async fn probe(&self) -> Option<Outcome> {
+    /// The outer error is the agent's own: it could not make the probe.
+    pub(super) async fn probe(&self) -> io::Result<Outcome> {
         let limit = self.check.timeout;
         let outcome = match self.check.probe.clone().into() {
             ProbeCases::Tcp => timeout(limit, async { self.connect().await.map(drop) }).await,
@@ -39,10 +39,10 @@ impl Prober {
             ProbeCases::Command(command) => {
                 let purpose = Some(Purpose::Exec(Exec { command, ..Exec::default() }));
                 let open = OpenStream { task_id: self.task.to_string(), purpose };
-                timeout(limit, await_exit(self.entrance.open(open).await.ok()?)).await
+                timeout(limit, await_exit(self.entrance.open(open).await?)).await
             }
         };
-        Some(outcome.unwrap_or_else(|_| Err(format!("no answer in {}", format_duration(limit)))))
+        Ok(outcome.unwrap_or_else(|_| Err(format!("no answer in {}", format_duration(limit)))))
     }
 
     /// Programs listen on loopback, on every address, or on the one that the host's name has.

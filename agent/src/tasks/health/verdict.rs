@@ -56,6 +56,14 @@ impl Judge {
         (std::mem::replace(&mut self.verdict, new.clone()) != new).then_some(new)
     }
 
+    /// The agent could not make a probe. That leaves a verdict as it is, but a task must not go without one for ever.
+    pub(super) fn note_agent_fault(&mut self, why: &str, age: Duration) -> Option<Verdict> {
+        if self.verdict.health != TaskHealth::Pending {
+            return None;
+        }
+        self.note(Err(format!("its agent cannot probe it: {why}")), age)
+    }
+
     /// How long to wait before the next probe.
     pub(super) fn pause(&self, age: Duration) -> Duration {
         if !self.may_be_starting(age) {
@@ -102,6 +110,21 @@ mod tests {
         assert_eq!(
             changes(Duration::ZERO, passes),
             [(0, Healthy), (40, Unhealthy), (100, Healthy)]
+        );
+    }
+
+    #[test]
+    fn an_agent_that_cannot_probe_fails_only_a_task_that_has_no_verdict() {
+        let (mut new, late) = (Judge::new(HealthCheck::new(Probe::Tcp)), Duration::from_secs(60));
+        let mut healthy = Judge::new(HealthCheck::new(Probe::Tcp));
+        healthy.note(Ok(()), late);
+        for _ in 0..3 {
+            new.note_agent_fault("its disk is full", late);
+            healthy.note_agent_fault("its disk is full", late);
+        }
+        assert_eq!(
+            [new.verdict.health, healthy.verdict.health],
+            [TaskHealth::Unhealthy, TaskHealth::Healthy]
         );
     }
 

@@ -306,6 +306,7 @@ impl Cluster {
             allocator,
             volumes,
             lookups,
+            policy: &self.policy,
         };
         let mut lifecycle = Lifecycle::new(tasks, &self.policy, now);
         starter.start_all(launches, booking, &mut lifecycle);

@@ -1,6 +1,7 @@
 //! Makes the tasks of an accept that has been booked.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use offerd_allocator::{AgentKey, Allocator, GrantKey};
 use offerd_model::agent::Start;
@@ -18,6 +19,7 @@ use crate::frameworks::Framework;
 use crate::lookups::Lookups;
 use crate::needs;
 use crate::offers::Offers;
+use crate::policy::ActivePolicy;
 use crate::ports;
 use crate::tasks::{Lifecycle, Tasks};
 use crate::term::Ids;
@@ -36,6 +38,7 @@ pub(crate) struct Starter<'a> {
     pub(crate) allocator: &'a Allocator,
     pub(crate) volumes: &'a Volumes,
     pub(crate) lookups: &'a Lookups,
+    pub(crate) policy: &'a ActivePolicy,
 }
 
 impl Starter<'_> {
@@ -117,7 +120,7 @@ impl Starter<'_> {
             command: spec.command.clone(),
             user: spec.user.clone(),
             priority: spec.priority,
-            grace: spec.grace,
+            grace: grace_after_delay(&spec, self.policy.max_grace(&demand.role)),
             launched_at: self.now,
             submitted_by: self.owner.person().map(String::from),
             is_job: self.owner.is_job(),
@@ -149,4 +152,13 @@ impl Starter<'_> {
             ]);
         }
     }
+}
+
+/// An agent delays SIGTERM by what a stop allows beyond the task's grace, and a stop allows `max_grace` at most. So a long
+/// grace must leave some of that for the delay.
+fn grace_after_delay(spec: &TaskSpec, max_grace: Duration) -> Duration {
+    if spec.shutdown_delay.is_zero() {
+        return spec.grace;
+    }
+    spec.grace.min(max_grace - spec.shutdown_delay.min(max_grace / 2))
 }

@@ -62,10 +62,14 @@ impl Schedule {
         Self { spec, times, progress, next_at }
     }
 
-    /// Takes the place of `old`, whose last run it must not overlap and whose times it must not repeat.
+    /// Takes the place of `old`, whose last run it must not overlap and whose times it must not repeat. If `old` was due
+    /// and has not fired, the new one begins at that time.
     #[must_use]
     pub fn replacing(self, old: &Self) -> Self {
-        let done_until = self.progress.done_until.max(old.progress.done_until);
+        let just_before = |at: Time| Time::from_micros(at.as_micros().saturating_sub(1));
+        let begins =
+            old.next_at.map(just_before).into_iter().fold(self.progress.done_until, Time::min);
+        let done_until = begins.max(old.progress.done_until);
         Self::load(self.spec, Progress { done_until, ..old.progress.clone() }, Ok(()))
     }
 

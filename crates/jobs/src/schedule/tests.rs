@@ -97,6 +97,16 @@ fn a_clock_that_is_set_back_repeats_nothing() {
 }
 
 #[test]
+fn a_time_that_is_due_as_its_schedule_is_replaced_is_run() {
+    let new = |at| Schedule::new(spec("@hourly", "UTC"), date(at)).unwrap();
+    let mut schedule = new("2027-01-01 01:00:01").replacing(&new("2027-01-01 00:30"));
+    assert_eq!(
+        fire(&mut schedule, date("2027-01-01 01:00:01"), false).0.unwrap(),
+        "2027-01-01T01:00"
+    );
+}
+
+#[test]
 fn a_time_is_skipped_while_the_last_run_is_under_way_unless_runs_may_overlap() {
     let mut schedule = Schedule::new(spec("@hourly", "UTC"), date("2027-01-01 00:30")).unwrap();
     fire(&mut schedule, date("2027-01-01 01:00"), false);

@@ -6,7 +6,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ZonedDateTime};
 use offerd_client::{Invalid, Time};
 
-/// As in Vixie cron, a time with no `*` or step in its hour and minute is a time of day. It comes once on the day on which
+/// As in Vixie cron, a time with no `*` or step in its hour, minute and second is a time of day. It comes once on the day on which
 /// the clocks go back, and right after the gap on the day on which they skip it. Any other goes by the time that passes.
 #[derive(Debug, Clone)]
 pub struct Times {

@@ -38,6 +38,7 @@ pub struct Service {
     held: HeldCalls,
     subscription: Subscription,
     last_failure: Option<CopyFailure>,
+    has_found_room: bool,
     /// What has become of its updates, in sentences that follow its name.
     notices: Vec<String>,
 }
@@ -72,6 +73,7 @@ impl Service {
             held: HeldCalls::default(),
             subscription,
             last_failure: None,
+            has_found_room: false,
             notices: Vec::new(),
         }
     }
@@ -187,6 +189,7 @@ impl Service {
             Vec::from_iter(indices.map(|index| (offer.demand.clone(), self.task(number, index))));
         self.demands.note_offer(number);
         if tasks.is_empty() {
+            self.has_found_room |= number == self.head.versions.wanted();
             return self.ledger.decline(offer.id, Default::default());
         }
         let offers = [offer];
@@ -300,6 +303,10 @@ impl Service {
                 same if same == version => format!("is failing at version {version}: {why}"),
                 good => format!("is rolled back from version {version} to {good}: {why}"),
             });
+            // The good version may have a volume, which allows it fewer copies.
+            if self.spec().check_copies(self.head.copies).is_err() {
+                self.head.copies = self.spec().copies;
+            }
         }
     }
 }
@@ -319,13 +326,17 @@ impl Service {
                 format!("a copy was stopped, and its successor has no room: {}", why.summary),
             );
         }
-        for copy in self.copies.values().filter(|copy| copy.has_been_healthy_for(STABLE, now)) {
+        // A draining copy shares its index with its replacement, whose failures must stand.
+        let is_stable =
+            |copy: &&ServiceCopy| copy.has_been_healthy_for(STABLE, now) && !copy.is_draining();
+        for copy in self.copies.values().filter(is_stable) {
             self.back_off.forgive(copy.saved());
         }
         let goal = self.goal(now);
         while let Some((launch, why)) = goal.next_to_retire(&self.copies, now) {
             self.copies.get_mut(&launch).expect("the plan names a copy").retire(why);
         }
+        self.has_found_room &= goal.must_find_room(&self.copies);
         if self.head.versions.is_updating()
             && !self.head.is_removed
             && goal.is_reached(&self.copies, now)
@@ -384,6 +395,7 @@ impl Service {
             min_healthy: *min_healthy,
             is_pinned,
             can_start,
+            has_found_room: self.has_found_room,
         }
     }
 
@@ -425,6 +437,7 @@ impl Service {
         let numbers = [goal.version].into_iter().chain(goal.fallback);
         let to_start =
             Vec::from_iter(numbers.map(|number| (number, self.indices_to_start(number, now))));
+        let looks_for_room = goal.must_find_room(&self.copies) && !self.has_found_room;
         let Self { head, copies, back_off, demands, ledger, .. } = self;
         let draining = copies.values().filter(|copy| copy.is_staying() && copy.is_draining());
         let racks = BTreeSet::from_iter(draining.filter_map(|copy| copy.saved().rack.as_deref()));
@@ -439,7 +452,7 @@ impl Service {
             Some(Want {
                 number,
                 version,
-                count: indices.len(),
+                count: indices.len().max((looks_for_room && number == goal.version).into()),
                 racks: racks.clone(),
                 avoid: avoid.collect(),
             })

@@ -29,7 +29,7 @@ pub(super) struct Rig {
     running: BTreeMap<TaskId, Arc<TaskRecord>>,
 }
 
-/// The command `crash` exits at once, and any other is healthy at once.
+/// The command `crash` exits at once, as does any on the agent `broken`. Any other is healthy at once.
 fn spec(command: &str, keys: &str) -> offerd_model::service::ServiceSpec {
     parse_service(&format!("name = 'web'\ncommand = ['{command}']\nmem = 0\n{keys}")).unwrap()
 }
@@ -81,6 +81,12 @@ impl Rig {
         );
     }
 
+    pub(super) fn drain(&mut self, agent: &str) {
+        let drain = self.cluster.plan_drain(&[agent.parse().unwrap()], Default::default());
+        self.cluster.propose(drain.unwrap());
+        (self.most, self.fewest) = (0, usize::MAX);
+    }
+
     pub(super) fn cut_off(&mut self, agent: &str) {
         self.cluster.link_lost(self.agents.remove(agent).unwrap(), self.now);
     }
@@ -112,7 +118,7 @@ impl Rig {
             Output::Order(_, Order::Start(start)) => {
                 let (record, mut status) = (start.record, Status::new(TaskState::Running, now));
                 status.health = record.health_check.as_ref().map(|_| TaskHealth::Healthy);
-                if record.command == ["crash"] {
+                if record.command == ["crash"] || record.agent.as_str() == "broken" {
                     status = Status::new(TaskState::Failed, now).because(Reason::Exited, "crashed");
                 }
                 self.starts.push((now, record.agent.to_string()));

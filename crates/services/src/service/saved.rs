@@ -87,7 +87,12 @@ impl Head {
         Ok((new, keys))
     }
 
-    fn apply(&mut self, spec: ServiceSpec, by: &str, date: Time) {
+    fn apply(&mut self, mut spec: ServiceSpec, by: &str, date: Time) {
+        // A file that names no user must mean the same whoever applies it.
+        let old = &self.versions.current().spec.task;
+        if old.user_is_default && spec.task.user_is_default && !self.is_removed {
+            spec.task.user.clone_from(&old.user);
+        }
         (self.copies, self.surge, self.min_healthy, self.is_removed) =
             (spec.copies, spec.surge, spec.min_healthy, false);
         let is_like = |version: &Version| {

@@ -97,3 +97,25 @@ fn the_last_versions_are_kept_and_each_rollback_goes_one_further_back() {
         assert_eq!(rig.endpoints(), [expected]);
     }
 }
+
+#[test]
+fn a_replacement_that_keeps_failing_in_a_drain_backs_off() {
+    let mut rig = Rig::new(&["a1", "broken"], "one", "");
+    rig.pass(100);
+    rig.starts.clear();
+    rig.drain("a1");
+    rig.pass(30);
+    assert_eq!((rig.starts.len(), rig.fewest), (5, 1));
+}
+
+#[test]
+fn with_no_surge_a_drain_stops_a_copy_only_once_there_is_room_for_its_successor() {
+    let mut rig = Rig::new(&["a1", "b1"], "one", "copies = 3\nupdate.surge = 0");
+    let fuller = rig.endpoints()[1][2..].to_owned();
+    rig.drain(&fuller);
+    rig.pass(60);
+    // The other agent had room for one of the two.
+    let left = rig.endpoints().iter().filter(|copy| copy.ends_with(&fuller)).count();
+    assert_eq!((rig.endpoints().len(), left, rig.most, rig.fewest), (3, 1, 3, 2));
+    assert!(rig.service.view().message.contains("no room"), "{:?}", rig.service.view());
+}

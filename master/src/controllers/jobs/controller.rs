@@ -240,12 +240,11 @@ impl JobController {
         now: Time,
     ) -> Result<(Schedule, bool), Status> {
         match request {
-            ScheduleRequest::Add { spec, items, replace } => {
-                new_job(spec.job.clone(), items, now)?;
-                spec.job.all_files().try_for_each(|files| self.artifacts.files.require(files))?;
-                let schedule =
-                    Schedule::new(*spec, self.table.clock_offset().date(now)).map_err(invalid)?;
-                self.schedules.add(schedule, replace, by)
+            ScheduleRequest::Add { schedule, items, replace } => {
+                let job = &schedule.spec().job;
+                new_job(job.clone(), items, now)?;
+                job.all_files().try_for_each(|files| self.artifacts.files.require(files))?;
+                self.schedules.add(*schedule, replace, by)
             }
             ScheduleRequest::Remove(key) => Ok((self.schedules.remove(&key, by)?, true)),
         }

@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use offerd_files::Items;
 use offerd_jobs::schedule::Schedule;
 use offerd_model::events::{EventKind, EventView};
-use offerd_model::schedule::ScheduleSpec;
 use offerd_model::{FilesId, Time, limits};
 use tonic::Status;
 
@@ -18,11 +17,11 @@ use crate::controllers::agenda::Agenda;
 use crate::history::event;
 use crate::quota::Tally;
 use crate::records::Write;
-use crate::records::schedules::{ScheduleKey, put_schedule};
+use crate::records::schedules::{ScheduleKey, put_progress, put_spec};
 
 #[derive(Debug)]
 pub(crate) enum ScheduleRequest {
-    Add { spec: Box<ScheduleSpec>, items: Option<Items>, replace: bool },
+    Add { schedule: Box<Schedule>, items: Option<Items>, replace: bool },
     Remove(ScheduleKey),
 }
 
@@ -40,7 +39,8 @@ pub(super) struct ScheduleTable {
     all: SharedSchedules,
     /// Its times are dates.
     agenda: Agenda<ScheduleKey>,
-    unstored: BTreeSet<ScheduleKey>,
+    unstored_specs: BTreeSet<ScheduleKey>,
+    unstored_progress: BTreeSet<ScheduleKey>,
     /// Those that have fired since the last write, as they were before, and what they have to report.
     fired: Vec<(ScheduleKey, Schedule, Vec<String>)>,
 }
@@ -54,7 +54,8 @@ impl ScheduleTable {
         Self {
             all: SharedSchedules(Arc::new(stored.into())),
             agenda,
-            unstored: BTreeSet::new(),
+            unstored_specs: BTreeSet::new(),
+            unstored_progress: BTreeSet::new(),
             fired: Vec::new(),
         }
     }
@@ -97,6 +98,7 @@ impl ScheduleTable {
                 new
             }
         };
+        self.unstored_specs.insert(key.clone());
         self.set(key, Some(new.clone()));
         Ok((new, true))
     }
@@ -110,6 +112,7 @@ impl ScheduleTable {
         let old =
             old.ok_or_else(|| Status::not_found(format!("schedule {name} has just been removed")))?;
         by.check_own(old.spec().job.submitted_by.as_deref(), format_args!("schedule {name}"))?;
+        self.unstored_specs.insert(key.clone());
         self.set(key, None);
         Ok(old)
     }
@@ -145,7 +148,10 @@ impl ScheduleTable {
 
     pub(super) fn writes(&self) -> Vec<Write> {
         let all = self.all.lock();
-        self.unstored.iter().map(|key| put_schedule(key, all.get(key))).collect()
+        let specs = self.unstored_specs.iter().map(|key| put_spec(key, all.get(key)));
+        specs
+            .chain(self.unstored_progress.iter().map(|key| put_progress(key, all.get(key))))
+            .collect()
     }
 
     /// Says how the write of [`Self::writes`] went. Returns the events to record.
@@ -164,13 +170,15 @@ impl ScheduleTable {
                 events.push(event);
             }
         }
-        self.unstored.retain(|_| !is_stored);
+        if is_stored {
+            (self.unstored_specs, self.unstored_progress) = Default::default();
+        }
         events
     }
 
     fn set(&mut self, key: &ScheduleKey, schedule: Option<Schedule>) -> Option<Schedule> {
         self.agenda.sleep(key, schedule.as_ref().and_then(Schedule::next_at));
-        self.unstored.insert(key.clone());
+        self.unstored_progress.insert(key.clone());
         match schedule {
             Some(schedule) => self.all.lock().insert(key.clone(), schedule),
             None => self.all.lock().remove(key),

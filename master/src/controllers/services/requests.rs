@@ -55,7 +55,7 @@ impl ServiceRequest {
         let replaces_copies =
             old.is_some_and(|old| old.head().versions.wanted() != head.versions.wanted());
         let spec = &head.versions.current().spec;
-        if created || replaces_copies {
+        if created || replaces_copies || old.is_some_and(|old| old.head().copies < head.copies) {
             by.check_user(spec.task.user.as_deref())?;
         }
         let stops_first = old.is_some_and(|old| old.stops_first(&head) && old.view().healthy > 0);

@@ -2,6 +2,7 @@
 
 mod benchmark;
 mod cache;
+mod copies;
 mod engines;
 mod formats;
 mod front;
@@ -9,7 +10,6 @@ mod mounts;
 mod refusals;
 mod registries;
 mod runtimes;
-mod services;
 mod streams;
 mod tasks;
 

@@ -7,7 +7,7 @@ use crate::harness::{Cluster, Process, UNTIL_GO, dying_with_the_test, until_eq};
 #[test]
 #[ignore = "it needs Python"]
 fn the_example_adds_the_machines_that_work_waits_for_and_removes_them_when_idle() {
-    let cluster = Cluster::with_agents(0, "");
+    let mut cluster = Cluster::with_agents(0, "");
     std::fs::create_dir(cluster.path("cloud")).unwrap();
     let mut command = dying_with_the_test("python3");
     command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/autoscaler/autoscale.py"));
@@ -24,7 +24,10 @@ fn the_example_adds_the_machines_that_work_waits_for_and_removes_them_when_idle(
     );
     command.args("--cpus 2 --gib 4 --idle 10 --every 0.2".split(' ')).env("PATH", path);
     command.env("OFFERD_DATA_DIR", cluster.path("data"));
-    let _autoscaler = Process::start(command);
+    cluster.kill_master();
+    let autoscaler = Process::start(command);
+    until_eq(true, || autoscaler.stderr().contains("tried again"));
+    cluster.start_master();
 
     // The cloud has an agent for each file in its folder.
     let mut machines = BTreeMap::new();
@@ -42,7 +45,10 @@ fn the_example_adds_the_machines_that_work_waits_for_and_removes_them_when_idle(
     cluster.submit("--role large --cpus 3 -- true");
     let job = cluster.submit(&format!("-n 5 $ {UNTIL_GO}"));
     until_eq((3, [5]), || (run_cloud(), cluster.running(["default"])));
+    cluster.ok("volume create kept --size 1MiB");
     cluster.write("go", "");
     cluster.ok(&format!("job wait {job}"));
-    until_eq((0, 0), || (run_cloud(), cluster.list("agent").len()));
+    until_eq((1, cluster.column("volume", "agent")), || {
+        (run_cloud(), cluster.column("agent", "name"))
+    });
 }

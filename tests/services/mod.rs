@@ -1,6 +1,7 @@
 //! Services with the real programs that people put in them and in front of them. `run` runs these tests.
 
 mod autoscaler;
+mod files;
 mod postgres;
 mod prometheus;
 mod traefik;

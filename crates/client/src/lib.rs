@@ -74,7 +74,7 @@ pub use offerd_model::service::{
     CopyFailure, CopyState, CopyView, Endpoint, ServiceChange, ServiceEndpoints, ServiceSpec,
     ServiceState, ServiceView, VersionState, VersionView,
 };
-pub use offerd_model::service_file::parse_service;
+pub use offerd_model::service_file::{ServiceFile, parse_service};
 pub use offerd_model::shortage::Shortage;
 pub use offerd_model::usage_views::{Suggestion, UsageSample, UsageView};
 pub use offerd_model::views::{

@@ -33,6 +33,7 @@ impl Files {
 pub struct Packer {
     excluded: Gitignore,
     excludes_ignored: bool,
+    start: PathBuf,
 }
 
 /// The files and folders that have been chosen.
@@ -59,7 +60,13 @@ impl Packer {
             rules.add_line(None, &line).map_err(|error| Invalid::new(error.to_string()))?;
         }
         let excluded = rules.build().map_err(|error| Invalid::new(error.to_string()))?;
-        Ok(Self { excluded, excludes_ignored })
+        Ok(Self { excluded, excludes_ignored, start: PathBuf::new() })
+    }
+
+    /// Relative paths start at this folder, in place of the working folder.
+    #[must_use]
+    pub fn starting_at(self, folder: &Path) -> Self {
+        Self { start: folder.into(), ..self }
     }
 
     /// Fails as soon as there is more than `tier` takes.
@@ -74,10 +81,11 @@ impl Packer {
         Ok(packing)
     }
 
-    fn walk(&self, root: &Path, packing: &mut Packing) -> Result<(), Invalid> {
+    fn walk(&self, named: &Path, packing: &mut Packing) -> Result<(), Invalid> {
+        let root = &self.start.join(named);
         let real_root = root.canonicalize().map_err(|error| unreadable(root, &error))?;
         let (top, mut ignored) =
-            (Path::new(root.file_name().unwrap_or_default()), Ignored::beneath(&real_root));
+            (Path::new(named.file_name().unwrap_or_default()), Ignored::beneath(&real_root));
         let mut walk = WalkDir::new(root).follow_links(true).into_iter();
         while let Some(entry) = walk.next() {
             // A link that leads nowhere is an error of the walk, and can be left out like any other entry.

@@ -130,7 +130,7 @@ impl fmt::Display for HealthCheck {
         match &self.probe {
             Probe::Http(path) => write!(f, "GET {path}"),
             Probe::Tcp => write!(f, "a connection"),
-            Probe::Command(command) => write!(f, "`{}`", command.join(" ")),
+            Probe::Command(command) => write!(f, "{command:?}"),
         }?;
         if let Some(port) = self.port {
             write!(f, " on port {port}")?;

@@ -89,5 +89,8 @@ record! {
         pub skipped: u64,
         /// Which was the last of those, and why.
         pub last_skip: String,
+        /// Only in the reply that adds it: no agent could take a task of its jobs, or the policy forbids that.
+        #[serde(skip)]
+        pub is_ruled_out: bool,
     }
 }

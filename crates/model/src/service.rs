@@ -7,7 +7,7 @@ use offerd_resources::{Kind, Resources, UNIT};
 use serde::Serialize;
 
 use crate::{
-    AgentName, AttributeName, Demand, FrameworkId, HealthCheck, Image, Invalid, Placement,
+    AgentName, AttributeName, Demand, FilesId, FrameworkId, HealthCheck, Image, Invalid, Placement,
     Preemption, RoleName, SecretName, ServiceName, Status, Strategy, TaskId, TaskSpec, Time,
     VolumeMount, limits,
 };
@@ -81,13 +81,13 @@ impl ServiceSpec {
         self.demand().validate()?;
         task.check_with(&self.shape)?;
         self.check_copies(self.copies)?;
-        let is_for_jobs = task.all_files().next().is_some()
+        let is_for_jobs = !task.more_files.is_empty()
             || task.job.is_some()
             || !(task.keep.is_empty() && task.inputs.is_empty())
             || task.timeout.is_some()
             || self.placement.gang.is_some();
         let problem = if is_for_jobs {
-            "a service cannot have files, outputs, inputs, a checkpoint, a timeout or a gang"
+            "a service cannot have files over 16 MiB, outputs, inputs, a checkpoint, a timeout or a gang"
         } else if task.has_input || task.terminal.is_some() {
             "a service has no client, so it can have no input or terminal"
         } else if task.preemption == Preemption::Pause {
@@ -281,6 +281,11 @@ record! {
         pub image: Option<Image>,
         /// The program and its arguments.
         pub command: Vec<String>,
+        /// The archive of its files.
+        #[serde(skip)]
+        pub files: Option<FilesId>,
+        /// The keys of a service file in which it differs from the version before, if that is still kept.
+        pub changed: Vec<String>,
         /// The name of the credential that applied it.
         pub applied_by: String,
         /// When that was.
@@ -300,6 +305,8 @@ record! {
         pub replaces_copies: bool,
         /// What differs, by the keys of a service file. It is empty if the service is new, or if nothing has changed.
         pub changed: Vec<String>,
+        /// Whether no agent could take one of the new copies, or the policy forbids it, so that waiting alone will not help.
+        pub is_ruled_out: bool,
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use offerd_resources::{Kind, Resources};
@@ -32,6 +33,9 @@ struct File {
     copies: Key<Text<Count>>,
     image: Key<Text<Image>>,
     command: Key<Words<String>>,
+    files: Option<Words<PathBuf>>,
+    exclude: Option<Words<String>>,
+    #[serde(alias = "no_entrypoint")]
     no_entrypoint: Key<bool>,
     cpus: Key<Text<String>>,
     mem: Key<Text<String>>,
@@ -43,10 +47,12 @@ struct File {
     user: Key<String>,
     cwd: Key<String>,
     secrets: Key<Words<Text<SecretUse>>>,
+    #[serde(alias = "secret_files")]
     secret_files: Key<Words<String>>,
     volumes: Key<Words<Text<VolumeMount>>>,
     mounts: Key<Words<Text<Mount>>>,
     grace: Option<Text<Span>>,
+    #[serde(alias = "shutdown_delay")]
     shutdown_delay: Option<Text<Span>>,
     lend: Option<bool>,
     placement: Option<Text<Strategy>>,
@@ -65,6 +71,7 @@ struct HealthTable {
     command: Key<Words<String>>,
     interval: Key<Text<Span>>,
     timeout: Key<Text<Span>>,
+    #[serde(alias = "start_within")]
     start_within: Option<Text<Span>>,
     failures: Key<Text<Count>>,
 }
@@ -73,6 +80,7 @@ struct HealthTable {
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 struct UpdateTable {
     surge: Key<Text<Count>>,
+    #[serde(alias = "min_healthy")]
     min_healthy: Option<Text<Span>>,
 }
 
@@ -204,8 +212,20 @@ impl Draft<'_> {
     }
 }
 
+/// What a service file says.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct ServiceFile {
+    /// The service, without its files.
+    pub spec: ServiceSpec,
+    /// The files and folders for each copy's sandbox. A relative path starts at the service file's folder.
+    pub files: Vec<PathBuf>,
+    /// What to leave out of those, as lines of a `.gitignore`.
+    pub exclude: Vec<String>,
+}
+
 /// Reads a service file. An error names its line. If it names no user, the task has none.
-pub fn parse_service(text: &str) -> Result<ServiceSpec, Invalid> {
+pub fn parse_service(text: &str) -> Result<ServiceFile, Invalid> {
     let file: File = parse_toml(text)?;
     let Text(name) = file.name.ok_or_else(|| {
         Invalid::new(r#"it has no name: add a line such as name = "web" at the top"#)
@@ -276,7 +296,8 @@ pub fn parse_service(text: &str) -> Result<ServiceSpec, Invalid> {
     if file.lend == Some(false) {
         spec.task.lends = Lends::Never;
     }
-    Ok(spec)
+    let files = file.files.map_or(Vec::new(), |Words(paths)| paths);
+    Ok(ServiceFile { spec, files, exclude: file.exclude.map_or(Vec::new(), |Words(lines)| lines) })
 }
 
 #[cfg(test)]
@@ -302,7 +323,7 @@ start-within = "1m"
 
     #[test]
     fn a_file_means_the_same_however_it_was_saved_or_its_amounts_are_written() {
-        let spec = parse_service(WEB).unwrap();
+        let spec = parse_service(WEB).unwrap().spec;
         assert_eq!(
             (spec.copies, &spec.shape),
             (3, &"cpus=0.5,mem=256MiB,ports=1".parse().unwrap())
@@ -312,9 +333,10 @@ start-within = "1m"
         for text in [
             format!("\u{feff}{}", WEB.replace('\n', " \r\n\r\n")),
             WEB.replace("0.5", "'500m'").replace("\"256MiB\"", "256").replace("= 3", "= \"3\""),
-            WEB.replace("ports = 1", "resources = 'ports=1'"),
+            WEB.replace("ports = 1", "resources = 'ports=1'")
+                .replace("start-within", "start_within"),
         ] {
-            assert_eq!(parse_service(&text), Ok(spec.clone()), "{text}");
+            assert_eq!(parse_service(&text).unwrap().spec, spec, "{text}");
         }
     }
 
@@ -348,7 +370,7 @@ start-within = "1m"
             ("interval = \"5s\"", "tcp = true", "line 14: [health] needs exactly one"),
             ("\"5s\"", "5", "line 14: \"5\" is not a duration"),
             ("\"5s\"", "\"1ms\"", "line 14: a health check's interval"),
-            ("start-within", "start_within", "line 15: unknown field `start_within`"),
+            ("start-within", "start-in", "line 15: unknown field `start-in`"),
             ("\"web\"", "\"my web\"", "line 1: \"my web\" cannot be a service's name"),
             (WEB, "", "it has no name"),
             (WEB, "name = 'web'", "it has neither a command nor an image"),

@@ -24,7 +24,7 @@ pub(crate) struct BackOff(BTreeMap<(u32, u64), Failures>);
 struct Failures {
     count: u32,
     retry_at: Time,
-    agent: AgentName,
+    avoid: Option<AgentName>,
 }
 
 impl BackOff {
@@ -33,10 +33,9 @@ impl BackOff {
         let earlier = self.failures(copy.version, copy.index);
         let (count, retry_at) =
             (earlier + u32::from(is_own_fault), now + doubled(PAUSES[0], earlier, PAUSES[1]));
-        self.0.insert(
-            (copy.version, copy.index),
-            Failures { count, retry_at, agent: copy.agent.clone() },
-        );
+        // One crash may be chance, and to move for it could put all the copies on one agent for good.
+        let avoid = (earlier > 0 || !is_own_fault).then(|| copy.agent.clone());
+        self.0.insert((copy.version, copy.index), Failures { count, retry_at, avoid });
         count
     }
 
@@ -58,9 +57,9 @@ impl BackOff {
         self.0.get(&(version, index)).is_none_or(|failures| failures.retry_at <= now)
     }
 
-    /// Where this index last failed. The fault may be that agent's even if it does not say so.
+    /// Where this index last failed, if not for the first time. The fault may be that agent's even if it does not say so.
     pub(crate) fn agent_to_avoid(&self, version: u32, index: u64) -> Option<&AgentName> {
-        self.0.get(&(version, index)).map(|failures| &failures.agent)
+        self.0.get(&(version, index))?.avoid.as_ref()
     }
 
     pub(crate) fn deadlines(&self) -> impl Iterator<Item = Time> {

@@ -8,6 +8,7 @@ pub(crate) fn of_copies(old: &ServiceSpec, new: &ServiceSpec) -> Vec<String> {
     let named = [
         ("image", a.image != b.image),
         ("command", (&a.command, a.skip_entrypoint) != (&b.command, b.skip_entrypoint)),
+        ("files", a.files != b.files),
         ("env", a.env != b.env),
         ("user", (&a.user, a.user_is_default) != (&b.user, b.user_is_default)),
         ("cwd", a.cwd != b.cwd),

@@ -41,14 +41,14 @@ impl Goal {
     }
 
     /// How many fresh copies may start now.
-    pub(crate) fn to_start(&self, copies: &Copies) -> usize {
+    pub(crate) fn may_start(&self, copies: &Copies) -> usize {
         self.copies
             .saturating_sub(count(copies, |copy| self.is_fresh(copy)))
             .min(self.headroom(copies))
     }
 
     /// How many copies of any version may start now, to make up for those that have gone.
-    pub(crate) fn to_replace(&self, copies: &Copies) -> usize {
+    pub(crate) fn may_replace(&self, copies: &Copies) -> usize {
         self.copies
             .saturating_sub(count(copies, ServiceCopy::is_staying))
             .min(self.headroom(copies))

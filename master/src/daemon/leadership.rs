@@ -108,7 +108,7 @@ impl Leadership {
         let handle = driver.clone();
         workers.spawn(events.clone().keep_writing(move || handle.settings()));
         workers.spawn(keyring.clone().keep_stored(store.clone()));
-        workers.spawn(job_controller.run());
+        workers.spawn(job_controller.run(services.clone()));
         workers.spawn(service_controller.run());
         workers.spawn(jobs.clone().expire_results(artifacts.clone(), driver.clone()));
         let mut store_check = JoinSet::new();

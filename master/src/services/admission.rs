@@ -50,6 +50,11 @@ impl Admission {
         self.driver.request(move |cluster, _| cluster.check_volumes(&role, &volumes)).await
     }
 
+    /// Checks that a task's files have been uploaded.
+    pub(super) fn check_files(&self, task: &TaskSpec) -> Result<(), Status> {
+        task.all_files().try_for_each(|files| self.artifacts.files.require(files))
+    }
+
     /// Checks that the caller may run a job, and fills in its role and its user.
     pub(super) async fn job(&self, job: &mut JobSpec, by: &Caller) -> Result<(), Status> {
         by.admit_role(&mut job.role)?;

@@ -18,12 +18,14 @@ use super::audit::Audit;
 use super::replies::{Replies, Reply, listing, parse, reply, role_of_named, to_completion};
 use crate::access::{Caller, caller};
 use crate::controllers::{Jobs, ScheduleRequest};
+use crate::driver::{DriverHandle, DriverState};
 use crate::error::status::{invalid, stopping};
 use crate::history::event;
 
 #[derive(Debug)]
 pub(super) struct ScheduleApi {
     jobs: Jobs,
+    driver: DriverHandle,
     admission: Admission,
     audit: Audit,
 }
@@ -32,6 +34,7 @@ impl ScheduleApi {
     pub(super) fn new(backend: &Backend) -> Self {
         Self {
             jobs: backend.jobs.clone(),
+            driver: backend.driver.clone(),
             admission: Admission::new(backend),
             audit: Audit::new(backend),
         }
@@ -73,6 +76,7 @@ impl ScheduleService for ScheduleApi {
         needs.validate_as_needs().and_then(|()| spec.validate()).map_err(invalid)?;
         let items = self.admission.detached_job(&mut spec.job, &by).await?;
         spec.job.quota_role = Some(by.quota_role(&spec.job.role.clone().unwrap_or_default()));
+        let demand = spec.job.demand();
         // To find that an expression names only times that summer time leaves out takes seconds.
         let turn = by.take_turn().await;
         let find_first_time = move || {
@@ -81,7 +85,12 @@ impl ScheduleService for ScheduleApi {
         };
         let found = spawn_blocking(find_first_time).await.map_err(|_| stopping())?;
         let schedule = found.map_err(invalid)?.into();
-        self.change(ScheduleRequest::Add { schedule, items, replace }, by, "added").await
+        let mut added =
+            self.change(ScheduleRequest::Add { schedule, items, replace }, by, "added").await?;
+        let judge =
+            move |state: &mut DriverState, now| state.cluster_mut().would_rule_out(&demand, now);
+        added.get_mut().ruled_out = self.driver.ask(judge).await.unwrap_or(false);
+        Ok(added)
     }
 
     async fn remove_schedule(

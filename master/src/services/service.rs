@@ -128,6 +128,9 @@ impl ServiceService for ServiceApi {
         spec.task.user_is_default = is_default;
         let role = spec.role.get_or_insert_default().clone();
         self.admission.check_provisions(role.clone(), &spec.task).await?;
+        if !dry_run {
+            self.admission.check_files(&spec.task)?;
+        }
         let key = (role, spec.name.clone());
         self.change(ServiceRequest {
             key,

@@ -58,7 +58,7 @@ pub(super) fn endpoints(
                 changes.push((**endpoints).clone().into());
             }
         }
-        let batches = offerd_proto::batches(changes.into_iter());
+        let batches = offerd_proto::batches(changes);
         let mut news =
             Vec::from_iter(batches.map(|services| v1::EndpointNews { services, more: true }));
         if std::mem::take(&mut is_first) && news.is_empty() {

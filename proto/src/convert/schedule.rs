@@ -48,6 +48,7 @@ impl From<ScheduleView> for v1::Schedule {
             runs,
             skipped,
             last_skip,
+            is_ruled_out: ruled_out,
         } = view.into();
         Self {
             name: name.to_string(),
@@ -66,6 +67,7 @@ impl From<ScheduleView> for v1::Schedule {
             runs,
             skipped,
             last_skip,
+            ruled_out,
         }
     }
 }
@@ -91,6 +93,7 @@ impl TryFrom<v1::Schedule> for ScheduleView {
             runs,
             skipped,
             last_skip,
+            ruled_out,
         } = wire;
         let view = ScheduleViewParts {
             name: name.parse()?,
@@ -110,6 +113,7 @@ impl TryFrom<v1::Schedule> for ScheduleView {
             runs,
             skipped,
             last_skip,
+            is_ruled_out: ruled_out,
         };
         Ok(view.into())
     }

@@ -212,10 +212,30 @@ impl TryFrom<v1::CopyFailure> for CopyFailure {
 
 impl From<VersionView> for v1::ServiceVersion {
     fn from(view: VersionView) -> Self {
-        let VersionViewParts { version, state, message, image, command, applied_by, applied_at } =
-            view.into();
-        let (image, applied_at) = (put_optional(image), put_time(applied_at));
-        Self { version, state: state.code(), message, image, command, applied_by, applied_at }
+        let VersionViewParts {
+            version,
+            state,
+            message,
+            image,
+            command,
+            files,
+            changed,
+            applied_by,
+            applied_at,
+        } = view.into();
+        let (image, files, applied_at) =
+            (put_optional(image), put_optional(files), put_time(applied_at));
+        Self {
+            version,
+            state: state.code(),
+            message,
+            image,
+            command,
+            files,
+            changed,
+            applied_by,
+            applied_at,
+        }
     }
 }
 
@@ -223,19 +243,44 @@ impl TryFrom<v1::ServiceVersion> for VersionView {
     type Error = Invalid;
 
     fn try_from(wire: v1::ServiceVersion) -> Result<Self, Invalid> {
-        let v1::ServiceVersion { version, state, message, image, command, applied_by, applied_at } =
-            wire;
-        let (image, applied_at) = (optional(&image)?, time(applied_at));
+        let v1::ServiceVersion {
+            version,
+            state,
+            message,
+            image,
+            command,
+            files,
+            changed,
+            applied_by,
+            applied_at,
+        } = wire;
+        let (image, files, applied_at) = (optional(&image)?, optional(&files)?, time(applied_at));
         let state = VersionState::from_code(state).unwrap_or(VersionState::Other);
-        Ok(VersionViewParts { version, state, message, image, command, applied_by, applied_at }
-            .into())
+        Ok(VersionViewParts {
+            version,
+            state,
+            message,
+            image,
+            command,
+            files,
+            changed,
+            applied_by,
+            applied_at,
+        }
+        .into())
     }
 }
 
 impl From<ServiceChange> for v1::ServiceChange {
     fn from(change: ServiceChange) -> Self {
-        let ServiceChangeParts { service, created, replaces_copies, changed } = change.into();
-        Self { service: Some(service.into()), created, replaces_copies, changed }
+        let ServiceChangeParts {
+            service,
+            created,
+            replaces_copies,
+            changed,
+            is_ruled_out: ruled_out,
+        } = change.into();
+        Self { service: Some(service.into()), created, replaces_copies, changed, ruled_out }
     }
 }
 
@@ -243,9 +288,21 @@ impl TryFrom<v1::ServiceChange> for ServiceChange {
     type Error = Invalid;
 
     fn try_from(wire: v1::ServiceChange) -> Result<Self, Invalid> {
-        let v1::ServiceChange { service, created, replaces_copies, changed } = wire;
-        Ok(ServiceChangeParts { service: field(service)?, created, replaces_copies, changed }
-            .into())
+        let v1::ServiceChange {
+            service,
+            created,
+            replaces_copies,
+            changed,
+            ruled_out: is_ruled_out,
+        } = wire;
+        Ok(ServiceChangeParts {
+            service: field(service)?,
+            created,
+            replaces_copies,
+            changed,
+            is_ruled_out,
+        }
+        .into())
     }
 }
 

@@ -180,8 +180,8 @@ proptest! {
 
     #[test]
     fn service_files(text in text(&[SERVICE])) {
-        if let Some(spec) = read(offerd_client::parse_service(&text)) {
-            prop_assert_eq!(spec.validate(), Ok(()));
+        if let Some(file) = read(offerd_client::parse_service(&text)) {
+            prop_assert_eq!(file.spec.validate(), Ok(()));
         }
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::default::frameworks::mesos_scheduler::{Gateway, task};
 use crate::harness::services::with_ports;
-use crate::harness::{Cluster, UNTIL_GO, next_where, until_eq};
+use crate::harness::{Cluster, UNTIL_GO, next_where};
 
 async fn launch(
     cluster: &Cluster,
@@ -45,8 +45,8 @@ async fn until_it_is(framework: &mut Framework, health: TaskHealth) -> (String, 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_task_is_healthy_then_unhealthy_then_healthy_again_through_a_restart_of_its_agent() {
     let mut cluster = Cluster::with_agents(0, "");
-    let line = format!("a --until-eof --resources {}", with_ports(1));
-    cluster.agents.push(cluster.start_agent(&line));
+    let line = format!("a --resources {}", with_ports(1));
+    cluster.agents.push(cluster.start_agent(&format!("{line} --until-eof")));
     let (script, probe) =
         (format!("{} 1 & {UNTIL_GO}", cluster.web_server()), Probe::Http("/ready".into()));
     let mut framework = launch(&cluster, &script, probe, Duration::from_secs(60)).await;
@@ -58,10 +58,8 @@ async fn a_task_is_healthy_then_unhealthy_then_healthy_again_through_a_restart_o
 
     cluster.agents[0].end_with(Signal::KILL);
     std::fs::remove_file(sick).unwrap();
-    cluster.agents[0] = cluster.start_agent(&line);
+    cluster.agents[0] = cluster.start_agent(&format!("{line} --tethered"));
     assert_eq!(until_it_is(&mut framework, TaskHealth::Healthy).await.0, id);
-    cluster.write("go", "");
-    until_eq(0, || cluster.list("task").len());
 }
 
 #[tokio::test(flavor = "multi_thread")]

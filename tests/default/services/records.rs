@@ -79,3 +79,22 @@ fn a_team_changes_only_its_own_services_and_schedules() {
     assert_eq!(cluster.json(&format!("service show web {lab}"))["role"], "lab");
     cluster.offerd("service show web").failed(1, &["lab", "shop", "--role"]);
 }
+
+#[test]
+fn each_version_keeps_its_own_files_through_a_backup() {
+    let mut cluster = Cluster::for_services(&["a"]);
+    let keys = "files = ['page']\nupdate.min-healthy = '0s'";
+    let file = cluster.service_file("web", "cat page; exec sleep 600", keys);
+    for text in ["first\n", "second\n"] {
+        cluster.write("page", text);
+        cluster.deploy(&file);
+        until_eq(text, || cluster.ok("service logs web"));
+    }
+    cluster.write("page", "second\n");
+    assert!(cluster.ok(&format!("service apply {file}")).contains("unchanged"));
+    assert_eq!(cluster.service("web")["versions"][1]["changed"][0], "files");
+
+    cluster.restart_from_backup();
+    cluster.ok("service rollback web --wait");
+    until_eq("first\n", || cluster.ok("service logs web"));
+}

@@ -65,7 +65,7 @@ fn an_update_that_never_gets_healthy_is_rolled_back_and_says_why() {
     assert_eq!(cluster.endpoints("web", "task"), old);
     let service = cluster.service("web");
     assert_eq!(json!([service["state"], service["version"]]), json!(["healthy", 1]));
-    assert!(cluster.ok("service logs web").contains("serving version 0"));
+    assert_eq!(cluster.ok("service logs web --failed"), "serving version 0\n");
     until_eq(true, || {
         cluster.ok("events --kind service").contains("rolled back from version 2 to 1")
     });
@@ -101,4 +101,18 @@ fn a_copy_with_a_volume_has_ended_before_its_successor_starts() {
     cluster.offerd(&format!("service apply {}", file(2, "cpus = 3"))).failed(1, &["keeps serving"]);
     cluster.deploy(&file(2, ""));
     until_eq("start 1\nend 1\nstart 2\n", log);
+}
+
+#[test]
+fn a_copy_that_can_never_start_gets_a_warning_and_the_wait_can_be_bounded() {
+    let cluster = Cluster::for_services(&["a"]);
+    let file = cluster.service_file("web", "true", "cpus = 64");
+    let outcome = cluster.offerd(&format!("service apply {file} --wait --timeout 100ms"));
+    let parts = ["warning: as things stand no copy of cpus=64", "is not healthy after 100ms"];
+    assert!(
+        outcome.code == 1 && parts.iter().all(|part| outcome.stderr.contains(part)),
+        "{outcome:?}"
+    );
+    let schedule = cluster.offerd("cron add large @yearly --cpus 64 -- true");
+    assert!(schedule.code == 0 && schedule.stderr.contains("cannot start"), "{schedule:?}");
 }

@@ -21,7 +21,8 @@ use super::status::joined;
 pub(super) struct HealthChecks {
     entrance: Entrance,
     tasks: BTreeMap<TaskId, Checked>,
-    news: (mpsc::Sender<(TaskId, Verdict)>, mpsc::Receiver<(TaskId, Verdict)>),
+    reporter: mpsc::Sender<(TaskId, Verdict)>,
+    verdicts: mpsc::Receiver<(TaskId, Verdict)>,
 }
 
 struct Checked {
@@ -43,7 +44,8 @@ impl Checked {
 
 impl HealthChecks {
     pub(super) fn new(entrance: Entrance) -> Self {
-        Self { entrance, tasks: BTreeMap::new(), news: mpsc::channel(1) }
+        let (reporter, verdicts) = mpsc::channel(1);
+        Self { entrance, tasks: BTreeMap::new(), reporter, verdicts }
     }
 
     /// Begins or ends a task's checks, as its new status requires. Returns that status with the verdict so far.
@@ -73,7 +75,7 @@ impl HealthChecks {
             Prober { task: record.id, check: check.clone(), port, entrance: self.entrance.clone() };
         let now = Time::from(SystemTime::now());
         let earlier_age = (now - task.status.since).saturating_sub(record.pauses.total(now));
-        let (news, begun) = (self.news.0.clone(), Instant::now());
+        let (reporter, begun) = (self.reporter.clone(), Instant::now());
         let probe_for_ever = async move {
             let (mut judge, age) =
                 (Judge::new(prober.check.clone()), || earlier_age + begun.elapsed());
@@ -83,7 +85,7 @@ impl HealthChecks {
                     Err(fault) => judge.note_agent_fault(&fault.to_string(), age()),
                 };
                 if let Some(verdict) = verdict {
-                    _ = news.send((prober.task, verdict)).await;
+                    _ = reporter.send((prober.task, verdict)).await;
                 }
                 sleep(judge.pause(age())).await;
             }
@@ -98,7 +100,7 @@ impl HealthChecks {
     /// Waits until a verdict changes, and returns that task's status. It is safe to cancel.
     pub(super) async fn next(&mut self) -> (TaskId, Status) {
         loop {
-            let (id, verdict) = self.news.1.recv().await.expect("it has a sender itself");
+            let (id, verdict) = self.verdicts.recv().await.expect("it has a sender itself");
             if let Some(task) = self.tasks.get_mut(&id) {
                 task.verdict = verdict;
                 return (id, task.status());

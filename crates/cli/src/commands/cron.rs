@@ -1,9 +1,9 @@
 use anyhow::Result;
-use offerd_client::{RoleName, ScheduleName, ScheduleSpec, ScheduleView};
+use offerd_client::{JobState, RoleName, ScheduleName, ScheduleSpec, ScheduleView};
 use offerd_jobs::schedule::Times;
 
 use super::{run, run_submit};
-use crate::render::{Column, Format, listed, say, what_runs};
+use crate::render::{Column, Format, listed, remark, say, what_runs};
 use crate::target::Target;
 
 #[derive(Debug, clap::Subcommand)]
@@ -32,7 +32,7 @@ pub(crate) struct Add {
     /// A name for the schedule
     #[arg(value_name = "NAME")]
     schedule: ScheduleName,
-    /// Minute, hour, day, month and weekday, in quotes, as '30 2 * * mon-fri'. Also @hourly, @daily, @weekly and @monthly
+    /// Minute, hour, day, month and weekday, in quotes, as '30 2 * * mon-fri'. Also @hourly, @daily, @weekly, @monthly and @yearly. A sixth field, in front, is the second
     #[arg(value_name = "SPEC")]
     times: String,
     /// The time zone of those times, as Europe/Berlin
@@ -56,7 +56,7 @@ const COLUMNS: &[Column<ScheduleView>] = &[
     ("ROLE", |schedule| schedule.role.to_string()),
     ("TIMES", |schedule| schedule.times.clone()),
     ("ZONE", |schedule| schedule.timezone.clone()),
-    ("NEXT", |schedule| listed(schedule.next_at)),
+    ("NEXT", next_time),
     ("LAST JOB", |schedule| {
         let state = schedule.last_state.map(|state| format!(" ({state})"));
         listed(schedule.last_job) + &state.unwrap_or_default()
@@ -100,10 +100,25 @@ async fn add(
     } else {
         client.add_schedule(&spec).await?
     };
-    Ok(say!(
-        "Schedule {} of role {} runs next at {}",
-        added.name,
-        added.role,
-        listed(added.next_at)
-    )?)
+    let last = added.last_job.filter(|_| {
+        !added.overlap && matches!(added.last_state, Some(JobState::Waiting | JobState::Running))
+    });
+    if let Some(job) = last {
+        remark!(
+            "offerd: its times are skipped until job {job} has ended. `offerd job kill {job}` ends it"
+        );
+    }
+    if added.is_ruled_out {
+        remark!(
+            "offerd: warning: as things stand its jobs cannot start, since no agent could take them or their role's limit forbids it"
+        );
+    }
+    Ok(say!("Schedule {} of role {} runs next at {}", added.name, added.role, next_time(&added))?)
+}
+
+/// In the schedule's zone, if this machine knows that.
+fn next_time(schedule: &ScheduleView) -> String {
+    let times = Times::parse(&schedule.times, &schedule.timezone).ok();
+    let local = times.zip(schedule.next_at).and_then(|(times, at)| times.local(at));
+    local.unwrap_or_else(|| listed(schedule.next_at))
 }

@@ -38,7 +38,8 @@ impl World {
         } else if self.service().is_none_or(|service| {
             service.spec().task.command != [SOUND] && {
                 let versions = &service.head().versions;
-                versions.good().is_none_or(|good| good == versions.wanted())
+                service.head().copies == 0
+                    || versions.good().is_none_or(|good| good == versions.wanted())
             }
         }) {
             self.new_version(SOUND)
@@ -78,7 +79,7 @@ impl World {
     pub(crate) fn are_all_copies_healthy(&self) -> bool {
         let is_calm = |service: &&Service| {
             let head = service.head();
-            head.versions.good() == Some(head.versions.wanted())
+            (head.copies == 0 || head.versions.good() == Some(head.versions.wanted()))
                 && service.spec().task.command == [SOUND]
         };
         self.service().filter(is_calm).is_some_and(|service| {
@@ -120,6 +121,6 @@ impl World {
              copies = {copies}\ncpus = 0.25\nmem = 0\ngrace = '2s'\nshutdown-delay = '1s'\n\
              health = {{ command = ['check'] }}\nupdate = {{ surge = {surge} }}"
         );
-        Change::Apply(parse_service(&file).unwrap().into())
+        Change::Apply(parse_service(&file).unwrap().spec.into())
     }
 }

@@ -166,6 +166,7 @@ impl Schedule {
             last_job,
             last_at,
             last_state: last_job.and_then(state_of),
+            is_ruled_out: false,
             runs: progress.runs,
             skipped: progress.skipped,
             last_skip: match &self.times {

@@ -24,7 +24,7 @@ impl Times {
         let cron = parser.build().parse(expression).map_err(|error| {
             let cause = error.to_string();
             Invalid::text(expression, format!(
-                "is not a schedule ({}): write minute, hour, day, month and weekday, as '30 2 * * mon-fri'",
+                "is not a schedule ({}): write minute, hour, day, month and weekday, in quotes, as '30 2 * * mon-fri'",
                 cause.trim_end_matches('.')
             ))
         })?;
@@ -37,6 +37,16 @@ impl Times {
     /// The first that is later than `date`.
     pub fn after(&self, date: Time) -> Option<Time> {
         self.cron.find_next_occurrence(&self.zoned(date)?, false).ok().map(date_of)
+    }
+
+    /// A date as the clocks of its zone show it.
+    pub fn local(&self, date: Time) -> Option<String> {
+        let time = Timestamp::from_microsecond(date.as_micros().try_into().ok()?).ok()?;
+        Some(
+            time.to_zoned_datetime(self.zone.clone())
+                .strftime("%a %Y-%m-%d %H:%M:%S %Z")
+                .to_string(),
+        )
     }
 
     /// The last that is no later than `date`.

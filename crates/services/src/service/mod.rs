@@ -319,7 +319,7 @@ impl Service {
         if let Some(why) = self.demands.why_starved(wanted, now)
             && self.head.versions.fallback().is_some()
             && self.stops_first(&self.head)
-            && self.goal(now).to_replace(&self.copies) > 0
+            && self.goal(now).may_replace(&self.copies) > 0
         {
             self.fail_update(
                 wanted,
@@ -337,9 +337,8 @@ impl Service {
             self.copies.get_mut(&launch).expect("the plan names a copy").retire(why);
         }
         self.has_found_room &= goal.must_find_room(&self.copies);
-        if self.head.versions.is_updating()
-            && !self.head.is_removed
-            && goal.is_reached(&self.copies, now)
+        // With no copies a version has proved nothing, so its update goes on when there are some.
+        if self.head.versions.is_updating() && goal.copies > 0 && goal.is_reached(&self.copies, now)
         {
             self.head.versions.succeed();
             self.notices.push(format!("has all its copies healthy at version {}", goal.version));
@@ -417,11 +416,11 @@ impl Service {
     fn indices_to_start(&self, number: u32, now: Time) -> Vec<u64> {
         let goal = self.goal(now);
         let count = if number == goal.version {
-            goal.to_start(&self.copies)
+            goal.may_start(&self.copies)
         } else if goal.fallback == Some(number)
             && self.demands.why_starved(goal.version, now).is_some()
         {
-            goal.to_replace(&self.copies)
+            goal.may_replace(&self.copies)
         } else {
             0
         };

@@ -31,7 +31,7 @@ pub(super) struct Rig {
 
 /// The command `crash` exits at once, as does any on the agent `broken`. Any other is healthy at once.
 fn spec(command: &str, keys: &str) -> offerd_model::service::ServiceSpec {
-    parse_service(&format!("name = 'web'\ncommand = ['{command}']\nmem = 0\n{keys}")).unwrap()
+    parse_service(&format!("name = 'web'\ncommand = ['{command}']\nmem = 0\n{keys}")).unwrap().spec
 }
 
 impl Rig {

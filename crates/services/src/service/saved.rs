@@ -126,7 +126,7 @@ impl Head {
             }
         };
         if number != self.versions.wanted() {
-            self.versions.roll_back_to(number, format!("{by} asked for version {number}"));
+            self.versions.roll_back_to(number, format!("{by} asked for that"));
         }
         Ok(())
     }

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use offerd_model::limits::SERVICE_VERSIONS;
 use offerd_model::service::{ServiceState, VersionState};
 
@@ -58,7 +60,7 @@ fn a_copy_that_keeps_crashing_waits_twice_as_long_each_time_and_moves_on() {
     rig.pass(200);
     let pauses = rig.starts.windows(2).map(|pair| (pair[1].0 - pair[0].0).as_secs());
     assert_eq!(Vec::from_iter(pauses), [1, 2, 4, 8, 16, 32, 60, 60]);
-    assert!(rig.starts.windows(2).all(|pair| pair[0].1 != pair[1].1), "{:?}", rig.starts);
+    assert!(rig.starts[1..].windows(2).all(|pair| pair[0].1 != pair[1].1), "{:?}", rig.starts);
     assert_eq!(rig.service.view().state, ServiceState::Failing);
 }
 
@@ -118,4 +120,36 @@ fn with_no_surge_a_drain_stops_a_copy_only_once_there_is_room_for_its_successor(
     let left = rig.endpoints().iter().filter(|copy| copy.ends_with(&fuller)).count();
     assert_eq!((rig.endpoints().len(), left, rig.most, rig.fewest), (3, 1, 3, 2));
     assert!(rig.service.view().message.contains("no room"), "{:?}", rig.service.view());
+}
+
+#[test]
+fn one_crash_leaves_the_copies_spread() {
+    let mut rig = Rig::new(&["a1", "b1"], "one", "copies = 2");
+    rig.crash_a_copy();
+    rig.pass(5);
+    assert_eq!((rig.endpoints(), rig.starts.len()), (vec!["1@a1".into(), "1@b1".into()], 3));
+}
+
+#[test]
+fn a_version_that_has_had_no_copy_is_not_one_to_go_back_to() {
+    let mut rig = Rig::new(&["a1"], "one", "");
+    rig.apply("crash", "copies = 0");
+    rig.pass(5);
+    assert_eq!(rig.service.view().state, ServiceState::Healthy);
+    rig.change(Change::Scale(1));
+    rig.pass(10);
+    assert_eq!(rig.endpoints(), ["1@a1"]);
+}
+
+#[test]
+fn a_label_keeps_the_copies_of_all_versions_apart() {
+    let keys = "copies = 3\nlabels = ['web']\nconstraints = ['away from web']\nupdate.surge = 0";
+    let mut rig = Rig::new(&["a1", "a2", "b1"], "one", keys);
+    rig.apply("two", keys);
+    for _ in 0..20 {
+        rig.pass(1);
+        let agents = BTreeSet::from_iter(rig.endpoints().iter().map(|copy| copy[2..].to_owned()));
+        assert_eq!(agents.len(), rig.endpoints().len());
+    }
+    assert_eq!(rig.endpoints(), ["2@a1", "2@a2", "2@b1"]);
 }

@@ -9,6 +9,7 @@ use offerd_model::service::{
 
 use super::Service;
 use crate::copy::ServiceCopy;
+use crate::difference;
 use crate::plan::count;
 use crate::versions::Version;
 
@@ -29,12 +30,17 @@ impl Service {
         let mut tasks = Vec::from_iter(self.copies.values().map(ServiceCopy::view));
         tasks.sort_by_key(|copy| (copy.version, copy.index, copy.id));
         let version = |(version, own): (u32, &Version)| {
+            let before = head.versions.get(version - 1);
             let view = VersionViewParts {
                 version,
                 state: own.state,
                 message: own.message.clone(),
                 image: own.image().cloned(),
                 command: own.spec.task.command.clone(),
+                files: own.spec.task.files.clone(),
+                changed: before
+                    .map(|old| difference::of_copies(&old.spec, &own.spec))
+                    .unwrap_or_default(),
                 applied_by: own.applied_by.clone(),
                 applied_at: own.applied_at,
             };
@@ -78,6 +84,7 @@ impl Service {
             self.copies.values().filter(|copy| copy.is_present() && copy.version() != wanted);
         match others.map(ServiceCopy::version).max() {
             _ if self.head.is_removed => ServiceState::Removing,
+            None if self.head.copies == 0 => ServiceState::Healthy,
             _ if versions.current().state == VersionState::Failed
                 || (is_short && self.back_off.is_failing(wanted)) =>
             {
@@ -127,6 +134,12 @@ impl Service {
         let (latest, version) = versions.iter().next_back()?;
         let undone = (version.state == VersionState::RolledBack)
             .then(|| format!("version {latest} was rolled back: {}", version.message));
-        if state == ServiceState::Failing { failure.or(slow) } else { slow.or(failure).or(undone) }
+        if state != ServiceState::Failing {
+            return slow.or(failure).or(undone);
+        }
+        let way_back = versions
+            .previous()
+            .map(|number| format!(". `offerd service rollback` goes to version {number}"));
+        Some(failure.or(slow)? + &way_back.unwrap_or_default())
     }
 }

@@ -24,6 +24,7 @@ use super::{JobRequest, Jobs, Request, StoredViews};
 use crate::access::Caller;
 use crate::controllers::inbox::{Inbox, QUEUE};
 use crate::controllers::links::{Delivery, FrameworkLinks, LinkEnd, Received};
+use crate::controllers::services::Services;
 use crate::driver::DriverHandle;
 use crate::error::status::{invalid, unstored};
 use crate::history::{ArchiveKind, EventLog, Retention};
@@ -94,10 +95,10 @@ impl JobController {
         Ok((controller, jobs))
     }
 
-    /// Runs until the driver stops.
-    pub(crate) async fn run(mut self) {
+    /// Runs until the driver stops. It also removes the files that nothing needs, so it must know those of `services`.
+    pub(crate) async fn run(mut self, services: Services) {
         let (mut inbox, mut list) = (Inbox::default(), None);
-        while let Ok(next_round) = self.round(inbox, list.take()).await {
+        while let Ok(next_round) = self.round(inbox, list.take(), &services).await {
             let other = async {
                 tokio::select! {
                     Some(read) = self.lists.next() => list = Some(read),
@@ -113,6 +114,7 @@ impl JobController {
         &mut self,
         inbox: Inbox<JobId, Request>,
         list: Option<(JobId, Result<Items, String>)>,
+        services: &Services,
     ) -> Result<Instant, Status> {
         let (settings, clock_offset, now) = self
             .driver
@@ -142,7 +144,7 @@ impl JobController {
         if self.clean_up_at <= now {
             self.clean_up_at = now + CLEAN_UP_EVERY;
             self.forget_old_jobs(&settings, now);
-            self.remove_unused_files().await?;
+            self.remove_unused_files(services).await?;
         }
         self.advance_jobs(&settings, now);
 
@@ -343,7 +345,7 @@ impl JobController {
     }
 
     /// The files of an ended job are kept for `job retry`, unless their role is short of room.
-    async fn remove_unused_files(&mut self) -> Result<(), Status> {
+    async fn remove_unused_files(&mut self, services: &Services) -> Result<(), Status> {
         self.clean_up.try_join_next();
         if !self.clean_up.is_empty() {
             return Ok(());
@@ -355,7 +357,7 @@ impl JobController {
                 |files: &_| job.ended_at().is_none() || (job.may_run() && !short.contains(files));
             needed.extend(job.job().all_files().filter(|files| is_needed(files)).cloned());
         }
-        needed.extend(self.schedules.files());
+        needed.extend(self.schedules.files().into_iter().chain(services.files()));
         let frameworks = files.frameworks().into_iter();
         let gone = self
             .driver

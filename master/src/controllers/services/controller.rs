@@ -157,18 +157,19 @@ impl ServiceController {
         request: &ServiceRequest,
         date: Time,
     ) -> Result<ServiceChange, Status> {
-        let Planned { head, outcome, successor } = request.plan(&self.services, date)?;
-        if let Some(demand) = successor {
-            let shape = demand.shape.clone();
+        let Planned { head, mut outcome, demand, stops_first } =
+            request.plan(&self.services, date)?;
+        if let Some(demand) = demand {
             let judge = move |state: &mut DriverState, now| {
                 state.cluster_mut().would_rule_out(&demand, now)
             };
-            if self.driver.ask(judge).await? {
-                return Err(Status::failed_precondition(format!(
-                    "service {} would have to stop a copy first, and no agent that it can use has room for the new one, of {shape}, even when empty. It keeps serving as it is",
-                    request.key.1
-                )));
-            }
+            outcome.is_ruled_out = self.driver.ask(judge).await?;
+        }
+        if outcome.is_ruled_out && stops_first {
+            return Err(Status::failed_precondition(format!(
+                "service {} would have to stop a copy first, and the new one could not start. It needs an agent that is in service, meets its constraints, has its volumes and holds {}, within its role's limit. It keeps serving as it is",
+                request.key.1, outcome.service.shape
+            )));
         }
         if !request.is_dry_run {
             let new = || Service::new(head.clone(), fastrand::u64(..));

@@ -8,6 +8,7 @@ mod requests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use offerd_model::FilesId;
 use offerd_model::service::{ServiceChange, ServiceEndpoints, ServiceView};
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
@@ -34,6 +35,13 @@ impl Services {
         let (reply, answer) = oneshot::channel();
         self.requests.send((request, reply)).await.map_err(|_| stopping())?;
         answer.await.map_err(|_| stopping())?
+    }
+
+    /// The archives of all the versions that are kept.
+    pub(crate) fn files(&self) -> Vec<FilesId> {
+        let directory = self.directory.borrow();
+        let versions = directory.values().flat_map(|(service, _)| &service.versions);
+        versions.filter_map(|version| version.files.clone()).collect()
     }
 
     /// Reading it never waits for the controller or a write.

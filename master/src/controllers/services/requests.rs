@@ -24,8 +24,10 @@ pub(crate) struct ServiceRequest {
 pub(super) struct Planned {
     pub(super) head: Head,
     pub(super) outcome: ServiceChange,
-    /// If a copy that serves would be stopped before its successor starts: what that successor needs.
-    pub(super) successor: Option<Demand>,
+    /// What the copies of a new version need.
+    pub(super) demand: Option<Demand>,
+    /// Whether a copy that serves would be stopped before its successor starts.
+    pub(super) stops_first: bool,
 }
 
 impl ServiceRequest {
@@ -59,13 +61,16 @@ impl ServiceRequest {
             by.check_user(spec.task.user.as_deref())?;
         }
         let stops_first = old.is_some_and(|old| old.stops_first(&head) && old.view().healthy > 0);
-        let successor = (replaces_copies && stops_first && head.copies > 0).then(|| spec.demand());
-        let copies = old.map(|old| old.saved().copies).unwrap_or_default();
-        let service = Service::load(Saved { head: head.clone(), copies }, 0).view();
-        Ok(Planned {
-            head,
-            outcome: ServiceChangeParts { service, created, replaces_copies, changed }.into(),
-            successor,
-        })
+        let demand = ((created || replaces_copies) && head.copies > 0).then(|| spec.demand());
+        let service = match old {
+            Some(old) if *old.head() == head => old.view(),
+            _ => {
+                let copies = old.map(|old| old.saved().copies).unwrap_or_default();
+                Service::load(Saved { head: head.clone(), copies }, 0).view()
+            }
+        };
+        let outcome =
+            ServiceChangeParts { service, created, replaces_copies, changed, is_ruled_out: false };
+        Ok(Planned { head, outcome: outcome.into(), demand, stops_first })
     }
 }

@@ -19,6 +19,9 @@ pub(crate) struct Args {
     /// Keep printing, also from the copies that start later
     #[arg(short, long)]
     follow: bool,
+    /// Only the output of the last copy that failed
+    #[arg(long, conflicts_with = "follow")]
+    failed: bool,
     /// Put each copy's index before its lines
     #[arg(long)]
     label: bool,
@@ -26,9 +29,16 @@ pub(crate) struct Args {
 
 pub(super) async fn print(
     client: &Client,
-    Args { service: Named { name, role }, follow, label }: Args,
+    Args { service: Named { name, role }, follow, failed, label }: Args,
 ) -> Result<()> {
-    let service = client.service(&name, role.as_ref()).await?;
+    let mut service = client.service(&name, role.as_ref()).await?;
+    if failed {
+        ensure!(
+            service.last_failure.is_some(),
+            "no copy of service {name} has failed since this master began to lead"
+        );
+        service.tasks.clear();
+    }
     let mode = if label { Mode::Labelled } else { Mode::WholeLines };
     let print = async |notices| match follow {
         true => keep_printing(client, &service, Outputs::new(client.clone(), mode, notices)).await,
@@ -42,6 +52,18 @@ pub(super) async fn print(
 fn tasks_of(service: &ServiceView) -> BTreeSet<TaskId> {
     let copies = service.tasks.iter().filter_map(|copy| copy.id);
     copies.chain(service.last_failure.as_ref().map(|failure| failure.task)).collect()
+}
+
+fn title(service: &ServiceView, id: TaskId) -> String {
+    match (&service.last_failure, service.tasks.iter().find(|copy| copy.id == Some(id))) {
+        (Some(last), _) if last.task == id => {
+            format!("task {id} of version {}, which failed:", last.version)
+        }
+        (_, Some(copy)) => {
+            format!("task {id} of version {}, on agent {}:", copy.version, copy.agent)
+        }
+        _ => format!("task {id}:"),
+    }
 }
 
 /// `None` if the master does not know the task, as while its agent is away.
@@ -60,7 +82,12 @@ async fn print_once(
     notices: mpsc::Sender<Notice>,
 ) -> Result<bool> {
     let mut is_whole = true;
-    for id in tasks_of(service) {
+    let tasks = tasks_of(service);
+    for &id in &tasks {
+        if tasks.len() > 1 {
+            let stderr = format!("offerd: {}\n", title(service, id)).into();
+            _ = notices.send(Notice::Output { stdout: Vec::new(), stderr }).await;
+        }
         let outcome = match look_up(client, id).await? {
             Some(task) => Reader::new(task, mode)
                 .read(client, &notices)

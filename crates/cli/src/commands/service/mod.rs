@@ -5,12 +5,15 @@ mod logs;
 mod show;
 mod wait;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use offerd_client::{
-    Client, Endpoint, RoleName, ServiceChange, ServiceName, ServiceView, parse_service,
+    Client, Endpoint, RoleName, ServiceChange, ServiceFile, ServiceName, ServiceSpec, ServiceView,
+    format_duration, parse_duration, parse_service,
 };
+use offerd_files::{Files, Packer, Tier};
 use offerd_model::limits::TEXT_FILE_BYTES;
 
 use super::retry_while_unavailable;
@@ -87,7 +90,7 @@ pub(crate) enum Command {
         format: Format,
     },
     /// Serve the endpoints over HTTP, for Traefik and Prometheus
-    Discovery(discovery::Args),
+    Discovery(Box<discovery::Args>),
 }
 
 const EXAMPLE: &str = r#"A service file:
@@ -115,6 +118,9 @@ pub(crate) struct Outcome {
     /// Exit with 0 once every copy is up to date and healthy, or with 1 if that has failed
     #[arg(long)]
     wait: bool,
+    /// With --wait: exit with 1 after this long. The update goes on
+    #[arg(long, value_name = "DUR", value_parser = parse_duration, requires = "wait")]
+    timeout: Option<Duration>,
     #[command(flatten)]
     format: Format,
 }
@@ -122,12 +128,12 @@ pub(crate) struct Outcome {
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
     let (client, change, outcome) = match command {
         Command::Apply { file, dry_run, outcome } => {
-            let mut spec = parse_service(&read_text(&file, TEXT_FILE_BYTES)?)
-                .map_err(|error| in_file(&file, &error))?;
-            let (user, client) = (spec.task.user.take(), target.connect().await?);
-            super::run::set_user(&mut spec.task, user);
+            let ((spec, files), client) = (load(&file)?, target.connect().await?);
             if dry_run {
                 return report(&client.check_service(&spec).await?, outcome.format, true);
+            }
+            if let Some(files) = files {
+                client.upload_for(&files, None, spec.role.as_ref()).await?;
             }
             let change = client.apply_service(&spec).await?;
             (client, change, outcome)
@@ -158,17 +164,46 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
         Command::Endpoints { service, watch, format } => {
             return endpoints(&target.connect().await?, service, watch, format).await;
         }
-        Command::Discovery(args) => return discovery::serve(args, target).await,
+        Command::Discovery(args) => return discovery::serve(*args, target).await,
     };
     report(&change, outcome.format, false)?;
-    if outcome.wait {
-        wait::until_settled(&client, &change.service, outcome.format).await
-    } else {
-        Ok(())
+    if !outcome.wait {
+        return Ok(());
     }
+    let settled = wait::until_settled(&client, &change.service, outcome.format);
+    let (Some(limit), name) = (outcome.timeout, &change.service.name) else { return settled.await };
+    tokio::time::timeout(limit, settled).await.map_err(|_| {
+        anyhow!("service {name} is not healthy after {}, and keeps trying: see `offerd service show {name}`", format_duration(limit))
+    })?
+}
+
+/// Reads a service file, and packs the files that it names.
+fn load(file: &Path) -> Result<(ServiceSpec, Option<Files>)> {
+    let ServiceFile { mut spec, files, exclude, .. } =
+        parse_service(&read_text(file, TEXT_FILE_BYTES)?).map_err(|error| in_file(file, &error))?;
+    let user = spec.task.user.take();
+    super::run::set_user(&mut spec.task, user);
+    if files.is_empty() {
+        return Ok((spec, None));
+    }
+    let pack = || {
+        Packer::new(&exclude, false)?
+            .starting_at(file.parent().unwrap_or(file))
+            .find(&files, Tier::Small)?
+            .pack()
+    };
+    let packed = pack().map_err(|error| in_file(file, &error))?;
+    packed.add_to(&mut spec.task);
+    Ok((spec, Some(packed)))
 }
 
 fn report(change: &ServiceChange, format: Format, is_dry_run: bool) -> Result<()> {
+    if change.is_ruled_out {
+        remark!(
+            "offerd: warning: as things stand no copy of {} can start, since no agent could take it or its role's limit forbids it",
+            change.service.shape
+        );
+    }
     if format.json {
         return json(change);
     }

@@ -6,6 +6,9 @@ use offerd_client::{Client, CopyView, ServiceView, VersionView};
 use super::Named;
 use crate::render::{Column, Format, ago, command_line, listed, resources, say, table, what_runs};
 
+/// A list has only the start of a note.
+const NOTE_WIDTH: usize = 70;
+
 const COLUMNS: &[Column<ServiceView>] = &[
     ("NAME", |service| service.name.to_string()),
     ("ROLE", |service| service.role.to_string()),
@@ -14,7 +17,10 @@ const COLUMNS: &[Column<ServiceView>] = &[
     ("VERSION", |service| service.version.to_string()),
     ("AGE", |service| ago(service.created_at)),
     ("COMMAND", |service| what_runs(&service.command, service.image.as_ref())),
-    ("NOTE", |service| service.message.clone()),
+    ("NOTE", |service| match service.message.char_indices().nth(NOTE_WIDTH) {
+        Some((end, _)) => format!("{}...", &service.message[..end]),
+        None => service.message.clone(),
+    }),
 ];
 
 const FIELDS: &[Column<ServiceView>] = &[
@@ -68,6 +74,7 @@ const VERSION_COLUMNS: &[Column<VersionView>] = &[
     ("BY", |version| version.applied_by.clone()),
     ("AGE", |version| ago(version.applied_at)),
     ("COMMAND", |version| what_runs(&version.command, version.image.as_ref())),
+    ("CHANGED", |version| listed(&version.changed)),
     ("NOTE", |version| version.message.clone()),
 ];
 

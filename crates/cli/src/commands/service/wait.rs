@@ -21,7 +21,7 @@ pub(super) async fn until_settled(
             (service.state, service.versions.iter().find(|own| own.version == *version));
         let (outcome, why) =
             own.map_or((VersionState::Superseded, ""), |own| (own.state, &own.message));
-        let see = format!("`offerd service logs {name}` has the output");
+        let see = format!("`offerd service logs {name} --failed` has the output");
         match (outcome, state) {
             (_, ServiceState::Removing) => bail!("service {name} is being removed"),
             (VersionState::RolledBack, ServiceState::RollingBack) => {}

@@ -65,7 +65,7 @@ fn check(releases @ [master, agent, keeper]: [Release; 3]) {
     check_giving_way(&cluster);
     check_new_options_never_run(New.on(&mut cluster), master);
     check_sweeps_and_streams(&cluster, master);
-    check_services(&cluster, releases);
+    check_services(&cluster, master);
 
     until_running(&cluster, releases);
     cluster.write("go", "");
@@ -147,8 +147,8 @@ fn check_new_options_never_run(cluster: &Cluster, master: Release) {
     }
 }
 
-/// A service needs only the master. Its health check needs the agent too, and a command needs the keeper to let it in.
-fn check_services(cluster: &Cluster, [master, agent, _]: [Release; 3]) {
+/// A service needs only the master. Its health check needs the agent and the keeper too.
+fn check_services(cluster: &Cluster, master: Release) {
     let file = |keys| {
         cluster.service_file(
             "web",
@@ -161,13 +161,10 @@ fn check_services(cluster: &Cluster, [master, agent, _]: [Release; 3]) {
         return cluster.offerd("cron add report @daily -- true").failed(1, &["master"]);
     }
     cluster.deploy(&file(""));
-    let mut update =
+    let update =
         cluster.start(&format!("service apply --wait {}", file("health.command = ['true']")));
-    if agent == Old {
-        until_eq(true, || update.stderr().contains("no agent can check a task's health"));
-    } else {
-        update.wait().succeeded();
-    }
+    until_eq(true, || update.stderr().contains("no agent can check a task's health"));
+    assert_eq!(cluster.endpoints("web", "version"), ["1"]);
     cluster.ok("service remove web --wait");
 }
 

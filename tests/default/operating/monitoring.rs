@@ -98,7 +98,9 @@ fn metrics_name_only_the_roles_with_the_largest_shares() {
 
 #[test]
 fn the_manual_has_every_metric_and_the_alerts_no_other() {
-    let all = metrics(&contested());
+    let cluster = contested();
+    cluster.deploy(&cluster.service_file("web", "true", "copies = 0"));
+    let all = metrics(&cluster);
     let names = Vec::from_iter(all.keys().map(|series| series.split('{').next().unwrap()));
     for name in &names {
         assert!(

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use offerd_model::TerminalSize;
 use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{Winsize, tcsetwinsize};
 use tokio::io::Interest;
@@ -34,6 +35,19 @@ pub(crate) fn resize(terminal: impl AsFd, TerminalSize { rows, columns }: Termin
 /// Makes the terminal on standard input the controlling one of a new session's leader. It is one system call.
 pub(crate) fn take_control() -> rustix::io::Result<()> {
     rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())
+}
+
+/// Reads from a terminal or a pipe.
+///
+/// Linux passes a terminal's output on in the background. If the program writes and exits during a read, that read can
+/// report the end while its last bytes are still on their way. A second read waits for them.
+pub(crate) fn read(end: impl AsFd, most: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(most);
+    match rustix::io::read(&end, spare_capacity(&mut bytes)) {
+        Err(Errno::IO) => rustix::io::read(&end, spare_capacity(&mut bytes)),
+        outcome => outcome,
+    }?;
+    Ok(bytes)
 }
 
 /// offerd's end of a terminal or a pipe.
@@ -68,8 +82,6 @@ impl End {
     }
 
     pub(crate) fn try_read(&self, most: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(most);
-        rustix::io::read(&self.0, spare_capacity(&mut bytes))?;
-        Ok(bytes)
+        read(&self.0, most)
     }
 }

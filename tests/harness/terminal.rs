@@ -72,7 +72,10 @@ impl Session {
         let (shown, mut screen) = (Arc::<Mutex<Vec<u8>>>::default(), screen);
         let (kept, mut buffer) = (shown.clone(), [0; 4096]);
         std::thread::spawn(move || {
-            while let Ok(count @ 1..) = screen.read(&mut buffer) {
+            // A first error may come before the last bytes.
+            while let Ok(count @ 1..) =
+                screen.read(&mut buffer).or_else(|_| screen.read(&mut buffer))
+            {
                 kept.lock().unwrap().extend(&buffer[..count]);
             }
         });

@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use rustix::buffer::spare_capacity;
 use tokio::net::unix::pipe::Receiver;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
@@ -18,6 +17,7 @@ use tokio::time::timeout;
 
 use crate::disk::segments::Rotating;
 use crate::pool::Pool;
+use crate::terminal;
 
 const READ_BYTES: usize = 64 << 10;
 /// The most reads once a task has ended. They are enough to empty the largest pipe or a terminal, and few enough
@@ -168,8 +168,7 @@ impl Shared {
     }
 
     fn read_some(&self) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(READ_BYTES);
-        rustix::io::read(&self.pipe, spare_capacity(&mut bytes))?;
+        let bytes = terminal::read(&self.pipe, READ_BYTES)?;
         self.read.fetch_add(bytes.len() as u64, Relaxed);
         Ok(bytes)
     }

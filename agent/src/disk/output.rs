@@ -76,19 +76,26 @@ pub(crate) async fn read(
 }
 
 fn read_chunk(
-    [stdout, stderr]: &[PathBuf; 2],
+    files: &[PathBuf; 2],
     from: v1::OutputPosition,
     task_ended: bool,
 ) -> io::Result<v1::OutputChunk> {
-    let stdout = segments::read(stdout, from.stdout, limits::OUTPUT_CHUNK_BYTES)?;
-    let stderr = segments::read(stderr, from.stderr, limits::OUTPUT_CHUNK_BYTES)?;
+    let stdout = segments::read(&files[0], from.stdout, limits::OUTPUT_CHUNK_BYTES)?;
+    let stderr = segments::read(&files[1], from.stderr, limits::OUTPUT_CHUNK_BYTES)?;
     let caught_up = !stdout.more && !stderr.more;
     let after = |from: u64, piece: &Piece| from + piece.skipped + piece.bytes.len() as u64;
     let next = v1::OutputPosition {
         stdout: after(from.stdout, &stdout),
         stderr: after(from.stderr, &stderr),
     };
+    // Most readers keep up, and they should not pay for another look at the files.
+    let size = |file, piece: &Piece, next| if piece.more { segments::size(file) } else { next };
+    let size = v1::OutputPosition {
+        stdout: size(&files[0], &stdout, next.stdout),
+        stderr: size(&files[1], &stderr, next.stderr),
+    };
     Ok(v1::OutputChunk {
+        size: Some(size),
         skipped: stdout.skipped + stderr.skipped,
         stdout: stdout.bytes,
         stderr: stderr.bytes,

@@ -119,15 +119,27 @@ pub(super) struct Piece {
     pub(super) more: bool,
 }
 
+/// The positions at which the segments that are kept begin, in order.
+fn starts(first: &Path) -> Vec<u64> {
+    let later = fs::read_dir(later_segments(first)).into_iter().flatten().flatten();
+    let mut starts: Vec<u64> =
+        later.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    starts.extend(first.exists().then_some(0));
+    starts.sort_unstable();
+    starts
+}
+
+/// The position after the last byte that is kept.
+pub(super) fn size(first: &Path) -> u64 {
+    let end = |start| Some(start + segment(first, start).metadata().ok()?.len());
+    starts(first).into_iter().rev().find_map(end).unwrap_or(0)
+}
+
 /// Reads up to `most` bytes from `position`, or from the oldest byte after it that is still kept.
 pub(super) fn read(first: &Path, position: u64, most: usize) -> io::Result<Piece> {
     let mut from = position;
     loop {
-        let later = fs::read_dir(later_segments(first)).into_iter().flatten().flatten();
-        let mut starts: Vec<u64> =
-            later.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-        starts.extend(first.exists().then_some(0));
-        starts.sort_unstable();
+        let starts = starts(first);
         let index = starts.partition_point(|&start| start <= from).saturating_sub(1);
         let Some(&start) = starts.get(index) else { return Ok(Piece::default()) };
         let file = match File::open(segment(first, start)) {
@@ -180,6 +192,7 @@ mod tests {
         assert_eq!(read_from(&first, 0), (220, all[220..].to_vec()));
         assert_eq!(fs::read_dir(later_segments(&first)).unwrap().count(), SEGMENTS);
         assert!(!first.exists());
+        assert_eq!(size(&first), 255);
     }
 
     #[test]

@@ -3,20 +3,22 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use futures_util::Stream;
+use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use offerd_files::results::{self, Selection};
-use offerd_proto::transfer::{Incoming, next_piece};
+use offerd_proto::transfer::{Incoming, Outgoing, next_piece};
 use offerd_proto::v1;
 use offerd_proto::v1::artifact_service_client::ArtifactServiceClient;
 use tokio::task::spawn_blocking;
 
-use crate::jobs::request;
+use crate::jobs::{PIECE_BYTES, request};
 use crate::operator::decode;
 use crate::route::{call, in_time};
 use crate::{Client, Error, ErrorKind, JobId, StorageView};
 
 /// Outputs are unpacked in a folder of this name and a suffix, within the one that they are for.
 pub(crate) const PARTIAL: &str = ".offerd-partial-";
+/// So many fit in one request, with room to spare.
+const INDICES_PER_CALL: usize = 10_000;
 
 /// What [`Client::fetch_outputs`] has done.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -30,6 +32,22 @@ pub struct Fetched {
     pub unchanged: u64,
     /// The indices whose stored outputs cannot be used, each with why. Nothing of them has been written.
     pub damaged: Vec<(u64, String)>,
+}
+
+/// A tar archive that arrives in pieces, from [`Client::archive_outputs`].
+pub struct OutputArchive(BoxStream<'static, Result<Vec<u8>, Error>>);
+
+impl OutputArchive {
+    /// The next piece, or `None` after the last. After an error, the pieces so far must not be used.
+    pub async fn next(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        self.0.try_next().await
+    }
+}
+
+impl std::fmt::Debug for OutputArchive {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("OutputArchive").finish_non_exhaustive()
+    }
 }
 
 impl Client {
@@ -68,6 +86,44 @@ impl Client {
             (call!(self, ArtifactServiceClient::fetch_outputs, request.clone())?, folder.clone());
         let unpack = |incoming| on_thread(move || unpack_all(incoming, &place));
         Incoming::read_with(pieces, unpack).await.map_err(Error::from_status)?.map_err(failed)
+    }
+
+    /// The outputs of these tasks as one tar archive, with each in the folder `JOB/INDEX`. Nothing is written to disk.
+    ///
+    /// It has a connection of its own, so a slow reader holds up no other call.
+    pub async fn archive_outputs(
+        &self,
+        job: JobId,
+        indices: Vec<u64>,
+    ) -> Result<OutputArchive, Error> {
+        let leader = self.route.masters.dial().await.map_err(Error::from_connect)?;
+        let request = move |indices: Vec<u64>| {
+            let mut service = ArtifactServiceClient::new(leader.connection.clone());
+            let wanted = indices
+                .into_iter()
+                .map(|index| v1::WantedOutput { index, unless_hash: Vec::new() });
+            let request =
+                v1::FetchOutputsRequest { job_id: job.to_string(), wanted: wanted.collect() };
+            async move { service.fetch_outputs(request).await.map(tonic::Response::into_inner) }
+        };
+        let results =
+            stream::iter(indices).chunks(INDICES_PER_CALL).then(request).try_flatten().boxed();
+        let (out, pieces) = Outgoing::new();
+        let repack = move |incoming| on_thread(move || repack_all(incoming, job, out));
+        let repacking = tokio::spawn(Incoming::read_with(results, repack));
+        let outcome = async move {
+            let failed = |why: &dyn std::fmt::Display| {
+                Error::new(
+                    ErrorKind::Other,
+                    format!("cannot read the outputs of job {job} ({why})"),
+                )
+            };
+            let repacked = repacking.await.map_err(|error| failed(&error))?;
+            repacked.map_err(Error::from_status)?.map_err(|error| failed(&error))
+        };
+        // The end of the archive comes last of all, so that one which has failed never looks whole.
+        let end = stream::once(outcome).map_ok(|()| results::END_OF_ARCHIVE.to_vec());
+        Ok(OutputArchive(pieces.map(|piece| Ok(piece.into())).chain(end).boxed()))
     }
 
     /// Deletes the outputs and checkpoints of a job that has ended. Returns their bytes.
@@ -135,6 +191,15 @@ fn unpack_all(mut incoming: Incoming, folder: &Path) -> io::Result<Fetched> {
         }
     }
     Ok(fetched)
+}
+
+fn repack_all(mut incoming: Incoming, job: JobId, out: Outgoing) -> io::Result<()> {
+    let mut out = io::BufWriter::with_capacity(PIECE_BYTES, out);
+    while let Some(v1::ResultHead { index, size }) = incoming.next_result() {
+        let folder = Path::new(&job.to_string()).join(name_of(index));
+        results::repack(io::Read::take(&mut incoming, size), &folder, &mut out)?;
+    }
+    io::Write::flush(&mut out)
 }
 
 fn name_of(index: u64) -> PathBuf {

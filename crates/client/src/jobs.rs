@@ -15,7 +15,7 @@ use crate::{
     JobView, Listing, RoleName, TaskUpdate, Term, Time,
 };
 
-const PIECE_BYTES: usize = 256 << 10;
+pub(crate) const PIECE_BYTES: usize = 256 << 10;
 
 /// Sums of the history, by role.
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -42,7 +42,7 @@ mod stream;
 mod task_stream;
 mod volumes;
 
-pub use artifacts::Fetched;
+pub use artifacts::{Fetched, OutputArchive};
 pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use framework::Framework;
@@ -67,7 +67,7 @@ pub use offerd_model::job::{JobChanges, JobSpec, JobState, JobView};
 pub use offerd_model::outcome::{
     ChangeOptions, Forecast, RevocationForecast, RoleDiff, RolesChanged, ShareForecast,
 };
-pub use offerd_model::past::{PastExplanation, PastWait, RolePast};
+pub use offerd_model::past::{PastExplanation, PastPeriod, PastWait, RolePast};
 pub use offerd_model::schedule::{ScheduleSpec, ScheduleView};
 pub use offerd_model::secret::{SecretSpec, SecretUse, SecretValue, SecretView};
 pub use offerd_model::service::{
@@ -76,7 +76,9 @@ pub use offerd_model::service::{
 };
 pub use offerd_model::service_file::{ServiceFile, parse_service};
 pub use offerd_model::shortage::Shortage;
-pub use offerd_model::usage_views::{Suggestion, UsageSample, UsageView};
+pub use offerd_model::usage_views::{
+    ClusterSample, Suggestion, UsageHistory, UsageSample, UsageStep, UsageView,
+};
 pub use offerd_model::views::{
     AgentState, AgentView, ClusterView, DemandView, FairShare, FrameworkView, MasterView, RoleView,
     SettingView, StoreState, StoreView, TaskFilter, TaskView,
@@ -88,9 +90,9 @@ pub use offerd_model::{
     Image, IndexSet, Invalid, JobId, Label, LaunchId, Lending, LendingState, Lends, Mount, Offer,
     OfferId, OutputChunk, OutputPosition, Pauses, Placement, Preemption, Pressure, Probe, Reason,
     Registry, RescindReason, RoleChange, RoleName, RolePolicy, ScheduleName, SecretName,
-    ServiceName, Status, Strategy, TaskHealth, TaskId, TaskRecord, TaskSpec, TaskState, TaskUpdate,
-    Term, TerminalSize, Time, Usage, VolumeId, VolumeMount, VolumeName, Weight, format_duration,
-    parse_duration, parse_future, parse_since,
+    ServiceName, Status, Strategy, TaskHealth, TaskId, TaskRecord, TaskSearch, TaskSpec, TaskState,
+    TaskUpdate, Term, TerminalSize, Time, Usage, VolumeId, VolumeMount, VolumeName, Weight,
+    format_duration, parse_duration, parse_future, parse_since,
 };
 pub use offerd_proto::{Access, AccessError, MasterAddress};
 pub use offerd_resources::{Inventory, Kind, ParseError, Ports, Resources};

@@ -17,7 +17,10 @@ use crate::{
     TaskView, UsageView,
 };
 
-use crate::{DrainPlan, EventFilter, EventView, FairShare, PastExplanation, Shortage, Time};
+use crate::{
+    ClusterSample, DrainPlan, EventFilter, EventView, FairShare, PastExplanation, Shortage,
+    TaskSearch, Time,
+};
 
 type Service = OperatorServiceClient<Connection>;
 
@@ -57,6 +60,12 @@ impl Client {
         decode(call!(self, get_cluster, v1::GetClusterRequest {})?)
     }
 
+    /// The cluster's totals every ten seconds over the last hour, as far as this master has led. Oldest first.
+    pub async fn cluster_samples(&self) -> Result<Listing<ClusterSample>, Error> {
+        let pages = call!(self, list_cluster_samples, v1::ListClusterSamplesRequest {})?;
+        Ok(Listing::new(pages, |page| page.samples))
+    }
+
     /// The roles that have a policy, a demand or a task, by name.
     pub async fn roles(&self) -> Result<Listing<RoleView>, Error> {
         Ok(Listing::new(call!(self, list_roles, v1::ListRolesRequest {})?, |page| page.roles))
@@ -84,12 +93,17 @@ impl Client {
         change: &RoleChange,
         options: ChangeOptions,
     ) -> Result<RolesChanged, Error> {
-        let request = v1::SetRoleRequest {
-            name: name.to_string(),
-            policy: Some(change.into()),
-            options: Some(options.into()),
-        };
-        decode(call!(self, set_role, request)?)
+        decode(call!(self, set_role, role_request(name, change, options))?)
+    }
+
+    /// Gives a role exactly this policy. The change is durable when this returns.
+    pub async fn replace_role(
+        &self,
+        name: &RoleName,
+        policy: &RolePolicy,
+        options: ChangeOptions,
+    ) -> Result<RolesChanged, Error> {
+        decode(call!(self, replace_role, role_request(name, &policy.into(), options))?)
     }
 
     /// Replaces the policies of all roles, or changes nothing. The change is durable when this returns.
@@ -222,6 +236,13 @@ impl Client {
         ))
     }
 
+    /// The newest few tasks that `search` chooses, newest first. Their commands are cut to 1 KiB.
+    pub async fn search_tasks(&self, search: &TaskSearch) -> Result<Listing<TaskView>, Error> {
+        search.validate()?;
+        let pages = call!(self, search_tasks, v1::SearchTasksRequest::from(search))?;
+        Ok(Listing::with_gaps(pages, |page| (page.tasks, page.gaps)))
+    }
+
     /// One task, if it is under way or in the history.
     pub async fn task(&self, id: TaskId) -> Result<TaskView, Error> {
         decode(call!(self, get_task, v1::GetTaskRequest { task_id: id.to_string() })?)
@@ -298,6 +319,18 @@ impl Client {
         method: fn(Service, Request) -> F,
     ) -> Result<T, Error> {
         self.route.call(move |connection| method(Service::new(connection), request.clone())).await
+    }
+}
+
+fn role_request(
+    name: &RoleName,
+    change: &RoleChange,
+    options: ChangeOptions,
+) -> v1::SetRoleRequest {
+    v1::SetRoleRequest {
+        name: name.to_string(),
+        policy: Some(change.into()),
+        options: Some(options.into()),
     }
 }
 

@@ -93,7 +93,9 @@ times_in! {
     Explanation { demands }
     FrameworkView { removed_at }
     Offer { expires_at }
-    PastExplanation { from, until, whole_from }
+    PastExplanation { from, until, whole_from, periods }
+    offerd_model::past::PastPeriod { from, until }
+    offerd_model::usage_views::ClusterSample { at }
     Status { since, kill_at }
     TaskView { record, status }
     offerd_model::usage_views::UsageSample { at }

@@ -1,12 +1,14 @@
 //! What operators see of the cluster and of each role, agent, framework and task.
 
+use std::sync::Arc;
+
 use offerd_allocator::{AgentKey, Allocator};
 use offerd_model::views::{
     AgentState, AgentView, AgentViewParts, ClusterView, ClusterViewParts, DemandViewParts,
     FrameworkView, FrameworkViewParts, RoleView, RoleViewParts, SettingView, SettingViewParts,
     TaskView, TaskViewParts,
 };
-use offerd_model::{Capability, FrameworkId, RoleName, SettingKey, Settings, Usage};
+use offerd_model::{Capability, FrameworkId, RoleName, SettingKey, Settings, TaskRecord, Usage};
 use offerd_resources::Resources;
 
 use crate::agents::{Agent, Agents};
@@ -189,8 +191,9 @@ pub(crate) fn framework(
     Some(view.into())
 }
 
-pub(crate) fn task(task: &Task) -> TaskView {
+/// `record` is the task's own, with as much of its command as is wanted.
+pub(crate) fn task(task: &Task, record: Arc<TaskRecord>) -> TaskView {
     let mut status = task.status().clone();
     status.consumed = task.has_run().then_some(task.consumed());
-    TaskViewParts { record: task.whole_record(), status, used: task.used() }.into()
+    TaskViewParts { record, status, used: task.used(), usage_history: None }.into()
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::explanation::Wait;
+use crate::usage_views::UsageHistory;
 use crate::{FrameworkId, JobId, Reason, RoleName, Status, TaskRecord, Time};
 
 /// One thing that has happened, or for a task that is under way, what has so far.
@@ -31,6 +32,8 @@ pub enum Happening {
         allocated: Hours,
         /// What it was measured to use.
         used: Hours,
+        /// What it used over time, once it has ended.
+        usage_history: Option<Box<UsageHistory>>,
     },
     /// A counted demand wanted an offer, and had none.
     Wait {

@@ -49,6 +49,7 @@ pub mod shortage;
 mod spec;
 mod status;
 mod task;
+mod task_search;
 mod time;
 mod usage;
 pub mod usage_views;
@@ -82,6 +83,7 @@ pub use settings::{SettingKey, Settings};
 pub use spec::{Capability, Preemption, TaskSpec, TaskSpecParts, TerminalSize};
 pub use status::{Reason, Status, StatusParts, TaskState};
 pub use task::{Pauses, PausesParts, TaskRecord, TaskRecordParts, TaskUpdate, TaskUpdateParts};
+pub use task_search::{TaskSearch, TaskSearchParts};
 pub use time::{
     ClockOffset, Time, doubled, format_duration, parse_duration, parse_future, parse_since,
 };

@@ -124,6 +124,15 @@ pub const USAGE_SAMPLES: usize = 60;
 /// The time between them.
 pub const USAGE_EVERY: Duration = Duration::from_secs(10);
 
+/// Samples of the cluster's totals, which are as far apart: an hour's worth.
+pub const CLUSTER_SAMPLES: usize = 360;
+
+/// Steps in the record of one task's use. Each takes four bytes of the master's memory while the task runs.
+pub const USAGE_STEPS: usize = 64;
+
+/// Tasks that one search finds. The master holds them all, to put them in order.
+pub const FOUND_TASKS: usize = 1000;
+
 /// Roles whose past use is remembered. Each is an entry in the store. Those that have used least are forgotten first.
 pub const PAST_USE_ROLES: usize = 2 * ROLES;
 

@@ -24,5 +24,7 @@ record! {
         pub caught_up: bool,
         /// Whether the task has ended and this is the last of its output.
         pub end: bool,
+        /// Where the output ends for now. `None` if the agent is of release 0.2.
+        pub size: Option<OutputPosition>,
     }
 }

@@ -44,6 +44,21 @@ record! {
 }
 
 record! {
+    /// A role's shares with its children's, on average over one period.
+    #[derive(Copy, Serialize)]
+    pub struct PastPeriod from PastPeriodParts {
+        /// When it begins.
+        pub from: Time,
+        /// When it ends.
+        pub until: Time,
+        /// Its share, from 0 to 1.
+        pub share: f64,
+        /// Its fair share, likewise.
+        pub fair_share: f64,
+    }
+}
+
+record! {
     /// What a role and the roles beneath it were owed and what they received.
     #[derive(Serialize)]
     pub struct PastExplanation from PastExplanationParts {
@@ -56,5 +71,7 @@ record! {
         pub whole_from: Option<Time>,
         /// The role, and then each role beneath it that had or wanted something in that time.
         pub roles: Vec<RolePast>,
+        /// The role that was asked about, period by period, oldest first.
+        pub periods: Vec<PastPeriod>,
     }
 }

@@ -113,6 +113,6 @@ record! {
     }
 }
 
-fn in_units<S: Serializer>(thousandths: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn in_units<S: Serializer>(thousandths: &u64, serializer: S) -> Result<S::Ok, S::Error> {
     Thousandths(*thousandths).serialize(serializer)
 }

@@ -1,4 +1,6 @@
-//! Allocation beside use, over the last few minutes. These serialize to the JSON of `offerd usage`.
+//! Allocation beside use, over time. These serialize to the JSON of `offerd usage` and `offerd task show`.
+
+use std::time::Duration;
 
 use offerd_resources::Resources;
 use serde::Serialize;
@@ -57,5 +59,43 @@ record! {
         pub suggestions: Vec<Suggestion>,
         /// Oldest first. The last is the present.
         pub history: Vec<UsageSample>,
+    }
+}
+
+record! {
+    /// The cluster's totals at one moment.
+    pub struct ClusterSample from ClusterSampleParts {
+        /// The moment.
+        pub at: Time,
+        /// What the agents had.
+        pub capacity: Resources,
+        /// What tasks held.
+        pub allocated: Resources,
+        /// The cpus and memory that they used.
+        pub used: Resources,
+    }
+}
+
+record! {
+    /// What one task has used over its life, in equal steps from its launch.
+    #[derive(Serialize)]
+    pub struct UsageHistory from UsageHistoryParts {
+        /// The length of a step. It grows with the task's age, so there are never many.
+        #[serde(serialize_with = "crate::time::serialize_seconds")]
+        pub step: Duration,
+        /// One for each step. It is `None` if the master had no measurement, as before it began to lead.
+        pub steps: Vec<Option<UsageStep>>,
+    }
+}
+
+record! {
+    /// What a task used in one step of a [`UsageHistory`]. The figures are exact to about 1%.
+    #[derive(Copy, Eq, Serialize)]
+    pub struct UsageStep from UsageStepParts {
+        /// On average, in thousandths of a cpu.
+        #[serde(serialize_with = "crate::usage::in_units")]
+        pub cpus: u64,
+        /// The most bytes of memory.
+        pub mem: u64,
     }
 }

@@ -10,6 +10,7 @@ use offerd_resources::{Ports, Resources};
 use serde::Serialize;
 
 use crate::agent::Isolation;
+use crate::usage_views::UsageHistory;
 use crate::{
     AgentName, Attributes, CpuSpeed, DemandId, FrameworkId, HostLoad, JobId, Lending, Placement,
     RoleName, RolePolicy, Status, TaskRecord, Term, Time, Usage,
@@ -287,6 +288,9 @@ record! {
         pub status: Status,
         /// Used by its whole process tree. Zero once it has ended.
         pub used: Usage,
+        /// What it has used over time. A listing leaves it out, and a very short task has none.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub usage_history: Option<Box<UsageHistory>>,
     }
 }
 

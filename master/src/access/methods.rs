@@ -43,8 +43,10 @@ const METHODS: &[Method] = &[
     cheap("/offerd.v1.JobService/CopyHistory", OPERATORS),
     cheap("/offerd.v1.LeaderService/WatchLeader", ANYONE),
     cheap("/offerd.v1.OperatorService/GetCluster", READERS),
+    cheap("/offerd.v1.OperatorService/ListClusterSamples", READERS),
     cheap("/offerd.v1.OperatorService/ListRoles", READERS),
-    // The service lets all but an operator make these two only as a dry run.
+    // The service lets all but an operator make these three only as a dry run.
+    costly("/offerd.v1.OperatorService/ReplaceRole", READERS),
     costly("/offerd.v1.OperatorService/SetRole", READERS),
     costly("/offerd.v1.OperatorService/ApplyRoles", READERS),
     cheap("/offerd.v1.OperatorService/RemoveRole", OPERATORS),
@@ -63,6 +65,7 @@ const METHODS: &[Method] = &[
     cheap("/offerd.v1.OperatorService/ListOffers", READERS),
     costly("/offerd.v1.OperatorService/RescindOffer", USERS),
     costly("/offerd.v1.OperatorService/ListTasks", READERS),
+    costly("/offerd.v1.OperatorService/SearchTasks", READERS),
     cheap("/offerd.v1.OperatorService/GetTask", READERS),
     costly("/offerd.v1.OperatorService/KillTask", USERS),
     costly("/offerd.v1.OperatorService/RevokeTask", USERS),

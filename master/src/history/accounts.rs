@@ -81,7 +81,7 @@ impl Accounts {
         match event {
             Happening::Task { record, .. }
                 if !self.reach.covers(&record.role) || !self.seen.insert(record.id) => {}
-            Happening::Task { record, status, allocated, used } => {
+            Happening::Task { record, status, allocated, used, .. } => {
                 let (part, paused_seconds) = (
                     if seconds > 0.0 { within / seconds } else { 1.0 },
                     record.pauses.total(until).as_secs_f64(),

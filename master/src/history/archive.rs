@@ -15,6 +15,7 @@ use offerd_model::{Term, Time};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
+use super::catalog::{Catalog, Contents};
 use super::frames::{Flaw, decode_frames};
 use super::marks::Marks;
 use super::{Archived, Retention};
@@ -33,6 +34,16 @@ pub(super) struct Segment {
     pub(super) bytes: u64,
     /// No entry in the segment is later than this.
     pub(super) modified_at: Time,
+}
+
+/// Which segments to read, and in which order.
+#[derive(Debug)]
+pub(crate) struct Scan {
+    /// Those that were last written before this are skipped.
+    pub(crate) since: Time,
+    /// The terms in which they were written. The last must be the present one.
+    pub(crate) terms: RangeInclusive<Term>,
+    pub(crate) is_backwards: bool,
 }
 
 /// What a scan has found in one segment, or in all.
@@ -65,6 +76,7 @@ struct Listed {
 pub(crate) struct Archive {
     folder: Arc<Path>,
     marks: Marks,
+    catalog: Catalog,
 }
 
 /// Log lines name an archive by its folder.
@@ -79,6 +91,7 @@ impl Archive {
         Self {
             folder: data_dir.join(name).into(),
             marks: Marks::at(data_dir.join("gaps").join(name)),
+            catalog: Catalog::default(),
         }
     }
 
@@ -86,45 +99,22 @@ impl Archive {
         &self.marks
     }
 
-    /// Yields the `wanted` entries of each segment, in the order of writing. It skips the segments that
-    /// were last written before `since`, or in a term that is not among `terms`. Those end with the present one.
-    pub(crate) fn scan<T: Archived, F>(
+    /// Yields the `wanted` entries of each segment that `scan` chooses. Within a segment they are in the order of
+    /// writing.
+    ///
+    /// It skips a segment unless that `may_have` any. That is asked just before the segment would be read, with the
+    /// time of its last write, and its contents if they are known.
+    pub(crate) fn scan<T: Archived, M, F>(
         &self,
-        since: Time,
-        terms: RangeInclusive<Term>,
+        Scan { since, terms, is_backwards }: Scan,
+        may_have: M,
         wanted: F,
-    ) -> impl Stream<Item = Scanned<T>> + use<T, F>
+    ) -> impl Stream<Item = Scanned<T>> + use<T, M, F>
     where
+        M: Fn(Time, Option<&Contents>) -> bool + Send + 'static,
         F: Fn(&T) -> bool + Clone + Send + Sync + 'static,
     {
-        self.read_segments(since, terms, false, wanted)
-    }
-
-    /// As [`Archive::scan`], but the last segment comes first. Within a segment, entries are still in
-    /// the order of writing.
-    pub(super) fn scan_back<T: Archived, F>(
-        &self,
-        since: Time,
-        term: Term,
-        wanted: F,
-    ) -> impl Stream<Item = Scanned<T>> + use<T, F>
-    where
-        F: Fn(&T) -> bool + Clone + Send + Sync + 'static,
-    {
-        self.read_segments(since, Term::default()..=term, true, wanted)
-    }
-
-    fn read_segments<T: Archived, F>(
-        &self,
-        since: Time,
-        terms: RangeInclusive<Term>,
-        is_backwards: bool,
-        wanted: F,
-    ) -> impl Stream<Item = Scanned<T>> + use<T, F>
-    where
-        F: Fn(&T) -> bool + Clone + Send + Sync + 'static,
-    {
-        let (lister, archive) = (self.clone(), self.clone());
+        let (lister, archive, catalog) = (self.clone(), self.clone(), self.catalog.clone());
         let (first_term, term) = terms.into_inner();
         let listed = stream::once(async move {
             let mut listed = spawn_blocking(move || lister.listed(term)).await.unwrap_or_default();
@@ -136,7 +126,12 @@ impl Archive {
             }
             listed
         });
-        listed.flat_map(stream::iter).then(move |each| {
+        // Only a read tells of the hole before a segment.
+        let is_needed = move |each: &Listed| {
+            let contents = catalog.get(each.segment).filter(|_| !each.follows_a_hole);
+            std::future::ready(may_have(each.segment.modified_at, contents.as_deref()))
+        };
+        listed.flat_map(stream::iter).filter(is_needed).then(move |each| {
             let (archive, wanted) = (archive.clone(), wanted.clone());
             async move {
                 let permit = READING.acquire().await;
@@ -173,7 +168,9 @@ impl Archive {
     fn read_segment<T: Archived>(&self, each: Listed, wanted: impl Fn(&T) -> bool) -> Scanned<T> {
         let Listed { segment, begins_at, follows_a_hole, is_open } = each;
         let (mut entries, mut first_at, mut last_at) = (Vec::new(), None, begins_at);
+        let mut contents = Contents::default();
         let take = |entry: T| {
+            entry.note_in(&mut contents);
             last_at = entry.at();
             first_at.get_or_insert(last_at);
             if wanted(&entry) {
@@ -190,6 +187,9 @@ impl Archive {
             }
             Err(_) => Some(Flaw::Garbled),
         };
+        if flaw.is_none() {
+            self.catalog.insert(segment, contents);
+        }
         let within = match flaw {
             Some(Flaw::Torn) if !is_open => Some(last_at),
             Some(Flaw::Garbled) => Some(begins_at),
@@ -302,6 +302,7 @@ impl Archive {
                 break;
             }
             _ = fs::remove_file(self.path(segment.name));
+            self.catalog.forget(segment.name);
             bytes -= segment.bytes;
             last_dropped = Some(segment);
         }

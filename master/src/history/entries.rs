@@ -7,7 +7,7 @@ use offerd_model::history::{Entry, Happening};
 use offerd_model::{Time, limits};
 use offerd_proto::{convert, history, v1};
 
-use super::Archived;
+use super::{Archived, Contents};
 
 impl Archived for Entry {
     type Message = history::Entry;
@@ -16,11 +16,18 @@ impl Archived for Entry {
         self.until
     }
 
+    fn note_in(&self, contents: &mut Contents) {
+        match &self.event {
+            Happening::Task { record, status, .. } => contents.add_task(record, status.state),
+            Happening::Wait { framework, .. } => contents.add_framework(*framework),
+        }
+    }
+
     fn encode(self) -> history::Entry {
         let Self { from, until, event } = self;
         let (from, until) = (from.as_micros(), until.as_micros());
         match event {
-            Happening::Task { record, status, allocated, used } => {
+            Happening::Task { record, status, allocated, used, usage_history } => {
                 let mut record = v1::TaskRecord::from(&*record);
                 shorten(&mut record.command);
                 history::Entry {
@@ -30,6 +37,7 @@ impl Archived for Entry {
                     status: Some((*status).into()),
                     allocated: Some(allocated.into()),
                     used: Some(used.into()),
+                    usage_history: usage_history.map(|history| (*history).into()),
                     framework: String::new(),
                     role: String::new(),
                     wait: None,
@@ -45,6 +53,7 @@ impl Archived for Entry {
                     status: None,
                     allocated: None,
                     used: None,
+                    usage_history: None,
                     framework: framework.to_string(),
                     role: role.to_string(),
                     wait,
@@ -62,6 +71,7 @@ impl Archived for Entry {
             status,
             allocated,
             used,
+            usage_history,
             framework,
             role,
             wait,
@@ -73,6 +83,9 @@ impl Archived for Entry {
                 status: Box::new(convert::field(status).ok()?),
                 allocated: allocated.unwrap_or_default().into(),
                 used: used.unwrap_or_default().into(),
+                usage_history: usage_history
+                    .and_then(|history| history.try_into().ok())
+                    .map(Box::new),
             },
             None => Happening::Wait {
                 framework: framework.parse().ok()?,
@@ -85,7 +98,7 @@ impl Archived for Entry {
 }
 
 /// Cuts a command to [`limits::HISTORY_COMMAND_BYTES`], and marks the cut with `...`.
-fn shorten(command: &mut Vec<String>) {
+pub(crate) fn shorten(command: &mut Vec<String>) {
     let mut left = limits::HISTORY_COMMAND_BYTES;
     for (index, word) in command.iter_mut().enumerate() {
         let Some(rest) = left.checked_sub(word.len() + 1) else {

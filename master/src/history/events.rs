@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tonic::Status;
 
 use super::event_quota::EventQuota;
-use super::{Archive, ArchiveKind, Archived, Archives, Recorder, Scanned};
+use super::{Archive, ArchiveKind, Archived, Archives, Recorder, Scan, Scanned};
 use crate::error::status::stopping;
 
 /// If the last event is dated this far ahead, the clock has been set back.
@@ -187,7 +187,8 @@ async fn read_back(
     if count == 0 {
         return found;
     }
-    let mut segments = pin!(archive.scan_back(since, term, wanted));
+    let scan = Scan { since, terms: Term::default()..=term, is_backwards: true };
+    let mut segments = pin!(archive.scan(scan, |_, _| true, wanted));
     while found.entries.len() < count
         && let Some(Scanned { entries, gaps }) = segments.next().await
     {

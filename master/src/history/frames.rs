@@ -11,12 +11,17 @@ use flate2::write::GzEncoder;
 use offerd_model::Time;
 use prost::Message;
 
+use super::Contents;
+
 /// What an archive can hold.
 pub(crate) trait Archived: Sized + Send + 'static {
     type Message: Message + Default;
 
     /// When it happened, or ended.
     fn at(&self) -> Time;
+
+    /// Adds to the contents of its segment whatever a scan may choose segments by.
+    fn note_in(&self, _: &mut Contents) {}
 
     fn encode(self) -> Self::Message;
 

@@ -9,6 +9,7 @@
 
 mod accounts;
 mod archive;
+mod catalog;
 mod entries;
 mod event_quota;
 mod events;
@@ -25,7 +26,9 @@ use offerd_model::gap::{Gap, GapCause};
 use offerd_model::{Term, Time};
 
 pub(crate) use self::accounts::Accounts;
-pub(crate) use self::archive::{Archive, Scanned};
+pub(crate) use self::archive::{Archive, Scan, Scanned};
+pub(crate) use self::catalog::Contents;
+pub(crate) use self::entries::shorten;
 pub(crate) use self::events::{EventLog, event};
 use self::frames::Archived;
 pub(crate) use self::recorder::Recorder;

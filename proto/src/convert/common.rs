@@ -398,8 +398,8 @@ impl From<v1::OutputPosition> for OutputPosition {
 
 impl From<v1::OutputChunk> for OutputChunk {
     fn from(wire: v1::OutputChunk) -> Self {
-        let v1::OutputChunk { stdout, stderr, next, caught_up, end, skipped } = wire;
-        let next = next.unwrap_or_default().into();
-        OutputChunkParts { stdout, stderr, skipped, next, caught_up, end }.into()
+        let v1::OutputChunk { stdout, stderr, next, caught_up, end, skipped, size } = wire;
+        let (next, size) = (next.unwrap_or_default().into(), size.map(Into::into));
+        OutputChunkParts { stdout, stderr, skipped, next, caught_up, end, size }.into()
     }
 }

@@ -28,6 +28,7 @@ mod schedule;
 mod secret;
 mod service;
 mod shortage;
+mod task_search;
 mod task_spec;
 #[cfg(test)]
 mod tests;

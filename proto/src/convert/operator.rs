@@ -494,11 +494,12 @@ impl TryFrom<v1::Framework> for FrameworkView {
 
 impl From<TaskView> for v1::Task {
     fn from(view: TaskView) -> Self {
-        let TaskViewParts { record, status, used } = view.into();
+        let TaskViewParts { record, status, used, usage_history } = view.into();
         Self {
             record: Some((&*record).into()),
             status: Some(status.into()),
             used: Some(used.into()),
+            usage_history: usage_history.map(|history| (*history).into()),
         }
     }
 }
@@ -507,11 +508,12 @@ impl TryFrom<v1::Task> for TaskView {
     type Error = Invalid;
 
     fn try_from(wire: v1::Task) -> Result<Self, Invalid> {
-        let v1::Task { record, status, used } = wire;
+        let v1::Task { record, status, used, usage_history } = wire;
         Ok(TaskViewParts {
             record: Arc::new(field(record)?),
             status: field(status)?,
             used: usage(used),
+            usage_history: usage_history.map(TryInto::try_into).transpose()?.map(Box::new),
         }
         .into())
     }

@@ -3,7 +3,8 @@
 use offerd_model::Invalid;
 use offerd_model::explanation::Wait;
 use offerd_model::past::{
-    PastExplanation, PastExplanationParts, PastWait, PastWaitParts, RolePast, RolePastParts,
+    PastExplanation, PastExplanationParts, PastPeriod, PastPeriodParts, PastWait, PastWaitParts,
+    RolePast, RolePastParts,
 };
 
 use super::{each, optional_time, put_each, put_time, time};
@@ -47,14 +48,28 @@ impl TryFrom<v1::RolePast> for RolePast {
     }
 }
 
+impl From<PastPeriod> for v1::PastPeriod {
+    fn from(period: PastPeriod) -> Self {
+        let PastPeriodParts { from, until, share, fair_share } = period.into();
+        Self { from: put_time(from), until: put_time(until), share, fair_share }
+    }
+}
+
+impl From<v1::PastPeriod> for PastPeriod {
+    fn from(v1::PastPeriod { from, until, share, fair_share }: v1::PastPeriod) -> Self {
+        PastPeriodParts { from: time(from), until: time(until), share, fair_share }.into()
+    }
+}
+
 impl From<PastExplanation> for v1::PastExplanation {
     fn from(past: PastExplanation) -> Self {
-        let PastExplanationParts { from, until, whole_from, roles } = past.into();
+        let PastExplanationParts { from, until, whole_from, roles, periods } = past.into();
         Self {
             from: put_time(from),
             until: put_time(until),
             whole_from: whole_from.and_then(put_time),
             roles: put_each(roles),
+            periods: put_each(periods),
         }
     }
 }
@@ -63,12 +78,13 @@ impl TryFrom<v1::PastExplanation> for PastExplanation {
     type Error = Invalid;
 
     fn try_from(wire: v1::PastExplanation) -> Result<Self, Invalid> {
-        let v1::PastExplanation { from, until, whole_from, roles } = wire;
+        let v1::PastExplanation { from, until, whole_from, roles, periods } = wire;
         let past = PastExplanationParts {
             from: time(from),
             until: time(until),
             whole_from: optional_time(whole_from),
             roles: each(roles)?,
+            periods: periods.into_iter().map(Into::into).collect(),
         };
         Ok(past.into())
     }

@@ -2,7 +2,9 @@
 
 use offerd_model::agent::Isolation;
 use offerd_model::usage_views::{
-    Suggestion, SuggestionParts, UsageSample, UsageSampleParts, UsageView, UsageViewParts,
+    ClusterSample, ClusterSampleParts, Suggestion, SuggestionParts, UsageHistory,
+    UsageHistoryParts, UsageSample, UsageSampleParts, UsageStep, UsageStepParts, UsageView,
+    UsageViewParts,
 };
 use offerd_model::{
     Consumed, ConsumedParts, HostLoad, HostLoadParts, Invalid, Lending, LendingParts, LendingState,
@@ -197,5 +199,46 @@ impl TryFrom<v1::Suggestion> for Suggestion {
         let (shape, suggested) = (field(shape)?, field(suggested)?);
         let demand = demand_id.parse()?;
         Ok(SuggestionParts { demand, tasks, shape, suggested }.into())
+    }
+}
+
+impl From<ClusterSample> for v1::ClusterSample {
+    fn from(sample: ClusterSample) -> Self {
+        let ClusterSampleParts { at, capacity, allocated, used } = sample.into();
+        let [capacity, allocated, used] =
+            [capacity, allocated, used].map(|all| Some((&all).into()));
+        Self { at: put_time(at), capacity, allocated, used }
+    }
+}
+
+impl TryFrom<v1::ClusterSample> for ClusterSample {
+    type Error = Invalid;
+
+    fn try_from(wire: v1::ClusterSample) -> Result<Self, Invalid> {
+        let v1::ClusterSample { at, capacity, allocated, used } = wire;
+        let (capacity, allocated, used) = (field(capacity)?, field(allocated)?, field(used)?);
+        Ok(ClusterSampleParts { at: time(at), capacity, allocated, used }.into())
+    }
+}
+
+impl From<UsageHistory> for v1::UsageHistory {
+    fn from(history: UsageHistory) -> Self {
+        let UsageHistoryParts { step, steps } = history.into();
+        let figures = |step: Option<UsageStep>| {
+            step.map(Into::into).map_or((0, 0), |UsageStepParts { cpus, mem }| (cpus, mem))
+        };
+        let (cpus, mem) = steps.into_iter().map(figures).unzip();
+        Self { step: put_duration(step), cpus, mem }
+    }
+}
+
+impl TryFrom<v1::UsageHistory> for UsageHistory {
+    type Error = Invalid;
+
+    fn try_from(v1::UsageHistory { step, cpus, mem }: v1::UsageHistory) -> Result<Self, Invalid> {
+        let figures =
+            |(cpus, mem)| (cpus > 0 || mem > 0).then(|| UsageStepParts { cpus, mem }.into());
+        let steps = cpus.into_iter().zip(mem).map(figures).collect();
+        Ok(UsageHistoryParts { step: duration(step)?.unwrap_or_default(), steps }.into())
     }
 }

@@ -18,7 +18,8 @@ const ALLOWED: [(&str, &str); 6] = [
         "GetCluster ListRoles ListFairShares Explain ExplainPast ListAgents GetAgent ListFrameworks ListOffers \
              ListTasks GetTask ReadOutput ListUsage ListEvents ListSettings GetJob ListJobs ListAccounts \
              ListSecrets ListVolumes WatchJob GetStorage ListOutputs FetchOutputs ListShortages \
-             ListSchedules GetService ListServices WatchService WatchEndpoints",
+             ListSchedules GetService ListServices WatchService WatchEndpoints SearchTasks \
+             ListClusterSamples",
     ),
     (
         "OT",
@@ -28,7 +29,7 @@ const ALLOWED: [(&str, &str); 6] = [
     ),
     (
         "O",
-        "SetRole ApplyRoles RemoveRole DrainAgent DrainAgents ResumeAgent RemoveAgent SetSetting Backup \
+        "SetRole ReplaceRole ApplyRoles RemoveRole DrainAgent DrainAgents ResumeAgent RemoveAgent SetSetting Backup \
            CopyHistory CreateCredential ListCredentials RevokeCredential ShareSecretKeys",
     ),
     ("JA", "Attach FetchFiles StoreResult FetchResults Answer"),
@@ -48,7 +49,7 @@ async fn call(connection: Connection, path: &str, request: impl Message + 'stati
 /// The request is empty, so a call that is allowed may well fail for that.
 async fn answer(access: &Access, path: &str) -> Code {
     let connection = offerd_proto::connect(access).await.unwrap();
-    if !path.ends_with("/SetRole") {
+    if !path.ends_with("/SetRole") && !path.ends_with("/ReplaceRole") {
         return call(connection, path, ()).await;
     }
     call(

@@ -28,6 +28,16 @@ impl Cluster {
         self.planner().set_role(name, change, force)
     }
 
+    /// The change that gives a role exactly this policy.
+    pub fn plan_replace_role(
+        &self,
+        name: &RoleName,
+        policy: RolePolicy,
+        force: bool,
+    ) -> Result<Vec<RoleDiff>, Error> {
+        self.planner().replace_role(name, policy, force)
+    }
+
     /// The change that removes a role's policy. The role itself lasts while it is in use.
     pub fn plan_remove_role(&self, name: &RoleName) -> Result<Vec<RoleDiff>, Error> {
         self.planner().remove_role(name)

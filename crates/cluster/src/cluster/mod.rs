@@ -10,6 +10,7 @@ mod from_frameworks;
 mod from_operators;
 mod prerequisites;
 mod queries;
+mod task_queries;
 mod volumes;
 
 use std::collections::BTreeSet;

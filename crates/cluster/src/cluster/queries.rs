@@ -5,15 +5,12 @@ use std::collections::BTreeMap;
 use offerd_allocator::{AgentKey, Copying, FairShareInputs, FairShares};
 use offerd_model::credential::Reach;
 use offerd_model::explanation::Explanation;
-use offerd_model::history::Entry;
 use offerd_model::job::JobView;
 use offerd_model::outcome::{Forecast, RoleDiff};
 use offerd_model::past::PastExplanation;
 use offerd_model::shortage::Shortage;
-use offerd_model::usage_views::UsageView;
-use offerd_model::views::{
-    AgentView, ClusterView, FrameworkView, RoleView, SettingView, TaskFilter, TaskView,
-};
+use offerd_model::usage_views::{ClusterSample, UsageView};
+use offerd_model::views::{AgentView, ClusterView, FrameworkView, RoleView, SettingView};
 use offerd_model::{
     AgentName, Constraint, Demand, FrameworkId, Offer, OfferId, RoleName, SettingKey, Settings,
     TaskId, Time,
@@ -28,7 +25,7 @@ use crate::messages;
 use crate::needs;
 use crate::outbox::Link;
 use crate::ownership::Ownership;
-use crate::page::{PAGE_COMMAND_BYTES, PAGE_ENTRIES, Page};
+use crate::page::{PAGE_ENTRIES, Page};
 use crate::views;
 
 /// Listings.
@@ -45,6 +42,11 @@ impl Cluster {
             tasks,
             allocator,
         ))
+    }
+
+    /// The cluster's totals over the last hour, oldest first.
+    pub fn samples(&self) -> Vec<ClusterSample> {
+        self.to_dates().of(self.usage.totals())
     }
 
     /// One role, if it has a policy, a demand or a task.
@@ -142,46 +144,6 @@ impl Cluster {
         self.to_dates().of(Page::of(PAGE_ENTRIES, self.offers.list(after), |&id, offer| {
             Some(messages::offer(id, offer, self.volume_rules(), &self.demands, &self.policy))
         }))
-    }
-
-    /// One task, if it is under way or has lately ended.
-    pub fn task(&self, id: TaskId) -> Result<TaskView, Error> {
-        self.tasks.find(id).map(|task| self.to_dates().of(views::task(task)))
-    }
-
-    /// The tasks that `filter` chooses, oldest first.
-    pub fn tasks(&self, filter: &TaskFilter, after: Option<TaskId>) -> Page<TaskView, TaskId> {
-        // Each task in a page has its own copy of its command.
-        let mut bytes = 0;
-        let fills_page = self.tasks.list(after).take(PAGE_ENTRIES).position(|(_, task)| {
-            bytes += task.long_command_bytes();
-            bytes >= PAGE_COMMAND_BYTES
-        });
-        Page::of(
-            fills_page.map_or(PAGE_ENTRIES, |last| last + 1),
-            self.tasks.list(after),
-            |_, task| {
-                let is_chosen =
-                    (filter.include_ended || task.is_live()) && filter.chooses(task.record());
-                is_chosen.then(|| self.to_dates().of(views::task(task)))
-            },
-        )
-    }
-
-    /// Since when it remembers every task that has ended, and whether it may have forgotten any of this term.
-    pub fn remembered_ends(&self) -> (Time, bool) {
-        let ended = || self.tasks.list(None).map(|(_, task)| task).filter(|task| !task.is_live());
-        if !self.tasks.has_forgotten() {
-            return (self.clock_offset.date(self.info.started_at), false);
-        }
-        let first = ended().map(|task| task.status().since).min();
-        (self.clock_offset.date(first.unwrap_or(self.info.started_at)), true)
-    }
-
-    /// The tasks that are under way or have lately ended, which the history may not have yet.
-    pub fn recent_entries(&self, after: Option<TaskId>, now: Time) -> Page<Entry, TaskId> {
-        self.to_dates()
-            .of(Page::of(PAGE_ENTRIES, self.tasks.list(after), |_, task| task.history_entry(now)))
     }
 
     /// What the frameworks have left idle, oldest first.

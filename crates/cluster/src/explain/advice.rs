@@ -109,7 +109,11 @@ impl Advice<'_> {
         (lacks_agents && self.text.any_is(Cause::Incapable)).then(|| {
             let unmet = self.text.unmet_needs;
             if unmet.has(Capability::Containers) || unmet.has(Capability::ContainerGpus) {
-                return format!("`offerd agent show NAME` says why an agent cannot {}.", unmet.actions());
+                let mut specs = self.agents.list(None).map(|(_, key)| self.agents[key].spec());
+                if let Some(spec) = specs.find(|spec| !unmet.without(spec.capabilities).is_empty()) {
+                    let (name, lacks) = (&spec.name, unmet.without(spec.capabilities).actions());
+                    return format!("`offerd agent show {name}` says why that agent cannot {lacks}.");
+                }
             }
             format!(
                 "Upgrade the agents that are too old to {}: `offerd agent list` shows their releases. An \

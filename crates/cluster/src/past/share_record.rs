@@ -120,7 +120,9 @@ impl ShareRecord {
         }
         roles.sort_by(|a, b| a.name.as_str().split('/').cmp(b.name.as_str().split('/')));
         let whole_from = (whole_from > since).then_some(whole_from);
-        PastExplanationParts { from, until: now, whole_from, roles }.into()
+        let idle = Timeline::new(from, now);
+        let periods = self.timelines.get(role).unwrap_or(&idle).averages(from, now);
+        PastExplanationParts { from, until: now, whole_from, roles, periods }.into()
     }
 
     /// The start of the first period that is kept.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use offerd_model::Time;
+use offerd_model::past::{PastPeriod, PastPeriodParts};
 
 use super::grid::period_of;
 use crate::shares::{ShareLevel, ShareSums};
@@ -107,6 +108,23 @@ impl Timeline {
         total
     }
 
+    /// The average shares in each period from `from` until now.
+    pub(super) fn averages(&self, from: Time, now: Time) -> Vec<PastPeriod> {
+        let mut whole = self.clone();
+        whole.compact(period_of(from, now).start, now);
+        let first = Some(period_of(from, now));
+        let periods = std::iter::successors(first, |period| Some(period_of(period.end, now)));
+        let average = |period: Range<Time>| {
+            let sums = whole.periods.get(&period.start);
+            let (received, owed) = sums.map_or((0.0, 0.0), |sums| (sums.received, sums.owed));
+            let (from, until) = (period.start.max(from), period.end.min(now));
+            let seconds = (until - from).as_secs_f64();
+            PastPeriodParts { from, until, share: received / seconds, fair_share: owed / seconds }
+                .into()
+        };
+        periods.take_while(|period| period.start.max(from) < now).map(average).collect()
+    }
+
     fn end_spell(&mut self, now: Time) {
         if !self.level.is_idle() && self.since < now {
             self.spells.push((self.since..now, self.level));
@@ -178,6 +196,11 @@ mod tests {
                 }
             }
             let sums = timeline.sum_from(start, at(now));
+            let periods = timeline.averages(start, at(now));
+            let amount =
+                |period: &PastPeriod| period.share * (period.until - period.from).as_secs_f64();
+            assert!((periods.iter().map(amount).sum::<f64>() - received).abs() < 1e-6);
+            assert!(periods.iter().all(|period| period.fair_share == 0.5));
             assert_eq!(restored.sum_from(start, at(now)).received, received);
             let room = sums.waits.iter().find(|sums| sums.wait == Wait::Room);
             assert_eq!(sums.owed, (at(now) - start).as_secs_f64() / 2.0);

@@ -46,6 +46,16 @@ impl<'a> Planner<'a> {
         self.checked(vec![self.diff(name, Some(change.applied_to(&policy)))], force)
     }
 
+    /// The change that gives a role exactly this policy.
+    pub(crate) fn replace_role(
+        &self,
+        name: &RoleName,
+        policy: RolePolicy,
+        force: bool,
+    ) -> Result<Vec<RoleDiff>, Error> {
+        self.checked(vec![self.diff(name, Some(policy))], force)
+    }
+
     /// The change that removes a role's policy. The role itself lasts while it is in use.
     pub(crate) fn remove_role(&self, name: &RoleName) -> Result<Vec<RoleDiff>, Error> {
         if self.policy.roles.contains_key(name) {

@@ -16,6 +16,7 @@ mod meter;
 mod operator_stops;
 mod table;
 mod task;
+mod usage_record;
 
 pub(crate) use self::change::TaskChange;
 pub(crate) use self::lifecycle::Lifecycle;

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use offerd_allocator::{AgentKey, GrantKey};
 use offerd_model::history::{Entry, Happening};
+use offerd_model::usage_views::UsageHistory;
 use offerd_model::{Consumed, Reason, Status, TaskRecord, TaskState, Time, Usage, limits};
 
 use super::commands::LongCommand;
 use super::meter::Meter;
+use super::usage_record::UsageRecord;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Task {
@@ -25,6 +27,7 @@ pub(crate) struct Task {
     pub(super) used: Usage,
     pub(super) consumed: Consumed,
     pub(super) meter: Meter,
+    pub(super) usage_record: UsageRecord,
     /// When it ended, by the master's clock. If the master was not there to hear of it, by the agent's.
     pub(super) ended_at: Option<Time>,
 }
@@ -42,6 +45,7 @@ impl Task {
             used: Usage::default(),
             consumed: Consumed::default(),
             meter: Meter::default(),
+            usage_record: UsageRecord::default(),
             ended_at: None,
         }
     }
@@ -53,6 +57,11 @@ impl Task {
 
     pub(crate) fn whole_record(&self) -> Arc<TaskRecord> {
         self.record_with_command(usize::MAX)
+    }
+
+    /// Its record, with more of the command than the history keeps. So whoever cuts it sees that there is more.
+    pub(crate) fn brief_record(&self) -> Arc<TaskRecord> {
+        self.record_with_command(2 * limits::HISTORY_COMMAND_BYTES)
     }
 
     pub(crate) fn long_command_bytes(&self) -> usize {
@@ -90,6 +99,10 @@ impl Task {
         self.consumed
     }
 
+    pub(crate) fn usage_history(&self) -> Option<Box<UsageHistory>> {
+        self.usage_record.history()
+    }
+
     pub(crate) fn is_live(&self) -> bool {
         !self.status.state.is_terminal()
     }
@@ -112,8 +125,8 @@ impl Task {
         let event = Happening::Task {
             allocated: meter.allocated(&self.record, until),
             used: meter.used(self.consumed, until - from),
-            // The history cuts the command, and must see that there is more.
-            record: self.record_with_command(2 * limits::HISTORY_COMMAND_BYTES),
+            usage_history: if self.is_live() { None } else { self.usage_history() },
+            record: self.brief_record(),
             status: self.status.clone().into(),
         };
         Some(Entry { from, until, event })

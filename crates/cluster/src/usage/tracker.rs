@@ -1,9 +1,9 @@
-//! Keeps the samples of every framework and role.
+//! Keeps the samples of the cluster, and of every framework and role.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use offerd_allocator::Allocator;
-use offerd_model::usage_views::UsageView;
+use offerd_model::usage_views::{ClusterSample, ClusterSampleParts, UsageView};
 use offerd_model::{FrameworkId, RoleName, Time, limits};
 use rustc_hash::FxHashMap;
 
@@ -20,6 +20,7 @@ const PAGE_ENTRIES: usize = 100;
 pub(crate) struct UsageTracker {
     /// Samples are taken when a report arrives after this time. So a cluster with no agents needs no timer.
     due_at: Time,
+    totals: VecDeque<ClusterSample>,
     frameworks: FxHashMap<FrameworkId, OfFramework>,
     /// Every role that has had a task lately.
     roles: BTreeMap<RoleName, Samples>,
@@ -57,6 +58,13 @@ impl UsageTracker {
             return;
         }
         self.due_at = now + limits::USAGE_EVERY;
+        if self.totals.len() == limits::CLUSTER_SAMPLES {
+            self.totals.pop_front();
+        }
+        let (capacity, allocated) = (allocator.capacity(), allocator.holdings().allocated);
+        self.totals.push_back(
+            ClusterSampleParts { at: now, capacity, allocated, used: tasks.used().into() }.into(),
+        );
         for (&id, framework) in frameworks.list(None) {
             let sample = sample_framework(id, framework, tasks, allocator, now);
             self.frameworks.entry(id).or_default().samples.note(sample, now);
@@ -65,6 +73,10 @@ impl UsageTracker {
             samples.note(sample_role(name, tasks, allocator, now), now);
             !samples.is_empty() || allocator.own_holdings(name).1 > 0
         });
+    }
+
+    pub(crate) fn totals(&self) -> Vec<ClusterSample> {
+        self.totals.iter().cloned().collect()
     }
 
     pub(crate) fn by_framework(

@@ -99,6 +99,36 @@ pub fn unpack(result: impl Read, folder: &Path, within: &Path, owner: Owner) -> 
     result.1.finish().and(unpacked).map(|()| bytes)
 }
 
+/// What ends a tar archive.
+pub const END_OF_ARCHIVE: [u8; 1024] = [0; 1024];
+
+/// Writes the files of a result as the entries of a tar archive, in the folder `within`. More can follow, and then
+/// [`END_OF_ARCHIVE`]. After an error, what has been written must not be used.
+pub fn repack(result: impl Read, within: &Path, out: impl Write) -> io::Result<()> {
+    let mut result = Verifying(result, Verifier::default());
+    let mut archive = tar::Builder::new(Closable(Some(out)));
+    let repacked = entries::read(&mut result, BOUNDS, |entry, content| {
+        entries::Entry { name: within.join(&entry.name), ..*entry }.append(&mut archive, content)
+    });
+    archive.get_mut().0 = None;
+    repacked?;
+    io::copy(&mut result, &mut io::sink())?;
+    result.1.finish()
+}
+
+/// Writes nothing once it is `None`. That keeps a `tar::Builder` from ending its archive when it is dropped.
+struct Closable<W>(Option<W>);
+
+impl<W: Write> Write for Closable<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.as_mut().map_or(Ok(bytes.len()), |out| out.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.as_mut().map_or(Ok(()), Write::flush)
+    }
+}
+
 /// Makes the folder `within` in `folder`, and those on the way to it. Returns its path.
 pub fn make_folders(folder: &Path, within: &Path, owner: Owner) -> io::Result<PathBuf> {
     plain(within).iter().try_fold(folder.to_owned(), |above, part| {

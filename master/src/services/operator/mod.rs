@@ -12,7 +12,9 @@ use offerd_cluster::{Change, Cluster, Drain, Error, Page};
 use offerd_model::events::{EventFilter, EventKind, EventView};
 use offerd_model::outcome::{RoleDiff, RolesChanged, RolesChangedParts};
 use offerd_model::views::{FairShare, FairShareParts, TaskFilter};
-use offerd_model::{AgentName, DrainPlan, RoleChange, RoleName, SettingKey, Time, limits};
+use offerd_model::{
+    AgentName, DrainPlan, RoleChange, RoleName, RolePolicy, SettingKey, TaskSearch, Time, limits,
+};
 use offerd_proto::v1::operator_service_server::OperatorService;
 use offerd_proto::{convert, v1};
 use tokio::sync::watch;
@@ -130,6 +132,8 @@ impl OperatorService for OperatorApi {
     type ListFrameworksStream = Replies<v1::FrameworkPage>;
     type ListOffersStream = Replies<v1::OfferPage>;
     type ListTasksStream = Replies<v1::TaskPage>;
+    type SearchTasksStream = Replies<v1::TaskPage>;
+    type ListClusterSamplesStream = Replies<v1::ClusterSamplePage>;
     type ListUsageStream = Replies<v1::UsagePage>;
     type ListFairSharesStream = Replies<v1::FairSharePage>;
     type ListEventsStream = Replies<v1::EventPage>;
@@ -142,6 +146,14 @@ impl OperatorService for OperatorApi {
         view.standbys = leader.standbys().to_vec();
         view.store = Some(self.store.health().view());
         reply(view)
+    }
+
+    async fn list_cluster_samples(
+        &self,
+        _: Request<v1::ListClusterSamplesRequest>,
+    ) -> Reply<Self::ListClusterSamplesStream> {
+        let samples = self.driver.read(|cluster, _| cluster.samples()).await?;
+        listing(stream::iter([Ok(samples)]), |samples| v1::ClusterSamplePage { samples })
     }
 
     async fn list_roles(&self, _: Request<v1::ListRolesRequest>) -> Reply<Self::ListRolesStream> {
@@ -169,6 +181,16 @@ impl OperatorService for OperatorApi {
         let change: RoleChange = convert::field(request.policy).map_err(invalid)?;
         let v1::ChangeOptions { dry_run, force } = request.options.unwrap_or_default();
         let plan = move |cluster: &Cluster| cluster.plan_set_role(&name, &change, force);
+        reply(self.change_roles(by, plan, dry_run).await?)
+    }
+
+    async fn replace_role(&self, request: Request<v1::SetRoleRequest>) -> Reply<v1::RolesChanged> {
+        let (by, request) = (caller(&request), request.into_inner());
+        let name: RoleName = parse(&request.name)?;
+        let stated: RoleChange = convert::field(request.policy).map_err(invalid)?;
+        let policy = stated.applied_to(&RolePolicy::default());
+        let v1::ChangeOptions { dry_run, force } = request.options.unwrap_or_default();
+        let plan = move |cluster: &Cluster| cluster.plan_replace_role(&name, policy, force);
         reply(self.change_roles(by, plan, dry_run).await?)
     }
 
@@ -360,6 +382,16 @@ impl OperatorService for OperatorApi {
         let tasks =
             listing(self.driver.pages(page), |tasks| v1::TaskPage { tasks, gaps: Vec::new() })?;
         Ok(tasks.map(|tasks| tasks.chain(gaps).boxed()))
+    }
+
+    async fn search_tasks(
+        &self,
+        request: Request<v1::SearchTasksRequest>,
+    ) -> Reply<Self::SearchTasksStream> {
+        let by = caller(&request);
+        let search = TaskSearch::try_from(request.into_inner()).map_err(invalid)?;
+        let job = search.job.map(|id| find_job(&self.jobs, &id.to_string(), &by)).transpose()?;
+        self.history.search_tasks(search, job, by).await
     }
 
     async fn get_task(&self, request: Request<v1::GetTaskRequest>) -> Reply<v1::Task> {

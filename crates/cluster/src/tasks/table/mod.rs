@@ -4,7 +4,7 @@
 mod audit;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ops::Index;
+use std::ops::{Bound, Index};
 
 use offerd_allocator::{AgentKey, GrantKey};
 use offerd_model::{Consumed, FrameworkId, RoleName, TaskId, TaskState, Term, Time, Usage, limits};
@@ -133,6 +133,19 @@ impl Tasks {
         entries_after(&self.all, after)
     }
 
+    /// The tasks that are older than `before`, newest first. With a group, only its tasks.
+    pub(crate) fn newest_first<'a>(
+        &'a self,
+        group: Option<&'a Group>,
+        before: Option<TaskId>,
+    ) -> Box<dyn Iterator<Item = &'a Task> + 'a> {
+        let older = (Bound::Unbounded, before.map_or(Bound::Unbounded, Bound::Excluded));
+        match group {
+            Some(group) => Box::new(group.ids.range(older).rev().map(|&id| &self[id])),
+            None => Box::new(self.all.range(older).rev().map(|(_, task)| task)),
+        }
+    }
+
     pub(crate) fn on_agent(&self, agent: AgentKey) -> &Group {
         &self.by_agent.get(agent.index()).unwrap_or(&self.none).group
     }
@@ -213,6 +226,7 @@ impl Tasks {
         {
             task.consumed = task.consumed.at_least(consumed);
             task.meter.note_mem(task.used.mem, now);
+            task.usage_record.note(usage, now - task.record.launched_at);
             self.set_usage(id, usage);
         }
     }

@@ -3,6 +3,8 @@
 //! A listing reads the history first and the cluster second. In that order, a task that ends meanwhile
 //! is still found, because the cluster remembers recent ends.
 
+mod search;
+
 use std::ops::RangeInclusive;
 use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -22,7 +24,9 @@ use super::replies::{Replies, Reply};
 use crate::access::Caller;
 use crate::driver::DriverHandle;
 use crate::error::status::internal;
-use crate::history::{Accounts, Archive, ArchiveKind, Archives, Retention, Scanned, SeenTasks};
+use crate::history::{
+    Accounts, Archive, ArchiveKind, Archives, Contents, Retention, Scan, Scanned, SeenTasks,
+};
 
 /// A client works `--since 30d` out by its own clock. With a `history-age` of 30 days, this slack keeps
 /// a small difference between the clocks from causing a warning that the history is too short.
@@ -30,7 +34,7 @@ const CLOCK_SLACK: Duration = Duration::from_secs(60);
 /// A standby that had not heard from the leader for longer than this when it took over may have missed much.
 const USUAL_TAKEOVER: Duration = Duration::from_secs(15);
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct HistoryQueries {
     driver: DriverHandle,
     archive: Archive,
@@ -72,7 +76,21 @@ impl Scope {
     }
 
     fn has(&self, framework: FrameworkId, until: Time) -> bool {
-        until >= self.since && self.frameworks.as_ref().is_none_or(|all| all.contains(&framework))
+        until >= self.since && self.has_framework(framework)
+    }
+
+    fn has_framework(&self, id: FrameworkId) -> bool {
+        self.frameworks.as_ref().is_none_or(|all| all.contains(&id))
+    }
+
+    fn may_be_in(&self, contents: &Contents) -> bool {
+        let frameworks = self.frameworks.as_ref();
+        frameworks.is_none_or(|all| all.iter().any(|&id| contents.may_have_framework(id)))
+    }
+
+    fn scan(&self, term: Term) -> Scan {
+        let first = self.frameworks.iter().flatten().map(|id| id.term()).min();
+        Scan { since: self.since, terms: first.unwrap_or_default()..=term, is_backwards: false }
     }
 
     fn has_entry(&self, entry: &Entry) -> bool {
@@ -122,7 +140,7 @@ impl HistoryQueries {
         filter.include_ended = true;
         let past = self
             .scan(&scope)
-            .map(|entries| Ok(entries.into_iter().filter_map(task_view).collect::<Vec<_>>()));
+            .map(|entries| Ok(entries.into_iter().filter_map(listed_view).collect::<Vec<_>>()));
         let chosen = filter.clone();
         let present = self.driver.pages(move |cluster, after, _| cluster.tasks(&chosen, after));
         let (mut seen, whole_scope) = (SeenTasks::default(), scope.clone());
@@ -167,7 +185,11 @@ impl HistoryQueries {
         let mut scope = self.scope(since, job).await?;
         let until = until.unwrap_or(Time::from_micros(u64::MAX));
         scope.asked = *scope.asked.start()..=until.min(*scope.asked.end());
-        let batches = self.scan(&scope).map(Ok).chain(self.driver.pages(Cluster::recent_entries));
+        let chosen = scope.clone();
+        let recent = move |cluster: &Cluster, after, now| {
+            cluster.recent_entries_of(|id| chosen.has_framework(id), after, now)
+        };
+        let batches = self.scan(&scope).map(Ok).chain(self.driver.pages(recent));
         let sum_up = async move {
             let (mut batches, mut accounts) =
                 (pin!(batches), Accounts::new(scope.since..until, grouping, by.reach().clone()));
@@ -201,16 +223,24 @@ impl HistoryQueries {
             entry.until >= since
                 && matches!(&entry.event, Happening::Task { record, .. } if record.id == id)
         };
-        let found = self.archive.scan(Time::default(), id.term()..=self.term, is_it);
+        let may_have = move |_, contents: Option<&Contents>| {
+            contents.is_none_or(|known| known.tasks().is_some_and(|ids| ids.contains(&id)))
+        };
+        // People mostly ask about recent tasks.
+        let scan =
+            Scan { since: Time::default(), terms: id.term()..=self.term, is_backwards: true };
+        let found = self.archive.scan(scan, may_have, is_it);
         let found = found.flat_map(|scanned| stream::iter(scanned.entries));
         Ok(pin!(found).next().await.and_then(task_view))
     }
 
     fn scan(&self, scope: &Scope) -> impl Stream<Item = Vec<Entry>> + use<> {
-        let first_term = scope.frameworks.iter().flatten().map(|id| id.term()).min();
-        let (terms, chosen, scope) =
-            (first_term.unwrap_or_default()..=self.term, scope.clone(), scope.clone());
-        let segments = self.archive.scan(scope.since, terms, move |entry| chosen.has_entry(entry));
+        let [for_segments, for_entries, scope] = [scope; 3].map(Scope::clone);
+        let segments = self.archive.scan(
+            scope.scan(self.term),
+            move |_, contents| contents.is_none_or(|known| for_segments.may_be_in(known)),
+            move |entry| for_entries.has_entry(entry),
+        );
         segments.map(move |Scanned { entries, gaps }| {
             scope.note(gaps);
             entries
@@ -257,8 +287,15 @@ fn page_of(gaps: Vec<Gap>) -> impl Stream<Item = Result<v1::TaskPage, Status>> {
 }
 
 fn task_view(entry: Entry) -> Option<TaskView> {
-    let Happening::Task { record, status, .. } = entry.event else { return None };
-    Some(TaskViewParts { record, status: *status, used: Usage::default() }.into())
+    let Happening::Task { record, status, usage_history, .. } = entry.event else { return None };
+    Some(TaskViewParts { record, status: *status, used: Usage::default(), usage_history }.into())
+}
+
+/// A listing leaves out what a task used over time.
+fn listed_view(entry: Entry) -> Option<TaskView> {
+    let mut task = task_view(entry)?;
+    task.usage_history = None;
+    Some(task)
 }
 
 #[cfg(test)]

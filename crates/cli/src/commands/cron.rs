@@ -1,9 +1,10 @@
 use anyhow::Result;
-use offerd_client::{JobState, RoleName, ScheduleName, ScheduleSpec, ScheduleView};
+use offerd_client::{JobState, RoleName, ScheduleName, ScheduleSpec};
 use offerd_jobs::schedule::Times;
+use offerd_text::schedule::{COLUMNS, next_time};
 
 use super::{run, run_submit};
-use crate::render::{Column, Format, listed, remark, say, what_runs};
+use crate::render::{Format, remark, say};
 use crate::target::Target;
 
 #[derive(Debug, clap::Subcommand)]
@@ -50,22 +51,6 @@ pub(crate) struct Add {
     #[command(flatten)]
     run: run::Args,
 }
-
-const COLUMNS: &[Column<ScheduleView>] = &[
-    ("NAME", |schedule| schedule.name.to_string()),
-    ("ROLE", |schedule| schedule.role.to_string()),
-    ("TIMES", |schedule| schedule.times.clone()),
-    ("ZONE", |schedule| schedule.timezone.clone()),
-    ("NEXT", next_time),
-    ("LAST JOB", |schedule| {
-        let state = schedule.last_state.map(|state| format!(" ({state})"));
-        listed(schedule.last_job) + &state.unwrap_or_default()
-    }),
-    ("RUNS", |schedule| schedule.runs.to_string()),
-    ("SKIPPED", |schedule| schedule.skipped.to_string()),
-    ("COMMAND", |schedule| what_runs(&schedule.command, schedule.image.as_ref())),
-    ("LAST SKIP", |schedule| schedule.last_skip.clone()),
-];
 
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
     match command {
@@ -114,11 +99,4 @@ async fn add(
         );
     }
     Ok(say!("Schedule {} of role {} runs next at {}", added.name, added.role, next_time(&added))?)
-}
-
-/// In the schedule's zone, if this machine knows that.
-fn next_time(schedule: &ScheduleView) -> String {
-    let times = Times::parse(&schedule.times, &schedule.timezone).ok();
-    let local = times.zip(schedule.next_at).and_then(|(times, at)| times.local(at));
-    local.unwrap_or_else(|| listed(schedule.next_at))
 }

@@ -4,10 +4,11 @@ use offerd_client::{
     Client, ErrorKind, EventFilter, EventKind, EventView, Listing, RoleName, Time,
 };
 use offerd_model::limits;
+use offerd_text::event::COLUMNS;
 
 use super::usage_since::note_gap;
 use super::{retry_while_unavailable, since};
-use crate::render::{Column, Format, printable, say};
+use crate::render::{Format, printable, say};
 use crate::target::Target;
 
 #[derive(Debug, clap::Args)]
@@ -37,13 +38,6 @@ fn kind() -> impl TypedValueParser<Value = EventKind> {
         known().find(|kind| kind.as_str().eq_ignore_ascii_case(&name)).unwrap_or(EventKind::Other)
     })
 }
-
-const COLUMNS: &[Column<EventView>] = &[
-    ("TIME", |event| event.at.to_string()),
-    ("KIND", |event| event.kind.to_string()),
-    ("BY", |event| event.by.clone().unwrap_or("-".into())),
-    ("WHAT", |event| event.summary.clone()),
-];
 
 pub(crate) async fn execute(args: Args, target: &Target) -> Result<()> {
     let mut filter = EventFilter::default();

@@ -1,9 +1,10 @@
 use anyhow::Result;
-use offerd_client::{DemandExplanation, Explanation, Rival, RoleExplanation, Time};
+use offerd_client::{DemandExplanation, Explanation, RoleExplanation, Time};
+use offerd_text::explanation::{ROLE_FIELDS, wanted};
+use offerd_text::job::next_try;
 
 use super::explain_past;
-use super::job_show::next_try;
-use crate::render::{self, Format, count_of, percent, printable, resources, say, span};
+use crate::render::{self, Format, count_of, printable, say};
 use crate::target::Target;
 
 #[derive(Debug, clap::Args)]
@@ -57,69 +58,6 @@ fn lines(Explanation { roles, demands, waiting_demands, .. }: &Explanation) -> V
     blocks.join(&String::new())
 }
 
-fn role_lines(role: &RoleExplanation, has_children: bool) -> Vec<String> {
-    let others = role
-        .shares
-        .iter()
-        .filter(|&(kind, &share)| share > 0.0 && Some(kind) != role.deciding_resource.as_ref());
-    let others: String =
-        others.map(|(kind, &share)| format!(", {} of {kind}", percent(share))).collect();
-    let scope = if has_children { ". These figures leave out the roles beneath it" } else { "" };
-    let mut lines = vec![
-        format!("Role {}: {}{scope}", role.name, role.policy),
-        match &role.deciding_resource {
-            Some(kind) => format!(
-                "  Share:       {0}, decided by {kind} (it holds {0} of {kind}{others})",
-                percent(role.share)
-            ),
-            None => "  Share:       0%".into(),
-        },
-        format!("  Fair share:  {}, given what every role wants now", percent(role.fair_share)),
-        format!("  Debt:        {}", debt(role.debt)),
-    ];
-    if let Some(past_use) = role.past_use {
-        lines.push(format!(
-            "  Past use:    {} of the cluster, averaged with fair-half-life, which lowers its weight",
-            percent(past_use)
-        ));
-    }
-    if !role.guaranteed.is_zero() {
-        lines.push(format!("  Guaranteed:  {} in use", resources(&role.guaranteed)));
-    }
-    if role.paused > 0 {
-        lines.push(format!(
-            "  Paused:      {}, which go on when they are owed their cpus or those come free",
-            count_of(role.paused, "task")
-        ));
-    }
-    let rival = |rival: &Rival| format!("{} (share {})", rival.name, percent(rival.share));
-    let ahead: Vec<_> = role.ahead.iter().map(rival).collect();
-    lines.push(match role.roles_ahead.saturating_sub(ahead.len() as u64) {
-        0 if ahead.is_empty() => "  Ahead of it: no waiting role gets free room before it".into(),
-        0 => format!("  Ahead of it: free room goes first to {}", ahead.join(", ")),
-        more => {
-            format!("  Ahead of it: free room goes first to {}, and {more} more", ahead.join(", "))
-        }
-    });
-    lines
-}
-
-/// A debt is in seconds of the whole cluster, and one below this is not worth a figure.
-const LEAST_DEBT: f64 = 0.05;
-
-fn debt(seconds: f64) -> String {
-    let amount = span(seconds.abs());
-    if seconds >= LEAST_DEBT {
-        format!(
-            "what it has lately gone without adds up to {amount} of the whole cluster, which free room repays"
-        )
-    } else if seconds <= -LEAST_DEBT {
-        format!("none: what it has lately had extra adds up to {amount} of the whole cluster")
-    } else {
-        "none".into()
-    }
-}
-
 /// The owner of a demand by name, and with its id if one of the `others` has the same name.
 fn owner(demand: &DemandExplanation, others: &[DemandExplanation]) -> String {
     let owner = demand.owner();
@@ -129,11 +67,17 @@ fn owner(demand: &DemandExplanation, others: &[DemandExplanation]) -> String {
     owner
 }
 
+fn role_lines(role: &RoleExplanation, has_children: bool) -> Vec<String> {
+    let scope = if has_children { ". These figures leave out the roles beneath it" } else { "" };
+    let fields = ROLE_FIELDS.iter().map(|(name, value)| (format!("{name}:"), value(role)));
+    let lines = fields
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(name, value)| format!("  {name:12} {value}"));
+    [format!("Role {}: {}{scope}", role.name, role.policy)].into_iter().chain(lines).collect()
+}
+
 fn demand_lines(demand: &DemandExplanation, owner: &str) -> Vec<String> {
-    let wanted =
-        demand.waiting.map_or("any number of tasks".into(), |count| count_of(count, "more task"));
-    let heading =
-        format!("{owner} in role {} wants {wanted} of {}", demand.role, resources(&demand.shape));
+    let heading = format!("{owner} in role {} wants {}", demand.role, wanted(demand));
     let causes = demand.agents.iter().map(|count| format!("    {count}"));
     let placement = Some(demand.placement.to_string())
         .filter(|text| !text.is_empty())

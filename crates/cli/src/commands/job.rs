@@ -1,14 +1,15 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::Result;
 use globset::Glob;
 use offerd_client::{Client, Invalid, JobChanges, JobState, JobView, Kind, parse_duration};
+use offerd_text::job::COLUMNS;
 
 use super::job_watch::Watcher;
 use super::{amount_of, job_end, job_fetch, job_logs, job_show, one_of, run_files};
-use crate::render::{Column, Format, ago, count_of, listed, remark, say, size, span, what_runs};
+use crate::render::{Format, count_of, remark, say, size};
 use crate::target::Target;
 
 #[derive(Debug, clap::Subcommand)]
@@ -72,26 +73,6 @@ pub(crate) struct Retry {
     #[arg(long, value_name = "DUR", value_parser = parse_duration)]
     timeout: Option<Duration>,
 }
-
-const COLUMNS: &[Column<JobView>] = &[
-    ("ID", |job| job.id.to_string()),
-    ("NAME", |job| job.name.clone()),
-    ("ROLE", |job| job.role.to_string()),
-    ("USER", |job| job.user.clone().unwrap_or_default()),
-    ("BY", |job| job.submitted_by.clone().unwrap_or_default()),
-    ("STATE", |job| job.state.to_string()),
-    ("SUCCEEDED", |job| format!("{} / {}", job.succeeded, job.count)),
-    ("RUNNING", |job| job.running.saturating_sub(job.paused).to_string()),
-    ("PAUSED", |job| if job.paused == 0 { String::new() } else { job.paused.to_string() }),
-    ("FAILED", |job| job.failed.to_string()),
-    ("AGE", |job| ago(job.submitted_at)),
-    ("STARTS IN", |job| {
-        let left = job.expected_start.map(|start| start.at - SystemTime::now().into());
-        left.map(|left| span(left.as_secs_f64())).unwrap_or_default()
-    }),
-    ("WAITS FOR", |job| listed(job.waits_for.iter().take(3))),
-    ("COMMAND", |job| what_runs(&job.command, job.image.as_ref())),
-];
 
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<ExitCode> {
     let client = target.connect().await?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use offerd_client::{Client, IndexSet, JobState, JobView, Status, TaskFilter, TaskState, TaskView};
+use offerd_text::task::cause;
 
 use crate::render::{command_line, count_of, remark};
 
@@ -54,15 +55,6 @@ pub(super) async fn report(client: &Client, job: &JobView) -> u8 {
         );
     }
     exit_status
-}
-
-/// How a task ended, for a sentence that has already said that it failed.
-pub(super) fn cause(status: &Status) -> String {
-    if status.state == TaskState::Failed && !status.message.is_empty() {
-        status.message.clone()
-    } else {
-        status.to_string()
-    }
 }
 
 /// The last attempts of the lowest indices that have failed, as far as the history has them.

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use offerd_client::{
-    Kind, ParseError, Resources, RoleChange, RoleName, RoleView, Weight, format_roles,
-    parse_duration, parse_roles,
+    ParseError, Resources, RoleChange, RoleName, Weight, format_roles, parse_duration, parse_roles,
 };
+use offerd_text::role::COLUMNS;
 
 use super::role_changes::Options;
 use crate::input;
-use crate::render::{Column, Format, beside, others, percent, resources, say};
+use crate::render::{Format, say};
 use crate::target::Target;
 
 #[derive(Debug, clap::Subcommand)]
@@ -65,29 +65,6 @@ pub(crate) struct Set {
 fn resources_or_none(text: &str) -> Result<Resources, ParseError> {
     if text.trim().eq_ignore_ascii_case("none") { Ok(Resources::default()) } else { text.parse() }
 }
-
-const COLUMNS: &[Column<RoleView>] = &[
-    ("NAME", |role| role.name.to_string()),
-    ("WEIGHT", |role| role.policy.weight.to_string()),
-    ("SHARE", |role| percent(role.share)),
-    ("TASKS", |role| role.tasks.to_string()),
-    ("WAITING", |role| role.waiting.to_string()),
-    ("CPUS USED / ALLOCATED", |role| beside([&role.used.into(), &role.allocated], &Kind::CPUS)),
-    ("MEM USED / ALLOCATED", |role| beside([&role.used.into(), &role.allocated], &Kind::MEM)),
-    ("ALSO ALLOCATED", |role| others(&role.allocated)),
-    ("BORROWED", |role| resources(&role.borrowed)),
-    ("GUARANTEE", |role| format!("{:#}", role.policy.guarantee)),
-    ("RESERVED", |role| {
-        resources(
-            &role
-                .policy
-                .reservations
-                .values()
-                .fold(Resources::default(), |sum, kept| sum.saturating_add(kept)),
-        )
-    }),
-    ("LIMIT", |role| format!("{:#}", role.policy.limit)),
-];
 
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
     match command {

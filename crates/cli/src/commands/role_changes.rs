@@ -1,14 +1,10 @@
 //! What `role set`, `role apply` and `agent reserve` share: their options, and how they report.
 
-use std::time::Duration;
-
 use anyhow::Result;
-use offerd_client::{
-    ChangeOptions, Forecast, RevocationForecast, RoleDiff, RolesChanged, ShareForecast,
-    format_duration,
-};
+use offerd_client::{ChangeOptions, Forecast, RevocationForecast, RoleDiff, RolesChanged};
+use offerd_text::role::{INTERRUPTED, SHARES};
 
-use crate::render::{self, Column, Format, count_of, percent, say};
+use crate::render::{self, Format, count_of, say};
 
 /// How many tasks a table lists. The JSON has more.
 const LISTED: usize = 50;
@@ -24,23 +20,6 @@ pub(crate) struct Options {
     #[command(flatten)]
     format: Format,
 }
-
-const SHARES: &[Column<ShareForecast>] = &[
-    ("ROLE", |role| role.name.to_string()),
-    ("SHARE NOW", |role| percent(role.share_before)),
-    ("SHARE AFTER", |role| percent(role.share_after)),
-    ("TASKS NOW", |role| role.tasks_before.to_string()),
-    ("TASKS AFTER", |role| role.tasks_after.to_string()),
-];
-
-const INTERRUPTED: &[Column<RevocationForecast>] = &[
-    ("ID", |task| task.id.to_string()),
-    ("NAME", |task| task.name.clone()),
-    ("ROLE", |task| task.role.to_string()),
-    ("AGENT", |task| task.agent.to_string()),
-    ("HAS RUN", |task| format_duration(Duration::from_secs(task.age.as_secs()))),
-    ("IN", |task| format_duration(Duration::from_secs(task.after.as_secs()))),
-];
 
 impl From<Options> for ChangeOptions {
     fn from(flags: Options) -> Self {

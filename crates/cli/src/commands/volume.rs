@@ -1,8 +1,9 @@
 use anyhow::Result;
 use offerd_client::{AgentName, Constraint, Kind, RoleName, VolumeName, VolumeSpec, VolumeView};
+use offerd_text::volume::COLUMNS;
 
 use super::amount_of;
-use crate::render::{Column, Format, ago, json, say, size};
+use crate::render::{Format, json, say, size};
 use crate::target::Target;
 
 #[derive(Debug, clap::Subcommand)]
@@ -39,19 +40,6 @@ pub(crate) struct Named {
     #[arg(long)]
     role: Option<RoleName>,
 }
-
-const COLUMNS: &[Column<VolumeView>] = &[
-    ("NAME", |volume| volume.name.to_string()),
-    ("ROLE", |volume| volume.role.to_string()),
-    ("AGENT", |volume| volume.agent.to_string()),
-    ("STATE", |volume| volume.state.to_string()),
-    ("SIZE", |volume| size(volume.size)),
-    ("USED", |volume| {
-        size(volume.used) + if volume.used > volume.size { " (too much)" } else { "" }
-    }),
-    ("WRITER", |volume| volume.writer.map(|task| task.to_string()).unwrap_or_default()),
-    ("AGE", |volume| ago(volume.created_at)),
-];
 
 pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
     let client = target.connect().await?;

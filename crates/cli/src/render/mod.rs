@@ -1,6 +1,5 @@
 //! Tables for people and JSON for scripts, both on standard output.
 
-mod cells;
 mod output;
 
 use std::io::{self, BufWriter, Write};
@@ -10,9 +9,9 @@ use comfy_table::{Table, presets};
 use offerd_client::Listing;
 use serde::Serialize;
 
-pub(crate) use cells::{
-    ago, amount, beside, command_line, count_of, dropped_output, figure, listed, others, percent,
-    printable, resources, size, span, usage, what_runs,
+pub(crate) use offerd_text::{
+    Column, ago, amount, beside, command_line, count_of, dropped_output, figure, listed, percent,
+    printable, resources, size, span,
 };
 
 pub(crate) use output::show_output;
@@ -35,9 +34,6 @@ macro_rules! remark {
     }};
 }
 pub(crate) use remark;
-
-/// A heading, and how to fill the cells beneath it.
-pub(crate) type Column<T> = (&'static str, fn(&T) -> String);
 
 #[derive(Debug, Clone, Copy, clap::Args)]
 pub(crate) struct Format {
@@ -98,10 +94,7 @@ pub(crate) fn table<T>(items: &[T], columns: &[Column<T>]) -> Result<()> {
 
 /// The headings, and then the cells of each item.
 pub(crate) fn rows<T>(items: &[T], columns: &[Column<T>]) -> Vec<Vec<String>> {
-    let columns: Vec<_> = columns
-        .iter()
-        .filter(|(_, cell)| items.iter().any(|item| !cell(item).is_empty()))
-        .collect();
+    let columns = offerd_text::filled(items, columns);
     let headings = columns.iter().map(|(heading, _)| (*heading).to_owned()).collect();
     let cells = items.iter().map(|item| columns.iter().map(|(_, cell)| cell(item)).collect());
     [headings].into_iter().chain(cells).collect()

@@ -1,11 +1,11 @@
 //! Values as text for people.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use offerd_client::{Kind, Resources, Time, Usage};
 
 /// Escapes whatever could drive a terminal, break a line or reorder one.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let unsafe_char =
         |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().fold(String::with_capacity(text.len()), |mut safe, c| {
@@ -19,31 +19,32 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 /// The amount of one kind of resource, rounded.
-pub(crate) fn amount(resources: &Resources, kind: &Kind) -> String {
+pub fn amount(resources: &Resources, kind: &Kind) -> String {
     kind.format_rounded(resources.get(kind))
 }
 
 /// Several amounts of one kind of resource side by side, such as `0.9 / 2`.
-pub(crate) fn beside<const N: usize>(figures: [&Resources; N], kind: &Kind) -> String {
+pub fn beside<const N: usize>(figures: [&Resources; N], kind: &Kind) -> String {
     figures.map(|resources| amount(resources, kind)).join(" / ")
 }
 
 /// The amount of every kind of resource, rounded.
-pub(crate) fn resources(resources: &Resources) -> String {
+pub fn resources(resources: &Resources) -> String {
     format!("{:#}", resources.without_zeros())
 }
 
 /// The kinds that have no column of their own.
-pub(crate) fn others(all: &Resources) -> String {
+pub fn others(all: &Resources) -> String {
     resources(&all.with(Kind::CPUS, 0).with(Kind::MEM, 0))
 }
 
-pub(crate) fn size(bytes: u64) -> String {
+/// Bytes, rounded.
+pub fn size(bytes: u64) -> String {
     Kind::MEM.format_rounded(bytes)
 }
 
 /// Cpus and memory, and the rest if there is any.
-pub(crate) fn usage(used: Usage) -> String {
+pub fn usage(used: Usage) -> String {
     let disk =
         [(used.disk, " of disk"), (used.read_rate, "/s read"), (used.write_rate, "/s written")];
     let disk = disk
@@ -53,29 +54,37 @@ pub(crate) fn usage(used: Usage) -> String {
     format!("{:#}{}", Resources::from(used), disk.collect::<String>())
 }
 
-pub(crate) fn dropped_output(task: &str, bytes: u64) -> String {
+/// Says that a reader has missed some output of `task`, which is such as `task 3`.
+pub fn dropped_output(task: &str, bytes: u64) -> String {
     format!(
         "{} of the output of {task} are missing here: its agent keeps only the last --max-output, or could not store them",
         size(bytes)
     )
 }
 
-pub(crate) fn percent(fraction: f64) -> String {
+/// Such as `12.5%`.
+pub fn percent(fraction: f64) -> String {
     format!("{:.1}%", fraction * 100.0)
 }
 
-pub(crate) fn listed(values: impl IntoIterator<Item = impl ToString>) -> String {
+/// With commas between them. Of an `Option` it makes the value, or no text.
+pub fn listed(values: impl IntoIterator<Item = impl ToString>) -> String {
     values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>().join(",")
 }
 
 /// Such as `1 task` or `3 tasks`.
-pub(crate) fn count_of(count: u64, noun: &str) -> String {
+pub fn count_of(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// The time since then, in its largest unit.
-pub(crate) fn ago(then: Time) -> String {
-    match (Time::from(SystemTime::now()) - then).as_secs() {
+pub fn ago(then: Time) -> String {
+    rough_span(Time::from(SystemTime::now()) - then)
+}
+
+/// A length of time in its largest unit, such as `3h`.
+pub fn rough_span(time: Duration) -> String {
+    match time.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),
@@ -84,7 +93,7 @@ pub(crate) fn ago(then: Time) -> String {
 }
 
 /// Seconds, in their two largest units.
-pub(crate) fn span(seconds: f64) -> String {
+pub fn span(seconds: f64) -> String {
     match seconds.round() as u64 {
         _ if seconds < 9.95 => format!("{}s", figure(seconds)),
         whole @ ..60 => format!("{whole}s"),
@@ -95,13 +104,13 @@ pub(crate) fn span(seconds: f64) -> String {
 }
 
 /// A number to two significant digits, but with all of its whole part.
-pub(crate) fn figure(value: f64) -> String {
+pub fn figure(value: f64) -> String {
     let decimals = if value >= 5e-7 { (1.0 - value.log10().floor()).clamp(0.0, 6.0) } else { 0.0 };
     format!("{value:.*}", decimals as usize)
 }
 
 /// For a column: the start of a command, or the name of an image that runs its own.
-pub(crate) fn what_runs(command: &[String], image: Option<&offerd_client::Image>) -> String {
+pub fn what_runs(command: &[String], image: Option<&offerd_client::Image>) -> String {
     const WIDTH: usize = 40;
     match image.filter(|_| command.is_empty()) {
         Some(image) => command_line(&[format!("({})", image.repository())], WIDTH),
@@ -110,7 +119,7 @@ pub(crate) fn what_runs(command: &[String], image: Option<&offerd_client::Image>
 }
 
 /// A command as one would type it in a shell, cut short after `most` characters.
-pub(crate) fn command_line(command: &[String], most: usize) -> String {
+pub fn command_line(command: &[String], most: usize) -> String {
     let plain = |word: &str| {
         !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./=:,+@%".contains(c))
     };

@@ -172,13 +172,7 @@ impl Access {
         let mut access: Self =
             offerd_model::files::parse_toml(text).map_err(|error| error.to_string())?;
         access.token = access.token.trim().to_owned();
-        access.ca = access
-            .ca
-            .lines()
-            .map(str::trim)
-            .filter(|line| !line.is_empty())
-            .flat_map(|line| [line, "\n"])
-            .collect();
+        access.ca = offerd_model::files::tidy_pem(&access.ca);
         if access.masters.is_empty() {
             Err("`masters` is empty".into())
         } else if !access.ca.contains("-----BEGIN CERTIFICATE-----") {

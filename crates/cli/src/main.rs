@@ -52,7 +52,7 @@ enum Command {
     Status(render::Format),
     /// Watch the cluster in this terminal
     Top,
-    /// Watch the cluster in a browser
+    /// Serve web pages of the jobs and the cluster, for you or for everyone
     Dashboard(dashboard::Args),
     /// List who changed what, and why each task was revoked
     Events(events::Args),
@@ -172,7 +172,7 @@ fn execute(Cli { command, target }: Cli) -> anyhow::Result<ExitCode> {
                 clap_mangen::generate_to(Cli::command(), folder).map(|()| ExitCode::SUCCESS)?
             );
         }
-        Command::Master(_) => tokio::runtime::Builder::new_multi_thread(),
+        Command::Master(_) | Command::Dashboard(_) => tokio::runtime::Builder::new_multi_thread(),
         _ => tokio::runtime::Builder::new_current_thread(),
     };
     choose_key_exchanges();

@@ -1,10 +1,11 @@
 //! The essentials of a cluster, which `offerd top` shows too.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 
 use offerd_client::{
-    Client, ClusterView, DemandExplanation, Error, ErrorKind, EventFilter, EventKind, EventView,
-    RoleView, Wait,
+    Client, ClusterView, CredentialView, DemandExplanation, Error, ErrorKind, EventFilter,
+    EventKind, EventView, RoleName, RoleView, Wait,
 };
 
 /// Only this many roles are explained, since each of their demands costs the master a pass over the
@@ -36,47 +37,22 @@ pub struct RoleShare {
     pub fair_share: f64,
 }
 
+/// The name that [`RoleShare`] had in release 0.2.
+#[doc(hidden)]
+pub type Standing = RoleShare;
+
 impl Overview {
     /// Reads a snapshot from the master.
     pub async fn read(client: &Client) -> Result<Self, Error> {
-        let mut filter = EventFilter::default();
-        (filter.kinds, filter.last) = (vec![EventKind::Revocation], REVOCATIONS);
-        // Ask only for the last hour. For older events the master would search its disk at each
-        // refresh.
-        filter.since =
-            Some((std::time::SystemTime::now() - std::time::Duration::from_secs(3600)).into());
-        let (cluster, credential, roles, fair, mut revocations) = tokio::try_join!(
+        let (cluster, credential, roles, revocations) = tokio::try_join!(
             client.status(),
             client.credential(),
-            async { client.roles().await?.all().await },
-            async { client.fair_shares().await?.all().await },
-            async { client.events(&filter).await?.all().await },
+            RoleShare::read_all(client),
+            recent_revocations(client, REVOCATIONS),
         )?;
-        revocations.reverse();
-        let fair: BTreeMap<_, _> = fair.into_iter().map(|fair| (fair.name, fair.share)).collect();
-        let with_fair_share = |role: RoleView| RoleShare {
-            fair_share: fair.get(&role.name).copied().unwrap_or(0.0),
-            role,
-        };
-        let mut roles: Vec<_> = roles.into_iter().map(with_fair_share).collect();
-        // Round to a whole percent, so that roles with nearly equal shares stay in order of name.
-        roles.sort_by_key(|each| -(each.role.share.max(each.fair_share) * 100.0).round() as i64);
-
-        // An explanation covers a role's children too, so ask only about the topmost roles that the
-        // credential sees.
-        let is_top = |role: &RoleView| match &credential.roles[..] {
-            [] => role.name.parent().is_none(),
-            own => own.contains(&role.name),
-        };
-        let mut waiting_roles: Vec<_> =
-            roles.iter().filter(|each| each.role.waiting > 0 && is_top(&each.role)).collect();
-        waiting_roles
-            .sort_by_key(|each| ((each.role.share - each.fair_share) * 100.0).round() as i64);
         let mut waiting = Vec::new();
-        for each in
-            waiting_roles.into_iter().take(EXPLAINED_ROLES).filter(|_| cluster.suspended.is_none())
-        {
-            match client.explain(each.role.name.as_str()).await {
+        for role in neediest(&roles, &credential).filter(|_| cluster.suspended.is_none()) {
+            match client.explain(role.as_str()).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 explained => waiting.extend(
                     explained?.demands.into_iter().filter(|demand| demand.wait != Wait::Nothing),
@@ -85,4 +61,49 @@ impl Overview {
         }
         Ok(Self { cluster, roles, waiting, revocations })
     }
+}
+
+impl RoleShare {
+    /// Those that hold or are owed the most come first.
+    pub(crate) async fn read_all(client: &Client) -> Result<Vec<Self>, Error> {
+        let (roles, fair) = tokio::try_join!(async { client.roles().await?.all().await }, async {
+            client.fair_shares().await?.all().await
+        },)?;
+        let fair: BTreeMap<_, _> = fair.into_iter().map(|fair| (fair.name, fair.share)).collect();
+        let with_fair_share = |role: RoleView| Self {
+            fair_share: fair.get(&role.name).copied().unwrap_or(0.0),
+            role,
+        };
+        let mut roles: Vec<_> = roles.into_iter().map(with_fair_share).collect();
+        // Round to a whole percent, so that roles with nearly equal shares stay in order of name.
+        roles.sort_by_key(|each| -(each.role.share.max(each.fair_share) * 100.0).round() as i64);
+        Ok(roles)
+    }
+}
+
+/// The latest of the last hour, latest first. For older ones the master would search its disk at each refresh.
+pub(crate) async fn recent_revocations(
+    client: &Client,
+    most: u32,
+) -> Result<Vec<EventView>, Error> {
+    let mut filter = EventFilter::default();
+    (filter.kinds, filter.last) = (vec![EventKind::Revocation], most);
+    filter.since = Some((SystemTime::now() - Duration::from_hours(1)).into());
+    Ok(client.events(&filter).await?.all().await?.into_iter().rev().collect())
+}
+
+/// The few waiting roles that are furthest below their fair share. An explanation covers a role's children too, so
+/// these are among the topmost that the credential sees.
+pub(crate) fn neediest<'a>(
+    roles: &'a [RoleShare],
+    credential: &CredentialView,
+) -> impl Iterator<Item = &'a RoleName> + use<'a> {
+    let is_top = |role: &RoleView| match &credential.roles[..] {
+        [] => role.name.parent().is_none(),
+        own => own.contains(&role.name),
+    };
+    let mut waiting =
+        Vec::from_iter(roles.iter().filter(|each| each.role.waiting > 0 && is_top(&each.role)));
+    waiting.sort_by_key(|each| ((each.role.share - each.fair_share) * 100.0).round() as i64);
+    waiting.into_iter().take(EXPLAINED_ROLES).map(|each| &each.role.name)
 }

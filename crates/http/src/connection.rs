@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
-use axum::http::Request;
+use axum::http::{Request, StatusCode};
 use axum::response::Response;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -16,29 +16,56 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::net::tcp::ReadHalf;
 use tokio::time::timeout;
 use tower::Service;
 
 use crate::Authenticated;
 use crate::request_body::BodyReader;
+use crate::tls::{Handshake, Tls};
 use crate::watchdog::Watchdog;
 
 /// After this long the kernel probes an idle connection, and closes it if the client's host has gone.
 const PROBE_AFTER: Duration = Duration::from_secs(60);
 
 pub(crate) async fn serve(
-    mut socket: TcpStream,
+    socket: TcpStream,
+    tls: Option<Tls>,
+    router: Router,
+    bodies: BodyReader,
+    watchdog: Watchdog,
+) {
+    _ = socket.set_nodelay(true);
+    _ = SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER));
+    let Some(tls) = tls else { return exchange(socket, router, bodies, watchdog).await };
+    let handshake = tokio::select! {
+        handshake = tls.accept(socket) => handshake,
+        () = watchdog.stalled() => return,
+    };
+    match handshake {
+        Ok(Handshake::Done(stream)) => exchange(stream, router, bodies, watchdog).await,
+        Ok(Handshake::NotTls(socket)) => {
+            let refusal = async || {
+                (
+                    StatusCode::BAD_REQUEST,
+                    "This port has TLS: use an address that begins with https://\n",
+                )
+            };
+            exchange(socket, Router::new().fallback(refusal), bodies, watchdog).await;
+        }
+        Err(_) => {}
+    }
+}
+
+async fn exchange(
+    mut socket: impl AsyncRead + AsyncWrite + Unpin,
     router: Router,
     bodies: BodyReader,
     watchdog: Watchdog,
 ) {
     let limits = bodies.limits();
-    _ = socket.set_nodelay(true);
-    _ = SockRef::from(&socket).set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_AFTER));
-    let (input, output) = socket.split();
+    let (input, output) = tokio::io::split(&mut socket);
     let io = TokioIo::new(tokio::io::join(WatchedInput { input, watchdog: &watchdog }, output));
     let service =
         service_fn(|request| respond(request, router.clone(), bodies.clone(), watchdog.clone()));
@@ -52,8 +79,11 @@ pub(crate) async fn serve(
     }
     // Closing a socket that has unread input resets it, and a client that was refused while it was still
     // sending would never learn why. So the rest of its input is thrown away first.
-    _ = socket.shutdown().await;
-    _ = timeout(limits.stall, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await;
+    let close = async {
+        _ = socket.shutdown().await;
+        tokio::io::copy(&mut socket, &mut tokio::io::sink()).await
+    };
+    _ = timeout(limits.stall, close).await;
 }
 
 async fn respond(
@@ -79,12 +109,12 @@ async fn respond(
 }
 
 /// A socket's input, which tells the watchdog when bytes arrive.
-struct WatchedInput<'a> {
-    input: ReadHalf<'a>,
+struct WatchedInput<'a, R> {
+    input: R,
     watchdog: &'a Watchdog,
 }
 
-impl AsyncRead for WatchedInput<'_> {
+impl<R: AsyncRead + Unpin> AsyncRead for WatchedInput<'_, R> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -10,6 +10,7 @@
 //! |---|---|
 //! | `limits` | The bounds, with their reasons |
 //! | `strangers` | Bounds the connections that have shown no credential |
+//! | `tls` | A server's certificate, and the handshake |
 //! | `connection` | Serves one connection |
 //! | `watchdog` | Knows when a connection has stalled |
 //! | `request_body` | Bounds the size and the time of a request's body |
@@ -20,6 +21,7 @@ mod request_body;
 mod strangers;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod watchdog;
 
 use std::convert::Infallible;
@@ -32,6 +34,7 @@ use tokio::task::JoinSet;
 use crate::limits::Limits;
 use crate::request_body::BodyReader;
 use crate::strangers::Strangers;
+pub use crate::tls::Tls;
 use crate::watchdog::Watchdog;
 
 /// An extension of a response, which says that the client has shown a good credential.
@@ -43,10 +46,20 @@ pub struct Authenticated;
 
 /// Serves until the future is dropped, which also closes every connection.
 pub async fn serve(listener: TcpListener, router: Router) -> Infallible {
-    serve_within(Limits::default(), listener, router).await
+    serve_within(Limits::default(), listener, None, router).await
 }
 
-async fn serve_within(limits: Limits, mut listener: TcpListener, router: Router) -> Infallible {
+/// As [`serve`], for HTTPS.
+pub async fn serve_tls(listener: TcpListener, tls: Tls, router: Router) -> Infallible {
+    serve_within(Limits::default(), listener, Some(tls), router).await
+}
+
+async fn serve_within(
+    limits: Limits,
+    mut listener: TcpListener,
+    tls: Option<Tls>,
+    router: Router,
+) -> Infallible {
     let (bodies, mut strangers) = (BodyReader::new(limits), Strangers::new(limits));
     let mut connections = JoinSet::new();
     loop {
@@ -55,7 +68,7 @@ async fn serve_within(limits: Limits, mut listener: TcpListener, router: Router)
             (socket, _) = Listener::accept(&mut listener) => {
                 strangers.make_room().await;
                 let watchdog = Watchdog::new(limits.stall);
-                let serving = connection::serve(socket, router.clone(), bodies.clone(), watchdog.clone());
+                let serving = connection::serve(socket, tls.clone(), router.clone(), bodies.clone(), watchdog.clone());
                 strangers.add(watchdog, connections.spawn(serving));
             }
             Some(_) = connections.join_next() => {}

@@ -40,7 +40,7 @@ async fn start(change: impl FnOnce(&mut Limits)) -> SocketAddr {
         .layer(DefaultBodyLimit::disable());
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
-    tokio::spawn(serve_within(limits, listener, router));
+    tokio::spawn(serve_within(limits, listener, None, router));
     address
 }
 

@@ -32,6 +32,12 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, Invalid> {
     })
 }
 
+/// PEM as a parser expects it, however it was saved or pasted: with no byte order mark, indents or blank lines.
+pub fn tidy_pem(text: &str) -> String {
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    lines.filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect()
+}
+
 /// An error about the line of `text` that has the byte at `offset`.
 pub fn error_at(text: &str, offset: usize, problem: impl Display) -> Invalid {
     Invalid::new(format!("line {}: {problem}", line_at(text, offset)))

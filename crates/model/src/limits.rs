@@ -130,6 +130,12 @@ pub const CLUSTER_SAMPLES: usize = 360;
 /// Steps in the record of one task's use. Each takes four bytes of the master's memory while the task runs.
 pub const USAGE_STEPS: usize = 64;
 
+/// Sign-ins of one credential on one dashboard. A further one ends the oldest.
+pub const SIGN_INS: usize = 64;
+
+/// Downloads of outputs that one credential has under way on one dashboard. Each takes a thread and a connection.
+pub const DOWNLOADS: usize = 4;
+
 /// Tasks that one search finds. The master holds them all, to put them in order.
 pub const FOUND_TASKS: usize = 1000;
 

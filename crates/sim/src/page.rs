@@ -2,7 +2,9 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use crate::report::{Averages, Column, ROLE_COLUMNS, RUN_COLUMNS, Report, Run, rough_time};
+use crate::report::{
+    Averages, Column, ROLE_COLUMNS, RUN_COLUMNS, Report, RoleRun, Run, rough_time,
+};
 
 /// How many roles get a plot of their own in each run.
 const PLOTTED: usize = 12;
@@ -30,6 +32,11 @@ line { stroke: #8884 }
 text { font-size: 11px; fill: currentColor }
 ";
 
+struct Plot<'a> {
+    caption: String,
+    lines: Vec<Line<'a>>,
+}
+
 struct Line<'a> {
     name: &'a str,
     dashed: bool,
@@ -55,15 +62,41 @@ pub fn page(title: &str, report: &Report) -> String {
                 }
                 @for note in &report.notes { p { (note) } }
                 (table(&report.runs, RUN_COLUMNS))
-                @for run in report.runs.iter().filter(|run| !run.timeline.is_empty()) { (section(run, &report.runs[0])) }
+                (sections(&Vec::from_iter(report.runs.iter().filter(|run| !run.timeline.is_empty()))))
             }
         }
     };
     page.into_string()
 }
 
-/// Every run plots the roles that are largest in `first`, so that the plots can be compared.
-fn section(run: &Run, first: &Run) -> Markup {
+/// Every run has the same plots, each on the same scales, so that policies can be compared by eye.
+fn sections(runs: &[&Run]) -> Markup {
+    let Some(first) = runs.first() else { return html! {} };
+    let roles = first.largest_roles();
+    let plotted = &roles[..roles.len().min(PLOTTED)];
+    let plots = Vec::from_iter(runs.iter().map(|run| plots_of(run, plotted)));
+    let seconds = runs.iter().map(|run| run.seconds).fold(0.0, f64::max);
+    let top = |index: usize| {
+        let lines = plots.iter().flat_map(|of_run| &of_run[index].lines);
+        let highest = lines.flat_map(|line| &line.values).copied().fold(0.0, f64::max);
+        [0.04, 0.2, 0.4, 1.0]
+            .into_iter()
+            .find(|&top| highest <= top + 1e-6)
+            .unwrap_or(highest.ceil())
+    };
+    html! {
+        @for (run, of_run) in runs.iter().zip(&plots) {
+            h2 { "Policy: " (run.policy) }
+            div.plots { @for (index, each) in of_run.iter().enumerate() { (plot(run, each, seconds, top(index))) } }
+            @if roles.len() > PLOTTED {
+                p { "Only the " (PLOTTED) " largest of the " (roles.len()) " roles have a plot. The table has them all." }
+            }
+            (table(&run.roles, ROLE_COLUMNS))
+        }
+    }
+}
+
+fn plots_of<'a>(run: &'a Run, roles: &[&RoleRun]) -> Vec<Plot<'a>> {
     let line = |name, dashed, value: &dyn Fn(&Averages) -> f64| Line {
         name,
         dashed,
@@ -75,33 +108,30 @@ fn section(run: &Run, first: &Run) -> Markup {
     let used = run
         .measured
         .map(|_| line("cpus used", true, &|at| at.measured.unwrap_or_default().cpus_used));
-    html! {
-        h2 { "Policy: " (run.policy) }
-        div.plots {
-            (plot(run, "Utilisation", &utilisation.chain(used).collect::<Vec<_>>()))
-            (plot(run, "Fairness error", &[line("", false, &|at| at.fairness_error)]))
-            @for role in first.largest_roles().into_iter().take(PLOTTED) {
-                (plot(run, &format!("Role {}", role.name), &[
-                    line("share", false, &|at| at.roles[&role.name].share),
-                    line("fair share", true, &|at| at.roles[&role.name].fair_share),
-                ]))
-            }
-        }
-        (table(&run.roles, ROLE_COLUMNS))
-    }
+    let of_role = |role: &&RoleRun| Plot {
+        caption: format!("Role {}", role.name),
+        lines: vec![
+            line("share", false, &|at| at.roles[&role.name].share),
+            line("fair share", true, &|at| at.roles[&role.name].fair_share),
+        ],
+    };
+    let of_cluster = [
+        Plot { caption: "Utilisation".into(), lines: utilisation.chain(used).collect() },
+        Plot {
+            caption: "Fairness error".into(),
+            lines: vec![line("", false, &|at| at.fairness_error)],
+        },
+    ];
+    of_cluster.into_iter().chain(roles.iter().map(of_role)).collect()
 }
 
-fn plot(run: &Run, caption: &str, lines: &[Line<'_>]) -> Markup {
-    let highest = lines.iter().flat_map(|line| &line.values).copied().fold(0.0, f64::max);
-    let top = [0.04, 0.2, 0.4, 1.0]
-        .into_iter()
-        .find(|&top| highest <= top + 1e-6)
-        .unwrap_or(highest.ceil());
+/// The plot reaches to `seconds` on the right, and to `top` above.
+fn plot(run: &Run, Plot { caption, lines }: &Plot<'_>, seconds: f64, top: f64) -> Markup {
     let points = |line: &Line<'_>| -> String {
         let point = |(at, value): (&Averages, &f64)| {
             format!(
                 "{:.1},{:.1} ",
-                (at.from + at.to) / 2.0 / run.seconds * WIDTH,
+                (at.from + at.to) / 2.0 / seconds * WIDTH,
                 HEIGHT * (1.0 - value / top)
             )
         };
@@ -121,7 +151,7 @@ fn plot(run: &Run, caption: &str, lines: &[Line<'_>]) -> Markup {
                     @let y = HEIGHT * (1.0 - part);
                     line x1="0" x2=(WIDTH) y1=(y) y2=(y) {}
                     text x="-6" y=(y + 4.0) text-anchor="end" { (format!("{:.0}%", top * part * 100.0)) }
-                    text x=(WIDTH * part) y=(HEIGHT + 18.0) text-anchor="middle" { (rough_time(run.seconds * part)) }
+                    text x=(WIDTH * part) y=(HEIGHT + 18.0) text-anchor="middle" { (rough_time(seconds * part)) }
                 }
                 @for (line, colour) in coloured() {
                     polyline points=(points(line)) stroke=(colour) stroke-dasharray=[line.dashed.then_some("5 3")] {}

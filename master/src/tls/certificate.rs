@@ -52,12 +52,7 @@ impl Certificate {
         let read = |path: &PathBuf| {
             let text = fs::read_to_string(path)
                 .map_err(|error| Error::Certificate(format!("{path:?}: {error}")))?;
-            let lines = text
-                .trim_start_matches('\u{feff}')
-                .lines()
-                .map(str::trim)
-                .filter(|line| !line.is_empty());
-            Ok::<String, Error>(lines.flat_map(|line| [line, "\n"]).collect())
+            Ok::<String, Error>(offerd_model::files::tidy_pem(&text))
         };
         let certificate = Self {
             chain: read(&config.cert)?,

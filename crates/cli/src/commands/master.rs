@@ -147,12 +147,15 @@ pub(crate) async fn execute(command: Command, target: &Target) -> Result<()> {
     })
 }
 
-async fn serve(start: Start) -> Result<()> {
-    start.logging.start();
-    // Every agent takes a file descriptor, and the soft limit is often 1,024.
+/// Every connection takes a file descriptor, and the soft limit is often 1,024.
+pub(super) fn allow_many_files() {
     let most = getrlimit(Resource::Nofile).maximum;
     _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+}
 
+async fn serve(start: Start) -> Result<()> {
+    start.logging.start();
+    allow_many_files();
     let mut config = offerd_master::Config::new(
         start.data_dir.map_or_else(|| default_data_dir("--data-dir"), Ok)?,
     );

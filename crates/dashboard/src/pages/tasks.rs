@@ -1,174 +1,79 @@
-//! Tasks, and their output.
+//! The list of tasks, with those that have ended. The master chooses each page of it.
 
-use std::sync::Arc;
-use std::time::Duration;
+use maud::html;
+use offerd_client::{Invalid, TaskSearch, TaskState, parse_duration};
 
-use axum::body::Body;
-use axum::extract::{Query, State};
-use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
-use futures_util::stream::{self, StreamExt};
-use maud::{Markup, html};
-use offerd_client::{AgentView, OutputChunk, OutputPosition, Resources, TaskFilter, TaskView};
-use serde::Deserialize;
+use super::task_table;
+use crate::data::{Period, Visit};
+use crate::params::Params;
+use crate::view::controls::{ROWS, any_of, checkbox, input, pager, select};
+use crate::view::{Outcome, Page, gaps};
 
-use super::{Failure, Page, age, frame, optional, use_cells};
-use crate::Dashboard;
+const PERIODS: [(&str, &str); 5] = [
+    ("", "none"),
+    ("1h", "in the last hour"),
+    ("24h", "in the last day"),
+    ("7d", "in the last week"),
+    ("all", "at any time"),
+];
 
-const ROWS: usize = 200;
-const WAIT: Duration = Duration::from_secs(10);
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Choice {
-    role: String,
-    agent: String,
-    ended: bool,
-}
-
-#[derive(Debug, Deserialize)]
-pub(crate) struct One {
-    id: String,
-}
-
-pub(crate) async fn list(
-    State(dashboard): State<Arc<Dashboard>>,
-    Query(choice): Query<Choice>,
-) -> Page {
-    let mut filter = TaskFilter::default();
-    (filter.agent, filter.include_ended) = (optional(&choice.agent)?, choice.ended);
-    let role = optional(&choice.role)?;
-    let agent = match &filter.agent {
-        Some(name) => Some(dashboard.client.agent(name).await?),
-        None => None,
-    };
-    // A role's figures include its children, but the master's filter by role does not. So filter
-    // here.
-    let is_chosen =
-        |task: &TaskView| role.as_ref().is_none_or(|role| task.record.role.is_within(role));
-    let (mut pages, mut tasks) = (dashboard.client.tasks(&filter).await?, Vec::new());
-    while tasks.len() <= ROWS
-        && let Some(page) = pages.next_page().await?
-    {
-        tasks.extend(page.into_iter().filter(is_chosen));
-    }
+pub(crate) async fn show(visit: Visit) -> Outcome {
+    let search = search_for(&visit)?;
+    let query = with_period(visit.query(), &search);
+    let ended = query.read("ended", |text| {
+        if text == "all" { Ok(Period::All) } else { parse_duration(text).map(Period::Last) }
+    })?;
+    let found = visit.tasks(search, ended).await?;
+    let shown = &found.items[..found.items.len().min(ROWS)];
+    let from = |before: String| query.with("before", before).link("tasks");
+    let older = shown
+        .last()
+        .filter(|_| found.items.len() > ROWS)
+        .map(|last| from(last.record.id.to_string()));
+    let newest = query.has("before").then(|| from(String::new()));
     let content = html! {
-        form {
-            label { "Role " input name="role" value=(choice.role); }
-            label { "Agent " input name="agent" value=(choice.agent); }
-            label { input type="checkbox" name="ended" value="true" checked[choice.ended]; " Also those that ended lately" }
-            button { "Show" }
-        }
-        @if let Some(agent) = &agent { section #agent data-live { (describe_agent(agent)) } }
-        section #tasks data-live { (table(&tasks)) }
-    };
-    Ok(frame("Tasks", &content))
-}
-
-fn fields<const N: usize>(fields: [(&str, String); N]) -> Markup {
-    html! { dl.fields { @for (name, value) in fields.iter().filter(|(_, value)| !value.is_empty()) { dt { (name) } dd { (value) } } } }
-}
-
-fn rounded(resources: &Resources) -> String {
-    format!("{:#}", resources.without_zeros())
-}
-
-fn describe_agent(agent: &AgentView) -> Markup {
-    html! {
-        h2 { "Agent " (agent.name) }
-        (fields([
-            ("State", agent.state.to_string()),
-            ("Fault", agent.fault.clone().unwrap_or_default()),
-            ("Capacity", rounded(&agent.capacity)),
-            ("Allocated", rounded(&agent.allocated)),
-            ("Used", rounded(&agent.used.into())),
-            ("Stranded", rounded(&agent.stranded)),
-            ("Lending", agent.lending.state.description().into()),
-        ]))
-    }
-}
-
-fn table(tasks: &[TaskView]) -> Markup {
-    html! {
-        h2 { "Tasks" }
-        @if tasks.is_empty() { p.faint { "There are none." } } @else {
-            table {
-                tr {
-                    @for name in ["Id", "Name", "Role", "Agent", "State", "Class"] { th { (name) } }
-                    @for name in ["Age", "Cpus used / allocated", "Memory used / allocated"] { th.number { (name) } }
-                }
-                @for TaskView { record, status, used, .. } in tasks.iter().take(ROWS) {
-                    tr {
-                        td { a href={ "task?id=" (record.id) } { (record.id) } }
-                        td { (record.name) }
-                        td { a href={ "tasks?role=" (record.role) } { (record.role) } }
-                        td { a href={ "tasks?agent=" (record.agent) } { (record.agent) } }
-                        td { @if record.pauses.is_paused() { "paused" } @else { (status.state) } }
-                        td { (record.class) }
-                        td.number { (age(record.launched_at)) }
-                        (use_cells(&(*used).into(), &record.allocated))
-                    }
-                }
+        h1 { "Tasks" }
+        section #list {
+            form.filters action="tasks" role="search" {
+                (input("Search", "q", "name or command", &query))
+                (select("State", "state", any_of(TaskState::ALL), &query))
+                (select("With those that ended", "ended", PERIODS, &query))
+                (input("Job", "job", "any id", &query))
+                (input("Index", "index", "any", &query))
+                (input("Role", "role", "any", &query))
+                (input("Agent", "agent", "any", &query))
+                @if query.has("framework") { (input("Framework", "framework", "any id", &query)) }
+                (checkbox("Only mine", "mine", &query))
+                button { "Show" }
             }
-        }
-        @if tasks.len() > ROWS { p.faint { "These are the oldest " (ROWS) ". Choose a role or an agent to see others." } }
-    }
-}
-
-pub(crate) async fn show(
-    State(dashboard): State<Arc<Dashboard>>,
-    Query(One { id }): Query<One>,
-) -> Page {
-    let TaskView { record, status, used, .. } = dashboard.client.task(id.parse()?).await?;
-    let content = html! {
-        section #task data-live {
-            h2 { "Task " (record.id) }
-            (fields([
-                ("Name", record.name.clone()),
-                ("State", status.to_string()),
-                ("Role", format!("{} ({})", record.role, record.class)),
-                ("Agent", record.agent.to_string()),
-                ("User", record.user.clone().unwrap_or_default()),
-                ("Command", record.command.join(" ")),
-                ("Launched", format!("{} ago", age(record.launched_at))),
-                ("Allocated", rounded(&record.allocated)),
-                ("Used", rounded(&used.into())),
-            ]))
-        }
-        section {
-            h2 { "Output " a #all-output .faint href={ "output?id=" (record.id) } { "as plain text" } }
-            pre #output {}
+            (task_table::table("tasks", shown, &[]).or(html! { @if ended.is_some() { "No task matches." } @else { "No task that is under way matches." } }))
+            (pager(&format!("{} tasks, newest first", shown.len()), ("Newest", newest), ("Older", older)))
+            (gaps(&found.gaps))
         }
     };
-    Ok(frame(&format!("Task {}", record.id), &content))
+    Ok(Page::new("Tasks", content))
 }
 
-/// Streams the task's standard output and standard error as they come, until the task ends.
-pub(crate) async fn output(
-    State(dashboard): State<Arc<Dashboard>>,
-    Query(One { id }): Query<One>,
-) -> Result<impl IntoResponse, Failure> {
-    let (client, task) =
-        (dashboard.client.clone(), dashboard.client.task(id.parse()?).await?.record);
-    let pieces = stream::unfold(Some(OutputPosition::default()), move |from| {
-        let (client, task) = (client.clone(), task.clone());
-        async move {
-            let chunk = client.read_output(task.id, Some(&task.agent), from?, WAIT).await;
-            let OutputChunk { stdout, stderr, skipped, next, end, .. } = match chunk {
-                Ok(chunk) => chunk,
-                Err(error) => return Some((format!("\n[{error}]\n").into(), None)),
-            };
-            let gap = (skipped > 0).then(|| format!("[{skipped} bytes are missing here]\n"));
-            let ended = if end { client.task(task.id).await.ok() } else { None };
-            let loss = ended.and_then(|task| task.status.missing_output(next));
-            let loss = loss.map(|why| format!("\n[some output is missing: {why}]\n"));
-            let parts =
-                [gap.unwrap_or_default().into(), stdout, stderr, loss.unwrap_or_default().into()];
-            Some((parts.concat(), (!end).then_some(next)))
-        }
-    });
-    Ok((
-        [(CONTENT_TYPE, "text/plain; charset=utf-8")],
-        Body::from_stream(pieces.map(Ok::<_, std::convert::Infallible>)),
-    ))
+fn search_for(visit: &Visit) -> Result<TaskSearch, Invalid> {
+    let (query, mut search) = (visit.query(), TaskSearch::default());
+    (search.role, search.agent) = (query.optional("role")?, query.optional("agent")?);
+    (search.job, search.framework) = (query.optional("job")?, query.optional("framework")?);
+    (search.index, search.before) = (query.optional("index")?, query.optional("before")?);
+    search.states.extend(query.choice("state", TaskState::ALL)?);
+    search.submitted_by = query.is_on("mine").then(|| visit.viewer().credential().name.clone());
+    // The one more tells whether there is another page.
+    (search.text, search.limit) = (query.text("q").into(), ROWS as u32 + 1);
+    search.validate().map(|()| search)
+}
+
+/// Whoever asks for failed tasks, or for those of a job, means those that have ended too.
+fn with_period(query: &Params, search: &TaskSearch) -> Params {
+    let is_about_the_past =
+        search.job.is_some() || search.states.iter().any(|state| state.is_terminal());
+    match query.text("ended") {
+        "" | "false" => query.with("ended", if is_about_the_past { "all" } else { "" }),
+        // Release 0.2 had a checkbox for those that ended lately.
+        "true" => query.with("ended", "1h"),
+        _ => query.clone(),
+    }
 }

@@ -67,7 +67,8 @@ impl<'a> Fleet<'a> {
                 capacity,
             ));
         }
-        self.until(|status| status.agents == u64::from(agents)).await
+        let all = u64::from(agents) + self.rig.real_agents();
+        self.until(|status| status.agents == all).await
     }
 
     /// Runs as many tasks as the master can take, and returns how many ended within `time`.

@@ -3,6 +3,7 @@
 mod arithmetic;
 mod artifacts;
 mod containers;
+mod dashboard;
 mod endurance;
 mod failover;
 mod fleet;
@@ -41,6 +42,8 @@ pub(crate) enum Command {
     Artifacts(artifacts::Args),
     /// One master under many emulated agents and frameworks: throughput, latency, memory and a restart
     Scale(scale::Args),
+    /// How soon each page of the dashboard loads in a large cluster, and what open pages cost the master
+    Dashboard(dashboard::Args),
     /// A master's memory over millions of tasks, on emulated agents
     Endurance(endurance::Args),
     /// The machine's CPU use and the owners' throughput, with and without borrowers. It needs an idle machine
@@ -67,6 +70,7 @@ pub(crate) async fn execute(command: Command) -> Result<()> {
         Command::Containers(args) => containers::execute(args).await,
         Command::Artifacts(args) => artifacts::execute(args).await,
         Command::Scale(args) => scale::execute(args).await,
+        Command::Dashboard(args) => dashboard::execute(args).await,
         Command::Endurance(args) => endurance::execute(args).await,
         Command::Lending(args) => lending::execute(args).await,
         Command::Service(args) => service::execute(args).await,

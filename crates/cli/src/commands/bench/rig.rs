@@ -80,6 +80,10 @@ impl Rig {
         format!("{}:{}", self.host, FIRST_METRICS_PORT + master)
     }
 
+    pub(super) fn real_agents(&self) -> u64 {
+        self.agents.len() as u64
+    }
+
     pub(super) fn signal(&mut self, node: Node, signal: Signal) -> Result<()> {
         Ok(kill_process(self.pid(node)?, signal)?)
     }

@@ -1,0 +1,243 @@
+//! Shares the master's answers between pages, and bounds what open pages cost it.
+//!
+//! Keeping each answer for a multiple of the time that it took would bound the cost of one question, but not of fifty
+//! people with different pages. So all questions share one budget. Each is asked again after a time in proportion to the
+//! square root of its cost, which of all ways to spend a budget leaves the answers youngest on average.
+//!
+//! That holds for pages that refresh themselves. A page that someone opens asks anew, unless the answer is very recent.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use offerd_client::{Error, ErrorKind, RoleName};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+/// Refreshes keep the master answering for at most this part of the time.
+const BUDGET: f64 = 0.05;
+/// It is a little under the time between the refreshes of a page.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1800);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
+/// A page that someone opens takes an answer that is younger than this many times its cost.
+const OPENING_FACTOR: u32 = 10;
+/// The most that a question is taken to cost until it has been asked twice.
+const FIRST_COST: Duration = Duration::from_millis(250);
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
+/// A question that no page has had for this long takes no part of the budget, and after `KEPT_FOR` it is forgotten.
+const OPEN_FOR: Duration = Duration::from_secs(10);
+const KEPT_FOR: Duration = Duration::from_secs(120);
+const MOST_ENTRIES: usize = 2000;
+
+pub(super) type Value = Arc<dyn Any + Send + Sync>;
+
+/// Those to whom the master would give the same answer.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Audience {
+    Everyone,
+    Covering { roles: Vec<RoleName>, is_operator: bool },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Question {
+    pub(super) audience: Audience,
+    pub(super) text: String,
+}
+
+/// Who wants an answer, and how badly.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Asker<'a> {
+    pub(super) credential: &'a str,
+    pub(super) is_refresh: bool,
+    /// Until when to wait for a newer answer than there is, and for a first one.
+    pub(super) newer_by: Instant,
+    pub(super) first_by: Instant,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Answer {
+    pub(super) value: Value,
+    /// When the master was asked, so the value is no older than this.
+    pub(super) asked_at: Instant,
+}
+
+/// All that is known of a question.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Knowledge {
+    pub(super) answer: Option<Answer>,
+    /// Why the last read failed, and whose it was. Nobody else is told, since the cause may be that credential.
+    failure: Option<(String, Error)>,
+    pub(super) reading_since: Option<Instant>,
+    /// How long the last two answers took.
+    took: Option<[Duration; 2]>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Cache(Mutex<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    entries: HashMap<Question, Entry>,
+    /// The sum of the square roots of the costs of the open questions, in seconds.
+    load: f64,
+    changed_at: Option<Instant>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    knowledge: watch::Sender<Knowledge>,
+    wanted_at: Instant,
+}
+
+impl Knowledge {
+    pub(super) fn failure_of(&self, credential: &str) -> Option<&Error> {
+        self.failure.as_ref().filter(|(own, _)| own == credential).map(|(_, error)| error)
+    }
+
+    /// The lesser of two, since one stall of the master says nothing about the question.
+    fn cost(&self) -> Duration {
+        self.took.map_or(Duration::ZERO, |[last, earlier]| last.min(earlier))
+    }
+
+    fn learn(&mut self, outcome: Result<Value, Error>, credential: String) {
+        let asked_at = self.reading_since.take().unwrap_or_else(Instant::now);
+        self.failure = None;
+        match outcome {
+            Ok(value) => {
+                self.took =
+                    Some([asked_at.elapsed(), self.took.map_or(FIRST_COST, |[last, _]| last)]);
+                self.answer = Some(Answer { value, asked_at });
+            }
+            Err(error) => {
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) {
+                    self.answer = None;
+                }
+                self.failure = Some((credential, error));
+            }
+        }
+    }
+}
+
+impl Cache {
+    /// Calls `read` if the answer is due to be read again, and nobody is reading it. That goes on even if the asker
+    /// stops waiting.
+    pub(super) async fn ask(
+        &self,
+        question: &Question,
+        asker: Asker<'_>,
+        read: impl FnOnce() -> BoxFuture<'static, Result<Value, Error>>,
+    ) -> Knowledge {
+        let mut read = Some(read);
+        loop {
+            let (entry, is_due) = self.state().look_up(question, asker);
+            if !is_due {
+                return entry.borrow().clone();
+            }
+            let begin = |known: &mut Knowledge| {
+                let is_idle = known.reading_since.is_none();
+                known.reading_since.get_or_insert_with(Instant::now);
+                is_idle
+            };
+            if let Some(read) = read.take_if(|_| entry.send_if_modified(begin)) {
+                tokio::spawn(finish_reading(entry.clone(), read(), asker.credential.into()));
+            }
+            let until =
+                if entry.borrow().answer.is_some() { asker.newer_by } else { asker.first_by };
+            let mut news = entry.subscribe();
+            let is_read = timeout_at(until, news.wait_for(|known| known.reading_since.is_none()))
+                .await
+                .is_ok();
+            let known = entry.borrow().clone();
+            // Another's read will do unless it has failed, or began before a change.
+            let will_do = known.failure.is_none() && !self.state().is_outdated(&known, asker);
+            if !is_read || read.is_none() || will_do {
+                return known;
+            }
+        }
+    }
+
+    /// Someone has changed the cluster through the dashboard, and the page that they open next should show it.
+    pub(super) fn note_change(&self) {
+        self.state().changed_at = Some(Instant::now());
+    }
+
+    pub(crate) async fn keep_sweeping(&self) -> Infallible {
+        loop {
+            sleep(Duration::from_secs(1)).await;
+            self.state().sweep();
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn finish_reading(
+    entry: watch::Sender<Knowledge>,
+    read: BoxFuture<'static, Result<Value, Error>>,
+    credential: String,
+) {
+    // In a task of its own, a read that panics cannot leave its question being read for ever.
+    let outcome = match tokio::spawn(timeout(READ_TIMEOUT, read)).await {
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(_)) => {
+            Err(Error::new(ErrorKind::Unavailable, "the master has not answered in 2 minutes"))
+        }
+        Err(panic) => Err(Error::new(ErrorKind::Other, panic.to_string())),
+    };
+    entry.send_modify(|known| known.learn(outcome, credential));
+}
+
+impl State {
+    /// The entry of a question, and whether it should be read again.
+    fn look_up(
+        &mut self,
+        question: &Question,
+        asker: Asker<'_>,
+    ) -> (watch::Sender<Knowledge>, bool) {
+        if self.entries.len() >= MOST_ENTRIES
+            && !self.entries.contains_key(question)
+            && let Some((oldest, _)) = self.entries.iter().min_by_key(|(_, entry)| entry.wanted_at)
+        {
+            self.entries.remove(&oldest.clone());
+        }
+        let wanted_at = Instant::now();
+        let new = || Entry { knowledge: watch::Sender::default(), wanted_at };
+        let entry = self.entries.entry(question.clone()).or_insert_with(new);
+        entry.wanted_at = wanted_at;
+        let entry = entry.knowledge.clone();
+        let known = entry.borrow().clone();
+        let interval = if asker.is_refresh {
+            self.interval(known.cost())
+        } else {
+            known.cost() * OPENING_FACTOR
+        };
+        let is_young =
+            known.answer.as_ref().is_some_and(|answer| answer.asked_at.elapsed() < interval);
+        (entry, !is_young || known.failure.is_some() || self.is_outdated(&known, asker))
+    }
+
+    fn is_outdated(&self, known: &Knowledge, asker: Asker<'_>) -> bool {
+        !asker.is_refresh && known.answer.as_ref().map(|answer| answer.asked_at) < self.changed_at
+    }
+
+    /// With these intervals, the costs over the intervals sum to the budget.
+    fn interval(&self, cost: Duration) -> Duration {
+        let root = cost.as_secs_f64().sqrt();
+        let fair = Duration::from_secs_f64(root * self.load.max(root) / BUDGET);
+        fair.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL.max(cost * OPENING_FACTOR))
+    }
+
+    fn sweep(&mut self) {
+        self.entries.retain(|_, entry| entry.wanted_at.elapsed() < KEPT_FOR);
+        let open = self.entries.values().filter(|entry| entry.wanted_at.elapsed() < OPEN_FOR);
+        self.load = open.map(|entry| entry.knowledge.borrow().cost().as_secs_f64().sqrt()).sum();
+    }
+}
+
+#[cfg(test)]
+mod tests;

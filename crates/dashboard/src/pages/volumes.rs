@@ -1,0 +1,32 @@
+//! The volumes.
+
+use maud::html;
+use offerd_text::volume::COLUMNS;
+
+use crate::data::Visit;
+use crate::view::controls::{input, paged};
+use crate::view::{Outcome, Page, Table, prose};
+
+pub(crate) async fn show(visit: Visit) -> Outcome {
+    let (query, all) = (visit.query(), visit.volumes().await?);
+    let found = Vec::from_iter(all.iter().filter(|each| {
+        query.finds(|| format!("{} {} {} {}", each.name, each.role, each.agent, each.state))
+    }));
+    let (shown, pager) = paged(&found, "volumes", query)?;
+    let table = Table::new("volumes", shown.iter().copied(), |each| each.id.to_string())
+        .shared(COLUMNS, &["NAME", "STATE", "ROLE", "AGENT", "USED", "SIZE", "WRITER", "AGE"]);
+    let if_empty = if all.is_empty() {
+        "There are no volumes. `offerd volume create` makes one."
+    } else {
+        "No volume matches."
+    };
+    let content = html! {
+        h1 { "Volumes" }
+        section #list {
+            form.filters role="search" { (input("Search", "q", "name, role, agent or state", query)) button { "Show" } }
+            (table.or(prose(if_empty)))
+            (pager)
+        }
+    };
+    Ok(Page::new("Volumes", content))
+}

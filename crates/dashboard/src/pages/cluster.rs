@@ -13,8 +13,9 @@ use super::{roles, waiting};
 use crate::RoleShare;
 use crate::data::{Part, Totals, Visit};
 use crate::overview::neediest;
+use crate::params::link;
 use crate::view::chart::{self, Series, Span};
-use crate::view::{Outcome, Page, count, id_link, sentence, since, value, when_read};
+use crate::view::{Outcome, Page, count, sentence, since, value, when_read};
 
 const ROLES: usize = 12;
 const DEMANDS: usize = 6;
@@ -95,7 +96,7 @@ fn resources(cluster: &ClusterView, totals: &Totals) -> Markup {
                     ("allocated", figure(&cluster.allocated, kind, " allocated")),
                     ("capacity", figure(&cluster.capacity, kind, " capacity")),
                 ]))
-                (chart::over_time(kind.name(), start..end, spans, [Series::Area("allocated"), Series::Area("used"), Series::Line("capacity")], |top| kind.format_rounded(top as u64)))
+                (chart::over_time(kind.name(), start..end, 0.0, spans, [Series::Area("allocated"), Series::Area("used"), Series::Line("capacity")], |top| kind.format_rounded(top as u64)))
                 @if used.names(kind) {
                     p.faint {
                         (amount(&idle, kind)) " held and idle"
@@ -162,8 +163,7 @@ fn revoked(events: &[EventView]) -> Markup {
         ul.lines {
             @for event in events.iter().take(REVOCATIONS) {
                 li data-key=(event.at.as_micros()) {
-                    span.faint { (since(event.at)) } " " (value("What", &event.summary))
-                    @if let Some(task) = event.task { " " (id_link("task", task)) }
+                    a href=[event.task.map(|task| link("task", "id", task))] { (since(event.at)) } ", " (value("What", &event.summary))
                 }
             }
         }

@@ -29,7 +29,9 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
     let is_cut = older.is_none() && all.items.len() == limits::EVENTS;
     let table =
         Table::new("events", shown, |event| format!("{} {}", event.at.as_micros(), event.serial))
-            .shared(COLUMNS, &["TIME", "KIND", "BY", "WHAT"])
+            .shared(COLUMNS, &["TIME", "KIND"])
+            .column("By", |event| value("By", event.by.as_deref().unwrap_or_default()))
+            .shared(COLUMNS, &["WHAT"])
             .column("See", subject);
     let content = html! {
         h1 { "Events" }

@@ -124,7 +124,7 @@ fn downloads(job: &JobView, indices: &[u64]) -> Markup {
 
 fn used(account: Option<&Account>) -> Markup {
     let Some(Account { used, allocated, .. }) = account.filter(|account| account.tasks > 0) else {
-        return html! { p.faint { "The history has no task of it." } };
+        return html! { p.faint { "Nothing, as far as the history knows." } };
     };
     let measured = [
         ("Cpus", used.cpu_hours, allocated.cpu_hours, "cpu-hours"),

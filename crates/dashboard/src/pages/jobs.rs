@@ -29,8 +29,10 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
     });
     let mut jobs = Vec::from_iter(found);
     let is_own = |job: &&JobView| job.submitted_by.as_deref() == own;
+    let everyone =
+        if visit.viewer().credential().roles.is_empty() { "Everyone's" } else { "My team's" };
     let whose = [
-        ("", counted("Everyone's", jobs.len())),
+        ("", counted(everyone, jobs.len())),
         ("true", counted("Mine", jobs.iter().copied().filter(is_own).count())),
     ];
     jobs.retain(|job| !query.is_on("mine") || is_own(job));

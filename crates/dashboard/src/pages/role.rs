@@ -39,7 +39,7 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
         }
         section #past {
             .title { h2 { "Share against fair share" } (roles::period_tabs("role", query)) }
-            (roles::shares_over_time(&past))
+            (roles::shares_over_time(&past, 0.0))
             (sums(&past))
         }
         @if let Some(own) = own {

@@ -31,6 +31,8 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
         .take(CHARTS)
         .map(|each| visit.part(visit.past(each.role.name.clone(), period)));
     let pasts = join_all(pasts).await;
+    let periods = pasts.iter().flatten().flatten().flat_map(|past| &past.periods);
+    let top = periods.map(|each| each.share.max(each.fair_share)).fold(0.0, f64::max);
     let if_empty = if all.is_empty() {
         "There are no roles. One exists from its first use."
     } else {
@@ -47,7 +49,7 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
             .title { h2 { "Share against fair share" } (period_tabs("roles", query)) }
             #charts .row {
                 @for (each, past) in shown.iter().zip(&pasts) {
-                    section data-key=(each.role.name) { h2 { (role_link(&each.role.name)) } (when_read(past, shares_over_time)) }
+                    section data-key=(each.role.name) { h2 { (role_link(&each.role.name)) } (when_read(past, |past| shares_over_time(past, top))) }
                 }
             }
             @if shown.len() > CHARTS { p.note { "Only " (CHARTS) " of these roles have a chart here. Each role's own page has one." } }
@@ -90,13 +92,14 @@ pub(super) fn table<'a>(roles: &[&'a RoleShare]) -> Table<'a, RoleShare> {
         })
 }
 
-pub(super) fn shares_over_time(past: &PastExplanation) -> Markup {
+/// The scale reaches `top` at least, so that charts can be compared.
+pub(super) fn shares_over_time(past: &PastExplanation, top: f64) -> Markup {
     let spans = past
         .periods
         .iter()
         .map(|each| Span { time: each.from..each.until, figures: [each.share, each.fair_share] });
     html! {
         (chart::legend([("used", html! { "share" }), ("fair", html! { "fair share" })]))
-        (chart::over_time("Share against fair share", past.from..past.until, spans, [Series::Area("used"), Series::Line("fair")], percent))
+        (chart::over_time("Share against fair share", past.from..past.until, top, spans, [Series::Area("used"), Series::Line("fair")], percent))
     }
 }

@@ -145,7 +145,7 @@ fn usage_chart(
         section {
             h2 { (title) }
             (chart::legend([("used", html! { "used" }), ("capacity", html! { b { (amount(&record.allocated, kind)) } " asked for" })]))
-            (chart::over_time(title, period, spans, [Series::Area("used"), Series::Line("capacity")], |top| kind.format_rounded(top as u64)))
+            (chart::over_time(title, period, 0.0, spans, [Series::Area("used"), Series::Line("capacity")], |top| kind.format_rounded(top as u64)))
         }
     }
 }

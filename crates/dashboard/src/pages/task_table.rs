@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use maud::{Markup, html};
 use offerd_client::{Kind, Resources, TaskState, TaskView};
 use offerd_text::task::{COLUMNS, cause, state_in_a_word};
-use offerd_text::{beside, span};
+use offerd_text::{amount, beside, span};
 
 use crate::data::Found;
 use crate::view::{Table, badge, gaps, id_link, name, prose, since};
@@ -56,6 +56,10 @@ pub(super) fn run_time(TaskView { record, status, .. }: &TaskView) -> Duration {
 fn used_of_asked(task: &TaskView, kind: &Kind) -> String {
     let used = match task.status.consumed {
         _ if !task.status.state.is_terminal() => Resources::from(task.used),
+        // Memory is sampled, and a short task may end before the first sample.
+        Some(all) if *kind == Kind::MEM && all.peak_mem == 0 => {
+            return format!("\u{2013} / {}", amount(&task.record.allocated, kind));
+        }
         Some(all) => {
             let cpus = 1000.0
                 * all.cpu_time.div_duration_f64(run_time(task).max(Duration::from_millis(1)));

@@ -37,7 +37,7 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
             form.filters action="tasks" role="search" {
                 (input("Search", "q", "name or command", &query))
                 (select("State", "state", any_of(TaskState::ALL), &query))
-                (select("With those that ended", "ended", PERIODS, &query))
+                (select("Also ended", "ended", PERIODS, &query))
                 (input("Job", "job", "any id", &query))
                 (input("Index", "index", "any", &query))
                 (input("Role", "role", "any", &query))

@@ -28,10 +28,11 @@ pub(crate) enum Series {
     Line(&'static str),
 }
 
-/// Figures over `period`, from zero to the highest. `words` puts a figure into words.
+/// Figures over `period`, from zero to the highest, or to `least_top` if that is more. `words` puts a figure into words.
 pub(crate) fn over_time<const N: usize>(
     title: &str,
     period: Range<Time>,
+    least_top: f64,
     spans: impl IntoIterator<Item = Span<N>>,
     series: [Series; N],
     words: impl Fn(f64) -> String,
@@ -39,7 +40,7 @@ pub(crate) fn over_time<const N: usize>(
     let length = (period.end - period.start).as_secs_f64().max(1e-3);
     let x = |at: Time| WIDTH * ((at - period.start).as_secs_f64() / length).min(1.0);
     let runs = runs(spans, x);
-    let highest = runs.iter().flatten().flat_map(|span| span.figures).fold(0.0, f64::max);
+    let highest = runs.iter().flatten().flat_map(|span| span.figures).fold(least_top, f64::max);
     let y =
         |figure: f64| HEIGHT - (HEIGHT - 2.0) * if highest > 0.0 { figure / highest } else { 0.0 };
     let path = |index: usize, is_area: bool| {
@@ -61,7 +62,7 @@ pub(crate) fn over_time<const N: usize>(
     let gaps = Vec::from_iter(ends.zip(starts).filter(|(from, until)| until - from > 0.5));
     html! {
         .axis { span { (words(highest)) } @if !gaps.is_empty() { span.unknown { "not known" } } }
-        svg.chart viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label={ (title) ", at most " (words(highest)) } {
+        svg.chart viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label={ (title) ", on a scale up to " (words(highest)) } {
             @for (from, until) in gaps { rect.gap x=(format!("{from:.1}")) width=(format!("{:.1}", until - from)) height=(HEIGHT) {} }
             @for (index, each) in series.into_iter().enumerate() {
                 @match each {
@@ -146,10 +147,11 @@ mod tests {
         let at = |seconds: u64| Time::from_micros(seconds * 1_000_000);
         let spans = [(0, 10, 4.0), (10, 20, 2.0), (30, 40, 8.0)]
             .map(|(from, until, figure)| Span { time: at(from)..at(until), figures: [figure] });
-        let chart = over_time("cpus", at(0)..at(40), spans, [Series::Line("capacity")], |top| {
-            top.to_string()
-        })
-        .into_string();
+        let chart =
+            over_time("cpus", at(0)..at(40), 0.0, spans, [Series::Line("capacity")], |top| {
+                top.to_string()
+            })
+            .into_string();
         assert!(chart.contains(r#"<rect class="gap" x="200.0" width="100.0""#), "{chart}");
         assert!(
             chart.contains(r#"d="M0.0 51.0V51.0H100.0V75.5H200.0M300.0 2.0V2.0H400.0""#),

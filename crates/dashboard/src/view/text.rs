@@ -94,10 +94,20 @@ fn with_times(text: &str) -> Markup {
     let (mut pieces, mut rest) = (Vec::new(), text);
     while let Some(at) = rest.as_bytes().windows(TIME_PATTERN.len()).position(is_time) {
         let end = at + TIME_PATTERN.len();
-        pieces.push(html! { (printable(&rest[..at])) (stamp(&rest[at..end])) });
+        pieces.push(html! { (breakable(&rest[..at])) (stamp(&rest[at..end])) });
         rest = &rest[end..];
     }
-    html! { @for piece in pieces { (piece) } (printable(rest)) }
+    html! { @for piece in pieces { (piece) } (breakable(rest)) }
+}
+
+/// A list such as `cpus=8,mem=64GiB` has no spaces, and would otherwise be broken within a figure.
+fn breakable(text: &str) -> Markup {
+    html! {
+        @for (index, piece) in text.split_inclusive(',').enumerate() {
+            @if index > 0 && piece.starts_with(char::is_alphabetic) { wbr; }
+            (printable(piece))
+        }
+    }
 }
 
 /// The text of a field or a column of `offerd_text`, as what its heading says it is.

@@ -1,4 +1,10 @@
 //! The dashboard in Debian's Chromium. `tests/dashboard/run` runs these.
 
-mod browser;
+mod jobs;
+mod layout;
+mod operating;
+mod outages;
+mod output;
+mod scale;
+mod sharing;
 mod webdriver;

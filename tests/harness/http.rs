@@ -8,6 +8,15 @@ use super::PATIENCE;
 /// Sends a GET, or a POST if there is a body.
 #[track_caller]
 pub(crate) fn request(url: &str, headers: &[(&str, &str)], body: Option<&str>) -> Response<Body> {
+    try_request(url, headers, body).unwrap()
+}
+
+/// As [`request`], for one that may be broken off.
+pub(crate) fn try_request(
+    url: &str,
+    headers: &[(&str, &str)],
+    body: Option<&str>,
+) -> Result<Response<Body>, ureq::Error> {
     let config = Agent::config_builder().http_status_as_error(false).proxy(None).max_redirects(0);
     let agent = Agent::from(config.timeout_global(Some(2 * PATIENCE)).build());
     let request = headers
@@ -17,7 +26,6 @@ pub(crate) fn request(url: &str, headers: &[(&str, &str)], body: Option<&str>) -
         Some(body) => agent.run(request.method("POST").body(body).unwrap()),
         None => agent.run(request.body(()).unwrap()),
     }
-    .unwrap()
 }
 
 /// As [`request`], and returns the status with the whole body.

@@ -24,3 +24,11 @@ pub(crate) fn start_discovery(cluster: &Cluster, flags: &str) -> (Process, Strin
         until(|| Some(server.stdout().rsplit_once(' ')?.1.strip_suffix("/prometheus\n")?.into()));
     (server, url)
 }
+
+/// Writes a new certificate for `localhost` and its key, and returns the flags of `offerd dashboard` that name them.
+pub(crate) fn certificate_flags(cluster: &Cluster, name: &str) -> String {
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let cert = cluster.write(&format!("{name}.pem"), &made.cert.pem());
+    let key = cluster.write(&format!("{name}.key"), &made.signing_key.serialize_pem());
+    format!("--tls-cert {cert} --tls-key {key}")
+}

@@ -44,3 +44,41 @@ pub(crate) fn past_of(cluster: &Cluster, role: &str) -> (f64, f64) {
     let first = |flags| cluster.json(&format!("explain {role} {flags}"))["roles"][0].clone();
     (number(&first("--since 1h")["received"]), number(&first("")["past_use"]))
 }
+
+/// Runs a task that takes 40 MiB more midway, until the history has it. Returns its id, and its use over time.
+pub(crate) fn grow_and_end(cluster: &Cluster) -> (String, serde_json::Value) {
+    let script = format!(
+        "until test -e $T/grow; do sleep 0.05; done; x=$(head -c 42000000 /dev/zero | tr '\\0' x); {UNTIL_GO}"
+    );
+    let job = cluster.submit(&format!("--mem 512MiB $ {script}"));
+    let task = cluster.task_of(&job);
+    let history = || cluster.json(&format!("task show {task}"))["usage_history"].take();
+    let is_large = |step: &serde_json::Value| step["mem"].as_u64() > Some(40 << 20);
+    let large_steps = || {
+        history()["steps"]
+            .as_array()
+            .map(|steps| steps.iter().filter(|step| is_large(step)).count())
+    };
+    until_eq(Some(0), large_steps);
+    cluster.write("grow", "");
+    until_eq(true, || large_steps() > Some(0));
+    cluster.write("go", "");
+    cluster.ok(&format!("job wait {job}"));
+    until_eq(true, || is_in_history(cluster, "data", &task));
+    let history = history();
+    assert!(
+        !is_large(&history["steps"][0])
+            && history["steps"].as_array().unwrap().iter().any(is_large)
+    );
+    (task, history)
+}
+
+/// Whether the master with this data folder has the task in a file of its history.
+pub(crate) fn is_in_history(cluster: &Cluster, data_dir: &str, task: &str) -> bool {
+    let segments = std::fs::read_dir(cluster.path(data_dir).join("history")).into_iter().flatten();
+    segments.flatten().filter_map(|entry| std::fs::File::open(entry.path()).ok()).any(|file| {
+        let mut plain = Vec::new();
+        _ = std::io::Read::read_to_end(&mut flate2::read::MultiGzDecoder::new(file), &mut plain);
+        plain.windows(task.len()).any(|part| part == task.as_bytes())
+    })
+}

@@ -40,6 +40,13 @@ impl Params {
         self.optional(name)?.ok_or_else(|| missing(name))
     }
 
+    pub(crate) fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Invalid> {
+        self.read(name, |text| {
+            text.parse()
+                .map_err(|_| Invalid::text(text, "is not a number from 0 up, or is too large"))
+        })
+    }
+
     /// An error names the field.
     pub(crate) fn read<T, E: Display>(
         &self,

@@ -121,8 +121,7 @@ async fn respond(dashboard: Arc<Dashboard>, mut pages: Router, request: Request)
     let Ok(mut response) =
         pages.call(inner.body(Body::empty()).expect("the path is from a URI")).await;
     if let Some(page) = response.extensions_mut().remove::<Page>() {
-        // A page that answers a form cannot be fetched again.
-        response = frame(if is_post { page.fixed() } else { page }, path, Some(&visit));
+        response = frame(page, path, Some(&visit));
     }
     response.extensions_mut().insert(Authenticated);
     response

@@ -4,5 +4,6 @@ mod agents;
 mod calls;
 mod certificates;
 mod credentials;
+mod dashboard;
 mod people;
 mod teams;

@@ -9,3 +9,5 @@ mod full_disk;
 mod history;
 mod monitoring;
 mod option_sources;
+mod over_time;
+mod task_search;

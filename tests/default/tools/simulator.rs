@@ -31,6 +31,30 @@ fn every_example_scenario_runs() {
 }
 
 #[test]
+fn the_page_draws_each_policy_on_the_same_scales_and_says_which_roles_it_leaves_out() {
+    let cluster = Cluster::unstarted();
+    let job = |user: u32| {
+        format!("{user} 0 -1 {} 1 -1 -1 1 900 -1 1 {user} 1 -1 -1 -1 -1 -1\n", 50 * user)
+    };
+    let trace = cluster.write("trace.swf", &String::from_iter((1..=15).map(job)));
+    cluster
+        .ok(&format!("sim swf {trace} --agents 4 --resources cpus=1 --easy --html {trace}.html"));
+    let page = cluster.read("trace.swf.html");
+    let labels = |section: &str| {
+        Vec::from_iter(
+            section
+                .split("</text>")
+                .filter_map(|text| Some(text.rsplit_once("<text")?.1.to_owned())),
+        )
+    };
+    let policies = Vec::from_iter(page.split("<h2>Policy: ").skip(1).map(labels));
+    assert!(
+        policies.len() > 1 && policies.iter().all(|each| each.len() == 140 && *each == policies[0])
+    );
+    assert!(page.contains("Only the 12 largest of the 15 roles have a plot"));
+}
+
+#[test]
 fn a_trace_gives_one_result_plain_or_gzipped_and_an_error_if_cut_short() {
     let cluster = Cluster::unstarted();
     let mut zipped = GzEncoder::new(Vec::new(), flate2::Compression::fast());

@@ -5,7 +5,7 @@
 //! and jobs that arrive meanwhile and go ahead can make it later.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
 use offerd_model::Time;
 use offerd_model::explanation::{Basis, ExpectedStart, ExpectedStartParts, Wait};
@@ -51,10 +51,28 @@ pub(super) fn expected_start(
 }
 
 /// Returns when the demand starts, and how many jobs start before it.
+///
+/// A job that is ahead may be able to use only a few of the agents, as those with GPUs. However long it waits for
+/// those, it keeps nobody from the rest. So the queue is played on the rest alone too, and the earlier start counts.
 fn play_queue(books: &Books, key: DemandKey) -> Option<(Forecast, u64)> {
-    let (mut projection, ahead) = (Projection::for_demand(books, key)?, ahead_of(books, key)?);
+    let (all, ahead) =
+        (Projection::for_demand(books, key, &BTreeSet::new())?, ahead_of(books, key)?);
+    let own = all.agents_for(key);
+    let of_others = ahead.iter().map(|&(other, _)| all.agents_for(other));
+    let contested =
+        BTreeSet::from_iter(of_others.filter(|agents| !own.is_subset(agents)).flatten());
+    let rest = (!contested.is_empty()).then(|| Projection::for_demand(books, key, &contested));
+    let projections = [all].into_iter().chain(rest.flatten());
+    projections.filter_map(|each| play(each, &ahead, key)).min_by_key(|(when, _)| when.at)
+}
+
+fn play(
+    mut projection: Projection<'_>,
+    ahead: &[(DemandKey, u64)],
+    key: DemandKey,
+) -> Option<(Forecast, u64)> {
     let mut jobs = 0;
-    for (other, starts) in ahead {
+    for &(other, starts) in ahead {
         // A job that could never start on these agents is in nobody's way there.
         if projection.could_hold(other) {
             jobs += 1;
@@ -103,7 +121,7 @@ struct Projection<'a> {
 }
 
 impl<'a> Projection<'a> {
-    fn for_demand(books: &'a Books, key: DemandKey) -> Option<Self> {
+    fn for_demand(books: &'a Books, key: DemandKey, left_out: &BTreeSet<AgentKey>) -> Option<Self> {
         let allowed = &books.fit(books.demand(key).loosest()).allowed;
         if allowed.len() > AGENTS {
             return None;
@@ -111,12 +129,26 @@ impl<'a> Projection<'a> {
         let (taken, endings, freed) = Default::default();
         let mut this = Self { books, now: Forecast::now(books), taken, endings, freed };
         for agent in allowed.cycle(0, &[books.agents().offline(), books.closed_to(key)]) {
+            if left_out.contains(&agent) {
+                continue;
+            }
             this.taken.insert(agent, books.agent(agent).account.all());
             for ending in forecast::endings(books, agent, false) {
                 this.end_at(ending.when, agent, ending.frees);
             }
         }
         Some(this)
+    }
+
+    /// Those on which one of a demand's tasks would fit, if they were empty.
+    fn agents_for(&self, key: DemandKey) -> BTreeSet<AgentKey> {
+        let books = self.books;
+        let (shape, allowed) =
+            (books.shape_of(key), &books.fit(books.demand(key).loosest()).allowed);
+        let fits = |&agent: &AgentKey| {
+            allowed.contains(agent) && shape.fits_in(&books.agent(agent).capacity)
+        };
+        self.taken.keys().copied().filter(fits).collect()
     }
 
     fn could_hold(&self, key: DemandKey) -> bool {

@@ -1,6 +1,6 @@
 //! One credential that looks at the dashboard, with its connection to the master.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use offerd_client::{Client, CredentialKind, CredentialView, Error, ErrorKind};
@@ -17,7 +17,8 @@ const CONFIRMED_FOR: Duration = Duration::from_secs(10);
 pub(crate) struct Viewer {
     client: Client,
     credential: CredentialView,
-    confirmed_at: Mutex<Instant>,
+    /// When the master last confirmed the credential, or why it has refused it.
+    verdict: Mutex<Result<Instant, Error>>,
     downloads: Arc<Semaphore>,
 }
 
@@ -30,7 +31,7 @@ impl Viewer {
             return Err(Error::new(ErrorKind::Denied, why));
         }
         let downloads = Semaphore::new(limits::DOWNLOADS).into();
-        Ok(Self { client, credential, confirmed_at: Instant::now().into(), downloads })
+        Ok(Self { client, credential, verdict: Ok(Instant::now()).into(), downloads })
     }
 
     /// Asks the master whether the credential still holds. It fails only if the answer is no.
@@ -39,19 +40,22 @@ impl Viewer {
         // The call goes on if the page stops waiting, or a distant master would never confirm anyone.
         let ask = tokio::spawn(async move {
             let asked_at = Instant::now();
-            this.client.credential().await?;
-            *this.confirmed_at.lock().unwrap_or_else(PoisonError::into_inner) = asked_at;
-            Ok::<_, Error>(())
+            match this.client.credential().await {
+                Err(error) if error.kind() != ErrorKind::Denied => {}
+                answer => *this.verdict() = answer.map(|_| asked_at),
+            }
         });
-        match timeout(PATIENCE, ask).await {
-            Ok(Ok(Err(error))) if error.kind() == ErrorKind::Denied => Err(error),
-            _ => Ok(()),
-        }
+        _ = timeout(PATIENCE, ask).await;
+        self.verdict().clone().map(drop)
     }
 
     /// While the master cannot confirm a credential, that sees only what was read while it could.
     pub(crate) fn may_see_what_was_read_at(&self, at: Instant) -> bool {
-        at <= *self.confirmed_at.lock().unwrap_or_else(PoisonError::into_inner) + CONFIRMED_FOR
+        self.verdict().as_ref().is_ok_and(|&confirmed_at| at <= confirmed_at + CONFIRMED_FOR)
+    }
+
+    fn verdict(&self) -> MutexGuard<'_, Result<Instant, Error>> {
+        self.verdict.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn client(&self) -> &Client {

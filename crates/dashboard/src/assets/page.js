@@ -22,15 +22,17 @@ function localise(root) {
     const date = new Date(element.dateTime);
     if (isNaN(date)) continue;
     element.title = TIME_WITH_ZONE.format(date);
-    if (!element.matches(".relative")) element.textContent = TIME.format(date);
+    // An error may be about a time that was typed in UTC.
+    if (!element.matches(".relative")) element.textContent = element.closest(".alert") ? element.title : TIME.format(date);
   }
 }
 
 // When the figures on the page were read from the master, by this machine's clock.
 let readAt = Date.now() - Number(byId("age")?.dataset.age ?? 0);
+let mapsReadAt = Infinity;
 
 function showAge() {
-  const [age, seconds] = [byId("age"), Math.max(0, Math.floor((Date.now() - readAt) / 1000))];
+  const [age, seconds] = [byId("age"), Math.max(0, Math.floor((Date.now() - Math.min(readAt, mapsReadAt)) / 1000))];
   if (!age) return;
   const [unit, length] = [["d", 86_400], ["h", 3600], ["m", 60]].find(([, length]) => seconds >= 2 * length) ?? ["s", 1];
   age.textContent = `Updated ${Math.floor(seconds / length)}${unit} ago`;
@@ -67,7 +69,7 @@ function morph(old, next) {
     if (old.data !== next.data && !hasSelection(old)) old.data = next.data;
     return;
   }
-  if (old.matches("[data-painted], input, select, textarea")) return;
+  if (old.matches("[data-painted], input:not([type=hidden]), select, textarea")) return;
   if (old.matches(".output") && isHeld(old, next)) return;
   if (old.matches(".terminal")) return follow(old, next);
   for (const name of new Set([...old.getAttributeNames(), ...next.getAttributeNames()])) {
@@ -118,7 +120,9 @@ async function refresh() {
   }
   localise(fresh);
   // While the master is away, old figures are of more use than none. Someone who may no longer see them loses them.
-  if (response.ok || byId("failure") || [401, 403].includes(response.status)) {
+  const refusal = document.querySelector("[data-kept]");
+  if (refusal && response.ok) fresh.getElementById("main").prepend(refusal.cloneNode(true));
+  if (response.ok || (byId("failure") && !refusal) || [401, 403].includes(response.status)) {
     readAt = receivedAt - Number(fresh.getElementById("age")?.dataset.age ?? 0);
     document.title = fresh.title;
     morphChildren(document.body, fresh.body);
@@ -189,7 +193,7 @@ async function refreshMaps() {
   const response = byId("pointed") && (await get("agents.json"));
   if (!response?.ok) return 0;
   const text = await response.text();
-  agents = JSON.parse(text);
+  [agents, mapsReadAt] = [JSON.parse(text), Date.now() - Number(response.headers.get("offerd-age"))];
   paintAll();
   return text.length;
 }
@@ -237,18 +241,22 @@ on("keydown", ".action *", ({ key, target }) => {
   target.closest(".action").firstChild.focus();
 });
 
+on("click", "#back", () => history.back());
+
 on("change", "#access-file", async ({ target: { files, form } }) => {
   if (!files.length) return;
   form.elements.token.value = await files[0].slice(0, 20_000).text();
   form.requestSubmit();
 });
 
-// A second click must not send a form again: a second kill cuts a task's grace short.
+// A double click must not send a form twice.
 const sent = new Set();
 on("submit", "form[method=post]", (event) => (sent.has(event.target) ? event.preventDefault() : sent.add(event.target)));
 on("submit", "form[method=post]", (event) => setTimeout(() => sent.delete(event.target), FETCH_TIMEOUT_MS));
 addEventListener("pageshow", () => sent.clear());
 
+// Loading the page again must not send a refused form again.
+if (document.querySelector("[data-live] [data-kept]")) history.replaceState(null, "", location.href);
 localise(document);
 scrollToEnds(document.body);
 setInterval(showAge, 500);

@@ -12,6 +12,9 @@ use crate::view::terminal;
 
 const MOST_BYTES: u64 = limits::OUTPUT_CHUNK_BYTES as u64;
 const MOST_LINES: usize = 2000;
+/// How many times [`MOST_BYTES`] are read to get past progress bars: at each refresh, and if that is done only once.
+const LIVE_RUNS: usize = 4;
+const FINAL_RUNS: usize = 32;
 /// A position beyond the end of any stream, at which a read gets nothing.
 const BEYOND: u64 = 1 << 62;
 
@@ -70,14 +73,43 @@ struct Run {
 }
 
 impl Excerpt {
+    /// `is_final` is whether it will be read only once.
     pub(super) async fn read(
+        client: &Client,
+        task: &TaskRecord,
+        stream: Stream,
+        until: Option<u64>,
+        is_final: bool,
+    ) -> Result<Self, Error> {
+        let mut run = Run::read(client, task, stream, until).await?;
+        for _ in 1..if is_final { FINAL_RUNS } else { LIVE_RUNS } {
+            if run.start == 0 || run.missing > 0 || !run.is_mostly_overwritten() {
+                break;
+            }
+            let mut earlier = Run::read(client, task, stream, Some(run.start)).await?;
+            if earlier.end() != run.start {
+                break;
+            }
+            earlier.bytes.append(&mut run.bytes);
+            run = earlier;
+        }
+        run.keep_whole_lines();
+        let (range, missing) = (run.start..run.end(), run.missing);
+        let text = tokio::task::spawn_blocking(move || terminal::render(&run.bytes)).await;
+        Ok(Self { range, missing, text: text.unwrap_or_default() })
+    }
+}
+
+impl Run {
+    /// Reads up to [`MOST_BYTES`] that end at `until`, or else at the end of the stream.
+    async fn read(
         client: &Client,
         task: &TaskRecord,
         stream: Stream,
         mut until: Option<u64>,
     ) -> Result<Self, Error> {
         let mut run =
-            Run { start: until.unwrap_or(0).saturating_sub(MOST_BYTES), ..Run::default() };
+            Self { start: until.unwrap_or(0).saturating_sub(MOST_BYTES), ..Self::default() };
         while until.is_none_or(|until| run.end() < until) {
             let from = stream.position(run.end());
             let OutputChunk { stdout, stderr, skipped, caught_up, size, .. } =
@@ -90,7 +122,7 @@ impl Excerpt {
                     if until.saturating_sub(MOST_BYTES)
                         > run.end() + skipped + bytes.len() as u64 =>
                 {
-                    run = Run { start: until - MOST_BYTES, ..Run::default() };
+                    run = Self { start: until - MOST_BYTES, ..Self::default() };
                     continue;
                 }
                 Some(until) if run.end() + skipped >= until && !run.bytes.is_empty() => break,
@@ -101,14 +133,18 @@ impl Excerpt {
                 break;
             }
         }
-        run.keep_whole_lines();
-        let (range, missing) = (run.start..run.end(), run.missing);
-        let text = tokio::task::spawn_blocking(move || terminal::render(&run.bytes)).await;
-        Ok(Self { range, missing, text: text.unwrap_or_default() })
+        Ok(run)
     }
-}
 
-impl Run {
+    /// Whether a terminal would show too little of it to fill a page. Of each line it shows at most the longest piece
+    /// between two carriage returns.
+    fn is_mostly_overwritten(&self) -> bool {
+        let lines = || self.bytes.split(|&byte| byte == b'\n');
+        let shown =
+            lines().filter_map(|line| line.split(|&byte| byte == b'\r').map(<[u8]>::len).max());
+        lines().count() < MOST_LINES && shown.sum::<usize>() < MOST_BYTES as usize / 2
+    }
+
     fn end(&self) -> u64 {
         self.start + self.bytes.len() as u64
     }

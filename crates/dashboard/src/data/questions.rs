@@ -1,6 +1,6 @@
 //! The questions that pages ask.
 //!
-//! Only what docs/security.md says that every team sees may be read as public.
+//! Only what docs/security.md says that every team sees may be a public question.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -11,10 +11,14 @@ use offerd_client::{
     ServiceView, TaskId, TaskSearch, TaskView, Time, VolumeView,
 };
 
+use super::cache::Question;
 use super::fleet::Fleet;
 use super::{Excerpt, Stream, Visit};
 use crate::RoleShare;
 use crate::overview::recent_revocations;
+
+/// A list of more than this counts as a large answer.
+const SMALL_ROWS: u32 = 100;
 
 type Answer<T> = Result<Arc<T>, Error>;
 
@@ -45,45 +49,53 @@ pub(crate) struct Found<T> {
 
 impl Visit {
     pub(crate) async fn status(&self) -> Answer<ClusterView> {
-        self.read_public("status".into(), async |client| client.status().await).await
+        self.answer(Question::public("status"), async |client| client.status().await).await
     }
 
     pub(crate) async fn roles(&self) -> Answer<Vec<RoleShare>> {
-        self.read_public("roles".into(), async |client| RoleShare::read_all(&client).await).await
+        self.answer(Question::public("roles"), async |client| RoleShare::read_all(&client).await)
+            .await
     }
 
     pub(crate) async fn past(&self, role: RoleName, period: Period) -> Answer<PastExplanation> {
         let text = format!("past {role} {period:?}");
-        self.read_public(text, async move |client| client.explain_past(&role, period.start()).await)
-            .await
+        self.answer(Question::public(text), async move |client| {
+            client.explain_past(&role, period.start()).await
+        })
+        .await
     }
 
     pub(crate) async fn fleet(&self) -> Answer<Fleet> {
-        self.read_public("agents".into(), async |client| Fleet::read(&client).await).await
+        self.answer(Question::public("agents"), async |client| Fleet::read(&client).await).await
     }
 
     pub(crate) async fn agent(&self, name: AgentName) -> Answer<AgentView> {
-        self.read_public(format!("agent {name}"), async move |client| client.agent(&name).await)
-            .await
+        self.answer(Question::public(format!("agent {name}")), async move |client| {
+            client.agent(&name).await
+        })
+        .await
     }
 
     /// `subject` is a role, or the id of a job or a framework.
     pub(crate) async fn explanation(&self, subject: String) -> Answer<Explanation> {
-        self.read(format!("explain {subject}"), async move |client| client.explain(&subject).await)
-            .await
+        self.answer(self.question(format!("explain {subject}")), async move |client| {
+            client.explain(&subject).await
+        })
+        .await
     }
 
     /// Oldest first.
     pub(crate) async fn jobs(&self) -> Answer<Vec<JobView>> {
-        self.read("jobs".into(), async |client| client.jobs().await?.all().await).await
+        self.answer(self.question("jobs"), async |client| client.jobs().await?.all().await).await
     }
 
     pub(crate) async fn job(&self, id: JobId) -> Answer<JobView> {
-        self.read(format!("job {id}"), async move |client| client.job(id).await).await
+        self.answer(self.question(format!("job {id}")), async move |client| client.job(id).await)
+            .await
     }
 
     pub(crate) async fn account(&self, id: JobId) -> Answer<Accounts> {
-        self.read(format!("account {id}"), async move |client| {
+        self.answer(self.question(format!("account {id}")), async move |client| {
             client.accounts(None, Some(id)).await
         })
         .await
@@ -91,7 +103,10 @@ impl Visit {
 
     /// The indices whose outputs are stored.
     pub(crate) async fn outputs(&self, id: JobId) -> Answer<Vec<u64>> {
-        self.read(format!("outputs {id}"), async move |client| client.outputs(id).await).await
+        self.answer(self.question(format!("outputs {id}")), async move |client| {
+            client.outputs(id).await
+        })
+        .await
     }
 
     /// With `ended`, also the tasks that have ended in that period.
@@ -101,7 +116,7 @@ impl Visit {
         ended: Option<Period>,
     ) -> Answer<Found<TaskView>> {
         let text = format!("tasks {search:?} {ended:?}");
-        self.read(text, async move |client| {
+        self.answer(self.question(text).large(search.limit > SMALL_ROWS), async move |client| {
             search.since = ended.map(Period::start);
             let (items, gaps) = client.search_tasks(&search).await?.all_with_gaps().await?;
             Ok(Found { items, gaps })
@@ -110,7 +125,8 @@ impl Visit {
     }
 
     pub(crate) async fn task(&self, id: TaskId) -> Answer<TaskView> {
-        self.read(format!("task {id}"), async move |client| client.task(id).await).await
+        self.answer(self.question(format!("task {id}")), async move |client| client.task(id).await)
+            .await
     }
 
     /// The part of a task's output that ends at `until`, or else the last part.
@@ -123,42 +139,60 @@ impl Visit {
         // What was read before a task's end must not pass for all that it has printed.
         let (has_ended, task) = (task.status.state.is_terminal(), task.record.clone());
         let text = format!("output {} {stream} {until:?} {has_ended}", task.id);
-        self.read(text, async move |client| Excerpt::read(&client, &task, stream, until).await)
-            .await
+        let (is_final, agent) = (has_ended || until.is_some(), Some(task.agent.clone()));
+        let question = Question { is_final, agent, ..self.question(text).large(true) };
+        self.answer(question, async move |client| {
+            Excerpt::read(&client, &task, stream, until, is_final).await
+        })
+        .await
     }
 
     pub(crate) async fn frameworks(&self) -> Answer<Vec<FrameworkView>> {
-        self.read("frameworks".into(), async |client| client.frameworks().await?.all().await).await
+        self.answer(self.question("frameworks"), async |client| {
+            client.frameworks().await?.all().await
+        })
+        .await
     }
 
     pub(crate) async fn services(&self) -> Answer<Vec<ServiceView>> {
-        self.read("services".into(), async |client| client.services().await?.all().await).await
+        self.answer(self.question("services"), async |client| client.services().await?.all().await)
+            .await
     }
 
     pub(crate) async fn service(&self, name: ServiceName, role: RoleName) -> Answer<ServiceView> {
         let text = format!("service {role} {name}");
-        self.read(text, async move |client| client.service(&name, Some(&role)).await).await
+        self.answer(self.question(text), async move |client| {
+            client.service(&name, Some(&role)).await
+        })
+        .await
     }
 
     pub(crate) async fn schedules(&self) -> Answer<Vec<ScheduleView>> {
-        self.read("schedules".into(), async |client| client.schedules().await?.all().await).await
+        self.answer(self.question("schedules"), async |client| {
+            client.schedules().await?.all().await
+        })
+        .await
     }
 
     pub(crate) async fn volumes(&self) -> Answer<Vec<VolumeView>> {
-        self.read("volumes".into(), async |client| client.volumes().await?.all().await).await
+        self.answer(self.question("volumes"), async |client| client.volumes().await?.all().await)
+            .await
     }
 
     pub(crate) async fn events(&self, filter: EventFilter) -> Answer<Found<EventView>> {
-        self.read(format!("events {filter:?}"), async move |client| {
-            let (items, gaps) = client.events(&filter).await?.all_with_gaps().await?;
-            Ok(Found { items: items.into_iter().rev().collect(), gaps })
-        })
+        self.answer(
+            self.question(format!("events {filter:?}")).large(filter.last > SMALL_ROWS),
+            async move |client| {
+                let (items, gaps) = client.events(&filter).await?.all_with_gaps().await?;
+                Ok(Found { items: items.into_iter().rev().collect(), gaps })
+            },
+        )
         .await
     }
 
     /// Those of the last hour, latest first.
     pub(crate) async fn revocations(&self, most: u32) -> Answer<Vec<EventView>> {
-        self.read(format!("revocations {most}"), async move |client| {
+        self.answer(self.question(format!("revocations {most}")), async move |client| {
             recent_revocations(&client, most).await
         })
         .await

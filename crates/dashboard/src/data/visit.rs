@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use futures_util::future::{FutureExt, TryFutureExt};
-use offerd_client::{Client, Error, ErrorKind};
+use offerd_client::{AgentName, Client, Error, ErrorKind};
 use tokio::time::{Instant, timeout_at};
 
 use super::Totals;
@@ -22,6 +22,8 @@ const PROMPT: Duration = Duration::from_millis(800);
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A read that has gone on for this long is worth a warning.
 const SLOW: Duration = Duration::from_secs(3);
+
+const SILENT: &str = "has not answered yet";
 
 /// An answer that a page can do without. It is `None` while that is still being read.
 pub(crate) type Part<T> = Option<Result<Arc<T>, Error>>;
@@ -113,38 +115,30 @@ impl Visit {
         timeout_at(until, answer)
             .await
             .ok()
-            .filter(|answer| answer.as_ref().err() != Some(&silence()))
+            .filter(|answer| !answer.as_ref().is_err_and(is_silence))
     }
 
-    /// Asks a question whose answer is the same for every credential. `text` must tell it from all other questions.
-    pub(super) async fn read_public<T: Send + Sync + 'static, F>(
+    /// Waits as long as for any answer, and then lets the page go without it.
+    pub(crate) async fn patiently<T>(
         &self,
-        text: String,
-        read: impl FnOnce(Client) -> F,
-    ) -> Result<Arc<T>, Error>
-    where
-        F: Future<Output = Result<T, Error>> + Send + 'static,
-    {
-        self.answer(Question { audience: Audience::Everyone, text }, read).await
+        answer: impl Future<Output = Result<Arc<T>, Error>>,
+    ) -> Result<Part<T>, Error> {
+        match answer.await {
+            Err(error) if is_silence(&error) => Ok(None),
+            answer => Ok(Some(Ok(answer?))),
+        }
     }
 
-    /// As [`Visit::read_public`], for a question whose answer depends on the credential's roles.
-    pub(super) async fn read<T: Send + Sync + 'static, F>(
-        &self,
-        text: String,
-        read: impl FnOnce(Client) -> F,
-    ) -> Result<Arc<T>, Error>
-    where
-        F: Future<Output = Result<T, Error>> + Send + 'static,
-    {
+    /// A question whose answer depends on the credential's roles. `text` must tell it from all others.
+    pub(super) fn question(&self, text: impl Into<String>) -> Question {
         let (mut roles, is_operator) =
             (self.viewer().credential().roles.clone(), self.viewer().is_operator());
         roles.sort();
-        self.answer(Question { audience: Audience::Covering { roles, is_operator }, text }, read)
-            .await
+        Question { audience: Audience::Covering { roles, is_operator }, ..Question::public(text) }
     }
 
-    async fn answer<T: Send + Sync + 'static, F>(
+    /// Answers from the cache, which may call `read` with the viewer's client.
+    pub(super) async fn answer<T: Send + Sync + 'static, F>(
         &self,
         question: Question,
         read: impl FnOnce(Client) -> F,
@@ -162,6 +156,7 @@ impl Visit {
         let read =
             || read(viewer.client().clone()).map_ok(|value| Arc::new(value) as Value).boxed();
         let known = dashboard.cache.ask(&question, asker, read).await;
+        let silence = || silence(question.agent.as_ref());
         let failure = known.failure_of(asker.credential).cloned();
         let is_denied = failure.as_ref().is_some_and(|error| error.kind() == ErrorKind::Denied);
         let is_allowed =
@@ -172,12 +167,18 @@ impl Visit {
         let is_slow = known.reading_since.is_some_and(|since| since.elapsed() > SLOW);
         let trouble = failure.or(is_slow.then(silence)).map(|error| error.to_string());
         let mut freshness = self.freshness();
-        freshness.oldest = freshness.oldest.into_iter().chain([asked_at]).min();
+        let ageing = (!question.is_final).then_some(asked_at);
+        freshness.oldest = freshness.oldest.into_iter().chain(ageing).min();
         freshness.trouble = freshness.trouble.take().or(trouble);
         Ok(value.downcast().expect("each question has answers of one type"))
     }
 }
 
-fn silence() -> Error {
-    Error::new(ErrorKind::Unavailable, "the master has not answered yet")
+fn silence(agent: Option<&AgentName>) -> Error {
+    let who = agent.map_or("the master".into(), |name| format!("agent {name}"));
+    Error::new(ErrorKind::Unavailable, format!("{who} {SILENT}"))
+}
+
+fn is_silence(error: &Error) -> bool {
+    error.kind() == ErrorKind::Unavailable && error.to_string().ends_with(SILENT)
 }

@@ -45,9 +45,11 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
     Ok(Page::new("Cluster", content))
 }
 
-/// The figures for the heat maps, which the script paints.
+/// The figures for the heat maps, which the script paints. A header has their age in milliseconds.
 pub(crate) async fn heat(visit: Visit) -> Outcome<impl IntoResponse> {
-    Ok(([(CONTENT_TYPE, "application/json")], visit.fleet().await?.heat.clone()))
+    let heat = visit.fleet().await?.heat.clone();
+    let age = visit.freshness().oldest.map_or(0, |at| at.elapsed().as_millis());
+    Ok(([(CONTENT_TYPE, "application/json")], [("offerd-age", age.to_string())], heat))
 }
 
 fn summary(cluster: &ClusterView) -> Markup {

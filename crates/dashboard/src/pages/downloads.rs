@@ -62,13 +62,20 @@ impl Reader {
         let is_last = end || (caught_up && self.only.is_some());
         self.position = (!is_last).then_some(next);
         let gap = (skipped > 0).then(|| format!("[{skipped} bytes are missing here]\n"));
-        let ended = if end { self.client.task(self.task.id).await.ok() } else { None };
-        let loss = ended.and_then(|task| task.status.missing_output(next));
+        let loss = if end { self.loss(next).await } else { None };
         let loss = loss.map(|why| format!("\n[some output is missing: {why}]\n"));
         Ok(Some(
             [gap.unwrap_or_default().into(), stdout, stderr, loss.unwrap_or_default().into()]
                 .concat(),
         ))
+    }
+
+    /// What is missing of the output of a task that has ended. Its record has only the sum of both streams.
+    async fn loss(&self, mut end: OutputPosition) -> Option<String> {
+        if self.only.is_some() {
+            end = self.read(OutputPosition::default()).await.ok()?.size?;
+        }
+        self.client.task(self.task.id).await.ok()?.status.missing_output(end)
     }
 
     async fn read(&self, from: OutputPosition) -> Result<OutputChunk, Error> {
@@ -93,7 +100,7 @@ impl Reader {
 /// The stored outputs of a job, or of one index, as a tar archive.
 pub(crate) async fn outputs(visit: Visit) -> Outcome<Response> {
     let (query, client) = (visit.query(), visit.viewer().client());
-    let (job, index): (JobId, Option<u64>) = (query.required("job")?, query.optional("index")?);
+    let (job, index): (JobId, Option<u64>) = (query.required("job")?, query.number("index")?);
     let mut indices = client.outputs(job).await?;
     indices.retain(|&each| index.is_none_or(|index| index == each));
     if indices.is_empty() {

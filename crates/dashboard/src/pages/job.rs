@@ -95,7 +95,7 @@ fn actions(visit: &Visit, job: &JobView) -> Markup {
                     (action("kill-now", "Kill at once", false, html! {
                         (token)
                         p { "Its tasks are within their grace. This cuts that short." }
-                        button.danger name="do" value="kill" { "Kill them now" }
+                        button.danger name="do" value="kill-now" { "Kill them now" }
                     }))
                 } @else if is_under_way {
                     (action("kill", "Kill", false, html! {
@@ -151,8 +151,11 @@ pub(crate) async fn act(visit: Visit) -> Response {
 async fn change(visit: &Visit) -> Result<(), Error> {
     let (client, form) = (visit.viewer().client(), visit.form());
     let id: JobId = visit.query().required("id")?;
-    if form.required_choice("do", &["kill", "retry"])? == "kill" {
-        return client.kill_job(id).await.map(drop);
+    match form.required_choice("do", &["kill", "kill-now", "retry"])? {
+        // A second kill cuts the grace short, and this page may not have shown that there had been a first.
+        "kill" if client.job(id).await?.state == JobState::Stopping => return Ok(()),
+        "kill" | "kill-now" => return client.kill_job(id).await.map(drop),
+        _ => {}
     }
     let (mut changes, mem) =
         (JobChanges::default(), form.read("mem", |text| Kind::MEM.parse_amount(text))?);

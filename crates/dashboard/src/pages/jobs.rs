@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::SystemTime;
 
 use maud::{Markup, html};
-use offerd_client::{FrameworkView, JobState, JobView};
+use offerd_client::{FrameworkView, JobState, JobView, ServiceView};
 use offerd_text::job::{COLUMNS, next_try, progress};
 use offerd_text::{rough_span, task};
 
@@ -21,7 +21,8 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
     let query = visit.query();
     let state = query.choice("state", &JobState::ALL[1..])?;
     let role = query.optional("role")?;
-    let (all, frameworks) = tokio::join!(visit.jobs(), visit.part(visit.frameworks()));
+    let (all, frameworks, services) =
+        tokio::join!(visit.jobs(), visit.part(visit.frameworks()), visit.part(visit.services()));
     let (all, own) = (all?, Some(visit.viewer().credential().name.as_str()));
     let found = all.iter().rev().filter(|job| {
         role.as_ref().is_none_or(|role| job.role.is_within(role))
@@ -63,7 +64,7 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
             (table(shown).or(if_empty))
             (pager)
         }
-        @if let Some(Ok(frameworks)) = &frameworks { (others(frameworks, &all)) }
+        @if let (Some(Ok(frameworks)), Some(Ok(services))) = (&frameworks, &services) { (others(frameworks, &all, services)) }
     };
     Ok(Page::new("Jobs", content))
 }
@@ -81,7 +82,7 @@ fn table<'a>(jobs: &[&'a JobView]) -> Table<'a, JobView> {
     Table::new("jobs", jobs.iter().copied(), |job| job.id.to_string())
         .column("Job", |job| html! { a href=(link("job", "id", job.id)) { (title(job)) } })
         .shared(COLUMNS, &["STATE"])
-        .column("Succeeded", |job| html! { span.progress { (bar(job)) (count(job.succeeded)) " / " (count(job.count)) } })
+        .column("Progress", |job| html! { span.progress { (bar(job)) (count(job.succeeded)) " / " (count(job.count)) } })
         .long("Note", note)
         .shared(COLUMNS, &["BY", "ROLE"])
         .column("Submitted", |job| since(job.submitted_at))
@@ -140,9 +141,11 @@ fn note(job: &JobView) -> Markup {
 }
 
 /// A job of `offerd run` in the foreground is a framework, and the cluster has no record of it as a job.
-fn others(frameworks: &[FrameworkView], jobs: &[JobView]) -> Markup {
-    let of_jobs = BTreeSet::from_iter(jobs.iter().filter_map(|job| job.frameworks.last()));
-    let others = Vec::from_iter(frameworks.iter().rev().filter(|each| !of_jobs.contains(&each.id)));
+fn others(frameworks: &[FrameworkView], jobs: &[JobView], services: &[ServiceView]) -> Markup {
+    let of_jobs = jobs.iter().filter_map(|job| job.frameworks.last().copied());
+    let listed =
+        BTreeSet::from_iter(of_jobs.chain(services.iter().filter_map(|service| service.framework)));
+    let others = Vec::from_iter(frameworks.iter().rev().filter(|each| !listed.contains(&each.id)));
     html! {
         @if !others.is_empty() {
             section #others {

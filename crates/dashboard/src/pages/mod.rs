@@ -22,10 +22,11 @@ pub(crate) mod volumes;
 mod waiting;
 
 use axum::response::{IntoResponse, Redirect, Response};
+use maud::html;
 use offerd_client::Error;
 
 use crate::data::Visit;
-use crate::view::Outcome;
+use crate::view::{Outcome, Page};
 
 /// After a form has had its effect, this goes back to its page. If it has had none, it shows the page with the form as
 /// it was filled in, and the reason.
@@ -37,9 +38,11 @@ async fn after_action(
 ) -> Response {
     match done {
         Ok(()) => Redirect::to(&visit.query().link(page)).into_response(),
-        Err(error) => match show.await {
-            Ok(page) => page.refused(&error).into_response(),
-            Err(_) => crate::view::Page::from(error).into_response(),
-        },
+        Err(error) => {
+            let page = show.await.unwrap_or_else(|_| {
+                Page::new("That did not work", html! { h1 { "That did not work" } })
+            });
+            page.refused(&error).into_response()
+        }
     }
 }

@@ -8,13 +8,27 @@ use crate::data::{Excerpt, Part, Stream, Visit};
 use crate::params::Params;
 use crate::view::{sentence, when_read};
 
-/// The end of each stream, with standard error first.
-pub(super) async fn both(visit: &Visit, task: &TaskView) -> Markup {
+/// The end of each stream, with standard error first. With `alone`, only that stream, and up to that byte if one is given.
+pub(super) async fn show(
+    visit: &Visit,
+    task: &TaskView,
+    alone: Option<(Stream, Option<u64>)>,
+) -> Markup {
+    if let Some((stream, until @ Some(_))) = alone {
+        return section(
+            task,
+            stream,
+            &visit.part(visit.excerpt(task, stream, until)).await,
+            true,
+            until,
+        );
+    }
     let status = &task.status;
     // Nobody has counted the output of a task that was lost.
     if status.state.is_terminal() && status.state != TaskState::Lost && status.output_bytes == 0 {
         return html! { section #output { h2 { "Output" } p.faint { "It has none." } } };
     }
+    // Only the two together tell whether any is missing.
     let read = |stream| visit.part(visit.excerpt(task, stream, None));
     let (stdout, stderr) = tokio::join!(read(Stream::Stdout), read(Stream::Stderr));
     let loss = match (&stdout, &stderr) {
@@ -27,18 +41,10 @@ pub(super) async fn both(visit: &Visit, task: &TaskView) -> Markup {
     };
     html! {
         @if let Some(why) = loss { p #loss .alert { (sentence(&format!("some output is missing: {why}"))) } }
-        (section(task, Stream::Stderr, &stderr, false, None))
-        (section(task, Stream::Stdout, &stdout, false, None))
+        @for (stream, excerpt) in [(Stream::Stderr, &stderr), (Stream::Stdout, &stdout)] {
+            @if alone.is_none_or(|(only, _)| only == stream) { (section(task, stream, excerpt, alone.is_some(), None)) }
+        }
     }
-}
-
-pub(super) async fn alone(
-    visit: &Visit,
-    task: &TaskView,
-    stream: Stream,
-    until: Option<u64>,
-) -> Markup {
-    section(task, stream, &visit.part(visit.excerpt(task, stream, until)).await, true, until)
 }
 
 fn section(
@@ -60,7 +66,7 @@ fn section(
                     @if earlier > 0 { a href=(own.with("until", earlier).link("log")) { "Earlier" } }
                 }
             }
-            @if range.end == 0 { p.faint { @if task.status.state.is_terminal() { "Nothing." } @else { "Nothing yet." } } }
+            @if range.end == 0 { p.faint { @if task.status.state.is_terminal() { "Its agent has none." } @else { "Nothing yet." } } }
             @else if !range.is_empty() {
                 // A browser drops the first line end within a `pre`.
                 pre.terminal.tall[is_alone] id={ (stream) "-text" } tabindex="0" role="region" aria-label=(title) { "\n" (text) }
@@ -76,7 +82,7 @@ fn section(
                 @if !is_alone { a href=(own.link("log")) aria-label={ (title) " alone" } { "Alone" } }
                 a href=(own.link("output")) download aria-label={ "Download " (title) } { "Download" }
             }
-            (when_read(excerpt, show))
+            @if excerpt.is_some() { (when_read(excerpt, show)) } @else { p.faint.pending { "Waiting for agent " (task.record.agent) "\u{2026}" } }
         }
     }
 }

@@ -67,9 +67,8 @@ pub(crate) async fn set_weight(visit: Visit) -> Outcome<Redirect> {
     let (form, mut change) = (visit.form(), RoleChange::default());
     change.weight = Some(form.required("weight")?);
     let role = form.required("role")?;
-    visit
-        .change(visit.viewer().client().set_role(&role, &change, ChangeOptions::default()))
-        .await?;
+    let set = visit.viewer().client().set_role(&role, &change, ChangeOptions::default());
+    visit.change(set).await.map_err(|error| Page::from(error).fixed())?;
     Ok(Redirect::to("roles"))
 }
 
@@ -214,6 +213,7 @@ fn page(visit: &Visit, form: &Params, preview: Option<&Preview>, is_repeated: bo
 fn describe(visit: &Visit, Preview { proposal, before, forecast }: &Preview) -> Markup {
     html! {
         h2 { "Preview" }
+        @if before.is_some() { p { "Role " b { (proposal.role) } " exists, and this replaces its whole policy." } }
         dl.fields.single {
             div { dt { "Now" } dd { @match before { Some(policy) => (policy), None => "There is no such role. This would make it." } } }
             div { dt { "After" } dd { b { (proposal.policy) } } }

@@ -30,7 +30,7 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
         .filter(|_| task.status.state == TaskState::Finished)
         .map(|id| visit.part(visit.outputs(id)));
     let (output, attempts, stored) = tokio::join!(
-        output::both(&visit, &task),
+        output::show(&visit, &task, None),
         OptionFuture::from(attempts),
         OptionFuture::from(job)
     );
@@ -60,11 +60,10 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
 /// One stream of its output alone, or an earlier part of that.
 pub(crate) async fn log(visit: Visit) -> Outcome {
     let query = visit.query();
-    let (stream, until) =
-        (query.required_choice("stream", &Stream::ALL)?, query.optional("until")?);
+    let (stream, until) = (query.required_choice("stream", &Stream::ALL)?, query.number("until")?);
     let task = visit.task(query.required("id")?).await?;
     let content =
-        html! { (head(&visit, &task)) (output::alone(&visit, &task, stream, until).await) };
+        html! { (head(&visit, &task)) (output::show(&visit, &task, Some((stream, until))).await) };
     Ok(Page::new(format!("{stream} of task {}", task.record.id), content))
 }
 

@@ -79,7 +79,7 @@ pub(crate) fn counted(words: &str, items: usize) -> String {
 
 /// Which page of a list the query asks for, from 1.
 pub(crate) fn page_number(params: &Params) -> Result<usize, Invalid> {
-    Ok(params.optional::<u32>("page")?.unwrap_or(1).max(1) as usize)
+    Ok(params.number::<u32>("page")?.unwrap_or(1).max(1) as usize)
 }
 
 /// The page of `items` that the query asks for, and the links to the others. Beyond the last page comes the last.

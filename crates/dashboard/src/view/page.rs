@@ -2,6 +2,8 @@
 //!
 //! To refresh a page, the script fetches it again and applies what has changed within `main`. All links are relative.
 
+use std::time::Duration;
+
 use axum::Extension;
 use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Response};
@@ -52,7 +54,7 @@ impl Page {
         let content = html! {
             h1 { (title) }
             p #failure .alert role="alert" { (sentence(problem)) }
-            p { a href="." { "Go to the jobs" } }
+            p { button #back { "Go back" } " " a href="." { "Go to the jobs" } }
         };
         Self::new(title, content).with_status(status)
     }
@@ -72,11 +74,17 @@ impl Page {
         Self { status, ..self }
     }
 
-    /// Says on top of the page why its form has had no effect.
+    /// Says on top of the page why its form has failed. Refreshes leave that there.
     #[must_use]
     pub(crate) fn refused(self, error: &Error) -> Self {
-        let content = html! { p #failure .alert role="alert" { (sentence(&error.to_string())) } (self.content) };
-        Self { content, status: status_of(error), is_live: false, ..self }
+        let content = html! {
+            p #failure .alert role="alert" data-kept {
+                (sentence(&error.to_string()))
+                @if error.kind() == ErrorKind::Unavailable { " It may have had its effect all the same." }
+            }
+            (self.content)
+        };
+        Self { content, status: status_of(error), ..self }
     }
 }
 
@@ -140,22 +148,20 @@ pub(crate) fn frame(page: Page, path: &str, visit: Option<&Visit>) -> Response {
                 a.skip href="#main" { "Skip to the content" }
                 header.top {
                     a.brand href="." { "offerd" }
-                    @if let Some(visit) = visit { (menu(path, visit)) }
+                    @if let Some(visit) = visit { (menu(path, visit, age)) }
                 }
                 p #stale .alert role="alert" hidden[freshness.trouble.is_none()] {
                     @if let Some(trouble) = &freshness.trouble { "These figures are out of date. " (sentence(trouble)) }
                 }
                 main #main tabindex="-1" data-live[page.is_live] { (page.content) }
-                @if let Some(age) = age {
-                    p #age data-age=(age.as_millis()) { "Updated " (offerd_text::rough_span(age)) " ago" }
-                }
             }
         }
     };
     (page.status, Html(document.into_string())).into_response()
 }
 
-fn menu(path: &str, visit: &Visit) -> Markup {
+/// `age` is that of the page's oldest figures.
+fn menu(path: &str, visit: &Visit, age: Option<Duration>) -> Markup {
     let session = visit.session();
     html! {
         nav aria-label="Pages" {
@@ -164,6 +170,7 @@ fn menu(path: &str, visit: &Visit) -> Markup {
             }
         }
         .viewer {
+            @if let Some(age) = age { p #age data-age=(age.as_millis()) { "Updated " (offerd_text::rough_span(age)) " ago" } }
             span.faint { (visit.viewer().credential().name) }
             @if session.can_sign_out() {
                 form method="post" action="sign-out" { (session.form_field()) button #sign-out .quiet { "Sign out" } }

@@ -1,8 +1,8 @@
 //! Shows output as a terminal would: a progress bar as its last state, and colours as colours.
 //!
 //! `vte` parses the codes. A whole emulator would have a fixed width, and codes that erase the scrollback or take long.
-//! This screen has lines of any length, and does only what logs use. Any task can write anything, so no code may make
-//! it grow by more than a line's worth.
+//! This screen has lines of any length, and does only what logs use. Any task can write anything, so no code may add
+//! a line, or make one much longer.
 
 use maud::{Markup, html};
 use vte::{Params, Parser, Perform};
@@ -25,6 +25,8 @@ struct Style {
 struct Screen {
     lines: Vec<Vec<(char, Style)>>,
     row: usize,
+    /// The lowest row that a new line has reached. No code moves the cursor beneath it.
+    last_row: usize,
     column: usize,
     style: Style,
 }
@@ -58,6 +60,7 @@ impl Screen {
     fn new_line(&mut self) {
         self.line();
         (self.row, self.column) = (self.row + 1, 0);
+        self.last_row = self.last_row.max(self.row);
     }
 
     fn erase_in_line(&mut self, mode: u16) {
@@ -151,7 +154,7 @@ impl Perform for Screen {
                 self.row = if is_up {
                     self.row.saturating_sub(count)
                 } else {
-                    self.lines.len().min(self.row + count)
+                    self.last_row.min(self.row + count)
                 };
                 self.go_to_column(if matches!(action, 'E' | 'F') { 0 } else { self.column });
             }
@@ -197,7 +200,7 @@ mod tests {
 
     #[test]
     fn no_code_makes_much_of_little() {
-        let far = "x".repeat(10_000) + &"\x1b[65535B\x1b[65535Cx".repeat(1000);
-        assert!(shown(&far).len() < 10_001 + 1000 * (WIDTH + 2) + 1);
+        let far = "\x1b[65535B\x1b[65535Cx".repeat(10_000);
+        assert!(shown(&format!("one\n{far}")).len() < 20_000);
     }
 }

@@ -14,7 +14,8 @@ const TIME_PATTERN: &[u8] = b"0000-00-00T00:00:00.000Z";
 
 /// What a user has chosen, such as a job's name.
 pub(crate) fn name(text: &str) -> Markup {
-    html! { bdi { (printable(text)) } }
+    // A table cuts a long name short.
+    html! { bdi title=[(text.len() > 16).then(|| printable(text))] { (printable(text)) } }
 }
 
 /// The script shows it in the reader's time zone.

@@ -188,6 +188,20 @@ fn each_waiting_job_is_told_when_it_should_start_and_does() {
 }
 
 #[test]
+fn a_job_ahead_that_waits_for_gpus_does_not_put_off_the_start_on_other_agents() {
+    let mut case = Case::with_agents(1, "cpus=4");
+    case.add_agent(crate::harness::resources("cpus=4,gpus=4")).unwrap();
+    case.job("a", "ann", punctual(2.0 * HOUR, batch(1, "cpus=4,gpus=3")));
+    case.run_for(secs(1.0));
+    case.job("a", "ann", punctual(HOUR, batch(1, "cpus=4,gpus=4")));
+    case.job("a", "ann", punctual(600.0, batch(2, "cpus=4")));
+    case.run_for(secs(100.0));
+    let demands = case.explain("a").demands;
+    let starts = demands.iter().map(|each| case.seconds_until(each.expected_start.unwrap().at));
+    assert_eq!(std::collections::BTreeSet::from_iter(starts), [500, 7099].into());
+}
+
+#[test]
 fn with_no_timeouts_a_start_is_told_only_once_there_are_runs_to_go_by() {
     let mut case = Case::with_agents(1, "cpus=4");
     for _ in 0..3 {

@@ -129,6 +129,19 @@ impl HistoryQueries {
         Ok(task)
     }
 
+    /// As [`Self::find_task`], and looks further for its use over time.
+    pub(super) async fn show_task(&self, id: TaskId, by: &Caller) -> Result<TaskView, Status> {
+        let mut task = self.find_task(id, by).await?;
+        if self.may_be_recorded_better(&task)
+            && self.driver.read(move |cluster, _| cluster.task(id).is_ok()).await?
+        {
+            let _turn = by.take_turn().await;
+            task.usage_history =
+                self.scan_for(id).await?.and_then(|recorded| recorded.usage_history);
+        }
+        Ok(task)
+    }
+
     /// Lists the tasks that `filter` chooses, ended or not. `job` is the job that the filter names.
     pub(super) async fn list_tasks(
         &self,
@@ -230,8 +243,22 @@ impl HistoryQueries {
         let scan =
             Scan { since: Time::default(), terms: id.term()..=self.term, is_backwards: true };
         let found = self.archive.scan(scan, may_have, is_it);
-        let found = found.flat_map(|scanned| stream::iter(scanned.entries));
-        Ok(pin!(found).next().await.and_then(task_view))
+        let (mut found, mut task) =
+            (pin!(found.flat_map(|scanned| stream::iter(scanned.entries))), None);
+        while task.as_ref().is_none_or(|task| self.may_be_recorded_better(task))
+            && let Some(entry) = found.next().await
+        {
+            task = task_view(entry);
+        }
+        Ok(task)
+    }
+
+    /// An agent tells a new master again of the tasks that have only just ended. That master has measured nothing of
+    /// them, but the one before may have recorded what it had.
+    fn may_be_recorded_better(&self, task: &TaskView) -> bool {
+        task.usage_history.is_none()
+            && task.status.state.is_terminal()
+            && task.record.id.term() < self.term
     }
 
     fn scan(&self, scope: &Scope) -> impl Stream<Item = Vec<Entry>> + use<> {

@@ -396,7 +396,7 @@ impl OperatorService for OperatorApi {
 
     async fn get_task(&self, request: Request<v1::GetTaskRequest>) -> Reply<v1::Task> {
         let id = parse(&request.get_ref().task_id)?;
-        reply(self.history.find_task(id, &caller(&request)).await?)
+        reply(self.history.show_task(id, &caller(&request)).await?)
     }
 
     async fn kill_task(&self, request: Request<v1::StopTaskRequest>) -> Reply<v1::Task> {

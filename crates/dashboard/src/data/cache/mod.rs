@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use offerd_client::{Error, ErrorKind, RoleName};
+use offerd_client::{AgentName, Error, ErrorKind, RoleName};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -30,7 +30,8 @@ const READ_TIMEOUT: Duration = Duration::from_secs(120);
 /// A question that no page has had for this long takes no part of the budget, and after `KEPT_FOR` it is forgotten.
 const OPEN_FOR: Duration = Duration::from_secs(10);
 const KEPT_FOR: Duration = Duration::from_secs(120);
-const MOST_ENTRIES: usize = 2000;
+/// Of the questions with small answers, and of those with large ones. Beyond that, the least wanted is forgotten.
+const MOST_ENTRIES: [usize; 2] = [2000, 200];
 
 pub(super) type Value = Arc<dyn Any + Send + Sync>;
 
@@ -45,6 +46,29 @@ pub(super) enum Audience {
 pub(super) struct Question {
     pub(super) audience: Audience,
     pub(super) text: String,
+    /// Whether anyone can ask many such questions, each with an answer of a megabyte or so.
+    pub(super) is_large: bool,
+    /// Whether its answer can never change, so that no refresh need ask again.
+    pub(super) is_final: bool,
+    /// The agent that the master must ask, if any.
+    pub(super) agent: Option<AgentName>,
+}
+
+impl Question {
+    /// Its answer is the same for every credential.
+    pub(super) fn public(text: impl Into<String>) -> Self {
+        Self {
+            audience: Audience::Everyone,
+            text: text.into(),
+            is_large: false,
+            is_final: false,
+            agent: None,
+        }
+    }
+
+    pub(super) fn large(self, is_large: bool) -> Self {
+        Self { is_large, ..self }
+    }
 }
 
 /// Who wants an answer, and how badly.
@@ -73,6 +97,10 @@ pub(super) struct Knowledge {
     pub(super) reading_since: Option<Instant>,
     /// How long the last two answers took.
     took: Option<[Duration; 2]>,
+    /// The last change that someone had made when they opened a page with this question.
+    needed_since: Option<Instant>,
+    /// No refresh tries again what has taken too long, or one forgotten tab would keep the master reading.
+    has_timed_out: bool,
 }
 
 #[derive(Debug, Default)]
@@ -95,6 +123,12 @@ struct Entry {
 impl Knowledge {
     pub(super) fn failure_of(&self, credential: &str) -> Option<&Error> {
         self.failure.as_ref().filter(|(own, _)| own == credential).map(|(_, error)| error)
+    }
+
+    /// Whether the last read has succeeded, and began after the change that it must show.
+    fn will_do(&self) -> bool {
+        self.failure.is_none()
+            && self.answer.as_ref().map(|answer| answer.asked_at) >= self.needed_since
     }
 
     /// The lesser of two, since one stall of the master says nothing about the question.
@@ -151,9 +185,7 @@ impl Cache {
                 .await
                 .is_ok();
             let known = entry.borrow().clone();
-            // Another's read will do unless it has failed, or began before a change.
-            let will_do = known.failure.is_none() && !self.state().is_outdated(&known, asker);
-            if !is_read || read.is_none() || will_do {
+            if !is_read || read.is_none() || known.will_do() {
                 return known;
             }
         }
@@ -182,14 +214,20 @@ async fn finish_reading(
     credential: String,
 ) {
     // In a task of its own, a read that panics cannot leave its question being read for ever.
-    let outcome = match tokio::spawn(timeout(READ_TIMEOUT, read)).await {
+    let read = tokio::spawn(timeout(READ_TIMEOUT, read)).await;
+    let has_timed_out = matches!(read, Ok(Err(_)));
+    let outcome = match read {
         Ok(Ok(outcome)) => outcome,
-        Ok(Err(_)) => {
-            Err(Error::new(ErrorKind::Unavailable, "the master has not answered in 2 minutes"))
-        }
+        Ok(Err(_)) => Err(Error::new(
+            ErrorKind::Unavailable,
+            "the master has not answered in 2 minutes: ask for less, or load the page again",
+        )),
         Err(panic) => Err(Error::new(ErrorKind::Other, panic.to_string())),
     };
-    entry.send_modify(|known| known.learn(outcome, credential));
+    entry.send_modify(|known| {
+        known.learn(outcome, credential);
+        known.has_timed_out = has_timed_out;
+    });
 }
 
 impl State {
@@ -199,30 +237,37 @@ impl State {
         question: &Question,
         asker: Asker<'_>,
     ) -> (watch::Sender<Knowledge>, bool) {
-        if self.entries.len() >= MOST_ENTRIES
-            && !self.entries.contains_key(question)
-            && let Some((oldest, _)) = self.entries.iter().min_by_key(|(_, entry)| entry.wanted_at)
-        {
-            self.entries.remove(&oldest.clone());
+        if !self.entries.contains_key(question) {
+            self.make_room(question.is_large);
         }
         let wanted_at = Instant::now();
         let new = || Entry { knowledge: watch::Sender::default(), wanted_at };
         let entry = self.entries.entry(question.clone()).or_insert_with(new);
         entry.wanted_at = wanted_at;
         let entry = entry.knowledge.clone();
+        if !asker.is_refresh {
+            entry.send_modify(|known| {
+                (known.needed_since, known.has_timed_out) = (self.changed_at, false)
+            });
+        }
         let known = entry.borrow().clone();
-        let interval = if asker.is_refresh {
-            self.interval(known.cost())
-        } else {
-            known.cost() * OPENING_FACTOR
+        let interval = match (asker.is_refresh, question.is_final) {
+            (false, _) => known.cost() * OPENING_FACTOR,
+            (true, false) => self.interval(known.cost()),
+            (true, true) => Duration::MAX,
         };
         let is_young =
             known.answer.as_ref().is_some_and(|answer| answer.asked_at.elapsed() < interval);
-        (entry, !is_young || known.failure.is_some() || self.is_outdated(&known, asker))
+        (entry, !known.has_timed_out && (!is_young || !known.will_do()))
     }
 
-    fn is_outdated(&self, known: &Knowledge, asker: Asker<'_>) -> bool {
-        !asker.is_refresh && known.answer.as_ref().map(|answer| answer.asked_at) < self.changed_at
+    fn make_room(&mut self, is_large: bool) {
+        let alike = || self.entries.iter().filter(|(question, _)| question.is_large == is_large);
+        if alike().count() >= MOST_ENTRIES[usize::from(is_large)]
+            && let Some((oldest, _)) = alike().min_by_key(|(_, entry)| entry.wanted_at)
+        {
+            self.entries.remove(&oldest.clone());
+        }
     }
 
     /// With these intervals, the costs over the intervals sum to the budget.
@@ -234,8 +279,12 @@ impl State {
 
     fn sweep(&mut self) {
         self.entries.retain(|_, entry| entry.wanted_at.elapsed() < KEPT_FOR);
-        let open = self.entries.values().filter(|entry| entry.wanted_at.elapsed() < OPEN_FOR);
-        self.load = open.map(|entry| entry.knowledge.borrow().cost().as_secs_f64().sqrt()).sum();
+        let open = self
+            .entries
+            .iter()
+            .filter(|(question, entry)| !question.is_final && entry.wanted_at.elapsed() < OPEN_FOR);
+        self.load =
+            open.map(|(_, entry)| entry.knowledge.borrow().cost().as_secs_f64().sqrt()).sum();
     }
 }
 

@@ -15,7 +15,7 @@ struct Rig {
 impl Rig {
     async fn ask(&self, text: &str, credential: &str, is_refresh: bool, millis: u64) -> Knowledge {
         let (question, now) =
-            (Question { audience: Audience::Everyone, text: text.into() }, Instant::now());
+            (Question::public(text).large(text.starts_with("large")), Instant::now());
         let (newer_by, first_by) = (now + Duration::from_secs(1), now + Duration::from_secs(5));
         let (busy, is_revoked) = (self.busy.clone(), credential == "revoked");
         let read = async move {
@@ -97,4 +97,37 @@ async fn a_page_that_is_opened_after_a_change_takes_no_answer_from_before_it() {
     };
     let (_, (changed_at, known)) = tokio::join!(rig.ask("q", "b", true, 100), opened);
     assert!(known.answer.unwrap().asked_at >= changed_at);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_read_from_before_a_change_is_not_kept_by_the_refreshes_of_that_page() {
+    let rig = Rig::default();
+    rig.ask("q", "a", true, 900).await;
+    sleep(Duration::from_secs(60)).await;
+    rig.ask("q", "a", true, 3000).await;
+    rig.cache.note_change();
+    let changed_at = Instant::now();
+    assert!(rig.ask("q", "a", false, 1).await.answer.unwrap().asked_at < changed_at);
+    sleep(Duration::from_secs(2)).await;
+    assert!(rig.ask("q", "a", true, 1).await.answer.unwrap().asked_at >= changed_at);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_has_timed_out_is_asked_again_only_by_a_page_that_is_opened() {
+    let rig = Rig::default();
+    rig.ask("q", "a", false, 1_000_000).await;
+    sleep(READ_TIMEOUT).await;
+    assert!(rig.ask("q", "a", true, 1).await.failure_of("a").is_some());
+    assert!(rig.ask("q", "a", false, 1).await.answer.is_some());
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_answers_are_few_and_push_out_no_others() {
+    let rig = Rig::default();
+    rig.ask("small", "a", false, 1).await;
+    for number in 0..300 {
+        rig.ask(&format!("large {number}"), "a", false, 1).await;
+    }
+    let state = rig.cache.state();
+    assert!(state.entries.len() == 201 && state.entries.keys().any(|each| each.text == "small"));
 }

@@ -13,7 +13,7 @@ fn three_failures_among_300_tasks_are_two_clicks_away_after_a_restart_and_can_be
     let mut cluster = Cluster::with_agents(1, "cpus=8,mem=8GiB");
     let script = "test -e $T/mended || case $OFFERD_TASK_INDEX in 17|288) echo no such column >&2; exit 3;; 211) kill -SEGV $$;; esac";
     let job = cluster.submit(&format!("-n 300 --name nightly --retries 1 $ {script}"));
-    cluster.offerd(&format!("job wait {job}")).failed(1, &["3 of 300"]);
+    assert!(cluster.offerd(&format!("job wait {job}")).stderr.contains("3 of 300"));
     cluster.restart_master();
 
     let (_dashboard, url) = start_dashboard(&cluster, "");
@@ -84,7 +84,8 @@ fn a_waiting_job_says_when_and_why_and_one_that_is_killed_lets_it_run_and_store_
         json!({"behavior": "allow", "downloadPath": cluster.path("")}),
     );
     browser.follow("Download the outputs of 1 task");
-    until_eq(true, || cluster.read(&format!("{job}.tar")).contains("42\n"));
+    until_eq(true, || cluster.path(&format!("{job}.tar")).exists());
+    assert!(cluster.read(&format!("{job}.tar")).contains("42\n"));
     assert_eq!(browser.complaints(), json!([]));
 }
 

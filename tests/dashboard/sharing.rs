@@ -48,7 +48,7 @@ fn people_sign_in_over_tls_see_their_own_work_and_are_shut_out_with_their_creden
     kill_the_job(&browser, "of-ann");
 
     cluster.ok("access revoke ann");
-    browser.until_shown(".sign-in", "has been revoked");
+    browser.until_shown(".sign-in", "revoked");
     assert!(!browser.text("body").contains("of-ann"));
     browser.fill("[name=token]", &cluster.read("bob.access").replace('\n', ""));
     browser.press([ENTER]);

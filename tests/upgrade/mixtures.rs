@@ -10,6 +10,8 @@ use rustix::process::Signal;
 
 use super::Release::{self, New, Old};
 use super::{AGENT, start_agent, until_running};
+use crate::harness::http::fetch;
+use crate::harness::servers::start_dashboard;
 use crate::harness::{Cluster, UNTIL_GO, next_where, own_user, until_eq};
 
 #[test]
@@ -66,10 +68,20 @@ fn check(releases @ [master, agent, keeper]: [Release; 3]) {
     check_new_options_never_run(New.on(&mut cluster), master);
     check_sweeps_and_streams(&cluster, master);
     check_services(&cluster, master);
+    check_dashboard(&cluster);
 
     until_running(&cluster, releases);
     cluster.write("go", "");
     assert_eq!(anchor.wait().succeeded(), "adopted\n");
+}
+
+/// An old agent does not say where a task's output ends, and an old master has no samples for the charts.
+fn check_dashboard(cluster: &Cluster) {
+    cluster.ok(&format!("job wait {}", cluster.submit("--cpus 0.1 -- seq 200000")));
+    let (task, (_dashboard, url)) = (cluster.last_task(), start_dashboard(cluster, ""));
+    let log = format!("{url}log?stream=stdout&id={}", task["id"].as_str().unwrap());
+    until_eq(true, || fetch(&log, &[], None).1.contains(">\n198001\n"));
+    until_eq(200, || fetch(&format!("{url}cluster"), &[], None).0);
 }
 
 fn check_files(cluster: &Cluster) {

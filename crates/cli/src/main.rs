@@ -53,7 +53,7 @@ enum Command {
     /// Watch the cluster in this terminal
     Top,
     /// Serve web pages of the jobs and the cluster, for you or for everyone
-    Dashboard(dashboard::Args),
+    Dashboard(Box<dashboard::Args>),
     /// List who changed what, and why each task was revoked
     Events(events::Args),
     /// Say why a role, a job or a framework has what it has, and what would change that
@@ -221,7 +221,7 @@ async fn dispatch(command: Command, target: &Target) -> anyhow::Result<ExitCode>
         Command::Access(command) => access::execute(command, target).await?,
         Command::Events(args) => events::execute(args, target).await?,
         Command::Top => top::execute(target).await?,
-        Command::Dashboard(args) => dashboard::execute(args, target).await?,
+        Command::Dashboard(args) => dashboard::execute(*args, target).await?,
         Command::Keeper | Command::Sim(_) | Command::Completions { .. } | Command::Man { .. } => {
             unreachable!("these run without this runtime")
         }

@@ -63,7 +63,7 @@ impl Dashboard {
             Err(error) if error.kind() == ErrorKind::Unavailable => tracing::warn!("{error}"),
             sampled => sampled?,
         }
-        let gate = Gate::Shared(Sessions::new(access, sign_in_lasts));
+        let gate = Gate::Shared(Sessions::new(access, sign_in_lasts).into());
         Ok(Self { gate, totals, cache: Cache::default(), client })
     }
 

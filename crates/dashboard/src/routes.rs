@@ -25,6 +25,15 @@ use crate::view::{Page, frame};
 /// No page runs or loads anything but the dashboard's own two files, whatever text gets into it.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
                       form-action 'self'; frame-ancestors 'none'; base-uri 'self'";
+/// The last part starts the others.
+const SCRIPT: &str = concat!(
+    include_str!("assets/basics.js"),
+    include_str!("assets/times.js"),
+    include_str!("assets/morph.js"),
+    include_str!("assets/maps.js"),
+    include_str!("assets/forms.js"),
+    include_str!("assets/refresh.js")
+);
 /// The longest form is a policy with many reservations.
 const FORM_BYTES: usize = 1 << 20;
 
@@ -89,7 +98,7 @@ async fn respond(dashboard: Arc<Dashboard>, mut pages: Router, request: Request)
     match (path, gate) {
         ("", _) => return Redirect::to(&gate.path()).into_response(),
         ("/page.css", _) => return asset("text/css", include_str!("assets/page.css")),
-        ("/page.js", _) => return asset("text/javascript", include_str!("assets/page.js")),
+        ("/page.js", _) => return asset("text/javascript", SCRIPT),
         _ if is_post && access::is_from_another_site(&request.headers) => {
             return refuse(access::forged());
         }
@@ -115,7 +124,7 @@ async fn respond(dashboard: Arc<Dashboard>, mut pages: Router, request: Request)
     if let ("/sign-out", Gate::Shared(sessions), true) = (path, gate, is_post) {
         return access::sign_out(sessions, &request.headers);
     }
-    let is_refresh = request.headers.contains_key("offerd-refresh");
+    let is_refresh = access::is_refresh(&request.headers);
     let visit = Visit::new(dashboard.clone(), session, query, form, is_refresh);
     let inner = Request::builder().method(&request.method).uri(path).extension(visit.clone());
     let Ok(mut response) =

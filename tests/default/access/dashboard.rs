@@ -256,7 +256,7 @@ fn a_sign_in_ends_with_its_time_and_its_credential_but_not_with_the_master() {
     cluster.restart_master();
     assert_eq!([gone.get("").0, stays.get("").0], [200; 2]);
     cluster.ok("access revoke gone");
-    let (status, page) = gone.get("");
+    let (status, page) = fetch(&url, &[("cookie", &gone.cookie)], None);
     assert!(status == 401 && page.contains("revoked"), "{page}");
     assert_eq!(stays.get("").0, 200);
 

@@ -43,7 +43,7 @@ fn an_output_is_stored_and_fetched_beside_a_plain_copy() {
 
 #[test]
 fn every_page_of_the_dashboard_loads_and_is_kept_open() {
-    let outcome = Cluster::unstarted().json("bench dashboard --agents 20 --time 500ms");
+    let outcome = Cluster::unstarted().json("bench dashboard --agents 20 --time 500ms --rounds 1");
     assert_eq!(outcome["tasks"], 201);
     assert_eq!(["pages", "open_pages"].map(|key| outcome[key].as_array().unwrap().len()), [20, 6]);
 }

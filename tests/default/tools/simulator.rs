@@ -37,8 +37,9 @@ fn the_page_draws_each_policy_on_the_same_scales_and_says_which_roles_it_leaves_
         format!("{user} 0 -1 {} 1 -1 -1 1 900 -1 1 {user} 1 -1 -1 -1 -1 -1\n", 50 * user)
     };
     let trace = cluster.write("trace.swf", &String::from_iter((1..=15).map(job)));
-    cluster
-        .ok(&format!("sim swf {trace} --agents 4 --resources cpus=1 --easy --html {trace}.html"));
+    cluster.ok(&format!(
+        "sim swf {trace} --agents 4 --resources cpus=1 --roles user --no-revocation --html {trace}.html"
+    ));
     let page = cluster.read("trace.swf.html");
     let labels = |section: &str| {
         Vec::from_iter(

@@ -10,7 +10,7 @@ use offerd_client::{ErrorKind, Kind, Resources};
 use offerd_dashboard::{Overview, RoleShare};
 
 use crate::render::{
-    Column, ago, aligned, amount, beside, count_of, percent, printable, rows, say,
+    Column, ago, aligned, amount, beside, count_of, listed, percent, printable, rows, say,
 };
 use crate::signals::StopSignals;
 use crate::target::Target;
@@ -32,6 +32,13 @@ const ROLES: &[Column<RoleShare>] = &[
     ("WAITING", |each| each.role.waiting.to_string()),
     ("CPUS USE/ALLOC", |each| beside([&each.role.used.into(), &each.role.allocated], &Kind::CPUS)),
     ("MEM USE/ALLOC", |each| beside([&each.role.used.into(), &each.role.allocated], &Kind::MEM)),
+    ("GPUS", |each| {
+        listed(
+            Some(&each.role.allocated)
+                .filter(|all| all.get(&Kind::GPUS) > 0)
+                .map(|all| amount(all, &Kind::GPUS)),
+        )
+    }),
 ];
 
 /// With no terminal, it prints once.
@@ -182,14 +189,17 @@ fn lines(
     });
     head.extend(aligned(gauges.map(gauge)).lines().map(String::from).chain([String::new()]));
 
-    let waiting =
-        waiting.iter().take(SHOWN).map(|demand| format!("{}: {}", demand.role, demand.summary));
-    let revoked = revocations
-        .iter()
-        .take(SHOWN)
-        .map(|event| format!("{} ago, {}", ago(event.at), event.summary));
+    let waiting = waiting.iter().map(|demand| format!("{}: {}", demand.role, demand.summary));
+    let revoked =
+        revocations.iter().map(|event| format!("{} ago, {}", ago(event.at), event.summary));
     let mut foot = Vec::new();
-    for (title, lines) in [("WAITING", Vec::from_iter(waiting)), ("REVOKED", revoked.collect())] {
+    for (title, mut lines, rest) in [
+        ("WAITING", Vec::from_iter(waiting), "offerd framework list"),
+        ("REVOKED", revoked.collect(), "offerd events --kind revocation"),
+    ] {
+        if lines.len() > SHOWN {
+            lines.splice(SHOWN.., [format!("and more, which `{rest}` shows")]);
+        }
         foot.extend([String::new(), title.into()].into_iter().filter(|_| !lines.is_empty()));
         foot.extend(lines.iter().flat_map(|line| wrapped(line, width)));
     }

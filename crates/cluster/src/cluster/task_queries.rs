@@ -1,8 +1,9 @@
 //! Questions about the tasks that the cluster has in memory.
 
+use offerd_model::credential::Reach;
 use offerd_model::history::Entry;
 use offerd_model::views::{TaskFilter, TaskView};
-use offerd_model::{FrameworkId, TaskId, TaskRecord, TaskSearch, Time};
+use offerd_model::{FrameworkId, TaskId, TaskSearch, Time};
 
 use super::Cluster;
 use crate::error::Error;
@@ -37,25 +38,31 @@ impl Cluster {
         )
     }
 
-    /// The tasks that `search` chooses and that `is_wanted`, newest first, with long commands cut short. The job that
-    /// `search` names is left to `is_wanted`.
+    /// The tasks that `search` chooses and that `reach` covers, newest first, with long commands cut short.
+    /// `frameworks` are those of the job that `search` names.
     pub fn search_tasks(
         &self,
         search: &TaskSearch,
-        is_wanted: impl Fn(&TaskRecord) -> bool,
+        frameworks: Option<&[FrameworkId]>,
+        reach: &Reach,
         before: Option<TaskId>,
     ) -> Page<TaskView, TaskId> {
         let mut search = search.clone();
         search.since = search.since.map(|since| self.clock_offset.steady(since));
-        // A group lacks the tasks that have ended.
-        let group = match (&search.agent, search.framework) {
-            _ if search.since.is_some() => None,
-            (Some(name), _) => self.agents.find(name).ok().map(|key| self.tasks.on_agent(key)),
-            (None, framework) => framework.map(|id| self.tasks.of_framework(id)),
+        let before = before.or(search.before);
+        // An agent's group lacks the tasks that have ended.
+        let agent = search
+            .agent
+            .as_ref()
+            .filter(|_| search.since.is_none())
+            .and_then(|name| self.agents.find(name).ok());
+        let candidates = match frameworks.or(search.framework.as_ref().map(std::slice::from_ref)) {
+            Some(frameworks) => Box::new(self.tasks.newest_of(frameworks, before, PAGE_ENTRIES)),
+            None => self.tasks.newest_first(agent.map(|key| self.tasks.on_agent(key)), before),
         };
         let (mut items, mut bytes) = (Vec::new(), 0);
-        for (seen, task) in (1..).zip(self.tasks.newest_first(group, before.or(search.before))) {
-            if search.chooses(task.record(), task.status()) && is_wanted(task.record()) {
+        for (seen, task) in (1..).zip(candidates) {
+            if search.chooses(task.record(), task.status()) && reach.covers(&task.record().role) {
                 let record = task.brief_record();
                 bytes += task.long_command_bytes();
                 if search.finds_text_in(&record) {
@@ -84,18 +91,24 @@ impl Cluster {
 
     /// The tasks that are under way or have lately ended, which the history may not have yet.
     pub fn recent_entries(&self, after: Option<TaskId>, now: Time) -> Page<Entry, TaskId> {
-        self.recent_entries_of(|_| true, after, now)
+        self.to_dates()
+            .of(Page::of(PAGE_ENTRIES, self.tasks.list(after), |_, task| task.history_entry(now)))
     }
 
-    /// As [`Cluster::recent_entries`], for only some frameworks.
+    /// As [`Cluster::recent_entries`], for only some frameworks. The pages go from the newest tasks to the oldest, and
+    /// each is in the order of launch.
     pub fn recent_entries_of(
         &self,
-        is_wanted: impl Fn(FrameworkId) -> bool,
-        after: Option<TaskId>,
+        frameworks: &[FrameworkId],
+        before: Option<TaskId>,
         now: Time,
     ) -> Page<Entry, TaskId> {
-        self.to_dates().of(Page::of(PAGE_ENTRIES, self.tasks.list(after), |_, task| {
-            is_wanted(task.record().framework).then(|| task.history_entry(now))?
-        }))
+        let tasks = self
+            .tasks
+            .newest_of(frameworks, before, PAGE_ENTRIES)
+            .map(|task| (&task.record().id, task));
+        let mut page = Page::of(PAGE_ENTRIES, tasks, |_, task| task.history_entry(now));
+        page.items.reverse();
+        self.to_dates().of(page)
     }
 }

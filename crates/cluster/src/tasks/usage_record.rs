@@ -14,15 +14,33 @@ const LONGEST_SILENCE: Duration = limits::USAGE_EVERY.saturating_mul(2);
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct UsageRecord {
-    /// From the task's launch. The default step has had no measurement.
+    /// The steps that are over, from the task's launch. The default step has had no measurement.
     steps: Vec<Step>,
+    /// The step after those. It is kept here, so that most reports touch no other memory.
+    open: OpenStep,
     doublings: u8,
     /// The task's age at the last report, in seconds.
     reported_at: u32,
-    /// The exact mean of the last step's cpus, and how many reports it is of. Rounding at each report would lose the
-    /// small ones.
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct OpenStep {
+    /// Rounding this at each report would lose the small ones.
     mean_cpus: f32,
+    mem: Rounded,
     reports: u32,
+}
+
+impl OpenStep {
+    fn add(&mut self, used: Usage) {
+        self.reports += 1;
+        self.mean_cpus += (used.cpus as f32 - self.mean_cpus) / self.reports as f32;
+        self.mem = self.mem.max(Rounded::new(used.mem as f32));
+    }
+
+    fn rounded(self) -> Step {
+        Step { cpus: Rounded::new(self.mean_cpus), mem: self.mem }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -60,40 +78,44 @@ impl Step {
 }
 
 impl UsageRecord {
-    /// Takes in a report on a task of this age.
-    pub(super) fn note(&mut self, used: Usage, age: Duration) {
-        let index_of = |record: &Self| (age.as_secs() / record.step().as_secs()) as usize;
-        while index_of(self) >= limits::USAGE_STEPS {
-            self.steps = self.steps.chunks(2).map(Step::merge).collect();
-            self.doublings += 1;
-            self.mean_cpus = self.steps.last().map_or(0.0, |last| last.cpus.get());
-        }
+    /// Takes in a report on a task of this age. `is_adopted` is whether an earlier master launched it, and so had the
+    /// reports before the first one here.
+    pub(super) fn note(&mut self, used: Usage, age: Duration, is_adopted: bool) {
         let silence = age.saturating_sub(Duration::from_secs(self.reported_at.into()));
+        let is_first = self.open.reports == 0;
         self.reported_at = age.as_secs() as u32;
-        let (cpus, mem) = (used.cpus as f32, Rounded::new(used.mem as f32));
-        let index = index_of(self);
-        if index >= self.steps.len() {
-            let measured = Step { cpus: Rounded::new(cpus), mem };
-            self.steps
-                .resize(index, if silence <= LONGEST_SILENCE { measured } else { Step::default() });
-            self.steps.push(measured);
-            (self.mean_cpus, self.reports) = (cpus, 1);
-        } else if let Some(last) = self.steps.last_mut() {
-            self.reports += 1;
-            self.mean_cpus += (cpus - self.mean_cpus) / self.reports as f32;
-            *last = Step { cpus: Rounded::new(self.mean_cpus), mem: last.mem.max(mem) };
+        let index = |record: &Self| (age.as_secs() / record.step().as_secs()) as usize;
+        if index(self) > self.steps.len() {
+            self.steps.extend((!is_first).then(|| std::mem::take(&mut self.open).rounded()));
+            let mut measured = OpenStep::default();
+            if silence <= LONGEST_SILENCE && !(is_adopted && is_first) {
+                measured.add(used);
+            }
+            while index(self) >= limits::USAGE_STEPS {
+                self.steps = self.steps.chunks(2).map(Step::merge).collect();
+                self.doublings += 1;
+            }
+            // Doubling may have merged the last step with the one that this report opens.
+            let merged = self.steps.get(index(self)).copied().filter(|step| step.is_measured());
+            if let Some(Step { cpus, mem }) = merged {
+                self.open = OpenStep { mean_cpus: cpus.get(), mem, reports: 1 };
+            }
+            self.steps.resize(index(self), measured.rounded());
         }
+        self.open.add(used);
     }
 
     /// `None` until there is enough for a line.
     pub(super) fn history(&self) -> Option<Box<UsageHistory>> {
-        self.steps.iter().filter(|step| step.is_measured()).nth(1)?;
-        let figures = |step: &Step| {
+        let steps = || self.steps.iter().copied().chain([self.open.rounded()]);
+        steps().filter(|step| step.is_measured()).nth(1)?;
+        let figures = |step: Step| {
             let [cpus, mem] = [step.cpus, step.mem].map(|figure| figure.get().round() as u64);
             (cpus > 0 || mem > 0).then(|| UsageStepParts { cpus, mem }.into())
         };
-        let steps = self.steps.iter().map(figures).collect();
-        Some(Box::new(UsageHistoryParts { step: self.step(), steps }.into()))
+        Some(Box::new(
+            UsageHistoryParts { step: self.step(), steps: steps().map(figures).collect() }.into(),
+        ))
     }
 
     fn step(&self) -> Duration {
@@ -113,7 +135,7 @@ mod tests {
         for (age, cpus, mem) in reports {
             let mut used = Usage::default();
             (used.cpus, used.mem) = (cpus, mem);
-            record.note(used, Duration::from_secs(age));
+            record.note(used, Duration::from_secs(age), false);
         }
         let UsageHistory { step, steps, .. } = *record.history().unwrap();
         (step.as_secs(), steps.iter().map(|step| step.map(|step| (step.cpus, step.mem))).collect())

@@ -26,7 +26,7 @@ pub(crate) enum Gate {
     /// One person's. The secret starts every path, since any user of the machine can reach the port, and any site can
     /// link to it. A cookie would not do, as a browser sends that to every port of `localhost`.
     Private(Secret, Arc<Viewer>),
-    Shared(Sessions),
+    Shared(Box<Sessions>),
 }
 
 /// Someone who has been let in.
@@ -68,7 +68,7 @@ impl Gate {
     pub(crate) async fn admit(&self, headers: &HeaderMap) -> Result<Session, Refusal> {
         match self {
             Self::Private(_, viewer) => {
-                viewer.confirm().await.map_err(Refusal::Revoked)?;
+                viewer.confirm(is_refresh(headers)).await.map_err(Refusal::Revoked)?;
                 Ok(Session { viewer: viewer.clone(), form_token: None })
             }
             Self::Shared(sessions) => sessions.admit(headers).await.map_err(Refusal::SignIn),
@@ -94,6 +94,11 @@ impl Session {
     pub(crate) fn has_sent(&self, form: &Params) -> bool {
         self.form_token.as_ref().is_none_or(|token| token.is(form.text("form-token")))
     }
+}
+
+/// Whether the script asks, to keep an open page up to date.
+pub(crate) fn is_refresh(headers: &HeaderMap) -> bool {
+    headers.contains_key("offerd-refresh")
 }
 
 /// Browsers say where a request comes from. Another port of the same host counts as another site, since a task may be

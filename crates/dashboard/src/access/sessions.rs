@@ -14,7 +14,7 @@ use offerd_model::limits;
 use tokio::sync::Semaphore;
 
 use super::secret::{Fingerprint, Secret};
-use super::{Session, Viewer};
+use super::{Session, Viewer, is_refresh};
 
 /// Each try at signing in costs the master a connection, and anyone can try. So only this many are made at once.
 const TRIES_AT_ONCE: usize = 2;
@@ -96,7 +96,7 @@ impl Sessions {
             Some((_, expires_at)) if expires_at <= SystemTime::now().into() => {
                 "your sign-in has expired".into()
             }
-            Some((session, _)) => match session.viewer.confirm().await {
+            Some((session, _)) => match session.viewer.confirm(is_refresh(headers)).await {
                 Ok(()) => return Ok(session),
                 Err(error) => error.to_string(),
             },

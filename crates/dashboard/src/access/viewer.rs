@@ -10,6 +10,8 @@ use tokio::time::{Instant, timeout};
 
 /// A page waits no longer than this for the master to confirm its credential.
 const PATIENCE: Duration = Duration::from_millis(500);
+/// Asking at every refresh would be most of what an open page costs the master.
+const CONFIRM_REFRESHES_EVERY: Duration = Duration::from_secs(5);
 /// A confirmation holds for what is read this long after it, which is longer than any page takes.
 const CONFIRMED_FOR: Duration = Duration::from_secs(10);
 
@@ -35,7 +37,12 @@ impl Viewer {
     }
 
     /// Asks the master whether the credential still holds. It fails only if the answer is no.
-    pub(super) async fn confirm(self: &Arc<Self>) -> Result<(), Error> {
+    pub(super) async fn confirm(self: &Arc<Self>, is_refresh: bool) -> Result<(), Error> {
+        if is_refresh
+            && self.verdict().as_ref().is_ok_and(|at| at.elapsed() < CONFIRM_REFRESHES_EVERY)
+        {
+            return Ok(());
+        }
         let this = self.clone();
         // The call goes on if the page stops waiting, or a distant master would never confirm anyone.
         let ask = tokio::spawn(async move {

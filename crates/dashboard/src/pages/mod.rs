@@ -22,11 +22,25 @@ pub(crate) mod volumes;
 mod waiting;
 
 use axum::response::{IntoResponse, Redirect, Response};
-use maud::html;
+use maud::{Markup, html};
 use offerd_client::Error;
 
 use crate::data::Visit;
+use crate::view::controls::input;
 use crate::view::{Outcome, Page};
+
+/// A page that is one list with a search. `hint` says what the search looks in.
+fn searched_list(visit: &Visit, title: &str, hint: &str, table: Markup, pager: Markup) -> Page {
+    let content = html! {
+        h1 { (title) }
+        section #list {
+            form.filters role="search" { (input("Search", "q", hint, visit.query())) button { "Show" } }
+            (table)
+            (pager)
+        }
+    };
+    Page::new(title, content)
+}
 
 /// After a form has had its effect, this goes back to its page. If it has had none, it shows the page with the form as
 /// it was filled in, and the reason.

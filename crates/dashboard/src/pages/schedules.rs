@@ -3,9 +3,10 @@
 use maud::html;
 use offerd_text::schedule::COLUMNS;
 
+use super::searched_list;
 use crate::data::Visit;
-use crate::view::controls::{input, paged};
-use crate::view::{Outcome, Page, Table, badge, id_link, prose, time};
+use crate::view::controls::paged;
+use crate::view::{Outcome, Table, badge, id_link, prose, time};
 
 pub(crate) async fn show(visit: Visit) -> Outcome {
     let (query, all) = (visit.query(), visit.schedules().await?);
@@ -30,13 +31,11 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
     } else {
         "No schedule matches."
     };
-    let content = html! {
-        h1 { "Schedules" }
-        section #list {
-            form.filters role="search" { (input("Search", "q", "name, role or command", query)) button { "Show" } }
-            (table.or(prose(if_empty)))
-            (pager)
-        }
-    };
-    Ok(Page::new("Schedules", content))
+    Ok(searched_list(
+        &visit,
+        "Schedules",
+        "name, role or command",
+        table.or(prose(if_empty)),
+        pager,
+    ))
 }

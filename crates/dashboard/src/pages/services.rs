@@ -4,9 +4,10 @@ use maud::html;
 use offerd_client::ServiceView;
 use offerd_text::service::{COLUMNS, COPY_COLUMNS, FIELDS, VERSION_COLUMNS};
 
+use super::searched_list;
 use crate::data::Visit;
 use crate::params::Params;
-use crate::view::controls::{input, paged};
+use crate::view::controls::paged;
 use crate::view::{Outcome, Page, Table, badge, fields, id_link, prose, sentence};
 
 pub(crate) async fn list(visit: Visit) -> Outcome {
@@ -27,15 +28,7 @@ pub(crate) async fn list(visit: Visit) -> Outcome {
     } else {
         "No service matches."
     };
-    let content = html! {
-        h1 { "Services" }
-        section #list {
-            form.filters role="search" { (input("Search", "q", "name, role or state", query)) button { "Show" } }
-            (table.or(prose(if_empty)))
-            (pager)
-        }
-    };
-    Ok(Page::new("Services", content))
+    Ok(searched_list(&visit, "Services", "name, role or state", table.or(prose(if_empty)), pager))
 }
 
 pub(crate) async fn show(visit: Visit) -> Outcome {

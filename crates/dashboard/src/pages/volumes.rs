@@ -1,11 +1,11 @@
 //! The volumes.
 
-use maud::html;
 use offerd_text::volume::COLUMNS;
 
+use super::searched_list;
 use crate::data::Visit;
-use crate::view::controls::{input, paged};
-use crate::view::{Outcome, Page, Table, prose};
+use crate::view::controls::paged;
+use crate::view::{Outcome, Table, prose};
 
 pub(crate) async fn show(visit: Visit) -> Outcome {
     let (query, all) = (visit.query(), visit.volumes().await?);
@@ -20,13 +20,11 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
     } else {
         "No volume matches."
     };
-    let content = html! {
-        h1 { "Volumes" }
-        section #list {
-            form.filters role="search" { (input("Search", "q", "name, role, agent or state", query)) button { "Show" } }
-            (table.or(prose(if_empty)))
-            (pager)
-        }
-    };
-    Ok(Page::new("Volumes", content))
+    Ok(searched_list(
+        &visit,
+        "Volumes",
+        "name, role, agent or state",
+        table.or(prose(if_empty)),
+        pager,
+    ))
 }

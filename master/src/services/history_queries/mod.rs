@@ -76,11 +76,7 @@ impl Scope {
     }
 
     fn has(&self, framework: FrameworkId, until: Time) -> bool {
-        until >= self.since && self.has_framework(framework)
-    }
-
-    fn has_framework(&self, id: FrameworkId) -> bool {
-        self.frameworks.as_ref().is_none_or(|all| all.contains(&id))
+        until >= self.since && self.frameworks.as_ref().is_none_or(|all| all.contains(&framework))
     }
 
     fn may_be_in(&self, contents: &Contents) -> bool {
@@ -198,9 +194,10 @@ impl HistoryQueries {
         let mut scope = self.scope(since, job).await?;
         let until = until.unwrap_or(Time::from_micros(u64::MAX));
         scope.asked = *scope.asked.start()..=until.min(*scope.asked.end());
-        let chosen = scope.clone();
-        let recent = move |cluster: &Cluster, after, now| {
-            cluster.recent_entries_of(|id| chosen.has_framework(id), after, now)
+        let frameworks = scope.frameworks.clone();
+        let recent = move |cluster: &Cluster, last, now| match &frameworks {
+            Some(frameworks) => cluster.recent_entries_of(frameworks, last, now),
+            None => cluster.recent_entries(last, now),
         };
         let batches = self.scan(&scope).map(Ok).chain(self.driver.pages(recent));
         let sum_up = async move {

@@ -14,7 +14,7 @@ use offerd_model::gap::Gap;
 use offerd_model::history::{Entry, Happening};
 use offerd_model::job::JobView;
 use offerd_model::views::TaskView;
-use offerd_model::{TaskId, TaskRecord, TaskSearch, Time};
+use offerd_model::{TaskId, TaskSearch, Time};
 use offerd_proto::v1;
 use tokio::sync::watch;
 use tonic::{Response, Status};
@@ -60,7 +60,12 @@ impl HistoryQueries {
         let mut newest = Newest { tasks: BTreeMap::new(), limit: question.search.limit as usize };
         let asked = question.clone();
         let mut pages = self.driver.pages(move |cluster: &Cluster, before, _| {
-            cluster.search_tasks(&asked.search, |task| asked.admits(task), before)
+            cluster.search_tasks(
+                &asked.search,
+                asked.scope.frameworks.as_deref(),
+                asked.by.reach(),
+                before,
+            )
         });
         while newest.oldest().is_none()
             && let Some(page) = pages.try_next().await?
@@ -97,14 +102,10 @@ impl HistoryQueries {
 }
 
 impl Question {
-    fn admits(&self, task: &TaskRecord) -> bool {
-        self.scope.has_framework(task.framework) && self.by.reach().covers(&task.role)
-    }
-
     fn chooses(&self, entry: &Entry) -> bool {
         let Happening::Task { record, status, .. } = &entry.event else { return false };
-        entry.until >= self.scope.since
-            && self.admits(record)
+        self.scope.has_entry(entry)
+            && self.by.reach().covers(&record.role)
             && self.search.chooses(record, status)
             && self.search.finds_text_in(record)
     }

@@ -47,6 +47,9 @@ impl Tasks {
         }
         let by_framework: u64 = self.by_framework.values().map(Group::live).sum();
         check(live == self.live && live == by_framework, "the tasks are miscounted")?;
+        let (indexed, acknowledged) =
+            (self.acknowledged_by_framework.len(), self.acknowledged.len());
+        check(indexed == acknowledged, "an ended task is not under its framework")?;
         check(booked == self.by_grant.len(), "a grant has no task")?;
         check(used == self.used, "the usage is not the sum of the tasks'")
     }

@@ -28,6 +28,7 @@ pub(crate) struct Tasks {
     none: OnAgent,
     /// The tasks whose ends have been acknowledged, oldest first. They stay in `all` for listings.
     acknowledged: VecDeque<TaskId>,
+    acknowledged_by_framework: BTreeSet<(FrameworkId, TaskId)>,
     /// Whether any of those has been dropped.
     has_forgotten: bool,
     commands: Commands,
@@ -100,6 +101,7 @@ impl Tasks {
             by_framework: FxHashMap::default(),
             none: OnAgent::default(),
             acknowledged: VecDeque::new(),
+            acknowledged_by_framework: BTreeSet::new(),
             has_forgotten: false,
             commands: Commands::default(),
             broken_gangs: BTreeSet::new(),
@@ -144,6 +146,25 @@ impl Tasks {
             Some(group) => Box::new(group.ids.range(older).rev().map(|&id| &self[id])),
             None => Box::new(self.all.range(older).rev().map(|(_, task)| task)),
         }
+    }
+
+    /// As [`Self::newest_first`], for the newest `most` of some frameworks, with those that have ended.
+    pub(crate) fn newest_of(
+        &self,
+        frameworks: &[FrameworkId],
+        before: Option<TaskId>,
+        most: usize,
+    ) -> impl Iterator<Item = &Task> + use<'_> {
+        let (first, end) =
+            (TaskId::new(Term(0), 0), before.unwrap_or(TaskId::new(Term(u64::MAX), u64::MAX)));
+        let mut ids = Vec::new();
+        for &framework in frameworks {
+            let ended = self.acknowledged_by_framework.range((framework, first)..(framework, end));
+            ids.extend(ended.rev().take(most).map(|&(_, id)| id));
+            ids.extend(self.of_framework(framework).ids.range(..end).rev().take(most));
+        }
+        ids.sort_unstable();
+        ids.into_iter().rev().take(most).map(|id| &self[id])
     }
 
     pub(crate) fn on_agent(&self, agent: AgentKey) -> &Group {
@@ -226,7 +247,7 @@ impl Tasks {
         {
             task.consumed = task.consumed.at_least(consumed);
             task.meter.note_mem(task.used.mem, now);
-            task.usage_record.note(usage, now - task.record.launched_at);
+            task.usage_record.note(usage, now - task.record.launched_at, id.term() < self.term);
             self.set_usage(id, usage);
         }
     }
@@ -249,11 +270,13 @@ impl Tasks {
             }
         }
         self.acknowledged.push_back(id);
+        self.acknowledged_by_framework.insert((framework, id));
         self.commands.note_ended(self.all[&id].long_command.as_ref());
         while (self.acknowledged.len() > limits::ENDED_TASKS || self.commands.is_over_limit())
             && let Some(oldest) = self.acknowledged.pop_front()
         {
             self.has_forgotten = true;
+            self.acknowledged_by_framework.remove(&(self[oldest].record.framework, oldest));
             self.commands.release(self.all.remove(&oldest).and_then(|task| task.long_command));
         }
     }

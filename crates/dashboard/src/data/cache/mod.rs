@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 /// Refreshes keep the master answering for at most this part of the time.
-const BUDGET: f64 = 0.05;
+const BUDGET: f64 = 0.03;
 /// It is a little under the time between the refreshes of a page.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1800);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(60);

@@ -59,7 +59,7 @@ async fn fifty_pages_that_ask_the_same_cost_what_one_does() {
 #[tokio::test(start_paused = true)]
 async fn different_pages_keep_within_one_budget_and_the_cheap_ones_stay_young() {
     let pages =
-        Vec::from_iter((0..50).map(|page| (page.to_string(), if page < 10 { 100 } else { 1 })));
+        Vec::from_iter((0..50).map(|page| (page.to_string(), if page < 10 { 50 } else { 1 })));
     let (busy, ages) = Rig::default().keep_open(&pages).await;
     assert!((0.8 * BUDGET..1.05 * BUDGET).contains(&busy), "{busy}");
     assert!(ages[10..].iter().all(|age| age.as_secs() < 5), "{ages:?}");

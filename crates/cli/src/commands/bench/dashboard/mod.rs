@@ -12,16 +12,19 @@ use offerd_dashboard::Dashboard;
 use serde::Serialize;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use self::browser::Browser;
 use self::scene::Scene;
 use super::fleet::{Fleet, allow_connections};
+use super::quantile;
 use super::rig::with_rig;
 use crate::render::{self, Column, Format, percent, remark, say};
 
-/// Pages are open for this long before their cost is measured, so that it leaves out their first loads.
-const SETTLING: Duration = Duration::from_secs(5);
+/// Pages are open for this long before their cost is measured, so that it leaves out their first loads, and the pages
+/// of the case before.
+const SETTLING: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -31,9 +34,12 @@ pub(crate) struct Args {
     /// How many tasks run on each. As many more have ended
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(10..=1000))]
     tasks_per_agent: u32,
-    /// How long to measure the master in each case
-    #[arg(long, value_name = "DUR", value_parser = parse_duration, default_value = "60s")]
+    /// How long to measure the master in each case. Its agents report every 10 s, so use a multiple of that
+    #[arg(long, value_name = "DUR", value_parser = parse_duration, default_value = "20s")]
     time: Duration,
+    /// How often to go through the cases. The figures are the medians
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..=100))]
+    rounds: u32,
     #[command(flatten)]
     format: Format,
 }
@@ -48,7 +54,7 @@ struct Outcome {
     open_pages: Vec<Cost>,
 }
 
-/// The first load of one page, until no part of it is missing.
+/// The first load of one page on a new dashboard, until no part of it is missing.
 #[derive(Debug, Serialize)]
 struct Load {
     page: &'static str,
@@ -92,7 +98,7 @@ pub(super) async fn execute(args: Args) -> Result<()> {
         fleet.grow_to(args.agents, args.tasks_per_agent).await?;
         let tasks = u64::from(args.agents) * u64::from(args.tasks_per_agent);
         let scene = Scene::set(&mut fleet, &client, tasks).await?;
-        measure(&mut fleet, web.handle(), operator, scene, args.time).await
+        measure(&mut fleet, web.handle(), operator, scene, &args).await
     })
     .await;
     web.shutdown_background();
@@ -111,38 +117,18 @@ async fn measure(
     web: &Handle,
     access: Access,
     scene: Scene,
-    time: Duration,
+    args: &Args,
 ) -> Result<Outcome> {
     remark!("Loading each page");
-    let (pages, people) = (scene.pages, scene.people);
-    let start = async move {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let url = format!("http://{}/", listener.local_addr()?);
-        tokio::spawn(
-            Dashboard::shared(access.clone(), Duration::from_hours(24)).await?.serve(listener),
-        );
-        let (operator, mut loads) = (Browser::sign_in(&url, &access.token).await?, Vec::new());
-        for (page, link) in pages {
-            loads.push((page, operator.load(&link).await?));
+    let mut outcome = web.spawn(load_each(access.clone(), scene.pages)).await??;
+    let sign_in = async move {
+        let ((url, server), mut people) = (serve(access).await?, Vec::new());
+        for (token, link) in scene.people {
+            people.push((Browser::sign_in(&url, &token).await?, link));
         }
-        let (client, started) = (Client::connect(access).await?, Instant::now());
-        let tasks = client.tasks(&TaskFilter::default()).await?.all().await?.len() as u64;
-        let listing = started.elapsed().as_secs_f64();
-        let pages = loads.into_iter().map(|(page, seconds)| Load {
-            page,
-            seconds,
-            ratio_to_listing: seconds / listing,
-        });
-        let mut browsers = Vec::new();
-        for (token, link) in people {
-            browsers.push((Browser::sign_in(&url, &token).await?, link));
-        }
-        anyhow::Ok((
-            Outcome { tasks, listing, pages: pages.collect(), open_pages: Vec::new() },
-            browsers,
-        ))
+        anyhow::Ok((server, people))
     };
-    let (mut outcome, people) = web.spawn(start).await??;
+    let (_server, people) = web.spawn(sign_in).await??;
     let on = |page: &str, count| {
         Vec::from_iter(
             people.iter().take(count).map(|(browser, _)| (browser.clone(), page.to_owned())),
@@ -156,29 +142,58 @@ async fn measure(
         (format!("the cluster, for {} people", people.len()), on("cluster", usize::MAX)),
         (format!("pages of every kind, for {} people", people.len()), people.clone()),
     ];
-    for (open, tabs) in cases {
-        remark!("Keeping open: {open}");
-        let settling = SETTLING.min(time);
-        let keep_open = move |(browser, link): (Browser, String)| async move {
-            browser.keep_open(&link, settling + time).await
-        };
-        let watching = web.spawn(try_join_all(tabs.into_iter().map(keep_open)));
-        tokio::time::sleep(settling).await;
-        let master_cpu_use = fleet.cpu_use_over(time).await?;
-        let mut ages = watching.await??.concat();
-        let (median_age, oldest_age) =
-            (super::quantile(&mut ages, 0.5).max(0.0), ages.last().copied().unwrap_or(0.0));
+    let (time, settling) = (args.time, SETTLING.min(args.time));
+    let mut measured = vec![(Vec::new(), Vec::new()); cases.len()];
+    for _ in 0..args.rounds {
+        for ((open, tabs), (cpu_uses, ages)) in cases.iter().zip(&mut measured) {
+            remark!("Keeping open: {open}");
+            let keep_open = move |(browser, link): (Browser, String)| async move {
+                browser.keep_open(&link, settling + time).await
+            };
+            let watching = web.spawn(try_join_all(tabs.iter().cloned().map(keep_open)));
+            tokio::time::sleep(settling).await;
+            cpu_uses.push(fleet.cpu_use_over(time).await?);
+            ages.extend(watching.await??.concat());
+        }
+    }
+    let one_page = quantile(&mut measured[1].0, 0.5);
+    for ((open, _), (mut cpu_uses, mut ages)) in cases.into_iter().zip(measured) {
+        let (master_cpu_use, median_age) =
+            (quantile(&mut cpu_uses, 0.5), quantile(&mut ages, 0.5).max(0.0));
+        let (ratio_to_one_page, oldest_age) =
+            (master_cpu_use / one_page, ages.last().copied().unwrap_or(0.0));
         outcome.open_pages.push(Cost {
             open,
             master_cpu_use,
-            ratio_to_one_page: 0.0,
+            ratio_to_one_page,
             median_age,
             oldest_age,
         });
     }
-    let one_page = outcome.open_pages[1].master_cpu_use;
-    for cost in &mut outcome.open_pages {
-        cost.ratio_to_one_page = cost.master_cpu_use / one_page;
-    }
     Ok(outcome)
+}
+
+async fn load_each(access: Access, pages: Vec<(&'static str, String)>) -> Result<Outcome> {
+    let mut loads = Vec::new();
+    for (page, link) in pages {
+        let (url, _server) = serve(access.clone()).await?;
+        loads.push((page, Browser::sign_in(&url, &access.token).await?.load(&link).await?));
+    }
+    let (client, started) = (Client::connect(access).await?, Instant::now());
+    let tasks = client.tasks(&TaskFilter::default()).await?.all().await?.len() as u64;
+    let listing = started.elapsed().as_secs_f64();
+    let pages = loads.into_iter().map(|(page, seconds)| Load {
+        page,
+        seconds,
+        ratio_to_listing: seconds / listing,
+    });
+    Ok(Outcome { tasks, listing, pages: pages.collect(), open_pages: Vec::new() })
+}
+
+/// Returns the address of a new dashboard, which stops when the set is dropped.
+async fn serve(access: Access) -> Result<(String, JoinSet<std::io::Result<()>>)> {
+    let (listener, mut server) = (TcpListener::bind("127.0.0.1:0").await?, JoinSet::new());
+    let url = format!("http://{}/", listener.local_addr()?);
+    server.spawn(Dashboard::shared(access, Duration::from_hours(24)).await?.serve(listener));
+    Ok((url, server))
 }

@@ -249,5 +249,13 @@ fn print_over_time(run: &Run, first: &Run) -> Result<()> {
     });
     render::grid(
         [["UNTIL".to_owned()].into_iter().chain(headings).collect()].into_iter().chain(rows),
-    )
+    )?;
+    if run.roles.len() > roles.len() {
+        say!(
+            "These are the {} largest of {} roles. --json has them all.",
+            roles.len(),
+            run.roles.len()
+        )?;
+    }
+    Ok(())
 }

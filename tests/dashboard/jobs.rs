@@ -24,7 +24,7 @@ fn three_failures_among_300_tasks_are_two_clicks_away_after_a_restart_and_can_be
         "#failures",
         "2 tasks: Exited with status 3. Index 17 288 1 task: Died of signal 11. Index 211",
     );
-    browser.until_shown("#used", "cpu-hours");
+    browser.until_shown("#used", " cpu-");
     browser.follow("288");
     browser.until_shown("#stderr", "no such column");
     browser.until_shown("main", "nightly, index 288 failed");
@@ -43,7 +43,7 @@ fn three_failures_among_300_tasks_are_two_clicks_away_after_a_restart_and_can_be
     assert_eq!(rows, 303);
 
     cluster.write("mended", "");
-    browser.follow(&job);
+    browser.follow("nightly");
     browser.click("#retry summary");
     browser.fill("[name=mem]", "lots");
     browser.click("#retry button");

@@ -54,6 +54,7 @@ fn busy() -> (Cluster, Vec<(&'static str, String)>) {
         "events",
     ];
     let others = [
+        ("ended-tasks", "tasks?ended=all".into()),
         ("failed-job", format!("job?id={failed}")),
         ("waiting-job", format!("job?id={training}")),
         ("failed-task", format!("task?id={}", ended[0]["id"].as_str().unwrap())),

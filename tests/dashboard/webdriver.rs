@@ -174,9 +174,11 @@ impl Browser {
         self.post(&format!("{element}/value"), json!({"text": text}));
     }
 
-    /// What scripts, the content policy and failed requests have logged.
+    /// What scripts, the content policy and failed requests have logged. A 503 only tells the script to ask again.
     pub(super) fn complaints(&self) -> Value {
-        self.post("/se/log", json!({"type": "browser"}))
+        let mut log = self.post("/se/log", json!({"type": "browser"}));
+        log.as_array_mut().unwrap().retain(|line| !line.to_string().contains("status of 503"));
+        log
     }
 
     pub(super) fn screenshot(&self, name: &str) {

@@ -31,28 +31,35 @@ fn every_example_scenario_runs() {
 }
 
 #[test]
-fn the_page_draws_each_policy_on_the_same_scales_and_says_which_roles_it_leaves_out() {
+fn the_page_draws_each_policy_on_the_same_scales() {
     let cluster = Cluster::unstarted();
-    let job = |user: u32| {
-        format!("{user} 0 -1 {} 1 -1 -1 1 900 -1 1 {user} 1 -1 -1 -1 -1 -1\n", 50 * user)
-    };
-    let trace = cluster.write("trace.swf", &String::from_iter((1..=15).map(job)));
-    cluster.ok(&format!(
-        "sim swf {trace} --agents 4 --resources cpus=1 --roles user --no-revocation --html {trace}.html"
-    ));
-    let page = cluster.read("trace.swf.html");
+    let scenario =
+        include_str!("../../../examples/scenarios/weights.toml").replace("\"2m\"", "\"20s\"");
+    let scenario = cluster.write("weights.toml", &scenario);
+    // With offers on a timer each role has a fifth of what it has otherwise.
+    cluster.ok(&format!("sim {scenario} --fixed-interval 1s --html {scenario}.html"));
     let labels = |section: &str| {
-        Vec::from_iter(
-            section
-                .split("</text>")
-                .filter_map(|text| Some(text.rsplit_once("<text")?.1.to_owned())),
-        )
+        let texts = section.split("</text>");
+        Vec::from_iter(texts.filter_map(|text| Some(text.rsplit_once("<text")?.1.to_owned())))
     };
-    let policies = Vec::from_iter(page.split("<h2>Policy: ").skip(1).map(labels));
+    let policies =
+        Vec::from_iter(cluster.read("weights.toml.html").split("<h2>Policy: ").skip(1).map(labels));
+    assert_eq!((policies.len(), policies[0].len()), (2, 40));
+    assert_eq!(policies[0], policies[1]);
+}
+
+#[test]
+fn a_report_says_that_it_leaves_out_roles() {
+    let cluster = Cluster::unstarted();
+    let job = |user: u32| format!("{user} 0 -1 60 1 -1 -1 1 900 -1 1 {user} 1 -1 -1 -1 -1 -1\n");
+    let trace = cluster.write("trace.swf", &String::from_iter((1..=15).map(job)));
+    let printed = cluster.ok(&format!(
+        "sim swf {trace} --agents 4 --resources cpus=1 --roles user --html {trace}.html"
+    ));
+    assert!(printed.contains("largest of 15 roles"), "{printed}");
     assert!(
-        policies.len() > 1 && policies.iter().all(|each| each.len() == 140 && *each == policies[0])
+        cluster.read("trace.swf.html").contains("Only the 12 largest of the 15 roles have a plot")
     );
-    assert!(page.contains("Only the 12 largest of the 15 roles have a plot"));
 }
 
 #[test]

@@ -81,7 +81,7 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
                 None => p.faint { "It has ended, or is not in your roles." },
             }
         }
-        section #newest { h2 { "Tasks" } (when_read(&tasks, |found| task_table::newest(found, NEWEST_TASKS, &all_tasks, &["Job", "By"]))) }
+        section #newest { h2 { "Tasks" } (when_read(&tasks, |found| task_table::newest(found, NEWEST_TASKS, &all_tasks, &["By"]))) }
     };
     Ok(Page::new(format!("Framework {id}"), content))
 }

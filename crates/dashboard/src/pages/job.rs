@@ -64,7 +64,7 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
         }
         section #newest {
             h2 { "Tasks" }
-            (when_read(&tasks, |found| task_table::newest(found, NEWEST_TASKS, &link("tasks", "job", job.id), &["Job", "Name", "Role", "By"])))
+            (when_read(&tasks, |found| task_table::newest(found, NEWEST_TASKS, &link("tasks", "job", job.id), &["Name", "Role", "By"])))
         }
         section #details { h2 { "Details" } (fields(&report, FIELDS, &LEFT_OUT)) }
     };
@@ -127,13 +127,14 @@ fn used(account: Option<&Account>) -> Markup {
         return html! { p.faint { "Nothing, as far as the history knows." } };
     };
     let measured = [
-        ("Cpus", used.cpu_hours, allocated.cpu_hours, "cpu-hours"),
-        ("Memory", used.mem_gib_hours, allocated.mem_gib_hours, "GiB-hours"),
+        ("Cpus", used.cpu_hours, allocated.cpu_hours, "cpu"),
+        ("Memory", used.mem_gib_hours, allocated.mem_gib_hours, "GiB"),
     ];
     html! {
         .meters {
             @for (name, used, asked, unit) in measured.into_iter().filter(|&(_, _, asked, _)| asked > 0.0) {
-                @let words = format!("{} of {} {unit}", figure(used), figure(asked));
+                @let (factor, time) = if asked < 0.1 { (3600.0, "seconds") } else { (1.0, "hours") };
+                @let words = format!("{} of {} {unit}-{time}", figure(used * factor), figure(asked * factor));
                 div { b { (name) " " (percent(used / asked)) } " " span.faint { (words) } (chart::stacked_bar(&words, [("used", used / asked)])) }
             }
             @if allocated.gpu_hours > 0.0 {

@@ -49,7 +49,7 @@ pub(crate) async fn show(visit: Visit) -> Outcome {
         @if let Some(attempts) = attempts.filter(|found| !matches!(found, Some(Ok(found)) if found.items.len() < 2)) {
             section #attempts {
                 h2 { "Attempts at this index" }
-                (when_read(&attempts, |found| task_table::newest(found, ATTEMPTS, &of_index.link("tasks"), &["Job", "Name", "Index", "Role", "By"])))
+                (when_read(&attempts, |found| task_table::newest(found, ATTEMPTS, &of_index.link("tasks"), &["Name", "Index", "Role", "By"])))
             }
         }
         section #details { h2 { "Details" } (fields(&*task, FIELDS, &LEFT_OUT)) }

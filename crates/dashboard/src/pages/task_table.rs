@@ -8,6 +8,7 @@ use offerd_text::task::{COLUMNS, cause, state_in_a_word};
 use offerd_text::{amount, beside, span};
 
 use crate::data::Found;
+use crate::params::link;
 use crate::view::{Table, badge, gaps, id_link, name, prose, since};
 
 /// `left_out` has the headings of the columns that would be the same in every row.
@@ -18,8 +19,13 @@ pub(super) fn table<'a>(
 ) -> Table<'a, TaskView> {
     Table::new(id, tasks, |task| task.record.id.to_string())
         .column("Task", |task| id_link("task", task.record.id))
-        .column("Name", |task| if task.record.name.is_empty() { html! {} } else { name(&task.record.name) })
-        .shared(COLUMNS, &["JOB", "INDEX", "ATTEMPT"])
+        .column("Name", |TaskView { record, .. }| match (record.job, record.name.trim()) {
+            (Some(job), "") => id_link("job", job),
+            (Some(job), own) => html! { a href=(link("job", "id", job)) { (name(own)) } },
+            (None, "") => html! {},
+            (None, own) => name(own),
+        })
+        .shared(COLUMNS, &["INDEX", "ATTEMPT"])
         .column("State", |task| badge(state_in_a_word(task)))
         .long("Reason", |TaskView { status, .. }| {
             let has_reason = status.state != TaskState::Finished && (status.reason.is_some() || !status.message.is_empty());

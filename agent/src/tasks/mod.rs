@@ -1,6 +1,7 @@
 //! The agent's tasks. The master's orders become requests to the keeper, and the keeper's progress
-//! messages become status reports.
+//! messages become status reports. `adoption` has how the agent finds, replaces and leaves its keeper.
 
+mod adoption;
 mod archives;
 mod confinement;
 mod courier;
@@ -20,30 +21,25 @@ mod staging;
 mod status;
 mod users;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::join_all;
 use offerd_model::agent::{AgentSpec, Isolation, KnownTask, LookUp, Order, Report, Start, Stop};
 use offerd_model::{
-    Capability, Invalid, Reason, Status, TaskId, TaskRecord, TaskState, Term, Time, VERSION,
-    VolumeId,
+    Capability, Reason, Status, TaskId, TaskRecord, TaskState, Term, Time, VolumeId,
 };
-use offerd_proto::{Masters, v1};
+use offerd_proto::v1;
 use offerd_resources::{Kind, Ports};
 use prost::Message;
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 pub(crate) use self::archives::remove_unused_archives;
 pub use self::confinement::Confinement;
 pub(crate) use self::confinement::Confiner;
-use self::courier::Courier;
 use self::delayed_stops::DelayedStops;
 pub(crate) use self::entrance::Entrance;
-use self::environment::Environment;
 use self::health::HealthChecks;
 use self::ports::BusyPorts;
 use self::preparation::{News, Preparations, Prepared};
@@ -51,24 +47,19 @@ use self::provisions::Held;
 pub(crate) use self::provisions::Provider;
 use self::request::Requests;
 use self::saving::{SaveNews, Saves};
-use self::staging::Stager;
 pub(crate) use self::status::over_limit;
 use self::status::{starting, status};
-use self::users::Users;
 use crate::cgroup::TaskCgroup;
 pub(crate) use crate::disk::output::Following;
 use crate::disk::{Remover, Retention, WorkDir};
-use crate::error::Error;
 use crate::keeper::protocol::{self, Progress, Request};
 use crate::keeper::{Keeper, KeeperConfig};
 use crate::lineage::Lineage;
-use crate::measure::{GpuNames, ProcessTable};
+use crate::measure::GpuNames;
 use crate::task_table::{self, Action, Replaced, TaskTable};
 
 const OLD_KEEPER: &str =
     "its keeper is of an earlier release, and is replaced once it has no tasks";
-/// How long an agent that is stopping waits for the removal of its tasks' secrets and containers.
-const LAST_CLEARING: Duration = Duration::from_secs(10);
 
 pub(crate) type Task = task_table::Task<Process>;
 /// Why a task cannot start.
@@ -141,164 +132,6 @@ impl Process {
     }
 }
 
-/// Reads a task from the listing that follows a keeper's greeting.
-fn kept_task(progress: &Progress) -> Result<Task, Invalid> {
-    let record = v1::TaskRecord::decode(progress.record.as_slice());
-    let record: TaskRecord = record.map_err(|error| Invalid::new(error.to_string()))?.try_into()?;
-    let known = KnownTask { status: status(progress, &record), record: Arc::new(record) };
-    Ok(Task { known, process: Process::of(progress) })
-}
-
-/// Adopting, replacing and leaving the keeper.
-impl Tasks {
-    /// Adopts the tasks of the keeper that is running, or starts a keeper.
-    pub(crate) async fn adopt(
-        provider: Provider,
-        settings: TaskSettings,
-        masters: Masters,
-    ) -> Result<Self, Error> {
-        let TaskSettings {
-            keeper: keeper_config,
-            confiner,
-            gpus,
-            host,
-            ports,
-            retention,
-            start_timeout,
-        } = settings;
-        let work_dir = provider.work_dir.clone();
-        let users = Users::new(work_dir.clone()).await;
-        let (keeper, kept) = Keeper::attach(&work_dir, &keeper_config).await?;
-        let (table, courier) = (TaskTable::new(masters.term()), Courier::new(masters));
-        let (entrance, entries) = Entrance::new(work_dir.clone(), &host);
-        let mut tasks = Self {
-            table,
-            saves: Saves::new(work_dir.clone(), courier.clone()),
-            held: Held::new(provider.clone()),
-            requests: Requests {
-                provider: provider.clone(),
-                environment: Environment::new(users.own_name().into(), gpus),
-                confiner,
-                start_timeout,
-            },
-            preparations: Preparations::new(
-                users,
-                Stager::new(work_dir.clone(), courier),
-                provider,
-                start_timeout,
-            ),
-            remover: Remover::new(work_dir.clone()),
-            busy_ports: BusyPorts::default(),
-            retention,
-            inquests: JoinSet::new(),
-            keeper,
-            keeper_config,
-            work_dir,
-            followed: BTreeMap::new(),
-            health_checks: HealthChecks::new(entrance.clone()),
-            delayed_stops: DelayedStops::default(),
-            entrance,
-            entries,
-        };
-        tasks.take_over(&kept).await?;
-        ports::warn_if_ephemeral(&ports);
-        let taken = tasks.all().values().flat_map(|task| &task.known.record.ports);
-        let taken: Ports = taken.map(|&port| port..=port).collect();
-        tasks.busy_ports.survey(ports.iter().filter(|&port| !taken.contains(port)));
-        Ok(tasks)
-    }
-
-    /// Kills what is left of the tasks of a keeper that has died, and starts another keeper.
-    pub(crate) async fn replace_keeper(&mut self) -> Result<(), Error> {
-        let table = ProcessTable::read();
-        let processes = self.all().values().filter_map(|task| task.process.as_ref());
-        let trees = processes.flat_map(|process| table.tree(process.lineage));
-        for group in trees.filter_map(|process| Pid::from_raw(process.group)) {
-            _ = kill_process_group(group, Signal::KILL);
-        }
-        self.followed.clear();
-        self.preparations.cancel_all();
-        self.saves.cancel_all();
-        self.health_checks.cancel_all();
-        self.delayed_stops.cancel_all();
-        // These ends are known, and must not be taken for losses.
-        while let Some(Ok((id, status))) = self.inquests.join_next().await {
-            self.note(id, status, None);
-        }
-        let (keeper, kept) = Keeper::attach(&self.work_dir, &self.keeper_config).await?;
-        self.keeper = keeper;
-        self.take_over(&kept).await
-    }
-
-    async fn take_over(&mut self, kept: &[Progress]) -> Result<(), Error> {
-        let mut tasks = kept.iter().map(kept_task).collect::<Result<Vec<_>, _>>()?;
-        for (Task { known, .. }, progress) in tasks.iter_mut().zip(kept) {
-            if let Some(interim) = self.saves.begin(&known.record, progress, &known.status) {
-                known.status = interim;
-            }
-            known.status = self.health_checks.follow(&known.record, known.status.clone());
-        }
-        let failed = tasks
-            .iter_mut()
-            .map(|task| &mut task.known)
-            .filter(|known| inquest::is_due(&known.status));
-        let inquests = failed.map(|KnownTask { record, status }| {
-            let verdict = inquest::hold(&self.work_dir, self.retention, record, status.clone());
-            async move { *status = verdict.await }
-        });
-        join_all(inquests).await;
-        self.table.adopt(tasks);
-        self.held.resume(self.live().map(|record| record.id).collect()).await;
-        self.work_dir.note_keeper_attached();
-        if let Some(cgroups) = self.requests.confiner.cgroups() {
-            cgroups.clear_all_but(|id| self.all().contains_key(&id)).await;
-        }
-        if kept.is_empty() {
-            orphans::kill_all(&self.work_dir).await;
-        }
-        Ok(())
-    }
-
-    pub(crate) fn keeper_confines(&self) -> bool {
-        self.keeper.confines()
-    }
-
-    /// Whether the keeper is of another release or has lost its socket, and could now be replaced without ending a task.
-    pub(crate) fn keeper_can_retire(&self) -> bool {
-        let is_of_another_release = self.keeper.version() != VERSION && !self.keeper.is_own();
-        self.all().is_empty() && (is_of_another_release || self.work_dir.has_lost_keeper_socket())
-    }
-
-    /// Lets a keeper with no tasks exit, and starts another.
-    pub(crate) async fn retire_keeper(&mut self) -> Result<(), Error> {
-        self.keeper.hang_up().await;
-        self.replace_keeper().await
-    }
-
-    /// Disconnects from the keeper. If that makes the keeper exit, this waits until it has.
-    pub(crate) async fn detach(mut self) {
-        let exits = self.keeper_config.tethered || self.all().is_empty();
-        if !exits {
-            tracing::info!(
-                tasks = self.all().len(),
-                "tasks run on, and the next agent in this work folder adopts them"
-            );
-        }
-        self.keeper.detach(exits).await;
-        let release = async {
-            if exits {
-                self.held.resume(BTreeSet::new()).await;
-            }
-            self.held.finish().await;
-        };
-        _ = tokio::join!(self.remover.finish(), tokio::time::timeout(LAST_CLEARING, release));
-        if exits {
-            self.work_dir.leave();
-        }
-    }
-}
-
-/// Registering with the master, and carrying out its orders.
 impl Tasks {
     /// Includes the tasks that have ended, until the master says to forget them.
     pub(crate) fn all(&self) -> &BTreeMap<TaskId, Task> {

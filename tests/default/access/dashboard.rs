@@ -266,6 +266,21 @@ fn a_sign_in_ends_with_its_time_and_its_credential_but_not_with_the_master() {
     assert_eq!(stays.get("").0, 401);
 }
 
+#[test]
+fn a_sign_in_ends_when_its_credential_expires_even_while_no_master_answers() {
+    let mut cluster = Cluster::with_agents(0, "");
+    let ((_dashboard, url), mut names) =
+        (shared(&cluster, ""), (0..).map(|number| format!("brief-{number}")));
+    // On a busy machine a credential may expire before it has signed in.
+    let person = until(|| {
+        let name = names.next()?;
+        cluster.credential(&format!("{name} --expires 2s"));
+        Person::sign_in(&url, &cluster.access_of(&name).token).ok()
+    });
+    cluster.kill_master();
+    until_eq(401, || fetch(&url, &[("cookie", &person.cookie)], None).0);
+}
+
 /// The answer to a request over TLS, if the server has the certificate in this file.
 fn fetch_trusting(cluster: &Cluster, address: &str, certificate: &str) -> Option<String> {
     let mut roots = rustls::RootCertStore::empty();

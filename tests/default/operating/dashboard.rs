@@ -201,3 +201,23 @@ fn outputs_are_one_archive_and_a_damaged_one_breaks_the_download_off() {
     }
     assert_eq!((download(""), download("&index=1")), (None, Some(vec![file(1)])));
 }
+
+#[test]
+fn four_stalled_downloads_hold_up_no_page_and_a_fifth_is_refused_until_one_ends() {
+    let mut cluster = Cluster::unstarted();
+    cluster.start_master_with(&format!("--artifacts {}", cluster.path("artifacts").display()));
+    cluster.agents.push(cluster.start_agent("n1 --tethered --resources cpus=1,mem=1GiB"));
+    // This is more than all the buffers on the way can take.
+    let job = cluster.submit("--output big $ head -c 64000000 /dev/zero > big");
+    cluster.ok(&format!("job wait {job}"));
+    let (_dashboard, url) = start_dashboard(&cluster, "");
+    let download = || request(&format!("{url}outputs?job={job}"), &[], None);
+    let mut stalled = Vec::from_iter((0..4).map(|_| download()));
+    assert!(stalled.iter().all(|response| response.status() == 200));
+    assert_eq!(download().status(), 409);
+    until_eq(true, || {
+        fetch(&format!("{url}job?id={job}"), &[], None).1.contains("1 of 1 succeeded")
+    });
+    stalled.pop();
+    until_eq(200, || download().status());
+}

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::harness::http::fetch;
+use crate::harness::servers::start_dashboard;
 use crate::harness::{Cluster, number, until, until_eq};
 
 #[test]
@@ -15,29 +17,26 @@ fn a_tasks_use_over_time_outlasts_the_task_a_restart_and_a_restore() {
     }
 }
 
-#[tokio::test]
-async fn each_sample_of_the_cluster_has_the_capacity_of_its_time() {
+#[test]
+fn a_dashboard_that_starts_late_draws_the_capacity_of_each_time() {
     let mut cluster = Cluster::with_agents(1, "cpus=1");
-    let client = cluster.client().await;
-    let capacities = async || {
-        let samples = client.cluster_samples().await.unwrap().all().await.unwrap();
-        let mut all = Vec::from_iter(
-            samples.iter().map(|sample| sample.capacity.get(&offerd_client::Kind::CPUS)),
-        );
-        all.dedup();
-        all
-    };
-    let until_are = async |wanted: &[u64]| {
-        let wait = async {
-            while capacities().await != wanted {
-                tokio::time::sleep(std::time::Duration::from_millis(100)).await
-            }
-        };
-        tokio::time::timeout(crate::harness::PATIENCE, wait).await.unwrap();
-    };
-    until_are(&[1000]).await;
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let client = runtime.block_on(cluster.client());
+    let samples =
+        || runtime.block_on(async { client.cluster_samples().await.unwrap().all().await.unwrap() });
+    until_eq(true, || samples().len() >= 2);
     cluster.agents.push(cluster.start_agent("late --tethered --resources cpus=3"));
-    until_are(&[1000, 4000]).await;
+    cluster.until_connected(2);
+
+    let (_dashboard, url) = start_dashboard(&cluster, "");
+    let page = until(|| {
+        Some(fetch(&format!("{url}cluster"), &[], None)).filter(|(status, _)| *status == 200)
+    })
+    .1;
+    // The top of the chart is at 2 and its bottom at 100, so one cpu of four is at 75.5.
+    let line =
+        page.split_once(r#"class="line capacity" d=""#).unwrap().1.split_once('"').unwrap().0;
+    assert!(line.starts_with("M0.0 75.5V75.5H") && line.contains("V2.0H"), "{line}");
 }
 
 #[test]

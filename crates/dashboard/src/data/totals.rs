@@ -1,7 +1,7 @@
 //! The cluster's totals over the last hour, for the charts.
 //!
-//! The dashboard takes samples of its own, since a master's go with it when it stops. It has the master's only for the
-//! time before its first.
+//! A master loses its samples when it stops, so the dashboard takes its own. It uses the master's samples only for the
+//! time before the dashboard started.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;

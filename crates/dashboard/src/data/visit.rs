@@ -23,6 +23,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// A read that has gone on for this long is worth a warning.
 const SLOW: Duration = Duration::from_secs(3);
 
+/// How the error ends that stands for a read which is still under way.
 const SILENT: &str = "has not answered yet";
 
 /// An answer that a page can do without. It is `None` while that is still being read.
@@ -110,7 +111,7 @@ impl Visit {
         &self,
         answer: impl Future<Output = Result<Arc<T>, Error>>,
     ) -> Part<T> {
-        // The moment more lets an old answer through, for which the cache waits just as long.
+        // At `PROMPT` the cache stops waiting and gives its old answer. This waits a little longer, so as to get that.
         let until = self.0.began_at + PROMPT + Duration::from_millis(10);
         timeout_at(until, answer)
             .await
@@ -118,7 +119,7 @@ impl Visit {
             .filter(|answer| !answer.as_ref().is_err_and(is_silence))
     }
 
-    /// Waits as long as for any answer, and then lets the page go without it.
+    /// Waits up to [`PATIENCE`] for an answer, and then lets the page go out without it. Any other error is the page's.
     pub(crate) async fn patiently<T>(
         &self,
         answer: impl Future<Output = Result<Arc<T>, Error>>,

@@ -71,7 +71,7 @@ impl Question {
     }
 }
 
-/// Who wants an answer, and how badly.
+/// Who wants an answer, and how long they will wait for it.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Asker<'a> {
     pub(super) credential: &'a str,
@@ -97,7 +97,7 @@ pub(super) struct Knowledge {
     pub(super) reading_since: Option<Instant>,
     /// How long the last two answers took.
     took: Option<[Duration; 2]>,
-    /// The last change that someone had made when they opened a page with this question.
+    /// An answer from before this time will not do, since a page was opened after a change that was made then.
     needed_since: Option<Instant>,
     /// No refresh tries again what has taken too long, or one forgotten tab would keep the master reading.
     has_timed_out: bool,

@@ -180,9 +180,7 @@ impl Cluster {
             self.update_service(key, now);
             self.demands.note_cluster_changed();
         }
-        for (id, usage, consumed) in tasks {
-            self.tasks.measure(key, id, usage, consumed, now);
-        }
+        self.tasks.measure(key, tasks, now);
         self.carry_out_decisions(now);
         self.usage.sample_if_due(&self.frameworks, &self.tasks, &self.allocator, now);
         self.agents.answer_report(key, self.policy.settings().agent_timeout, &mut self.outbox);

@@ -15,7 +15,7 @@ impl Cluster {
     pub fn task(&self, id: TaskId) -> Result<TaskView, Error> {
         let task = self.tasks.find(id)?;
         let mut view = views::task(task, task.whole_record());
-        view.usage_history = task.usage_history();
+        view.usage_history = self.tasks.usage_history(task);
         Ok(self.to_dates().of(view))
     }
 

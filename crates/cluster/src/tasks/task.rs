@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use offerd_allocator::{AgentKey, GrantKey};
 use offerd_model::history::{Entry, Happening};
-use offerd_model::usage_views::UsageHistory;
 use offerd_model::{Consumed, Reason, Status, TaskRecord, TaskState, Time, Usage, limits};
 
 use super::commands::LongCommand;
@@ -99,10 +98,6 @@ impl Task {
         self.consumed
     }
 
-    pub(crate) fn usage_history(&self) -> Option<Box<UsageHistory>> {
-        self.usage_record.history()
-    }
-
     pub(crate) fn is_live(&self) -> bool {
         !self.status.state.is_terminal()
     }
@@ -125,7 +120,7 @@ impl Task {
         let event = Happening::Task {
             allocated: meter.allocated(&self.record, until),
             used: meter.used(self.consumed, until - from),
-            usage_history: if self.is_live() { None } else { self.usage_history() },
+            usage_history: if self.is_live() { None } else { self.usage_record.history() },
             record: self.brief_record(),
             status: self.status.clone().into(),
         };

@@ -8,9 +8,8 @@ use std::time::Duration;
 use offerd_model::usage_views::{UsageHistory, UsageHistoryParts, UsageStepParts};
 use offerd_model::{Usage, limits};
 
-const FIRST_STEP: Duration = Duration::from_secs(1);
 /// A report stands for the time since the one before, unless its agent has been silent for longer than this.
-const LONGEST_SILENCE: Duration = limits::USAGE_EVERY.saturating_mul(2);
+pub(super) const LONGEST_SILENCE: Duration = limits::USAGE_EVERY.saturating_mul(2);
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct UsageRecord {
@@ -18,9 +17,12 @@ pub(super) struct UsageRecord {
     steps: Vec<Step>,
     /// The step after those. It is kept here, so that most reports touch no other memory.
     open: OpenStep,
+    /// The figures of the last report.
+    last: Option<Step>,
+    /// A step lasts a second, doubled this often.
     doublings: u8,
-    /// The task's age at the last report, in seconds.
-    reported_at: u32,
+    /// How many seconds of the task's life the steps cover.
+    covered: u32,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -28,14 +30,15 @@ struct OpenStep {
     /// Rounding this at each report would lose the small ones.
     mean_cpus: f32,
     mem: Rounded,
-    reports: u32,
+    measured_seconds: u32,
 }
 
 impl OpenStep {
-    fn add(&mut self, used: Usage) {
-        self.reports += 1;
-        self.mean_cpus += (used.cpus as f32 - self.mean_cpus) / self.reports as f32;
-        self.mem = self.mem.max(Rounded::new(used.mem as f32));
+    fn add(&mut self, used: Step, seconds: u32) {
+        self.measured_seconds = self.measured_seconds.saturating_add(seconds);
+        let weight = seconds as f32 / self.measured_seconds as f32;
+        self.mean_cpus += (used.cpus.get() - self.mean_cpus) * weight;
+        self.mem = self.mem.max(used.mem);
     }
 
     fn rounded(self) -> Step {
@@ -81,28 +84,48 @@ impl UsageRecord {
     /// Takes in a report on a task of this age. `is_adopted` is whether an earlier master launched it, and so had the
     /// reports before the first one here.
     pub(super) fn note(&mut self, used: Usage, age: Duration, is_adopted: bool) {
-        let silence = age.saturating_sub(Duration::from_secs(self.reported_at.into()));
-        let is_first = self.open.reports == 0;
-        self.reported_at = age.as_secs() as u32;
-        let index = |record: &Self| (age.as_secs() / record.step().as_secs()) as usize;
-        if index(self) > self.steps.len() {
-            self.steps.extend((!is_first).then(|| std::mem::take(&mut self.open).rounded()));
-            let mut measured = OpenStep::default();
-            if silence <= LONGEST_SILENCE && !(is_adopted && is_first) {
-                measured.add(used);
-            }
-            while index(self) >= limits::USAGE_STEPS {
-                self.steps = self.steps.chunks(2).map(Step::merge).collect();
-                self.doublings += 1;
-            }
-            // Doubling may have merged the last step with the one that this report opens.
-            let merged = self.steps.get(index(self)).copied().filter(|step| step.is_measured());
-            if let Some(Step { cpus, mem }) = merged {
-                self.open = OpenStep { mean_cpus: cpus.get(), mem, reports: 1 };
-            }
-            self.steps.resize(index(self), measured.rounded());
+        let used =
+            Step { cpus: Rounded::new(used.cpus as f32), mem: Rounded::new(used.mem as f32) };
+        if self.last.replace(used).is_none() && (is_adopted || age > LONGEST_SILENCE) {
+            self.leave_gap(age);
         }
-        self.open.add(used);
+        if seconds(age) < self.covered {
+            self.open.add(used, 1);
+        }
+        self.cover(Some(used), seconds(age).saturating_add(1));
+    }
+
+    /// The last report held until this age. An agent leaves a task out of its reports while its figures stay the same.
+    pub(super) fn carry_on(&mut self, age: Duration) {
+        if self.last.is_some() {
+            self.cover(self.last, seconds(age).saturating_add(1));
+        }
+    }
+
+    /// Nothing is known of the time from the last report until this age.
+    pub(super) fn leave_gap(&mut self, age: Duration) {
+        self.cover(None, seconds(age));
+    }
+
+    fn cover(&mut self, used: Option<Step>, until: u32) {
+        while self.covered < until {
+            let step_end = (self.steps.len() as u64 + 1) << self.doublings;
+            let seconds = (step_end.min(until.into()) as u32) - self.covered;
+            if seconds == 0 {
+                self.close_step();
+            } else if let Some(used) = used {
+                self.open.add(used, seconds);
+            }
+            self.covered += seconds;
+        }
+    }
+
+    fn close_step(&mut self) {
+        self.steps.push(std::mem::take(&mut self.open).rounded());
+        if self.steps.len() == limits::USAGE_STEPS {
+            self.steps = self.steps.chunks(2).map(Step::merge).collect();
+            self.doublings += 1;
+        }
     }
 
     /// `None` until there is enough for a line.
@@ -119,8 +142,12 @@ impl UsageRecord {
     }
 
     fn step(&self) -> Duration {
-        Duration::from_secs(FIRST_STEP.as_secs() << self.doublings)
+        Duration::from_secs(1 << self.doublings)
     }
+}
+
+fn seconds(age: Duration) -> u32 {
+    age.as_secs().try_into().unwrap_or(u32::MAX)
 }
 
 #[cfg(test)]
@@ -157,15 +184,15 @@ mod tests {
     }
 
     #[test]
-    fn a_report_covers_the_time_since_the_last_but_not_a_long_silence() {
-        let (_, steps) = history_of([(2, 100, 64), (30, 200, 64), (32, 300, 64)]);
-        let cpus = Vec::from_iter(steps.iter().map(|step| step.map_or(0, |(cpus, _)| cpus)));
-        assert_eq!(cpus, [&[100; 3][..], &[0; 27], &[200, 300, 300]].concat());
+    fn a_mean_weighs_each_report_by_the_time_that_it_covers() {
+        let (step, steps) = history_of([(0, 4000, 64), (1000, 0, 64)]);
+        assert_eq!((step, steps[0]), (16, Some((250, 64))));
     }
 
     #[test]
     fn absurd_figures_and_ages_stay_within_bounds() {
         let (_, steps) = history_of([(0, u64::MAX, u64::MAX), (1 << 40, 1, 1), (3, 1, 1)]);
-        assert!(steps.len() <= limits::USAGE_STEPS && steps[0] == Some((u64::MAX, u64::MAX)));
+        // The first step lasts 2^26 seconds, and the task was that busy for one of them.
+        assert_eq!((steps.len(), steps[0]), (limits::USAGE_STEPS, Some((1 << 38, u64::MAX))));
     }
 }

@@ -1,7 +1,9 @@
+use std::time::Duration;
+
 use offerd_cluster::{Link, Output};
-use offerd_model::TaskState;
 use offerd_model::agent::{AgentSpec, Measurements, Order, Report};
 use offerd_model::framework::Call;
+use offerd_model::{Consumed, TaskState, Usage};
 
 use crate::stage::*;
 
@@ -60,4 +62,36 @@ fn in_a_large_cluster_an_order_to_forget_goes_with_the_next_launch_or_report() {
     stage.launch::<1>("cpus=1");
     report_usage(&mut stage);
     assert_eq!(stage.heard(), [""; 0], "it went with the launch");
+}
+
+#[test]
+fn a_task_that_reports_leave_out_is_unchanged_and_only_its_agents_silence_is_a_gap() {
+    let mut stage = Stage::new();
+    let [task] = stage.launch("cpus=1");
+    stage.report(&in_state(&task, TaskState::Running));
+    let (id, start) = (task.record.id, stage.now);
+    let report = |stage: &mut Stage, second: u64, mem: Option<u64>| {
+        let mut used = Usage::default();
+        used.mem = mem.unwrap_or(0);
+        let tasks = Vec::from_iter(mem.map(|_| (id, used, Consumed::default())));
+        let report = Report::Usage(Measurements { tasks, ..Measurements::default() }.into());
+        stage.now = start + Duration::from_secs(second);
+        stage.cluster.handle_report(AGENT, report, stage.now);
+    };
+    let chart = |stage: &Stage| {
+        let steps = stage.cluster.task(id).unwrap().usage_history.unwrap().steps;
+        Vec::from_iter(steps.iter().map(|step| step.map_or(0, |step| step.mem)))
+    };
+    report(&mut stage, 1, Some(64));
+    for second in [11, 21, 24] {
+        report(&mut stage, second, None);
+    }
+    assert_eq!(chart(&stage), [64; 25]);
+
+    for (second, mem) in [(26, Some(128)), (27, None), (50, Some(32)), (52, None)] {
+        report(&mut stage, second, mem);
+    }
+    stage.report(&in_state(&task, TaskState::Finished));
+    report(&mut stage, 55, None);
+    assert_eq!(chart(&stage), [&[64; 25][..], &[128; 3], &[0; 22], &[32; 3]].concat());
 }

@@ -272,6 +272,7 @@ impl Lifecycle<'_> {
             TaskState::Revoked if self.tasks.is_of_earlier_term(id) => Some("was revoked"),
             _ => None,
         };
+        self.tasks.end_usage_record(id);
         self.end_pause(id, self.tasks[id].ended_at.unwrap_or(self.now));
         self.release(id);
         self.set_status(id, status);

@@ -2,12 +2,13 @@
 //! read every task.
 
 mod audit;
+mod measurements;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Bound, Index};
 
 use offerd_allocator::{AgentKey, GrantKey};
-use offerd_model::{Consumed, FrameworkId, RoleName, TaskId, TaskState, Term, Time, Usage, limits};
+use offerd_model::{FrameworkId, RoleName, TaskId, TaskState, Term, Time, Usage, limits};
 use rustc_hash::FxHashMap;
 
 use super::Task;
@@ -44,6 +45,8 @@ pub(crate) struct Tasks {
 struct OnAgent {
     group: Group,
     ports: TakenPorts,
+    /// When its last measurements came.
+    measured_at: Option<Time>,
 }
 
 /// The tasks of one agent or one framework, until their ends are acknowledged.
@@ -233,25 +236,6 @@ impl Tasks {
         Some(is_first && id.term() == self.term)
     }
 
-    /// Takes in what an agent has measured of one of its tasks.
-    pub(crate) fn measure(
-        &mut self,
-        agent: AgentKey,
-        id: TaskId,
-        usage: Usage,
-        consumed: Consumed,
-        now: Time,
-    ) {
-        if let Some(task) =
-            self.all.get_mut(&id).filter(|task| task.agent == agent && task.is_live())
-        {
-            task.consumed = task.consumed.at_least(consumed);
-            task.meter.note_mem(task.used.mem, now);
-            task.usage_record.note(usage, now - task.record.launched_at, id.term() < self.term);
-            self.set_usage(id, usage);
-        }
-    }
-
     /// Gives a task its grant in the allocator.
     pub(crate) fn book(&mut self, id: TaskId, grant: GrantKey) {
         self.get_mut(id).grant = Some(grant);
@@ -294,7 +278,7 @@ impl Tasks {
         if self.by_agent.len() <= index {
             self.by_agent.resize_with(index + 1, OnAgent::default);
         }
-        let OnAgent { group, ports } = &mut self.by_agent[index];
+        let OnAgent { group, ports, .. } = &mut self.by_agent[index];
         ports.take(task.record.ports.iter().copied());
         for group in [group, self.by_framework.entry(task.record.framework).or_default()] {
             group.ids.insert(id);
@@ -315,7 +299,7 @@ impl Tasks {
     /// Takes a task that has just ended out of the counts of live tasks, and frees its ports.
     pub(super) fn count_end(&mut self, id: TaskId) {
         let Task { record, agent, .. } = &self.all[&id];
-        let OnAgent { group, ports } = &mut self.by_agent[agent.index()];
+        let OnAgent { group, ports, .. } = &mut self.by_agent[agent.index()];
         ports.release(record.ports.iter().copied());
         group.live -= 1;
         self.by_framework.entry(record.framework).or_default().live -= 1;

@@ -6,7 +6,7 @@ use super::output::{COUNTING, until_it_goes_on};
 use super::webdriver::Browser;
 use crate::etcd::rig::{Etcd, Master, kill_leader};
 use crate::harness::servers::start_dashboard;
-use crate::harness::workloads::{grow_and_end, is_in_history};
+use crate::harness::workloads::{grow_and_end, is_written};
 use crate::harness::{Cluster, until_eq};
 
 #[test]
@@ -72,7 +72,7 @@ fn a_sign_in_its_pages_and_a_tasks_chart_outlast_a_failover() {
     cluster.agents.push(cluster.start_agent("n1 --tethered --resources cpus=1,mem=1GiB"));
     // The second master is the standby, so it has the task only once it has copied the history.
     let (ended, history) = grow_and_end(&cluster);
-    assert!(is_in_history(&cluster, "data-1", &ended));
+    assert!(is_written(&cluster, "data-1/history", &ended));
     let job = cluster.submit(&format!("$ {COUNTING}"));
     let (task, (_dashboard, url)) =
         (cluster.task_of(&job), start_dashboard(&cluster, "--shared --listen 127.0.0.1:0"));

@@ -1,5 +1,6 @@
 use super::rig::{Etcd, Master, kill_leader};
 use crate::harness::metrics::metrics_of;
+use crate::harness::workloads::is_written;
 use crate::harness::{Cluster, until_eq};
 
 #[test]
@@ -19,9 +20,7 @@ fn credentials_and_events_outlast_the_leader_and_a_revoked_token_does_not_return
     let (ml, web) = (cluster.team("ml"), cluster.team("web"));
     cluster.ok("access revoke web");
     cluster.ok("access revoke join");
-    until_eq(true, || {
-        cluster.path("data-1/events").read_dir().is_ok_and(|mut files| files.next().is_some())
-    });
+    until_eq(true, || is_written(&cluster, "data-1/events", "agent a joined"));
 
     kill_leader(&cluster, &mut masters);
     cluster.ok(&format!("run {ml} -- true"));

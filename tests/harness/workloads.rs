@@ -64,7 +64,7 @@ pub(crate) fn grow_and_end(cluster: &Cluster) -> (String, serde_json::Value) {
     until_eq(true, || large_steps() > Some(0));
     cluster.write("go", "");
     cluster.ok(&format!("job wait {job}"));
-    until_eq(true, || is_in_history(cluster, "data", &task));
+    until_eq(true, || is_written(cluster, "data/history", &task));
     let history = history();
     assert!(
         !is_large(&history["steps"][0])
@@ -73,12 +73,12 @@ pub(crate) fn grow_and_end(cluster: &Cluster) -> (String, serde_json::Value) {
     (task, history)
 }
 
-/// Whether the master with this data folder has the task in a file of its history.
-pub(crate) fn is_in_history(cluster: &Cluster, data_dir: &str, task: &str) -> bool {
-    let segments = std::fs::read_dir(cluster.path(data_dir).join("history")).into_iter().flatten();
+/// Whether a master's folder of history or of events has this text in a file. Until it does, a crash can lose that.
+pub(crate) fn is_written(cluster: &Cluster, folder: &str, text: &str) -> bool {
+    let segments = std::fs::read_dir(cluster.path(folder)).into_iter().flatten();
     segments.flatten().filter_map(|entry| std::fs::File::open(entry.path()).ok()).any(|file| {
         let mut plain = Vec::new();
         _ = std::io::Read::read_to_end(&mut flate2::read::MultiGzDecoder::new(file), &mut plain);
-        plain.windows(task.len()).any(|part| part == task.as_bytes())
+        plain.windows(text.len()).any(|part| part == text.as_bytes())
     })
 }

@@ -12,6 +12,7 @@ use super::Release::{self, New, Old};
 use super::{AGENT, start_agent, until_running};
 use crate::harness::http::fetch;
 use crate::harness::servers::start_dashboard;
+use crate::harness::workloads::is_written;
 use crate::harness::{Cluster, UNTIL_GO, next_where, own_user, until_eq};
 
 #[test]
@@ -244,13 +245,15 @@ fn an_old_master_keeps_volumes_and_secrets_and_runs_no_job_without_its_image() {
     cluster.ok("volume create v --size 1MiB");
     cluster.ok("run --volume v:data $ echo kept > data/file");
     let jobs = ["--image a $ : > $T/ran", "--image a"].map(|line| cluster.submit(line));
+    until_eq(true, || is_written(&cluster, "data/events", "volume v"));
 
     cluster.kill_master();
     Old.on(&mut cluster).start_master();
     for job in jobs {
         assert_ne!(cluster.offerd(&format!("job wait {job}")).code, 0);
     }
-    assert!(cluster.ok("events").contains("volume v") && !cluster.path("ran").exists());
+    assert!(cluster.ok("events").contains("volume v"));
+    assert!(!cluster.path("ran").exists());
 
     cluster.kill_master();
     New.on(&mut cluster).start_master();

@@ -190,6 +190,19 @@ mod tests {
     }
 
     #[test]
+    fn a_first_report_covers_the_time_since_the_launch_unless_it_is_late_or_the_task_is_adopted() {
+        for (age, is_adopted, gap) in [(5, false, 0), (5, true, 5), (30, false, 30)] {
+            let (mut record, mut used) = (UsageRecord::default(), Usage::default());
+            used.mem = 64;
+            record.note(used, Duration::from_secs(age), is_adopted);
+            record.carry_on(Duration::from_secs(40));
+            let measured =
+                Vec::from_iter(record.history().unwrap().steps.iter().map(Option::is_some));
+            assert_eq!(measured, [vec![false; gap], vec![true; 41 - gap]].concat());
+        }
+    }
+
+    #[test]
     fn absurd_figures_and_ages_stay_within_bounds() {
         let (_, steps) = history_of([(0, u64::MAX, u64::MAX), (1 << 40, 1, 1), (3, 1, 1)]);
         // The first step lasts 2^26 seconds, and the task was that busy for one of them.

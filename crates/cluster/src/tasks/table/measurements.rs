@@ -50,7 +50,7 @@ impl Tasks {
         record.history()
     }
 
-    /// Completes the record of a task that is ending.
+    /// Completes the record of a task that has ended, up to its end or its agent's last report, whichever came first.
     pub(in crate::tasks) fn end_usage_record(&mut self, id: TaskId) {
         let measured_at = self.by_agent[self[id].agent.index()].measured_at;
         let task = self.get_mut(id);
